@@ -1,0 +1,1 @@
+"""Gateway and admin routes. They translate and decide nothing. Private."""

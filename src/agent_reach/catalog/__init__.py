@@ -1,0 +1,1 @@
+"""Connector versions, and the tools that they offer. Private."""

@@ -1,0 +1,1 @@
+"""Manifests, one module for each kind of system, and the sandbox. Private."""

@@ -1,0 +1,93 @@
+"""JMESPath expressions, checked when a connector is registered so that they do not fail on a call."""
+
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
+from pydantic import AfterValidator
+
+# In these nodes only the first child reads the expression's own input; the others read that child's value.
+_CHAINS = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
+
+
+class ExpressionError(ValueError):
+    """An expression could not be evaluated. The message never holds the data."""
+
+
+@lru_cache(maxsize=65536)
+def _compile(source: str) -> Any:
+    return jmespath.compile(source)
+
+
+def evaluate(source: str, data: Any) -> Any:
+    try:
+        return _compile(source).search(data)
+    except (JMESPathError, TypeError, ValueError, OverflowError):
+        raise ExpressionError(f"`{source}` met a value of a type that it cannot use") from None
+
+
+def root_fields(source: str) -> set[str]:
+    """The fields that the expression reads directly from its input."""
+    return set(_roots(_compile(source).parsed))
+
+
+def expression(*roots: str) -> AfterValidator:
+    """Marks a manifest field as an expression that may read `roots`, or anything if none is given."""
+    return AfterValidator(lambda source: _checked(source, roots))
+
+
+def _checked(source: str, roots: Collection[str]) -> str:
+    try:
+        tree = _compile(source).parsed
+    except (JMESPathError, RecursionError) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise ValueError(
+            f"not a JMESPath expression ({cause}). Write numbers and booleans in backticks, and text in 'quotes'"
+        ) from None
+    for node in _nodes(tree):
+        if node["type"] == "function_expression":
+            _check_function(node["value"], len(node["children"]))
+        elif node["type"] == "field" and node["value"] in ("true", "false", "null"):
+            raise ValueError(
+                f"{node['value']} is read as a field's name; write `{node['value']}`, in backticks"
+            )
+        elif node["type"] == "comparator" and node["children"][1]["type"] == "field":
+            name = node["children"][1]["value"]
+            if f'"{name}"' in source:
+                raise ValueError(f"\"{name}\" is read as a field's name; write '{name}' to compare with text")
+    if roots and (strangers := root_fields(source).difference(roots)):
+        name = min(strangers)
+        raise ValueError(
+            f"there is no {name} here; start from {' or '.join(roots)}, or write '{name}' for text"
+        )
+    return source
+
+
+def _check_function(name: str, given: int) -> None:
+    function = Functions.FUNCTION_TABLE.get(name)  # type: ignore[attr-defined]
+    if function is None:
+        raise ValueError(f"JMESPath has no function {name}()")
+    signature = function["signature"]
+    if given < len(signature) or (given > len(signature) and not signature[-1].get("variadic")):
+        raise ValueError(f"{name}() takes {len(signature)} arguments, not {given}")
+
+
+def _children(node: dict[str, Any]) -> list[dict[str, Any]]:
+    return [child for child in node["children"] if isinstance(child, dict)]
+
+
+def _nodes(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield node
+    for child in _children(node):
+        yield from _nodes(child)
+
+
+def _roots(node: dict[str, Any]) -> Iterator[str]:
+    if node["type"] == "field":
+        yield node["value"]
+    elif node["type"] != "expref":
+        for child in _children(node)[: 1 if node["type"] in _CHAINS else None]:
+            yield from _roots(child)

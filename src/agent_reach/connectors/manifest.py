@@ -1,0 +1,96 @@
+"""What every manifest says, whatever its kind. Each kind subclasses these models with its own part."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+from agent_reach.connectors.expressions import expression
+
+Effect = Literal["read", "idempotent", "write"]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
+Scope = Annotated[str, StringConstraints(pattern=r"^\S+$", max_length=255)]
+
+
+class Part(BaseModel):
+    """A part of a manifest. A key that nothing enforces is refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Retry(Part):
+    max: int = Field(ge=0, le=10)
+
+
+class Policy(Part):
+    """Settings with a gateway-wide default, which a connector and then an action override."""
+
+    timeout: Seconds | None = None
+    attempt_timeout: Seconds | None = None
+    retry: Retry | None = None
+    max_response_bytes: int | None = Field(None, ge=64, le=16 * 1024 * 1024)
+    duplicate_window: float | None = Field(None, ge=0, le=86400)
+
+
+class ResponseRules(Part):
+    """How to read what the system answered."""
+
+    select: Annotated[str, expression()] | None = None
+    error_when: Annotated[str, expression()] | None = None
+    error_message: Annotated[str, expression()] | None = None
+
+
+class ActionSpec(Policy):
+    name: str
+    description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None = None
+    capability_tags: list[str] = []
+    required_scopes: Annotated[list[Scope], Field(min_length=1)] | None = None
+    effect: Effect | None = None
+    no_effect: list[Annotated[int, Field(ge=300, le=599)]] = []
+    aliases: dict[str, list[str]] = {}
+    bind: dict[str, Annotated[str, expression("caller", "params")]] = {}
+    response: ResponseRules | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if not 0 < len(name) <= 128 or "__" in name or " " in name or not name.isprintable():
+            raise ValueError("an action's name has 1 to 128 characters, with no white space and no `__`")
+        return name
+
+    def implied_effect(self) -> Effect:
+        """The effect when none is declared. A kind that knows better overrides this."""
+        return "write"
+
+    def unsendable(self, params: dict[str, Any]) -> list[str]:
+        """Why valid params cannot be put into this kind's protocol, as sentences for a model.
+
+        Asked before the ledger, so such a call is refused as `invalid_params` and nothing is stored.
+        """
+        return []
+
+
+class Manifest(Policy):
+    kind: str
+    name: Name
+    version: Annotated[
+        str, StringConstraints(pattern=r"^\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?$", max_length=64)
+    ]
+    description: str | None = None
+    actions: Sequence[ActionSpec] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _distinct_actions(self) -> Self:
+        seen: set[str] = set()
+        for action in self.actions:
+            if action.name in seen:
+                raise ValueError(f"two actions are named {action.name}; rename one")
+            seen.add(action.name)
+        return self
+
+    def credential_names(self) -> list[str]:
+        """The credentials that it is known to need, so that registering can warn of a missing one."""
+        return []

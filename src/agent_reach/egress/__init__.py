@@ -1,0 +1,1 @@
+"""Pooled connections to outside systems. Private."""

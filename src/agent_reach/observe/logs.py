@@ -1,0 +1,49 @@
+"""The gateway's log. Every line carries the current trace id, and passes the scrubber."""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+current_trace: ContextVar[str | None] = ContextVar("current_trace", default=None)
+log: structlog.stdlib.BoundLogger = structlog.get_logger("agent_reach")
+
+
+def configure(level: str, scrub: Callable[[Any], Any] = lambda value: value) -> None:
+    """Send our lines and the libraries' to stderr: readable in a terminal, JSON elsewhere."""
+
+    def enrich(_logger: Any, _method: str, event: EventDict) -> EventDict:
+        if trace_id := current_trace.get():
+            event.setdefault("trace_id", trace_id)
+        plain = str | int | float | None
+        return {key: scrub(value if isinstance(value, plain) else str(value)) for key, value in event.items()}
+
+    renderer: Processor = (
+        structlog.dev.ConsoleRenderer()
+        if sys.stderr.isatty()
+        else structlog.processors.JSONRenderer(ensure_ascii=False)
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[
+                structlog.stdlib.add_log_level,
+                structlog.processors.TimeStamper("iso"),
+                structlog.processors.format_exc_info,
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                enrich,
+                renderer,
+            ]
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("agent_reach").setLevel(level.upper())
+    structlog.configure(
+        processors=[structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+    )

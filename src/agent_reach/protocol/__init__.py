@@ -1,0 +1,1 @@
+"""Wire models, error codes and signing, shared by the gateway and the SDK. Private."""

@@ -1,0 +1,22 @@
+"""Identifiers, and the W3C `traceparent` header."""
+
+import os
+import re
+import time
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
+)
+
+
+def new_id() -> str:
+    """32 hex digits that begin with the time, so that new rows land side by side in an index."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def trace_id_of(traceparent: str | None) -> str:
+    """The caller's trace id if its header is valid, else a new one."""
+    match = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
+    if match is None or (match[1] == "00" and match[4]):
+        return new_id()
+    return match[2]

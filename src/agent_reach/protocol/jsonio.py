@@ -1,0 +1,55 @@
+"""JSON as the whole product reads and writes it: exact integers, finite numbers, bounded depth."""
+
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 64
+
+dumps = msgspec.json.Encoder().encode
+canonical = msgspec.json.Encoder(order="sorted").encode
+trusted_loads = msgspec.json.Decoder().decode
+"""For JSON that the gateway wrote itself, whose envelope may nest a value of the full depth."""
+
+
+class JsonError(ValueError):
+    """The text is not acceptable JSON. The message names the cause."""
+
+
+class TooDeep(JsonError):
+    """Validators recurse in native code, where a very deep value would crash the process."""
+
+    def __init__(self) -> None:
+        super().__init__(f"JSON is nested more than {MAX_DEPTH} levels deep")
+
+
+def loads(raw: bytes | str) -> Any:
+    """Parse JSON that came from outside."""
+    try:
+        data = (raw.encode() if isinstance(raw, str) else raw).removeprefix(b"\xef\xbb\xbf")
+        value = trusted_loads(data)
+    except RecursionError:
+        raise TooDeep from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise JsonError(str(error)) from None
+    if data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+        check_depth(value)
+    return value
+
+
+def check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise TooDeep
+
+
+def text(value: Any) -> str:
+    return dumps(value).decode()

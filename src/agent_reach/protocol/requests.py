@@ -1,0 +1,53 @@
+"""What an agent sends."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+MAX_BODY_BYTES = 1024 * 1024
+DEFAULT_WAIT = 5.0
+MAX_WAIT = 3600.0
+
+Mode = Literal["sync", "async", "stream"]
+# Control characters are refused because these values reach headers, logs and database columns.
+Label = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00-\x1f\x7f]*\Z")]
+
+
+class Metadata(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Facts about a call that come from the application, never from the model."""
+
+    idempotency_key: Label | None = None
+    session_id: Label | None = None
+    user_id: Label | None = None
+    agent_id: Label | None = None
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    wait: Annotated[float, Meta(ge=0, le=MAX_WAIT)] | None = None
+    priority: Annotated[int, Meta(ge=-1_000_000, le=1_000_000)] | None = None
+    callback_url: Annotated[str, Meta(max_length=2048)] | None = None
+    fields: Annotated[list[Label], Meta(max_length=256)] | None = None
+    reason: str | None = None
+    allow_duplicate: bool = False
+    # A model chose this call, so a new key does not show that it means a new write.
+    from_model: bool = False
+
+
+class InvokeRequest(Struct, forbid_unknown_fields=True):
+    """The body of `POST /v1/invoke`. `params` may be an object written as a JSON string."""
+
+    action: Label
+    params: dict[str, Any] | str | None = field(default_factory=dict)
+    mode: Mode = "sync"
+    metadata: Metadata | None = None
+
+
+@dataclass(slots=True)
+class Caller:
+    """Who a call is for. The tenant and app are proven; the rest is the app's word."""
+
+    tenant: str
+    app_id: str
+    app: str
+    user_id: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None

@@ -1,0 +1,1 @@
+"""Clients, `BaseConnector` and test helpers. Import them from `agent_reach`."""

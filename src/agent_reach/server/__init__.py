@@ -1,0 +1,1 @@
+"""Settings, and the one place that builds and wires everything. Private."""

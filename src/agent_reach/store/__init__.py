@@ -1,0 +1,1 @@
+"""Tables, migrations, the ledger and the batching writer. Private."""

@@ -1,0 +1,1 @@
+"""The background work that brings every task to its end. Private."""
