@@ -45,7 +45,7 @@ def _checked(source: str, roots: Collection[str]) -> str:
     except (JMESPathError, RecursionError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
         raise ValueError(
-            f"not a JMESPath expression ({cause}). Write numbers and booleans in backticks, and text in 'quotes'"
+            f"not a JMESPath expression ({cause}). Numbers go in backticks, and text in 'quotes'"
         ) from None
     for node in _nodes(tree):
         if node["type"] == "function_expression":
@@ -67,7 +67,7 @@ def _checked(source: str, roots: Collection[str]) -> str:
 
 
 def _check_function(name: str, given: int) -> None:
-    function = Functions.FUNCTION_TABLE.get(name)  # type: ignore[attr-defined]
+    function = Functions.FUNCTION_TABLE.get(name)
     if function is None:
         raise ValueError(f"JMESPath has no function {name}()")
     signature = function["signature"]
