@@ -1,0 +1,253 @@
+import copy
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_reach.catalog.params import MAX_MESSAGE, ParamRules
+from agent_reach.connectors.schemas import compile_schema
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal
+
+INT, STR = {"type": "integer"}, {"type": "string"}
+
+
+def obj(required=(), **properties):
+    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+
+def accept(schema, params, aliases=None, bound=()):
+    before = copy.deepcopy((schema, params))
+    try:
+        return ParamRules(schema, aliases or {}, bound).accept(params)
+    finally:
+        assert (schema, params) == before
+
+
+def refusal(*args, **kwargs):
+    with pytest.raises(Refusal) as caught:
+        accept(*args, **kwargs)
+    error = caught.value.reply.error
+    assert error.code == "invalid_params"
+    assert error.details["problems"]
+    assert len(error.message) <= MAX_MESSAGE
+    return error.message
+
+
+@pytest.mark.parametrize("key", ["customerId", "CustomerID", "customer-id", "Customer Id", "cid", "CID"])
+def test_a_name_is_found_under_any_spelling(key):
+    params, notes = accept(obj(customer_id=STR), {key: "7"}, {"customer_id": ["cid"]})
+    assert params == {"customer_id": "7"}
+    assert notes == [f"customer_id: renamed from {key}"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "meant"),
+    [
+        (INT, "3", 3),
+        (INT, "3.0", 3),
+        (INT, 3.0, 3),
+        (INT, "123456789012345678901234567890", 123456789012345678901234567890),
+        ({"type": "number"}, "-2.5", -2.5),
+        ({"type": "boolean"}, "True", True),
+        (STR, 42, "42"),
+        ({"enum": ["open", "已关闭"]}, "OPEN", "open"),
+        ({"enum": [1, 2]}, "2", 2),
+        ({"anyOf": [INT, {"const": "auto"}]}, "5", 5),
+        ({"allOf": [{"description": "x"}, {"type": ["integer", "null"]}]}, "5", 5),
+        (obj(city=STR), '{"city": "Oslo"}', {"city": "Oslo"}),
+        ({"type": "array", "items": obj(unit_price=INT)}, '[{"unitPrice": "3"}]', [{"unit_price": 3}]),
+        ({"prefixItems": [STR], "items": INT}, [1, "2"], ["1", 2]),
+        ({"additionalProperties": INT}, {"a": "1"}, {"a": 1}),
+        (obj(note=STR), {"note": None}, {}),
+        (
+            {"oneOf": [obj(kind={"const": "a"}, n=INT), obj(kind={"const": "b"}, n=STR)]},
+            {"kind": "a", "n": "3"},
+            {"kind": "a", "n": 3},
+        ),
+    ],
+)
+def test_a_value_with_one_reading_is_repaired(schema, sent, meant):
+    params, notes = accept(obj(x=schema), {"x": sent})
+    assert jsonio.dumps(params) == jsonio.dumps({"x": meant})
+    assert notes
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent"),
+    [
+        *[(INT, text) for text in ("007", "1,000", "3.5", "", "+3", "1e3", "٣", "true", "9" * 5000)],
+        *[({"type": "number"}, text) for text in ("NaN", "Infinity", "1e999")],
+        ({"type": "boolean"}, "yes"),
+        ({"type": "boolean"}, 1),
+        (STR, True),
+        (STR, 1.5),
+        ({"enum": ["mb", "MB"]}, "Mb"),
+        ({"type": "object"}, json.dumps(json.dumps({"a": 1}))),
+        ({"type": "array"}, "a,b"),
+        (False, 1),
+    ],
+)
+def test_a_doubtful_value_is_refused(schema, sent):
+    assert "`x`" in refusal(obj(x=schema), {"x": sent})
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent"),
+    [
+        ({"type": ["string", "object"]}, '{"a": 1}'),
+        ({"anyOf": [INT, STR]}, "3"),
+        ({"type": ["string", "null"]}, None),
+        (True, "3"),
+        (obj(a=INT), {"other": 1}),
+        ({**obj(status=STR), "additionalProperties": True}, {"Status": "x"}),
+    ],
+)
+def test_what_is_allowed_is_left_alone(schema, sent):
+    assert accept(obj(x=schema), {"x": sent}) == ({"x": sent}, [])
+
+
+def test_two_readings_of_a_name_are_refused():
+    assert "ambiguous" in refusal(obj(user_id=STR, userId=STR), {"UserID": "1"})
+    assert "different value" in refusal(obj(user_id=INT), {"user_id": 1, "userId": 2})
+    assert "different value" in refusal(obj(user_id=True), {"UserId": 1, "userId": True})
+    assert accept(obj(user_id=INT), {"userId": "1", "user_id": 1})[0] == {"user_id": 1}
+
+
+def test_decoding_keeps_the_total_depth_within_the_limit():
+    schema = obj(x={"type": "array"})
+    jsonio.check_depth(accept(schema, {"x": "[" * 63 + "]" * 63})[0])
+    refusal(schema, {"x": "[" * 64 + "]" * 64})
+    refusal(schema, {"x": "[" * 100_000})
+
+
+BOUND = obj(["title", "opened_by"], title=STR, opened_by=STR)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        BOUND,
+        obj(title=STR),
+        {**BOUND, "additionalProperties": True},
+        {**BOUND, "additionalProperties": False},
+        {"allOf": [BOUND]},
+        {"$ref": "#/$defs/ticket", "$defs": {"ticket": BOUND}},
+        obj(opened_by=STR, title={"$ref": "#/properties/opened_by"}),
+    ],
+)
+@pytest.mark.parametrize("key", ["opened_by", "OpenedBy", "author"])
+def test_a_bound_param_is_hidden_and_dropped(schema, key):
+    params, notes = accept(schema, {"title": "t", key: "boss"}, {"opened_by": ["author"]}, ["opened_by"])
+    assert (params, len(notes)) == ({"title": "t"}, 1)
+    assert "opened_by" not in json.dumps(ParamRules(schema, {}, ["opened_by"]).visible_schema)
+    assert "opened_by" not in refusal(schema, {"title": [], "opened": 1}, bound=["opened_by"])
+
+
+def test_without_bound_params_the_schema_is_the_same_object():
+    assert ParamRules(BOUND, {}, ()).visible_schema is BOUND
+
+
+def test_one_message_names_every_problem():
+    line = {**obj(qty={**INT, "minimum": 1}), "additionalProperties": False}
+    schema = obj(
+        ["customer_id"],
+        customer_id={**STR, "description": "客户编号, such as C-1."},
+        status={"enum": ["open", "closed"]},
+        lines={"anyOf": [{"type": "array", "items": line}, {"type": "null"}]},
+    )
+    assert refusal(schema, {"custmer_id": "x", "status": "new", "lines": [{"qty": 0, "qtty": 1}]}).split(
+        "\n"
+    )[1:] == [
+        '- `custmer_id` is not a known name (did you mean "customer_id"?). '
+        'Valid names: "customer_id", "status", "lines".',
+        "- `customer_id` is required (string): 客户编号, such as C-1.",
+        '- `status` must be one of "open", "closed", not "new".',
+        "- `lines[0].qty` must be at least 1.",
+        '- `lines[0].qtty` is not a known name (did you mean "qty"?). Valid names: "qty".',
+    ]
+
+
+def test_a_union_names_each_way_out():
+    message = refusal({**obj(a=STR, b=STR), "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, {})
+    assert "Either `a` is required; or `b` is required" in message
+
+
+def test_older_drafts_are_read_by_their_own_rules():
+    schema = obj(x={"minimum": 0, "exclusiveMinimum": True}, y={"items": [INT], "additionalItems": False})
+    message = refusal(
+        {**schema, "$schema": "http://json-schema.org/draft-04/schema#"}, {"x": 0, "y": ["1", 2]}
+    )
+    assert "`x` must be more than 0" in message
+    assert "`y[1]` is not allowed" in message
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"x": [[]] * 300_000}, {f"key{n}": 1 for n in range(80_000)}, {"x": "y" * 2**20}, {"k" * 2**20: 1}],
+    ids=["items", "names", "value", "name"],
+)
+def test_a_megabyte_of_wrong_input_gets_a_short_message(params):
+    assert "`id` is required" in refusal(obj(["id"], id=INT, x={"type": "array", "items": INT}), params)
+
+
+def test_recursive_and_doubling_schemas_do_not_blow_up():
+    node = {"$ref": "#/$defs/node"}
+    schema = {
+        **obj(x=node),
+        "$defs": {"node": {"anyOf": [obj(next=node, a=INT), obj(next=node, a=INT, b=INT)]}},
+    }
+    good, bad = {"A": "1"}, {"a": []}
+    for _ in range(60):
+        good, bad = {"next": good}, {"next": bad}
+    assert '{"a":1}' in jsonio.text(accept(schema, {"x": good})[0])
+    assert "none of its allowed forms" in refusal(schema, {"x": bad})
+
+    steps = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+    doubling = {**obj(x={"$ref": "#/$defs/d0"}), "$defs": {**steps, "d40": obj(a=INT)}}
+    assert accept(doubling, {"x": {"a": "1"}})[0] == {"x": {"a": 1}}
+
+
+NAMES = st.sampled_from(["a_b", "aB", "c", "C", "kind"])
+SCALARS = st.sampled_from([None, True, 0, 3, 2.5, "3", "true", "x", "X", "[1]", '{"c":"3"}', ""])
+VALUES = st.recursive(
+    SCALARS, lambda v: st.lists(v, max_size=3) | st.dictionaries(NAMES, v, max_size=3), max_leaves=8
+)
+LEAVES = st.sampled_from(
+    [True, False, INT, STR, {"type": ["boolean", "null"]}, {"enum": ["x", 3]}, {"minimum": 1}, {"not": STR}]
+)
+
+
+def _compound(sub):
+    several = st.lists(sub, min_size=1, max_size=3)
+    return st.one_of(
+        st.fixed_dictionaries(
+            {"properties": st.dictionaries(NAMES, sub | st.just({"$ref": "#"}), max_size=3)},
+            optional={
+                "type": st.just("object"),
+                "required": st.lists(NAMES, unique=True, max_size=2),
+                "additionalProperties": sub,
+                "patternProperties": st.fixed_dictionaries({"^a": sub}),
+                "unevaluatedProperties": st.just(False),
+            },
+        ),
+        st.fixed_dictionaries({"items": sub}, optional={"prefixItems": several, "type": st.just("array")}),
+        st.dictionaries(st.sampled_from(["allOf", "anyOf", "oneOf"]), several, min_size=1),
+        st.fixed_dictionaries({"if": sub, "then": sub}),
+    )
+
+
+SCHEMAS = _compound(st.recursive(LEAVES, _compound, max_leaves=6))
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(SCHEMAS, st.dictionaries(NAMES, VALUES, max_size=3))
+def test_params_are_valid_or_refused_and_only_change_with_a_note(schema, params):
+    try:
+        repaired, notes = accept(schema, params)
+    except Refusal:
+        refusal(schema, params)
+    else:
+        assert compile_schema(schema).is_valid(repaired)
+        assert bool(notes) == (jsonio.canonical(repaired) != jsonio.canonical(params))
