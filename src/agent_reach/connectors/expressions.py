@@ -34,12 +34,25 @@ def root_fields(source: str) -> set[str]:
     return set(_roots(_compile(source).parsed))
 
 
+def field_path(source: str) -> list[str] | None:
+    """The names in an expression such as `a.b.c`, which is far cheaper to follow by hand. Else None."""
+    tree = _compile(source).parsed
+    steps = tree["children"] if tree["type"] == "subexpression" else [tree]
+    return [step["value"] for step in steps] if all(step["type"] == "field" for step in steps) else None
+
+
+def fields_below(source: str, root: str) -> set[str] | None:
+    """The fields of `root` that the expression reads, or None if it takes `root` as a whole."""
+    fields = set(_below(_compile(source).parsed, root))
+    return None if None in fields else {name for name in fields if name is not None}
+
+
 def expression(*roots: str) -> AfterValidator:
     """Marks a manifest field as an expression that may read `roots`, or anything if none is given."""
-    return AfterValidator(lambda source: _checked(source, roots))
+    return AfterValidator(lambda source: check_expression(source, roots))
 
 
-def _checked(source: str, roots: Collection[str]) -> str:
+def check_expression(source: str, roots: Collection[str]) -> str:
     try:
         tree = _compile(source).parsed
     except (JMESPathError, RecursionError) as error:
@@ -61,7 +74,7 @@ def _checked(source: str, roots: Collection[str]) -> str:
     if roots and (strangers := root_fields(source).difference(roots)):
         name = min(strangers)
         raise ValueError(
-            f"there is no {name} here; start from {' or '.join(roots)}, or write '{name}' for text"
+            f"there is no {name} here; start from {' or '.join(roots)}, or write \"'{name}'\" for text"
         )
     return source
 
@@ -91,3 +104,24 @@ def _roots(node: dict[str, Any]) -> Iterator[str]:
     elif node["type"] != "expref":
         for child in _children(node)[: 1 if node["type"] in _CHAINS else None]:
             yield from _roots(child)
+
+
+def _below(node: dict[str, Any], root: str | None) -> Iterator[str | None]:
+    """With `root` None, the node's input is already the root. A None in the result stands for all of it."""
+    children = _children(node)
+    if node["type"] in ("current", "identity"):
+        yield None
+    elif node["type"] == "field":
+        if root is None:
+            yield node["value"]
+        elif node["value"] == root:
+            yield None
+    elif (
+        node["type"] in ("subexpression", "pipe")
+        and children[0]["type"] == "field"
+        and children[0]["value"] == root
+    ):
+        yield from _below(children[1], None)
+    elif node["type"] != "expref":
+        for child in children[: 1 if node["type"] in _CHAINS else None]:
+            yield from _below(child, root)

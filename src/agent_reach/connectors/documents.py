@@ -1,0 +1,299 @@
+"""Reading a YAML 1.2 or JSON file into plain JSON values, and finding the line that a value came from."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from agent_reach.connectors.base import InvalidConnector
+from agent_reach.protocol import jsonio
+
+MAX_CHARACTERS = 16 * 1024 * 1024
+JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+
+Path = Sequence[str | int]
+
+_TOO_DEEP = f"nested more than {jsonio.MAX_DEPTH} levels deep; flatten it"
+_JSON_TOKEN = re.compile(rf'{JSON_STRING}|[{{}}\[\]\n]|[^\s"{{}}\[\],:]+')
+_WORDS = {
+    spelling: value
+    for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?[0-9]+|(0o[0-7]+|0x[0-9a-fA-F]+)")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?(\.(inf|Inf|INF|nan|NaN|NAN)|Infinity)|NaN")
+_TAG = "tag:yaml.org,2002:"
+_TAGS = {None, "!", *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+
+
+def read_document(text: str, filename: str) -> dict[str, Any]:
+    """The file's one mapping. Raises `InvalidConnector`."""
+    text = checked_text(text, filename)
+    value = _quick_json(text)
+    if value is None:
+        value = _tree(text, filename).value
+    if not isinstance(value, dict):
+        raise InvalidConnector(f"{filename}:1: the file must hold keys with values, such as `name: crm`")
+    return value
+
+
+class Lines:
+    """Where the values of a readable document are. Costs a second reading, so it is made only for errors."""
+
+    def __init__(self, text: str, filename: str) -> None:
+        self._root = _tree(checked_text(text, filename), filename)
+
+    def of(self, path: Path) -> int:
+        """The line of the value at `path`, or of the nearest thing around it."""
+        node, line = self._root, self._root.line
+        for step in path:
+            if step not in node.children:
+                break
+            line, node = node.children[step]
+        return line
+
+
+def checked_text(text: str, filename: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise InvalidConnector(f"{filename}:1: the file is larger than 16 MiB; split it")
+    return text.removeprefix("\ufeff")
+
+
+def is_json(filename: str) -> bool:
+    return filename.lower().endswith(".json")
+
+
+def yaml_reader() -> YAML:
+    return YAML(typ="safe", pure=True)
+
+
+@contextmanager
+def yaml_errors(text: str, filename: str) -> Iterator[None]:
+    try:
+        yield
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        cause = str(error.problem)
+        if error.context and error.context_mark and error.context_mark.line + 1 != line:
+            cause += f", {error.context} from line {error.context_mark.line + 1}"
+        fix = "Check the indentation, and put quotes around text that holds any of : # { } [ ] ` @ *"
+        if "'\\t'" in cause:
+            fix = "Use spaces, not tabs"
+        raise InvalidConnector(f"{filename}:{line}: not valid YAML ({cause}). {fix}") from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InvalidConnector(
+            f"{filename}:{line}: the character U+{error.character:04X} is not allowed; "
+            "remove it, and save the file as UTF-8"
+        ) from None
+    # The parser lets these out for an escape beyond Unicode and for an unknown `%YAML` version.
+    except (ValueError, OverflowError, AssertionError) as error:
+        raise InvalidConnector(f"{filename}:1: not valid YAML ({error})") from None
+
+
+def _quick_json(text: str) -> Any:
+    """None unless it is flawless JSON. Fifty times quicker than `_tree`, which then says what is wrong."""
+    try:
+        value = jsonio.loads(text)
+        json.loads(text, object_pairs_hook=_refuse_duplicates)
+    except ValueError:
+        return None
+    return value
+
+
+def _refuse_duplicates(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) != len(pairs):
+        raise ValueError
+
+
+class _Flaw(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"{line}: {cause}")
+
+
+@dataclass(slots=True)
+class _Node:
+    value: Any
+    line: int
+    # Each child with the line of its key, which is not the child's own line for a block or an alias.
+    children: dict[str | int, tuple[int, "_Node"]] = field(default_factory=dict)
+    height: int = 0
+    # Roughly its length as JSON with every alias written out.
+    size: int = 4
+
+    def add(self, key: str | int, line: int, child: "_Node") -> None:
+        if key in self.children:
+            raise _Flaw(line, f"the key {key} is already on line {self.children[key][0]}; remove one")
+        self.children[key] = (line, child)
+        self.height = max(self.height, child.height + 1)
+        self.size += child.size + len(str(key))
+        if self.size > 2 * MAX_CHARACTERS:
+            raise _Flaw(line, "the aliases expand to more than 32 MiB; use fewer")
+
+    def settle(self, *, mapping: bool) -> "_Node":
+        values = {key: child.value for key, (_, child) in self.children.items()}
+        self.value = values if mapping else list(values.values())
+        return self
+
+
+def _tree(text: str, filename: str) -> _Node:
+    try:
+        if is_json(filename) or _quick_json(text) is not None:
+            return _json_tree(text)
+        with yaml_errors(text, filename):
+            return _YamlTree(text).read()
+    except _Flaw as flaw:
+        raise InvalidConnector(f"{filename}:{flaw}") from None
+
+
+def _json_tree(text: str) -> _Node:
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        raise _Flaw(
+            error.lineno,
+            f"not valid JSON ({error.msg}, column {error.colno}). "
+            "JSON needs double quotes, and allows no comments and no comma before a closing bracket",
+        ) from None
+    except RecursionError:
+        pass  # The walk below stops at the line that goes too deep.
+    tokens = _json_tokens(text)
+    return _json_node(*next(tokens), tokens, 1)
+
+
+def _json_tokens(text: str) -> Iterator[tuple[str, int]]:
+    line = 1
+    for match in _JSON_TOKEN.finditer(text):
+        if match[0] == "\n":
+            line += 1
+        else:
+            yield match[0], line
+
+
+def _json_node(token: str, line: int, tokens: Iterator[tuple[str, int]], depth: int) -> _Node:
+    if token[0] == '"':
+        return _Node(_text(json.loads(token), line), line)
+    if token not in ("{", "["):
+        if _NOT_FINITE.fullmatch(token):
+            raise _not_finite(token, line)
+        return _Node(_plain(token, line), line)
+    if depth > jsonio.MAX_DEPTH:
+        raise _Flaw(line, _TOO_DEEP)
+    node = _Node(None, line, height=1)
+    for item, at in tokens:
+        if item in ("}", "]"):
+            break
+        if token == "{":
+            node.add(_text(json.loads(item), at), at, _json_node(*next(tokens), tokens, depth + 1))
+        else:
+            node.add(len(node.children), at, _json_node(item, at, tokens, depth + 1))
+    return node.settle(mapping=token == "{")
+
+
+class _YamlTree:
+    """Builds values from the parser's events, so that depth and size are bounded while reading."""
+
+    def __init__(self, text: str) -> None:
+        self._events: Iterator[Any] = yaml_reader().parse(text)
+        self._anchors: dict[str, _Node] = {}
+
+    def read(self) -> _Node:
+        root = _Node(None, 1)
+        for event in self._events:
+            if isinstance(event, events.NodeEvent):
+                node = self._node(event, 1)
+                if root.value is None:
+                    root = node
+                elif node.value is not None:
+                    raise _Flaw(node.line, "a second document starts here; put each in its own file")
+        return root
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise _Flaw(line, f"*{event.anchor} needs a complete &{event.anchor} above it, or quotes")
+            if depth + self._anchors[event.anchor].height - 1 > jsonio.MAX_DEPTH:
+                raise _Flaw(line, _TOO_DEEP)
+            return self._anchors[event.anchor]
+        if event.tag not in _TAGS:
+            raise _Flaw(line, f"the tag {event.tag} is not supported; put text that starts with ! in quotes")
+        if isinstance(event, events.ScalarEvent):
+            quoted = event.tag in ("!", _TAG + "str") or (event.style and event.tag is None)
+            value = _text(event.value, line) if quoted else _plain(event.value, line)
+            node = _Node(value, line, size=4 + len(event.value))
+        elif depth > jsonio.MAX_DEPTH:
+            raise _Flaw(line, _TOO_DEEP)
+        elif isinstance(event, events.MappingStartEvent):
+            node = self._mapping(line, depth)
+        else:
+            node = _Node(None, line, height=1)
+            for index, item in enumerate(self._items()):
+                node.add(index, item.start_mark.line + 1, self._node(item, depth + 1))
+            node.settle(mapping=False)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _items(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), events.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, line: int, depth: int) -> _Node:
+        node = _Node(None, line, height=1)
+        merged: dict[int, _Node] = {}
+        for key in self._items():
+            at = key.start_mark.line + 1
+            if not isinstance(key, events.ScalarEvent):
+                raise _Flaw(at, "a key must be text; put quotes around a value that starts with { or [")
+            child = self._node(next(self._events), depth + 1)
+            if key.value != "<<" or key.style:
+                node.add(_text(key.value, at), at, child)
+                continue
+            listed = isinstance(child.value, list)
+            for source in [item for _, item in child.children.values()] if listed else [child]:
+                if not isinstance(source.value, dict):
+                    raise _Flaw(at, "<< merges a mapping or a list of mappings, as in `<<: *defaults`")
+                merged[id(source)] = source
+        for source in merged.values():
+            for name, (at, child) in source.children.items():
+                if name not in node.children:
+                    node.add(name, at, child)
+        return node.settle(mapping=True)
+
+
+def _plain(text: str, line: int) -> Any:
+    """An unquoted scalar by YAML 1.2's core schema, in which `no` and dates are text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if match := _INTEGER.fullmatch(text):
+        if len(text) > 1000:
+            raise _Flaw(line, "this number is too long; put it in quotes")
+        return int(text, 0 if match[1] else 10)
+    if _FLOAT.fullmatch(text):
+        if math.isfinite(number := float(text)):
+            return number
+        raise _not_finite(text, line)
+    if "." in text and _NOT_FINITE.fullmatch(text):
+        raise _not_finite(text, line)
+    return text
+
+
+def _not_finite(text: str, line: int) -> _Flaw:
+    return _Flaw(line, f"{text[:40]} is not a finite number; write one, or put it in quotes if it is text")
+
+
+def _text(text: str, line: int) -> str:
+    """Joins the two `\\u` escapes in which JSON writes an emoji."""
+    try:
+        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise _Flaw(line, "this text holds half of a character; write the character itself") from None

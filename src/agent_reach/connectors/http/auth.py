@@ -1,0 +1,78 @@
+"""How a credential is put into a request."""
+
+import base64
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from agent_reach.connectors.http.request import HeaderName, HeaderText
+from agent_reach.connectors.http.styles import CONTROL, escaped
+from agent_reach.connectors.manifest import Name, Part
+from agent_reach.credentials.errors import CredentialError
+
+
+class Proof(NamedTuple):
+    place: Literal["header", "query"]
+    name: str
+    text: str
+    # Forms of the secret that an upstream could echo and that a search for the secret itself would miss.
+    disguises: tuple[str, ...] = ()
+
+
+class _Auth(Part):
+    credential: Name
+    scope: str | None = None
+
+    def _header(self, name: str, text: str) -> Proof:
+        if CONTROL.search(text):
+            raise CredentialError(f"The credential {self.credential} holds a line break; set it again")
+        return Proof("header", name, text)
+
+
+class Bearer(_Auth):
+    type: Literal["bearer"]
+
+    def proof(self, secret: str) -> Proof:
+        return self._header("Authorization", f"Bearer {secret}")
+
+
+class Basic(_Auth):
+    type: Literal["basic"]
+    username: Annotated[str, StringConstraints(pattern=r"^[^:]*$")] | None = None
+
+    def proof(self, secret: str) -> Proof:
+        if self.username is None and ":" not in secret:
+            raise CredentialError(
+                f"The credential {self.credential} must read user:password, unless `auth` has a username"
+            )
+        pair = secret if self.username is None else f"{self.username}:{secret}"
+        token = base64.b64encode(pair.encode()).decode()
+        user, _, password = pair.partition(":")
+        # Some APIs take their key as the user. Hiding a very short word would garble ordinary results.
+        hidden = password if len(password) > 1 else user
+        disguises = (token.rstrip("="), hidden) if len(hidden) >= 6 else (token.rstrip("="),)
+        return Proof("header", "Authorization", f"Basic {token}", disguises)
+
+
+class ApiKey(_Auth):
+    type: Literal["api_key"]
+    header: HeaderName | None = None
+    query: Annotated[str, StringConstraints(min_length=1)] | None = None
+    prefix: HeaderText = ""
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if (self.header is None) == (self.query is None):
+            raise ValueError("say where the key goes, with either `header: X-Api-Key` or `query: key`")
+        return self
+
+    def proof(self, secret: str) -> Proof:
+        if self.query is None:
+            return self._header(str(self.header), self.prefix + secret)
+        encoded = escaped(secret)
+        return Proof(
+            "query", self.query, escaped(self.prefix) + encoded, () if encoded == secret else (encoded,)
+        )
+
+
+Auth = Annotated[Bearer | Basic | ApiKey, Field(discriminator="type")]

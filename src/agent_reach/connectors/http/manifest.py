@@ -1,0 +1,85 @@
+"""What a manifest of kind `http` adds to the common keys."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+from yarl import URL
+
+from agent_reach.connectors.expressions import fields_below
+from agent_reach.connectors.http.auth import Auth
+from agent_reach.connectors.http.plan import Plan
+from agent_reach.connectors.http.request import HeaderName, HeaderText, HttpRequest, PlainHeaderName
+from agent_reach.connectors.manifest import ActionSpec, Effect, Manifest
+from agent_reach.connectors.schemas import declared_properties
+
+
+class HttpAction(ActionSpec):
+    request: HttpRequest
+    idempotency_header: HeaderName | None = None
+
+    @field_validator("request")
+    @classmethod
+    def _fits_the_params(cls, request: HttpRequest, info: ValidationInfo) -> HttpRequest:
+        if "input_schema" not in info.data or "bind" not in info.data:
+            return request
+        schema, bind = info.data["input_schema"], info.data["bind"]
+        declared = declared_properties(schema).union(bind)
+        plan = Plan(request, declared)
+        if unknown := plan.mapped - declared:
+            name = min(unknown)
+            use = f"the path's {{{name}}}" if name in plan.placeholders else name
+            known = f" (it has {', '.join(sorted(declared))})" if declared else ""
+            raise ValueError(f"{use} is not a param{known}; add it to input_schema's properties or to bind")
+        feeds_bind = (fields_below(source, "params") or () for source in bind.values())
+        if stranded := plan.stranded.difference(*feeds_bind):
+            name = min(stranded)
+            raise ValueError(f"the param {name} would never be sent; map it, or list it under `omit`")
+        return request
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.request, declared_properties(self.input_schema).union(self.bind))
+
+    def implied_effect(self) -> Effect:
+        # The header comes first: an author who sets it on a GET is saying that this GET changes something.
+        if self.idempotency_header:
+            return "idempotent"
+        return "read" if self.request.method in ("GET", "HEAD") else "write"
+
+    def unsendable(self, params: dict[str, Any]) -> list[str]:
+        return self.plan.problems(params)
+
+
+class HttpManifest(Manifest):
+    kind: Literal["http"]
+    base_url: str
+    headers: dict[PlainHeaderName, HeaderText] = {}
+    auth: Auth | None = None
+    actions: Sequence[HttpAction] = Field(min_length=1)
+
+    @field_validator("base_url")
+    @classmethod
+    def _usable_url(cls, text: str) -> str:
+        text = text.strip()
+        try:
+            url = URL(text)
+        except ValueError:
+            url = URL()
+        if (
+            url.scheme not in ("http", "https")
+            or not url.raw_host
+            or any(c in "{}" or c <= " " for c in text)
+        ):
+            raise ValueError("must be a full address, such as https://crm.example.com/api")
+        if url.user is not None or url.password is not None:
+            raise ValueError("must hold no user or password; use `auth` with `type: basic`")
+        if url.query_string or url.fragment:
+            raise ValueError(
+                "must hold no `?` or `#`; put a query in each action's request, and a key in `auth`"
+            )
+        return text
+
+    def credential_names(self) -> list[str]:
+        return [self.auth.credential] if self.auth else []

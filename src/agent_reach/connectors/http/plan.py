@@ -1,0 +1,266 @@
+"""An action's `request`, compiled once, which turns params into a path, a query, headers and a body."""
+
+import base64
+import mimetypes
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote
+
+from aiohttp import FormData
+
+from agent_reach.connectors.expressions import ExpressionError, evaluate, field_path, fields_below
+from agent_reach.connectors.http.request import PLACEHOLDER, Content, FormPart, HttpRequest, StyledValue
+from agent_reach.connectors.http.styles import CONTROL, Pairs, escaped, items_of, pairs_of, text_of
+from agent_reach.protocol import jsonio
+
+Params = dict[str, Any]
+Getter = Callable[[Params], Any]
+
+# Differs from null, which a JSON body keeps because it often means "clear this field".
+_ABSENT: Any = object()
+# Proxies such as nginx decode %2F before they resolve dots, so `../x` is no safer than `..`.
+_DOTS = re.compile(r"(?:\A|[/\\])\.\.?(?:\Z|[/\\])")
+_URL_MARKS = "/?:@!$&'()*+,;=%"
+
+
+class Unsendable(Exception):
+    """The message is a sentence for a model, and holds no value."""
+
+
+class Plan:
+    def __init__(self, request: HttpRequest, declared: Collection[str]) -> None:
+        """`declared` are the params that the schema lists or `bind` adds."""
+        self.method = request.method
+        route, _, fixed_query = request.path.partition("?")
+        start, *pieces = PLACEHOLDER.split(route)
+        self.placeholders = pieces[::2]
+        self._start = quote(start, _URL_MARKS)
+        self._segments = [
+            (name, quote(after, _URL_MARKS)) for name, after in zip(pieces[::2], pieces[1::2], strict=True)
+        ]
+        self._fixed_query = [quote(fixed_query, _URL_MARKS)] if fixed_query else []
+        self._headers = [
+            (name, value.source, _getter(value.source)) for name, value in request.headers.items()
+        ]
+
+        reads = [fields_below(source, "params") for source in request.expressions()]
+        self.mapped = {*self.placeholders, *request.omit}.union(*filter(None, reads))
+        # An expression that takes all the params leaves none over.
+        self._leaves_rest = None not in reads
+        self._rest_in_query = request.method in ("GET", "HEAD", "DELETE")
+        left_over = set(declared) - self.mapped if self._leaves_rest else set()
+
+        fixed_names = [name for name, _ in parse_qsl(fixed_query, keep_blank_values=True)]
+        self._query = _Fields(request.query, fixed_names, declared)
+        fields = request.form if request.multipart is None else request.multipart
+        self._form = None if fields is None else _Fields(fields, (), declared)
+        self._multipart = request.multipart is not None
+        self._raw = request.raw and _content(request.raw)
+        self._json = None if request.json_body is None else _template(request.json_body)
+        self._json_names = set(request.json_body) if isinstance(request.json_body, dict) else set()
+        self._json_takes_rest = isinstance(request.json_body, dict)
+        self._always_json = bool(left_over) and not self._rest_in_query
+        self._content_type = request.content_type or _default_type(request)
+
+        # Params that no mapping reads and that have no default place either.
+        if self._rest_in_query:
+            self.stranded = left_over & self._query.names
+        elif self._raw or not isinstance(request.json_body, dict | None):
+            self.stranded = left_over
+        else:
+            self.stranded = left_over & (self._form.names if self._form else self._json_names)
+
+        self._checks: list[Callable[[Params], object]] = [self.path] if self._segments else []
+        if self._headers:
+            self._checks.append(self.headers)
+        computed = any(field_path(source) is None for source in request.expressions())
+        if computed or self._query.spreads:
+            self._checks.append(self.query)
+        if computed or self._raw or self._multipart or (self._form and self._form.spreads):
+            self._checks.append(self.body)
+
+    def problems(self, params: Params) -> list[str]:
+        """Tries only the parts that can fail, so most actions pay for little more than their path."""
+        found = []
+        for check in self._checks:
+            try:
+                check(params)
+            except Unsendable as problem:
+                found.append(str(problem))
+        return found
+
+    def path(self, params: Params) -> str:
+        path = self._start
+        for name, after in self._segments:
+            value = params.get(name)
+            items = [value] if isinstance(value, str) else items_of(value)
+            if not any(items):
+                raise Unsendable(f"`{name}` is part of the URL's path, so it cannot be missing or empty.")
+            if any("." in item and _DOTS.search(item) for item in items):
+                raise Unsendable(
+                    f"`{name}` is part of the URL's path, so it cannot be or step through . or .."
+                )
+            path += ",".join(map(escaped, items)) + after
+        return path
+
+    def query(self, params: Params, reserved: str | None = None) -> str:
+        """`reserved` is the name under which the credential travels."""
+        rest = self._rest(params) if self._rest_in_query else {}
+        if not (rest or self._query.names):
+            return ""
+        pairs = self._query.pairs(params, rest, escape=True)
+        return "&".join(self._fixed_query + [f"{escaped(k)}={v}" for k, v in pairs if k != reserved])
+
+    def headers(self, params: Params) -> Pairs:
+        headers = []
+        for name, source, get in self._headers:
+            if (value := get(params)) is not None and value is not _ABSENT:
+                headers.append((name, _one_line(",".join(items_of(value)), _named(source))))
+        return headers
+
+    def body(self, params: Params) -> tuple[bytes | FormData | None, str | None]:
+        """The body, and its content type unless the body brings its own."""
+        if self._raw:
+            content = self._raw(params)
+            return content, None if content is None else self._content_type
+        rest = {} if self._rest_in_query else self._rest(params)
+        if self._form and self._multipart:
+            return self._form.multipart(params, rest), None
+        if self._form:
+            pairs = self._form.pairs(params, rest, escape=True)
+            return "&".join(f"{escaped(k)}={v}" for k, v in pairs).encode(), self._content_type
+        if self._json is None:
+            value = rest if rest or self._always_json else _ABSENT
+        else:
+            value = self._json(params)
+            if self._json_takes_rest:
+                value.update((k, v) for k, v in rest.items() if k not in self._json_names)
+        return (None, None) if value is _ABSENT else (jsonio.dumps(value), self._content_type)
+
+    def _rest(self, params: Params) -> Params:
+        return {k: v for k, v in params.items() if k not in self.mapped} if self._leaves_rest else {}
+
+
+class _Fields:
+    """A query or a form. A name that the manifest fills can never be filled, or doubled, by a caller."""
+
+    def __init__(
+        self, mapping: Mapping[str, StyledValue], fixed: Collection[str], declared: Collection[str]
+    ) -> None:
+        self.names = {*mapping, *fixed}
+        self.spreads = any(value.style == "spread" for value in mapping.values())
+        self._taken = {*fixed, *declared, *(name for name in mapping if mapping[name].style != "spread")}
+        self._values = []
+        self._parts = []
+        for name, value in mapping.items():
+            if isinstance(value, FormPart) and (value.filename or value.content_type or value.base64):
+                self._parts.append((name, value, _getter(value.source), _getter(value.filename or "`null`")))
+            else:
+                self._values.append((name, value, _getter(value.source)))
+
+    def pairs(self, params: Params, rest: Params, *, escape: bool) -> Pairs:
+        pairs = []
+        for name, spec, get in self._values:
+            if (value := get(params)) is _ABSENT:
+                continue
+            if spec.style == "spread" and isinstance(value, dict) and (clash := self._taken & value.keys()):
+                raise Unsendable(f"{_named(spec.source)} cannot have a key named `{min(clash)}`.")
+            pairs += pairs_of(name, value, spec.style, escape=escape)
+        for name, value in rest.items():
+            if name not in self.names:
+                pairs += pairs_of(name, value, "repeat", escape=escape)
+        return pairs
+
+    def multipart(self, params: Params, rest: Params) -> FormData:
+        # Unquoted, a Chinese file name travels as UTF-8, as it does from a browser.
+        form = FormData(quote_fields=False, default_to_multipart=True)
+        for name, text in self.pairs(params, rest, escape=False):
+            form.add_field(_one_line(name, "The name of a field"), text)
+        for name, part, get, get_filename in self._parts:
+            values, filenames = _present(get(params)), _present(get_filename(params))
+            if not (part.filename or part.base64):
+                if values is not None:
+                    form.add_field(name, text_of(values), content_type=part.content_type)
+                continue
+            for index, value in enumerate(_listed(values)):
+                given = _listed(filenames)[index : index + 1] if isinstance(filenames, list) else [filenames]
+                filename = _one_line("".join(items_of(given)) or name, "A file's name")
+                content_type = part.content_type or mimetypes.guess_type(filename)[0]
+                form.add_field(name, _bytes(value, part), filename=filename, content_type=content_type)
+        return form
+
+
+def _default_type(request: HttpRequest) -> str:
+    if request.raw:
+        return "application/octet-stream" if request.raw.base64 else "text/plain; charset=utf-8"
+    return "application/json" if request.form is None else "application/x-www-form-urlencoded"
+
+
+def _present(value: Any) -> Any:
+    return None if value is _ABSENT else value
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _named(source: str) -> str:
+    return f"`{source.removeprefix('params.')}`"
+
+
+def _one_line(text: str, what: str) -> str:
+    if CONTROL.search(text):
+        raise Unsendable(f"{what} is sent in a header, so it cannot hold a line break or control character.")
+    return text
+
+
+def _bytes(value: Any, content: Content) -> bytes:
+    if not content.base64:
+        return text_of(value).encode()
+    try:
+        return base64.b64decode("".join(text_of(value).split()), validate=True)
+    except ValueError:
+        raise Unsendable(f"{_named(content.source)} must be the content in standard base64.") from None
+
+
+def _content(content: Content) -> Callable[[Params], bytes | None]:
+    get = _getter(content.source)
+    return lambda params: None if (value := _present(get(params))) is None else _bytes(value, content)
+
+
+def _getter(source: str) -> Getter:
+    path = field_path(source)
+    steps = path[1:] if path else []
+
+    def follow(value: Any) -> Any:
+        for step in steps:
+            value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
+        return value
+
+    def compute(params: Params) -> Any:
+        try:
+            value = evaluate(source, {"params": params})
+        except ExpressionError as error:
+            raise Unsendable(f"The request cannot be built: {error}.") from None
+        return _ABSENT if value is None else value
+
+    return follow if path else compute
+
+
+def _template(template: Any, *, nested: bool = False) -> Getter:
+    if isinstance(template, str):
+        return _getter(template)
+    if isinstance(template, list):
+        items = [_template(item, nested=True) for item in template]
+        return lambda params: [value for get in items if (value := get(params)) is not _ABSENT]
+    if not isinstance(template, dict):
+        return lambda _: template
+    fields = [(name, _template(child, nested=True)) for name, child in template.items()]
+
+    def build(params: Params) -> Any:
+        built = {name: value for name, get in fields if (value := get(params)) is not _ABSENT}
+        # `address: {}` could wipe an address that the caller never mentioned.
+        return _ABSENT if nested and fields and not built else built
+
+    return build

@@ -1,0 +1,134 @@
+"""The `request` part of an action: where each param goes."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from agent_reach.connectors.expressions import check_expression, expression
+from agent_reach.connectors.http.styles import CONTROL, Style
+from agent_reach.connectors.manifest import Part
+from agent_reach.protocol import jsonio
+
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_FRAMING = {"connection", "content-length", "expect", "transfer-encoding", "upgrade"}
+
+
+def _header_name(name: str) -> str:
+    if not _TOKEN.fullmatch(name):
+        raise ValueError("a header's name has only ASCII letters, digits and marks such as `-`")
+    if name.lower() in _FRAMING:
+        raise ValueError(f"the gateway sets {name} itself; remove it")
+    return name
+
+
+def _not_a_credential(name: str) -> str:
+    if name.lower() == "authorization":
+        raise ValueError("a secret here would be stored and shown as plain text; use `auth` and a credential")
+    return name
+
+
+def _one_line(text: str) -> str:
+    if CONTROL.search(text):
+        raise ValueError("must be one line, with no control characters")
+    return text
+
+
+def _shorthand(written: Any) -> Any:
+    """`a: params.b` stands for `a: {from: params.b}`, and `a: 5` for that constant."""
+    if isinstance(written, int):
+        return {"from": f"`{jsonio.text(written)}`"}
+    if isinstance(written, float | list):
+        raise ValueError("write an expression such as params.name, or constant text as \"'1.10'\"")
+    return {"from": written} if isinstance(written, str) else written
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+PlainHeaderName = Annotated[HeaderName, AfterValidator(_not_a_credential)]
+HeaderText = Annotated[str, AfterValidator(_one_line)]
+Expression = Annotated[str, expression("params")]
+_SHORT = BeforeValidator(_shorthand)
+
+
+class Value(Part):
+    source: Expression = Field(alias="from")
+
+
+class StyledValue(Value):
+    style: Style = "repeat"
+
+
+class Content(Value):
+    base64: bool = False
+
+
+class FormPart(StyledValue, Content):
+    filename: Expression | None = None
+    content_type: HeaderText | None = None
+
+
+class HttpRequest(Part):
+    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+    path: str
+    query: dict[str, Annotated[StyledValue, _SHORT]] = {}
+    headers: dict[PlainHeaderName, Annotated[Value, _SHORT]] = {}
+    json_body: Any = Field(None, alias="json")
+    form: dict[str, Annotated[StyledValue, _SHORT]] | None = None
+    multipart: dict[HeaderText, Annotated[FormPart, _SHORT]] | None = None
+    raw: Annotated[Content, _SHORT] | None = None
+    content_type: HeaderText | None = None
+    omit: list[str] = []
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _any_case(cls, method: Any) -> Any:
+        return method.upper() if isinstance(method, str) else method
+
+    @field_validator("path")
+    @classmethod
+    def _usable_path(cls, path: str) -> str:
+        if path and not path.startswith("/"):
+            raise ValueError("a path starts with / and is added to base_url")
+        route, _, query = path.partition("?")
+        if "{" in query:
+            raise ValueError("a placeholder cannot follow `?`; map it under `query`, as in {q: params.q}")
+        if re.search(r"[{}#]", PLACEHOLDER.sub("", route) + query) or CONTROL.search(path):
+            raise ValueError("a path holds no `#`, no line break, and braces only as in /orders/{id}")
+        if not {".", ".."}.isdisjoint(route.split("/")):
+            raise ValueError("a path holds no `.` or `..` segment; shorten base_url instead")
+        return path
+
+    @field_validator("json_body")
+    @classmethod
+    def _usable_json(cls, template: Any) -> Any:
+        for source in _strings(template):
+            check_expression(source, ["params"])
+        return template
+
+    @model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if sum(body is not None for body in (self.json_body, self.form, self.multipart, self.raw)) > 1:
+            raise ValueError("a request has one body; keep one of json, form, multipart and raw")
+        if self.content_type and self.multipart is not None:
+            raise ValueError("a multipart body has its own content type; set content_type on a part")
+        if any(name.lower() == "content-type" for name in self.headers):
+            raise ValueError("set the body's type with `content_type`, not under `headers`")
+        return self
+
+    def expressions(self) -> Iterator[str]:
+        for values in (self.query, self.headers, self.form or {}, self.multipart or {}):
+            yield from (value.source for value in values.values())
+        yield from (part.filename for part in (self.multipart or {}).values() if part.filename)
+        yield from _strings(self.json_body)
+        if self.raw:
+            yield self.raw.source
+
+
+def _strings(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        yield template
+    elif isinstance(template, dict | list):
+        for child in template.values() if isinstance(template, dict) else template:
+            yield from _strings(child)

@@ -1,0 +1,56 @@
+"""How a JSON value is written where HTTP has only names and text."""
+
+import re
+from typing import Any, Literal
+from urllib.parse import quote
+
+from agent_reach.protocol import jsonio
+
+Style = Literal["repeat", "brackets", "deep", "comma", "space", "tab", "pipe", "spread", "json"]
+Pairs = list[tuple[str, str]]
+
+CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+_SEPARATORS = {"comma": ",", "space": " ", "tab": "\t", "pipe": "|"}
+
+
+def escaped(text: str) -> str:
+    return text if _UNRESERVED(text) else quote(text, safe="")
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    # JSON Schema counts 7.0 as an integer, but /orders/7.0 is not order 7.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return jsonio.text(value)
+
+
+def items_of(value: Any) -> list[str]:
+    """What a separator goes between: a list's items, or an object's names and values in turn."""
+    if isinstance(value, dict):
+        value = [half for pair in value.items() if pair[1] is not None for half in pair]
+    return [text_of(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
+
+
+def pairs_of(name: str, value: Any, style: Style, *, escape: bool) -> Pairs:
+    """With `escape`, the text is ready for a URL: a comma inside an item differs from one between items."""
+    if value is None:
+        return []
+    if style == "json" or not isinstance(value, dict | list):
+        text = jsonio.text(value) if style == "json" else text_of(value)
+        return [(name, escaped(text) if escape else text)]
+    if separator := _SEPARATORS.get(style):
+        items = items_of(value)
+        if escape:
+            items, separator = [escaped(item) for item in items], quote(separator, safe=",")
+        return [(name, separator.join(items))] if items else []
+    if isinstance(value, dict):
+        children = [(key if style == "spread" else f"{name}[{key}]", item) for key, item in value.items()]
+    elif style == "deep" or any(isinstance(item, dict | list) for item in value):
+        children = [(f"{name}[{index}]", item) for index, item in enumerate(value)]
+    else:
+        children = [(f"{name}[]" if style == "brackets" else name, item) for item in value]
+    inner = "repeat" if style == "spread" else style
+    return [pair for key, item in children for pair in pairs_of(key, item, inner, escape=escape)]

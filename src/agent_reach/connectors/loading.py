@@ -1,0 +1,214 @@
+"""From a file's text to a checked manifest, or to problems that each name a line, a cause and a fix."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, get_args
+
+import jsonschema_rs
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from agent_reach.connectors.base import InvalidConnector
+from agent_reach.connectors.documents import Lines, Path, read_document
+from agent_reach.connectors.kinds import kind_named, kind_names
+from agent_reach.connectors.manifest import ActionSpec, Manifest
+from agent_reach.connectors.schemas import compile_schema, declared_properties
+from agent_reach.connectors.variables import fill_variables
+
+__all__ = ["Locate", "check_manifest", "fill_variables", "load_manifest", "read_document", "validated"]
+
+Locate = Callable[[Path], str]
+"""Takes a path such as `("actions", 0, "input_schema")` and gives its `file:line`."""
+
+_Problem = tuple[Path, str]
+_MAX_PROBLEMS = 20
+_EXPECTED = {
+    "dict_type": "keys with values",
+    "model_type": "keys with values",
+    "model_attributes_type": "keys with values",
+    "list_type": "a list, such as [a, b]",
+    "sequence_str": "a list",
+    "is_instance_of": "a list",
+    "float_parsing": "a number with no unit",
+}
+
+
+def load_manifest(text: str, filename: str) -> Manifest:
+    """Raises `InvalidConnector`. A large YAML file takes seconds, so call it outside the event loop."""
+    document = read_document(text, filename)
+    lines: list[Lines] = []
+
+    def locate(path: Path) -> str:
+        if not lines:
+            lines.append(Lines(text, filename))
+        return f"{filename}:{lines[0].of(path)}"
+
+    kind = document.get("kind")
+    kinds = [name for name in kind_names() if name != "python"]
+    if kind not in kinds:
+        raise InvalidConnector(f"{locate(['kind'])}: {_wrong_kind(document, kinds)}")
+    manifest = validated(kind_named(kind).manifest, document, locate)
+    check_manifest(manifest, locate)
+    return manifest
+
+
+def validated(model: type[Manifest], document: dict[str, Any], locate: Locate) -> Manifest:
+    """`model.model_validate`, with its errors put as problems for the file's author."""
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        raise _invalid(_explained(error.errors(include_url=False), model, document), locate) from None
+
+
+def check_manifest(manifest: Manifest, locate: Locate | None = None) -> None:
+    """Raises `InvalidConnector` for what the models cannot see: unusable schemas and aliases."""
+    problems: list[_Problem] = [
+        (("actions", index, *path), cause)
+        for index, action in enumerate(manifest.actions)
+        for path, cause in (*_schema_problems(action), *_alias_problems(action))
+    ]
+    if problems:
+        raise _invalid(problems, locate or (lambda _: manifest.name))
+
+
+def _invalid(problems: list[_Problem], locate: Locate) -> InvalidConnector:
+    lines = []
+    for path, cause in problems[:_MAX_PROBLEMS]:
+        where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
+        lines.append(f"{locate(path)}: {where}: {cause}" if where else f"{locate(path)}: {cause}")
+    if len(problems) > _MAX_PROBLEMS:
+        lines[-1] += f" (and {len(problems) - _MAX_PROBLEMS} more problems)"
+    return InvalidConnector(*lines)
+
+
+def _wrong_kind(document: dict[str, Any], kinds: list[str]) -> str:
+    kind = document.get("kind")
+    if kind == "python":
+        return "a Python connector has no manifest; register its .py file"
+    if "openapi" in document or "swagger" in document:
+        return "this is an OpenAPI document, not a manifest"
+    if kind is None:
+        return f"the key kind is missing; add `kind: {kinds[0]}`"
+    return f"there is no kind {kind}; {_choices(str(kind), kinds)}"
+
+
+def _nearest(word: str, known: Collection[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), known, 1, 0.7)), None)
+
+
+def _choices(word: str, known: Collection[str]) -> str:
+    if nearest := _nearest(word, known):
+        return f"did you mean {nearest}?"
+    return f"use one of {', '.join(sorted(known))}" if known else "remove it"
+
+
+def _explained(errors: list[ErrorDetails], model: type[BaseModel], document: Any) -> list[_Problem]:
+    problems: list[_Problem] = []
+    misspelt = set()
+    for error in errors:
+        if error["type"] == "extra_forbidden":
+            *parent, key = error["loc"]
+            keys = _keys_at(model, parent)
+            misspelt.add((*parent, _nearest(str(key), keys)))
+            problems.append((_written(error["loc"], document), f"unknown key; {_choices(str(key), keys)}"))
+    for error in errors:
+        if error["type"] == "missing" and error["loc"] not in misspelt:
+            *parent, key = error["loc"]
+            problems.append((_written(parent, document), f"the key {key} is missing; add it"))
+        elif error["type"] not in ("missing", "extra_forbidden"):
+            problems.append((_written(error["loc"], document), _cause(error)))
+    return problems
+
+
+def _cause(error: ErrorDetails) -> str:
+    kind, context = error["type"], error.get("ctx", {})
+    if error["loc"] == ("version",):
+        return "a version has three numbers, such as 1.0.0"
+    if error["loc"] == ("name",) and kind == "string_pattern_mismatch":
+        return "a connector's name has only letters, digits, `_`, `.` and `-`"
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "union_tag_invalid":
+        return f"there is no type {context['tag']}; use one of {context['expected_tags']}"
+    if kind == "union_tag_not_found":
+        return f"the key {context['discriminator']} is missing; add it"
+    if error["input"] is None:
+        return "the value is missing; write one, or remove the key"
+    if kind == "string_type":
+        return "must be text; put it in quotes"
+    if kind in _EXPECTED:
+        return f"must be {_EXPECTED[kind]}"
+    return error["msg"].replace("Input should", "must", 1)
+
+
+def _written(location: Path, value: Any) -> Path:
+    """Pydantic's location without the steps that are not in the file, such as a union's tag."""
+    path = []
+    for step in location:
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and isinstance(step, int)):
+            path.append(step)
+            value = value[step]  # type: ignore[index]
+    return path
+
+
+def _keys_at(model: type[BaseModel], location: Path) -> set[str]:
+    models = [model]
+    for step in location:
+        fields = [
+            (owner, field.alias or name, field.annotation)
+            for owner in models
+            for name, field in owner.model_fields.items()
+        ]
+        inner = [found for _, key, annotation in fields if key == step for found in _models_in(annotation)]
+        tagged = [
+            owner for owner, key, annotation in fields if key == "type" and step in get_args(annotation)
+        ]
+        models = inner or tagged or models
+    return {field.alias or name for owner in models for name, field in owner.model_fields.items()}
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _schema_problems(action: ActionSpec) -> Iterator[_Problem]:
+    for key, schema in (("input_schema", action.input_schema), ("output_schema", action.output_schema)):
+        if schema is None:
+            continue
+        try:
+            compile_schema(schema)
+        except jsonschema_rs.ValidationError as error:
+            yield (key, *error.instance_path), f"not a valid JSON Schema: {_schema_cause(error)}"
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            yield (key,), f"not a valid JSON Schema: {error}"
+    if action.input_schema.get("type", "object") not in ("object", ["object"]):
+        yield ("input_schema", "type"), "params are an object; write `type: object` and list its `properties`"
+
+
+def _schema_cause(error: jsonschema_rs.ValidationError) -> str:
+    last = error.instance_path[-1:]
+    if last == ["type"]:
+        return 'a type is string, integer, number, boolean, object, array or "null", or a list of them'
+    if last == ["required"]:
+        return "`required` is a list of distinct names, and stands beside `properties`"
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
+        return f"{error.message[:300]}. A $ref must point inside the schema, such as #/$defs/Name"
+    return error.message[:300]
+
+
+def _alias_problems(action: ActionSpec) -> Iterator[_Problem]:
+    if not action.aliases:
+        return
+    params = declared_properties(action.input_schema).difference(action.bind)
+    owners: dict[str, str] = {}
+    for param, aliases in action.aliases.items():
+        if param not in params:
+            yield ("aliases", param), f"{param} is not a param that a caller sends; {_choices(param, params)}"
+        for alias in aliases:
+            if alias != param and (alias in params or alias in action.bind):
+                yield ("aliases", param), f"{alias} is itself a param, so it cannot be an alias; remove it"
+            elif (owner := owners.setdefault(alias, param)) != param:
+                yield ("aliases", param), f"{alias} is already an alias of {owner}; remove one"
