@@ -1,10 +1,12 @@
 """The small interface behind which every kind of connector sits. A connector only translates."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from agent_reach.connectors.manifest import ActionSpec, Manifest
+from agent_reach.protocol.effects import Failure as Failure
+from agent_reach.protocol.effects import failure_for_status as failure_for_status
 from agent_reach.protocol.requests import Caller
 
 MAX_UPSTREAM_BYTES = 16 * 1024 * 1024
@@ -17,21 +19,6 @@ class Success:
     data: Any
     # Why the answer could not be read: too large, cut off, malformed. A write is still a success.
     unreadable: str | None = None
-
-
-@dataclass(slots=True)
-class Failure:
-    """`business`: the system said no. `not_done`: it certainly did nothing. `maybe_done`: nobody can tell."""
-
-    certainty: Literal["business", "not_done", "maybe_done"]
-    code: str
-    # The cause alone. The pipeline adds what the model should do next, which depends on the effect.
-    message: str
-    transient: bool = False
-    retry_after: float | None = None
-    details: Any = None
-    # The system did not accept the credential, so a fresh token is worth one more attempt.
-    stale_credential: bool = False
 
 
 Outcome = Success | Failure
@@ -80,27 +67,6 @@ class Kind:
 
     manifest: type[Manifest]
     open: Callable[[Any, Host], Connector]
-
-
-def failure_for_status(
-    status: int,
-    message: str,
-    *,
-    no_effect: Collection[int] = (),
-    retry_after: float | None = None,
-    details: Any = None,
-) -> Failure:
-    """Sort an upstream's HTTP status, or a status that stands for one."""
-    if status in (401, 403):
-        return Failure("not_done", "upstream_auth", message, details=details, stale_credential=status == 401)
-    if status == 429:
-        return Failure("not_done", "upstream_rate_limited", message, True, retry_after, details)
-    if status in no_effect:
-        return Failure("not_done", "upstream_error", message, True, retry_after, details)
-    if 400 <= status < 500 and status != 408:
-        return Failure("business", "upstream_rejected", message, details=details)
-    # A redirect counts too: many systems answer a finished POST with one.
-    return Failure("maybe_done", "upstream_error", message, status >= 400, retry_after, details)
 
 
 class InvalidConnector(Exception):

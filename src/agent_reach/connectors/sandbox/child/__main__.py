@@ -1,0 +1,51 @@
+"""The start of a sandbox process. Its arguments are the descriptors that the gateway passed."""
+
+import os
+import sys
+
+import uvloop
+
+from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox.child import confine, loading
+from agent_reach.connectors.sandbox.child.channel import Channel
+from agent_reach.connectors.sandbox.child.logs import capture_output
+from agent_reach.connectors.sandbox.child.serving import Server
+from agent_reach.protocol import jsonio
+
+
+def main() -> None:
+    inbox, outbox, mark, lifeline = descriptors = [int(argument) for argument in sys.argv[1:]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    confine.die_with_gateway(lifeline)
+    confine.limit_resources()
+    channel = Channel(inbox, outbox)
+    load = channel.first()
+    sys.argv = [load.filename]
+    capture_output(channel)
+
+    async def run(file: loading.File) -> None:
+        # Inside the loop, as `__init__` may open clients that need one.
+        if load.class_name is None:
+            described, problems = file.describe()
+            channel.send(frames.Loaded(problems), jsonio.dumps(described))
+        else:
+            try:
+                server = Server(file.make(load.class_name), channel, mark)
+            except loading.Problem as problem:
+                channel.send(frames.Loaded([str(problem)]))
+            else:
+                await server.serve()
+        # At once: tasks and threads that the connector left behind could hold up an orderly exit.
+        sys.stdout.flush()
+        os._exit(0)
+
+    try:
+        file = loading.File(load)
+    except loading.Problem as problem:
+        channel.send(frames.Loaded([str(problem)]))
+        os._exit(0)
+    uvloop.run(run(file))
+
+
+main()

@@ -1,0 +1,146 @@
+"""Running calls in the child, many at once."""
+
+import asyncio
+import errno
+import itertools
+import logging
+import mmap
+import os
+import sys
+import time
+import traceback
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox.child import logs
+from agent_reach.connectors.sandbox.child.channel import Channel
+from agent_reach.protocol import jsonio
+from agent_reach.sdk import pool, running
+from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+_RESERVE_BYTES = 8 * 1024 * 1024
+
+
+class Server:
+    def __init__(self, connector: BaseConnector, channel: Channel, mark: int) -> None:
+        self._connector, self._channel = connector, channel
+        self._mark = mmap.mmap(mark, frames.MARK.size)
+        self._loop = asyncio.get_running_loop()
+        self._pool = pool.Pool(_new_session)
+        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._asks: dict[int, asyncio.Future[str | None]] = {}
+        self._ask_ids = itertools.count()
+        self._ask_slots: dict[int, asyncio.Semaphore] = {}
+        self._closing = asyncio.Event()
+        # Counts against the limit without being touched. Freed to leave room for reporting a MemoryError.
+        self._reserve = mmap.mmap(-1, _RESERVE_BYTES, flags=mmap.MAP_PRIVATE)
+
+    async def serve(self) -> None:
+        self._loop.set_exception_handler(_on_stray_error)
+        self._loop.add_reader(self._channel.inbox, self._receive)
+        self._channel.send(frames.Loaded([]))
+        await self._closing.wait()
+        try:
+            await running.close(self._connector)
+        except Exception:
+            logging.getLogger(LOGGER_NAME).exception("The connector's close raised")
+        await self._pool.close()
+
+    def _receive(self) -> None:
+        for head, body in self._channel.receive():
+            match head:
+                case frames.Call():
+                    self._calls[head.id] = self._loop.create_task(self._run(head, body))
+                case frames.Answer():
+                    if (asked := self._asks.get(head.ask)) and not asked.done():
+                        asked.set_result(head.secret)
+                case frames.Cancel():
+                    if task := self._calls.pop(head.id, None):
+                        task.cancel()
+                case frames.Ping():
+                    # Behind the tasks just woken, so that one which spins on being cancelled is noticed.
+                    self._loop.call_soon(self._channel.send, frames.Pong())
+                case frames.Close():
+                    self._closing.set()
+
+    async def _run(self, call: frames.Call, params: bytes) -> None:
+        try:
+            # The mark first and the clock second. `link` explains what that proves.
+            self._mark[:] = frames.MARK.pack(call.id)
+            if time.monotonic() > call.start_by:
+                return self._channel.send(frames.Skipped(call.id))
+            logs.trace_id.set(call.trace_id)
+            pool.traceparent.set(call.traceparent)
+            ctx = Context(
+                caller=call.caller,
+                trace_id=call.trace_id,
+                idempotency_key=call.idempotency_key,
+                _deadline=call.deadline,
+                _credential=partial(self._credential, call.id),
+                _http=self._pool.session,
+            )
+            result = await running.execute(self._connector, ctx, jsonio.trusted_loads(params))
+            sys.stdout.flush()
+            self._send_result(call.id, result)
+        except BaseException as error:  # noqa: BLE001 - sys.exit() in one call must not end the others
+            if call.id in self._calls:
+                self._send_error(call.id, error)
+        finally:
+            self._calls.pop(call.id, None)
+            self._ask_slots.pop(call.id, None)
+
+    def _send_result(self, call_id: int, result: ActionResult) -> None:
+        try:
+            body, unreadable = running.encode(result.data if result.ok else result.details), None
+        except Exception as error:  # noqa: BLE001 - it was done, whatever is wrong with its data
+            known = isinstance(error, running.Unreadable)
+            body, unreadable = b"", frames.fit(str(error) if known else running.summary(error))
+        if result.ok:
+            return self._channel.send(frames.Succeeded(call_id, unreadable), body)
+        message = frames.fit(result.message)
+        head = frames.Failed(call_id, result.status_code, message, result.no_effect, result.retry_after)
+        return self._channel.send(head, body)
+
+    def _send_error(self, call_id: int, error: BaseException) -> None:
+        if isinstance(error, MemoryError):
+            self._reserve.close()
+        spent = any(
+            isinstance(cause, MemoryError) or getattr(cause, "errno", None) in (errno.EMFILE, errno.ENOMEM)
+            for cause in running.causes(error)
+        )
+        sys.stdout.flush()
+        cause = frames.fit(running.summary(error))
+        stack = frames.fit("".join(traceback.format_exception(error)))
+        self._channel.send(frames.Raised(call_id, cause, stack, running.is_transient(error), spent))
+
+    async def _credential(self, call_id: int, name: str, scope: str | None) -> str | None:
+        if call_id not in self._calls:
+            return None
+        if call_id not in self._ask_slots:
+            self._ask_slots[call_id] = asyncio.Semaphore(frames.MAX_OPEN_ASKS)
+        async with self._ask_slots[call_id]:
+            ask = next(self._ask_ids)
+            answer: asyncio.Future[str | None] = self._loop.create_future()
+            self._asks[ask] = answer
+            try:
+                self._channel.send(frames.Ask(call_id, ask, name, scope))
+                return await answer
+            finally:
+                del self._asks[ask]
+
+
+def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if isinstance(context.get("exception"), MemoryError):
+        # Not even a frame may have been read or written whole. The gateway starts another child.
+        os._exit(errno.ENOMEM)
+    loop.default_exception_handler(context)
+
+
+def _new_session() -> "ClientSession":
+    from agent_reach.egress.session import new_session
+
+    return new_session()

@@ -1,0 +1,92 @@
+"""A Python connector as the pipeline sees it: hands each call to a child that answers."""
+
+import asyncio
+import time
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome
+from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox.link import MARGIN, Link
+from agent_reach.connectors.sandbox.manifest import PythonManifest
+from agent_reach.connectors.sandbox.output import Output
+
+START_LIMIT = 30.0
+# There is one child, and another only while that one is stuck. Killing it instead would turn the write
+# that is blocking it, which may yet finish, into `unknown`.
+MAX_CHILDREN = 3
+# Children that may die under one call, before beginning it, until the call gives up.
+_MAX_DEATHS = 5
+
+
+class PythonConnector:
+    def __init__(self, manifest: PythonManifest, host: Host) -> None:
+        self._load = frames.Load(manifest.source, manifest.filename, manifest.class_name, START_LIMIT)
+        self._output = Output(connector=manifest.name, version=manifest.version, tenant=host.tenant)
+        self._links: list[Link] = []
+        self._change = asyncio.Event()
+        self._closed = False
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        deaths = 0
+        while not self._closed:
+            if time.monotonic() >= invocation.deadline - MARGIN:
+                return Failure("not_done", "timeout", "The connector did not begin the call in time.", True)
+            for link in self._links:
+                if link.available:
+                    if (outcome := await link.call(invocation)) is not None:
+                        return outcome
+                    deaths += link.ending is not None
+                    break
+            else:
+                if problem := await self._await_child():
+                    return _unavailable(problem)
+                continue
+            if deaths == _MAX_DEATHS:
+                return _unavailable(f"its process {link.ending}")
+        return _unavailable("it is being closed")
+
+    async def close(self) -> None:
+        self._closed = True
+        self._changed()
+        for link in self._links:
+            link.stop()
+        if self._links:
+            await asyncio.wait([link.task for link in self._links])
+
+    async def _await_child(self) -> str | None:
+        """Wait for news of the children, starting one if need be. Says why, if it failed to start."""
+        hopeful = next((link for link in self._links if not link.stalled and not link.retired), None)
+        if hopeful is None:
+            if len(self._links) < MAX_CHILDREN:
+                hopeful = Link(self._load, self._output, self._changed)
+                self._links.append(hopeful)
+                hopeful.task.add_done_callback(self._ended)
+            else:
+                for link in self._links:
+                    if link.abandoned:
+                        link.kill("stopped answering and was killed")
+        starting = hopeful is not None and hopeful.loaded is None
+        await self._change.wait()
+        if hopeful is None or not starting or not hopeful.retired:
+            return None
+        await asyncio.wait([hopeful.task])
+        problems = hopeful.loaded[0].problems if hopeful.loaded else []
+        problem = problems[0] if problems else f"its process {hopeful.ending} while starting"
+        self._output.log.error(f"The connector could not start: {problem}")
+        return problem
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._links = [link for link in self._links if link.task is not task]
+        self._changed()
+
+    def _changed(self) -> None:
+        self._change.set()
+        self._change = asyncio.Event()
+
+
+def _unavailable(problem: str) -> Failure:
+    message = f"The connector could not run: {problem.rstrip('.')}."
+    return Failure("not_done", "connector_unavailable", message, transient=True)
+
+
+KIND = Kind(PythonManifest, PythonConnector)

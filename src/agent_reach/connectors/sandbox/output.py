@@ -1,0 +1,44 @@
+"""Bringing what a child logs and prints into the gateway's log, at a bounded rate."""
+
+import logging
+
+from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox.allowance import Allowance
+from agent_reach.observe.logs import log
+
+
+class Output:
+    def __init__(self, **labels: str) -> None:
+        self.log = log.bind(**labels)
+        # Twice the child's own, so that frames which arrive in a bunch are not counted against it.
+        self._framed = Allowance(slack=2)
+        self._raw = Allowance()
+        self._partial = b""
+
+    def framed(self, line: frames.Log) -> bool:
+        """Log a line from Python code. False if it was one too many."""
+        if not self._admits(self._framed, len(line.text)):
+            return False
+        level = min(max(line.level // 10 * 10, logging.DEBUG), logging.ERROR)
+        trace = {"trace_id": line.trace_id} if line.trace_id else {}
+        self.log.log(level, line.text, **trace)
+        return True
+
+    def raw(self, data: bytes) -> bool:
+        """Log what native code and subprocesses wrote, in whole lines so that secrets stay whole."""
+        lines, _, self._partial = (self._partial + data).rpartition(b"\n")
+        admitted = True
+        if len(self._partial) > frames.MAX_TEXT:
+            admitted, self._partial = False, self._partial[: frames.MAX_TEXT + 1]
+        if lines:
+            if not self._admits(self._raw, len(lines)):
+                return False
+            self.log.info(frames.fit(lines.decode(errors="replace")))
+        return admitted
+
+    def _admits(self, allowance: Allowance, size: int) -> bool:
+        if allowance.admits(size):
+            return True
+        if notice := allowance.notice():
+            self.log.warning(notice)
+        return False

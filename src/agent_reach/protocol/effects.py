@@ -1,0 +1,48 @@
+"""What a call does to the outside world, and what a failure proves. The gateway and the SDK share it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+_READING_TAGS = (".query", ".read", ".get", ".list", ".search")
+
+
+def effect_of_tags(tags: Collection[str]) -> Literal["read", "write"]:
+    """The effect of code that declares none."""
+    return "read" if tags and all(tag.endswith(_READING_TAGS) for tag in tags) else "write"
+
+
+@dataclass(slots=True)
+class Failure:
+    """`business`: the system said no. `not_done`: it certainly did nothing. `maybe_done`: nobody can tell."""
+
+    certainty: Literal["business", "not_done", "maybe_done"]
+    code: str
+    # The cause alone. The pipeline adds what the model should do next, which depends on the effect.
+    message: str
+    transient: bool = False
+    retry_after: float | None = None
+    details: Any = None
+    # The system did not accept the credential, so a fresh token is worth one more attempt.
+    stale_credential: bool = False
+
+
+def failure_for_status(
+    status: int,
+    message: str,
+    *,
+    no_effect: Collection[int] = (),
+    retry_after: float | None = None,
+    details: Any = None,
+) -> Failure:
+    """Sort an upstream's HTTP status, or a status that stands for one."""
+    if status in (401, 403):
+        return Failure("not_done", "upstream_auth", message, details=details, stale_credential=status == 401)
+    if status == 429:
+        return Failure("not_done", "upstream_rate_limited", message, True, retry_after, details)
+    if status in no_effect:
+        return Failure("not_done", "upstream_error", message, True, retry_after, details)
+    if 400 <= status < 500 and status != 408:
+        return Failure("business", "upstream_rejected", message, details=details)
+    # A redirect counts too: many systems answer a finished POST with one.
+    return Failure("maybe_done", "upstream_error", message, status >= 400, retry_after, details)

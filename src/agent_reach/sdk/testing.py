@@ -1,0 +1,137 @@
+"""Running a connector in its author's own process. Public as `agent_reach.testing`."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.effects import Failure, effect_of_tags
+from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.replies import Reply, ReplyError, rejected
+from agent_reach.protocol.requests import Caller
+from agent_reach.sdk import running
+from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
+from agent_reach.sdk.contract import contract_of
+from agent_reach.sdk.pool import Pool, traceparent
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+_DEFAULT_TIMEOUT = 30.0
+
+
+async def run_connector(
+    connector: type[BaseConnector] | BaseConnector,
+    params: Mapping[str, Any] | None = None,
+    *,
+    credentials: Mapping[str, str] | None = None,
+    tenant: str = "test",
+    user_id: str | None = None,
+    session_id: str | None = None,
+    agent_id: str | None = None,
+    timeout: float | None = None,
+) -> Reply:
+    """Make one attempt, and return the reply that an agent would get for it.
+
+    A class is made and closed here; an instance is left open. A class that could not be registered for a
+    missing or misspelt attribute raises TypeError. The gateway's repair, `bind`, `response`, retries,
+    trimming and scrubbing are not applied.
+    """
+    contract = contract_of(connector if isinstance(connector, type) else type(connector))
+    effect = contract.get("effect") or effect_of_tags(contract.get("capability_tags", ()))
+    timeout = timeout or contract.get("attempt_timeout") or contract.get("timeout") or _DEFAULT_TIMEOUT
+    trace_id, task_id = new_id(), None if effect == "read" else new_id()
+
+    sent = jsonio.loads(running.encode(params or {}))
+    if problems := _problems(contract["input_schema"], sent):
+        return replace(rejected("invalid_params", problems), trace_id=trace_id)
+
+    async def credential(name: str, _scope: str | None) -> str | None:
+        return (credentials or {}).get(name)
+
+    pool = Pool(_new_session)
+    ctx = Context(
+        caller=Caller(tenant, "test-app", "test-app", user_id, session_id, agent_id),
+        trace_id=trace_id,
+        idempotency_key=task_id,
+        _deadline=time.monotonic() + timeout,
+        _credential=credential,
+        _http=pool.session,
+    )
+    instance = connector() if isinstance(connector, type) else connector
+    token = traceparent.set(f"00-{trace_id}-{new_id()[-16:]}-01")
+    try:
+        result = await _attempt(instance, ctx, sent, timeout)
+    finally:
+        traceparent.reset(token)
+        try:
+            if instance is not connector:
+                await running.close(instance)
+        finally:
+            await pool.close()
+
+    if isinstance(result, Failure):
+        reply = _failed(result, effect)
+    elif result.ok:
+        reply = _succeeded(result.data, contract.get("output_schema"), effect)
+    else:
+        reply = _failed(running.failure_of_result(result, contract.get("no_effect", ())), effect)
+    return replace(reply, trace_id=trace_id, task_id=task_id, version=contract["version"])
+
+
+async def _attempt(
+    connector: BaseConnector, ctx: Context, params: dict[str, Any], timeout: float
+) -> ActionResult | Failure:
+    late = Failure("maybe_done", "timeout", f"The connector did not answer in {timeout:g} s.", True)
+    limit = asyncio.timeout(timeout)
+    try:
+        async with limit:
+            result = await running.execute(connector, ctx, params)
+    except Exception as error:
+        if limit.expired():
+            return late
+        logging.getLogger(LOGGER_NAME).exception("The connector raised")
+        return running.failure_of_exception(running.summary(error), running.is_transient(error))
+    # Code that blocks cannot be cancelled, but the gateway would not have waited for it.
+    return result if ctx.time_left else late
+
+
+def _succeeded(data: Any, schema: dict[str, Any] | None, effect: str) -> Reply:
+    try:
+        data = jsonio.loads(running.encode(data))
+    except (running.Unreadable, jsonio.JsonError) as error:
+        data, problem = None, f"The result cannot be read: {error}."
+    else:
+        if not schema or not (problems := _problems(schema, data)):
+            return Reply("success", data)
+        problem = f"The result does not fit output_schema: {problems}"
+    if effect == "read":
+        return Reply("system_error", error=ReplyError("invalid_result", problem))
+    return Reply("success", data, warnings=[problem])
+
+
+def _failed(failure: Failure, effect: str) -> Reply:
+    error = ReplyError(failure.code, failure.message, failure.transient, failure.retry_after, failure.details)
+    if failure.certainty == "business":
+        return Reply("business_error", error=error)
+    if failure.certainty == "not_done" or effect == "read":
+        return Reply("system_error", error=error)
+    return Reply("unknown", error=replace(error, retryable=effect == "idempotent"))
+
+
+def _problems(schema: dict[str, Any], value: Any) -> str:
+    import jsonschema_rs
+
+    errors = jsonschema_rs.validator_for(schema, offline=True).iter_errors(value)
+    return "; ".join(
+        f"{'.'.join(map(str, error.instance_path))}: {error.message}".removeprefix(": ") for error in errors
+    )
+
+
+def _new_session() -> "ClientSession":
+    import aiohttp
+
+    return aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout())

@@ -1,0 +1,5 @@
+"""Test a Python connector without a gateway. See docs/python-connectors.md."""
+
+from agent_reach.sdk.testing import run_connector
+
+__all__ = ["run_connector"]
