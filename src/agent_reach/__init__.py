@@ -1,1 +1,48 @@
 """Agent-Reach: the gateway through which AI agents act on real business systems."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agent_reach.protocol.replies import Reply, ReplyError, Task
+    from agent_reach.sdk.client import Client, SyncClient
+    from agent_reach.sdk.connector import ActionResult, BaseConnector, Context
+    from agent_reach.sdk.errors import GatewayError, GatewayUnreachable, RequestRefused
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ActionResult",
+    "BaseConnector",
+    "Client",
+    "Context",
+    "GatewayError",
+    "GatewayUnreachable",
+    "Reply",
+    "ReplyError",
+    "RequestRefused",
+    "SyncClient",
+    "Task",
+    "__version__",
+]
+
+# Loaded on first use, so that the command and each sandbox process pay only for what they need.
+_MODULES = {
+    "protocol.replies": ("Reply", "ReplyError", "Task"),
+    "sdk.client": ("Client", "SyncClient"),
+    "sdk.connector": ("ActionResult", "BaseConnector", "Context"),
+    "sdk.errors": ("GatewayError", "GatewayUnreachable", "RequestRefused"),
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

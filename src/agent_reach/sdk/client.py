@@ -1,0 +1,178 @@
+"""The async client and its sync twin. They only carry out the plans of `plans.py`."""
+
+import asyncio
+import time
+import weakref
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, Self, TypeVar, Unpack
+
+import httpx
+
+from agent_reach.protocol.replies import Reply, Task
+from agent_reach.sdk.endpoint import Endpoint
+from agent_reach.sdk.plans import Answer, CallMetadata, Plan, Planner, ToolFormat
+
+T = TypeVar("T")
+
+# No cap, so that slow calls cannot hold up a quick one. Idle connections go before the server's 5 s are
+# up, because a request that crosses the server's closing of its connection looks like a lost reply.
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4)
+
+_Pool = tuple[httpx.AsyncClient, AsyncGenerator[httpx.AsyncClient, None]]
+
+
+class Client:
+    """Calls a gateway as one app.
+
+    The first three arguments default to AGENT_REACH_URL, AGENT_REACH_APP_ID and AGENT_REACH_APP_SECRET.
+    `max_retries` counts further tries after a failed connection or a lost reply.
+    """
+
+    def __init__(
+        self,
+        gateway_url: str | None = None,
+        app_id: str | None = None,
+        app_secret: str | None = None,
+        default_tenant: str = "",
+        *,
+        max_retries: int = 2,
+    ) -> None:
+        self._plans = Planner(
+            Endpoint.configured(gateway_url, app_id, app_secret, default_tenant), max_retries
+        )
+        # Connections belong to one event loop, and a client may outlive several.
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+
+    async def invoke(
+        self, action: str, params: Mapping[str, Any] | str | None = None, **metadata: Unpack[CallMetadata]
+    ) -> Reply:
+        """Call an action. Every outcome is a reply; `GatewayUnreachable` means that nothing was run.
+
+        Repeat a `system_error` or a retryable `unknown` under `reply.error.details["idempotency_key"]`.
+        """
+        return await self._run(self._plans.invoke(action, params, metadata))
+
+    async def get_task(self, task_id: str, wait: float | None = None) -> Task:
+        """A task as it is now, or after up to `wait` seconds for it to end."""
+        return await self._run(self._plans.get_task(task_id, wait))
+
+    async def get_trace(self, trace_id: str) -> dict[str, Any]:
+        """`{trace_id, calls}`: this app's calls under that id, with their attempts."""
+        return await self._run(self._plans.get_trace(trace_id))
+
+    async def generate_tool_definitions(
+        self, format: ToolFormat = "openai", tag: str | None = None
+    ) -> list[dict[str, Any]]:
+        """The tools that this app may call now, as a model's provider wants them."""
+        return await self._run(self._plans.tools(format, tag))
+
+    async def close(self) -> None:
+        """Close the connections now. Otherwise they close with the event loop."""
+        if pool := self._pools.pop(asyncio.get_running_loop(), None):
+            await pool[1].aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def _http(self) -> httpx.AsyncClient:
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            for other in list(self._pools):
+                if other.is_closed():
+                    self._pools.pop(other, None)
+            owner = _open_until_shutdown()
+            self._pools[loop] = await anext(owner), owner
+        return self._pools[loop][0]
+
+    async def _run(self, plan: Plan[T]) -> T:
+        answer: Answer | None = None
+        while True:
+            try:
+                step = plan.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if not isinstance(step, httpx.Request):
+                await asyncio.sleep(step)
+                continue
+            try:
+                answer = await (await self._http()).send(step)
+            except httpx.RequestError as error:
+                answer = error
+
+
+async def _open_until_shutdown() -> AsyncGenerator[httpx.AsyncClient, None]:
+    """An event loop closes its open generators before it ends, so `async with` is optional for users."""
+    async with httpx.AsyncClient(limits=_LIMITS) as http:
+        yield http
+
+
+class SyncClient:
+    """`Client` without `await`. Threads may share one."""
+
+    def __init__(
+        self,
+        gateway_url: str | None = None,
+        app_id: str | None = None,
+        app_secret: str | None = None,
+        default_tenant: str = "",
+        *,
+        max_retries: int = 2,
+    ) -> None:
+        self._plans = Planner(
+            Endpoint.configured(gateway_url, app_id, app_secret, default_tenant), max_retries
+        )
+        self._http = httpx.Client(limits=_LIMITS)
+        self._close = weakref.finalize(self, self._http.close)
+
+    def invoke(
+        self, action: str, params: Mapping[str, Any] | str | None = None, **metadata: Unpack[CallMetadata]
+    ) -> Reply:
+        """Call an action. Every outcome is a reply; `GatewayUnreachable` means that nothing was run.
+
+        Repeat a `system_error` or a retryable `unknown` under `reply.error.details["idempotency_key"]`.
+        """
+        return self._run(self._plans.invoke(action, params, metadata))
+
+    def get_task(self, task_id: str, wait: float | None = None) -> Task:
+        """A task as it is now, or after up to `wait` seconds for it to end."""
+        return self._run(self._plans.get_task(task_id, wait))
+
+    def get_trace(self, trace_id: str) -> dict[str, Any]:
+        """`{trace_id, calls}`: this app's calls under that id, with their attempts."""
+        return self._run(self._plans.get_trace(trace_id))
+
+    def generate_tool_definitions(
+        self, format: ToolFormat = "openai", tag: str | None = None
+    ) -> list[dict[str, Any]]:
+        """The tools that this app may call now, as a model's provider wants them."""
+        return self._run(self._plans.tools(format, tag))
+
+    def close(self) -> None:
+        """Close the connections now. Otherwise they close when the client is collected."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _run(self, plan: Plan[T]) -> T:
+        answer: Answer | None = None
+        while True:
+            try:
+                step = plan.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if not isinstance(step, httpx.Request):
+                time.sleep(step)
+                continue
+            try:
+                answer = self._http.send(step)
+            except httpx.RequestError as error:
+                answer = error
