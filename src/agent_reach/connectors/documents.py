@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,16 +13,18 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from agent_reach.connectors.base import InvalidConnector
 from agent_reach.protocol import jsonio
 
 MAX_CHARACTERS = 16 * 1024 * 1024
+_MAX_REPEATED = 4 * 1024 * 1024
 JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
 Path = Sequence[str | int]
 
 _TOO_DEEP = f"nested more than {jsonio.MAX_DEPTH} levels deep; flatten it"
 _JSON_TOKEN = re.compile(rf'{JSON_STRING}|[{{}}\[\]\n]|[^\s"{{}}\[\],:]+')
+# What a web page or a Chinese keyboard puts where YAML needs a space or a colon.
+_LOOKALIKE = re.compile(r"[ -]*+(?:[\w.$-]++:?)?([\xa0\u3000：])")
 _WORDS = {
     spelling: value
     for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
@@ -41,7 +44,7 @@ def read_document(text: str, filename: str) -> dict[str, Any]:
     if value is None:
         value = _tree(text, filename).value
     if not isinstance(value, dict):
-        raise InvalidConnector(f"{filename}:1: the file must hold keys with values, such as `name: crm`")
+        raise invalid(f"{filename}:1: the file must hold keys with values, such as `name: crm`")
     return value
 
 
@@ -61,9 +64,16 @@ class Lines:
         return line
 
 
+def invalid(*problems: str) -> Exception:
+    # Imported late: it brings pydantic, which a command that only reads a file should not wait for.
+    from agent_reach.connectors.base import InvalidConnector
+
+    return InvalidConnector(*problems)
+
+
 def checked_text(text: str, filename: str) -> str:
     if len(text) > MAX_CHARACTERS:
-        raise InvalidConnector(f"{filename}:1: the file is larger than 16 MiB; split it")
+        raise invalid(f"{filename}:1: the file is larger than 16 MiB; split it")
     return text.removeprefix("\ufeff")
 
 
@@ -87,16 +97,23 @@ def yaml_errors(text: str, filename: str) -> Iterator[None]:
         fix = "Check the indentation, and put quotes around text that holds any of : # { } [ ] ` @ *"
         if "'\\t'" in cause:
             fix = "Use spaces, not tabs"
-        raise InvalidConnector(f"{filename}:{line}: not valid YAML ({cause}). {fix}") from None
+        for number, nearby in list(enumerate(text.split("\n", line)[:line], 1))[-2:]:
+            if found := _LOOKALIKE.match(nearby):
+                fix = f"Line {number} has {_retype(found[1])}"
+        raise invalid(f"{filename}:{line}: not valid YAML ({cause}). {fix}") from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise InvalidConnector(
+        raise invalid(
             f"{filename}:{line}: the character U+{error.character:04X} is not allowed; "
             "remove it, and save the file as UTF-8"
         ) from None
     # The parser lets these out for an escape beyond Unicode and for an unknown `%YAML` version.
     except (ValueError, OverflowError, AssertionError) as error:
-        raise InvalidConnector(f"{filename}:1: not valid YAML ({error})") from None
+        raise invalid(f"{filename}:1: not valid YAML ({error})") from None
+
+
+def _retype(character: str) -> str:
+    return f"a {unicodedata.name(character).lower()} (U+{ord(character):04X}); type the plain ASCII one"
 
 
 def _quick_json(text: str) -> Any:
@@ -135,8 +152,6 @@ class _Node:
         self.children[key] = (line, child)
         self.height = max(self.height, child.height + 1)
         self.size += child.size + len(str(key))
-        if self.size > 2 * MAX_CHARACTERS:
-            raise _Flaw(line, "the aliases expand to more than 32 MiB; use fewer")
 
     def settle(self, *, mapping: bool) -> "_Node":
         values = {key: child.value for key, (_, child) in self.children.items()}
@@ -151,7 +166,7 @@ def _tree(text: str, filename: str) -> _Node:
         with yaml_errors(text, filename):
             return _YamlTree(text).read()
     except _Flaw as flaw:
-        raise InvalidConnector(f"{filename}:{flaw}") from None
+        raise invalid(f"{filename}:{flaw}") from None
 
 
 def _json_tree(text: str) -> _Node:
@@ -204,6 +219,7 @@ class _YamlTree:
     def __init__(self, text: str) -> None:
         self._events: Iterator[Any] = yaml_reader().parse(text)
         self._anchors: dict[str, _Node] = {}
+        self._repeated = 0
 
     def read(self) -> _Node:
         root = _Node(None, 1)
@@ -223,6 +239,9 @@ class _YamlTree:
                 raise _Flaw(line, f"*{event.anchor} needs a complete &{event.anchor} above it, or quotes")
             if depth + self._anchors[event.anchor].height - 1 > jsonio.MAX_DEPTH:
                 raise _Flaw(line, _TOO_DEEP)
+            self._repeated += self._anchors[event.anchor].size
+            if self._repeated > _MAX_REPEATED:
+                raise _Flaw(line, "the aliases expand to more than 4 MiB; use fewer")
             return self._anchors[event.anchor]
         if event.tag not in _TAGS:
             raise _Flaw(line, f"the tag {event.tag} is not supported; put text that starts with ! in quotes")
@@ -254,6 +273,8 @@ class _YamlTree:
             at = key.start_mark.line + 1
             if not isinstance(key, events.ScalarEvent):
                 raise _Flaw(at, "a key must be text; put quotes around a value that starts with { or [")
+            if not key.style and key.value.startswith(("\xa0", "\u3000")):
+                raise _Flaw(at, f"the line is indented with {_retype(key.value[0])}")
             child = self._node(next(self._events), depth + 1)
             if key.value != "<<" or key.style:
                 node.add(_text(key.value, at), at, child)

@@ -136,6 +136,8 @@ def _cause(error: ErrorDetails) -> str:
         return "the value is missing; write one, or remove the key"
     if kind == "string_type":
         return "must be text; put it in quotes"
+    if kind == "string_too_short":
+        return "must not be empty"
     if kind in _EXPECTED:
         return f"must be {_EXPECTED[kind]}"
     return error["msg"].replace("Input should", "must", 1)

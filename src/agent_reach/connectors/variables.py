@@ -7,8 +7,14 @@ from collections.abc import Iterator, Mapping
 
 from ruamel.yaml.tokens import ScalarToken
 
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.documents import JSON_STRING, checked_text, is_json, yaml_errors, yaml_reader
+from agent_reach.connectors.documents import (
+    JSON_STRING,
+    checked_text,
+    invalid,
+    is_json,
+    yaml_errors,
+    yaml_reader,
+)
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(:?[-?][^{}\n]*)?\}")
 
@@ -57,7 +63,7 @@ def fill_variables(text: str, filename: str, environ: Mapping[str, str]) -> str:
             pieces += [marked[done:start], json.dumps(marker.sub(fill, value)), breaks]
             done = end
     if problems:
-        raise InvalidConnector(*problems)
+        raise invalid(*problems)
     # What is still marked is in a comment.
     return marker.sub(lambda found: references[int(found[1])][0], "".join([*pieces, marked[done:]]))
 

@@ -22,6 +22,7 @@ from agent_reach.connectors.http.auth import Proof
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
 from agent_reach.connectors.http.plan import Unsendable
 from agent_reach.connectors.http.styles import escaped
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.egress.bodies import BodyTooLarge, read_body
 from agent_reach.egress.session import new_session, send
 
@@ -167,7 +168,7 @@ def _without(disguises: tuple[str, ...], outcome: Outcome) -> Outcome:
     def clean(value: Any) -> Any:
         if isinstance(value, str):
             for disguise in disguises:
-                value = value.replace(disguise, "[redacted]")
+                value = value.replace(disguise, REDACTED)
         elif isinstance(value, list):
             return [clean(item) for item in value]
         elif isinstance(value, dict):
