@@ -14,6 +14,7 @@ MAX_NOTES = 32
 
 _SEPARATORS = re.compile(r"[\s_.-]+")
 _WHOLE = re.compile(r"-?[0-9]+\.0+")
+_JSON_START = re.compile(r"\s*(?:[-0-9\[{]|null)")
 _LARGEST_EXACT_FLOAT = 2**53
 _UNREAD: Any = object()
 
@@ -191,6 +192,8 @@ def _decode(text: str, shape: Shape, depth: int) -> Any:
     """The value that the text spells in JSON, if its type is allowed at this place."""
     if bool in shape.types and text.lower() in ("true", "false"):
         return text.lower() == "true"
+    if not _JSON_START.match(text):
+        return _UNREAD
     if float not in shape.types and _WHOLE.fullmatch(text):
         text = text.partition(".")[0]
     try:

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from html.entities import html5
 from typing import Any, TypeVar
@@ -34,17 +34,18 @@ class Scrubber:
 
     def clean(self, value: T) -> T:
         """A JSON value without the secrets. It is the same object if it held none."""
-        if not self._forms:
-            return value
-        try:
-            encoded = jsonio.dumps(value)
-            suspects = [form for form in self._forms if form.clue_bytes in encoded]
-        except UnicodeEncodeError:
-            suspects = list(self._forms)
-        cleaned: T = self._clean(value, suspects) if suspects else value
+        cleaned: T = self._clean(value, self._forms) if self._forms else value
         return cleaned
 
-    def _clean(self, value: Any, forms: list["_Form"]) -> Any:
+    def _clean(self, value: Any, forms: Sequence["_Form"]) -> Any:
+        # Searching the encoded text passes over a clean value, or a clean part of one, at native speed.
+        try:
+            encoded = jsonio.dumps(value)
+            forms = [form for form in forms if form.clue_bytes in encoded]
+        except UnicodeEncodeError:
+            pass  # A lone surrogate: every form stays a suspect.
+        if not forms:
+            return value
         if isinstance(value, str):
             return _redact(value, forms)
         if isinstance(value, dict):
@@ -140,7 +141,7 @@ def _spellings(chars: str) -> str:
     return f"(?:{'|'.join(ways)})"
 
 
-def _redact(text: str, forms: list[_Form]) -> str:
+def _redact(text: str, forms: Sequence[_Form]) -> str:
     # All forms search the original, so that replacing one secret cannot hide another that overlaps it.
     spans = [match.span() for form in forms if form.clue in text for match in form.pattern.finditer(text)]
     if not spans:
