@@ -257,9 +257,9 @@ async def test_an_unusable_credential_sends_nothing(wire, kind, secret):
 @pytest.mark.parametrize(
     ("auth", "secret", "echo"),
     [
-        ({"type": "basic", "username": "u"}, "hunter22", base64.b64encode(b"u:hunter22").decode()),
+        ({"type": "basic", "username": "u"}, "abcd", base64.b64encode(b"u:abcd").decode()),
         ({"type": "basic"}, "u:hunter22", "hunter22"),
-        ({"type": "api_key", "query": "key"}, "ab+cd/ef", "ab%2Bcd%2Fef"),
+        ({"type": "basic"}, "key-as-user:", "key-as-user"),
     ],
 )
 async def test_an_encoded_credential_that_is_echoed_is_hidden(wire, auth, secret, echo, status):

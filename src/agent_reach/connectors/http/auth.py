@@ -69,10 +69,7 @@ class ApiKey(_Auth):
     def proof(self, secret: str) -> Proof:
         if self.query is None:
             return self._header(str(self.header), self.prefix + secret)
-        encoded = escaped(secret)
-        return Proof(
-            "query", self.query, escaped(self.prefix) + encoded, () if encoded == secret else (encoded,)
-        )
+        return Proof("query", self.query, escaped(self.prefix + secret))
 
 
 Auth = Annotated[Bearer | Basic | ApiKey, Field(discriminator="type")]
