@@ -1,0 +1,59 @@
+# Each target does its own set-up, in .venv. Choose the interpreter with `make PYTHON=python3.13 test`.
+
+RECENT = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$p $(RECENT) 2>/dev/null && echo $$p && break; done)
+BIN = .venv/bin
+PIP = $(BIN)/python -m pip --disable-pip-version-check
+COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command 'make pin'
+READY = .venv/.ready
+PEER = .venv-fastmcp
+
+.PHONY: help demo test lint bench pin
+
+help:
+	@echo "make demo    run a gateway in front of an example business"
+	@echo "make test    run the tests (ARGS goes to pytest)"
+	@echo "make lint    check style, types and the layers of imports"
+	@echo "make bench   measure the gateway beside FastMCP; needs Linux, nginx and wrk"
+	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
+
+demo: $(READY)
+	@$(BIN)/agent-reach demo
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY) $(PEER)/.ready
+	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python $(ARGS)
+
+# Not on $(READY), which fails while the pins are behind pyproject.toml.
+pin: | $(BIN)/uv
+	$(COMPILE) $(ARGS) --all-extras --group dev pyproject.toml --output-file requirements.txt
+	$(COMPILE) $(ARGS) benchmarks/fastmcp.in --output-file benchmarks/fastmcp.txt
+
+$(BIN)/pip:
+	@$(or $(PYTHON),false) $(RECENT) || { echo "Python 3.11 or newer is needed: make PYTHON=/path/to/it" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/pip
+	$(PIP) install --quiet --constraint requirements.txt uv
+
+# pip rather than uv, because it follows the mirror that a machine is already set up for.
+$(READY): requirements.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing the pinned packages in .venv. The first time takes about a minute."
+	@$(PIP) install --quiet --no-deps --requirement requirements.txt
+	@$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	@problems=$$($(PIP) check) || { echo "$$problems"; echo "If pyproject.toml changed, run: make pin"; exit 1; }
+	@touch $@
+
+$(PEER)/.ready: benchmarks/fastmcp.txt | $(BIN)/pip
+	$(BIN)/python -m venv --clear $(PEER)
+	$(PEER)/bin/python -m pip --disable-pip-version-check install --quiet --no-deps --requirement $<
+	@touch $@
