@@ -1,0 +1,1 @@
+"""`agent-reach demo`: a gateway in front of a small example business. Private."""

@@ -1,0 +1,121 @@
+"""The example business: five small systems on one port. It keeps its own records, which scenes count."""
+
+import asyncio
+import base64
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+
+class Business:
+    def __init__(self) -> None:
+        self.api_key = secrets.token_hex(16)
+        self.crm_client_secret = secrets.token_hex(16)
+        self.crm_tokens: set[str] = set()
+        self.customers = {
+            "C-1001": {"name": "Harbour Books", "level": "gold", "credit_limit": 20_000},
+            "C-1002": {"name": "青山茶行", "level": "silver", "credit_limit": 5_000},
+        }
+        self.stock = {"north": {"A-1": 30, "B-2": 0}, "south": {"A-1": 12, "B-2": 7}}
+        self.tickets: list[dict[str, Any]] = []
+        self.mails: list[dict[str, Any]] = []
+        self.lose_next_ticket_reply = False
+
+    def app(self) -> web.Application:
+        app = web.Application(middlewares=[self._check_caller])
+        app.add_routes(
+            [
+                web.post("/crm/oauth/token", self._issue_token),
+                web.get("/crm/customers/{id}", self._customer),
+                web.delete("/crm/customers/{id}", self._customer),
+                web.post("/tickets", self._open_ticket),
+                web.get("/tickets", self._list_tickets),
+                web.get("/stock/{warehouse:north|south}", self._count_stock),
+                web.get("/reports/sales", self._report_sales),
+                web.post("/mail/messages", self._send_mail),
+            ]
+        )
+        return app
+
+    @web.middleware
+    async def _check_caller(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        authorization = request.headers.get("Authorization", "")
+        if request.path == "/crm/oauth/token":
+            client = base64.b64encode(f"gateway:{self.crm_client_secret}".encode()).decode()
+            known = authorization == f"Basic {client}"
+        elif request.path.startswith("/crm/"):
+            known = authorization.removeprefix("Bearer ") in self.crm_tokens
+        else:
+            known = request.headers.get("X-Api-Key") == self.api_key
+        return await handler(request) if known else _error(401, "Unknown caller")
+
+    async def _issue_token(self, request: web.Request) -> web.Response:
+        token = secrets.token_hex(16)
+        self.crm_tokens.add(token)
+        return web.json_response({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
+
+    async def _customer(self, request: web.Request) -> web.Response:
+        customer_id = request.match_info["id"]
+        if customer_id not in self.customers:
+            return _error(404, f"No such customer. There are {', '.join(self.customers)}.")
+        if request.method == "DELETE":
+            del self.customers[customer_id]
+            return web.Response(status=204)
+        return web.json_response(self.customers[customer_id])
+
+    async def _open_ticket(self, request: web.Request) -> web.Response:
+        title = (await request.json())["title"]
+        ticket = {"id": f"T-{len(self.tickets) + 1}", "title": title}
+        self.tickets.append(ticket)
+        if self.lose_next_ticket_reply and request.transport:
+            self.lose_next_ticket_reply = False
+            request.transport.abort()
+        return web.json_response({"ticket": ticket}, status=201)
+
+    async def _list_tickets(self, request: web.Request) -> web.Response:
+        return web.json_response({"tickets": self.tickets[-10:][::-1]})
+
+    async def _count_stock(self, request: web.Request) -> web.Response:
+        shelves = self.stock[request.match_info["warehouse"]]
+        if request.query["sku"] not in shelves:
+            return _error(404, f"No such SKU. There are {', '.join(shelves)}.")
+        return web.json_response({"units": shelves[request.query["sku"]]})
+
+    async def _report_sales(self, request: web.Request) -> web.Response:
+        week = int(request.query["week_number"])
+        orders = 100 + 3 * week
+        return web.json_response({"week": week, "orders": orders, "revenue": orders * 45})
+
+    async def _send_mail(self, request: web.Request) -> web.Response:
+        mail = await request.json()
+        if "@" not in mail["to"]:
+            return web.json_response({"errcode": 4001, "errmsg": "`to` is not a mail address."})
+        self.mails.append(mail)
+        return web.json_response({"errcode": 0, "id": f"M-{len(self.mails)}"})
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"message": message}, status=status)
+
+
+@contextmanager
+def serving(business: Business) -> Iterator[str]:
+    """Serve it from a thread, on a free loopback port. Yields its URL."""
+    with asyncio.Runner() as runner:
+        site = web.AppRunner(business.app(), access_log=None, shutdown_timeout=1)
+        runner.run(site.setup())
+        runner.run(web.TCPSite(site, "127.0.0.1", 0).start())
+        loop = runner.get_loop()
+        thread = threading.Thread(target=loop.run_forever, name="business", daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{site.addresses[0][1]}"
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            runner.run(site.cleanup())

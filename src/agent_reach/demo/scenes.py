@@ -1,0 +1,76 @@
+"""The demo's scenes, in order. Each makes real calls, and checks the story that it tells."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agent_reach.demo.stage import Stage
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    story: str
+    play: Callable[[Stage], None]
+
+
+def _success(stage: Stage) -> None:
+    reply = stage.call("customer.query", {"customer_id": "C-1001"}, expect="success")
+    stage.check("the customer", reply.data, expect={"name": "Harbour Books", "level": "gold"})
+    stage.count("OAuth tokens that the CRM issued", len(stage.business.crm_tokens), expect=1)
+
+
+def _python_connector(stage: Stage) -> None:
+    reply = stage.call("stock.level", {"sku": "A-1"}, expect="success")
+    units = sum(shelves["A-1"] for shelves in stage.business.stock.values())
+    stage.check("the stock", reply.data, expect={"units": units})
+
+
+def _repaired_call(stage: Stage) -> None:
+    reply = stage.call("report.sales", {"weekNumber": "51"}, expect="success")
+    stage.check("the report's week", reply.ok and reply.data["week"], expect=51)
+
+
+def _denied_scope(stage: Stage) -> None:
+    before = len(stage.business.customers)
+    stage.call("customer.delete", {"customer_id": "C-1001"}, expect="forbidden")
+    stage.count("customers that the CRM deleted", before - len(stage.business.customers), expect=0)
+
+
+def _replayed_key(stage: Stage) -> None:
+    mail = {"to": "finance@example.com", "subject": "Sales, week 51"}
+    before = len(stage.business.mails)
+    first = stage.call("mail.send", mail, idempotency_key="sales-51", expect="success")
+    again = stage.call("mail.send", mail, idempotency_key="sales-51", expect="success")
+    stage.check("the second reply", (again.replayed, again.data), expect=(True, first.data))
+    stage.count("mails that the mail service sent", len(stage.business.mails) - before, expect=1)
+
+
+def _lost_reply(stage: Stage) -> None:
+    ticket = {"title": "Printer on fire"}
+    before = len(stage.business.tickets)
+    stage.business.lose_next_ticket_reply = True
+    stage.call("ticket.create", ticket, idempotency_key="first-try", expect="unknown")
+    stage.call("ticket.create", ticket, idempotency_key="second-try", expect="duplicate_write")
+    stage.count("tickets that the help desk opened", len(stage.business.tickets) - before, expect=1)
+
+
+SCENES = [
+    Scene(
+        "A success",
+        "The gateway signs in to the CRM. The agent gets the declared fields, and never the token.",
+        _success,
+    ),
+    Scene("A Python connector", "It adds up two warehouses, in a process of its own.", _python_connector),
+    Scene(
+        "A repaired call",
+        "The action wants the integer week_number. The model gets both the name and the type wrong.",
+        _repaired_call,
+    ),
+    Scene("A denied scope", "This app may read customers, but not delete them.", _denied_scope),
+    Scene("A replayed key", "The agent sends one mail twice, under one key.", _replayed_key),
+    Scene(
+        "A lost reply",
+        "The help desk opens the ticket, then the line drops. The agent tries again under a new key.",
+        _lost_reply,
+    ),
+]
