@@ -43,17 +43,17 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(BIN)/uv: | $(BIN)/pip
-	$(PIP) install --quiet --constraint requirements.txt uv
+	$(PIP) install -qq --constraint requirements.txt uv
 
 # pip rather than uv, because it follows the mirror that a machine is already set up for.
 $(READY): requirements.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing the pinned packages in .venv. The first time takes about a minute."
-	@$(PIP) install --quiet --no-deps --requirement requirements.txt
-	@$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	@$(PIP) install -qq --no-deps --requirement requirements.txt
+	@$(PIP) install -qq --no-deps --no-build-isolation --editable .
 	@problems=$$($(PIP) check) || { echo "$$problems"; echo "If pyproject.toml changed, run: make pin"; exit 1; }
 	@touch $@
 
 $(PEER)/.ready: benchmarks/fastmcp.txt | $(BIN)/pip
 	$(BIN)/python -m venv --clear $(PEER)
-	$(PEER)/bin/python -m pip --disable-pip-version-check install --quiet --no-deps --requirement $<
+	$(PEER)/bin/python -m pip --disable-pip-version-check install -qq --no-deps --requirement $<
 	@touch $@

@@ -1,0 +1,1 @@
+"""Measures the gateway beside its peer. Run it with `make bench`; docs/performance.md has the method."""

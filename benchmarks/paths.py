@@ -1,0 +1,66 @@
+"""What is measured: one row of the table each."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.servers import CUSTOMER_NAME, TICKET_ID
+
+MCP_VERSION = "2026-07-28"
+UNIQUE = "@N@"  # load.lua makes it differ in every request, so that nothing is replayed or refused.
+
+
+@dataclass(frozen=True)
+class CallPath:
+    name: str
+    server: str
+    route: str
+    expect: list[str]  # Texts that every reply must hold.
+    body: dict[str, Any] | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
+
+    @property
+    def body_text(self) -> str:
+        return json.dumps(self.body) if self.body else ""
+
+
+def _invoke(name: str, body: dict[str, Any], result: str) -> CallPath:
+    expect = ['"status":"success"', '"replayed":false', result]
+    return CallPath(name, "gateway", "/v1/invoke", expect, body, {"Content-Type": "application/json"})
+
+
+def _tools_call(name: str, server: str, tool: str, arguments: dict[str, Any], result: str) -> CallPath:
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    params = {"name": tool, "arguments": arguments, "_meta": meta}
+    headers = {
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+        "MCP-Protocol-Version": MCP_VERSION,
+        "Mcp-Method": "tools/call",
+        "Mcp-Name": tool,
+    }
+    body = {"jsonrpc": "2.0", "id": UNIQUE, "method": "tools/call", "params": params}
+    return CallPath(name, server, "/mcp", ['"isError":false', result], body, headers)
+
+
+_CUSTOMER = {"customer_id": f"C-{UNIQUE}"}
+_TICKET = {"title": f"Printer {UNIQUE} on fire"}
+
+PATHS = [
+    _invoke("Agent-Reach, read", {"action": "customer.query", "params": _CUSTOMER}, CUSTOMER_NAME),
+    _invoke(
+        "Agent-Reach, durable write",
+        {"action": "ticket.create", "params": _TICKET, "metadata": {"idempotency_key": UNIQUE}},
+        TICKET_ID,
+    ),
+    _tools_call("FastMCP, read", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME),
+    _tools_call("FastMCP, write with no record", "fastmcp", "ticket_create", _TICKET, TICKET_ID),
+    CallPath("nginx as a plain proxy", "proxy", "/customers/C-1001", [CUSTOMER_NAME]),
+]

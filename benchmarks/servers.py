@@ -1,0 +1,145 @@
+"""The servers of a run. Each listens on a free loopback port, and stops when the run ends."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_reach.server.launch import launch
+
+HERE = Path(__file__).parent
+CUSTOMER_NAME = "Harbour Books"
+TICKET_ID = "T-9"
+
+
+class BenchError(Exception):
+    """The run cannot give honest figures."""
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+    token: str  # Callers send it as a bearer token.
+
+
+def program(name: str) -> str:
+    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+        return found
+    raise BenchError(f"{name} is not installed. On Debian: apt-get install nginx-light wrk")
+
+
+@contextmanager
+def on_core(core: int) -> Iterator[None]:
+    """Processes started inside stay on this core, with all their threads and children."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+class Servers:
+    def __init__(self, stack: ExitStack, folder: Path) -> None:
+        self._stack = stack
+        self._folder = folder
+
+    def upstream(self) -> Server:
+        customer = json.dumps({"id": "C-1001", "name": CUSTOMER_NAME, "level": "gold", "city": "Bergen"})
+        locations = f"""
+            location /customers/ {{ return 200 '{customer}'; }}
+            location = /tickets {{ return 201 '{json.dumps({"id": TICKET_ID})}'; }}
+            location = /status {{ stub_status; }}"""
+        return self._nginx("upstream", locations)
+
+    def proxy(self, upstream: Server) -> Server:
+        pool = f"""upstream shop {{
+            server {upstream.url.removeprefix("http://")}; keepalive 64; keepalive_requests 100000000; }}"""
+        location = f"""location / {{
+            proxy_pass http://shop;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_set_header Authorization "Bearer {upstream.token}"; }}"""
+        return self._nginx("proxy", location, pool)
+
+    def fastmcp(self, upstream: Server, python: Path) -> Server:
+        port, token = _free_port(), secrets.token_hex(16)
+        command = [python, HERE / "fastmcp_server.py", str(port), upstream.url, upstream.token, token]
+        env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_HOME": str(self._folder / "fastmcp")}
+        return self._start("fastmcp", command, port, token, env)
+
+    def gateway(self, upstream: Server) -> Server:
+        """With default settings, and set up by the commands that an operator would type."""
+        home = self._folder / "gateway"
+        log = self._folder / "gateway.log"
+        try:
+            gateway = self._stack.enter_context(launch(home, log=self._stack.enter_context(log.open("wb"))))
+        except RuntimeError as error:
+            raise BenchError(f"{error}\n{log.read_text()[-2000:]}") from None
+        env = {**os.environ, "AGENT_REACH_HOME": str(home), "UPSTREAM_URL": upstream.url}
+
+        def cli(*args: str, stdin: str = "") -> str:
+            command = [sys.executable, "-m", "agent_reach", *args, "--json"]
+            done = subprocess.run(command, input=stdin, env=env, text=True, capture_output=True, timeout=60)
+            if done.returncode:
+                raise BenchError(f"agent-reach {' '.join(args)} failed: {done.stdout}{done.stderr}")
+            return done.stdout
+
+        cli("tenant", "create", "bench")
+        cli("credential", "set", "shop", "--tenant=bench", "--connector=*", "--stdin", stdin=upstream.token)
+        cli("connector", "register", str(HERE / "shop.yaml"), "--tenant=bench")
+        app = cli("app", "create", "bench", "--tenant=bench", "--scope=customer.*", "--scope=ticket.*")
+        return Server(gateway.url, gateway.process.pid, json.loads(app)["api_key"])
+
+    def _nginx(self, name: str, locations: str, pool: str = "") -> Server:
+        port, token = _free_port(), secrets.token_hex(16)
+        folder = self._folder / name
+        folder.mkdir()
+        # The built-in places for these are writable by root alone.
+        temp = " ".join(
+            f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        (folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid nginx.pid; error_log stderr;
+            events {{ worker_connections 4096; }}
+            http {{
+                access_log off; default_type application/json; keepalive_requests 100000000;
+                keepalive_timeout 1h; {temp}
+                {pool}
+                server {{
+                    listen 127.0.0.1:{port};
+                    if ($http_authorization != "Bearer {token}") {{ return 401; }}
+                    {locations}
+                }}
+            }}""")
+        return self._start(name, [program("nginx"), "-p", folder, "-c", "nginx.conf"], port, token, {})
+
+    def _start(
+        self, name: str, command: list[str | Path], port: int, token: str, env: dict[str, str]
+    ) -> Server:
+        log = self._folder / f"{name}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | env)
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        deadline = time.monotonic() + 60
+        while process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    return Server(f"http://127.0.0.1:{port}", process.pid, token)
+            time.sleep(0.05)
+        raise BenchError(f"{name} did not start:\n{log.read_text()[-2000:]}")
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
