@@ -1,0 +1,57 @@
+"""Writing traces behind the calls, so that a read waits for no disk."""
+
+import asyncio
+from typing import Any
+
+from agent_reach.observe.logs import log
+from agent_reach.store.database import Database
+from agent_reach.store.traces import TraceEntry, find_entries, insert_entries
+
+FLUSH_INTERVAL = 0.1
+MAX_BUFFERED_BYTES = 32 * 1024 * 1024
+_ENTRY_OVERHEAD = 600
+_ENTRIES_PER_COMMIT = 2000
+
+
+class Traces:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._buffer: list[TraceEntry] = []
+        self._bytes = 0
+        self._flushing = asyncio.Lock()
+        self._reported = 0
+        self.dropped = 0
+
+    def add(self, entry: TraceEntry) -> None:
+        if self._bytes > MAX_BUFFERED_BYTES:
+            self.dropped += 1
+        else:
+            self._bytes += len(entry.detail) + _ENTRY_OVERHEAD
+            self._buffer.append(entry)
+
+    async def flush(self) -> None:
+        """If the database is away this raises, and the entries wait for the next flush."""
+        async with self._flushing:
+            if self.dropped > self._reported:
+                log.warning("traces were dropped, as the database is not keeping up", total=self.dropped)
+                self._reported = self.dropped
+            for _ in range(0, len(self._buffer), _ENTRIES_PER_COMMIT):
+                await self._store(self._buffer[:_ENTRIES_PER_COMMIT])
+
+    async def _store(self, entries: list[TraceEntry]) -> None:
+        await self._database.transact(lambda transaction: insert_entries(transaction, entries))
+        del self._buffer[: len(entries)]
+        self._bytes -= sum(len(entry.detail) + _ENTRY_OVERHEAD for entry in entries)
+
+    async def find(self, *, limit: int, **equal: str | None) -> list[dict[str, Any]]:
+        await self.flush()
+        return await find_entries(self._database, limit=limit, **equal)
+
+    async def under(self, trace_id: str, app_id: str | None = None) -> list[dict[str, Any]]:
+        """The entries of one trace, oldest first."""
+        entries = await self.find(limit=1000, trace_id=trace_id, app_id=app_id)
+        if not entries:
+            # Another process may have answered the call a moment ago.
+            await asyncio.sleep(3 * FLUSH_INTERVAL)
+            entries = await self.find(limit=1000, trace_id=trace_id, app_id=app_id)
+        return sorted(entries, key=lambda entry: entry["started_at"])

@@ -1,0 +1,222 @@
+"""The ledger: the record of every task. Each state change is one statement, guarded by state and attempt."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from typing import Any
+
+from sqlalchemy import RowMapping, bindparam, insert, select, update
+
+from agent_reach.protocol.replies import TaskState
+from agent_reach.store import dialects
+from agent_reach.store.batching import Batcher
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.tables import task
+from agent_reach.store.traces import TraceEntry, insert_entries
+
+# Too short, and a busy process is taken for dead. Too long, and a crash stays unnoticed that long.
+LEASE = 8.0
+FOREVER = 1e12
+UNFINISHED: tuple[TaskState, ...] = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING")
+
+
+@dataclass(slots=True)
+class TaskRecord:
+    id: str
+    tenant: str
+    app_id: str
+    action: str
+    version_id: str
+    effect: str
+    trace_id: str
+    state: TaskState
+    # Counts runs. A process that lost its run cannot overwrite a later one's outcome.
+    attempt: int
+    # An earlier run may have taken effect, so no later failure proves that nothing did.
+    uncertain: bool
+    # A hash of the app and its idempotency key.
+    key: str | None
+    # A hash of what makes two writes identical. While `blocks_until` is ahead, a twin is a duplicate.
+    fingerprint: str | None
+    duplicate_window: float
+    request: dict[str, Any]
+    blocks_until: float | None = None
+    lease_until: float | None = None
+    # The reply before shaping, which still has the fields that the output schema hides.
+    result: dict[str, Any] | None = None
+    created_at: float = 0.0
+    updated_at: float = 0.0
+
+    @classmethod
+    def of(cls, row: RowMapping) -> "TaskRecord":
+        return cls(*[row[name] for name in _COLUMNS])
+
+
+_COLUMNS = [field.name for field in fields(TaskRecord)]
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """Asks to store a task. One whose `attempt` is above 1 replaces the run before it."""
+
+    task: TaskRecord
+    blocked_by_unfinished: bool
+    blocked_by_recent: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Duplicate:
+    task_id: str
+    state: TaskState
+
+
+class KeyTaken(Exception):
+    """Another call got to this idempotency key first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """An outcome, to be recorded only if the task is still at its `attempt` and in one of `from_states`."""
+
+    task: TaskRecord
+    from_states: Collection[TaskState]
+    state: TaskState
+    result: dict[str, Any]
+    trace: TraceEntry
+
+
+_ENDED = select(task).where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state.not_in(UNFINISHED))
+_BY_KEY = select(task).where(task.c.key.in_(bindparam("keys", expanding=True)))
+_HOLDERS = _BY_KEY.with_only_columns(task.c.key, task.c.attempt)
+_BLOCKERS = select(task.c.fingerprint, task.c.id, task.c.state).where(
+    task.c.fingerprint.in_(bindparam("fingerprints", expanding=True)),
+    task.c.blocks_until > bindparam("after"),
+)
+_INSERT = insert(task)
+_GUARDED = update(task).where(
+    task.c.id == bindparam("task_id"),
+    task.c.attempt == bindparam("at_attempt"),
+    task.c.state.in_(bindparam("from_states", expanding=True)),
+)
+_RENEW = update(task).where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state == "EXECUTING")
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lookups: Batcher[str] = Batcher(self._by_keys)
+
+    async def open(self, opening: Opening) -> Duplicate | None:
+        """Commit the task, unless an identical write stands in its way. Raises `KeyTaken`."""
+        obstacle = await self._database.write(_open, opening)
+        assert not isinstance(obstacle, KeyTaken)  # The writer raises a result that is an exception.
+        return obstacle
+
+    async def end(self, ending: Ending) -> bool:
+        """Whether the outcome was recorded. Its trace entry is stored either way, as evidence."""
+        return await self._database.write(_end, ending)
+
+    async def renew(self, ids: list[str]) -> None:
+        await self._database.transact(
+            lambda tx: tx.change(_RENEW, {"ids": ids, "lease_until": tx.now + LEASE})
+        )
+
+    async def expire_leases(self) -> None:
+        """For a gateway that knows that no other process is running."""
+        await self._database.transact(
+            lambda tx: tx.change(update(task).where(task.c.lease_until.is_not(None)).values(lease_until=0))
+        )
+
+    async def lapsed(self, limit: int) -> list[TaskRecord]:
+        def query(connection: Any) -> list[TaskRecord]:
+            overdue = select(task).where(task.c.lease_until < dialects.clock(connection)).limit(limit)
+            return [TaskRecord.of(row) for row in connection.execute(overdue).mappings()]
+
+        return await self._database.read(query)
+
+    async def by_key(self, key: str) -> TaskRecord | None:
+        found: TaskRecord | None = await self._lookups.submit(key)
+        return found
+
+    async def by_id(self, task_id: str) -> TaskRecord | None:
+        return next(iter(await self.find(limit=1, id=task_id)), None)
+
+    async def ended_among(self, ids: list[str]) -> list[TaskRecord]:
+        return [TaskRecord.of(row) for row in await self._database.rows(_ENDED, {"ids": ids})]
+
+    async def find(self, *, limit: int, **equal: str | None) -> list[TaskRecord]:
+        """The newest tasks whose columns have the given values. A value of None matches all."""
+        wanted = [task.c[column] == value for column, value in equal.items() if value is not None]
+        rows = await self._database.rows(select(task).where(*wanted).order_by(task.c.id.desc()).limit(limit))
+        return [TaskRecord.of(row) for row in rows]
+
+    async def _by_keys(self, keys: list[str]) -> list[TaskRecord | None]:
+        found = {row["key"]: TaskRecord.of(row) for row in await self._database.rows(_BY_KEY, {"keys": keys})}
+        return [found.get(key) for key in keys]
+
+
+def _open(tx: Transaction, openings: list[Opening]) -> list[Duplicate | KeyTaken | None]:
+    keys = [opening.task.key for opening in openings if opening.task.key]
+    fingerprints = [opening.task.fingerprint for opening in openings if opening.task.fingerprint]
+    dialects.lock(tx.connection, keys + fingerprints)
+    holders = {row["key"]: row["attempt"] for row in tx.rows(_HOLDERS, {"keys": keys})} if keys else {}
+    blockers: dict[str | None, list[Duplicate]] = {}
+    if fingerprints:
+        # Most calls have a key, and need not read the many successes that only block calls without one.
+        after = tx.now if any(opening.blocked_by_recent for opening in openings) else FOREVER - 1
+        for row in tx.rows(_BLOCKERS, {"fingerprints": fingerprints, "after": after}):
+            blockers.setdefault(row["fingerprint"], []).append(Duplicate(row["id"], row["state"]))
+
+    new_rows: list[dict[str, Any]] = []
+
+    def admit(opening: Opening) -> Duplicate | KeyTaken | None:
+        record = opening.task
+        if holders.get(record.key, 0) != record.attempt - 1:
+            return KeyTaken()
+        for twin in blockers.get(record.fingerprint, ()):
+            if opening.blocked_by_recent if twin.state == "SUCCEEDED" else opening.blocked_by_unfinished:
+                return twin
+        record.created_at = record.created_at or tx.now
+        record.updated_at = tx.now
+        record.blocks_until = FOREVER if record.fingerprint else None
+        record.lease_until = tx.now + LEASE if record.state == "EXECUTING" else None
+        row = {name: getattr(record, name) for name in _COLUMNS}
+        if record.attempt == 1:
+            new_rows.append(row)
+        else:
+            ended = ("UNKNOWN",) if record.uncertain else ("FAILED", "TIMEOUT")
+            guard = {"task_id": record.id, "at_attempt": record.attempt - 1, "from_states": ended}
+            if not tx.change(_GUARDED, row | guard):
+                return KeyTaken()
+        if record.key:
+            holders[record.key] = record.attempt
+        if record.fingerprint:
+            blockers.setdefault(record.fingerprint, []).append(Duplicate(record.id, record.state))
+        return None
+
+    obstacles = [admit(opening) for opening in openings]
+    if new_rows:
+        tx.connection.execute(_INSERT, new_rows)
+    return obstacles
+
+
+def _end(tx: Transaction, endings: list[Ending]) -> list[bool]:
+    def record(ending: Ending) -> bool:
+        blocks_until = {"UNKNOWN": FOREVER, "SUCCEEDED": tx.now + ending.task.duplicate_window}.get(
+            ending.state
+        )
+        return 1 == tx.change(  # noqa: SIM300
+            _GUARDED,
+            {
+                "task_id": ending.task.id,
+                "at_attempt": ending.task.attempt,
+                "from_states": list(ending.from_states),
+                "state": ending.state,
+                "result": ending.result,
+                "blocks_until": blocks_until if ending.task.fingerprint else None,
+                "lease_until": None,
+                "updated_at": tx.now,
+            },
+        )
+
+    insert_entries(tx, [ending.trace for ending in endings])
+    return [record(ending) for ending in endings]

@@ -1,0 +1,34 @@
+"""Bringing a database up to this release's schema."""
+
+from pathlib import Path
+
+from sqlalchemy import inspect
+
+from agent_reach.store import dialects
+from agent_reach.store.database import Transaction
+
+HEAD = "0001"
+
+
+def migrate(transaction: Transaction) -> None:
+    """Processes that start together migrate once: the others wait, then find nothing to do."""
+    connection = transaction.connection
+    if not dialects.is_sqlite(connection):
+        connection.exec_driver_sql(
+            "SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
+        )
+    dialects.lock(connection, ["migrations"])
+    if inspect(connection).has_table("alembic_version"):
+        found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
+        if found == HEAD:
+            return
+        if found > HEAD:
+            raise dialects.StoreMisconfigured(
+                f"the database has schema {found}, from a newer release: upgrade Agent-Reach"
+            )
+    # Importing Alembic would add a fifth to every start.
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(settings, HEAD)
