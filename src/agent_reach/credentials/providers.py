@@ -1,0 +1,55 @@
+"""Where a credential's value comes from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+Text = Annotated[str, StringConstraints(min_length=1, max_length=65536)]
+Learn = Callable[[str], None]
+"""Tells the scrubber of a secret that a provider was issued, before it is used for anything."""
+
+
+class Provider(ABC):
+    @abstractmethod
+    async def fetch(self, scope: str | None) -> str:
+        """The value to present to the system. Raises `CredentialError`."""
+
+    def discard(self, value: str) -> bool:
+        """The system refused `value`. Says whether another `fetch` may give a better one."""
+        return False
+
+
+class ProviderConfig(BaseModel, ABC):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True
+    )
+
+    type: str
+
+    @abstractmethod
+    def secrets(self) -> list[str]:
+        """The secrets in this configuration."""
+
+    @abstractmethod
+    def open(self, learn: Learn) -> Provider: ...
+
+
+class StaticConfig(ProviderConfig):
+    type: Literal["static"]
+    value: Text
+
+    def secrets(self) -> list[str]:
+        return [self.value]
+
+    def open(self, learn: Learn) -> Provider:
+        return _Static(self.value)
+
+
+class _Static(Provider):
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    async def fetch(self, scope: str | None) -> str:
+        return self._value
