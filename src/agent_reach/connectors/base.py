@@ -19,6 +19,8 @@ class Success:
     data: Any
     # Why the answer could not be read: too large, cut off, malformed. A write is still a success.
     unreadable: str | None = None
+    # Roughly, in bytes. The pipeline works on a large result outside the event loop.
+    size: int = 0
 
 
 Outcome = Success | Failure

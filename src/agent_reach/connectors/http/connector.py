@@ -151,7 +151,9 @@ async def _outcome(response: aiohttp.ClientResponse, action: HttpAction, invocat
 
     content_type = response.headers.get("Content-Type", "")
     if accepted:
-        return Success(None, unreadable) if unreadable else success_of(body, content_type)
+        success = Success(None, unreadable) if unreadable else success_of(body, content_type)
+        success.size = len(body)
+        return success
     said = "a redirect, which is never followed." if 300 <= status < 400 else message_of(body, content_type)
     return failure_for_status(
         status,

@@ -20,7 +20,7 @@ def outcome_of(
     except jsonio.JsonError as error:
         data, unreadable = None, f"the result cannot be read: {error}"
     if isinstance(head, frames.Succeeded):
-        return Success(data, head.unreadable or unreadable)
+        return Success(data, head.unreadable or unreadable, len(body))
     wait = head.retry_after
     result = ActionResult.fail(
         head.status_code,

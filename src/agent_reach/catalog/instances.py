@@ -1,0 +1,55 @@
+"""Open connectors: one for each tenant and version, opened on first use and closed once replaced."""
+
+import asyncio
+from dataclasses import dataclass
+
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.versions import Version
+from agent_reach.connectors.base import Connector, Host, Invocation, Outcome
+from agent_reach.connectors.kinds import kind_named
+from agent_reach.observe.logs import log
+
+CLOSE_LIMIT = 15.0
+
+
+@dataclass(slots=True)
+class _Open:
+    name: str
+    connector: Connector
+    calls: int = 0
+
+
+class Instances:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._open: dict[tuple[str, str], _Open] = {}
+
+    async def call(self, version: Version, invocation: Invocation) -> Outcome:
+        tenant = invocation.caller.tenant
+        held = self._open.get((tenant, version.id))
+        if held is None:
+            connector = kind_named(version.manifest.kind).open(version.manifest, Host(tenant))
+            held = self._open[tenant, version.id] = _Open(version.name, connector)
+        held.calls += 1
+        invocation.may_have_left = True
+        try:
+            return await held.connector.call(invocation)
+        finally:
+            held.calls -= 1
+
+    async def close_replaced(self) -> None:
+        idle = [
+            key for key, held in self._open.items() if not held.calls and key[1] not in self._catalog.served
+        ]
+        await asyncio.gather(*[_close(self._open.pop(key)) for key in idle])
+
+    async def close(self) -> None:
+        await asyncio.gather(*[_close(self._open.pop(key)) for key in list(self._open)])
+
+
+async def _close(held: _Open) -> None:
+    try:
+        async with asyncio.timeout(CLOSE_LIMIT):
+            await held.connector.close()
+    except Exception:  # noqa: BLE001 - one connector's fault must not leave the others open
+        log.exception("a connector did not close cleanly", connector=held.name)

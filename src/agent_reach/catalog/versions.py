@@ -1,0 +1,78 @@
+"""A registered connector version and its actions, with every default resolved."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from sqlalchemy import RowMapping
+
+from agent_reach.catalog.params import ParamRules
+from agent_reach.catalog.results import ResultRules
+from agent_reach.connectors.kinds import kind_named
+from agent_reach.connectors.manifest import ActionSpec, Manifest
+from agent_reach.protocol.names import tool_name
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    timeout: float = 30.0
+    retries: int = 1
+    max_response_bytes: int = 32 * 1024
+    duplicate_window: float = 60.0
+
+
+class Version:
+    """Never changes, so a call that holds one finishes on it whatever is registered meanwhile."""
+
+    def __init__(self, version_id: str, tenant: str, manifest: Manifest, defaults: Defaults) -> None:
+        self.id = version_id
+        self.tenant = tenant
+        self.manifest = manifest
+        self.name = manifest.name
+        self.number = manifest.version
+        self.actions = {spec.name: Action(spec, self, defaults) for spec in manifest.actions}
+
+    @classmethod
+    def of(cls, row: RowMapping, defaults: Defaults) -> Self:
+        manifest = kind_named(row["manifest"]["kind"]).manifest.model_validate(row["manifest"])
+        return cls(row["id"], row["tenant"], manifest, defaults)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "tenant": self.tenant,
+            "name": self.name,
+            "version": self.number,
+            "kind": self.manifest.kind,
+            "actions": [
+                {"name": action.name, "effect": action.effect, "required_scopes": list(action.scopes)}
+                for action in self.actions.values()
+            ],
+        }
+
+
+class Action:
+    def __init__(self, spec: ActionSpec, version: Version, defaults: Defaults) -> None:
+        def setting(name: str, default: Any) -> Any:
+            chosen = (getattr(level, name) for level in (spec, version.manifest))
+            return next((value for value in chosen if value is not None), default)
+
+        self.spec = spec
+        self.version = version
+        self.name = spec.name
+        self.tool_name = tool_name(spec.name)
+        self.effect = spec.effect or spec.implied_effect()
+        self.scopes = tuple(spec.required_scopes or [spec.name])
+        self.timeout: float = setting("timeout", defaults.timeout)
+        self.attempt_timeout: float | None = setting("attempt_timeout", None)
+        self.retries: int = retry.max if (retry := setting("retry", None)) else defaults.retries
+        self.max_response_bytes: int = setting("max_response_bytes", defaults.max_response_bytes)
+        self.duplicate_window: float = setting("duplicate_window", defaults.duplicate_window)
+
+    # Compiled on first use, so that a large catalog costs little time at start and little memory.
+    @cached_property
+    def params(self) -> ParamRules:
+        return ParamRules(self.spec.input_schema, self.spec.aliases, self.spec.bind)
+
+    @cached_property
+    def results(self) -> ResultRules:
+        return ResultRules(self.spec.output_schema)
