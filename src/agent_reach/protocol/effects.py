@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from agent_reach.protocol.replies import Reply, ReplyError
+
 _READING_TAGS = (".query", ".read", ".get", ".list", ".search")
 
 
@@ -46,3 +48,31 @@ def failure_for_status(
         return Failure("business", "upstream_rejected", message, details=details)
     # A redirect counts too: many systems answer a finished POST with one.
     return Failure("maybe_done", "upstream_error", message, status >= 400, retry_after, details)
+
+
+def may_repeat(effect: str, failure: Failure) -> bool:
+    """Whether the gateway may send the call again by itself."""
+    return failure.transient and (effect != "write" or failure.certainty == "not_done")
+
+
+def reply_for(failure: Failure, effect: str, *, uncertain: bool = False) -> Reply:
+    """What the agent is told. `uncertain`: an earlier attempt may have taken effect.
+
+    Then not even a refusal proves that nothing happened, as a system may be refusing the repeat.
+    """
+    error = ReplyError(failure.code, failure.message, failure.transient, failure.retry_after, failure.details)
+    cause = failure.message if failure.message.endswith((".", "!", "?", "。")) else f"{failure.message}."
+    if effect != "read" and (uncertain or failure.certainty == "maybe_done"):
+        error.retryable = effect == "idempotent"
+        advice = (
+            "Check the task, or repeat the call under the same idempotency key."
+            if error.retryable
+            else "Do not send it again: check the task, or tell the user that it is unconfirmed."
+        )
+        error.message = f"{cause} The action may have taken effect. {advice}"
+        return Reply("unknown", error=error)
+    if failure.certainty == "business":
+        return Reply("business_error", error=error)
+    advice = "Try again later." if failure.transient else "An operator needs to look into this."
+    error.message = f"{cause} Nothing was changed. {advice}"
+    return Reply("system_error", error=error)

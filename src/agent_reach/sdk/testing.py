@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agent_reach.protocol import jsonio
-from agent_reach.protocol.effects import Failure, effect_of_tags
+from agent_reach.protocol.effects import Failure, effect_of_tags, reply_for
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Reply, ReplyError, rejected
 from agent_reach.protocol.requests import Caller
@@ -74,11 +74,11 @@ async def run_connector(
             await pool.close()
 
     if isinstance(result, Failure):
-        reply = _failed(result, effect)
+        reply = reply_for(result, effect)
     elif result.ok:
         reply = _succeeded(result.data, contract.get("output_schema"), effect)
     else:
-        reply = _failed(running.failure_of_result(result, contract.get("no_effect", ())), effect)
+        reply = reply_for(running.failure_of_result(result, contract.get("no_effect", ())), effect)
     return replace(reply, trace_id=trace_id, task_id=task_id, version=contract["version"])
 
 
@@ -111,15 +111,6 @@ def _succeeded(data: Any, schema: dict[str, Any] | None, effect: str) -> Reply:
     if effect == "read":
         return Reply("system_error", error=ReplyError("invalid_result", problem))
     return Reply("success", data, warnings=[problem])
-
-
-def _failed(failure: Failure, effect: str) -> Reply:
-    error = ReplyError(failure.code, failure.message, failure.transient, failure.retry_after, failure.details)
-    if failure.certainty == "business":
-        return Reply("business_error", error=error)
-    if failure.certainty == "not_done" or effect == "read":
-        return Reply("system_error", error=error)
-    return Reply("unknown", error=replace(error, retryable=effect == "idempotent"))
 
 
 def _problems(schema: dict[str, Any], value: Any) -> str:

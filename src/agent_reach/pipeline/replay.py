@@ -1,0 +1,74 @@
+"""Answers a repeated idempotency key with its task's reply, or lets the task run again where that is safe."""
+
+import hashlib
+from typing import Any
+
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.pipeline.call import Call, Handler, Layer
+from agent_reach.pipeline.prepare import prepared
+from agent_reach.pipeline.records import current_reply
+from agent_reach.pipeline.watcher import Watcher
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.protocol.requests import MAX_WAIT
+from agent_reach.store.ledger import KeyTaken, Ledger, TaskRecord
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:32]
+
+
+def key_of(call: Call) -> str | None:
+    key = call.metadata.idempotency_key or call.nonce
+    return digest(call.app.id, key) if key else None
+
+
+def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
+    def layer(inner: Handler) -> Handler:
+        async def handle(call: Call) -> Reply:
+            if (call.action.effect == "read" and call.mode == "sync") or (key := key_of(call)) is None:
+                return await inner(call)
+            task = await ledger.by_key(key)
+            if task is not None and not await runs_again(call, task):
+                return await answer(call, task)
+            call.previous = task
+            try:
+                return await inner(call)
+            except KeyTaken:
+                # This call lost a race, and shares the winner's outcome whatever that is.
+                if (task := await ledger.by_key(key)) is None:
+                    raise
+                await runs_again(call, task)
+                return await answer(call, task)
+
+        async def runs_again(call: Call, task: TaskRecord) -> bool:
+            """Raises `Refusal` if the key was used for another call."""
+            own = (await catalog.version(task.version_id)).actions[task.action]
+            same = task.action == call.name and task.request["metadata"].get("user_id") == call.caller.user_id
+            if same and task.request["sent"] != digest(call.sent):
+                try:
+                    params, _ = await call.compute(prepared, call, own)
+                    same = digest(params) == digest(task.request["params"])
+                except Refusal:
+                    same = False
+            if not same:
+                raise Refusal(
+                    "idempotency_conflict",
+                    "This idempotency key was used for another action, user or params. Use a new key.",
+                    details={"task_id": task.id},
+                )
+            reply = current_reply(task)
+            # A task that certainly did nothing starts afresh, so that a mended connector can run it.
+            if reply.status == "system_error":
+                return True
+            call.use(own)
+            return reply.status == "unknown" and reply.error is not None and reply.error.retryable
+
+        async def answer(call: Call, task: TaskRecord) -> Reply:
+            reply = current_reply(await watcher.ended(task, MAX_WAIT))
+            reply.replayed = True
+            return reply
+
+        return handle
+
+    return layer

@@ -1,0 +1,44 @@
+"""Gives a model little: the declared fields, those it asked for, and no more than fits."""
+
+from dataclasses import replace
+
+from agent_reach.catalog.results import cut_to_size, pick_fields
+from agent_reach.catalog.versions import Action
+from agent_reach.observe.logs import log
+from agent_reach.pipeline.call import Call, Handler
+from agent_reach.protocol.effects import Failure, reply_for
+from agent_reach.protocol.replies import Reply
+
+
+def shape(inner: Handler) -> Handler:
+    async def handle(call: Call) -> Reply:
+        reply = await inner(call)
+        return await call.compute(shaped, reply, call.action, call.metadata.fields)
+
+    return handle
+
+
+def shaped(reply: Reply, action: Action, fields: list[str] | None) -> Reply:
+    """Leaves `reply` as it is, because the ledger keeps the whole result."""
+    if reply.status != "success" or (reply.data is None and reply.warnings):
+        return reply
+    try:
+        data, problems = (reply.data, []) if reply.truncated else action.results.conform(reply.data)
+        data, warnings = pick_fields(data, fields) if fields else (data, [])
+        data, truncated = cut_to_size(data, action.max_response_bytes)
+    except Exception:  # noqa: BLE001 - a write that took effect stays a success
+        log.exception("a result could not be shaped", action=action.name)
+        data, problems, warnings, truncated = None, ["The gateway could not check it."], [], False
+    if problems:
+        problem = f"The system's answer does not fit the action's output schema. {' '.join(problems)}"
+        if action.effect == "read":
+            failed = reply_for(Failure("not_done", "invalid_result", problem), "read")
+            return replace(reply, status=failed.status, data=None, error=failed.error)
+        warnings.append(f"The action was done. {problem}")
+    if truncated:
+        again = "Ask for less, or for fewer fields." if action.effect == "read" else "The action was done."
+        warnings.append(f"The result was cut to {action.max_response_bytes} bytes. {again}")
+    elif data is reply.data and not warnings:
+        return reply
+    warnings = list(dict.fromkeys(reply.warnings + warnings))
+    return replace(reply, data=data, truncated=truncated or reply.truncated, warnings=warnings)

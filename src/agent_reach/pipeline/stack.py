@@ -1,0 +1,60 @@
+"""The way of a call, from top to bottom."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import TypeVar
+
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.instances import Instances
+from agent_reach.credentials.keeper import Keeper
+from agent_reach.observe.traces import Traces
+from agent_reach.pipeline.attempt import attempt
+from agent_reach.pipeline.authorize import authorize
+from agent_reach.pipeline.call import Attempt, Handler
+from agent_reach.pipeline.credentials import credentials
+from agent_reach.pipeline.deadline import deadline
+from agent_reach.pipeline.interpret import interpret
+from agent_reach.pipeline.ledger import ledger
+from agent_reach.pipeline.prepare import prepare
+from agent_reach.pipeline.replay import replay
+from agent_reach.pipeline.retry import retry
+from agent_reach.pipeline.runner import Runner
+from agent_reach.pipeline.shape import shape
+from agent_reach.pipeline.trace import trace
+from agent_reach.pipeline.verdict import verdict
+from agent_reach.pipeline.watcher import Watcher
+from agent_reach.store.ledger import Ledger
+
+H = TypeVar("H", Handler, Attempt)
+
+
+def admission(
+    *, traces: Traces, catalog: Catalog, tasks: Ledger, watcher: Watcher, runner: Runner, execute: Handler
+) -> Handler:
+    """Decides whether a call runs. Every way into the gateway enters here."""
+    return _stack(
+        trace(traces),  # Outermost, so that refusals are traced too.
+        authorize(catalog),
+        shape,  # Outside the ledger, which keeps the fields that the output schema hides.
+        replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
+        prepare,
+        ledger(tasks, runner),  # Last, so that a refusal is never stored.
+        inner=execute,
+    )
+
+
+def execution(*, keeper: Keeper, instances: Instances) -> Handler:
+    """Runs a call that was admitted."""
+    attempts: Attempt = _stack(
+        deadline,  # Outside retry, so that all attempts share one budget.
+        retry,
+        attempt,
+        credentials(keeper),  # Inside the attempt's time limit, since fetching a token can hang.
+        interpret,  # Inside scrubbing, since it quotes the system.
+        inner=lambda call: instances.call(call.action.version, call.invocation),
+    )
+    return verdict(attempts)
+
+
+def _stack(*layers: Callable[[H], H], inner: H) -> H:
+    return reduce(lambda wrapped, layer: layer(wrapped), reversed(layers), inner)

@@ -1,0 +1,133 @@
+"""Stores a trace of every call, and turns whatever the layers raise into a reply."""
+
+import time
+from typing import Any
+
+from agent_reach.access.apps import App
+from agent_reach.catalog.results import cut_to_size
+from agent_reach.observe.logs import current_trace, log
+from agent_reach.observe.traces import Traces
+from agent_reach.pipeline.call import Call, Handler, Layer
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.effects import Failure, reply_for
+from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.store.database import StoreUnavailable
+from agent_reach.store.traces import TraceEntry
+
+MAX_PART_BYTES = 32 * 1024
+
+
+def trace(traces: Traces) -> Layer:
+    def layer(inner: Handler) -> Handler:
+        async def handle(call: Call) -> Reply:
+            token = current_trace.set(call.trace_id)
+            try:
+                try:
+                    reply = await inner(call)
+                except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
+                    reply = _reply_after(error, call)
+                reply.trace_id = call.trace_id
+                reply.version = reply.version or call.version
+                if not call.traced:
+                    traces.add(entry_for(call, reply))
+                if reply.error:
+                    say = log.warning if reply.status in ("system_error", "unknown") else log.debug
+                    say(reply.error.message, action=call.name, status=reply.status, code=reply.error.code)
+                return reply
+            finally:
+                current_trace.reset(token)
+
+        return handle
+
+    return layer
+
+
+def refusal_for(error: Exception) -> Reply:
+    """The answer to a request that `error` stopped before anything was sent."""
+    if isinstance(error, Refusal):
+        return error.reply
+    if isinstance(error, StoreUnavailable):
+        log.error("the database is unavailable", cause=str(error))
+        message = (
+            "The gateway's database is locked, full or away, so this request was not run. Try again shortly."
+        )
+        return rejected("unavailable", message, retry_after=1)
+    log.error("a request failed inside the gateway", exc_info=error)
+    return rejected("unavailable", "The gateway failed, and did not run this. Give an operator the trace id.")
+
+
+def _reply_after(error: Exception, call: Call) -> Reply:
+    if call.task is None:
+        return refusal_for(error)
+    log.error("a task failed inside the gateway", exc_info=error)
+    reply = reply_for(Failure("maybe_done", "internal_error", "The gateway failed."), call.task.effect)
+    reply.task_id = call.task.id
+    return reply
+
+
+def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
+    caller, about = call.caller, call.metadata
+    detail = {
+        "app": caller.app,
+        "agent_id": caller.agent_id,
+        "mode": call.mode,
+        "reason": about.reason,
+        "idempotency_key": about.idempotency_key,
+        "params_sent": call.sent,
+        "params": call.params,
+        "repairs": call.repairs,
+        "attempts": call.attempts,
+        "result": reply.data,
+        "error": reply.error,
+        "replayed": reply.replayed,
+        "truncated": reply.truncated,
+        "warnings": reply.warnings,
+    }
+    return TraceEntry(
+        new_id(),
+        call.trace_id,
+        kind,
+        caller.tenant,
+        caller.app_id,
+        caller.session_id,
+        caller.user_id,
+        call.name,
+        reply.version or call.version,
+        reply.task_id,
+        reply.status,
+        reply.error.code if reply.error else None,
+        call.started_at,
+        round((time.monotonic() - call.clock) * 1000, 3),
+        _bounded(detail),
+    )
+
+
+def entry_for_unread(app: App | None, reply: Reply) -> TraceEntry:
+    """For a request that was refused before it became a call. A stranger's text is not stored."""
+    detail: dict[str, Any] = {"app": app and app.name, "attempts": [], "error": reply.error}
+    return TraceEntry(
+        id=new_id(),
+        trace_id=reply.trace_id,
+        kind="call",
+        tenant=app.tenant if app else None,
+        app_id=app.id if app else None,
+        status=reply.status,
+        code=reply.error.code if reply.error else None,
+        started_at=time.time(),
+        duration_ms=0.0,
+        detail=jsonio.text(detail),
+        **dict.fromkeys(("session_id", "user_id", "action", "version", "task_id")),
+    )
+
+
+def _bounded(detail: dict[str, Any]) -> str:
+    encoded = jsonio.dumps(detail)
+    if len(encoded) > MAX_PART_BYTES:
+        cuts = {
+            part: cut_to_size(detail[part], MAX_PART_BYTES)
+            for part in ("reason", "params_sent", "params", "result")
+        }
+        detail |= {part: value for part, (value, _) in cuts.items()}
+        encoded = jsonio.dumps(detail | {"cut_in_trace": [part for part, (_, cut) in cuts.items() if cut]})
+    return encoded.decode()
