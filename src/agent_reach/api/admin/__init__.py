@@ -1,0 +1,27 @@
+"""The admin API. The CLI is a thin client of it."""
+
+from fastapi import APIRouter, FastAPI, Request
+
+from agent_reach.api.admin import access, activity, connectors
+from agent_reach.api.base import REFUSALS, guarded_by, new_app
+from agent_reach.api.services import Services
+from agent_reach.api.wire import read_body
+
+# Room for a manifest imported from a large OpenAPI document.
+MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
+
+
+def admin_app(services: Services) -> FastAPI:
+    async def guard(request: Request, headers: dict[str, str]) -> bytes:
+        request.state.operator = services.authenticator.operator(headers)
+        body = await read_body(request.receive, headers, MAX_ADMIN_BODY_BYTES)
+        # An operator may have just changed something through another node.
+        await services.revision.refresh()
+        return body
+
+    router = APIRouter(prefix="/admin/v1", route_class=guarded_by(guard), responses=REFUSALS)
+    for part in (access, connectors, activity):
+        part.add_routes(router, services)
+    app = new_app("Agent-Reach admin API", services)
+    app.include_router(router)
+    return app

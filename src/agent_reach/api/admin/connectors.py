@@ -1,0 +1,60 @@
+"""Connectors and their credentials."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from agent_reach.api.admin.models import Body, Name, Words
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.credentials.keeper import AnyProviderConfig
+
+
+class NewCredential(Body):
+    tenant: Name
+    name: Name
+    connectors: Annotated[Words, Field(min_length=1)]
+    scopes: Words = []
+    provider: AnyProviderConfig
+
+
+class ConnectorFile(Body):
+    tenant: Name
+    filename: str = Field(pattern=r"^[^\x00-\x1f]+$", max_length=1024)
+    text: str
+
+
+def add_routes(router: APIRouter, services: Services) -> None:
+    require_tenant, keeper, registry = services.directory.require_tenant, services.keeper, services.registry
+
+    @router.post("/credentials")
+    async def set_credential(body: NewCredential) -> dict[str, Any]:
+        """Store or replace a credential. Its value is never shown back."""
+        require_tenant(body.tenant)
+        return await keeper.set(body.tenant, body.name, body.provider, body.connectors, body.scopes)
+
+    @router.get("/credentials")
+    async def list_credentials(tenant: Filter = None) -> list[dict[str, Any]]:
+        require_tenant(tenant)
+        return keeper.describe(tenant)
+
+    @router.delete("/credentials/{name}")
+    async def delete_credential(name: InPath, tenant: Name) -> dict[str, Any]:
+        await keeper.delete(tenant, name)
+        return {"tenant": tenant, "name": name, "deleted": True}
+
+    @router.post("/connectors")
+    async def register_connector(body: ConnectorFile) -> dict[str, Any]:
+        """Serve a manifest, or the classes in a file whose name ends in `.py`."""
+        require_tenant(body.tenant)
+        return await registry.register(body.tenant, body.filename, body.text)
+
+    @router.get("/connectors")
+    async def list_connectors(tenant: Filter = None) -> list[dict[str, Any]]:
+        require_tenant(tenant)
+        return [version.describe() for version in registry.served(tenant)]
+
+    @router.get("/connectors/{name}")
+    async def show_connector(name: InPath, tenant: Filter = None) -> dict[str, Any]:
+        return await registry.show(registry.named(name, tenant))

@@ -1,0 +1,34 @@
+"""Types that several admin routes take."""
+
+import re
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,127}", name):
+        raise ValueError("a name has up to 128 letters, digits, dots, dashes and underscores")
+    return name
+
+
+def _word(word: str) -> str:
+    if not 0 < len(word) <= 255 or " " in word or not word.isprintable():
+        raise ValueError("give each one by itself, with no white space and at most 255 characters")
+    return word
+
+
+async def _operator(request: Request) -> str:
+    operator: str = request.state.operator
+    return operator
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Words = Annotated[list[Annotated[str, AfterValidator(_word)]], Field(max_length=10_000)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Operator = Annotated[str, Depends(_operator)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")

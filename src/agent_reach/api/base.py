@@ -1,0 +1,104 @@
+"""What both ports share: health routes, an OpenAPI document, and one shape for every refusal."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from agent_reach import __version__
+from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse, headers_of, parse_json, respond
+from agent_reach.observe.logs import current_trace
+from agent_reach.pipeline.trace import refusal_for
+from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.replies import Refusal, Reply, rejected
+
+# No database takes every control character, and no name holds one.
+_PRINTABLE = r"^[^\x00-\x1f]*$"
+InPath = Annotated[str, Path(pattern=_PRINTABLE, max_length=255)]
+Filter = Annotated[str | None, Query(pattern=_PRINTABLE, max_length=255)]
+REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Reply}, 503: {"model": Reply}}
+
+Guard = Callable[[Request, dict[str, str]], Awaitable[bytes]]
+"""Authenticates a request, given its headers, and returns its body. Raises `Refusal`."""
+
+
+def new_app(title: str, services: Services) -> FastAPI:
+    app = FastAPI(
+        title=title, version=__version__, docs_url=None, redoc_url=None, default_response_class=JsonResponse
+    )
+    app.router.redirect_slashes = False
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        code = "not_found" if error.status_code == 404 else "invalid_request"
+        reply = rejected(code, f"{error.detail}. See /openapi.json for this port's routes.")
+        reply.trace_id = trace_id_of(None)
+        return JsonResponse(reply, error.status_code, error.headers)
+
+    @app.get("/healthz")
+    async def healthz() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", responses={503: {"model": Reply}})
+    async def readyz() -> Any:
+        """The database answers, and this process serves its latest changes."""
+        try:
+            await services.revision.refresh()
+        except Exception as error:  # noqa: BLE001 - whatever it is, this process is not ready
+            return respond(refusal_for(error))
+        return {"status": "ready"}
+
+    return app
+
+
+def guarded_by(guard: Guard) -> type[APIRoute]:
+    """A route class for a whole router, so that a new route cannot be left open."""
+
+    class GuardedRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            inner = super().get_route_handler()
+
+            async def handle(request: Request) -> Response:
+                headers = headers_of(request.scope)
+                trace_id = trace_id_of(headers.get("traceparent"))
+                token = current_trace.set(trace_id)
+                try:
+                    return await inner(_ReadRequest(request, await guard(request, headers)))
+                except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
+                    reply = refusal_for(_as_refusal(error))
+                    reply.trace_id = trace_id
+                    return respond(reply)
+                finally:
+                    current_trace.reset(token)
+
+            return handle
+
+    return GuardedRoute
+
+
+class _ReadRequest(Request):
+    """A request whose body the guard has read, within its limit."""
+
+    def __init__(self, request: Request, body: bytes) -> None:
+        super().__init__(request.scope, request.receive)
+        self._body = body
+
+    async def json(self) -> Any:
+        return parse_json(self._body)
+
+
+def _as_refusal(error: Exception) -> Exception:
+    if isinstance(error, HTTPException) and isinstance(error.__cause__, Refusal):
+        return error.__cause__
+    if isinstance(error, RequestValidationError):
+        # The input itself is left out, as it may be a secret.
+        problems = (
+            f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:10]
+        )
+        return Refusal("invalid_request", f"{'; '.join(problems)}.")
+    return error

@@ -1,0 +1,107 @@
+"""The port that agents call."""
+
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agent_reach.access.apps import App
+from agent_reach.api.base import REFUSALS, Filter, InPath, guarded_by, new_app
+from agent_reach.api.invoke import Invoke
+from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse, read_body, target_of
+from agent_reach.catalog.export import FORMATS
+from agent_reach.pipeline.records import view_of
+from agent_reach.protocol.replies import Refusal, Task
+from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
+
+
+async def _authenticated(request: Request) -> App:
+    app: App = request.state.app
+    return app
+
+
+Caller = Annotated[App, Depends(_authenticated)]
+
+
+def gateway_app(services: Services) -> ASGIApp:
+    invoke = Invoke(services)
+    rest = new_app("Agent-Reach", services)
+    rest.add_route("/v1/invoke", invoke, ["POST"])  # type: ignore[arg-type]
+    rest.include_router(_routes(services))
+    _document_invoke(rest)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        hot = scope["path"] == "/v1/invoke" and scope["method"] == "POST"
+        await (invoke if hot else rest)(scope, receive, send)
+
+    return app
+
+
+def _routes(services: Services) -> APIRouter:
+    async def guard(request: Request, headers: dict[str, str]) -> bytes:
+        body = await read_body(request.receive, headers, MAX_BODY_BYTES)
+        request.state.app = services.authenticator.app(
+            headers, request.method, target_of(request.scope), body
+        )
+        return body
+
+    router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)
+
+    @router.get("/tools")
+    async def list_tools(app: Caller, format: str = "reach", tag: Filter = None) -> Response:
+        """The tools that this app may call now."""
+        if format not in FORMATS:
+            raise Refusal("invalid_request", f"There is no such format. Use one of {', '.join(FORMATS)}.")
+        actions = services.catalog.permitted(app)
+        chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
+        return JsonResponse({"tools": [FORMATS[format](action) for action in chosen], "warnings": []})
+
+    @router.get("/tasks/{task_id}", response_model=Task)
+    async def get_task(
+        app: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+    ) -> Response:
+        """One of the app's tasks. With `wait`, answers as soon as it ends, or after that many seconds."""
+        task = await services.ledger.by_id(task_id)
+        if task is None or task.app_id != app.id:
+            raise Refusal("not_found", "This app has no such task. Use the task_id of one of its replies.")
+        return JsonResponse(await view_of(await services.watcher.ended(task, wait), services.catalog))
+
+    @router.get("/traces/{trace_id}")
+    async def get_trace(app: Caller, trace_id: InPath) -> Response:
+        """The app's own calls under this trace id, with their attempts."""
+        if not (calls := await services.traces.under(trace_id, app.id)):
+            raise Refusal("not_found", "This app has no such trace. Use the trace_id of one of its replies.")
+        return JsonResponse({"trace_id": trace_id, "calls": calls})
+
+    return router
+
+
+def _document_invoke(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def json_of(name: str) -> dict[str, Any]:
+        return {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
+
+    def with_invoke() -> dict[str, Any]:
+        document = generate()
+        _, schemas = msgspec.json.schema_components(
+            [InvokeRequest], ref_template="#/components/schemas/{name}"
+        )
+        document["components"]["schemas"] |= schemas
+        document["components"]["securitySchemes"] = {"api_key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"api_key": []}]
+        document["paths"]["/v1/invoke"] = {
+            "post": {
+                "operationId": "invoke",
+                "summary": "Call an action",
+                "requestBody": {"required": True, "content": json_of("InvokeRequest")},
+                "responses": {
+                    "default": {"description": "Read `status` first.", "content": json_of("Reply")}
+                },
+            }
+        }
+        return document
+
+    app.openapi = with_invoke  # type: ignore[method-assign]

@@ -1,0 +1,65 @@
+"""`POST /v1/invoke`. A plain ASGI handler, since FastAPI's handling would add half to a call's cost."""
+
+from typing import Any
+
+import msgspec
+from starlette.types import Receive, Scope, Send
+
+from agent_reach.access.apps import App
+from agent_reach.api.services import Services
+from agent_reach.api.wire import headers_of, parse_json, read_body, respond, target_of
+from agent_reach.pipeline.call import Call
+from agent_reach.pipeline.trace import entry_for_unread, refusal_for
+from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
+
+
+class Invoke:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        services, headers, app = self._services, headers_of(scope), None
+        trace_id = trace_id_of(headers.get("traceparent"))
+        try:
+            body = await read_body(receive, headers, MAX_BODY_BYTES)
+            app = services.authenticator.app(headers, "POST", target_of(scope), body)
+            call = call_of(app, parse_json(body), trace_id, headers.get("idempotency-key"))
+        except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
+            reply = refusal_for(error)
+            reply.trace_id = trace_id
+            services.traces.add(entry_for_unread(app, reply))
+        else:
+            call.size = len(body)
+            call.nonce = headers.get("x-reach-nonce") if "x-reach-signature" in headers else None
+            reply = await services.invoke(call)
+        await respond(reply)(scope, receive, send)
+
+
+def call_of(app: App, document: Any, trace_id: str, key_header: str | None = None) -> Call:
+    try:
+        request = msgspec.convert(document, InvokeRequest)
+    except msgspec.ValidationError as error:
+        raise Refusal(
+            "invalid_request",
+            f"{str(error)[:300]}. A call is {{action, params, mode, metadata}}; see /openapi.json.",
+        ) from None
+    if request.mode != "sync":
+        raise Refusal("invalid_request", "This gateway runs calls in `sync` mode only. Leave mode out.")
+    metadata = request.metadata or Metadata()
+    if key_header:
+        metadata.idempotency_key = _key(key_header, metadata.idempotency_key)
+    return Call(app, request.action, request.params, metadata, trace_id, request.mode)
+
+
+def _key(header: str, in_metadata: str | None) -> str:
+    # The IETF draft quotes the value; most clients do not.
+    key = header[1:-1] if len(header) > 2 and header[0] == header[-1] == '"' else header
+    if in_metadata and in_metadata != key:
+        raise Refusal("invalid_request", "The Idempotency-Key header and metadata differ. Send one key.")
+    try:
+        checked: str = msgspec.convert(key, Label)
+    except msgspec.ValidationError:
+        raise Refusal("invalid_request", "An Idempotency-Key has at most 255 printable characters.") from None
+    return checked

@@ -1,0 +1,28 @@
+"""What the routes are given to work with."""
+
+from dataclasses import dataclass
+
+from agent_reach.access.authentication import Authenticator
+from agent_reach.access.directory import Directory
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.registry import Registry
+from agent_reach.credentials.keeper import Keeper
+from agent_reach.observe.traces import Traces
+from agent_reach.pipeline.call import Handler
+from agent_reach.pipeline.watcher import Watcher
+from agent_reach.store.ledger import Ledger
+from agent_reach.store.revision import Revision
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    authenticator: Authenticator
+    directory: Directory
+    keeper: Keeper
+    catalog: Catalog
+    registry: Registry
+    revision: Revision
+    ledger: Ledger
+    watcher: Watcher
+    traces: Traces
+    invoke: Handler

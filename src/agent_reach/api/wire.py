@@ -1,0 +1,76 @@
+"""Reading requests and writing responses, the same way on every route."""
+
+import asyncio
+from typing import Any
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Scope
+
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal, Reply, http_status
+
+BODY_TIMEOUT = 30.0
+
+
+class JsonResponse(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return jsonio.dumps(content)
+
+
+def respond(reply: Reply) -> Response:
+    status, headers = http_status(reply), None
+    if status == 401:
+        headers = {"WWW-Authenticate": "Bearer"}
+    elif status >= 400 and reply.error and reply.error.retry_after is not None:
+        headers = {"Retry-After": str(-int(-reply.error.retry_after // 1))}
+    return JsonResponse(reply, status, headers)
+
+
+def headers_of(scope: Scope) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
+
+
+def target_of(scope: Scope) -> str:
+    """The path and query exactly as they were signed."""
+    path, query = scope["raw_path"], scope["query_string"]
+    target: bytes = path + b"?" + query if query else path
+    return target.decode(errors="replace")
+
+
+async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> bytes:
+    if int(headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            while True:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                body += message.get("body", b"")
+                if len(body) > limit:
+                    raise _too_large(limit)
+                if not message.get("more_body"):
+                    return bytes(body)
+    except (TimeoutError, ClientDisconnect):
+        raise Refusal(
+            "invalid_request", "The request's body did not arrive in full. Send it again."
+        ) from None
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return jsonio.loads(body)
+    except jsonio.TooDeep as error:
+        raise Refusal("invalid_request", f"The body's {error}. Send flatter params.") from None
+    except jsonio.JsonError as error:
+        raise Refusal(
+            "invalid_request", f"The body is not valid JSON: {error}. Send one JSON object."
+        ) from None
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal("too_large", f"The request is over {limit >> 20} MiB. Send less, and pass files as links.")

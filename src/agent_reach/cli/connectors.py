@@ -1,0 +1,137 @@
+"""`connector` and `credential`."""
+
+import getpass
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, table, warn
+
+connector = group("Connectors: the outside systems, and their actions.")
+credential = group("Credentials, which connectors use and agents never see.")
+
+
+@connector.command()
+def register(
+    file: Annotated[Path, typer.Argument(help="A YAML or JSON manifest, or a Python file.")],
+    tenant: Tenant,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a connector, or a new version of one. ${VAR} in a manifest is filled from the environment."""
+    text = read_text(file) if file.suffix.lower() == ".py" else _filled(file)
+    body = {"tenant": tenant, "filename": file.name, "text": text}
+    emit(AdminClient.find().post("connectors", body=body), as_json, _print_registered)
+
+
+@connector.command("list")
+def list_connectors(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """List the connectors that are being served."""
+    shown = table(
+        "tenant", "name", "version", "kind", "actions", empty="No connectors yet. See `connector register`."
+    )
+    emit(
+        AdminClient.find().get("connectors", tenant=tenant),
+        as_json,
+        lambda rows: shown([row | {"actions": len(row["actions"])} for row in rows]),
+    )
+
+
+@connector.command()
+def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Show a connector's versions and manifest."""
+    emit(AdminClient.find().get("connectors", name, tenant=tenant), as_json, print_document)
+
+
+@credential.command("set")
+def set_credential(
+    name: str,
+    tenant: Tenant,
+    connectors: Annotated[
+        list[str],
+        typer.Option("--connector", help="A connector that may use it; * matches any text. Repeatable."),
+    ],
+    scopes: Annotated[
+        list[str] | None, typer.Option("--scope", help="A scope in which it may be asked for. Repeatable.")
+    ] = None,
+    stdin: Annotated[bool, typer.Option("--stdin", help="Read a static value from standard input.")] = False,
+    file: Annotated[Path | None, typer.Option(help="A YAML or JSON file that describes a provider.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a credential, or replace it."""
+    if stdin == (file is not None):
+        raise CommandError("Give either --stdin, for a static value, or --file, for a provider.")
+    provider = _document(file) if file else {"type": "static", "value": _secret_from_stdin()}
+    body = {
+        "tenant": tenant,
+        "name": name,
+        "connectors": connectors,
+        "scopes": scopes or [],
+        "provider": provider,
+    }
+    emit(AdminClient.find().post("credentials", body=body), as_json)
+
+
+@credential.command("list")
+def list_credentials(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """List the credentials, without their values."""
+    shown = table(
+        "tenant", "name", "type", "connectors", "scopes", empty="No credentials yet. See `credential set`."
+    )
+    emit(AdminClient.find().get("credentials", tenant=tenant), as_json, shown)
+
+
+@credential.command()
+def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
+    """Delete a credential."""
+    emit(AdminClient.find().request("DELETE", ("credentials", name), None, {"tenant": tenant}), as_json)
+
+
+def _secret_from_stdin() -> str:
+    try:
+        value = (
+            getpass.getpass("Value: ") if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig")
+        )
+    except UnicodeDecodeError:
+        raise CommandError("Standard input is not UTF-8. Send the value as UTF-8 text.") from None
+    if not value.strip():
+        raise CommandError("Standard input was empty. Pipe the value in.")
+    return value.strip()
+
+
+@contextmanager
+def _file_problems() -> Iterator[None]:
+    from agent_reach.connectors.base import InvalidConnector
+
+    try:
+        yield
+    except InvalidConnector as error:
+        raise CommandError(str(error)) from None
+
+
+def _filled(file: Path) -> str:
+    from agent_reach.connectors.variables import fill_variables
+
+    with _file_problems():
+        return fill_variables(read_text(file), file.name, os.environ)
+
+
+def _document(file: Path) -> dict[str, Any]:
+    from agent_reach.connectors.documents import read_document
+
+    with _file_problems():
+        return read_document(_filled(file), file.name)
+
+
+def _print_registered(answer: dict[str, Any]) -> None:
+    for served in answer["connectors"]:
+        print(f"Serving {served['name']} {served['version']} in {served['tenant']}.")
+        table("name", "effect", "required_scopes", empty="")(served["actions"])
+    for warning in answer["warnings"]:
+        warn(f"Warning: {warning}")

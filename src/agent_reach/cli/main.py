@@ -1,0 +1,86 @@
+"""The entry point. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_reach import __version__
+from agent_reach.cli import access, activity, connectors
+from agent_reach.cli.output import AsJson, CommandError, emit, warn
+
+cli = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@cli.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Agent-Reach: the gateway through which AI agents act on real business systems."""
+
+
+@cli.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For agents. 0 picks a free one.")] = 8080,
+    admin_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For operators. 0 picks a free one.")
+    ] = 8090,
+    admin_host: Annotated[str | None, typer.Option(help="The admin port's address. Default: --host.")] = None,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; at most one for each core.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Run the gateway."""
+    from agent_reach.server.serve import serve
+    from agent_reach.server.settings import CannotStart
+
+    def greet(at: dict[str, str]) -> None:
+        lines = (
+            "Agent-Reach is serving.",
+            f"agents  {at['url']}",
+            f"admin   {at['admin_url']}",
+            f"home    {at['home']}",
+        )
+        print(*lines, sep="\n  ", flush=True)
+
+    try:
+        serve(host, port, admin_host or host, admin_port, workers, lambda at: emit(at, as_json, greet))
+    except CannotStart as error:
+        raise CommandError(f"The gateway cannot start: {error}.") from None
+
+
+@cli.command()
+def demo(as_json: AsJson = False) -> None:
+    """Start a gateway and an example business, and make real calls through it."""
+    from agent_reach.demo.main import run
+
+    run(as_json)
+
+
+cli.command()(activity.call)
+cli.add_typer(access.tenant, name="tenant")
+cli.add_typer(access.app, name="app")
+cli.add_typer(connectors.credential, name="credential")
+cli.add_typer(connectors.connector, name="connector")
+cli.add_typer(activity.task, name="task")
+cli.add_typer(activity.trace, name="trace")
+
+
+def main() -> None:
+    try:
+        cli(prog_name="agent-reach")
+    except CommandError as error:
+        if "--json" in sys.argv:
+            emit(error.document, as_json=True)
+        warn(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,26 @@
+"""Options and input that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.output import CommandError
+
+Tenant = Annotated[str, typer.Option("--tenant", help="The tenant.")]
+AnyTenant = Annotated[str | None, typer.Option("--tenant", help="Only in this tenant.")]
+Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many, newest first.")]
+
+
+def group(help: str) -> typer.Typer:
+    return typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None)
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise CommandError(f"{file}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise CommandError(f"{file}:{line}: the file is not UTF-8; save it as UTF-8") from None

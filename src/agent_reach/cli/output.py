@@ -1,0 +1,79 @@
+"""What commands print: one JSON value with `--json`, and otherwise text for a person."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+
+
+class CommandError(Exception):
+    """Ends a command. `document` is what `--json` prints, if the gateway gave one."""
+
+    def __init__(self, message: str, document: Any = None) -> None:
+        super().__init__(message)
+        self.document = document or {
+            "status": "rejected",
+            "error": {"code": "command_failed", "message": message},
+        }
+
+
+def emit(value: Any, as_json: bool, for_people: Callable[[Any], None] | None = None) -> None:
+    if as_json:
+        print(json.dumps(value, ensure_ascii=False), flush=True)
+    else:
+        (for_people or print_fields)(value)
+
+
+def warn(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Agents and outside systems wrote much of what is shown, so it must not drive the terminal."""
+    return "".join(
+        c if c.isprintable() or c in "\n\u3000" else c.encode("unicode_escape").decode() for c in text
+    )
+
+
+def print_document(value: Any) -> None:
+    print(printable(json.dumps(value, ensure_ascii=False, indent=2)))
+
+
+def print_fields(fields: dict[str, Any]) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"{name:{width}}  {_cell(name, value)}")
+
+
+def table(*columns: str, empty: str) -> Callable[[Sequence[dict[str, Any]]], None]:
+    """Ids are never cut or wrapped, so that they can be copied."""
+
+    def show(rows: Sequence[dict[str, Any]]) -> None:
+        from rich.cells import cell_len
+
+        if not rows:
+            print(empty)
+            return
+        lines = [[column.upper() for column in columns]]
+        lines += [[_cell(column, row.get(column)) for column in columns] for row in rows]
+        widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
+        for line in lines:
+            padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+            print("  ".join(padded).rstrip())
+
+    return show
+
+
+def _cell(name: str, value: Any) -> str:
+    if value is None or value == []:
+        return "-"
+    if name.endswith("_at"):
+        return f"{datetime.fromtimestamp(value):%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = ", ".join(value)
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

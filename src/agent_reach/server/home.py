@@ -1,0 +1,86 @@
+"""The home folder: where a gateway keeps its state, and where commands look for a running one."""
+
+import fcntl
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+
+
+class Home:
+    def __init__(self, path: Path | None = None) -> None:
+        chosen = path or Path(os.environ.get("AGENT_REACH_HOME") or user_data_path("agent-reach"))
+        self.path = chosen.expanduser().absolute()
+        self.database = self.path / "gateway.db"
+        self.master_key = self.path / "master.key"
+        self.admin_token = self.path / "admin.token"
+        self.nonces = self.path / "nonces"
+        self._addresses = self.path / "gateway.json"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def secret(self, file: Path, prefix: str = "") -> str:
+        """The secret in `file`. If there is none, one is made; of two processes that race, one wins."""
+        if not file.exists():
+            with (
+                self._private_file(f"{prefix}{secrets.token_urlsafe(32)}\n") as draft,
+                suppress(FileExistsError),
+            ):
+                file.hardlink_to(draft)
+        return file.read_text(encoding="utf-8-sig").strip()
+
+    def publish(self, **addresses: Any) -> None:
+        with self._private_file(json.dumps(addresses)) as draft:
+            draft.replace(self._addresses)
+
+    def addresses(self) -> dict[str, Any] | None:
+        """`url`, `admin_url` and `pid` of the gateway that started here last, unless it stopped cleanly."""
+        try:
+            found: dict[str, Any] = json.loads(self._addresses.read_bytes())
+        except FileNotFoundError:
+            return None
+        return found
+
+    def withdraw(self, pid: int) -> None:
+        if (self.addresses() or {}).get("pid") == pid:
+            self._addresses.unlink(missing_ok=True)
+
+    @contextmanager
+    def occupied(self) -> Iterator["Occupancy"]:
+        with (self.path / "gateway.lock").open("a") as file:
+            yield Occupancy(file.fileno())
+
+    @contextmanager
+    def _private_file(self, text: str) -> Iterator[Path]:
+        handle, name = tempfile.mkstemp(dir=self.path)
+        try:
+            with os.fdopen(handle, "w") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(handle)
+            yield Path(name)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+class Occupancy:
+    """Serving processes share one lock on the home. One that holds it alone knows that no other runs."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.alone = True
+        except BlockingIOError:
+            self.share()
+
+    def share(self) -> None:
+        fcntl.flock(self._handle, fcntl.LOCK_SH)
+        self.alone = False

@@ -1,0 +1,52 @@
+"""Starting a gateway as a child process, for the demo, the benchmark and tests."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from agent_reach.server.home import Home
+
+START_LIMIT = 60.0
+STOP_LIMIT = 45.0
+
+
+@dataclass(frozen=True, slots=True)
+class Launched:
+    url: str
+    admin_url: str
+    admin_token: str
+    process: subprocess.Popen[bytes]
+
+
+@contextmanager
+def launch(
+    home: Path, *args: str, env: Mapping[str, str] | None = None, log: IO[Any] | None = None
+) -> Iterator[Launched]:
+    """On free ports, unless `args` name others. Of the gateway's settings, only those in `env` apply."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AGENT_REACH_")}
+    environment = {**inherited, "AGENT_REACH_HOME": str(home), **(env or {})}
+    command = [sys.executable, "-m", "agent_reach", "serve", "--port", "0", "--admin-port", "0", *args]
+    process = subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log
+    )
+    try:
+        folder, give_up = Home(home), time.monotonic() + START_LIMIT
+        while (found := folder.addresses()) is None or found["pid"] != process.pid:
+            if process.poll() is not None or time.monotonic() > give_up:
+                raise RuntimeError("The gateway did not start. Its log says why.")
+            time.sleep(0.02)
+        token = environment.get("AGENT_REACH_ADMIN_TOKEN") or folder.admin_token.read_text().strip()
+        yield Launched(found["url"], found["admin_url"], token, process)
+    finally:
+        process.terminate()
+        try:
+            process.wait(STOP_LIMIT)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

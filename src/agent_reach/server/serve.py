@@ -1,0 +1,181 @@
+"""`agent-reach serve`: the two ports, and a process's life from start to drained."""
+
+import asyncio
+import gc
+import math
+import multiprocessing
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import uvicorn
+import uvloop
+from starlette.types import ASGIApp
+
+from agent_reach.api.admin import admin_app
+from agent_reach.api.gateway import gateway_app
+from agent_reach.credentials.cipher import WrongMasterKey
+from agent_reach.observe import logs
+from agent_reach.server.home import Home
+from agent_reach.server.settings import CannotStart, Settings, load_settings
+from agent_reach.server.wiring import running
+from agent_reach.server.workers import STOP_SIGNALS, Slot, supervise
+from agent_reach.store.database import StoreUnavailable
+from agent_reach.store.dialects import StoreMisconfigured
+
+# Longer than the idle time of the usual clients and proxies, so that it is they who close a connection.
+KEEP_ALIVE = 75
+
+
+def serve(
+    host: str,
+    port: int,
+    admin_host: str,
+    admin_port: int,
+    workers: int,
+    on_ready: Callable[[dict[str, str]], None],
+) -> None:
+    """Returns after a signal, once drained. Raises `CannotStart`."""
+    settings, home = load_settings(), Home()
+    logs.configure(settings.log_level)
+    os.umask(0o077)
+    try:
+        home.create()
+    except OSError as error:
+        raise CannotStart(f"{home.path} cannot be made ({error.strerror}): set AGENT_REACH_HOME") from None
+    with suppress(ValueError, OSError):
+        # Each call under way holds two sockets, and the usual soft limit is 1,024.
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+    with _listen(host, port, "--port") as gateway, _listen(admin_host, admin_port, "--admin-port") as admin:
+        addresses = {"url": _url(gateway), "admin_url": _url(admin)}
+
+        def ready() -> None:
+            home.publish(**addresses, pid=os.getpid())
+            on_ready(addresses | {"home": str(home.path)})
+
+        def stop_listening() -> None:
+            gateway.close()
+            admin.close()
+
+        try:
+            if workers == 1:
+                _work(settings, home, gateway, admin, Slot([0], 0), ready)
+            else:
+                supervise(workers, partial(_worker, settings, home, gateway, admin), ready, stop_listening)
+        finally:
+            home.withdraw(os.getpid())
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise CannotStart(f"cannot listen on {host}:{port} ({cause}): choose another with {flag}") from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _worker(settings: Settings, home: Home, gateway: socket.socket, admin: socket.socket, slot: Slot) -> None:
+    logs.configure(settings.log_level)
+    try:
+        _work(settings, home, gateway, admin, slot, lambda: None)
+    except CannotStart as error:
+        sys.exit(f"Error: {error}")
+
+
+def _work(
+    settings: Settings,
+    home: Home,
+    gateway: socket.socket,
+    admin: socket.socket,
+    slot: Slot,
+    ready: Callable[[], None],
+) -> None:
+    try:
+        uvloop.run(_serve(settings, home, gateway, admin, slot, ready))
+    except (StoreMisconfigured, WrongMasterKey) as error:
+        raise CannotStart(str(error)) from None
+    except StoreUnavailable as error:
+        where = "AGENT_REACH_DATABASE_URL" if settings.database_url else home.database
+        raise CannotStart(f"the database cannot be opened ({error}): check {where}") from None
+
+
+async def _serve(
+    settings: Settings,
+    home: Home,
+    gateway: socket.socket,
+    admin: socket.socket,
+    slot: Slot,
+    ready: Callable[[], None],
+) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for stop_signal in STOP_SIGNALS:
+        loop.add_signal_handler(stop_signal, stop.set)
+    if supervisor := multiprocessing.parent_process():
+        # A worker must not outlive a supervisor that was killed.
+        loop.add_reader(supervisor.sentinel, os.kill, os.getpid(), signal.SIGKILL)
+
+    async with running(settings, home, slot) as services:
+        servers = [
+            _Server(app, listener, settings.drain_timeout)
+            for app, listener in ((gateway_app(services), gateway), (admin_app(services), admin))
+        ]
+        # What exists now lives for ever, so the collector need not look at it again and again.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        slot.serving(True)
+        await services.revision.refresh()
+        async with asyncio.TaskGroup() as group:
+            for server in servers:
+                group.create_task(server.run_until(stop))
+            ready()
+            await stop.wait()
+            slot.serving(False)
+            logs.log.info("stopping once the calls under way have ended")
+
+
+class _Server(uvicorn.Server):
+    """uvicorn without its signal handling, since two of them share the process."""
+
+    def __init__(self, app: ASGIApp, listener: socket.socket, drain_timeout: float) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=4096,
+            timeout_keep_alive=KEEP_ALIVE,
+            timeout_graceful_shutdown=math.ceil(drain_timeout),
+        )
+        super().__init__(config)
+        self._listener = listener
+
+    def capture_signals(self) -> Any:
+        return nullcontext()
+
+    async def run_until(self, stop: asyncio.Event) -> None:
+        serving = asyncio.ensure_future(self.serve([self._listener.dup()]))
+        await stop.wait()
+        self._listener.close()
+        self.should_exit = True
+        await serving
