@@ -1,0 +1,81 @@
+import secrets
+
+import pytest
+
+from tests.support.gateway import Gateway, new_tenant
+from tests.support.services import postgres_server
+from tests.support.upstream import upstream_server
+
+DATABASES = ["sqlite", "postgres"]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory):
+    """Shared by all tests that do not stop or reconfigure it. Each takes a tenant of its own."""
+    running = Gateway(tmp_path_factory.mktemp("gateway")).start()
+    yield running
+    running.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_gateway(tmp_path_factory, postgres):
+    running = Gateway(tmp_path_factory.mktemp("gateway"), env=_on_postgres(postgres)).start()
+    yield running
+    running.stop()
+
+
+@pytest.fixture(params=DATABASES)
+def each_gateway(request):
+    return request.getfixturevalue("gateway" if request.param == "sqlite" else "postgres_gateway")
+
+
+@pytest.fixture(params=DATABASES)
+def database_env(request):
+    """The settings of a new, empty database of each kind."""
+    return {} if request.param == "sqlite" else _on_postgres(request.getfixturevalue("postgres"))
+
+
+@pytest.fixture
+def own_gateway(tmp_path_factory):
+    """Starts gateways that the test may stop, kill or configure."""
+    started = []
+
+    def start(*args, env=None):
+        started.append(Gateway(tmp_path_factory.mktemp("gateway"), *args, env=env))
+        return started[-1].start()
+
+    yield start
+    for running in started:
+        running.stop()
+
+
+@pytest.fixture
+async def upstream():
+    async with upstream_server() as server:
+        yield server
+
+
+@pytest.fixture
+async def shop(gateway, upstream):
+    async with new_tenant(gateway, upstream) as tenant:
+        yield tenant
+
+
+@pytest.fixture
+async def each_shop(each_gateway, upstream):
+    """Like `shop`, once on SQLite and once on PostgreSQL."""
+    async with new_tenant(each_gateway, upstream) as tenant:
+        yield tenant
+
+
+def _on_postgres(postgres):
+    return {
+        "AGENT_REACH_DATABASE_URL": postgres.new_database(),
+        "AGENT_REACH_MASTER_KEY": secrets.token_hex(32),
+    }

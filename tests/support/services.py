@@ -1,0 +1,74 @@
+"""Real servers for tests, each on a free loopback port."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def missing(what):
+    """Skips the test, except in CI, which must have everything."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def program(name, *folders):
+    """The path of a program that is in one of `folders` or on PATH."""
+    search = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+    return shutil.which(name, path=search) or missing(name)
+
+
+class Postgres:
+    def __init__(self, folder):
+        self.port = free_port()
+        self._folder = folder
+        self._bin = Path(
+            program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
+        ).parent
+        # PostgreSQL refuses to run as root.
+        self._user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
+        if self._user:
+            os.chown(folder, self._user, -1)
+        self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "immediate")
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
+        return self.url(name)
+
+    def _run(self, name, *args):
+        command = [self._bin / name, *args]
+        subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def postgres_server():
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+        server = Postgres(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
