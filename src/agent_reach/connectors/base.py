@@ -23,7 +23,15 @@ class Success:
     size: int = 0
 
 
-Outcome = Success | Failure
+@dataclass(slots=True)
+class Pending:
+    """The system took the request, and will report its end to the completion URL."""
+
+    # Kept for reconciliation, such as a job's id. The agent does not see it.
+    data: Any = None
+
+
+Outcome = Success | Failure | Pending
 
 
 @dataclass(slots=True)
@@ -41,6 +49,10 @@ class Invocation:
     deadline: float
     # Takes a credential's name and a scope. Raises `credentials.errors.CredentialError`.
     get_credential: Callable[[str, str | None], Awaitable[str]]
+    # Gives the address at which the system reports the end of a call that is answered with `Pending`.
+    completion_url: Callable[[], str] = str
+    # Passes a chunk of plain JSON on to a caller that is streaming. None when nobody is. It never blocks.
+    emit: Callable[[Any], None] | None = None
     # Decides what a timeout or an exception means. A connector that can prove that nothing has left
     # yet clears it, and sets it again before the first byte does.
     may_have_left: bool = True

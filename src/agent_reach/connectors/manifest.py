@@ -28,6 +28,7 @@ class Policy(Part):
 
     timeout: Seconds | None = None
     attempt_timeout: Seconds | None = None
+    async_timeout: Seconds | None = None
     retry: Retry | None = None
     max_response_bytes: int | None = Field(None, ge=64, le=16 * 1024 * 1024)
     duplicate_window: float | None = Field(None, ge=0, le=86400)
@@ -39,6 +40,36 @@ class ResponseRules(Part):
     select: Annotated[str, expression()] | None = None
     error_when: Annotated[str, expression()] | None = None
     error_message: Annotated[str, expression()] | None = None
+
+
+AboutTask = Annotated[str, expression("params", "data", "caller", "task")]
+AboutProbe = Annotated[str, expression("params", "data", "error", "task")]
+
+
+class Reconcile(Part):
+    """How to ask the system whether a write took effect. In `applied` and `result`, `data` is the answer."""
+
+    action: str
+    params: AboutTask | None = None
+    applied: AboutProbe
+    result: AboutProbe | None = None
+    # Too short, and a request that is still on its way is taken for one that never arrived.
+    settle_after: float = Field(60.0, ge=0, le=86400)
+    on_mismatch: Literal["alert", "retry", "compensate"] = "alert"
+
+
+class Compensate(Part):
+    """How to undo a write."""
+
+    action: str
+    params: AboutTask | None = None
+
+
+class Deferred(Part):
+    """The system answers at once, and reports the end later to the address that it is given in `param`."""
+
+    param: str
+    when: Annotated[str, expression()] | None = None
 
 
 class ActionSpec(Policy):
@@ -53,6 +84,9 @@ class ActionSpec(Policy):
     aliases: dict[str, list[str]] = {}
     bind: dict[str, Annotated[str, expression("caller", "params")]] = {}
     response: ResponseRules | None = None
+    deferred: Deferred | None = None
+    reconcile: Reconcile | None = None
+    compensate: Compensate | None = None
 
     @field_validator("name")
     @classmethod
@@ -60,6 +94,23 @@ class ActionSpec(Policy):
         if not 0 < len(name) <= 128 or "__" in name or " " in name or not name.isprintable():
             raise ValueError("an action's name has 1 to 128 characters, with no white space and no `__`")
         return name
+
+    @model_validator(mode="after")
+    def _safe_to_reconcile(self) -> Self:
+        effect = self.effect or self.implied_effect()
+        if effect == "read" and (self.reconcile or self.compensate):
+            raise ValueError("a read has nothing to reconcile or undo; remove the key, or declare `effect`")
+        policy = self.reconcile.on_mismatch if self.reconcile else None
+        if policy == "retry" and effect != "idempotent":
+            raise ValueError("`on_mismatch: retry` could do a write twice; it needs an idempotent action")
+        if policy == "compensate" and self.compensate is None:
+            raise ValueError("`on_mismatch: compensate` needs the action's `compensate`; add it")
+        return self
+
+    @property
+    def internal(self) -> bool:
+        """Only the gateway calls it, to reconcile or undo another action. No app sees it."""
+        return False
 
     def implied_effect(self) -> Effect:
         """The effect when none is declared. A kind that knows better overrides this."""

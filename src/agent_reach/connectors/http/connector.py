@@ -177,8 +177,8 @@ def _without(disguises: tuple[str, ...], outcome: Outcome) -> Outcome:
             return {clean(key): clean(item) for key, item in value.items()}
         return value
 
-    if isinstance(outcome, Success):
-        outcome.data = clean(outcome.data)
-    else:
+    if isinstance(outcome, Failure):
         outcome.message = clean(outcome.message)
+    else:
+        outcome.data = clean(outcome.data)
     return outcome

@@ -11,8 +11,12 @@ from agent_reach.connectors.expressions import fields_below
 from agent_reach.connectors.http.auth import Auth
 from agent_reach.connectors.http.plan import Plan
 from agent_reach.connectors.http.request import HeaderName, HeaderText, HttpRequest, PlainHeaderName
-from agent_reach.connectors.manifest import ActionSpec, Effect, Manifest
+from agent_reach.connectors.manifest import ActionSpec, Deferred, Effect, Manifest
 from agent_reach.connectors.schemas import declared_properties
+
+
+def _sendable(schema: dict[str, Any], bind: dict[str, str], deferred: Deferred | None) -> set[str]:
+    return {*declared_properties(schema), *bind, *([deferred.param] if deferred else [])}
 
 
 class HttpAction(ActionSpec):
@@ -25,7 +29,7 @@ class HttpAction(ActionSpec):
         if "input_schema" not in info.data or "bind" not in info.data:
             return request
         schema, bind = info.data["input_schema"], info.data["bind"]
-        declared = declared_properties(schema).union(bind)
+        declared = _sendable(schema, bind, info.data.get("deferred"))
         plan = Plan(request, declared)
         if unknown := plan.mapped - declared:
             name = min(unknown)
@@ -40,7 +44,7 @@ class HttpAction(ActionSpec):
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan(self.request, declared_properties(self.input_schema).union(self.bind))
+        return Plan(self.request, _sendable(self.input_schema, self.bind, self.deferred))
 
     def implied_effect(self) -> Effect:
         # The header comes first: an author who sets it on a GET is saying that this GET changes something.
