@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_reach.protocol.replies import Reply, ReplyError, Task
+    from agent_reach.sdk.callbacks import verify_callback
     from agent_reach.sdk.client import Client, SyncClient
     from agent_reach.sdk.connector import ActionResult, BaseConnector, Context
-    from agent_reach.sdk.errors import GatewayError, GatewayUnreachable, RequestRefused
+    from agent_reach.sdk.errors import GatewayError, GatewayUnreachable, InvalidCallback, RequestRefused
 
 __version__ = "0.1.0"
 
@@ -18,20 +19,23 @@ __all__ = [
     "Context",
     "GatewayError",
     "GatewayUnreachable",
+    "InvalidCallback",
     "Reply",
     "ReplyError",
     "RequestRefused",
     "SyncClient",
     "Task",
     "__version__",
+    "verify_callback",
 ]
 
 # Loaded on first use, so that the command and each sandbox process pay only for what they need.
 _MODULES = {
     "protocol.replies": ("Reply", "ReplyError", "Task"),
+    "sdk.callbacks": ("verify_callback",),
     "sdk.client": ("Client", "SyncClient"),
     "sdk.connector": ("ActionResult", "BaseConnector", "Context"),
-    "sdk.errors": ("GatewayError", "GatewayUnreachable", "RequestRefused"),
+    "sdk.errors": ("GatewayError", "GatewayUnreachable", "InvalidCallback", "RequestRefused"),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -18,10 +18,11 @@ class Stock(BaseConnector):
     async def execute(self, ctx, params):
         return ActionResult.success()
 """
+RECONCILE = "\n    async def reconcile(self, ctx, params): ..."
 
 
 def test_every_key_of_an_action_is_a_class_attribute():
-    assert set(KEYS) == {*ActionSpec.model_fields, "version"}
+    assert set(KEYS) == {*ActionSpec.model_fields, "version", "settle_after", "on_mismatch"}
 
 
 async def test_a_file_as_people_write_it_gives_a_manifest_for_each_connector():
@@ -83,6 +84,15 @@ if __name__ == "__main__":
         ("timeout = 5", "timeout = object()", 8, "plain JSON"),
         ("timeout = 5", "def __init__(self, url): ...", 8, "no arguments"),
         ("timeout = 5", "def __init__(self): 1 / 0", 8, "ZeroDivisionError"),
+        ("timeout = 5", "settle_after = 5", 8, "goes with a `reconcile` method"),
+        ("timeout = 5", "settle_after = -1" + RECONCILE, 8, "settle_after"),
+        ("timeout = 5", "on_mismatch = 'retry'" + RECONCILE, 3, "idempotent"),
+        ("timeout = 5", "effect = 'read'" + RECONCILE, 3, "nothing to reconcile"),
+        ("timeout = 5", f"name = '{'n' * 128}'" + RECONCILE, 8, "shorten it"),
+        ("timeout = 5", "reconcile = {'action': 'find'}", 8, "applied is missing"),
+        ("timeout = 5", "def reconcile(self, ctx, params): ...", 8, "must be `async def reconcile"),
+        ("timeout = 5", "async def compensate(self, ctx): ...", 8, "wrong arguments"),
+        ("timeout = 5", "async def reconsile(self, ctx, params): ...", 8, "write `reconcile`"),
         ('"object"', '"objekt"', 7, "not a valid JSON Schema"),
         ('"1.0.0"', "1.0", 5, "three numbers"),
         ('name = "stock"', "", 3, "`name` is missing"),

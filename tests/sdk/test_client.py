@@ -9,22 +9,38 @@ import re
 import subprocess
 import sys
 import threading
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from standardwebhooks import Webhook
 
 import agent_reach
-from agent_reach import Client, GatewayUnreachable, Reply, ReplyError, RequestRefused, SyncClient
+from agent_reach import (
+    Client,
+    GatewayUnreachable,
+    InvalidCallback,
+    Reply,
+    ReplyError,
+    RequestRefused,
+    SyncClient,
+    verify_callback,
+)
 from agent_reach.protocol.replies import http_status, rejected
 from agent_reach.protocol.requests import Metadata
 from agent_reach.sdk import plans
+from agent_reach.sdk.events import EventParser
 
 DONE = Reply("success", {"id": "T-9"}, trace_id="a" * 32, task_id="t1")
 TASK = {"task_id": "t1", "state": "SUCCEEDED", "action": "a", "trace_id": "b", "result": DONE.to_dict()}
+ACCEPTED = Reply("accepted", task_id="t1")
+RUNNING = {**TASK, "state": "EXECUTING", "result": ACCEPTED.to_dict()}
+SECRET = "whsec_" + base64.b64encode(b"k" * 32).decode()
 TOOLS = {"tools": [{"type": "function", "function": {"name": "ticket__create"}}]}
 BAD_GATEWAY = (502, "<html>Bad Gateway</html>")
 EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/sdk.md").read_text(), re.S)
@@ -47,6 +63,20 @@ def die(handler):
 def stay_silent(handler):
     handler.rfile.read(1)
     hang_up(handler)
+
+
+def event(name, data):
+    return f"event: {name}\ndata: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
+
+
+def events(*parts, then=hang_up):
+    def step(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream; charset=utf-8\r\n\r\n")
+        for part in parts:
+            handler.wfile.write(part)
+        then(handler)
+
+    return step
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -100,6 +130,13 @@ class Blocking:
     def __init__(self, *args, **kwargs):
         self._client = Client(*args, **kwargs)
 
+    def read(self, *args, **kwargs):
+        async def read():
+            stream = self._client.stream(*args, **kwargs)
+            return [chunk async for chunk in stream], stream.reply
+
+        return asyncio.run(read())
+
     def __getattr__(self, name):
         return lambda *args, **kwargs: asyncio.run(getattr(self._client, name)(*args, **kwargs))
 
@@ -107,6 +144,13 @@ class Blocking:
 @pytest.fixture(params=[SyncClient, Blocking])
 def reach(request, server):
     return request.param(f"{server.url}/edge/reach/", "app-1", "s3cret", "商店")
+
+
+def read_stream(reach, *args, **kwargs):
+    if isinstance(reach, Blocking):
+        return reach.read(*args, **kwargs)
+    stream = reach.stream(*args, **kwargs)
+    return list(stream), stream.reply
 
 
 def assert_signed(request):
@@ -186,7 +230,125 @@ def test_silence_past_the_timeout_is_unknown(reach, server, monkeypatch):
     monkeypatch.setattr(plans, "GRACE", 0.1)
     server.script = [stay_silent]
     assert reach.invoke("a", timeout=0.2).status == "unknown"
-    assert len(server.seen) == 1
+    assert reach.invoke("a", wait=0).status == reach.submit("a", timeout=3600).status == "unknown"
+    assert len(server.seen) == 3
+
+
+def test_a_submitted_call_is_waited_for_through_a_restart(reach, server):
+    outage = [hang_up, BAD_GATEWAY, (404, "no route"), rejected("unavailable", "Starting.")]
+    server.script = [ACCEPTED, ACCEPTED, (200, RUNNING), *outage, (200, TASK)]
+    assert reach.submit("a", priority=3) == reach.invoke("a", mode="async") == ACCEPTED
+    assert [json.loads(request.body)["mode"] for request in server.seen] == ["async"] * 2
+    assert reach.wait(ACCEPTED) == DONE
+    assert server.seen[-1].target.endswith("/v1/tasks/t1?wait=25.0")
+    assert_signed(server.seen[-1])
+    with pytest.raises(ValueError, match=r"use stream\(\)"):
+        reach.invoke("a", mode="stream")
+
+
+def test_waiting_ends_at_unknown_or_at_its_timeout(reach, server):
+    unknown = Reply("unknown", error=ReplyError("timeout", "Slow."), task_id="t1")
+    assert reach.wait(unknown) is unknown
+    assert not server.seen
+    server.script = [(200, {**TASK, "state": "UNKNOWN", "result": unknown.to_dict()}), (200, RUNNING)]
+    assert reach.wait("t1") == unknown
+    assert reach.wait("t1", timeout=0) == reach.wait("t1", timeout=0.2) == ACCEPTED
+    assert len(server.seen) < 20
+    server.stop()
+    assert reach.wait(ACCEPTED, timeout=0.05) == ACCEPTED
+
+
+def test_waiting_for_what_will_never_answer_raises(reach, server, monkeypatch):
+    server.script = [rejected("not_found", "No such task."), (404, "nginx"), hang_up]
+    with pytest.raises(RequestRefused, match="not_found"):
+        reach.wait("t1")
+    with pytest.raises(GatewayUnreachable, match="HTTP 404"):
+        reach.wait("t1")
+    with pytest.raises(GatewayUnreachable):
+        reach.wait("t1", timeout=0.05)
+    monkeypatch.setattr(plans, "_LONGEST_OUTAGE", 0.05)
+    with pytest.raises(GatewayUnreachable):
+        reach.wait(ACCEPTED)
+
+
+def test_a_task_is_cancelled(reach, server):
+    server.script = [hang_up, (200, {**TASK, "state": "CANCELLED"})]
+    assert reach.cancel("t1").state == "CANCELLED"
+    assert (server.seen[1].method, server.seen[1].target) == ("POST", "/edge/reach/v1/tasks/t1/cancel")
+    assert_signed(server.seen[1])
+
+
+def test_a_stream_gives_its_chunks_and_then_its_reply(reach, server):
+    chunks = ["一\u2028二\x85", None, {"n": 10**30}]
+    parts = [b": alive\n\n", *(event("chunk", chunk) for chunk in chunks), event("news", 1)]
+    server.script = [hang_up, events(*parts, event("result", DONE.to_dict())), rejected("forbidden", "No.")]
+    assert read_stream(reach, "a") == (chunks, DONE)
+    assert json.loads(server.seen[1].body)["mode"] == "stream"
+    assert len(set(server.keys())) == 1
+    assert read_stream(reach, "a") == ([], rejected("forbidden", "No."))
+
+
+@pytest.mark.parametrize(
+    ("tail", "then"),
+    [
+        (b"", hang_up),
+        (b"", stay_silent),
+        (b"event: chunk\ndata: 2", hang_up),
+        (b"event: chunk\ndata: <html>\n\n", hang_up),
+        (event("result", {}), hang_up),
+    ],
+)
+def test_a_broken_stream_is_unknown_and_is_not_read_twice(reach, server, monkeypatch, tail, then):
+    monkeypatch.setattr(plans, "GRACE", 0.5)
+    server.script = [events(event("chunk", 1), tail, then=then)]
+    chunks, reply = read_stream(reach, "a")
+    assert (chunks, reply.status, reply.error.code) == ([1], "unknown", "no_answer")
+    assert server.keys() == [reply.error.details["idempotency_key"]]
+
+
+async def test_a_chunk_comes_at_once_and_a_stream_can_be_left(server):
+    server.script = [events(event("chunk", 1), then=stay_silent)]
+    async with Client(server.url, "a", "s", "t").stream("a") as stream:
+        assert await anext(stream) == 1
+        with pytest.raises(RuntimeError, match="not ended"):
+            _ = stream.reply
+    with SyncClient(server.url, "a", "s", "t").stream("a") as twin:
+        assert next(twin) == 1
+    assert stream.reply.status == twin.reply.status == "unknown"
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.text()), st.integers(1, 40), st.sampled_from([b"\n", b"\r\n"]))
+def test_events_are_the_same_however_the_bytes_are_cut(chunks, size, newline):
+    wire = b": alive\n".join(event("chunk", chunk) for chunk in chunks).replace(b"\n", newline)
+    parser = EventParser()
+    found = [each for at in range(0, len(wire), size) for each in parser.feed(wire[at : at + size])]
+    assert [json.loads(data) for _, data in found] == chunks
+
+
+def signed(body, age=0):
+    at = datetime.now(UTC) - timedelta(seconds=age)
+    signature = Webhook(SECRET).sign("m1", at, body)
+    return {"Webhook-Id": "m1", "Webhook-Timestamp": str(int(at.timestamp())), "Webhook-Signature": signature}
+
+
+def test_only_a_fresh_signed_task_passes_as_a_callback():
+    body = json.dumps(TASK).encode()
+    assert verify_callback(body, signed(body), SECRET).result == DONE
+    assert verify_callback(body.decode(), signed(body), SECRET + "\n").task_id == "t1"
+    for args, cause in [
+        ((body + b" ", signed(body), SECRET), "No matching signature"),
+        ((body, signed(body), "whsec_b3RoZXI="), "No matching signature"),
+        ((body, signed(body, age=600), SECRET), "too old"),
+        ((body, {}, SECRET), "Missing"),
+        ((body, {**signed(body), "Webhook-Signature": "签\udcff"}, SECRET), "not proven"),
+        ((TASK, signed(body), SECRET), "raw body"),
+        ((body, signed(body), None), "webhook_secret"),
+        ((body, signed(body), "密钥"), "webhook_secret"),
+        ((b"{}", signed(b"{}"), SECRET), "not a task"),
+    ]:
+        with pytest.raises(InvalidCallback, match=cause):
+            verify_callback(*args)
 
 
 def test_a_gateway_that_was_never_reached_raises(reach, server):
@@ -266,8 +428,9 @@ def test_a_wrong_setting_is_named(args, cause, monkeypatch):
 
 
 def test_the_twins_match_each_other_and_the_wire():
-    for name in ("__init__", "invoke", "get_task", "get_trace", "generate_tool_definitions", "close"):
-        assert inspect.signature(getattr(Client, name)) == inspect.signature(getattr(SyncClient, name))
+    for name in {name for name in {*vars(Client), *vars(SyncClient)} if name[0] != "_"} | {"__init__"}:
+        ours, twins = (inspect.signature(getattr(cls, name)) for cls in (Client, SyncClient))
+        assert ours.parameters == twins.parameters
     assert set(plans.CallMetadata.__annotations__) == set(Metadata.__struct_fields__)
     assert agent_reach.__version__ == importlib.metadata.version("agent-reach-gateway")
 
@@ -302,18 +465,28 @@ asyncio.run(main())
     ("example", "script"),
     list(
         zip(
-            EXAMPLES,
+            EXAMPLES[:-1],
             [
                 [DONE],
                 [Reply("system_error", error=ReplyError("timeout", "Slow.", True, 0.01)), DONE],
+                [ACCEPTED, (200, TASK)],
+                [events(event("chunk", 1), event("result", DONE.to_dict()))],
                 [(200, TOOLS), DONE, (200, TASK)],
             ],
             strict=True,
         )
     ),
-    ids=["call", "repeat", "tools"],
+    ids=["call", "repeat", "submit", "stream", "tools"],
 )
 def test_the_examples_in_the_docs_run(server, example, script):
     server.script = list(script)
     assert re.search("success|SUCCEEDED", run_python(example, server.url))
     assert len(server.seen) == len(script)
+
+
+def test_the_callback_example_in_the_docs_runs(monkeypatch, capsys):
+    monkeypatch.setenv("WEBHOOK_SECRET", SECRET)
+    example, body = {}, json.dumps(TASK).encode()
+    exec(EXAMPLES[-1], example)
+    assert [example["receive"](body, headers) for headers in ({}, signed(body))] == [400, 204]
+    assert capsys.readouterr().out == "t1 SUCCEEDED {'id': 'T-9'}\n"

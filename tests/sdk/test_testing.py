@@ -1,5 +1,6 @@
 import asyncio
 import datetime
+import functools
 import subprocess
 import sys
 
@@ -100,6 +101,42 @@ async def test_ctx_http_behaves_as_in_the_gateway():
         await runner.cleanup()
     assert reply.data == {"status": 302}
     assert [parent.split("-")[1] for parent in parents] == [reply.trace_id]
+
+
+async def test_chunks_and_a_pending_result_can_be_seen():
+    async def act(ctx):
+        ctx.emit(datetime.date(2026, 1, 2))
+        await ctx.emit(2)
+        return ActionResult.pending({"id": 7, "told": ctx.completion_url})
+
+    chunks = []
+    reply = await run_connector(connector(act), on_chunk=chunks.append, completion_url="here")
+    assert (reply.status, reply.data, chunks) == ("accepted", {"id": 7, "told": "here"}, ["2026-01-02", 2])
+
+
+async def test_reconcile_and_compensate_can_be_tried():
+    def decorated(method):
+        @functools.wraps(method)
+        async def wrapper(*args):
+            return await method(*args)
+
+        return wrapper
+
+    @decorated
+    async def reconcile(self, ctx, params):
+        return ctx.idempotency_key == params["key"]
+
+    async def compensate(self, ctx, params, data):
+        return ActionResult.success([params, data])
+
+    cls = connector(print, reconcile=reconcile, compensate=compensate)
+    for key in ("k", "other"):
+        reply = await run_connector(cls, {"key": "k"}, method="reconcile", idempotency_key=key)
+        assert reply.data == {"applied": key == "k", "result": None}
+    assert (await run_connector(cls, {}, method="reconcile")).status == "system_error"
+    assert (await run_connector(cls, {"n": 1}, method="compensate", data=9)).data == [{"n": 1}, 9]
+    with pytest.raises(TypeError, match="no `reconcile` method"):
+        await run_connector(connector(print), method="reconcile")
 
 
 async def test_a_class_that_could_not_be_registered_raises():

@@ -3,14 +3,18 @@
 import asyncio
 import time
 import weakref
-from collections.abc import AsyncGenerator, Mapping
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 import httpx
 
 from agent_reach.protocol.replies import Reply, Task
+from agent_reach.sdk.calls import Call, CallMetadata, Params
 from agent_reach.sdk.endpoint import Endpoint
-from agent_reach.sdk.plans import Answer, CallMetadata, Plan, Planner, ToolFormat
+from agent_reach.sdk.events import is_event_stream
+from agent_reach.sdk.plans import Answer, Plan, Planner, ToolFormat
+from agent_reach.sdk.streams import Stream, SyncStream
 
 T = TypeVar("T")
 
@@ -44,13 +48,36 @@ class Client:
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
     async def invoke(
-        self, action: str, params: Mapping[str, Any] | str | None = None, **metadata: Unpack[CallMetadata]
+        self,
+        action: str,
+        params: Params = None,
+        *,
+        mode: Literal["sync", "async"] = "sync",
+        **metadata: Unpack[CallMetadata],
     ) -> Reply:
         """Call an action. Every outcome is a reply; `GatewayUnreachable` means that nothing was run.
 
-        Repeat a `system_error` or a retryable `unknown` under `reply.error.details["idempotency_key"]`.
+        Give an `accepted` to `wait`. Repeat a `system_error` or a retryable `unknown` under
+        `reply.error.details["idempotency_key"]`.
         """
-        return await self._run(self._plans.invoke(action, params, metadata))
+        return await self._run(self._plans.invoke(action, params, mode, metadata))
+
+    async def submit(self, action: str, params: Params = None, **metadata: Unpack[CallMetadata]) -> Reply:
+        """Have a call stored and run in the background. The reply is `accepted`, unless it is refused."""
+        return await self._run(self._plans.invoke(action, params, "async", metadata))
+
+    async def wait(self, task_id_or_reply: str | Reply, timeout: float | None = None) -> Reply:
+        """The task's reply once it has ended or is `unknown`, or `accepted` after `timeout` seconds."""
+        return await self._run(self._plans.wait(task_id_or_reply, timeout))
+
+    async def cancel(self, task_id: str) -> Task:
+        """Ask for a task to stop. Only its `state` says whether it did."""
+        return await self._run(self._plans.cancel(task_id))
+
+    def stream(self, action: str, params: Params = None, **metadata: Unpack[CallMetadata]) -> Stream:
+        """Iterate over the result for the chunks that the action emits, then read its `reply`."""
+        call = Call(action, params, "stream", metadata)
+        return Stream(call, lambda: self._run(self._plans.send(call)))
 
     async def get_task(self, task_id: str, wait: float | None = None) -> Task:
         """A task as it is now, or after up to `wait` seconds for it to end."""
@@ -99,7 +126,10 @@ class Client:
                 await asyncio.sleep(step)
                 continue
             try:
-                answer = await (await self._http()).send(step)
+                answer = await (await self._http()).send(step, stream=True)
+                if not is_event_stream(answer):
+                    async with aclosing(answer):
+                        await answer.aread()
             except httpx.RequestError as error:
                 answer = error
 
@@ -129,13 +159,36 @@ class SyncClient:
         self._close = weakref.finalize(self, self._http.close)
 
     def invoke(
-        self, action: str, params: Mapping[str, Any] | str | None = None, **metadata: Unpack[CallMetadata]
+        self,
+        action: str,
+        params: Params = None,
+        *,
+        mode: Literal["sync", "async"] = "sync",
+        **metadata: Unpack[CallMetadata],
     ) -> Reply:
         """Call an action. Every outcome is a reply; `GatewayUnreachable` means that nothing was run.
 
-        Repeat a `system_error` or a retryable `unknown` under `reply.error.details["idempotency_key"]`.
+        Give an `accepted` to `wait`. Repeat a `system_error` or a retryable `unknown` under
+        `reply.error.details["idempotency_key"]`.
         """
-        return self._run(self._plans.invoke(action, params, metadata))
+        return self._run(self._plans.invoke(action, params, mode, metadata))
+
+    def submit(self, action: str, params: Params = None, **metadata: Unpack[CallMetadata]) -> Reply:
+        """Have a call stored and run in the background. The reply is `accepted`, unless it is refused."""
+        return self._run(self._plans.invoke(action, params, "async", metadata))
+
+    def wait(self, task_id_or_reply: str | Reply, timeout: float | None = None) -> Reply:
+        """The task's reply once it has ended or is `unknown`, or `accepted` after `timeout` seconds."""
+        return self._run(self._plans.wait(task_id_or_reply, timeout))
+
+    def cancel(self, task_id: str) -> Task:
+        """Ask for a task to stop. Only its `state` says whether it did."""
+        return self._run(self._plans.cancel(task_id))
+
+    def stream(self, action: str, params: Params = None, **metadata: Unpack[CallMetadata]) -> SyncStream:
+        """Iterate over the result for the chunks that the action emits, then read its `reply`."""
+        call = Call(action, params, "stream", metadata)
+        return SyncStream(call, lambda: self._run(self._plans.send(call)))
 
     def get_task(self, task_id: str, wait: float | None = None) -> Task:
         """A task as it is now, or after up to `wait` seconds for it to end."""
@@ -173,6 +226,9 @@ class SyncClient:
                 time.sleep(step)
                 continue
             try:
-                answer = self._http.send(step)
+                answer = self._http.send(step, stream=True)
+                if not is_event_stream(answer):
+                    with closing(answer):
+                        answer.read()
             except httpx.RequestError as error:
                 answer = error

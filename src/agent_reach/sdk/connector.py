@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Generator, MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,7 +20,7 @@ LOGGER_NAME = "agent_reach.connector"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ActionResult:
-    """What `execute` returns. Make one with `success` or `fail`."""
+    """What `execute` returns. Make one with `success`, `pending` or `fail`."""
 
     ok: bool
     data: Any = None
@@ -29,11 +29,20 @@ class ActionResult:
     no_effect: bool = False
     retry_after: float | None = None
     details: Any = None
+    deferred: bool = False
 
     @classmethod
     def success(cls, data: Any = None) -> Self:
         """It is done. `data` is JSON, and may also hold dates, decimals, dataclasses and pydantic models."""
         return cls(ok=True, data=data)
+
+    @classmethod
+    def pending(cls, data: Any = None) -> Self:
+        """The system took the request, and will post its end to `ctx.completion_url`.
+
+        `data`, such as a job's id, is kept for `reconcile`. The agent does not see it.
+        """
+        return cls(ok=True, data=data, deferred=True)
 
     @classmethod
     def fail(
@@ -77,6 +86,13 @@ class _Log(_Adapter):
         return msg, {**own, "extra": {"fields": fields}}
 
 
+class _Turn:
+    """Lets other calls run if it is awaited. Unlike a coroutine, it does not mind if it is not."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield
+
+
 @dataclass(slots=True, kw_only=True, repr=False)
 class Context:
     """One call, as `execute` sees it. The gateway makes it, and in tests `agent_reach.testing` does."""
@@ -85,6 +101,9 @@ class Context:
     trace_id: str
     # The same on every attempt at a write, so fit to send upstream. None for a read.
     idempotency_key: str | None
+    # Where the system posts the end of a call that returns `ActionResult.pending`. It holds a secret.
+    completion_url: str
+    _emit: Callable[[Any], None] | None
     _deadline: float
     _credential: Callable[[str, str | None], Awaitable[str | None]]
     _http: Callable[[], "ClientSession"]
@@ -100,6 +119,12 @@ class Context:
     def http(self) -> "ClientSession":
         """A pooled session that sends `traceparent`, keeps no cookies and follows no redirects."""
         return self._http()
+
+    def emit(self, chunk: Any) -> Awaitable[None]:
+        """Send JSON to the caller now, if it is streaming. Awaiting this is optional."""
+        if self._emit is not None:
+            self._emit(chunk)
+        return _Turn()
 
     async def get_credential(self, name: str, scope: str | None = None) -> str | None:
         """The secret, or None if this connector cannot have it now. The gateway's log says why."""
@@ -129,9 +154,17 @@ class BaseConnector:
     response: dict[str, str] | None
     timeout: float | None
     attempt_timeout: float | None
+    async_timeout: float | None
     retry: dict[str, int] | None
     max_response_bytes: int | None
     duplicate_window: float | None
+    deferred: dict[str, str] | None
+    # Each is a dict as in a manifest, or `async def NAME(self, ctx, params[, data])`.
+    reconcile: Any
+    compensate: Any
+    # These two go with a `reconcile` method.
+    settle_after: float
+    on_mismatch: str
 
     async def execute(self, ctx: Context, params: dict[str, Any]) -> ActionResult:
         """Do the action. `params` already fit `input_schema`."""

@@ -11,6 +11,10 @@ class GatewayUnreachable(GatewayError):
     """No gateway answered. From `invoke`, it means that the call certainly did not run."""
 
 
+class InvalidCallback(GatewayError):
+    """A request is not a callback that the gateway signed in the last five minutes. Do not act on it."""
+
+
 class RequestRefused(GatewayError):
     """The gateway refused a request for a task, a trace or the tools. `reply.error` says why."""
 

@@ -4,55 +4,43 @@ A plan is a generator. It yields a request to send, and is given the response or
 seconds to pause. What it returns is the method's result.
 """
 
-import json
 import logging
+import math
 import os
 import random
-from collections.abc import Callable, Generator, Mapping
-from typing import Any, Literal, TypedDict, TypeVar
+import time
+from collections.abc import Callable, Generator
+from typing import Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
 
 from agent_reach.protocol import jsonio
-from agent_reach.protocol.ids import new_id
-from agent_reach.protocol.replies import Reply, ReplyError, Task, rejected
+from agent_reach.protocol.replies import Reply, Task, rejected
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT
+from agent_reach.sdk.calls import Call, CallMetadata, Params
 from agent_reach.sdk.endpoint import Endpoint
 from agent_reach.sdk.errors import GatewayUnreachable, RequestRefused
+from agent_reach.sdk.events import EVENT_STREAM, is_event_stream
 
 T = TypeVar("T")
 Answer = httpx.Response | httpx.RequestError
 Plan = Generator[httpx.Request | float, Any, T]
 ToolFormat = Literal["reach", "openai", "openai-responses", "anthropic", "gemini"]
 
-# Time for the network and the gateway's own work, on top of the time that it was told to take.
-GRACE = 5.0
+# On top of the time that the gateway was told to take. A locked database alone can add 10 s.
+GRACE = 30.0
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 5.0
-_LOOKUP_PATIENCE = 30.0
-_LONGEST_TIMEOUT = 30 * 86400
+# Under the minute after which proxies commonly drop a silent request.
+_LONG_POLL = 25.0
+# How long past its caller's timeout `wait` listens for the last poll's answer.
+_OVERTIME = 2.0
+_LONGEST_OUTAGE = 300.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.LocalProtocolError)
 
 _log = logging.getLogger("agent_reach.client")
-
-
-class CallMetadata(TypedDict, total=False):
-    """The keywords of `invoke`. None is the same as leaving one out."""
-
-    idempotency_key: str | None
-    session_id: str | None
-    user_id: str | None
-    agent_id: str | None
-    timeout: float | None
-    wait: float | None
-    priority: int | None
-    callback_url: str | None
-    fields: list[str] | None
-    reason: str | None
-    allow_duplicate: bool | None
-    from_model: bool | None
 
 
 class _Tools(msgspec.Struct):
@@ -69,97 +57,120 @@ class Planner:
         self._endpoint = endpoint
         self._tries = max_retries + 1
 
-    def invoke(self, action: str, params: Mapping[str, Any] | str | None, given: CallMetadata) -> Plan[Reply]:
-        if unknown := sorted(given.keys() - CallMetadata.__optional_keys__):
-            known = ", ".join(CallMetadata.__annotations__)
-            raise TypeError(
-                f"invoke() has no keyword {unknown[0]!r}. Put params in a dict; it takes {known}."
-            )
-        key = given.get("idempotency_key") or new_id()
-        metadata = {name: value for name, value in given.items() if value is not None}
-        metadata["idempotency_key"] = key
-        body = _encode({"action": action, "params": {} if params is None else params, "metadata": metadata})
-        if len(body) > MAX_BODY_BYTES:
+    def invoke(self, action: str, params: Params, mode: str, given: CallMetadata) -> Plan[Reply]:
+        if mode not in ("sync", "async"):
+            raise ValueError(f"mode is 'sync' or 'async', not {mode!r}. For chunks, use stream().")
+        reply = yield from self.send(Call(action, params, mode, given))
+        assert isinstance(reply, Reply)
+        return reply
+
+    def send(self, call: Call) -> Plan[Reply | httpx.Response]:
+        """The call's reply, or in `stream` mode the response whose events are still to be read."""
+        if len(call.body) > MAX_BODY_BYTES:
             # The gateway may hang up part way through such a body, which would look like a lost reply.
             return rejected("too_large", "The request is over 1 MiB. Send less, and pass files as links.")
-        # Only the gateway knows the action's timeout, so without the caller's this is a last resort.
-        patience = min(max(given.get("timeout") or MAX_WAIT, 0), _LONGEST_TIMEOUT) + GRACE
-        # Chosen here, so that all tries share a trace, and a call that got no answer can be looked up.
-        trace_id = new_id()
-        # Once a try may have arrived, only the call's own outcome can settle it: no refusal can.
-        in_doubt = False
-
         for number in range(self._tries):
             if number:
                 yield _pause(number)
-            request = self._endpoint.request("POST", "/v1/invoke", body, patience)
-            request.headers["traceparent"] = f"00-{trace_id}-{os.urandom(8).hex()}-01"
+            request = self._endpoint.request("POST", "/v1/invoke", call.body, call.answer_within + GRACE)
+            request.headers["traceparent"] = f"00-{call.trace_id}-{os.urandom(8).hex()}-01"
+            if call.mode == "stream":
+                request.headers["Accept"] = f"{EVENT_STREAM}, application/json"
             answer: Answer = yield request
+            if isinstance(answer, httpx.Response) and is_event_stream(answer):
+                return answer
             reply = _read(answer, Reply.from_dict)
-            if reply and not (in_doubt and reply.status == "rejected"):
-                return _with_key(reply, key)
-            in_doubt = in_doubt or _may_have_arrived(answer)
+            if reply and call.is_settled_by(reply):
+                return call.with_key(reply)
+            call.in_doubt = call.in_doubt or _may_have_arrived(answer)
             if not (reply.error and reply.error.retryable if reply else _worth_repeating(answer)):
                 break
-
-        if not in_doubt:
+        if not call.in_doubt:
             raise self._unreachable(answer, "The call was not run.")
-        message = (
-            "The gateway may have received this call, but its answer never came, so it may have taken "
-            "effect. Repeat it only under the same idempotency key."
-        )
-        last = f"{reply.error.code}: {reply.error.message}" if reply and reply.error else _describe(answer)
-        details = {"idempotency_key": key, "last_try": last}
-        return Reply(
-            "unknown", error=ReplyError("no_answer", message, True, None, details), trace_id=trace_id
-        )
+        return call.unanswered(reply or describe(answer))
+
+    def wait(self, task: str | Reply, timeout: float | None) -> Plan[Reply]:
+        current = task if isinstance(task, Reply) else None
+        if current and current.status != "accepted":
+            return current
+        path = _task_path((task.task_id or "") if isinstance(task, Reply) else task)
+        heard = time.monotonic()
+        deadline = math.inf if timeout is None else heard + timeout
+        setbacks = 0
+        while True:
+            asked = time.monotonic()
+            left = max(deadline - asked, 0)
+            hold = round(min(left, _LONG_POLL), 3)
+            patience = min(hold + GRACE, left + _OVERTIME)
+            answer: Answer = yield self._endpoint.request("GET", f"{path}?wait={hold}", b"", patience)
+            now = time.monotonic()
+            refusal = None
+            if found := _found(answer, Task):
+                current, heard = found.result, now
+                if current.status != "accepted":
+                    return current
+            elif refusal := _read(answer, Reply.from_dict):
+                if not (refusal.error and refusal.error.retryable):
+                    raise RequestRefused(refusal)
+            elif not (current or isinstance(answer, httpx.RequestError) or _worth_repeating(answer)):
+                # While a gateway restarts a proxy may say anything, but this one has never been seen.
+                break
+            if now >= deadline and current:
+                return current
+            if now >= deadline or now - heard > _LONGEST_OUTAGE:
+                break
+            # A gateway that is stopping answers at once, and must not be asked again as quickly.
+            setbacks = 0 if found and now - asked >= hold / 2 else setbacks + 1
+            if setbacks:
+                yield min(_pause(setbacks), deadline - now)
+        raise RequestRefused(refusal) if refusal else self._unreachable(answer, "The task is not affected.")
+
+    def cancel(self, task_id: str) -> Plan[Task]:
+        return self._ask("POST", f"{_task_path(task_id)}/cancel", Task)
 
     def get_task(self, task_id: str, wait: float | None) -> Plan[Task]:
-        target = f"/v1/tasks/{_segment(task_id, 'task_id')}{_query(wait=wait)}"
-        return self._get(target, Task, _LOOKUP_PATIENCE + min(max(wait or 0, 0), MAX_WAIT))
+        target = _task_path(task_id) + _query(wait=wait)
+        return self._ask("GET", target, Task, min(max(wait or 0, 0), MAX_WAIT))
 
     def get_trace(self, trace_id: str) -> Plan[dict[str, Any]]:
-        return self._get(f"/v1/traces/{_segment(trace_id, 'trace_id')}", dict[str, Any], _LOOKUP_PATIENCE)
+        return self._ask("GET", f"/v1/traces/{_segment(trace_id, 'trace_id')}", dict[str, Any])
 
     def tools(self, format: str, tag: str | None) -> Plan[list[dict[str, Any]]]:
         if format == "openapi":
             raise ValueError("`openapi` is a document, not a list. Fetch /v1/tools?format=openapi for it.")
-        found = yield from self._get(f"/v1/tools{_query(format=format, tag=tag)}", _Tools, _LOOKUP_PATIENCE)
+        found = yield from self._ask("GET", f"/v1/tools{_query(format=format, tag=tag)}", _Tools)
         for warning in found.warnings:
             _log.warning("%s", warning)
         return found.tools
 
-    def _get(self, target: str, model: type[T], patience: float) -> Plan[T]:
+    def _ask(self, method: str, target: str, model: type[T], hold: float = 0) -> Plan[T]:
+        """A request that is safe to repeat."""
         for number in range(self._tries):
             if number:
                 yield _pause(number)
-            answer: Answer = yield self._endpoint.request("GET", target, b"", patience)
-            if isinstance(answer, httpx.Response) and answer.is_success:
-                if (found := _read(answer, lambda wire: msgspec.convert(wire, model))) is not None:
-                    return found
-            elif refusal := _read(answer, Reply.from_dict):
+            answer: Answer = yield self._endpoint.request(method, target, b"", hold + GRACE)
+            if (found := _found(answer, model)) is not None:
+                return found
+            if refusal := _read(answer, Reply.from_dict):
                 raise RequestRefused(refusal)
             if not _worth_repeating(answer):
                 break
-        raise self._unreachable(answer, "Nothing was fetched.")
+        outcome = "Nothing was fetched." if method == "GET" else "It may have arrived, and is safe to repeat."
+        raise self._unreachable(answer, outcome)
 
     def _unreachable(self, answer: Answer, outcome: str) -> GatewayUnreachable:
         error = GatewayUnreachable(
-            f"No gateway answered at {self._endpoint.address} ({_describe(answer)}). {outcome} "
+            f"No gateway answered at {self._endpoint.address} ({describe(answer)}). {outcome} "
             "Check gateway_url, and that `agent-reach serve` is running."
         )
         error.__cause__ = answer if isinstance(answer, Exception) else None
         return error
 
 
-def _encode(request: dict[str, Any]) -> bytes:
-    # Not msgspec, which writes NaN as null: the gateway would then drop that param and run the call.
-    text = json.dumps(request, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
-    return text.encode(errors="backslashreplace")
-
-
-def _plain(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value)
+def _found(answer: Answer, model: type[T]) -> T | None:
+    if isinstance(answer, httpx.Response) and answer.is_success:
+        return _read(answer, lambda wire: msgspec.convert(wire, model))
+    return None
 
 
 def _read(answer: Answer, convert: Callable[[Any], T]) -> T | None:
@@ -186,7 +197,7 @@ def _worth_repeating(answer: Answer) -> bool:
     return not isinstance(answer, httpx.ReadTimeout | httpx.WriteTimeout)
 
 
-def _describe(answer: Answer) -> str:
+def describe(answer: Answer) -> str:
     if isinstance(answer, httpx.Response):
         return f"HTTP {answer.status_code}, not in the gateway's format"
     return f"{type(answer).__name__}: {answer}".removesuffix(": ")
@@ -196,14 +207,8 @@ def _pause(number: int) -> float:
     return min(_FIRST_PAUSE * (1 << min(number - 1, 10)), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
-def _with_key(reply: Reply, key: str) -> Reply:
-    """A call that may be repeated says under which key."""
-    if reply.error and reply.status in ("system_error", "unknown"):
-        details = reply.error.details
-        if not isinstance(details, dict):
-            details = {} if details is None else {"upstream": details}
-        reply.error.details = {**details, "idempotency_key": key}
-    return reply
+def _task_path(task_id: str) -> str:
+    return f"/v1/tasks/{_segment(task_id, 'task_id')}"
 
 
 def _segment(text: str, name: str) -> str:

@@ -1,15 +1,19 @@
 """Reading what a connector's code did, in the same way in the sandbox and in its author's tests."""
 
 import inspect
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
 
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure, failure_for_status
-from agent_reach.sdk.connector import ActionResult, BaseConnector, Context
+from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
+from agent_reach.sdk.contract import accepts
 
 MAX_RESULT_BYTES = 16 * 1024 * 1024
+MAX_CHUNK_BYTES = 1024 * 1024
 # By name, so that neither aiohttp nor httpx is imported to find out.
 _PASSING = {
     "ConnectionError",
@@ -24,15 +28,55 @@ class Unreadable(ValueError):
     """A result cannot be passed on. The message says why."""
 
 
-async def execute(connector: BaseConnector, ctx: Context, params: dict[str, Any]) -> ActionResult:
-    result: object = await connector.execute(ctx, params)
+async def run(connector: BaseConnector, method: str, ctx: Context, params: dict[str, Any]) -> ActionResult:
+    """For `reconcile` and `compensate`, `params` holds the write's own `params` and its `data`."""
+    function = getattr(connector, method)
+    if method == "execute":
+        return _checked(method, await function(ctx, params))
+    # A decorator's `*args` takes anything, so the function inside it has a say too.
+    takes_data = accepts(function, 3) and accepts(function, 3, follow_wrapped=True)
+    result = await function(ctx, params.get("params") or {}, *([params.get("data")] if takes_data else []))
+    return _verdict(result) if method == "reconcile" else _checked(method, result)
+
+
+def _checked(method: str, result: object) -> ActionResult:
     # Never taken for a success: it may be {"error": ...}, or a `fail` that lacks its `return`.
     if not isinstance(result, ActionResult):
         raise TypeError(
-            f"execute returned {'None' if result is None else 'a ' + type(result).__name__}; "
+            f"{method} returned {'None' if result is None else 'a ' + type(result).__name__}; "
             "return ActionResult.success(data=...) or ActionResult.fail(status_code=..., message=...)"
         )
     return result
+
+
+def _verdict(result: object) -> ActionResult:
+    """What `reconcile` returned, in the one shape that the manifest's expressions read."""
+    if isinstance(result, ActionResult):
+        if not result.ok:
+            return result
+        if not result.deferred and not isinstance(result.data, bool):
+            return ActionResult.success({"applied": True, "result": result.data})
+        result = None if result.deferred else result.data
+    # Truthiness is no evidence: {"found": False} is true.
+    if not isinstance(result, bool | None):
+        raise TypeError(
+            f"reconcile returned a {type(result).__name__}; "
+            "return True, False, None if you cannot tell, or ActionResult.success(data=...)"
+        )
+    return ActionResult.success({"applied": result, "result": None})
+
+
+def emit(send: Callable[[bytes], None], chunk: Any) -> None:
+    """A bad chunk is dropped. Raising would turn a write into `unknown`, and only when it is streamed."""
+    try:
+        encoded = encode(chunk)
+        if len(encoded) > MAX_CHUNK_BYTES:
+            raise Unreadable("it is larger than 1 MiB")
+        jsonio.loads(encoded)
+    except (Unreadable, jsonio.JsonError) as error:
+        logging.getLogger(LOGGER_NAME).warning("ctx.emit dropped a chunk: %s", error)
+    else:
+        send(encoded)
 
 
 async def close(connector: BaseConnector) -> None:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure, effect_of_tags, reply_for
@@ -14,7 +15,7 @@ from agent_reach.protocol.replies import Reply, ReplyError, rejected
 from agent_reach.protocol.requests import Caller
 from agent_reach.sdk import running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
-from agent_reach.sdk.contract import contract_of
+from agent_reach.sdk.contract import contract_of, methods_of
 from agent_reach.sdk.pool import Pool, traceparent
 
 if TYPE_CHECKING:
@@ -33,30 +34,51 @@ async def run_connector(
     session_id: str | None = None,
     agent_id: str | None = None,
     timeout: float | None = None,
+    idempotency_key: str | None = None,
+    completion_url: str = "https://gateway.invalid/complete",
+    on_chunk: Callable[[Any], object] | None = None,
+    method: Literal["execute", "reconcile", "compensate"] = "execute",
+    data: Any = None,
 ) -> Reply:
     """Make one attempt, and return the reply that an agent would get for it.
 
     A class is made and closed here; an instance is left open. A class that could not be registered for a
     missing or misspelt attribute raises TypeError. The gateway's repair, `bind`, `response`, retries,
     trimming and scrubbing are not applied.
+
+    `on_chunk` gets what is emitted. A pending result is `accepted`, here with its data. For another
+    `method`, `params` and `data` are the write's; `reconcile` answers `{"applied": ..., "result": ...}`.
     """
-    contract = contract_of(connector if isinstance(connector, type) else type(connector))
+    cls = connector if isinstance(connector, type) else type(connector)
+    contract = contract_of(cls)
+    if method not in ("execute", *methods_of(cls)):
+        raise TypeError(f"{cls.__name__} has no `{method}` method that the gateway would call")
     effect = contract.get("effect") or effect_of_tags(contract.get("capability_tags", ()))
     timeout = timeout or contract.get("attempt_timeout") or contract.get("timeout") or _DEFAULT_TIMEOUT
-    trace_id, task_id = new_id(), None if effect == "read" else new_id()
+    trace_id, task_id = new_id(), None if effect == "read" else idempotency_key or new_id()
 
     sent = jsonio.loads(running.encode(params or {}))
-    if problems := _problems(contract["input_schema"], sent):
+    schema = contract.get("output_schema")
+    if method != "execute":
+        sent = {"params": sent, "data": jsonio.loads(running.encode(data))}
+        effect, schema = "read" if method == "reconcile" else "write", None
+    elif problems := _problems(contract["input_schema"], sent):
         return replace(rejected("invalid_params", problems), trace_id=trace_id)
 
     async def credential(name: str, _scope: str | None) -> str | None:
         return (credentials or {}).get(name)
+
+    def deliver(chunk: bytes) -> None:
+        if on_chunk is not None:
+            on_chunk(jsonio.loads(chunk))
 
     pool = Pool(_new_session)
     ctx = Context(
         caller=Caller(tenant, "test-app", "test-app", user_id, session_id, agent_id),
         trace_id=trace_id,
         idempotency_key=task_id,
+        completion_url=completion_url,
+        _emit=partial(running.emit, deliver),
         _deadline=time.monotonic() + timeout,
         _credential=credential,
         _http=pool.session,
@@ -64,7 +86,7 @@ async def run_connector(
     instance = connector() if isinstance(connector, type) else connector
     token = traceparent.set(f"00-{trace_id}-{new_id()[-16:]}-01")
     try:
-        result = await _attempt(instance, ctx, sent, timeout)
+        result = await _attempt(instance, method, ctx, sent, timeout)
     finally:
         traceparent.reset(token)
         try:
@@ -75,21 +97,24 @@ async def run_connector(
 
     if isinstance(result, Failure):
         reply = reply_for(result, effect)
+    elif result.deferred:
+        reply = replace(_succeeded(result.data, None, "write"), status="accepted")
+        task_id = task_id or new_id()
     elif result.ok:
-        reply = _succeeded(result.data, contract.get("output_schema"), effect)
+        reply = _succeeded(result.data, schema, effect)
     else:
         reply = reply_for(running.failure_of_result(result, contract.get("no_effect", ())), effect)
     return replace(reply, trace_id=trace_id, task_id=task_id, version=contract["version"])
 
 
 async def _attempt(
-    connector: BaseConnector, ctx: Context, params: dict[str, Any], timeout: float
+    connector: BaseConnector, method: str, ctx: Context, params: dict[str, Any], timeout: float
 ) -> ActionResult | Failure:
     late = Failure("maybe_done", "timeout", f"The connector did not answer in {timeout:g} s.", True)
     limit = asyncio.timeout(timeout)
     try:
         async with limit:
-            result = await running.execute(connector, ctx, params)
+            result = await running.run(connector, method, ctx, params)
     except Exception as error:
         if limit.expired():
             return late

@@ -10,12 +10,14 @@ from agent_reach.connectors.loading import check_manifest, validated
 from agent_reach.connectors.manifest import Manifest
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.link import Link
-from agent_reach.connectors.sandbox.manifest import PythonManifest
+from agent_reach.connectors.sandbox.manifest import PythonManifest, main_action, method_action
 from agent_reach.connectors.sandbox.output import Output
 from agent_reach.protocol import jsonio
+from agent_reach.sdk.contract import PROBE_KEYS
 
 IMPORT_LIMIT = 10.0
 MAX_SOURCE = 1024 * 1024
+_LONGEST_NAME = 128 - len("#compensate")
 
 
 async def describe_file(source: str, filename: str) -> list[Manifest]:
@@ -66,19 +68,28 @@ async def _import_in_child(source: str, filename: str) -> tuple[list[frames.Desc
 
 def _manifest(described: frames.Described, source: str, filename: str) -> Manifest:
     def locate(path: Path) -> str:
-        lines = (described.lines[step] for step in path if isinstance(step, str) and step in described.lines)
-        return f"{filename}:{next(lines, described.line)}"
+        steps = (step for step in path if isinstance(step, str) and step in described.lines)
+        # `settle_after` is under `reconcile` in the manifest, but has its own line in the class.
+        step = min(steps, key=lambda step: step not in PROBE_KEYS, default="")
+        return f"{filename}:{described.lines.get(step, described.line)}"
 
-    action = dict(described.contract)
+    action = main_action(described.contract, described.methods)
     document = {
         "kind": "python",
         "name": action.get("name"),
-        "version": action.pop("version", None),
+        "version": described.contract.get("version"),
         "source": source,
         "filename": filename,
         "class_name": described.class_name,
         "actions": [action],
     }
+    # Alone at first, or a mistake would be reported again for each action that inherits it.
     manifest = validated(PythonManifest, document, locate)
     check_manifest(manifest, locate)
-    return manifest
+    if described.methods and len(manifest.name) > _LONGEST_NAME:
+        raise InvalidConnector(
+            f"{locate(['name'])}: {described.class_name}: with a `{described.methods[0]}` method, "
+            f"a name has at most {_LONGEST_NAME} characters; shorten it"
+        )
+    more = [method_action(manifest.actions[0], method) for method in described.methods]
+    return validated(PythonManifest, {**document, "actions": [action, *more]}, locate)

@@ -49,6 +49,9 @@ class Call(Frame):
     trace_id: str
     traceparent: str
     idempotency_key: str | None
+    method: str
+    completion_url: str
+    streaming: bool
 
 
 class Cancel(Frame):
@@ -71,6 +74,7 @@ class Close(Frame):
 class Described(Struct):
     class_name: str
     contract: dict[str, Any]
+    methods: list[str]
     line: int
     lines: dict[str, int]
 
@@ -82,10 +86,17 @@ class Loaded(Frame):
 
 
 class Succeeded(Frame):
-    """The body is the data."""
+    """`ActionResult.success`, or `pending` if `deferred`. The body is the data."""
 
     id: int
     unreadable: Text | None = None
+    deferred: bool = False
+
+
+class Emitted(Frame):
+    """The body is a chunk."""
+
+    id: int
 
 
 class Failed(Frame):
@@ -131,7 +142,7 @@ class Pong(Frame):
 
 
 ToChild = Load | Call | Cancel | Answer | Ping | Close
-FromChild = Loaded | Succeeded | Failed | Raised | Skipped | Ask | Log | Pong
+FromChild = Loaded | Succeeded | Emitted | Failed | Raised | Skipped | Ask | Log | Pong
 Head = TypeVar("Head")
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -11,16 +11,19 @@ import itertools
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agent_reach.connectors.base import Failure, Invocation, Outcome
 from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox.manifest import method_of
 from agent_reach.connectors.sandbox.outcomes import outcome_of
 from agent_reach.connectors.sandbox.output import Output
 from agent_reach.connectors.sandbox.process import Process
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol import jsonio
+from agent_reach.sdk.running import MAX_CHUNK_BYTES
 
 # A child that does not begin a call, or confirm a cancellation, this quickly is passed over.
 PICKUP = 0.4
@@ -33,6 +36,8 @@ IDLE = 300.0
 MARGIN = 0.005
 _TICK = 0.05
 _STRAYS_PER_READ = 16
+# A chunk weighs as one stray, and one more for each this many bytes.
+_CHUNK_BYTES_PER_STRAY = 8 * 1024
 
 
 @dataclass(slots=True)
@@ -82,6 +87,7 @@ class Link:
         """Run a call on an available child. None means that it was certainly not begun."""
         call_id = next(self._ids)
         start_by = min(time.monotonic() + PICKUP, invocation.deadline - MARGIN)
+        method, params, key = method_of(invocation.action), invocation.params, invocation.idempotency_key
         head = frames.Call(
             call_id,
             start_by,
@@ -89,9 +95,12 @@ class Link:
             invocation.caller,
             invocation.trace_id,
             invocation.traceparent,
-            invocation.idempotency_key,
+            params.get("task_id") if method == "reconcile" else key,
+            method,
+            invocation.completion_url(),
+            invocation.emit is not None,
         )
-        frame = frames.pack(head, jsonio.dumps(invocation.params))
+        frame = frames.pack(head, jsonio.dumps(params))
         waiting = self._calls[call_id] = _Waiting(invocation, start_by, self._loop.create_future())
         invocation.may_have_left = True
         self._process.send(frame)
@@ -226,6 +235,9 @@ class Link:
         try:
             for head, body in self._unpacker.feed(data):
                 strays += not self._handle(head, body)
+                if isinstance(head, frames.Emitted):
+                    # Reading slowly holds a flood up in the child's own pipe, and loses no chunk.
+                    strays += 1 + len(body) // _CHUNK_BYTES_PER_STRAY
         except frames.BadFrame as error:
             self.kill(f"was killed because {error}")
         return strays <= _STRAYS_PER_READ
@@ -255,6 +267,10 @@ class Link:
             ask = asyncio.create_task(self._answer(head, waiting))
             waiting.asks.add(ask)
             ask.add_done_callback(waiting.asks.discard)
+        elif isinstance(head, frames.Emitted):
+            if (emit := waiting.invocation.emit) is not None and len(body) <= MAX_CHUNK_BYTES:
+                with suppress(jsonio.JsonError):  # The child checked it, and told the author.
+                    emit(jsonio.loads(body))
         elif isinstance(head, frames.Skipped):
             self._settle(head.id, None)
         else:

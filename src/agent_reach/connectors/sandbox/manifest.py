@@ -1,15 +1,30 @@
-"""The manifest of a Python connector. It is made from a class, never written by hand."""
+"""The manifest of a Python connector. It is made from a class, never written by hand.
+
+A `reconcile` or `compensate` method is one more action, `NAME#method`, to which the key of that name points.
+So the pipeline treats it as it does any manifest's.
+"""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES
 from agent_reach.connectors.manifest import ActionSpec, Effect, Manifest
 from agent_reach.protocol.effects import effect_of_tags
+from agent_reach.sdk.contract import METHODS, PROBE_KEYS
+
+# No connector's name can hold it.
+_MARK = "#"
+_ABOUT_THE_WRITE = "{params: params, data: data, task_id: task.id}"
+_INHERITED = {"timeout", "attempt_timeout", "async_timeout", "retry", "no_effect"}
 
 
 class PythonAction(ActionSpec):
+    @property
+    def internal(self) -> bool:
+        return _MARK in self.name
+
     def implied_effect(self) -> Effect:
         return effect_of_tags(self.capability_tags)
 
@@ -19,4 +34,31 @@ class PythonManifest(Manifest):
     source: str
     filename: str
     class_name: str
-    actions: Sequence[PythonAction] = Field(min_length=1, max_length=1)
+    actions: Sequence[PythonAction] = Field(min_length=1, max_length=1 + len(METHODS))
+
+
+def method_of(action: ActionSpec) -> str:
+    return action.name.partition(_MARK)[2] or "execute"
+
+
+def main_action(contract: dict[str, Any], methods: list[str]) -> dict[str, Any]:
+    action = {key: value for key, value in contract.items() if key not in ("version", *PROBE_KEYS)}
+    for method in methods:
+        action[method] = {"action": f"{contract.get('name')}{_MARK}{method}", "params": _ABOUT_THE_WRITE}
+    if "reconcile" in methods:
+        action["reconcile"] |= {"applied": "data.applied", "result": "data.result"}
+        action["reconcile"] |= {key: contract[key] for key in PROBE_KEYS if key in contract}
+    return action
+
+
+def method_action(main: ActionSpec, method: str) -> dict[str, Any]:
+    return {
+        **main.model_dump(mode="json", include=_INHERITED, exclude_unset=True),
+        "name": f"{main.name}{_MARK}{method}",
+        "description": f"The `{method}` method of {main.name}.",
+        "effect": "read" if method == "reconcile" else "write",
+        "input_schema": {"type": "object"},
+        "required_scopes": main.required_scopes or [main.name],
+        # No agent reads it, and a cut could take the verdict away.
+        "max_response_bytes": MAX_UPSTREAM_BYTES,
+    }

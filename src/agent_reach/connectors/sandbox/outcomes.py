@@ -1,6 +1,6 @@
 """Turning a child's last frame for a call into an outcome, trusting none of it."""
 
-from agent_reach.connectors.base import Outcome, Success
+from agent_reach.connectors.base import Outcome, Pending, Success
 from agent_reach.connectors.manifest import ActionSpec
 from agent_reach.connectors.sandbox import frames
 from agent_reach.protocol import jsonio
@@ -20,7 +20,7 @@ def outcome_of(
     except jsonio.JsonError as error:
         data, unreadable = None, f"the result cannot be read: {error}"
     if isinstance(head, frames.Succeeded):
-        return Success(data, head.unreadable or unreadable, len(body))
+        return Pending(data) if head.deferred else Success(data, head.unreadable or unreadable, len(body))
     wait = head.retry_after
     result = ActionResult.fail(
         head.status_code,

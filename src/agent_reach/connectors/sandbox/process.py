@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,8 +19,10 @@ from agent_reach.connectors.sandbox.output import Output
 _INHERITED = ("PATH", "TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _READ_SIZE = 64 * 1024
 _LAST_READS = 64
-# How long a flooding pipe is left unread, so that other work gets the loop.
+# How long a flooding pipe is left unread, so that other work gets the loop: at least this long, and
+# this many times as long as its last read took.
 _PAUSE = 0.01
+_PAUSE_FACTOR = 4
 
 
 class Process:
@@ -106,6 +109,7 @@ class Process:
             self._loop.add_reader(pipe, self._read, pipe)
 
     def _read(self, pipe: int) -> bool:
+        began = time.thread_time()
         try:
             data = os.read(pipe, _READ_SIZE)
         except BlockingIOError:
@@ -116,7 +120,8 @@ class Process:
                 self._on_end()
         elif not self._readers[pipe](data):
             self._loop.remove_reader(pipe)
-            self._loop.call_later(_PAUSE, self._listen, pipe)
+            pause = max(_PAUSE, (time.thread_time() - began) * _PAUSE_FACTOR)
+            self._loop.call_later(pause, self._listen, pipe)
         return bool(data)
 
 

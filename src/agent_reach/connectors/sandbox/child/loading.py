@@ -16,7 +16,7 @@ from typing import Any
 
 from agent_reach.connectors.sandbox import frames
 from agent_reach.sdk.connector import LOGGER_NAME, BaseConnector
-from agent_reach.sdk.contract import ContractError, contract_of
+from agent_reach.sdk.contract import ContractError, contract_of, methods_of
 from agent_reach.sdk.running import summary
 
 # Not the file's own name, which may be that of a package that it imports.
@@ -65,7 +65,7 @@ class File:
             except Problem as problem:
                 problems.append(str(problem))
             else:
-                described.append(frames.Described(class_name, contract, line, lines))
+                described.append(frames.Described(class_name, contract, methods_of(cls), line, lines))
                 if hasattr(cls, "health_check"):
                     logging.getLogger(LOGGER_NAME).warning(
                         "This release never calls %s.health_check", class_name

@@ -79,11 +79,13 @@ class Server:
                 caller=call.caller,
                 trace_id=call.trace_id,
                 idempotency_key=call.idempotency_key,
+                completion_url=call.completion_url,
+                _emit=partial(running.emit, partial(self._send_chunk, call.id)) if call.streaming else None,
                 _deadline=call.deadline,
                 _credential=partial(self._credential, call.id),
                 _http=self._pool.session,
             )
-            result = await running.execute(self._connector, ctx, jsonio.trusted_loads(params))
+            result = await running.run(self._connector, call.method, ctx, jsonio.trusted_loads(params))
             sys.stdout.flush()
             self._send_result(call.id, result)
         except BaseException as error:  # noqa: BLE001 - sys.exit() in one call must not end the others
@@ -93,14 +95,20 @@ class Server:
             self._calls.pop(call.id, None)
             self._ask_slots.pop(call.id, None)
 
+    def _send_chunk(self, call_id: int, chunk: bytes) -> None:
+        if call_id in self._calls and not self._channel.forked:
+            self._channel.send(frames.Emitted(call_id), chunk)
+
     def _send_result(self, call_id: int, result: ActionResult) -> None:
         try:
             body, unreadable = running.encode(result.data if result.ok else result.details), None
         except Exception as error:  # noqa: BLE001 - it was done, whatever is wrong with its data
             known = isinstance(error, running.Unreadable)
             body, unreadable = b"", frames.fit(str(error) if known else running.summary(error))
+        if unreadable and result.deferred:
+            logging.getLogger(LOGGER_NAME).warning("The data of a pending result was dropped: %s", unreadable)
         if result.ok:
-            return self._channel.send(frames.Succeeded(call_id, unreadable), body)
+            return self._channel.send(frames.Succeeded(call_id, unreadable, result.deferred), body)
         message = frames.fit(result.message)
         head = frames.Failed(call_id, result.status_code, message, result.no_effect, result.retry_after)
         return self._channel.send(head, body)
