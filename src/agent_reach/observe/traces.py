@@ -1,10 +1,11 @@
 """Writing traces behind the calls, so that a read waits for no disk."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from agent_reach.observe.logs import log
-from agent_reach.store.database import Database
+from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.traces import TraceEntry, find_entries, insert_entries
 
 FLUSH_INTERVAL = 0.1
@@ -44,7 +45,8 @@ class Traces:
         self._bytes -= sum(len(entry.detail) + _ENTRY_OVERHEAD for entry in entries)
 
     async def find(self, *, limit: int, **equal: str | None) -> list[dict[str, Any]]:
-        await self.flush()
+        with suppress(StoreUnavailable):
+            await self.flush()
         return await find_entries(self._database, limit=limit, **equal)
 
     async def under(self, trace_id: str, app_id: str | None = None) -> list[dict[str, Any]]:

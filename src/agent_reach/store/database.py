@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Executable, RowMapping
+from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Table, select
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from agent_reach.store import dialects
@@ -57,6 +57,18 @@ class Database:
 
     async def rows(self, statement: Executable, params: dict[str, Any] | None = None) -> list[RowMapping]:
         return await self.read(lambda connection: list(connection.execute(statement, params).mappings()))
+
+    async def newest(
+        self, table: Table, limit: int, *conditions: ColumnElement[bool], **equal: Any
+    ) -> list[RowMapping]:
+        """The newest rows whose columns have the given values. A value of None matches all."""
+        wanted = [table.c[column] == value for column, value in equal.items() if value is not None]
+        return await self.rows(
+            select(table).where(*conditions, *wanted).order_by(table.c.id.desc()).limit(limit)
+        )
+
+    async def now(self) -> float:
+        return await self.read(dialects.clock)
 
     async def write(self, operation: Operation[T, R], item: T) -> R:
         """Returns once the item is on disk. Concurrent writes share one transaction and one fsync."""

@@ -1,7 +1,7 @@
 """The ledger: the record of every task. Each state change is one statement, guarded by state and attempt."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sqlalchemy import RowMapping, bindparam, insert, select, update
@@ -16,6 +16,7 @@ from agent_reach.store.traces import TraceEntry, insert_entries
 # Too short, and a busy process is taken for dead. Too long, and a crash stays unnoticed that long.
 LEASE = 8.0
 FOREVER = 1e12
+OWNER_IS_DEAD = 0.0
 UNFINISHED: tuple[TaskState, ...] = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING")
 
 
@@ -39,7 +40,21 @@ class TaskRecord:
     fingerprint: str | None
     duplicate_window: float
     request: dict[str, Any]
+    # The tenant and connector. Workers share their room between lanes.
+    lane: str
+    # Minus its priority: the lowest runs first.
+    rank: int
+    # The seconds that it may run for, counted from its first start.
+    budget: float
+    # When its time is up. Once it has ended: the last moment at which its request can have left.
+    deadline: float | None = None
+    # Its request may have reached the system, whatever the answer was.
+    reached: bool = False
+    cancel_requested: bool = False
+    # When to ask the system what really happened.
+    check_at: float | None = None
     blocks_until: float | None = None
+    # While `EXECUTING`, when its process is taken for dead. While `WAITING`, its deadline.
     lease_until: float | None = None
     # The reply before shaping, which still has the fields that the output schema hides.
     result: dict[str, Any] | None = None
@@ -51,7 +66,7 @@ class TaskRecord:
         return cls(*[row[name] for name in _COLUMNS])
 
 
-_COLUMNS = [field.name for field in fields(TaskRecord)]
+_COLUMNS = [column.name for column in fields(TaskRecord)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,15 +88,25 @@ class KeyTaken(Exception):
     """Another call got to this idempotency key first."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
-    """An outcome, to be recorded only if the task is still at its `attempt` and in one of `from_states`."""
+@dataclass(slots=True)
+class Move:
+    """A change of state, made only if the task is still at its `attempt` and in one of `from_states`."""
 
     task: TaskRecord
     from_states: Collection[TaskState]
     state: TaskState
-    result: dict[str, Any]
+    result: dict[str, Any] | None
     trace: TraceEntry
+    # Seconds from now.
+    check_in: float | None = None
+    # Seconds from now. None keeps the deadline that it has.
+    deadline_in: float | None = 0.0
+    # Begin a new attempt, so that whoever holds the task as it was can no longer change it.
+    supersede: bool = False
+    # Further columns to set.
+    columns: dict[str, Any] = field(default_factory=dict)
+    # Done in the same transaction, if the move is made: its callback, an alert, evidence.
+    also: list[Callable[[Transaction], object]] = field(default_factory=list)
 
 
 _ENDED = select(task).where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state.not_in(UNFINISHED))
@@ -97,7 +122,11 @@ _GUARDED = update(task).where(
     task.c.attempt == bindparam("at_attempt"),
     task.c.state.in_(bindparam("from_states", expanding=True)),
 )
-_RENEW = update(task).where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state == "EXECUTING")
+_RENEW = (
+    update(task)
+    .where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state == "EXECUTING")
+    .returning(task.c.id, task.c.cancel_requested)
+)
 
 
 class Ledger:
@@ -107,24 +136,41 @@ class Ledger:
 
     async def open(self, opening: Opening) -> Duplicate | None:
         """Commit the task, unless an identical write stands in its way. Raises `KeyTaken`."""
-        obstacle = await self._database.write(_open, opening)
+        obstacle = await self._database.write(open_tasks, opening)
         assert not isinstance(obstacle, KeyTaken)  # The writer raises a result that is an exception.
         return obstacle
 
-    async def end(self, ending: Ending) -> bool:
-        """Whether the outcome was recorded. Its trace entry is stored either way, as evidence."""
-        return await self._database.write(_end, ending)
+    async def move(self, move: Move) -> bool:
+        """Whether it was made. Its trace entry is stored either way."""
+        return await self._database.write(_move, move)
 
-    async def renew(self, ids: list[str]) -> None:
-        await self._database.transact(
-            lambda tx: tx.change(_RENEW, {"ids": ids, "lease_until": tx.now + LEASE})
+    async def renew(self, ids: list[str]) -> list[str]:
+        """Extend these running tasks' leases, and name those that someone asked to cancel."""
+        rows = await self._database.transact(
+            lambda tx: tx.rows(_RENEW, {"ids": ids, "lease_until": tx.now + LEASE})
+        )
+        return [row["id"] for row in rows if row["cancel_requested"]]
+
+    async def request_cancel(self, task_id: str) -> bool:
+        """False unless the task is running."""
+        running = update(task).where(task.c.id == task_id, task.c.state == "EXECUTING")
+        return bool(
+            await self._database.transact(lambda tx: tx.change(running.values(cancel_requested=True)))
         )
 
     async def expire_leases(self) -> None:
         """For a gateway that knows that no other process is running."""
-        await self._database.transact(
-            lambda tx: tx.change(update(task).where(task.c.lease_until.is_not(None)).values(lease_until=0))
+        running = update(task).where(task.c.lease_until.is_not(None), task.c.state == "EXECUTING")
+        await self._database.transact(lambda tx: tx.change(running.values(lease_until=OWNER_IS_DEAD)))
+
+    async def has_twin(self, record: TaskRecord) -> bool:
+        """Whether an identical write did, or may yet, take effect."""
+        twins = (
+            task.c.fingerprint == record.fingerprint,
+            task.c.blocks_until.is_not(None),
+            task.c.id != record.id,
         )
+        return bool(await self._database.rows(select(task.c.id).where(*twins).limit(1)))
 
     async def lapsed(self, limit: int) -> list[TaskRecord]:
         def query(connection: Any) -> list[TaskRecord]:
@@ -144,17 +190,14 @@ class Ledger:
         return [TaskRecord.of(row) for row in await self._database.rows(_ENDED, {"ids": ids})]
 
     async def find(self, *, limit: int, **equal: str | None) -> list[TaskRecord]:
-        """The newest tasks whose columns have the given values. A value of None matches all."""
-        wanted = [task.c[column] == value for column, value in equal.items() if value is not None]
-        rows = await self._database.rows(select(task).where(*wanted).order_by(task.c.id.desc()).limit(limit))
-        return [TaskRecord.of(row) for row in rows]
+        return [TaskRecord.of(row) for row in await self._database.newest(task, limit, **equal)]
 
     async def _by_keys(self, keys: list[str]) -> list[TaskRecord | None]:
         found = {row["key"]: TaskRecord.of(row) for row in await self._database.rows(_BY_KEY, {"keys": keys})}
         return [found.get(key) for key in keys]
 
 
-def _open(tx: Transaction, openings: list[Opening]) -> list[Duplicate | KeyTaken | None]:
+def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | KeyTaken | None]:
     keys = [opening.task.key for opening in openings if opening.task.key]
     fingerprints = [opening.task.fingerprint for opening in openings if opening.task.fingerprint]
     dialects.lock(tx.connection, keys + fingerprints)
@@ -178,7 +221,8 @@ def _open(tx: Transaction, openings: list[Opening]) -> list[Duplicate | KeyTaken
         record.created_at = record.created_at or tx.now
         record.updated_at = tx.now
         record.blocks_until = FOREVER if record.fingerprint else None
-        record.lease_until = tx.now + LEASE if record.state == "EXECUTING" else None
+        if record.state == "EXECUTING":
+            record.lease_until, record.deadline = tx.now + LEASE, tx.now + record.budget
         row = {name: getattr(record, name) for name in _COLUMNS}
         if record.attempt == 1:
             new_rows.append(row)
@@ -199,24 +243,29 @@ def _open(tx: Transaction, openings: list[Opening]) -> list[Duplicate | KeyTaken
     return obstacles
 
 
-def _end(tx: Transaction, endings: list[Ending]) -> list[bool]:
-    def record(ending: Ending) -> bool:
-        blocks_until = {"UNKNOWN": FOREVER, "SUCCEEDED": tx.now + ending.task.duplicate_window}.get(
-            ending.state
-        )
-        return 1 == tx.change(  # noqa: SIM300
-            _GUARDED,
-            {
-                "task_id": ending.task.id,
-                "at_attempt": ending.task.attempt,
-                "from_states": list(ending.from_states),
-                "state": ending.state,
-                "result": ending.result,
-                "blocks_until": blocks_until if ending.task.fingerprint else None,
-                "lease_until": None,
-                "updated_at": tx.now,
-            },
-        )
+def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
+    def make(move: Move) -> bool:
+        record = move.task
+        deadline = record.deadline if move.deadline_in is None else tx.now + move.deadline_in
+        blocks_until = None
+        if record.fingerprint and move.state not in ("FAILED", "TIMEOUT", "CANCELLED"):
+            blocks_until = tx.now + record.duplicate_window if move.state == "SUCCEEDED" else FOREVER
+        guard = {"task_id": record.id, "at_attempt": record.attempt, "from_states": list(move.from_states)}
+        values = {
+            "state": move.state,
+            "attempt": record.attempt + move.supersede,
+            "result": move.result,
+            "blocks_until": blocks_until,
+            "deadline": deadline,
+            "lease_until": deadline if move.state == "WAITING" else None,
+            "check_at": None if move.check_in is None else tx.now + move.check_in,
+            "updated_at": tx.now,
+        }
+        if not tx.change(_GUARDED, guard | values | move.columns):
+            return False
+        for step in move.also:
+            step(tx)
+        return True
 
-    insert_entries(tx, [ending.trace for ending in endings])
-    return [record(ending) for ending in endings]
+    insert_entries(tx, [move.trace for move in moves])
+    return [make(move) for move in moves]

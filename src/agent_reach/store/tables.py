@@ -51,6 +51,14 @@ data_key = Table(
     Column("created_at", Double, nullable=False),
 )
 
+# The gateway's own secrets, sealed.
+secret = Table(
+    "secret",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sealed", Text, nullable=False),
+)
+
 operator = Table(
     "operator",
     metadata,
@@ -132,6 +140,13 @@ task = Table(
     Column("duplicate_window", Double, nullable=False),
     Column("blocks_until", Double),
     Column("lease_until", Double),
+    Column("lane", Text, nullable=False),
+    Column("rank", Integer, nullable=False),
+    Column("budget", Double, nullable=False),
+    Column("deadline", Double),
+    Column("reached", Boolean, nullable=False),
+    Column("cancel_requested", Boolean, nullable=False),
+    Column("check_at", Double),
     Column("request", Json, nullable=False),
     Column("result", Json),
     Column("created_at", Double, nullable=False),
@@ -139,6 +154,72 @@ task = Table(
     _partial_index("task_key", "key", where="key IS NOT NULL", unique=True),
     _partial_index("task_duplicates", "fingerprint", "blocks_until", where="blocks_until IS NOT NULL"),
     _partial_index("task_leases", "lease_until", where="lease_until IS NOT NULL"),
+    _partial_index("task_queue", "lane", "rank", "id", where="state = 'PENDING'"),
+    _partial_index(
+        "task_unknown_checks", "lane", "check_at", where="state = 'UNKNOWN' AND check_at IS NOT NULL"
+    ),
+    _partial_index("task_audits", "lane", "check_at", where="state <> 'UNKNOWN' AND check_at IS NOT NULL"),
+)
+
+# What an outside system reported for a deferred task, until the task is ready to take it.
+notice = Table(
+    "notice",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("round", Integer, primary_key=True),
+    Column("sealed", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# Each time a system was asked what really happened, and each operator's decision.
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("task_id", Text, nullable=False, index=True),
+    Column("finding", Text, nullable=False),
+    Column("detail", Json, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# Webhooks to send: a task's to its app, or, with no app, an alert's to the operators.
+callback = Table(
+    "callback",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text),
+    Column("app_id", Text),
+    Column("task_id", Text, index=True),
+    Column("trace_id", Text),
+    Column("url", Text),
+    Column("lane", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double),
+    Column("last_error", Text),
+    Column("created_at", Double, nullable=False),
+    _partial_index("callback_queue", "lane", "due_at", where="due_at IS NOT NULL"),
+    _partial_index("callback_dead", "id", where="state = 'dead'"),
+)
+
+alert = Table(
+    "alert",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    # Set while it is open. The same trouble again then raises `count`, and makes no new alert.
+    Column("key", Text),
+    Column("message", Text, nullable=False),
+    Column("details", Json, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    Column("first_at", Double, nullable=False),
+    Column("last_at", Double, nullable=False),
+    Column("notified_at", Double, nullable=False),
+    Column("acknowledged_at", Double),
+    _partial_index("alert_key", "key", where="key IS NOT NULL", unique=True),
 )
 
 # Append only. Ids begin with the time, so the primary key also serves listing and pruning.

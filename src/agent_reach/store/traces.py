@@ -4,8 +4,6 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
-
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import trace
@@ -16,7 +14,8 @@ _ROWS_PER_STATEMENT = 64
 class TraceEntry(NamedTuple):
     id: str
     trace_id: str
-    # `call`: a request and its answer. `settlement`: a task's outcome, decided outside any call.
+    # `call`: a request and its answer. `run`: a task run with nobody waiting. `probe`: a call made to
+    # reconcile a task. `settlement`: an outcome that was decided without running the task.
     kind: str
     tenant: str | None
     app_id: str | None
@@ -50,7 +49,5 @@ def insert_entries(transaction: Transaction, entries: list[TraceEntry]) -> None:
 
 
 async def find_entries(database: Database, *, limit: int, **equal: str | None) -> list[dict[str, Any]]:
-    """The newest entries whose columns have the given values. A value of None matches all."""
-    wanted = [trace.c[column] == value for column, value in equal.items() if value is not None]
-    rows = await database.rows(select(trace).where(*wanted).order_by(trace.c.id.desc()).limit(limit))
+    rows = await database.newest(trace, limit, **equal)
     return [{name: row[name] for name in TraceEntry._fields[:-1]} | row["detail"] for row in rows]

@@ -9,11 +9,87 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "alert",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("details", sa.Text(), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.Column("first_at", sa.Double(), nullable=False),
+        sa.Column("last_at", sa.Double(), nullable=False),
+        sa.Column("notified_at", sa.Double(), nullable=False),
+        sa.Column("acknowledged_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "alert_key",
+        "alert",
+        ["key"],
+        unique=True,
+        sqlite_where=sa.text("key IS NOT NULL"),
+        postgresql_where=sa.text("key IS NOT NULL"),
+    )
+    op.create_table(
+        "callback",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=True),
+        sa.Column("app_id", sa.Text(), nullable=True),
+        sa.Column("task_id", sa.Text(), nullable=True),
+        sa.Column("trace_id", sa.Text(), nullable=True),
+        sa.Column("url", sa.Text(), nullable=True),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("last_error", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "callback_dead",
+        "callback",
+        ["id"],
+        unique=False,
+        sqlite_where=sa.text("state = 'dead'"),
+        postgresql_where=sa.text("state = 'dead'"),
+    )
+    op.create_index(
+        "callback_queue",
+        "callback",
+        ["lane", "due_at"],
+        unique=False,
+        sqlite_where=sa.text("due_at IS NOT NULL"),
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_index(op.f("ix_callback_task_id"), "callback", ["task_id"], unique=False)
+    op.create_table(
         "data_key",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("wrapped", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "evidence",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("task_id", sa.Text(), nullable=False),
+        sa.Column("finding", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_evidence_task_id"), "evidence", ["task_id"], unique=False)
+    op.create_table(
+        "notice",
+        sa.Column("task_id", sa.Text(), nullable=False),
+        sa.Column("round", sa.Integer(), nullable=False),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "round"),
     )
     op.create_table(
         "operator",
@@ -23,6 +99,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table("revision", sa.Column("number", sa.BigInteger(), nullable=False))
+    op.create_table(
+        "secret",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
     op.create_table(
         "task",
         sa.Column("id", sa.Text(), nullable=False),
@@ -40,11 +122,26 @@ def upgrade() -> None:
         sa.Column("duplicate_window", sa.Double(), nullable=False),
         sa.Column("blocks_until", sa.Double(), nullable=True),
         sa.Column("lease_until", sa.Double(), nullable=True),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("budget", sa.Double(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=True),
+        sa.Column("reached", sa.Boolean(), nullable=False),
+        sa.Column("cancel_requested", sa.Boolean(), nullable=False),
+        sa.Column("check_at", sa.Double(), nullable=True),
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("result", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "task_audits",
+        "task",
+        ["lane", "check_at"],
+        unique=False,
+        sqlite_where=sa.text("state <> 'UNKNOWN' AND check_at IS NOT NULL"),
+        postgresql_where=sa.text("state <> 'UNKNOWN' AND check_at IS NOT NULL"),
     )
     op.create_index(
         "task_duplicates",
@@ -69,6 +166,22 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("lease_until IS NOT NULL"),
         postgresql_where=sa.text("lease_until IS NOT NULL"),
+    )
+    op.create_index(
+        "task_queue",
+        "task",
+        ["lane", "rank", "id"],
+        unique=False,
+        sqlite_where=sa.text("state = 'PENDING'"),
+        postgresql_where=sa.text("state = 'PENDING'"),
+    )
+    op.create_index(
+        "task_unknown_checks",
+        "task",
+        ["lane", "check_at"],
+        unique=False,
+        sqlite_where=sa.text("state = 'UNKNOWN' AND check_at IS NOT NULL"),
+        postgresql_where=sa.text("state = 'UNKNOWN' AND check_at IS NOT NULL"),
     )
     op.create_table(
         "tenant",

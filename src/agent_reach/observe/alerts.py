@@ -1,0 +1,99 @@
+"""Alerts: stored, deduplicated, and sent to the operators' webhook."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sqlalchemy import insert, select, update
+
+from agent_reach.observe.logs import log
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store import callbacks, dialects
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.tables import alert as alerts
+
+ALERT_LANE = "/alerts"
+# An open alert that keeps happening is sent again this often.
+REMINDER = 3600.0
+_MAX_WAITING = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    """While one is open, another with the same kind, tenant and subject only adds to its count."""
+
+    kind: str
+    tenant: str | None
+    subject: str
+    message: str
+    details: dict[str, Any] = field(default_factory=dict)
+    # False where the webhook itself is the trouble.
+    send: bool = True
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.tenant or ''}/{self.subject}"
+
+
+class Alerts:
+    def __init__(self, database: Database, *, has_webhook: bool) -> None:
+        self._database = database
+        self._has_webhook = has_webhook
+        self._waiting: dict[str, tuple[Alert, int]] = {}
+
+    def note(self, alert: Alert) -> None:
+        """Raise it soon, without making the caller wait for the database."""
+        if alert.key in self._waiting or len(self._waiting) < _MAX_WAITING:
+            self._waiting[alert.key] = alert, self._waiting.get(alert.key, (alert, 0))[1] + 1
+
+    async def flush(self) -> None:
+        if not self._waiting:
+            return
+        batch, self._waiting = self._waiting, {}
+
+        def store_all(tx: Transaction) -> None:
+            for key in sorted(batch):
+                self.store(tx, *batch[key])
+
+        try:
+            await self._database.transact(store_all)
+        except Exception:
+            self._waiting = batch | self._waiting
+            raise
+
+    def store(self, tx: Transaction, alert: Alert, times: int = 1) -> None:
+        """Raise it in the transaction that makes it true."""
+        dialects.lock(tx.connection, [alert.key])
+        before = next(iter(tx.rows(select(alerts).where(alerts.c.key == alert.key))), None)
+        notify = before is None or tx.now - before["notified_at"] > REMINDER
+        row: dict[str, Any] = dict(
+            before or {"id": new_id(), "count": 0, "first_at": tx.now, "key": alert.key}
+        )
+        row |= asdict(alert) | {"count": row["count"] + times, "last_at": tx.now}
+        del row["send"]
+        if notify:
+            row["notified_at"] = tx.now
+            log.warning(alert.message, alert=alert.kind, tenant=alert.tenant, **alert.details)
+            if self._has_webhook and alert.send:
+                callbacks.owe(tx, jsonio.text({"type": "alert", **_shown(row)}), ALERT_LANE)
+        tx.change(update(alerts).where(alerts.c.id == row["id"]) if before else insert(alerts), row)
+
+    async def find(self, *, limit: int, acknowledged: bool, tenant: str | None) -> list[dict[str, Any]]:
+        await self.flush()
+        only_open = () if acknowledged else (alerts.c.key.is_not(None),)
+        return [_shown(row) for row in await self._database.newest(alerts, limit, *only_open, tenant=tenant)]
+
+    async def acknowledge(self, alert_id: str) -> dict[str, Any]:
+        """Close it. The same trouble then raises a new one."""
+        closing = update(alerts).where(alerts.c.id == alert_id, alerts.c.key.is_not(None)).returning(alerts)
+        closed = await self._database.transact(
+            lambda tx: tx.rows(closing.values(key=None, acknowledged_at=tx.now))
+        )
+        if not closed:
+            raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
+        return _shown(closed[0])
+
+
+def _shown(row: Any) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name not in ("key", "notified_at")}

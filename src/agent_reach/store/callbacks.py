@@ -1,0 +1,48 @@
+"""Webhooks that are owed. A row is `pending`, `delivered`, `dead`, or `dropped` by a newer one or by hand."""
+
+from typing import Any
+
+from sqlalchemy import RowMapping, bindparam, insert, update
+
+from agent_reach.protocol.ids import new_id
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.ledger import TaskRecord
+from agent_reach.store.tables import callback
+
+_INSERT = insert(callback)
+_DROP_OLDER = (
+    update(callback)
+    .where(callback.c.task_id == bindparam("of_task"), callback.c.state.in_(["pending", "dead"]))
+    .values(state="dropped", due_at=None)
+)
+_AFTER_ATTEMPT = update(callback).where(callback.c.id == bindparam("own_id"), callback.c.state == "pending")
+
+
+def owe(
+    tx: Transaction, body: str, lane: str, task: TaskRecord | None = None, url: str | None = None
+) -> None:
+    row = {"id": new_id(), "lane": lane, "body": body, "state": "pending", "attempts": 0, "url": url}
+    if task is not None:
+        # An old `UNKNOWN` that arrived after the settlement would undo it at the receiver.
+        tx.change(_DROP_OLDER, {"of_task": task.id})
+        row |= {"tenant": task.tenant, "app_id": task.app_id, "task_id": task.id, "trace_id": task.trace_id}
+    tx.change(_INSERT, row | {"due_at": tx.now, "created_at": tx.now})
+
+
+def record_attempt(tx: Transaction, row: RowMapping, error: str | None, again_in: float | None) -> bool:
+    state = "delivered" if error is None else "dead" if again_in is None else "pending"
+    due_at = tx.now + again_in if again_in is not None else None
+    values = {"state": state, "attempts": row["attempts"] + 1, "due_at": due_at, "last_error": error}
+    return bool(tx.change(_AFTER_ATTEMPT, {"own_id": row["id"], **values}))
+
+
+def close_dead(tx: Transaction, *, replay: bool, **equal: str | None) -> int:
+    """Send the matching dead callbacks again, from the start of their schedule, or give them up."""
+    wanted = [callback.c[column] == value for column, value in equal.items() if value is not None]
+    values = {"state": "pending", "attempts": 0, "due_at": tx.now} if replay else {"state": "dropped"}
+    return tx.change(update(callback).where(callback.c.state == "dead", *wanted).values(values))
+
+
+async def find_callbacks(database: Database, limit: int, **equal: str | None) -> list[dict[str, Any]]:
+    rows = await database.newest(callback, limit, **equal)
+    return [{name: value for name, value in row.items() if name not in ("body", "lane")} for row in rows]
