@@ -18,6 +18,10 @@ FIRST_OPERATOR = "admin"
 _OPERATOR_APP = "operator:"
 
 
+def is_operator_app(app_id: str) -> bool:
+    return app_id.startswith(_OPERATOR_APP)
+
+
 class Directory:
     def __init__(self, database: Database, revision: Revision, cipher: Cipher) -> None:
         self._database = database
@@ -61,6 +65,11 @@ class Directory:
         if len(found) > 1:
             raise Refusal("invalid_request", f"Several tenants have an app {name_or_id}. Add --tenant.")
         return found[0]
+
+    def app_filter(self, name_or_id: str | None, tenant: str | None) -> str | None:
+        """The id by which to narrow a listing, if an app is named."""
+        self.require_tenant(tenant)
+        return self.app_named(name_or_id, tenant).id if name_or_id else None
 
     async def admit_first_operator(self, token: str, *, replace: bool) -> bool:
         """Give the first operator this token, if they have none or `replace`. Says whether it works."""

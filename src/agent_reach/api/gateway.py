@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach.access.apps import App
 from agent_reach.api.base import REFUSALS, Filter, InPath, guarded_by, new_app
+from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body, target_of
@@ -15,6 +16,8 @@ from agent_reach.catalog.export import FORMATS
 from agent_reach.pipeline.records import view_of
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
+from agent_reach.store.ledger import TaskRecord
+from agent_reach.tasks.notices import Notice
 
 
 async def _authenticated(request: Request) -> App:
@@ -30,6 +33,7 @@ def gateway_app(services: Services) -> ASGIApp:
     rest = new_app("Agent-Reach", services)
     rest.add_route("/v1/invoke", invoke, ["POST"])  # type: ignore[arg-type]
     rest.include_router(_routes(services))
+    rest.include_router(completion_routes(services))
     _document_invoke(rest)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,6 +53,12 @@ def _routes(services: Services) -> APIRouter:
 
     router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)
 
+    async def own_task(app: App, task_id: str) -> TaskRecord:
+        task = await services.ledger.by_id(task_id)
+        if task is None or task.app_id != app.id:
+            raise Refusal("not_found", "This app has no such task. Use the task_id of one of its replies.")
+        return task
+
     @router.get("/tools")
     async def list_tools(app: Caller, format: str = "reach", tag: Filter = None) -> Response:
         """The tools that this app may call now."""
@@ -63,10 +73,14 @@ def _routes(services: Services) -> APIRouter:
         app: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
     ) -> Response:
         """One of the app's tasks. With `wait`, answers as soon as it ends, or after that many seconds."""
-        task = await services.ledger.by_id(task_id)
-        if task is None or task.app_id != app.id:
-            raise Refusal("not_found", "This app has no such task. Use the task_id of one of its replies.")
-        return JsonResponse(await view_of(await services.watcher.ended(task, wait), services.catalog))
+        task = await services.watcher.ended(await own_task(app, task_id), wait)
+        return JsonResponse(await view_of(task, services.catalog))
+
+    @router.post("/tasks/{task_id}/cancel", response_model=Task)
+    async def cancel_task(app: Caller, task_id: InPath) -> Response:
+        """Certain while the task is pending. A write that was already sent ends `UNKNOWN`."""
+        task = await services.control.cancel(await own_task(app, task_id))
+        return JsonResponse(await view_of(task, services.catalog))
 
     @router.get("/traces/{trace_id}")
     async def get_trace(app: Caller, trace_id: InPath) -> Response:
@@ -87,7 +101,7 @@ def _document_invoke(app: FastAPI) -> None:
     def with_invoke() -> dict[str, Any]:
         document = generate()
         _, schemas = msgspec.json.schema_components(
-            [InvokeRequest], ref_template="#/components/schemas/{name}"
+            [InvokeRequest, Notice], ref_template="#/components/schemas/{name}"
         )
         document["components"]["schemas"] |= schemas
         document["components"]["securitySchemes"] = {"api_key": {"type": "http", "scheme": "bearer"}}

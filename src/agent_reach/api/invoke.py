@@ -6,6 +6,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from agent_reach.access.apps import App
+from agent_reach.api.events import stream_reply
 from agent_reach.api.services import Services
 from agent_reach.api.wire import headers_of, parse_json, read_body, respond, target_of
 from agent_reach.pipeline.call import Call
@@ -33,6 +34,9 @@ class Invoke:
         else:
             call.size = len(body)
             call.nonce = headers.get("x-reach-nonce") if "x-reach-signature" in headers else None
+            if call.mode == "stream":
+                await stream_reply(services.invoke, call, scope, receive, send)
+                return
             reply = await services.invoke(call)
         await respond(reply)(scope, receive, send)
 
@@ -45,8 +49,6 @@ def call_of(app: App, document: Any, trace_id: str, key_header: str | None = Non
             "invalid_request",
             f"{str(error)[:300]}. A call is {{action, params, mode, metadata}}; see /openapi.json.",
         ) from None
-    if request.mode != "sync":
-        raise Refusal("invalid_request", "This gateway runs calls in `sync` mode only. Leave mode out.")
     metadata = request.metadata or Metadata()
     if key_header:
         metadata.idempotency_key = _key(key_header, metadata.idempotency_key)

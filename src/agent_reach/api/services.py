@@ -7,11 +7,16 @@ from agent_reach.access.directory import Directory
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.registry import Registry
 from agent_reach.credentials.keeper import Keeper
+from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.call import Handler
 from agent_reach.pipeline.watcher import Watcher
+from agent_reach.store.database import Database
 from agent_reach.store.ledger import Ledger
 from agent_reach.store.revision import Revision
+from agent_reach.tasks.control import Control
+from agent_reach.tasks.notices import Notices
+from agent_reach.tasks.reconciler import Reconciler
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,4 +30,9 @@ class Services:
     ledger: Ledger
     watcher: Watcher
     traces: Traces
+    alerts: Alerts
+    database: Database
+    control: Control
+    notices: Notices
+    reconciler: Reconciler
     invoke: Handler

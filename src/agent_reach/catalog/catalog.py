@@ -39,6 +39,10 @@ class Catalog:
         require_permission(app, action)
         return action
 
+    def companion(self, of: Action, name: str) -> Action | None:
+        """The action that `of` names to reconcile or undo it: in its own version, or else as now served."""
+        return of.version.actions.get(name) or self._by_name.get((of.version.tenant, name))
+
     async def version(self, version_id: str) -> Version:
         """Any version that was ever registered, for a task that began on it."""
         version = self.served.get(version_id) or self._retired.get(version_id)
@@ -73,7 +77,7 @@ class Catalog:
         self.served = {version.id: version for version in sorted(versions, key=lambda v: (v.tenant, v.name))}
         self._actions, self._by_name = {}, {}
         for version in self.served.values():
-            for action in version.actions.values():
+            for action in version.offered:
                 self._actions.setdefault(version.tenant, []).append(action)
                 self._by_name[version.tenant, action.name] = action
                 self._by_name[version.tenant, action.tool_name] = action

@@ -36,6 +36,8 @@ class Registry:
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
 
+        self._require_companions(tenant, filename, manifests)
+
         def store(tx: Transaction) -> list[str]:
             ids = [_serve(tx, tenant, manifest) for manifest in manifests]
             self._require_distinct_actions(tx, tenant, dict(zip(ids, manifests, strict=True)))
@@ -75,6 +77,25 @@ class Registry:
             "versions": list(map(dict, history)),
             "manifest": _document(version.manifest),
         }
+
+    def _require_companions(self, tenant: str, filename: str, manifests: list[Manifest]) -> None:
+        replaced = {manifest.name for manifest in manifests}
+        others = [version.manifest for version in self.served(tenant) if version.name not in replaced]
+        specs = {spec.name: spec for manifest in (*others, *manifests) for spec in manifest.actions}
+        for spec in (spec for manifest in manifests for spec in manifest.actions):
+            for key, rule in (("reconcile", spec.reconcile), ("compensate", spec.compensate)):
+                if rule is None:
+                    continue
+                named = specs.get(rule.action)
+                if named is None:
+                    problem = "no such action is in this file or this tenant; correct the name"
+                elif ((named.effect or named.implied_effect()) == "read") != (key == "reconcile"):
+                    problem = f"it must be {'a read' if key == 'reconcile' else 'a write'}; check its effect"
+                else:
+                    continue
+                raise Refusal(
+                    "invalid_request", f"{filename}: {spec.name}: {key} names {rule.action}, but {problem}"
+                )
 
     def _require_distinct_actions(self, tx: Transaction, tenant: str, new: dict[str, Manifest]) -> None:
         owners = {action.name: manifest.name for manifest in new.values() for action in manifest.actions}

@@ -19,6 +19,7 @@ class Defaults:
     retries: int = 1
     max_response_bytes: int = 32 * 1024
     duplicate_window: float = 60.0
+    async_timeout: float = 600.0
 
 
 class Version:
@@ -31,6 +32,7 @@ class Version:
         self.name = manifest.name
         self.number = manifest.version
         self.actions = {spec.name: Action(spec, self, defaults) for spec in manifest.actions}
+        self.offered = [action for action in self.actions.values() if not action.spec.internal]
 
     @classmethod
     def of(cls, row: RowMapping, defaults: Defaults) -> Self:
@@ -45,7 +47,7 @@ class Version:
             "kind": self.manifest.kind,
             "actions": [
                 {"name": action.name, "effect": action.effect, "required_scopes": list(action.scopes)}
-                for action in self.actions.values()
+                for action in self.offered
             ],
         }
 
@@ -63,6 +65,7 @@ class Action:
         self.effect = spec.effect or spec.implied_effect()
         self.scopes = tuple(spec.required_scopes or [spec.name])
         self.timeout: float = setting("timeout", defaults.timeout)
+        self.async_timeout: float = setting("async_timeout", defaults.async_timeout)
         self.attempt_timeout: float | None = setting("attempt_timeout", None)
         self.retries: int = retry.max if (retry := setting("retry", None)) else defaults.retries
         self.max_response_bytes: int = setting("max_response_bytes", defaults.max_response_bytes)

@@ -1,18 +1,14 @@
-"""`call`, `task` and `trace`."""
+"""`call` and `trace`."""
 
 from typing import Annotated
 
 import typer
 
 from agent_reach.cli.admin_client import AdminClient
-from agent_reach.cli.options import AnyTenant, Limit, Tenant, group
+from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, Tenant, group
 from agent_reach.cli.output import AsJson, emit, print_document, table
 
-task = group("Tasks: the calls that have a row in the ledger.")
 trace = group("Traces: what each call did.")
-
-OfApp = Annotated[str | None, typer.Option("--app", help="Only this app's.")]
-OfAction = Annotated[str | None, typer.Option("--action", help="Only this action's.")]
 
 
 def call(
@@ -40,32 +36,6 @@ def call(
     reply = AdminClient.find().post("invoke", body=body, tenant=tenant, app=app)
     emit(reply, as_json, print_document)
     raise typer.Exit(0 if reply["status"] == "success" else 1)
-
-
-@task.command("list")
-def list_tasks(
-    tenant: AnyTenant = None,
-    app: OfApp = None,
-    action: OfAction = None,
-    state: Annotated[str | None, typer.Option(help="Only in this state, such as UNKNOWN.")] = None,
-    limit: Limit = 50,
-    as_json: AsJson = False,
-) -> None:
-    """List tasks."""
-    found = AdminClient.find().get(
-        "tasks", tenant=tenant, app=app, action=action, state=state and state.upper(), limit=limit
-    )
-    emit(
-        found,
-        as_json,
-        table("created_at", "task_id", "state", "tenant", "app", "action", empty="No such tasks."),
-    )
-
-
-@task.command("show")
-def show_task(task_id: str, as_json: AsJson = False) -> None:
-    """Show a task, with its params and its current reply."""
-    emit(AdminClient.find().get("tasks", task_id), as_json, print_document)
 
 
 @trace.command("list")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import access, activity, connectors
+from agent_reach.cli import access, activity, connectors, tasks
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
 cli = typer.Typer(
@@ -72,7 +72,9 @@ cli.add_typer(access.tenant, name="tenant")
 cli.add_typer(access.app, name="app")
 cli.add_typer(connectors.credential, name="credential")
 cli.add_typer(connectors.connector, name="connector")
-cli.add_typer(activity.task, name="task")
+cli.add_typer(tasks.task, name="task")
+cli.add_typer(tasks.callback, name="callback")
+cli.add_typer(tasks.alert, name="alert")
 cli.add_typer(activity.trace, name="trace")
 
 

@@ -9,6 +9,8 @@ from agent_reach.cli.output import CommandError
 
 Tenant = Annotated[str, typer.Option("--tenant", help="The tenant.")]
 AnyTenant = Annotated[str | None, typer.Option("--tenant", help="Only in this tenant.")]
+OfApp = Annotated[str | None, typer.Option("--app", help="Only this app's.")]
+OfAction = Annotated[str | None, typer.Option("--action", help="Only this action's.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many, newest first.")]
 
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 
-from agent_reach.connectors.base import Failure, Invocation, Outcome
+from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Attempt, Call
@@ -33,27 +33,39 @@ def attempt(inner: Attempt) -> Attempt:
                 raise TimeoutError
             async with asyncio.timeout(allowed):
                 outcome = await inner(call)
+        except asyncio.CancelledError:
+            call.uncertain = call.uncertain or invocation.may_have_left
+            _record(call, start, "maybe_done" if invocation.may_have_left else "not_done", "cancelled")
+            raise
         except Exception as error:  # noqa: BLE001 - the boundary between the gateway and a connector
             outcome = _failure(error, invocation.may_have_left, time.monotonic() - call.clock)
-        failure = outcome if isinstance(outcome, Failure) else None
-        call.attempts.append(
-            {
-                "offset_ms": round((start - call.clock) * 1000, 3),
-                "duration_ms": round((time.monotonic() - start) * 1000, 3),
-                "outcome": failure.certainty if failure else "success",
-                "code": failure.code if failure else None,
-                **invocation.facts,
-            }
-        )
+        if isinstance(outcome, Failure):
+            _record(call, start, outcome.certainty, outcome.code)
+        else:
+            _record(call, start, "success" if isinstance(outcome, Success) else "pending", None)
         return outcome
 
     return handle
 
 
+def _record(call: Call, start: float, outcome: str, code: str | None) -> None:
+    call.reached = call.reached or call.invocation.may_have_left
+    call.attempts.append(
+        {
+            "offset_ms": round((start - call.clock) * 1000, 3),
+            "duration_ms": round((time.monotonic() - start) * 1000, 3),
+            "outcome": outcome,
+            "code": code,
+            **call.invocation.facts,
+        }
+    )
+
+
 def _allowance(call: Call, left: float) -> float:
     if call.action.attempt_timeout is not None:
         return min(call.action.attempt_timeout, left)
-    return left * SHARE if call.retries_left and call.action.effect != "write" else left
+    repeatable = call.retries_left and call.action.effect != "write" and call.stream is None
+    return left * SHARE if repeatable else left
 
 
 def _failure(error: Exception, left: bool, elapsed: float) -> Failure:

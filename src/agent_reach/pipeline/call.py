@@ -1,6 +1,7 @@
 """A call on its way through the layers, and the one shape that layers have."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from typing import Any, TypeVar
 from agent_reach.access.apps import App
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.base import Invocation, Outcome
+from agent_reach.pipeline.stream import Stream
+from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Reply
-from agent_reach.protocol.requests import Caller, Metadata, Mode
+from agent_reach.protocol.requests import DEFAULT_WAIT, Caller, Metadata, Mode
 from agent_reach.store.ledger import TaskRecord
 
 T = TypeVar("T")
@@ -46,6 +49,8 @@ class Call:
     # An ended task under the same key, which this call runs again.
     previous: TaskRecord | None = None
     task: TaskRecord | None = None
+    # The seconds that it has, where that is not what its action and metadata say.
+    budget: float | None = None
     deadline: float = 0.0
     # The attempt under way, and the record of those that are over.
     invocation: Invocation = field(init=False)
@@ -53,8 +58,16 @@ class Call:
     retries_left: int = 0
     # Some attempt may have taken effect.
     uncertain: bool = False
+    # Some attempt may have reached the system, whatever it answered.
+    reached: bool = False
     # Its trace entry was committed with the task's outcome.
     traced: bool = False
+    # Where chunks go while the caller is streaming.
+    stream: Stream | None = None
+    cancelled: bool = False
+    # Set while cancelling it would interrupt its attempts, and nothing else.
+    executing: asyncio.Task[Any] | None = None
+    _task_id: str | None = None
 
     def __post_init__(self) -> None:
         app, about = self.app, self.metadata
@@ -62,6 +75,31 @@ class Call:
 
     def use(self, action: Action) -> None:
         self.action, self.name, self.version = action, action.name, action.version.number
+
+    @property
+    def task_id(self) -> str:
+        """A read gets a task only if it outlasts its caller, but may need the id before that."""
+        if self._task_id is None:
+            known = self.task or self.previous
+            self._task_id = known.id if known else new_id()
+        return self._task_id
+
+    @property
+    def patience(self) -> float:
+        """How much longer the caller waits for the end before it is answered `accepted`."""
+        if self.mode != "sync":
+            return 0.0 if self.mode == "async" else math.inf
+        wait = DEFAULT_WAIT if self.metadata.wait is None else self.metadata.wait
+        return self.clock + wait - time.monotonic()
+
+    def time_allowed(self, in_background: bool) -> float:
+        limit = self.action.async_timeout if in_background else self.action.timeout
+        return min(limit, self.metadata.timeout or limit)
+
+    def cancel(self) -> None:
+        if self.executing is not None and not self.cancelled:
+            self.executing.cancel()
+        self.cancelled = True
 
     async def compute(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do pure work on the call's data: on a thread if there is much of it."""

@@ -1,6 +1,6 @@
 """Lends the connector its credentials for one attempt, and scrubs them from whatever comes back."""
 
-from agent_reach.connectors.base import Failure, Outcome
+from agent_reach.connectors.base import Failure, Outcome, Success
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.providers import Provider
 from agent_reach.credentials.scrubber import Scrubber
@@ -19,6 +19,11 @@ def credentials(keeper: Keeper) -> AttemptLayer:
                 return value
 
             call.invocation.get_credential = lend
+            if (stream := call.stream) is not None:
+                limit = call.action.max_response_bytes
+                call.invocation.emit = lambda chunk: stream.put(
+                    keeper.scrubber(tenant, connector, lent).clean(chunk), limit
+                )
             outcome = await inner(call)
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 renewable = [provider.discard(value) for value, provider in lent.items()]
@@ -35,5 +40,6 @@ def scrubbed(outcome: Outcome, scrubber: Scrubber) -> Outcome:
         outcome.message, outcome.details = scrubber.clean(outcome.message), scrubber.clean(outcome.details)
     else:
         outcome.data = scrubber.clean(outcome.data)
-        outcome.unreadable = outcome.unreadable and scrubber.clean(outcome.unreadable)
+    if isinstance(outcome, Success) and outcome.unreadable:
+        outcome.unreadable = scrubber.clean(outcome.unreadable)
     return outcome

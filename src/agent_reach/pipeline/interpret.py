@@ -1,10 +1,11 @@
 """Applies an action's `response` rules: finds an error inside a 200, and selects the result."""
 
+from contextlib import suppress
 from typing import Any
 
-from agent_reach.connectors.base import Failure, Outcome, Success
+from agent_reach.connectors.base import Failure, Outcome, Pending, Success
 from agent_reach.connectors.expressions import ExpressionError, evaluate, root_fields
-from agent_reach.connectors.manifest import ResponseRules
+from agent_reach.connectors.manifest import Deferred, ResponseRules
 from agent_reach.pipeline.call import Attempt, Call
 from agent_reach.protocol import jsonio
 
@@ -15,8 +16,11 @@ def interpret(inner: Attempt) -> Attempt:
         if not isinstance(outcome, Success):
             return outcome
         call.size = max(call.size, outcome.size)
-        rules = call.action.spec.response
-        return await call.compute(interpreted, outcome, rules) if rules else outcome
+        spec = call.action.spec
+        read = await call.compute(interpreted, outcome, spec.response) if spec.response else outcome
+        return (
+            _deferred(outcome, read, spec.deferred) if spec.deferred and isinstance(read, Success) else read
+        )
 
     return handle
 
@@ -37,6 +41,14 @@ def interpreted(answer: Success, rules: ResponseRules) -> Outcome:
         except ExpressionError as error:
             return Success(None, str(error))
     return answer
+
+
+def _deferred(answer: Success, selected: Success, rule: Deferred) -> Outcome:
+    # In doubt the task waits: calling unfinished work done is the worse mistake.
+    with suppress(ExpressionError):
+        if rule.when and not answer.unreadable and not evaluate(rule.when, answer.data):
+            return selected
+    return Pending(selected.data)
 
 
 def _is_error(answer: Success, condition: str) -> bool:

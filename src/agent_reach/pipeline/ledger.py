@@ -1,60 +1,47 @@
-"""Commits a write to the ledger before it is sent, and refuses its duplicates."""
+"""Commits a task to the ledger before anything is sent, and refuses a write's duplicates."""
 
-import msgspec
-
-from agent_reach.pipeline.call import Call, Handler, Layer
-from agent_reach.pipeline.replay import digest, key_of
+from agent_reach.access.origins import origin_of
+from agent_reach.pipeline.call import Call, Handler
+from agent_reach.pipeline.records import current_reply, lane_of, opening_for
 from agent_reach.pipeline.runner import Runner
-from agent_reach.protocol.ids import new_id
-from agent_reach.protocol.replies import Reply, rejected
-from agent_reach.store.ledger import Duplicate, Ledger, Opening, TaskRecord
+from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.store.ledger import Duplicate, Ledger
 
 
-def ledger(tasks: Ledger, runner: Runner) -> Layer:
-    def layer(inner: Handler) -> Handler:
-        async def handle(call: Call) -> Reply:
-            if call.action.effect == "read":
-                return await inner(call)
-            opening = opening_for(call)
-            # Commit before sending. After a crash, only this row shows that the write may have left.
-            if twin := await tasks.open(opening):
-                return _duplicate(twin)
-            call.task, call.uncertain = opening.task, opening.task.uncertain
-            return await runner.run(call, inner)
+def ledger(tasks: Ledger, runner: Runner) -> Handler:
+    async def handle(call: Call) -> Reply:
+        if call.metadata.callback_url is not None:
+            _require_allowed(call, call.metadata.callback_url)
+        if call.mode != "async" and call.action.effect == "read":
+            return await runner.read(call)
+        if call.mode == "async" and lane_of(call) in runner.full_lanes:
+            return rejected(
+                "unavailable", "Too many tasks are queued for this connector. Try later.", retry_after=30
+            )
+        opening = opening_for(call)
+        # Commit before sending. After a crash, only this row shows that the write may have left.
+        if twin := await tasks.open(opening):
+            return _duplicate(twin)
+        call.task, call.uncertain = opening.task, opening.task.uncertain
+        if call.mode == "async":
+            runner.queued.set()
+            return current_reply(call.task)
+        return await runner.run(call)
 
-        return handle
-
-    return layer
+    return handle
 
 
-def opening_for(call: Call) -> Opening:
-    action, caller, about, previous = call.action, call.caller, call.metadata, call.previous
-    identity = (caller.app_id, caller.user_id or None, caller.session_id or None, action.name, call.params)
-    task = TaskRecord(
-        id=previous.id if previous else new_id(),
-        tenant=caller.tenant,
-        app_id=caller.app_id,
-        action=action.name,
-        version_id=action.version.id,
-        effect=action.effect,
-        trace_id=call.trace_id,
-        state="EXECUTING",
-        attempt=previous.attempt + 1 if previous else 1,
-        uncertain=previous is not None and previous.state == "UNKNOWN",
-        key=key_of(call),
-        fingerprint=digest(*identity) if action.effect == "write" else None,
-        duplicate_window=action.duplicate_window,
-        request={
-            "app": caller.app,
-            "mode": call.mode,
-            "metadata": msgspec.to_builtins(about),
-            "sent": digest(call.sent),
-            "params": call.params,
-        },
-        created_at=previous.created_at if previous else 0.0,
-    )
-    guarded = not about.allow_duplicate
-    return Opening(task, guarded, guarded and (about.from_model or not about.idempotency_key))
+def _require_allowed(call: Call, callback_url: str) -> None:
+    try:
+        origin = origin_of(callback_url)
+    except ValueError as error:
+        raise Refusal("invalid_request", f"callback_url {error}.") from None
+    if origin not in call.app.callback_origins:
+        raise Refusal(
+            "forbidden",
+            f"This app's callbacks may not go to {origin}. "
+            "An operator allows it with `app grant --callback-origin`.",
+        )
 
 
 def _duplicate(twin: Duplicate) -> Reply:

@@ -1,29 +1,94 @@
 """Between a call and its row in the ledger."""
 
+import hashlib
+from dataclasses import replace
+from typing import Any
+
 import msgspec
 
 from agent_reach.access.apps import App
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.shape import shaped
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, Task, TaskState
 from agent_reach.protocol.requests import Metadata
-from agent_reach.store.ledger import UNFINISHED, TaskRecord
+from agent_reach.store.ledger import UNFINISHED, Opening, TaskRecord
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:32]
+
+
+def key_of(call: Call) -> str | None:
+    key = call.metadata.idempotency_key or call.nonce
+    if not key or (call.action.effect == "read" and call.mode != "async"):
+        return None
+    return digest(call.app.id, key)
+
+
+def lane_of(call: Call) -> str:
+    return f"{call.caller.tenant}/{call.action.version.name}"
+
+
+def opening_for(call: Call) -> Opening:
+    action, caller, about, previous = call.action, call.caller, call.metadata, call.previous
+    identity = (caller.app_id, caller.user_id or None, caller.session_id or None, action.name, call.params)
+    attempt = previous.attempt + 1 if previous else 1
+    in_doubt = previous if previous and previous.state == "UNKNOWN" else None
+    task = TaskRecord(
+        id=call.task_id,
+        tenant=caller.tenant,
+        app_id=caller.app_id,
+        action=action.name,
+        version_id=action.version.id,
+        effect=action.effect,
+        trace_id=call.trace_id,
+        state="PENDING" if call.mode == "async" else "EXECUTING",
+        attempt=attempt,
+        uncertain=in_doubt is not None,
+        key=key_of(call),
+        fingerprint=None if action.effect == "read" else digest(*identity),
+        duplicate_window=action.duplicate_window,
+        request={
+            "app": caller.app,
+            "mode": call.mode,
+            "metadata": msgspec.to_builtins(about),
+            "sent": digest(call.sent),
+            "params": call.params,
+            # The system may still hold the completion URL of a run that is in doubt.
+            "round": in_doubt.request["round"] if in_doubt else attempt,
+        },
+        lane=lane_of(call),
+        rank=-(about.priority or 0),
+        budget=call.time_allowed(call.mode == "async"),
+        created_at=previous.created_at if previous else 0.0,
+    )
+    guarded = action.effect == "write" and not about.allow_duplicate
+    return Opening(task, guarded, guarded and (about.from_model or not about.idempotency_key))
 
 
 def current_reply(task: TaskRecord) -> Reply:
     """Not yet shaped."""
     if task.state in UNFINISHED:
         return Reply("accepted", trace_id=task.trace_id, task_id=task.id)
-    return Reply.from_dict(task.result)
+    reply = Reply.from_dict(task.result)
+    # An unknown task may hold data for its probe.
+    return reply if reply.ok else replace(reply, data=None)
 
 
 def state_for(reply: Reply) -> TaskState:
-    if reply.status == "success":
-        return "SUCCEEDED"
+    if reply.error is None:
+        return "SUCCEEDED" if reply.ok else "WAITING"
     if reply.status == "unknown":
         return "UNKNOWN"
-    return "TIMEOUT" if reply.error and reply.error.code == "timeout" else "FAILED"
+    return (
+        "TIMEOUT"
+        if reply.error.code == "timeout"
+        else "CANCELLED"
+        if reply.error.code == "cancelled"
+        else "FAILED"
+    )
 
 
 async def call_for(task: TaskRecord, catalog: Catalog) -> Call:
@@ -34,6 +99,7 @@ async def call_for(task: TaskRecord, catalog: Catalog) -> Call:
     call = Call(app, task.action, None, metadata, task.trace_id, request["mode"])
     call.use((await catalog.version(task.version_id)).actions[task.action])
     call.params, call.task, call.uncertain = request["params"], task, task.uncertain
+    call.reached = task.reached
     return call
 
 

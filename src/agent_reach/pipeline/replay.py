@@ -1,32 +1,18 @@
 """Answers a repeated idempotency key with its task's reply, or lets the task run again where that is safe."""
 
-import hashlib
-from typing import Any
-
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.pipeline.prepare import prepared
-from agent_reach.pipeline.records import current_reply
+from agent_reach.pipeline.records import current_reply, digest, key_of
 from agent_reach.pipeline.watcher import Watcher
-from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply
-from agent_reach.protocol.requests import MAX_WAIT
 from agent_reach.store.ledger import KeyTaken, Ledger, TaskRecord
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:32]
-
-
-def key_of(call: Call) -> str | None:
-    key = call.metadata.idempotency_key or call.nonce
-    return digest(call.app.id, key) if key else None
 
 
 def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
     def layer(inner: Handler) -> Handler:
         async def handle(call: Call) -> Reply:
-            if (call.action.effect == "read" and call.mode == "sync") or (key := key_of(call)) is None:
+            if (key := key_of(call)) is None:
                 return await inner(call)
             task = await ledger.by_key(key)
             if task is not None and not await runs_again(call, task):
@@ -65,7 +51,7 @@ def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
             return reply.status == "unknown" and reply.error is not None and reply.error.retryable
 
         async def answer(call: Call, task: TaskRecord) -> Reply:
-            reply = current_reply(await watcher.ended(task, MAX_WAIT))
+            reply = current_reply(await watcher.ended(task, call.patience))
             reply.replayed = True
             return reply
 

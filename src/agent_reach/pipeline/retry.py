@@ -29,6 +29,9 @@ def retry(inner: Attempt) -> Attempt:
             if not isinstance(outcome, Failure):
                 return outcome
             call.uncertain = call.uncertain or outcome.certainty == "maybe_done"
+            if call.stream is not None and call.stream.begun:
+                # The caller has already used those chunks, and would get them twice.
+                return outcome
             if outcome.stale_credential and not refreshed:
                 refreshed, pause = True, 0.0
             elif call.retries_left > 0 and may_repeat(call.action.effect, outcome):

@@ -1,69 +1,141 @@
-"""Owns the tasks that this process is running, so that they outlive their callers' connections."""
+"""Owns the calls that this process is running, so that they outlive their callers."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+import math
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass, replace
+from typing import Any
 
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.endings import Endings
+from agent_reach.pipeline.records import current_reply, opening_for
+from agent_reach.pipeline.watcher import Watcher
+from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, TaskState
 from agent_reach.store.database import StoreUnavailable
-from agent_reach.store.ledger import Ledger
+from agent_reach.store.ledger import Ledger, Move
 
-T = TypeVar("T")
-
-# A task whose lease lapsed while it was still running is `UNKNOWN`, and its late answer settles it.
-_STILL_OPEN: tuple[TaskState, ...] = ("EXECUTING", "UNKNOWN")
 _UNRECORDED = "The gateway could not record this outcome yet, so the task may show otherwise for a while."
+_UNTRACKED = Failure("not_done", "unavailable", "The gateway's database is unavailable.", transient=True)
+
+
+@dataclass(slots=True)
+class _Run:
+    call: Call
+    # Somebody is waiting for its end, so its trace entry is that call's own.
+    attended: bool
+    # Its outcome is known and is being committed, which is worth waiting for.
+    ending: bool = False
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, endings: Endings) -> None:
+    def __init__(self, ledger: Ledger, endings: Endings, watcher: Watcher, execute: Handler) -> None:
         self._ledger = ledger
         self._endings = endings
-        self._running: dict[asyncio.Task[Any], str] = {}
+        self._watcher = watcher
+        self._execute = execute
+        self._running: dict[asyncio.Task[Any], Call] = {}
+        # Between admission and the workers: a task was queued; these queues take no more.
+        self.queued = asyncio.Event()
+        self.full_lanes: set[str] = set()
 
-    async def run(self, call: Call, execute: Handler) -> Reply:
-        """Execute a call whose task is committed as `EXECUTING`, and record its outcome."""
-        return await asyncio.shield(self._own(call, self._run(call, execute)))
+    async def read(self, call: Call) -> Reply:
+        """Execute a read. It touches the ledger only if it outlasts the caller's patience, or is deferred."""
+        execution = self._own(call, self._execute(call))
+        await _wait(execution, call.patience)
+        if execution.done() and execution.result().status != "accepted":
+            return execution.result()
+        opening = opening_for(call)
+        try:
+            await self._ledger.open(opening)
+        except StoreUnavailable:
+            reply = await execution
+            return reply_for(_UNTRACKED, "read") if reply.status == "accepted" else reply
+        call.task = opening.task
+        return await self.run(call, execution)
+
+    async def run(self, call: Call, execution: Awaitable[Reply] | None = None) -> Reply:
+        """Execute a task that is committed as `EXECUTING`. It goes on if the caller stops waiting."""
+        assert call.task is not None
+        run = _Run(call, attended=True)
+        running = self._own(call, self._finish(run, execution))
+        try:
+            await _wait(running, call.patience)
+            if run.ending and not running.done():
+                await asyncio.wait([running])
+        finally:
+            run.attended = False
+        if running.done() and running.result().status != "accepted":
+            return running.result()
+        return current_reply(await self._watcher.ended(call.task, call.patience))
+
+    async def run_unattended(self, call: Call) -> None:
+        await self._own(call, self._finish(_Run(call, attended=False), None))
+
+    def cancel(self, *task_ids: str) -> None:
+        """Interrupt these tasks, if they are running here."""
+        for call in self._running.values():
+            if call.task is not None and call.task.id in task_ids:
+                call.cancel()
 
     async def renew_leases(self) -> None:
-        if self._running:
-            await self._ledger.renew(list(self._running.values()))
+        if ids := list({call.task.id for call in self._running.values() if call.task is not None}):
+            self.cancel(*await self._ledger.renew(ids))
 
-    async def drain(self, patience: float) -> None:
-        """What is still running after this is left to lapse, as after a crash."""
-        give_up = asyncio.get_running_loop().time() + patience
-        while self._running and (left := give_up - asyncio.get_running_loop().time()) > 0:
+    async def drain(self, give_up: float) -> None:
+        """What is still running at that moment is left to lapse, as after a crash."""
+        while self._running and (left := give_up - time.monotonic()) > 0:
             await asyncio.wait(self._running, timeout=left)
         for running in self._running:
             running.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
-    def _own(self, call: Call, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        assert call.task is not None
-        running = asyncio.create_task(work)
-        self._running[running] = call.task.id
+    def _own(self, call: Call, work: Awaitable[Reply]) -> asyncio.Task[Reply]:
+        running: asyncio.Task[Reply] = asyncio.ensure_future(work)
+        self._running[running] = call
         running.add_done_callback(self._running.pop)
         return running
 
-    async def _run(self, call: Call, execute: Handler) -> Reply:
-        reply = await execute(call)
+    async def _finish(self, run: _Run, execution: Awaitable[Reply] | None) -> Reply:
+        call = run.call
+        reply = await (execution or self._execute(call))
+        run.ending = True
+        attended = run.attended and reply.status != "accepted"
+        move = await self._endings.plan(call, reply, _open_to(reply, call), "call" if attended else "run")
+        if call.cancelled:
+            move.columns["cancel_requested"] = True
         try:
-            await self._endings.record(call, reply, _STILL_OPEN, "call")
-            call.traced = True
+            await self._endings.commit(move)
         except StoreUnavailable as error:
             log.error("a task's outcome could not be recorded yet", cause=str(error))
-            self._own(call, self._record_at_last(call, reply))
-            return Reply.from_dict(reply.to_dict() | {"warnings": [*reply.warnings, _UNRECORDED]})
+            self._own(call, self._commit_at_last(move, reply))
+            reply = replace(reply, warnings=[*reply.warnings, _UNRECORDED])
+        call.traced = attended
         return reply
 
-    async def _record_at_last(self, call: Call, reply: Reply) -> None:
+    async def _commit_at_last(self, move: Move, reply: Reply) -> Reply:
         while True:
             await asyncio.sleep(0.5)
             try:
-                await self._endings.record(call, reply, _STILL_OPEN, "settlement")
+                await self._endings.commit(move)
             except StoreUnavailable:
                 continue
-            return
+            return reply
+
+
+def _open_to(reply: Reply, call: Call) -> tuple[TaskState, ...]:
+    """The states that this answer may replace. A task whose lease lapsed is settled by its late answer."""
+    if reply.status == "unknown":
+        return ("EXECUTING",)
+    # The system's own yes outweighs a probe or an operator who found nothing before it came.
+    return (
+        ("EXECUTING", "UNKNOWN", "FAILED")
+        if reply.ok and call.action.effect != "read"
+        else ("EXECUTING", "UNKNOWN")
+    )
+
+
+async def _wait(running: asyncio.Task[Reply], patience: float) -> None:
+    await asyncio.wait([running], timeout=None if patience == math.inf else max(patience, 0))

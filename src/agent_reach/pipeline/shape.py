@@ -4,22 +4,40 @@ from dataclasses import replace
 
 from agent_reach.catalog.results import cut_to_size, pick_fields
 from agent_reach.catalog.versions import Action
+from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
-from agent_reach.pipeline.call import Call, Handler
+from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply
 
 
-def shape(inner: Handler) -> Handler:
-    async def handle(call: Call) -> Reply:
-        reply = await inner(call)
-        return await call.compute(shaped, reply, call.action, call.metadata.fields)
+def shape(alerts: Alerts) -> Layer:
+    def layer(inner: Handler) -> Handler:
+        async def handle(call: Call) -> Reply:
+            reply = await inner(call)
+            reply = await call.compute(shaped, reply, call.action, call.metadata.fields)
+            # A task raises its own, when it ends.
+            if reply.truncated and reply.task_id is None:
+                alerts.note(truncation_alert(call))
+            return reply
 
-    return handle
+        return handle
+
+    return layer
+
+
+def truncation_alert(call: Call) -> Alert:
+    message = (
+        f"A result of {call.name} was cut to {call.action.max_response_bytes} bytes. "
+        "Narrow its output_schema, page it, or raise max_response_bytes."
+    )
+    return Alert("truncated", call.caller.tenant, call.name, message, {"trace_id": call.trace_id})
 
 
 def shaped(reply: Reply, action: Action, fields: list[str] | None) -> Reply:
     """Leaves `reply` as it is, because the ledger keeps the whole result."""
+    if reply.status == "accepted":
+        return replace(reply, data=None)
     if reply.status != "success" or (reply.data is None and reply.warnings):
         return reply
     try:

@@ -7,12 +7,15 @@ from typing import TypeVar
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
 from agent_reach.credentials.keeper import Keeper
+from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.attempt import attempt
 from agent_reach.pipeline.authorize import authorize
 from agent_reach.pipeline.call import Attempt, Handler
+from agent_reach.pipeline.cancellation import cancellation
 from agent_reach.pipeline.credentials import credentials
 from agent_reach.pipeline.deadline import deadline
+from agent_reach.pipeline.defer import Completions, defer
 from agent_reach.pipeline.interpret import interpret
 from agent_reach.pipeline.ledger import ledger
 from agent_reach.pipeline.prepare import prepare
@@ -29,26 +32,27 @@ H = TypeVar("H", Handler, Attempt)
 
 
 def admission(
-    *, traces: Traces, catalog: Catalog, tasks: Ledger, watcher: Watcher, runner: Runner, execute: Handler
+    *, traces: Traces, alerts: Alerts, catalog: Catalog, tasks: Ledger, watcher: Watcher, runner: Runner
 ) -> Handler:
     """Decides whether a call runs. Every way into the gateway enters here."""
     return _stack(
         trace(traces),  # Outermost, so that refusals are traced too.
         authorize(catalog),
-        shape,  # Outside the ledger, which keeps the fields that the output schema hides.
+        shape(alerts),  # Outside the ledger, which keeps the fields that the output schema hides.
         replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
         prepare,
-        ledger(tasks, runner),  # Last, so that a refusal is never stored.
-        inner=execute,
+        inner=ledger(tasks, runner),  # Last, so that a refusal is never stored. It runs `execution`.
     )
 
 
-def execution(*, keeper: Keeper, instances: Instances) -> Handler:
+def execution(*, keeper: Keeper, instances: Instances, completions: Completions) -> Handler:
     """Runs a call that was admitted."""
     attempts: Attempt = _stack(
+        cancellation,
         deadline,  # Outside retry, so that all attempts share one budget.
         retry,
         attempt,
+        defer(completions),
         credentials(keeper),  # Inside the attempt's time limit, since fetching a token can hang.
         interpret,  # Inside scrubbing, since it quotes the system.
         inner=lambda call: instances.call(call.action.version, call.invocation),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from agent_reach.catalog.faults import clip
 from agent_reach.catalog.results import cut_to_size
-from agent_reach.connectors.base import Failure, Outcome
+from agent_reach.connectors.base import Failure, Outcome, Pending
 from agent_reach.pipeline.call import Attempt, Call, Handler
 from agent_reach.protocol.effects import reply_for
 from agent_reach.protocol.replies import Reply
@@ -27,6 +27,8 @@ def reply_to(call: Call, outcome: Outcome) -> Reply:
         details, _ = cut_to_size(outcome.details, MAX_DETAILS_BYTES)
         brief = replace(outcome, message=clip(outcome.message, MAX_MESSAGE), details=details)
         return reply_for(brief, effect, uncertain=call.uncertain)
+    if isinstance(outcome, Pending):
+        return Reply("accepted", outcome.data)
     if outcome.unreadable is None:
         return Reply("success", outcome.data)
     problem = f"The system's answer could not be used: {clip(outcome.unreadable, MAX_MESSAGE)}."

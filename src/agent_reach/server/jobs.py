@@ -3,28 +3,59 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from sqlalchemy import RowMapping
+
 from agent_reach.observe.logs import log
 from agent_reach.store.database import StoreUnavailable
+from agent_reach.store.queues import Queue
+from agent_reach.tasks.pump import Pump
+
+# How soon work that another process queued is noticed.
+QUEUE_POLL = 0.25
+_PUMP_PATIENCE = 2.0
 
 
 class Jobs:
-    def __init__(self) -> None:
+    def __init__(self, stopping: asyncio.Event) -> None:
+        self._stopping = stopping
         self._loops: list[asyncio.Task[None]] = []
-        self._stopping = asyncio.Event()
+        self._pumps: list[Pump] = []
 
-    def every(self, interval: float, job: Callable[[], Awaitable[object]]) -> None:
-        """Run `job` now, and again `interval` after each end. A failure is logged, and it goes on."""
-        self._loops.append(asyncio.create_task(self._repeat(interval, job)))
+    def every(
+        self, interval: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
+    ) -> None:
+        """Run `job` now, and again `interval` after each end, or at `wake`. A failure is logged."""
+        self._loops.append(asyncio.create_task(self._repeat(interval, job, wake or asyncio.Event())))
 
-    async def stop(self) -> None:
-        """Lets each job finish its turn, so that none is cut off half way."""
-        self._stopping.set()
+    def pump(
+        self,
+        queue: Queue,
+        handle: Callable[[RowMapping, float], Awaitable[None]],
+        per_lane: int,
+        wake: asyncio.Event | None = None,
+    ) -> None:
+        wake = wake or asyncio.Event()
+        self._pumps.append(Pump(queue, handle, per_lane, wake))
+        self.every(QUEUE_POLL, self._pumps[-1].turn, wake)
+
+    async def ended(self) -> None:
+        """Each job finishes its turn, so that none is cut off half way."""
         await asyncio.gather(*self._loops)
 
-    async def _repeat(self, interval: float, job: Callable[[], Awaitable[object]]) -> None:
+    async def stop(self) -> None:
+        self._stopping.set()
+        await self.ended()
+        await asyncio.gather(*[pump.drain(_PUMP_PATIENCE) for pump in self._pumps])
+
+    async def _repeat(
+        self, interval: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event
+    ) -> None:
+        loop = asyncio.get_running_loop()
         stopped = asyncio.ensure_future(self._stopping.wait())
+        stopped.add_done_callback(lambda _: wake.set())
         failing = False
-        while not stopped.done():
+        while not self._stopping.is_set():
+            wake.clear()
             try:
                 await job()
                 failing = False
@@ -35,4 +66,7 @@ class Jobs:
                         "background work is failing", job=job.__qualname__, cause=str(error), exc_info=bug
                     )
                 failing = True
-            await asyncio.wait([stopped], timeout=interval)
+            timer = loop.call_later(interval, wake.set)
+            await wake.wait()
+            timer.cancel()
+        await stopped

@@ -129,7 +129,7 @@ async def _serve(
         # A worker must not outlive a supervisor that was killed.
         loop.add_reader(supervisor.sentinel, os.kill, os.getpid(), signal.SIGKILL)
 
-    async with running(settings, home, slot) as services:
+    async with running(settings, home, slot, _url(gateway), stop) as services:
         servers = [
             _Server(app, listener, settings.drain_timeout)
             for app, listener in ((gateway_app(services), gateway), (admin_app(services), admin))

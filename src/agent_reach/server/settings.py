@@ -1,13 +1,21 @@
 """Settings, from `AGENT_REACH_*` environment variables."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field, HttpUrl, NonNegativeFloat, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent_reach.catalog.versions import Defaults
+from agent_reach.tasks.callbacks import DELAYS, Destination
+from agent_reach.tasks.retention import MIN_TASK_RETENTION
 
 _DEFAULTS = Defaults()
+_WEEK = 7 * 86400.0
+
+
+def _listed(value: object) -> object:
+    return value.strip("[] ").split(",") if isinstance(value, str) else value
 
 
 class CannotStart(Exception):
@@ -24,13 +32,36 @@ class Settings(BaseSettings):
     # How long a stopping gateway waits for calls under way. Too short, and their writes become `unknown`.
     drain_timeout: float = Field(30.0, ge=0)
 
+    # The gateway's address as outside systems reach it, for completion URLs. Default: where it listens.
+    public_url: HttpUrl | None = None
+    alert_url: HttpUrl | None = None
+    alert_secret: SecretStr | None = None
+    # Queued tasks that one process runs at once, for each connector of each tenant.
+    task_concurrency: int = Field(32, ge=1, le=10_000)
+    callback_delays: Annotated[tuple[NonNegativeFloat, ...], NoDecode, BeforeValidator(_listed)] = DELAYS
+    task_retention: float = Field(_WEEK, ge=MIN_TASK_RETENTION)
+    trace_retention: float = Field(_WEEK, gt=0)
+
+    async_timeout: float = Field(_DEFAULTS.async_timeout, gt=0, le=30 * 86400)
     timeout: float = Field(_DEFAULTS.timeout, gt=0, le=86400)
     retries: int = Field(_DEFAULTS.retries, ge=0, le=10)
     max_response_bytes: int = Field(_DEFAULTS.max_response_bytes, ge=64, le=16 * 1024 * 1024)
 
     @property
     def defaults(self) -> Defaults:
-        return Defaults(self.timeout, self.retries, self.max_response_bytes)
+        return Defaults(self.timeout, self.retries, self.max_response_bytes, async_timeout=self.async_timeout)
+
+    @property
+    def alert_webhook(self) -> Destination | None:
+        if self.alert_url is None:
+            return None
+        secret = self.alert_secret.get_secret_value() if self.alert_secret else ""
+        if not re.fullmatch(r"whsec_(?:[A-Za-z0-9+/]{4}){8,}(?:[A-Za-z0-9+/]{2,3}=*)?", secret):
+            raise CannotStart(
+                "AGENT_REACH_ALERT_URL needs AGENT_REACH_ALERT_SECRET, to sign with: "
+                "make one with `echo whsec_$(openssl rand -base64 32)`"
+            )
+        return Destination(str(self.alert_url), secret)
 
 
 def load_settings() -> Settings:

@@ -1,5 +1,7 @@
 """The one place that builds the gateway's parts and connects them."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -12,8 +14,11 @@ from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
 from agent_reach.credentials.cipher import Cipher, load_cipher
 from agent_reach.credentials.keeper import Keeper
+from agent_reach.credentials.signing_key import load_signing_key
 from agent_reach.observe import logs
+from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
+from agent_reach.pipeline.defer import Completions
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.runner import Runner
 from agent_reach.pipeline.stack import admission, execution
@@ -21,27 +26,38 @@ from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.settings import CannotStart, Settings
+from agent_reach.store import queues
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.ledger import LEASE, Ledger
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision, Siblings
+from agent_reach.tasks.callbacks import DELIVERIES_PER_ORIGIN, Courier
+from agent_reach.tasks.control import Control
+from agent_reach.tasks.notices import Notices
+from agent_reach.tasks.probe import Prober
+from agent_reach.tasks.reconciler import CHECKS_PER_CONNECTOR, Reconciler
 from agent_reach.tasks.recovery import Recovery
+from agent_reach.tasks.retention import Retention
+from agent_reach.tasks.worker import Worker
 
 REVISION_POLL = 0.25
 
 
 @asynccontextmanager
-async def running(settings: Settings, home: Home, siblings: Siblings) -> AsyncIterator[Services]:
-    """The gateway's services, ready for calls. Leaving drains them, in the reverse order of what follows."""
+async def running(
+    settings: Settings, home: Home, siblings: Siblings, url: str, stop: asyncio.Event
+) -> AsyncIterator[Services]:
+    """The gateway's services, ready for calls. They drain once `stop` is set, and close in reverse order."""
     async with AsyncExitStack() as stack:
         occupancy = stack.enter_context(home.occupied())
-        url = settings.database_url.get_secret_value() if settings.database_url else None
-        database = Database(url or home.database)
+        database = Database(
+            settings.database_url.get_secret_value() if settings.database_url else home.database
+        )
         stack.push_async_callback(database.close)
         await database.transact(migrate)
         cipher = await _cipher(settings, home, database)
         ledger = Ledger(database)
-        if url is None and occupancy.alone:
+        if settings.database_url is None and occupancy.alone:
             await ledger.expire_leases()
         occupancy.share()
 
@@ -59,21 +75,61 @@ async def running(settings: Settings, home: Home, siblings: Siblings) -> AsyncIt
         stack.push_async_callback(_last_flush, traces)
         instances = Instances(catalog)
         stack.push_async_callback(instances.close)
+        alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
+        stack.push_async_callback(_last_flush, alerts)
+        completions = Completions(str(settings.public_url or url), await load_signing_key(database, cipher))
+        execute = execution(keeper=keeper, instances=instances, completions=completions)
         watcher = Watcher(ledger)
-        endings = Endings(ledger, watcher)
-        runner = Runner(ledger, endings)
+        endings = Endings(ledger, watcher, alerts)
+        runner = Runner(ledger, endings, watcher, execute)
+
+        queue = queues.pending_tasks(database)
+        worker = Worker(queue, revision, directory, catalog, runner, endings)
         recovery = Recovery(ledger, catalog, endings)
+        notices = Notices(database, completions, cipher, keeper, catalog, endings)
+        reconciler = Reconciler(database, ledger, catalog, Prober(catalog, execute, traces), endings, alerts)
+        courier = Courier(
+            database, revision, directory, alerts, settings.alert_webhook, settings.callback_delays
+        )
+        stack.push_async_callback(courier.close)
         await recovery.sweep()
 
-        jobs = Jobs()
-        stack.push_async_callback(jobs.stop)
-        jobs.every(REVISION_POLL, revision.refresh)
-        jobs.every(FLUSH_INTERVAL, traces.flush)
-        jobs.every(POLL_INTERVAL, watcher.poll)
-        jobs.every(LEASE / 4, runner.renew_leases)
-        jobs.every(1, recovery.sweep)
-        jobs.every(1, instances.close_replaced)
-        stack.push_async_callback(runner.drain, 1)
+        # These go on while calls drain.
+        upkeep = Jobs(asyncio.Event())
+        stack.push_async_callback(upkeep.stop)
+        upkeep.every(REVISION_POLL, revision.refresh)
+        upkeep.every(FLUSH_INTERVAL, traces.flush)
+        upkeep.every(POLL_INTERVAL, watcher.poll)
+        upkeep.every(LEASE / 4, runner.renew_leases)
+        upkeep.every(0.5, alerts.flush)
+        upkeep.every(1, instances.close_replaced)
+        upkeep.pump(
+            queues.due_callbacks(database), courier.deliver, DELIVERIES_PER_ORIGIN, endings.callback_owed
+        )
+
+        # These take on new work, so they end as soon as the gateway is told to stop.
+        intake = Jobs(stop)
+        intake.pump(queue, worker.run, settings.task_concurrency, runner.queued)
+        intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
+        intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
+        intake.every(1, recovery.sweep)
+        intake.every(1, notices.sweep, wake=endings.deferred)
+        intake.every(15, worker.measure_queues)
+        intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
+
+        async def drain() -> None:
+            await stop.wait()
+            give_up = time.monotonic() + settings.drain_timeout
+            watcher.release()
+            await intake.ended()
+            await runner.drain(give_up)
+            await intake.stop()
+
+        draining = asyncio.create_task(drain())
+        # A request that was still arriving may have begun a call since.
+        stack.push_async_callback(lambda: runner.drain(time.monotonic() + 1))
+        stack.push_async_callback(lambda: draining)
+        stack.callback(stop.set)
 
         yield Services(
             authenticator=Authenticator(directory, nonces),
@@ -85,13 +141,13 @@ async def running(settings: Settings, home: Home, siblings: Siblings) -> AsyncIt
             ledger=ledger,
             watcher=watcher,
             traces=traces,
+            alerts=alerts,
+            database=database,
+            control=Control(ledger, catalog, runner, endings, watcher),
+            notices=notices,
+            reconciler=reconciler,
             invoke=admission(
-                traces=traces,
-                catalog=catalog,
-                tasks=ledger,
-                watcher=watcher,
-                runner=runner,
-                execute=execution(keeper=keeper, instances=instances),
+                traces=traces, alerts=alerts, catalog=catalog, tasks=ledger, watcher=watcher, runner=runner
             ),
         )
 
@@ -120,8 +176,8 @@ async def _admit_first_operator(settings: Settings, home: Home, directory: Direc
         home.admin_token.unlink(missing_ok=True)
 
 
-async def _last_flush(traces: Traces) -> None:
+async def _last_flush(buffer: Traces | Alerts) -> None:
     try:
-        await traces.flush()
+        await buffer.flush()
     except StoreUnavailable as error:
-        logs.log.error("the last traces could not be stored", cause=str(error))
+        logs.log.error("the last traces or alerts could not be stored", cause=str(error))

@@ -1,15 +1,29 @@
-"""Finds the tasks of a process that died."""
+"""Finds the tasks whose process died, and the deferred tasks whose time is up."""
+
+import asyncio
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.observe.logs import log
+from agent_reach.pipeline.call import Call
+from agent_reach.pipeline.cancellation import CANCELLED
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.records import call_for
+from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.effects import Failure, reply_for
-from agent_reach.store.ledger import Ledger
+from agent_reach.protocol.replies import Reply, ReplyError
+from agent_reach.store.ledger import OWNER_IS_DEAD, Ledger, Move, TaskRecord
 
-_INTERRUPTED = Failure(
-    "maybe_done", "interrupted", "The gateway stopped while this was running.", transient=True
-)
+_BATCH = 500
+_INTERRUPTED = Failure("maybe_done", "interrupted", "The gateway stopped while this was running.", True)
+_NO_NOTICE = Failure("maybe_done", "timeout", "The system did not report the task's end in time.", True)
+
+
+def requeued(call: Call, task: TaskRecord, why: ReplyError) -> Move:
+    """Back to the queue, as a new attempt. Only for what is safe to repeat."""
+    entry = entry_for(call, Reply("accepted", error=why, task_id=task.id), "settlement")
+    move = Move(task, [task.state], "PENDING", None, entry, deadline_in=None, supersede=True)
+    move.columns["uncertain"] = task.effect != "read"
+    return move
 
 
 class Recovery:
@@ -19,9 +33,26 @@ class Recovery:
         self._endings = endings
 
     async def sweep(self) -> None:
-        for task in await self._ledger.lapsed(limit=500):
-            call = await call_for(task, self._catalog)
-            if await self._endings.record(
-                call, reply_for(_INTERRUPTED, task.effect), ["EXECUTING"], "settlement"
-            ):
-                log.warning("a task was interrupted", task_id=task.id, trace_id=task.trace_id)
+        while tasks := await self._ledger.lapsed(_BATCH):
+            await asyncio.gather(*map(self._recover, tasks))
+            if len(tasks) < _BATCH:
+                return
+
+    async def _recover(self, task: TaskRecord) -> None:
+        call = await call_for(task, self._catalog)
+        if task.state == "WAITING":
+            await self._endings.settle(call, reply_for(_NO_NOTICE, task.effect), "WAITING")
+            return
+        if task.effect != "write" and not task.cancel_requested:
+            # It keeps its deadline, so a task that kills its process every time still comes to an end.
+            move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))
+        else:
+            reply = reply_for(
+                CANCELLED if task.cancel_requested else _INTERRUPTED, task.effect, uncertain=True
+            )
+            move = await self._endings.plan(call, reply, ["EXECUTING"], "settlement")
+            if task.lease_until != OWNER_IS_DEAD:
+                # The process may only be frozen, and can send the write at any time until its deadline.
+                move.deadline_in = None
+        if await self._endings.commit(move):
+            log.warning("a task was interrupted", task_id=task.id, trace_id=task.trace_id, now=move.state)

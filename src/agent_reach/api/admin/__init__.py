@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, FastAPI, Request
 
-from agent_reach.api.admin import access, activity, connectors
+from agent_reach.api.admin import access, activity, alerts, connectors, tasks
 from agent_reach.api.base import REFUSALS, guarded_by, new_app
 from agent_reach.api.services import Services
 from agent_reach.api.wire import read_body
@@ -20,7 +20,7 @@ def admin_app(services: Services) -> FastAPI:
         return body
 
     router = APIRouter(prefix="/admin/v1", route_class=guarded_by(guard), responses=REFUSALS)
-    for part in (access, connectors, activity):
+    for part in (access, connectors, activity, tasks, alerts):
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)

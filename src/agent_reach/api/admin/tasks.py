@@ -1,0 +1,96 @@
+"""Tasks."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import Field, StrictBool
+
+from agent_reach.api.admin.models import Body, Limit, Operator
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse
+from agent_reach.pipeline.records import view_of
+from agent_reach.protocol.replies import Refusal, TaskState
+from agent_reach.store.callbacks import find_callbacks
+from agent_reach.store.evidence import evidence_of
+from agent_reach.store.ledger import TaskRecord
+
+
+class Resolution(Body):
+    applied: StrictBool
+    data: Any = None
+    reason: str | None = Field(None, max_length=2000)
+
+
+def add_routes(router: APIRouter, services: Services) -> None:
+    async def existing(task_id: str) -> TaskRecord:
+        task = await services.ledger.by_id(task_id)
+        if task is None:
+            raise Refusal("not_found", f"There is no task {task_id}. See `task list`.")
+        return task
+
+    async def in_full(task: TaskRecord) -> Response:
+        details = {
+            "params": task.request["params"],
+            "metadata": task.request["metadata"],
+            "result": (await view_of(task, services.catalog)).result,
+            "checks": await evidence_of(services.database, task.id),
+            "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
+        }
+        return JsonResponse(_summary(task) | details)
+
+    @router.get("/tasks")
+    async def list_tasks(
+        tenant: Filter = None,
+        app: Filter = None,
+        action: Filter = None,
+        state: TaskState | None = None,
+        limit: Limit = 50,
+    ) -> list[dict[str, Any]]:
+        """Newest first."""
+        app_id = services.directory.app_filter(app, tenant)
+        found = await services.ledger.find(
+            limit=limit, tenant=tenant, app_id=app_id, action=action, state=state
+        )
+        return [_summary(task) for task in found]
+
+    @router.get("/tasks/{task_id}")
+    async def show_task(task_id: InPath) -> Response:
+        return await in_full(await existing(task_id))
+
+    @router.post("/tasks/{task_id}/cancel")
+    async def cancel_task(task_id: InPath) -> Response:
+        return await in_full(await services.control.cancel(await existing(task_id)))
+
+    @router.post("/tasks/{task_id}/resolve")
+    async def resolve_task(operator: Operator, task_id: InPath, body: Resolution) -> Response:
+        """Settle an `UNKNOWN` write."""
+        task = await existing(task_id)
+        return await in_full(await services.control.resolve(task, operator=operator, **dict(body)))
+
+    @router.post("/tasks/{task_id}/reconcile")
+    async def reconcile_task(task_id: InPath) -> Response:
+        """Ask the system now, and answer with the task as it then is."""
+        await services.reconciler.check_one(await existing(task_id))
+        return await in_full(await existing(task_id))
+
+    @router.post("/reconcile")
+    async def reconcile_all(tenant: Filter = None) -> dict[str, int]:
+        """Queue a check of every unknown write, and of those that ended in the last day."""
+        services.directory.require_tenant(tenant)
+        return {"queued": await services.reconciler.check_all(tenant)}
+
+
+def _summary(task: TaskRecord) -> dict[str, Any]:
+    shown = (
+        "state",
+        "tenant",
+        "app_id",
+        "action",
+        "effect",
+        "attempt",
+        "trace_id",
+        "created_at",
+        "updated_at",
+    )
+    return {"task_id": task.id, "app": task.request["app"]} | {name: getattr(task, name) for name in shown}

@@ -1,0 +1,93 @@
+"""Takes due rows from a queue and handles them, with no lane starving another."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import Context
+
+from sqlalchemy import RowMapping
+
+from agent_reach.observe.logs import current_trace, log
+from agent_reach.store.database import StoreUnavailable
+from agent_reach.store.queues import Queue
+
+# A process handles this many times a lane's limit at once, over all lanes.
+LANES_AT_FULL_SPEED = 16
+
+
+def share_out(lanes: list[str], busy: Mapping[str, int], per_lane: int) -> dict[str, int]:
+    """How many rows each lane may start. A lane is named `tenant/…`.
+
+    Each free place goes to the tenant that has the fewest. A tenant with none gets one even if none is free.
+    """
+    load, by_tenant = Counter(busy), Counter[str]()
+    for lane, count in busy.items():
+        by_tenant[_tenant(lane)] += count
+    free = per_lane * LANES_AT_FULL_SPEED - load.total()
+    hungry = [lane for lane in lanes if load[lane] < per_lane]
+    if sum(per_lane - load[lane] for lane in hungry) <= free:
+        return {lane: per_lane - load[lane] for lane in hungry}
+    room = Counter[str]()
+    while hungry:
+        lane = min(hungry, key=lambda each: (by_tenant[_tenant(each)], load[each]))
+        if free <= 0 and by_tenant[_tenant(lane)]:
+            break
+        free -= 1
+        room[lane] += 1
+        load[lane] += 1
+        by_tenant[_tenant(lane)] += 1
+        if load[lane] == per_lane:
+            hungry.remove(lane)
+    return dict(room)
+
+
+def _tenant(lane: str) -> str:
+    return lane.partition("/")[0]
+
+
+class Pump:
+    """`handle` is given a row, and the monotonic time from before it was claimed."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        handle: Callable[[RowMapping, float], Awaitable[None]],
+        per_lane: int,
+        wake: asyncio.Event,
+    ) -> None:
+        self._queue = queue
+        self._handle = handle
+        self._per_lane = per_lane
+        self._wake = wake
+        self._handling: dict[asyncio.Task[None], str] = {}
+
+    async def turn(self) -> None:
+        lanes = await self._queue.lanes()
+        if room := share_out(lanes, Counter(self._handling.values()), self._per_lane):
+            clock = time.monotonic()
+            for row in await self._queue.claim(room):
+                handling = asyncio.create_task(self._guarded(row, clock), context=Context())
+                self._handling[handling] = row["lane"]
+                handling.add_done_callback(self._done)
+
+    async def drain(self, patience: float) -> None:
+        """A row that is given up is due again once its lease lapses."""
+        if self._handling:
+            await asyncio.wait(self._handling, timeout=patience)
+        for handling in self._handling:
+            handling.cancel()
+        await asyncio.gather(*self._handling, return_exceptions=True)
+
+    async def _guarded(self, row: RowMapping, clock: float) -> None:
+        current_trace.set(row["trace_id"])
+        try:
+            await self._handle(row, clock)
+        except StoreUnavailable as error:
+            log.error("background work must wait for the database", cause=str(error))
+        except Exception:  # noqa: BLE001 - one row's fault must not stop the queue
+            log.exception("background work failed", id=row["id"])
+
+    def _done(self, handling: asyncio.Task[None]) -> None:
+        del self._handling[handling]
+        self._wake.set()

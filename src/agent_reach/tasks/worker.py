@@ -1,0 +1,72 @@
+"""Runs queued tasks."""
+
+from sqlalchemy import RowMapping
+
+from agent_reach.access.directory import Directory, is_operator_app
+from agent_reach.catalog.catalog import Catalog, require_permission
+from agent_reach.pipeline.call import Call
+from agent_reach.pipeline.endings import Endings
+from agent_reach.pipeline.records import call_for
+from agent_reach.pipeline.runner import Runner
+from agent_reach.protocol.effects import Failure, reply_for
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.ledger import TaskRecord
+from agent_reach.store.queues import Queue
+from agent_reach.store.revision import Revision
+
+MAX_QUEUED_PER_LANE = 1_000_000
+
+
+class Worker:
+    def __init__(
+        self,
+        queue: Queue,
+        revision: Revision,
+        directory: Directory,
+        catalog: Catalog,
+        runner: Runner,
+        endings: Endings,
+    ) -> None:
+        self._queue = queue
+        self._revision = revision
+        self._directory = directory
+        self._catalog = catalog
+        self._runner = runner
+        self._endings = endings
+
+    async def run(self, row: RowMapping, claimed_at: float) -> None:
+        task = TaskRecord.of(row)
+        call = await call_for(task, self._catalog)
+        assert task.deadline is not None
+        call.clock, call.budget, call.cancelled = (
+            claimed_at,
+            task.deadline - task.updated_at,
+            task.cancel_requested,
+        )
+        if self._refusal(call, task) is not None:
+            # Another process may have admitted the task under a grant that this one has not loaded yet.
+            await self._revision.refresh()
+        if (refusal := self._refusal(call, task)) is None:
+            await self._runner.run_unattended(call)
+        else:
+            failure = Failure("business", "forbidden", f"The task was not run. {refusal}")
+            await self._endings.settle(
+                call, reply_for(failure, task.effect, uncertain=task.uncertain), "EXECUTING"
+            )
+
+    async def measure_queues(self) -> None:
+        depths = await self._queue.depths()
+        self._runner.full_lanes = {lane for lane, depth in depths.items() if depth >= MAX_QUEUED_PER_LANE}
+
+    def _refusal(self, call: Call, task: TaskRecord) -> str | None:
+        # An operator's own call has every scope, and an undo is the manifest's decision and not the app's.
+        if is_operator_app(task.app_id) or "undoes" in task.request:
+            return None
+        app = self._directory.app_by_id(task.app_id)
+        if app is None:
+            return "Its app no longer exists."
+        try:
+            require_permission(app, call.action)
+        except Refusal as refusal:
+            return str(refusal)
+        return None
