@@ -36,7 +36,7 @@ class Directory:
         return self._by_api_key.get(token_hash(api_key))
 
     def operator_by_token(self, token: str) -> str | None:
-        return self._operators.get(token_hash(token))
+        return self._operators.get(token_hash(token)) if token else None
 
     def operator_app(self, operator: str, tenant: str) -> App:
         """The identity under which an operator's own call is traced. It has no key, and every scope."""
@@ -64,7 +64,7 @@ class Directory:
 
     async def admit_first_operator(self, token: str, *, replace: bool) -> bool:
         """Give the first operator this token, if they have none or `replace`. Says whether it works."""
-        table, hashed = tables.operator, token_hash(token)
+        table, hashed = tables.operator, token_hash(token.strip())
         first = table.c.name == FIRST_OPERATOR
 
         def admit(tx: Transaction) -> None:

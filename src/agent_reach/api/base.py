@@ -35,7 +35,8 @@ def new_app(title: str, services: Services) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         code = "not_found" if error.status_code == 404 else "invalid_request"
-        reply = rejected(code, f"{error.detail}. See /openapi.json for this port's routes.")
+        advice = "Agents and the admin API have a port each; /openapi.json has this one's routes."
+        reply = rejected(code, f"{error.detail}. {advice}")
         reply.trace_id = trace_id_of(None)
         return JsonResponse(reply, error.status_code, error.headers)
 
@@ -96,9 +97,13 @@ def _as_refusal(error: Exception) -> Exception:
     if isinstance(error, HTTPException) and isinstance(error.__cause__, Refusal):
         return error.__cause__
     if isinstance(error, RequestValidationError):
-        # The input itself is left out, as it may be a secret.
-        problems = (
-            f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:10]
-        )
-        return Refusal("invalid_request", f"{'; '.join(problems)}.")
+        if isinstance(error.body, bytes):
+            return Refusal("invalid_request", "Send the body with `Content-Type: application/json`.")
+        return Refusal("invalid_request", f"{'; '.join(map(_problem, error.errors()[:10]))}.")
     return error
+
+
+def _problem(fault: dict[str, Any]) -> str:
+    # The input itself is left out, as it may be a secret.
+    place = ".".join(map(str, fault["loc"][1:])) or "body"
+    return f"{place}: {fault['msg'].removeprefix('Value error, ')}"

@@ -41,9 +41,9 @@ def load_cipher(transaction: Transaction, master_key: Callable[[bool], str]) -> 
     """Unwrap the data keys. If there is none, `master_key` is told that it may make a new one."""
     dialects.lock(transaction.connection, ["data keys"])
     wrapped = {row["id"]: row["wrapped"] for row in transaction.rows(select(data_key))}
-    master = AESGCM(
-        HKDF(SHA256(), 32, None, b"agent-reach master key").derive(master_key(not wrapped).encode())
-    )
+    # A key that was moved from its file into the environment often brings its line break along.
+    secret = master_key(not wrapped).strip().encode()
+    master = AESGCM(HKDF(SHA256(), 32, None, b"agent-reach master key").derive(secret))
     if not wrapped:
         key_id = new_id()
         wrapped[key_id] = _encrypt(master, os.urandom(32), key_id)

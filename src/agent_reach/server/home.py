@@ -12,6 +12,12 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+_SHORTEST_SECRET = 16
+
+
+class HomeUnusable(Exception):
+    """The message names the file and the fix."""
+
 
 class Home:
     def __init__(self, path: Path | None = None) -> None:
@@ -24,7 +30,13 @@ class Home:
         self._addresses = self.path / "gateway.json"
 
     def create(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            raise HomeUnusable(
+                f"{self.path} cannot be written ({error.strerror}): set AGENT_REACH_HOME"
+            ) from None
 
     def secret(self, file: Path, prefix: str = "") -> str:
         """The secret in `file`. If there is none, one is made; of two processes that race, one wins."""
@@ -34,7 +46,15 @@ class Home:
                 suppress(FileExistsError),
             ):
                 file.hardlink_to(draft)
-        return file.read_text(encoding="utf-8-sig").strip()
+        try:
+            secret = file.read_text(encoding="utf-8-sig").strip()
+        except (OSError, UnicodeDecodeError):
+            raise HomeUnusable(f"{file} cannot be read as UTF-8 text: check its owner and content") from None
+        if len(secret) < _SHORTEST_SECRET:
+            raise HomeUnusable(
+                f"{file} holds fewer than {_SHORTEST_SECRET} characters: restore it, or delete it"
+            )
+        return secret
 
     def publish(self, **addresses: Any) -> None:
         with self._private_file(json.dumps(addresses)) as draft:

@@ -1,6 +1,7 @@
 """`agent-reach serve`: the two ports, and a process's life from start to drained."""
 
 import asyncio
+import errno
 import gc
 import math
 import multiprocessing
@@ -22,7 +23,7 @@ from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
 from agent_reach.credentials.cipher import WrongMasterKey
 from agent_reach.observe import logs
-from agent_reach.server.home import Home
+from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.server.wiring import running
 from agent_reach.server.workers import STOP_SIGNALS, Slot, supervise
@@ -31,6 +32,8 @@ from agent_reach.store.dialects import StoreMisconfigured
 
 # Longer than the idle time of the usual clients and proxies, so that it is they who close a connection.
 KEEP_ALIVE = 75
+# What a drained worker may take to store its traces and close its connectors, before it is killed.
+_CLOSING_TIME = 10
 
 
 def serve(
@@ -47,14 +50,14 @@ def serve(
     os.umask(0o077)
     try:
         home.create()
-    except OSError as error:
-        raise CannotStart(f"{home.path} cannot be made ({error.strerror}): set AGENT_REACH_HOME") from None
+    except HomeUnusable as error:
+        raise CannotStart(str(error)) from None
     with suppress(ValueError, OSError):
         # Each call under way holds two sockets, and the usual soft limit is 1,024.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
-    with _listen(host, port, "--port") as gateway, _listen(admin_host, admin_port, "--admin-port") as admin:
+    with _listen(host, port, "--") as gateway, _listen(admin_host, admin_port, "--admin-") as admin:
         addresses = {"url": _url(gateway), "admin_url": _url(admin)}
 
         def ready() -> None:
@@ -69,17 +72,19 @@ def serve(
             if workers == 1:
                 _work(settings, home, gateway, admin, Slot([0], 0), ready)
             else:
-                supervise(workers, partial(_worker, settings, home, gateway, admin), ready, stop_listening)
+                work = partial(_worker, settings, home, gateway, admin)
+                supervise(workers, work, ready, stop_listening, settings.drain_timeout + _CLOSING_TIME)
         finally:
             home.withdraw(os.getpid())
 
 
-def _listen(host: str, port: int, flag: str) -> socket.socket:
+def _listen(host: str, port: int, flag_prefix: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        flag = flag_prefix + ("port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "host")
         raise CannotStart(f"cannot listen on {host}:{port} ({cause}): choose another with {flag}") from None
 
 
@@ -107,7 +112,7 @@ def _work(
 ) -> None:
     try:
         uvloop.run(_serve(settings, home, gateway, admin, slot, ready))
-    except (StoreMisconfigured, WrongMasterKey) as error:
+    except (HomeUnusable, StoreMisconfigured, WrongMasterKey) as error:
         raise CannotStart(str(error)) from None
     except StoreUnavailable as error:
         where = "AGENT_REACH_DATABASE_URL" if settings.database_url else home.database

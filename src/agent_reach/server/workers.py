@@ -40,9 +40,13 @@ class Slot:
 
 
 def supervise(
-    count: int, work: Callable[[Slot], None], on_ready: Callable[[], None], on_stop: Callable[[], None]
+    count: int,
+    work: Callable[[Slot], None],
+    on_ready: Callable[[], None],
+    on_stop: Callable[[], None],
+    patience: float,
 ) -> None:
-    """Run `count` workers, replacing any that dies, until a signal stops them."""
+    """Run `count` workers, replacing any that dies, until a signal gives them `patience` to stop."""
     context = multiprocessing.get_context("spawn")
     revisions: MutableSequence[int] = context.RawArray("q", count)
     signals: list[int] = []
@@ -75,5 +79,10 @@ def supervise(
         on_stop()
         for worker in workers:
             worker.terminate()
+        give_up = time.monotonic() + patience
         for worker in workers:
-            worker.join()
+            worker.join(max(0, give_up - time.monotonic()))
+            if worker.is_alive():
+                log.error("a worker did not stop in time, and is being killed", pid=worker.pid)
+                worker.kill()
+                worker.join()
