@@ -8,10 +8,11 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl, quote_plus
 
 import aiohttp
-from pydantic import HttpUrl
+from pydantic import HttpUrl, field_validator
 
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Learn, Provider, ProviderConfig, Text
+from agent_reach.credentials.providers import Learn, Provider, ProviderConfig, Secret, Text
+from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.egress.bodies import BodyTooLarge, read_body
 from agent_reach.egress.session import new_session
 from agent_reach.protocol import jsonio
@@ -25,7 +26,7 @@ class ClientCredentialsConfig(ProviderConfig):
     type: Literal["oauth2_client_credentials"]
     token_url: HttpUrl
     client_id: Text
-    client_secret: Text
+    client_secret: Secret
     scope: Text | None = None
     # `client_secret_basic` form-encodes the id and secret, as the standard says. Some servers want them raw.
     auth_method: Literal["client_secret_basic", "client_secret_basic_raw", "client_secret_post"] = (
@@ -33,6 +34,13 @@ class ClientCredentialsConfig(ProviderConfig):
     )
     # Further form fields, such as `audience`.
     params: dict[str, str] = {}
+
+    @field_validator("token_url")
+    @classmethod
+    def _no_login(cls, url: HttpUrl) -> HttpUrl:
+        if url.username or url.password:
+            raise ValueError("take the user and password out, and give them as client_id and client_secret")
+        return url
 
     def secrets(self) -> list[str]:
         return [self.client_secret]
@@ -77,7 +85,9 @@ class _ClientCredentials(Provider):
             del self._fetches[scope]
         token = answer.get("access_token")
         if status != 200 or not token or not isinstance(token, str):
-            cause = answer.get("error") or "no access_token"
+            # This reaches the agent as an exception, past the pipeline's scrubbing of outcomes.
+            said = Scrubber(self._config.secrets()).clean(answer.get("error") or "no access_token")
+            cause = str(said)[:200]
             return CredentialError(
                 f"its token endpoint answered {status} ({cause}); check the token_url, client and scope",
                 transient=status >= 500 or status == 429,

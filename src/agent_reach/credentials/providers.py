@@ -2,11 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
 
-Text = Annotated[str, StringConstraints(min_length=1, max_length=65536)]
+
+def _not_a_number(value: Any) -> Any:
+    if isinstance(value, int | float):
+        raise ValueError("put it in quotes: read as a number, 0123 or 1.10 would lose a digit")
+    return value
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=65536)]
+Secret = Annotated[Text, BeforeValidator(_not_a_number)]
 Learn = Callable[[str], None]
 """Tells the scrubber of a secret that a provider was issued, before it is used for anything."""
 
@@ -38,7 +46,7 @@ class ProviderConfig(BaseModel, ABC):
 
 class StaticConfig(ProviderConfig):
     type: Literal["static"]
-    value: Text
+    value: Secret
 
     def secrets(self) -> list[str]:
         return [self.value]
