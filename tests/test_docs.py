@@ -1,0 +1,140 @@
+"""The README's quickstart and the pages that follow it run as written, on free ports."""
+
+import json
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+import time
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from agent_reach.server.settings import Settings
+from tests.support.services import free_port, program
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.S | re.M)
+
+
+class Reader:
+    """Saves YAML under the name last mentioned, runs sh and Python, and expects each text block."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.ports = {"8080": free_port(), "9000": free_port()}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AGENT_REACH_")}
+        self.env = inherited | {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "AGENT_REACH_HOME": str(folder.parent / f"{folder.name}-home"),
+            "CRM_SECRET": "not-a-real-secret",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def open(self, page):
+        return re.sub(r"\b(8080|9000)\b", lambda port: str(self.ports[port[0]]), (ROOT / page).read_text())
+
+    def follow(self, text):
+        """Says how many outputs were as shown."""
+        printed, checked = "", 0
+        for block in BLOCK.finditer(text):
+            kind, code = block.groups()
+            if kind == "yaml":
+                (self.folder / re.findall(r"`(\w+\.yaml)`", text[: block.start()])[-1]).write_text(code)
+            elif kind == "text":
+                assert re.search(".*".join(map(re.escape, code.strip().split("…"))), printed, re.S), printed
+                checked += 1
+            else:
+                printed = self.shell(code) if kind == "sh" else self.run(sys.executable, "-c", code)
+        return checked
+
+    def shell(self, code):
+        printed, _, variables = self.run(
+            "bash", "-aeo", "pipefail", "-c", f"{code}\nprintf '\\0'; env -0"
+        ).partition("\0")
+        self.env = dict(each.split("=", 1) for each in variables.split("\0") if each)
+        return printed
+
+    def run(self, *command):
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+
+def wait_until(ready):
+    give_up = time.monotonic() + 60
+    while not ready():
+        assert time.monotonic() < give_up
+        time.sleep(0.05)
+
+
+def is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    """Someone who has done the quickstart. Installing is tested in test_install.py."""
+    program("curl")
+    reader = Reader(tmp_path_factory.mktemp("quickstart"))
+    quickstart = reader.open("README.md").partition("## Quickstart")[2]
+    servers = BLOCK.search(quickstart)
+    gateway, crm = servers[2].splitlines()
+    with ExitStack() as stack:
+        for line in (f"{gateway} --port {reader.ports['8080']} --admin-port 0", crm):
+            process = subprocess.Popen(shlex.split(line), cwd=reader.folder, env=reader.env)
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+        wait_until(Path(reader.env["AGENT_REACH_HOME"], "gateway.json").exists)
+        wait_until(lambda: is_open(reader.ports["9000"]))
+        assert reader.follow(quickstart[servers.end() :]) == 1
+        yield reader
+
+
+def test_the_quickstart_and_the_examples_of_calling(reader):
+    app = json.loads(reader.shell("agent-reach app create signer --tenant shop --scope '*' --json"))
+    reader.env |= {"AGENT_REACH_APP_ID": app["app_id"], "AGENT_REACH_APP_SECRET": app["app_secret"]}
+    assert reader.follow(reader.open("docs/api.md")) >= 3
+
+
+def test_the_examples_of_operating(reader):
+    assert reader.follow(reader.open("docs/operating.md")) >= 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(
+        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())
+    ):
+        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.M)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_setting_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in Settings.model_fields if f"`AGENT_REACH_{name.upper()}`" not in text] == []
+
+
+def test_the_architecture_page_has_the_packages_and_layers_in_their_order():
+    page = (ROOT / "docs/architecture.md").read_text()
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
+    stack = (ROOT / "src/agent_reach/pipeline/stack.py").read_text()
+
+    def first_column(heading):
+        section = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+        return re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?`) \|", section, re.M)))
+
+    assert first_column("Layout") == re.findall(r"\w+", " ".join(contract["layers"]))
+    layers = re.findall(r"^ {8}(\w+)(?:\(.*?\))?,", stack, re.M)
+    assert [name for name in first_column("The way of a call") if name != "verdict"] == layers
