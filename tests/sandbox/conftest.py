@@ -1,13 +1,12 @@
 import asyncio
 import textwrap
 import time
-from dataclasses import replace
 
 import pytest
 import structlog
 from aiohttp import web
 
-from agent_reach.connectors.base import Host, Invocation, Success
+from agent_reach.connectors.base import Host, Invocation
 from agent_reach.connectors.sandbox import KIND, describe_file
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.protocol.ids import new_id
@@ -59,9 +58,7 @@ class Opened:
 
     async def call(self, invocation):
         async with asyncio.timeout(invocation.deadline - time.monotonic()):
-            outcome = await self.connector.call(invocation)
-        # The size is only a hint to the pipeline, and no part of what these tests compare.
-        return replace(outcome, size=0) if isinstance(outcome, Success) else outcome
+            return await self.connector.call(invocation)
 
     async def run(self, code="", **options):
         return await self.call(self.invocation(code, **options))

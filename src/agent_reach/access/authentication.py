@@ -23,8 +23,14 @@ class Authenticator:
         self._clock = clock
 
     def app(self, headers: Mapping[str, str], method: str, target: str, body: bytes) -> App:
+        return self.admit(self.identify(headers, method, target, body), headers)
+
+    def identify(self, headers: Mapping[str, str], method: str, target: str, body: bytes) -> App:
+        """The first half of `app`, for a caller that traces whom the second half refuses."""
         signed = "x-reach-signature" in headers
-        app = self._by_signature(headers, method, target, body) if signed else self._by_api_key(headers)
+        return self._by_signature(headers, method, target, body) if signed else self._by_api_key(headers)
+
+    def admit(self, app: App, headers: Mapping[str, str]) -> App:
         if app.disabled:
             raise _unauthenticated("This app is disabled. An operator can enable it with `app enable`.")
         tenant = headers.get("x-reach-tenant")

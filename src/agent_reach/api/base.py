@@ -32,6 +32,12 @@ def new_app(title: str, services: Services) -> FastAPI:
     )
     app.router.redirect_slashes = False
 
+    def require_bearer(document: dict[str, Any]) -> None:
+        document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"bearer": []}]
+
+    amend_openapi(app, require_bearer)
+
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         code = "not_found" if error.status_code == 404 else "invalid_request"
@@ -40,12 +46,12 @@ def new_app(title: str, services: Services) -> FastAPI:
         reply.trace_id = trace_id_of(None)
         return JsonResponse(reply, error.status_code, error.headers)
 
-    @app.get("/healthz")
+    @app.get("/healthz", openapi_extra={"security": []})
     async def healthz() -> dict[str, str]:
         """The process is alive."""
         return {"status": "ok"}
 
-    @app.get("/readyz", responses={503: {"model": Reply}})
+    @app.get("/readyz", responses={503: {"model": Reply}}, openapi_extra={"security": []})
     async def readyz() -> Any:
         """The database answers, and this process serves its latest changes."""
         try:
@@ -55,6 +61,18 @@ def new_app(title: str, services: Services) -> FastAPI:
         return {"status": "ready"}
 
     return app
+
+
+def amend_openapi(app: FastAPI, amend: Callable[[dict[str, Any]], None]) -> None:
+    """For what FastAPI cannot see, because the guards and the hot routes do without it."""
+    generate = app.openapi
+
+    def amended() -> dict[str, Any]:
+        document = generate()
+        amend(document)
+        return document
+
+    app.openapi = amended  # type: ignore[method-assign]
 
 
 def guarded_by(guard: Guard) -> type[APIRoute]:

@@ -3,11 +3,11 @@
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach.access.apps import App
-from agent_reach.api.base import REFUSALS, Filter, InPath, guarded_by, new_app
+from agent_reach.api.base import REFUSALS, Filter, InPath, amend_openapi, guarded_by, new_app
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
 from agent_reach.api.services import Services
@@ -34,7 +34,7 @@ def gateway_app(services: Services) -> ASGIApp:
     rest.add_route("/v1/invoke", invoke, ["POST"])  # type: ignore[arg-type]
     rest.include_router(_routes(services))
     rest.include_router(completion_routes(services))
-    _document_invoke(rest)
+    amend_openapi(rest, _document_invoke)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         hot = scope["path"] == "/v1/invoke" and scope["method"] == "POST"
@@ -92,30 +92,19 @@ def _routes(services: Services) -> APIRouter:
     return router
 
 
-def _document_invoke(app: FastAPI) -> None:
-    generate = app.openapi
-
+def _document_invoke(document: dict[str, Any]) -> None:
     def json_of(name: str) -> dict[str, Any]:
         return {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
 
-    def with_invoke() -> dict[str, Any]:
-        document = generate()
-        _, schemas = msgspec.json.schema_components(
-            [InvokeRequest, Notice], ref_template="#/components/schemas/{name}"
-        )
-        document["components"]["schemas"] |= schemas
-        document["components"]["securitySchemes"] = {"api_key": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"api_key": []}]
-        document["paths"]["/v1/invoke"] = {
-            "post": {
-                "operationId": "invoke",
-                "summary": "Call an action",
-                "requestBody": {"required": True, "content": json_of("InvokeRequest")},
-                "responses": {
-                    "default": {"description": "Read `status` first.", "content": json_of("Reply")}
-                },
-            }
+    _, schemas = msgspec.json.schema_components(
+        [InvokeRequest, Notice], ref_template="#/components/schemas/{name}"
+    )
+    document["components"]["schemas"] |= schemas
+    document["paths"]["/v1/invoke"] = {
+        "post": {
+            "operationId": "invoke",
+            "summary": "Call an action",
+            "requestBody": {"required": True, "content": json_of("InvokeRequest")},
+            "responses": {"default": {"description": "Read `status` first.", "content": json_of("Reply")}},
         }
-        return document
-
-    app.openapi = with_invoke  # type: ignore[method-assign]
+    }

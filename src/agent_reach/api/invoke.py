@@ -25,7 +25,8 @@ class Invoke:
         trace_id = trace_id_of(headers.get("traceparent"))
         try:
             body = await read_body(receive, headers, MAX_BODY_BYTES)
-            app = services.authenticator.app(headers, "POST", target_of(scope), body)
+            app = services.authenticator.identify(headers, "POST", target_of(scope), body)
+            services.authenticator.admit(app, headers)
             call = call_of(app, parse_json(body), trace_id, headers.get("idempotency-key"))
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
             reply = refusal_for(error)

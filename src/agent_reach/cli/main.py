@@ -80,9 +80,16 @@ cli.add_typer(activity.trace, name="trace")
 
 def main() -> None:
     try:
-        cli(prog_name="agent-reach")
+        # Left to itself, Typer answers a wrong option with no JSON.
+        sys.exit(cli(prog_name="agent-reach", standalone_mode="--json" not in sys.argv))
     except CommandError as error:
-        if "--json" in sys.argv:
-            emit(error.document, as_json=True)
-        warn(f"Error: {error}")
-        sys.exit(1)
+        _fail(error, 1)
+    except typer.TyperException as error:
+        _fail(CommandError(f"{error.format_message()} See --help."), 2)
+
+
+def _fail(error: CommandError, code: int) -> None:
+    if "--json" in sys.argv:
+        emit(error.document, as_json=True)
+    warn(f"Error: {error}")
+    sys.exit(code)

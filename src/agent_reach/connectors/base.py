@@ -20,7 +20,7 @@ class Success:
     # Why the answer could not be read: too large, cut off, malformed. A write is still a success.
     unreadable: str | None = None
     # Roughly, in bytes. The pipeline works on a large result outside the event loop.
-    size: int = 0
+    size: int = field(default=0, compare=False)
 
 
 @dataclass(slots=True)

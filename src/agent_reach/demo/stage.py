@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 from agent_reach.demo.business import Business
 from agent_reach.protocol.replies import Reply
+from agent_reach.sdk.calls import CallMetadata
 from agent_reach.sdk.client import SyncClient
-from agent_reach.sdk.plans import CallMetadata
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from functools import partial
 
 from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.credentials.errors import CredentialError
@@ -26,6 +27,7 @@ def attempt(inner: Attempt) -> Attempt:
             call.task.id if call.task else None,
             start + allowed,
             _no_credentials,
+            emit=call.stream and partial(call.stream.put, limit=call.action.max_response_bytes),
             may_have_left=False,
         )
         try:

@@ -2,11 +2,13 @@
 
 import hmac
 from functools import partial
+from typing import Any
 
-from agent_reach.connectors.base import Outcome, Pending
-from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.connectors.base import Outcome
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.pipeline.call import Attempt, AttemptLayer, Call
 from agent_reach.pipeline.credentials import scrubbed
+from agent_reach.protocol import jsonio
 
 
 class Completions:
@@ -22,11 +24,8 @@ class Completions:
     def token(self, task_id: str, round_: int) -> str:
         return f"{round_}-{hmac.digest(self._key, f'{task_id}/{round_}'.encode(), 'sha256')[:20].hex()}"
 
-    def token_for(self, call: Call) -> str:
-        return self.token(call.task_id, call.task.request["round"] if call.task else 1)
-
-    def url(self, call: Call) -> str:
-        return f"{self._public_url}/v1/tasks/{call.task_id}/complete?token={self.token_for(call)}"
+    def url(self, task_id: str, token: str) -> str:
+        return f"{self._public_url}/v1/tasks/{task_id}/complete?token={token}"
 
     def round_of(self, task_id: str, token: str) -> int | None:
         """None unless the token is this task's."""
@@ -43,16 +42,27 @@ class Completions:
 def defer(completions: Completions) -> AttemptLayer:
     def layer(inner: Attempt) -> Attempt:
         async def handle(call: Call) -> Outcome:
-            invocation, rule = call.invocation, call.action.spec.deferred
-            invocation.completion_url = partial(completions.url, call)
-            if rule is not None:
-                invocation.params = call.params | {rule.param: completions.url(call)}
+            invocation, token = call.invocation, ""
+
+            def url() -> str:
+                nonlocal token
+                token = completions.token(call.task_id, call.task.request["round"] if call.task else 1)
+                return completions.url(call.task_id, token)
+
+            invocation.completion_url = url
+            if rule := call.action.spec.deferred:
+                invocation.params = call.params | {rule.param: url()}
+            if emit := invocation.emit:
+                invocation.emit = lambda chunk: emit(_without(token, chunk))
             outcome = await inner(call)
-            if rule is None and not isinstance(outcome, Pending):
-                return outcome
-            # An agent that saw the token echoed could settle its own task.
-            return scrubbed(outcome, Scrubber([completions.token_for(call)]))
+            return await call.compute(scrubbed, outcome, partial(_without, token)) if token else outcome
 
         return handle
 
     return layer
+
+
+def _without(token: str, value: Any) -> Any:
+    """An agent that saw the token echoed could settle its own task."""
+    text = jsonio.text(value)
+    return jsonio.trusted_loads(text.replace(token, REDACTED)) if token and token in text else value

@@ -18,6 +18,7 @@ from agent_reach.store.database import StoreUnavailable
 from agent_reach.store.ledger import Ledger, Move
 
 _UNRECORDED = "The gateway could not record this outcome yet, so the task may show otherwise for a while."
+_STOPPED = Failure("not_done", "interrupted", "The gateway stopped before the answer came.", transient=True)
 _UNTRACKED = Failure("not_done", "unavailable", "The gateway's database is unavailable.", transient=True)
 
 
@@ -45,6 +46,8 @@ class Runner:
         """Execute a read. It touches the ledger only if it outlasts the caller's patience, or is deferred."""
         execution = self._own(call, self._execute(call))
         await _wait(execution, call.patience)
+        if execution.cancelled():
+            return reply_for(_STOPPED, "read")
         if execution.done() and execution.result().status != "accepted":
             return execution.result()
         opening = opening_for(call)
@@ -67,7 +70,7 @@ class Runner:
                 await asyncio.wait([running])
         finally:
             run.attended = False
-        if running.done() and running.result().status != "accepted":
+        if running.done() and not running.cancelled() and running.result().status != "accepted":
             return running.result()
         return current_reply(await self._watcher.ended(call.task, call.patience))
 

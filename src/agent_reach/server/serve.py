@@ -170,7 +170,8 @@ class _Server(uvicorn.Server):
             server_header=False,
             backlog=4096,
             timeout_keep_alive=KEEP_ALIVE,
-            timeout_graceful_shutdown=math.ceil(drain_timeout),
+            # The calls are given up first, so that their callers are still answered.
+            timeout_graceful_shutdown=math.ceil(drain_timeout) + 2,
         )
         super().__init__(config)
         self._listener = listener

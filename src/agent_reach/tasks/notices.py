@@ -105,7 +105,7 @@ class Notices:
             call.uncertain, call.reached = False, True
             report = msgspec.convert(self._cipher.unseal(row["sealed"], record.id), Notice)
             outcome = scrubbed(
-                report.outcome(), self._keeper.scrubber(record.tenant, call.action.version.name, ())
+                report.outcome(), self._keeper.scrubber(record.tenant, call.action.version.name, ()).clean
             )
             if not await self._endings.settle(call, reply_to(call, outcome), record.state):
                 return
