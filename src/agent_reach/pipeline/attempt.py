@@ -27,7 +27,7 @@ def attempt(inner: Attempt) -> Attempt:
             call.task.id if call.task else None,
             start + allowed,
             _no_credentials,
-            emit=call.stream and partial(call.stream.put, limit=call.action.max_response_bytes),
+            emit=partial(call.stream.put, limit=call.action.max_response_bytes) if call.stream else None,
             may_have_left=False,
         )
         try:
