@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Path, Query, Request, Response
+from fastapi import Depends, FastAPI, Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from agent_reach import __version__
+from agent_reach.access.apps import App
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, headers_of, parse_json, respond
 from agent_reach.observe.logs import current_trace
@@ -24,6 +25,14 @@ REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Reply}, 503: {"mod
 
 Guard = Callable[[Request, dict[str, str]], Awaitable[bytes]]
 """Authenticates a request, given its headers, and returns its body. Raises `Refusal`."""
+
+
+async def _authenticated(request: Request) -> App:
+    app: App = request.state.app
+    return app
+
+
+Caller = Annotated[App, Depends(_authenticated)]
 
 
 def new_app(title: str, services: Services) -> FastAPI:

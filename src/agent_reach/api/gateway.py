@@ -3,29 +3,21 @@
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach.access.apps import App
-from agent_reach.api.base import REFUSALS, Filter, InPath, amend_openapi, guarded_by, new_app
+from agent_reach.api import tools
+from agent_reach.api.base import REFUSALS, Caller, InPath, amend_openapi, guarded_by, new_app
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body, target_of
-from agent_reach.catalog.export import FORMATS
 from agent_reach.pipeline.records import view_of
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
 from agent_reach.store.ledger import TaskRecord
 from agent_reach.tasks.notices import Notice
-
-
-async def _authenticated(request: Request) -> App:
-    app: App = request.state.app
-    return app
-
-
-Caller = Annotated[App, Depends(_authenticated)]
 
 
 def gateway_app(services: Services) -> ASGIApp:
@@ -59,14 +51,7 @@ def _routes(services: Services) -> APIRouter:
             raise Refusal("not_found", "This app has no such task. Use the task_id of one of its replies.")
         return task
 
-    @router.get("/tools")
-    async def list_tools(app: Caller, format: str = "reach", tag: Filter = None) -> Response:
-        """The tools that this app may call now."""
-        if format not in FORMATS:
-            raise Refusal("invalid_request", f"There is no such format. Use one of {', '.join(FORMATS)}.")
-        actions = services.catalog.permitted(app)
-        chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
-        return JsonResponse({"tools": [FORMATS[format](action) for action in chosen], "warnings": []})
+    tools.add_routes(router, services)
 
     @router.get("/tasks/{task_id}", response_model=Task)
     async def get_task(

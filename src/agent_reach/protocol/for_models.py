@@ -1,0 +1,33 @@
+"""A reply as a model reads it, over MCP and from the SDK's helpers alike."""
+
+from typing import Any
+
+from agent_reach.protocol.replies import Reply
+
+
+def for_model(reply: Reply, task_tool: str | None = None) -> dict[str, Any]:
+    """Only what a model can act on. `task_tool` is its tool for checking a task, if it has one."""
+    told: dict[str, Any] = {"status": reply.status}
+    if reply.ok:
+        told["data"] = reply.data
+    if reply.error:
+        told["error"] = {"code": reply.error.code, "message": reply.error.message}
+        if reply.error.retry_after is not None:
+            told["error"]["retry_after"] = reply.error.retry_after
+    if advice := _advice(reply, task_tool):
+        told |= {"task_id": reply.task_id, "next": advice}
+    told |= {flag: True for flag in ("truncated", "degraded") if getattr(reply, flag)}
+    return told | ({"warnings": reply.warnings} if reply.warnings else {})
+
+
+def _advice(reply: Reply, task_tool: str | None) -> str | None:
+    """A model cannot repeat a call under the same key, so it is never told to."""
+    if reply.status == "accepted":
+        state, word = "It has not finished yet.", "still in progress"
+    elif reply.status == "unknown":
+        state, word = "It may or may not have happened, so do not say that it failed.", "unconfirmed"
+    else:
+        return None
+    if task_tool and reply.task_id:
+        return f"{state} Do not call it again. Call {task_tool} with this task_id to learn the outcome."
+    return f"{state} Do not call it again. Tell the user that it is {word}."
