@@ -32,6 +32,14 @@ def hang_up(received):
     return web.Response()
 
 
+def cut_off(received):
+    """A 200 whose body stops half way."""
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 99\r\n\r\n"
+    received.request.transport.write(head + b'{"id":')
+    received.request.transport.close()
+    return web.Response()
+
+
 async def silence(_):
     await asyncio.Event().wait()
 
