@@ -288,7 +288,6 @@ async def test_a_late_answer_settles_a_write_whose_lease_lapsed(own_gateway, pos
         assert len(upstream.received) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="the fingerprint tells 5 from 5.0")
 async def test_a_number_written_another_way_is_the_same_write(shop, upstream):
     await shop.register(action("pay", input_schema=SUM))
     upstream.on("/pay", hang_up)
@@ -299,7 +298,6 @@ async def test_a_number_written_another_way_is_the_same_write(shop, upstream):
     assert len(upstream.received) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="the repeat is a new task, so the system sees a new key")
 async def test_a_keyless_repeat_of_an_unknown_call_does_not_get_a_new_upstream_key(shop, upstream):
     await shop.register(action("pay", idempotency_header="Request-Id", retry={"max": 0}))
     upstream.on("/pay", hang_up, {"id": "P-2"})
@@ -310,7 +308,6 @@ async def test_a_keyless_repeat_of_an_unknown_call_does_not_get_a_new_upstream_k
     assert len({each.headers["Request-Id"] for each in upstream.received}) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="only a `write` looks for its twins")
 async def test_an_unknown_write_still_blocks_its_twin_once_the_action_is_idempotent(shop, upstream):
     await shop.register(action("pay"))
     upstream.on("/pay", hang_up, {"id": "P-2"})
@@ -322,7 +319,6 @@ async def test_an_unknown_write_still_blocks_its_twin_once_the_action_is_idempot
     assert len(upstream.received) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="the action is looked up before the key")
 async def test_a_key_replays_after_a_new_version_drops_its_action(shop):
     await shop.register(action("pay"))
     first = await shop.invoke("pay", idempotency_key="k")
@@ -333,7 +329,6 @@ async def test_a_key_replays_after_a_new_version_drops_its_action(shop):
     assert (again.status, again.task_id) == ("success", first.task_id)
 
 
-@pytest.mark.xfail(strict=True, reason="a repeat is bound anew, from the repeat's own metadata")
 async def test_an_unknown_task_runs_again_with_the_params_that_it_began_with(shop, upstream):
     bound = action(
         "pay", idempotency_header="Request-Id", bind={"chat": "caller.session_id"}, retry={"max": 0}

@@ -122,7 +122,6 @@ async def test_a_body_of_undeclared_length_is_bounded_too(shop):
     assert status == 413
 
 
-@pytest.mark.xfail(strict=True, reason="the connection is closed with the body unread, which resets it")
 def test_a_client_that_sends_all_before_it_reads_is_told_that_its_body_is_too_large(gateway):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -83,7 +83,6 @@ async def test_an_unusable_result_fails_a_read_but_not_a_write(shop, upstream, s
     assert (await shop.task(write.task_id))["result"] == write.to_dict()
 
 
-@pytest.mark.xfail(strict=True, reason="the attempt's time limit also covers mapping and scrubbing")
 async def test_a_write_answered_in_time_is_a_success_however_long_its_result_takes_to_map(shop, upstream):
     slow = "{count: length(rows[*].[to_string(@), to_string(@), to_string(@), to_string(@)])}"
     await shop.register(action("import", timeout=0.5, response={"select": slow}))
@@ -134,7 +133,6 @@ async def test_no_part_of_an_echoed_credential_leaves(shop, upstream, step, keys
     assert SECRET[:7] not in str(seen)
 
 
-@pytest.mark.xfail(strict=True, reason="only the called connector's own credentials are scrubbed")
 async def test_a_credential_of_another_connector_is_scrubbed_too(shop, upstream):
     await shop.credential("billing", SECRET, connectors=["billing"])
     await shop.register(action("settings", "GET"))

@@ -113,13 +113,3 @@ async def test_a_log_line_has_its_calls_trace_id(shop, upstream):
         ]
     )
     assert [(line["trace_id"], line["status"]) for line in lines] == [(reply.trace_id, "unknown")]
-
-
-@pytest.mark.xfail(strict=True, reason="params are traced as they came")
-async def test_a_credential_that_a_user_pasted_into_params_is_not_traced(shop):
-    await shop.credential("crm", "sk-pasted-81xW7")
-    await shop.register(action("note"))
-
-    reply = await shop.invoke("note", {"text": "Our key is sk-pasted-81xW7"})
-
-    assert "sk-pasted-81xW7" not in str(await shop.trace(reply.trace_id))

@@ -11,6 +11,7 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, http_status
 
 BODY_TIMEOUT = 30.0
+_MAX_DISCARDED = 32 * 1024 * 1024
 
 
 class JsonResponse(Response):
@@ -41,7 +42,10 @@ def target_of(scope: Scope) -> str:
 
 
 async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> bytes:
-    if int(headers.get("content-length", 0)) > limit:
+    declared = int(headers.get("content-length", 0))
+    # On a connection that is about to close, an unread body would reset it before the refusal is read.
+    hear_out = declared <= _MAX_DISCARDED and headers.get("connection", "").lower() == "close"
+    if declared > limit and not (hear_out and "expect" not in headers):
         raise _too_large(limit)
     body = bytearray()
     try:
@@ -50,8 +54,8 @@ async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> by
                 message = await receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
-                body += message.get("body", b"")
-                if len(body) > limit:
+                body += message.get("body", b"") if declared <= limit else b""
+                if len(body) > limit or (declared > limit and not message.get("more_body")):
                     raise _too_large(limit)
                 if not message.get("more_body"):
                     return bytes(body)

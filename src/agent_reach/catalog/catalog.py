@@ -17,6 +17,10 @@ _MAX_SUGGESTED_FROM = 300
 _MAX_RETIRED = 64
 
 
+class UnknownAction(Refusal):
+    pass
+
+
 class Catalog:
     def __init__(self, database: Database, revision: Revision, defaults: Defaults) -> None:
         self._database = database
@@ -35,7 +39,7 @@ class Catalog:
         """The action of this name or tool name. Raises `Refusal` unless the app may call it."""
         action = self._by_name.get((app.tenant, name))
         if action is None:
-            raise Refusal("unknown_action", f"There is no action {name}. {self._suggestion(app, name)}")
+            raise UnknownAction("unknown_action", f"There is no action {name}. {self._suggestion(app, name)}")
         require_permission(app, action)
         return action
 

@@ -112,6 +112,11 @@ class ActionSpec(Policy):
         """Only the gateway calls it, to reconcile or undo another action. No app sees it."""
         return False
 
+    @property
+    def keyed(self) -> bool:
+        """It is idempotent only under one task's id, so an identical new task would do it again."""
+        return False
+
     def implied_effect(self) -> Effect:
         """The effect when none is declared. A kind that knows better overrides this."""
         return "write"

@@ -26,6 +26,8 @@ _CONFIG: TypeAdapter[ProviderConfig] = TypeAdapter(AnyProviderConfig)
 
 # A system may echo a token after it was replaced, so this many earlier ones are scrubbed too.
 _REMEMBERED = 4
+# Another connector's secret is scrubbed only from this length, or a weak password would mangle results.
+_UNMISTAKABLE = 12
 
 
 @dataclass(slots=True)
@@ -102,7 +104,7 @@ class Keeper:
             raise CredentialError(f"Credential {name} failed: {error}.", transient=error.transient) from None
 
     def scrubber(self, tenant: str, connector: str, lent: Collection[str]) -> Scrubber:
-        """Knows every secret that this connector may hold, and those in `lent` even if since deleted."""
+        """Knows the tenant's secrets, and those in `lent` even if since deleted."""
         known, scrubber = self._scrubber((tenant, connector))
         return scrubber if known.issuperset(lent) else Scrubber(known.union(lent))
 
@@ -115,8 +117,9 @@ class Keeper:
             known = frozenset(
                 secret
                 for (tenant, _), held in self._credentials.items()
-                if user is None or (tenant == user[0] and held.connectors.match(user[1]))
+                if user is None or tenant == user[0]
                 for secret in (*held.configured, *held.issued)
+                if user is None or len(secret) >= _UNMISTAKABLE or held.connectors.match(user[1])
             )
             self._scrubbers[user] = known, Scrubber(known)
         return self._scrubbers[user]

@@ -31,10 +31,7 @@ def attempt(inner: Attempt) -> Attempt:
             may_have_left=False,
         )
         try:
-            if allowed <= 0:
-                raise TimeoutError
-            async with asyncio.timeout(allowed):
-                outcome = await inner(call)
+            outcome = await inner(call)
         except asyncio.CancelledError:
             call.uncertain = call.uncertain or invocation.may_have_left
             _record(call, start, "maybe_done" if invocation.may_have_left else "not_done", "cancelled")
@@ -46,6 +43,18 @@ def attempt(inner: Attempt) -> Attempt:
         else:
             _record(call, start, "success" if isinstance(outcome, Success) else "pending", None)
         return outcome
+
+    return handle
+
+
+def time_limit(inner: Attempt) -> Attempt:
+    """Cancels the connector at the attempt's deadline."""
+
+    async def handle(call: Call) -> Outcome:
+        if (left := call.invocation.deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        async with asyncio.timeout(left):
+            return await inner(call)
 
     return handle
 

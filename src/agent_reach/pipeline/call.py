@@ -44,6 +44,8 @@ class Call:
     # Set by `authorize`, with `version`, which says whether it got that far.
     action: Action = field(init=False)
     version: str | None = None
+    # Its action is no longer served, so it may be told its task's outcome but may not run.
+    replay_only: bool = False
     params: dict[str, Any] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     # An ended task under the same key, which this call runs again.

@@ -13,6 +13,9 @@ from agent_reach.protocol.replies import Refusal, Reply
 def prepare(inner: Handler) -> Handler:
     async def handle(call: Call) -> Reply:
         call.params, call.repairs = await call.compute(prepared, call, call.action)
+        if call.previous and call.previous.state == "UNKNOWN":
+            # The system may hold these under the task's id, so bound values must not change.
+            call.params = call.previous.request["params"]
         if problems := call.action.spec.unsendable(call.params):
             raise Refusal("invalid_params", " ".join(problems))
         return await inner(call)

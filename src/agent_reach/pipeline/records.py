@@ -17,7 +17,16 @@ from agent_reach.store.ledger import UNFINISHED, Opening, TaskRecord
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:32]
+    return hashlib.sha256(jsonio.canonical(_by_value(list(parts)))).hexdigest()[:32]
+
+
+def _by_value(value: Any) -> Any:
+    """5.0 and 5 are one amount."""
+    if isinstance(value, dict):
+        return {key: _by_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_by_value(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def key_of(call: Call) -> str | None:
@@ -64,8 +73,9 @@ def opening_for(call: Call) -> Opening:
         budget=call.time_allowed(call.mode == "async"),
         created_at=previous.created_at if previous else 0.0,
     )
-    guarded = action.effect == "write" and not about.allow_duplicate
-    return Opening(task, guarded, guarded and (about.from_model or not about.idempotency_key))
+    if about.allow_duplicate or action.effect != "write":
+        return Opening(task, action.spec.keyed and not about.allow_duplicate, blocked_by_recent=False)
+    return Opening(task, True, blocked_by_recent=about.from_model or not about.idempotency_key)
 
 
 def current_reply(task: TaskRecord) -> Reply:

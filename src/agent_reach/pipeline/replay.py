@@ -15,8 +15,12 @@ def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
             if (key := key_of(call)) is None:
                 return await inner(call)
             task = await ledger.by_key(key)
-            if task is not None and not await runs_again(call, task):
+            if task is not None and (not await runs_again(call, task) or call.replay_only):
                 return await answer(call, task)
+            if call.replay_only:
+                raise Refusal(
+                    "unknown_action", f"{call.name} is no longer served. Use a name from the tool list."
+                )
             call.previous = task
             try:
                 return await inner(call)

@@ -9,7 +9,7 @@ from agent_reach.catalog.instances import Instances
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
-from agent_reach.pipeline.attempt import attempt
+from agent_reach.pipeline.attempt import attempt, time_limit
 from agent_reach.pipeline.authorize import authorize
 from agent_reach.pipeline.call import Attempt, Handler
 from agent_reach.pipeline.cancellation import cancellation
@@ -37,7 +37,7 @@ def admission(
     """Decides whether a call runs. Every way into the gateway enters here."""
     return _stack(
         trace(traces),  # Outermost, so that refusals are traced too.
-        authorize(catalog),
+        authorize(catalog, tasks),
         shape(alerts),  # Outside the ledger, which keeps the fields that the output schema hides.
         replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
         prepare,
@@ -53,8 +53,9 @@ def execution(*, keeper: Keeper, instances: Instances, completions: Completions)
         retry,
         attempt,
         defer(completions),
-        credentials(keeper),  # Inside the attempt's time limit, since fetching a token can hang.
+        credentials(keeper),
         interpret,  # Inside scrubbing, since it quotes the system.
+        time_limit,  # Innermost, so that an answer that came in time is never lost to our own work on it.
         inner=lambda call: instances.call(call.action.version, call.invocation),
     )
     return verdict(attempts)

@@ -46,6 +46,10 @@ class HttpAction(ActionSpec):
     def plan(self) -> Plan:
         return Plan(self.request, _sendable(self.input_schema, self.bind, self.deferred))
 
+    @property
+    def keyed(self) -> bool:
+        return self.idempotency_header is not None
+
     def implied_effect(self) -> Effect:
         # The header comes first: an author who sets it on a GET is saying that this GET changes something.
         if self.idempotency_header:
