@@ -70,8 +70,8 @@ async def test_a_locked_database_refuses_writes_serves_reads_and_recovers(databa
     assert await stored(database) == {"later"}
 
 
-@pytest.mark.xfail(strict=True, reason="nothing bounds the wait for an answer on an open connection")
-async def test_a_write_does_not_wait_for_ever_for_a_silent_postgres(postgres):
+async def test_a_write_does_not_wait_for_ever_for_a_silent_postgres(postgres, monkeypatch):
+    monkeypatch.setattr("agent_reach.store.postgres.Connection.patience", 2)
     silent, writers, relays = False, [], []
 
     async def pipe(reader, writer):
@@ -92,7 +92,7 @@ async def test_a_write_does_not_wait_for_ever_for_a_silent_postgres(postgres):
 
     silent = True
     write = asyncio.create_task(database.transact(lambda tx: None))
-    ended, _ = await asyncio.wait([write], timeout=15)
+    ended, _ = await asyncio.wait([write], timeout=30)
     server.close()
     for writer in writers:
         writer.close()

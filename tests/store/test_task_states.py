@@ -7,16 +7,18 @@ import pytest
 
 from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Database
-from agent_reach.store.ledger import Duplicate, Ending, KeyTaken, Ledger, Opening, TaskRecord
+from agent_reach.store.ledger import Duplicate, KeyTaken, Ledger, Move, Opening, TaskRecord
 from agent_reach.store.traces import TraceEntry
 
 RUNNING = ["EXECUTING"]
 
 
 def task(key=None, fingerprint=None):
-    names = dict.fromkeys(("tenant", "app_id", "action", "version_id", "trace_id"), "x")
+    names = dict.fromkeys(("tenant", "app_id", "action", "version_id", "trace_id", "lane"), "x")
     run = {"effect": "write", "state": "EXECUTING", "attempt": 1, "uncertain": False, "duplicate_window": 60}
-    return TaskRecord(id=new_id(), key=key, fingerprint=fingerprint, request={}, **names, **run)
+    return TaskRecord(
+        id=new_id(), key=key, fingerprint=fingerprint, request={}, rank=0, budget=30, **names, **run
+    )
 
 
 def opening(record):
@@ -26,7 +28,7 @@ def opening(record):
 def ending(record, state, from_states=("EXECUTING", "UNKNOWN")):
     facts = {"id": new_id(), "trace_id": "x", "kind": "call", "status": state, "detail": "{}"}
     entry = dict.fromkeys(TraceEntry._fields) | facts | {"started_at": 0, "duration_ms": 0}
-    return Ending(record, from_states, state, {}, TraceEntry(**entry))
+    return Move(record, from_states, state, {}, TraceEntry(**entry))
 
 
 @pytest.mark.parametrize(("shared", "obstacle"), [("key", KeyTaken), ("fingerprint", Duplicate)])
@@ -49,26 +51,26 @@ async def test_a_late_answer_settles_an_unknown_task_for_good(database):
     await ledger.expire_leases()
     [lapsed] = await ledger.lapsed(10)
 
-    assert await ledger.end(ending(lapsed, "UNKNOWN", RUNNING))
-    assert await ledger.end(ending(record, "SUCCEEDED"))
-    assert not await ledger.end(ending(lapsed, "UNKNOWN", RUNNING))
+    assert await ledger.move(ending(lapsed, "UNKNOWN", RUNNING))
+    assert await ledger.move(ending(record, "SUCCEEDED"))
+    assert not await ledger.move(ending(lapsed, "UNKNOWN", RUNNING))
     assert ((await ledger.by_id(record.id)).state, await ledger.lapsed(10)) == ("SUCCEEDED", [])
 
 
 async def test_an_old_run_cannot_end_a_new_one(database):
     ledger, first = Ledger(database), task("k")
     await ledger.open(opening(first))
-    await ledger.end(ending(first, "UNKNOWN"))
+    await ledger.move(ending(first, "UNKNOWN"))
     await ledger.open(opening(replace(first, attempt=2, uncertain=True)))
 
-    assert not await ledger.end(ending(first, "FAILED"))
+    assert not await ledger.move(ending(first, "FAILED"))
     assert (await ledger.by_key("k")).state == "EXECUTING"
 
 
 async def test_a_task_that_was_settled_meanwhile_does_not_run_again(database):
     ledger, first = Ledger(database), task("k")
     await ledger.open(opening(first))
-    await ledger.end(ending(first, "SUCCEEDED"))
+    await ledger.move(ending(first, "SUCCEEDED"))
 
     with pytest.raises(KeyTaken):
         await ledger.open(opening(replace(first, attempt=2, uncertain=True)))

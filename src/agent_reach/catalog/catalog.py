@@ -3,10 +3,11 @@
 import asyncio
 import difflib
 
-from sqlalchemy import select
+from sqlalchemy import RowMapping, select
 
 from agent_reach.access.apps import App
 from agent_reach.catalog.versions import Action, Defaults, Version
+from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
 from agent_reach.store.database import Database
@@ -51,7 +52,8 @@ class Catalog:
         """Any version that was ever registered, for a task that began on it."""
         version = self.served.get(version_id) or self._retired.get(version_id)
         if version is None:
-            [version] = await self._load([version_id])
+            [row] = await self._rows([version_id])
+            version = await asyncio.to_thread(Version.of, row, self._defaults)
             if len(self._retired) >= _MAX_RETIRED:
                 del self._retired[next(iter(self._retired))]
             self._retired[version_id] = version
@@ -65,11 +67,21 @@ class Catalog:
                 return f"Did you mean {near}?"
         return "Use a name from the tool list."
 
-    async def _load(self, ids: list[str]) -> list[Version]:
-        rows = await self._database.rows(
+    async def _rows(self, ids: list[str]) -> list[RowMapping]:
+        return await self._database.rows(
             select(tables.connector_version).where(tables.connector_version.c.id.in_(ids))
         )
-        return await asyncio.to_thread(lambda: [Version.of(row, self._defaults) for row in rows])
+
+    def _loadable(self, rows: list[RowMapping]) -> list[Version]:
+        """One that this process cannot load, say for want of an extra, must not stop the others."""
+        versions = []
+        for row in rows:
+            try:
+                versions.append(Version.of(row, self._defaults))
+            except Exception as error:  # noqa: BLE001 - it harms only itself
+                names = {"tenant": row["tenant"], "connector": row["name"], "version": row["version"]}
+                log.error("a connector cannot be loaded, and is not served", **names, cause=str(error))
+        return versions
 
     async def _reload(self) -> None:
         rows = await self._database.rows(select(tables.connector))
@@ -77,7 +89,7 @@ class Catalog:
         if ids == self.served.keys():
             return
         versions = [self.served[known] for known in ids & self.served.keys()]
-        versions += await self._load(list(ids - self.served.keys()))
+        versions += await asyncio.to_thread(self._loadable, await self._rows(list(ids - self.served.keys())))
         self.served = {version.id: version for version in sorted(versions, key=lambda v: (v.tenant, v.name))}
         self._actions, self._by_name = {}, {}
         for version in self.served.values():

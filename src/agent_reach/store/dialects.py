@@ -2,7 +2,8 @@
 
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,30 +42,18 @@ def engine_for(place: str | Path, pool_size: int) -> Engine:
             "AGENT_REACH_DATABASE_URL must look like postgresql://user:password@host/name"
         )
     try:
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10},
-            **options,
-        )
+        from agent_reach.store import postgres
     except ImportError:
         raise StoreMisconfigured(
             "PostgreSQL needs the `postgres` extra: install agent-reach-gateway[postgres]"
         ) from None
-    event.listen(engine, "connect", _prepare_postgres)
+    engine = create_engine(url.set(drivername="postgresql+psycopg"), **options)
+    event.listen(engine, "do_connect", lambda _, __, args, kwargs: postgres.connect(args, kwargs, LOCK_WAIT))
     return engine
 
 
 def _prepare_sqlite(connection: Any, _record: Any) -> None:
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
-
-
-def _prepare_postgres(connection: Any, _record: Any) -> None:
-    # A frozen process must not hold its locks for ever, and a commit must mean that it is on disk.
-    connection.execute(
-        f"SET lock_timeout = '{LOCK_WAIT}s'; SET idle_in_transaction_session_timeout = '10s';"
-        "SELECT set_config('synchronous_commit', 'on', false) "
-        "WHERE current_setting('synchronous_commit') = 'off'"
-    )
 
 
 def is_sqlite(connection: Connection) -> bool:
@@ -86,3 +75,19 @@ def lock(connection: Connection, names: Iterable[str]) -> None:
     """Keep other writers of these names out until the commit. SQLite has one writer at a time anyway."""
     if not is_sqlite(connection) and (numbers := sorted({zlib.crc32(name.encode()) for name in names})):
         connection.execute(_ADVISORY_LOCKS, {"numbers": numbers})
+
+
+@contextmanager
+def unhurried(connection: Connection) -> Iterator[None]:
+    """Lifts the time limits for the rest of the transaction, for work that grows with the data."""
+    if is_sqlite(connection):
+        yield
+        return
+    for limit in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout"):
+        connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
+    driver: Any = connection.connection.driver_connection
+    driver.patience = None
+    try:
+        yield
+    finally:
+        del driver.patience

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import inspect
+from sqlalchemy import Connection, inspect
 
 from agent_reach.store import dialects
 from agent_reach.store.database import Transaction
@@ -12,11 +12,11 @@ HEAD = "0001"
 
 def migrate(transaction: Transaction) -> None:
     """Processes that start together migrate once: the others wait, then find nothing to do."""
-    connection = transaction.connection
-    if not dialects.is_sqlite(connection):
-        connection.exec_driver_sql(
-            "SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
-        )
+    with dialects.unhurried(transaction.connection):
+        _upgrade(transaction.connection)
+
+
+def _upgrade(connection: Connection) -> None:
     dialects.lock(connection, ["migrations"])
     if inspect(connection).has_table("alembic_version"):
         found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
