@@ -6,6 +6,7 @@ from agent_reach.access.authentication import Authenticator
 from agent_reach.access.directory import Directory
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.registry import Registry
+from agent_reach.catalog.search.finder import Search
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
@@ -26,6 +27,7 @@ class Services:
     keeper: Keeper
     catalog: Catalog
     registry: Registry
+    search: Search
     revision: Revision
     ledger: Ledger
     watcher: Watcher

@@ -12,6 +12,7 @@ from agent_reach.api.services import Services
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
+from agent_reach.catalog.search.finder import Search
 from agent_reach.credentials.cipher import Cipher, load_cipher
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
@@ -137,6 +138,7 @@ async def running(
             keeper=keeper,
             catalog=catalog,
             registry=Registry(database, revision, catalog, keeper),
+            search=Search(catalog),
             revision=revision,
             ledger=ledger,
             watcher=watcher,
