@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from agent_reach.sdk.client import Client, SyncClient
     from agent_reach.sdk.connector import ActionResult, BaseConnector, Context
     from agent_reach.sdk.errors import GatewayError, GatewayUnreachable, InvalidCallback, RequestRefused
+    from agent_reach.sdk.prompts import CALL_BUDGET_INSTRUCTION, CALL_BUDGET_INSTRUCTION_ZH
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CALL_BUDGET_INSTRUCTION",
+    "CALL_BUDGET_INSTRUCTION_ZH",
     "ActionResult",
     "BaseConnector",
     "Client",
@@ -36,6 +39,7 @@ _MODULES = {
     "sdk.client": ("Client", "SyncClient"),
     "sdk.connector": ("ActionResult", "BaseConnector", "Context"),
     "sdk.errors": ("GatewayError", "GatewayUnreachable", "InvalidCallback", "RequestRefused"),
+    "sdk.prompts": ("CALL_BUDGET_INSTRUCTION", "CALL_BUDGET_INSTRUCTION_ZH"),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

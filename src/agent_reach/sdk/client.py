@@ -4,8 +4,9 @@ import asyncio
 import time
 import weakref
 from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
-from typing import Any, Literal, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import httpx
 
@@ -15,6 +16,7 @@ from agent_reach.sdk.endpoint import Endpoint
 from agent_reach.sdk.events import is_event_stream
 from agent_reach.sdk.plans import Answer, Plan, Planner, ToolFormat
 from agent_reach.sdk.streams import Stream, SyncStream
+from agent_reach.sdk.tool_calls import TurnMetadata, read_tool_calls, result_messages
 
 T = TypeVar("T")
 
@@ -87,11 +89,41 @@ class Client:
         """`{trace_id, calls}`: this app's calls under that id, with their attempts."""
         return await self._run(self._plans.get_trace(trace_id))
 
+    @overload
     async def generate_tool_definitions(
         self, format: ToolFormat = "openai", tag: str | None = None
-    ) -> list[dict[str, Any]]:
-        """The tools that this app may call now, as a model's provider wants them."""
+    ) -> list[Any]: ...
+    @overload
+    async def generate_tool_definitions(
+        self, format: Literal["openapi"], tag: str | None = None
+    ) -> dict[str, Any]: ...
+    async def generate_tool_definitions(self, format: str = "openai", tag: str | None = None) -> Any:
+        """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document."""
         return await self._run(self._plans.tools(format, tag))
+
+    async def search_tools(
+        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None
+    ) -> list[Any]:
+        """The tools that best fit a request in plain words, best first."""
+        return await self._run(self._plans.search(query, limit, format, tag))
+
+    async def run_tool_calls(
+        self, answer: object, *, concurrency: int = 8, **metadata: Unpack[TurnMetadata]
+    ) -> list[Any]:
+        """Run the tool calls in a model's answer, and return the messages that carry their results.
+
+        `answer` is a response, message or list of calls from OpenAI, Anthropic or Gemini. The list is empty
+        if it has no calls. Whatever goes wrong with a call is told to the model in that call's result.
+        """
+        calls = read_tool_calls(answer)
+        plans = self._plans.turn(calls, concurrency, metadata)
+        slots = asyncio.Semaphore(concurrency)
+
+        async def run(plan: Plan[Reply]) -> Reply:
+            async with slots:
+                return await self._run(plan)
+
+        return result_messages(calls, await asyncio.gather(*map(run, plans)))
 
     async def close(self) -> None:
         """Close the connections now. Otherwise they close with the event loop."""
@@ -198,11 +230,36 @@ class SyncClient:
         """`{trace_id, calls}`: this app's calls under that id, with their attempts."""
         return self._run(self._plans.get_trace(trace_id))
 
+    @overload
     def generate_tool_definitions(
         self, format: ToolFormat = "openai", tag: str | None = None
-    ) -> list[dict[str, Any]]:
-        """The tools that this app may call now, as a model's provider wants them."""
+    ) -> list[Any]: ...
+    @overload
+    def generate_tool_definitions(
+        self, format: Literal["openapi"], tag: str | None = None
+    ) -> dict[str, Any]: ...
+    def generate_tool_definitions(self, format: str = "openai", tag: str | None = None) -> Any:
+        """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document."""
         return self._run(self._plans.tools(format, tag))
+
+    def search_tools(
+        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None
+    ) -> list[Any]:
+        """The tools that best fit a request in plain words, best first."""
+        return self._run(self._plans.search(query, limit, format, tag))
+
+    def run_tool_calls(
+        self, answer: object, *, concurrency: int = 8, **metadata: Unpack[TurnMetadata]
+    ) -> list[Any]:
+        """Run the tool calls in a model's answer, and return the messages that carry their results.
+
+        `answer` is a response, message or list of calls from OpenAI, Anthropic or Gemini. The list is empty
+        if it has no calls. Whatever goes wrong with a call is told to the model in that call's result.
+        """
+        calls = read_tool_calls(answer)
+        plans = self._plans.turn(calls, concurrency, metadata)
+        with ThreadPoolExecutor(concurrency) as threads:
+            return result_messages(calls, list(threads.map(self._run, plans)))
 
     def close(self) -> None:
         """Close the connections now. Otherwise they close when the client is collected."""

@@ -9,7 +9,7 @@ import math
 import os
 import random
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -23,6 +23,7 @@ from agent_reach.sdk.calls import Call, CallMetadata, Params
 from agent_reach.sdk.endpoint import Endpoint
 from agent_reach.sdk.errors import GatewayUnreachable, RequestRefused
 from agent_reach.sdk.events import EVENT_STREAM, is_event_stream
+from agent_reach.sdk.tool_calls import MODEL_WAIT, ToolCall, TurnMetadata
 
 T = TypeVar("T")
 Answer = httpx.Response | httpx.RequestError
@@ -135,13 +136,53 @@ class Planner:
     def get_trace(self, trace_id: str) -> Plan[dict[str, Any]]:
         return self._ask("GET", f"/v1/traces/{_segment(trace_id, 'trace_id')}", dict[str, Any])
 
-    def tools(self, format: str, tag: str | None) -> Plan[list[dict[str, Any]]]:
+    def tools(self, format: str, tag: str | None) -> Plan[Any]:
+        target = f"/v1/tools{_query(format=format, tag=tag)}"
+        return self._ask("GET", target, dict[str, Any]) if format == "openapi" else self._list(target)
+
+    def search(self, query: str, limit: int, format: str, tag: str | None) -> Plan[list[dict[str, Any]]]:
         if format == "openapi":
-            raise ValueError("`openapi` is a document, not a list. Fetch /v1/tools?format=openapi for it.")
-        found = yield from self._ask("GET", f"/v1/tools{_query(format=format, tag=tag)}", _Tools)
+            raise ValueError("`openapi` is a document, not a list. Get it from generate_tool_definitions.")
+        return self._list(f"/v1/tools/search{_query(q=query, limit=limit, format=format, tag=tag)}")
+
+    def _list(self, target: str) -> Plan[list[dict[str, Any]]]:
+        found = yield from self._ask("GET", target, _Tools)
         for warning in found.warnings:
             _log.warning("%s", warning)
         return found.tools
+
+    def turn(self, calls: list[ToolCall], concurrency: int, given: TurnMetadata) -> list[Plan[Reply]]:
+        """A plan for each call. None of them raises, as that would lose the results of the others."""
+        if unknown := sorted(given.keys() - TurnMetadata.__optional_keys__):
+            known = ", ".join(TurnMetadata.__annotations__)
+            raise TypeError(f"run_tool_calls has no keyword {unknown[0]!r}. It takes concurrency, {known}.")
+        if concurrency < 1:
+            raise ValueError("concurrency must be 1 or more.")
+        metadata: CallMetadata = {**given, "from_model": True}
+        if metadata.get("wait") is None:
+            metadata["wait"] = MODEL_WAIT
+        return [self._tool_call(call, metadata) for call in calls]
+
+    def _tool_call(self, asked: ToolCall, metadata: CallMetadata) -> Plan[Reply]:
+        if asked.cut_short:
+            return rejected("invalid_params", "This call was cut off by the token limit, and was not run.")
+        if not isinstance(asked.arguments, Mapping | str | None):
+            return rejected(
+                "invalid_params", "The params must be one JSON object, with a key for each param."
+            )
+        try:
+            call = Call(asked.name, asked.arguments, "sync", metadata)
+        except (ValueError, TypeError, RecursionError) as error:
+            return rejected("invalid_params", f"The params are not valid JSON: {error}. Nothing was run.")
+        try:
+            reply = yield from self.send(call)
+        except GatewayUnreachable as error:
+            _log.warning("%s", error)
+            return rejected(
+                "unavailable", "The tools cannot be reached, so nothing was run. Try again later."
+            )
+        assert isinstance(reply, Reply)
+        return reply
 
     def _ask(self, method: str, target: str, model: type[T], hold: float = 0) -> Plan[T]:
         """A request that is safe to repeat."""
