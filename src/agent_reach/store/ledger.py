@@ -216,6 +216,8 @@ def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | Key
         if holders.get(record.key, 0) != record.attempt - 1:
             return KeyTaken()
         for twin in blockers.get(record.fingerprint, ()):
+            if twin.task_id == record.id:
+                continue
             if opening.blocked_by_recent if twin.state == "SUCCEEDED" else opening.blocked_by_unfinished:
                 return twin
         record.created_at = record.created_at or tx.now

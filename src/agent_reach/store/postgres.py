@@ -22,7 +22,7 @@ class Connection(psycopg.Connection[Any]):
 
 
 def connect(arguments: list[Any], options: dict[str, Any], lock_wait: int) -> Connection:
-    defaults = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+    defaults: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
     connection = Connection.connect(*arguments, **defaults | options | {"autocommit": True})
     # A frozen process must not hold its locks for ever, and a commit must mean that it is on disk.
     connection.execute(
