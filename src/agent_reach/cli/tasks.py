@@ -1,19 +1,37 @@
 """`task`, `callback` and `alert`."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, group
-from agent_reach.cli.output import AsJson, CommandError, emit, print_document, table
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, print_fields, table
 
 task = group("Tasks: the calls that have a row in the ledger.")
 callback = group("Callbacks: the webhooks that tell an app how its tasks ended.")
 alert = group("Alerts: what needs a person.")
 
-OneCallback = Annotated[str | None, typer.Argument(help="A dead callback's id.")]
+
+def _not_blank(given: str | None) -> str | None:
+    """An unset shell variable must not turn a command on one thing into a command on all."""
+    if given is not None and not given.strip():
+        raise typer.BadParameter("it is empty.")
+    return given and given.strip()
+
+
+TaskId = Annotated[str, typer.Argument(help="From a reply, or from `task list`.", callback=_not_blank)]
+OneCallback = Annotated[str | None, typer.Argument(help="A dead callback's id.", callback=_not_blank)]
 AllDead = Annotated[bool, typer.Option("--all", help="Every dead callback.")]
+
+_QUEUED = "Checks queued: {queued}. See `task list --state unknown` and `alert list` for what they find."
+_REPLAYED = "Callbacks queued again: {count}. See `callback list` for how they fare."
+_AFTER_CANCEL = {
+    "CANCELLED": None,
+    "EXECUTING": "It was asked to stop, and has not yet. See `task show`.",
+    "UNKNOWN": "Settle it with `task reconcile` or `task resolve`.",
+}
 
 
 @task.command("list")
@@ -37,21 +55,23 @@ def list_tasks(
 
 
 @task.command("show")
-def show_task(task_id: str, as_json: AsJson = False) -> None:
+def show_task(task_id: TaskId, as_json: AsJson = False) -> None:
     """Show a task, with its params, current reply, checks and callbacks."""
     emit(AdminClient.find().get("tasks", task_id), as_json, print_document)
 
 
 @task.command()
-def cancel(task_id: str, as_json: AsJson = False) -> None:
+def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
     """Cancel a task. A write that was already sent ends UNKNOWN."""
-    emit(AdminClient.find().post("tasks", task_id, "cancel"), as_json, print_document)
+    emit(AdminClient.find().post("tasks", task_id, "cancel"), as_json, _print_cancelled)
 
 
 @task.command()
 def resolve(
-    task_id: str,
-    applied: Annotated[bool, typer.Option("--applied/--not-applied", help="Whether the write took effect.")],
+    task_id: TaskId,
+    applied: Annotated[
+        bool | None, typer.Option("--applied/--not-applied", help="Whether the write took effect. Required.")
+    ] = None,
     data: Annotated[str | None, typer.Option(help="With --applied: the result, as JSON.")] = None,
     reason: Annotated[str | None, typer.Option(help="How you know. It is kept with the task.")] = None,
     as_json: AsJson = False,
@@ -59,24 +79,30 @@ def resolve(
     """Settle an UNKNOWN write, once you have looked in the system."""
     from agent_reach.protocol import jsonio
 
+    if applied is None:
+        raise typer.BadParameter("say what you found, with --applied or --not-applied.")
+    if data is not None and not applied:
+        raise CommandError("A write that did not happen has no result. Leave out --data, or use --applied.")
     try:
         body = {"applied": applied, "data": None if data is None else jsonio.loads(data), "reason": reason}
     except jsonio.JsonError as error:
         raise CommandError(f"--data is not valid JSON: {error}. Put it in single quotes.") from None
-    emit(AdminClient.find().post("tasks", task_id, "resolve", body=body), as_json, print_document)
+    emit(AdminClient.find().post("tasks", task_id, "resolve", body=body), as_json, _print_outcome)
 
 
 @task.command()
 def reconcile(
-    task_id: Annotated[str | None, typer.Argument(help="Default: every unknown or recent write.")] = None,
+    task_id: Annotated[
+        str | None, typer.Argument(help="Default: every unknown or recent write.", callback=_not_blank)
+    ] = None,
     tenant: AnyTenant = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask the system now what really happened."""
     if task_id:
-        emit(AdminClient.find().post("tasks", task_id, "reconcile"), as_json, print_document)
+        emit(AdminClient.find().post("tasks", task_id, "reconcile"), as_json, _print_checked)
     else:
-        emit(AdminClient.find().post("reconcile", tenant=tenant), as_json)
+        emit(AdminClient.find().post("reconcile", tenant=tenant), as_json, _say(_QUEUED))
 
 
 @callback.command("list")
@@ -97,7 +123,7 @@ def replay(
     callback_id: OneCallback = None, every: AllDead = False, tenant: AnyTenant = None, as_json: AsJson = False
 ) -> None:
     """Send dead callbacks again, under the same ids."""
-    emit(_for_dead("replay", callback_id, every, tenant), as_json)
+    emit(_for_dead("replay", callback_id, every, tenant), as_json, _say(_REPLAYED))
 
 
 @callback.command()
@@ -105,7 +131,7 @@ def drop(
     callback_id: OneCallback = None, every: AllDead = False, tenant: AnyTenant = None, as_json: AsJson = False
 ) -> None:
     """Give up dead callbacks, so that their tasks can be pruned."""
-    emit(_for_dead("drop", callback_id, every, tenant), as_json)
+    emit(_for_dead("drop", callback_id, every, tenant), as_json, _say("Callbacks dropped: {count}."))
 
 
 @alert.command("list")
@@ -117,16 +143,48 @@ def list_alerts(
 ) -> None:
     """List the open alerts."""
     found = AdminClient.find().get("alerts", tenant=tenant, acknowledged=acknowledged, limit=limit)
-    emit(found, as_json, table("last_at", "id", "tenant", "kind", "count", "message", empty="No alerts."))
+    columns = ("last_at", "id", *(["acknowledged_at"] if acknowledged else []), "tenant", "kind", "count")
+    emit(
+        found, as_json, table(*columns, "message", empty="No alerts." if acknowledged else "No open alerts.")
+    )
 
 
 @alert.command()
-def ack(alert_id: str, as_json: AsJson = False) -> None:
+def ack(
+    alert_id: Annotated[str, typer.Argument(help="From `alert list`.", callback=_not_blank)],
+    as_json: AsJson = False,
+) -> None:
     """Close an alert. The same trouble then raises a new one."""
-    emit(AdminClient.find().post("alerts", alert_id, "ack"), as_json)
+    emit(AdminClient.find().post("alerts", alert_id, "ack"), as_json, _say("Closed the {kind} alert {id}."))
 
 
 def _for_dead(verb: str, callback_id: str | None, every: bool, tenant: str | None) -> Any:
     if every == (callback_id is not None):
         raise CommandError("Give either a callback's id or --all.")
     return AdminClient.find().post("callbacks", verb, id=callback_id, tenant=tenant)
+
+
+def _say(sentence: str) -> Callable[[dict[str, Any]], None]:
+    return lambda answer: print(sentence.format_map(answer))
+
+
+def _print_outcome(found: dict[str, Any], **more: str | None) -> None:
+    """Where the task stands now. `task show` has the rest."""
+    data, error = found["result"]["data"], found["result"]["error"]
+    fields = {name: found[name] for name in ("task_id", "action", "state")}
+    fields |= {"data": data, "error": error and f"{error['code']}: {error['message']}", **more}
+    print_fields({name: value for name, value in fields.items() if value is not None})
+
+
+def _print_cancelled(found: dict[str, Any]) -> None:
+    _print_outcome(found, note=_AFTER_CANCEL.get(found["state"], "It had ended, so nothing was cancelled."))
+
+
+def _print_checked(found: dict[str, Any]) -> None:
+    check = found["checks"][-1] if found["checks"] else {}
+    finding, note = check.get("finding"), None
+    if finding == "inconclusive":
+        note = check.get("problem") or (check.get("error") or {}).get("message")
+    elif finding == "not_applied" and found["state"] == "UNKNOWN":
+        note = "It may still be on its way, so this counts only after the action's `settle_after`."
+    _print_outcome(found, finding=finding, note=note)
