@@ -85,7 +85,10 @@ def test_the_scenes_go_as_told_and_the_users_own_gateway_is_left_alone(env, scra
     assert outline("A repaired call") == ["success"]
     assert outline("A denied scope") == ["rejected", 0]
     assert outline("A replayed key") == ["success", "success", 1]
-    assert outline("A lost reply") == ["unknown", "rejected", 1]
+    assert outline("A slow export") == ["accepted", "success", 1]
+    assert outline("A lost reply") == ["unknown", "rejected", "success", 1]
+    lost, _, found, _ = scenes["A lost reply"]
+    assert (found["reply"]["task_id"], found["reply"]["data"]) == (lost["reply"]["task_id"], {"id": "T-1"})
     assert list(tmp_path.iterdir()) == [scratch]
     assert_nothing_left(scratch)
 

@@ -5,11 +5,13 @@ import base64
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from aiohttp import web
+from aiohttp import ClientError, ClientSession, web
 from aiohttp.typedefs import Handler
+
+EXPORT_SECONDS = 0.5
 
 
 class Business:
@@ -24,6 +26,7 @@ class Business:
         self.stock = {"north": {"A-1": 30, "B-2": 0}, "south": {"A-1": 12, "B-2": 7}}
         self.tickets: list[dict[str, Any]] = []
         self.mails: list[dict[str, Any]] = []
+        self.exports: list[asyncio.Task[None]] = []
         self.lose_next_ticket_reply = False
 
     def app(self) -> web.Application:
@@ -37,6 +40,7 @@ class Business:
                 web.get("/tickets", self._list_tickets),
                 web.get("/stock/{warehouse:north|south}", self._count_stock),
                 web.get("/reports/sales", self._report_sales),
+                web.post("/reports/exports", self._start_export),
                 web.post("/mail/messages", self._send_mail),
             ]
         )
@@ -78,7 +82,8 @@ class Business:
         return web.json_response({"ticket": ticket}, status=201)
 
     async def _list_tickets(self, request: web.Request) -> web.Response:
-        return web.json_response({"tickets": self.tickets[-10:][::-1]})
+        found = [each for each in self.tickets if request.query.get("title") in (None, each["title"])]
+        return web.json_response({"tickets": found[-10:][::-1]})
 
     async def _count_stock(self, request: web.Request) -> web.Response:
         shelves = self.stock[request.match_info["warehouse"]]
@@ -91,12 +96,24 @@ class Business:
         orders = 100 + 3 * week
         return web.json_response({"week": week, "orders": orders, "revenue": orders * 45})
 
+    async def _start_export(self, request: web.Request) -> web.Response:
+        job = await request.json()
+        self.exports.append(asyncio.create_task(_export(job["year"], job["notify_url"])))
+        return web.json_response({"job": len(self.exports)}, status=202)
+
     async def _send_mail(self, request: web.Request) -> web.Response:
         mail = await request.json()
         if "@" not in mail["to"]:
             return web.json_response({"errcode": 4001, "errmsg": "`to` is not a mail address."})
         self.mails.append(mail)
         return web.json_response({"errcode": 0, "id": f"M-{len(self.mails)}"})
+
+
+async def _export(year: int, notify_url: str) -> None:
+    await asyncio.sleep(EXPORT_SECONDS)
+    with suppress(ClientError):  # The demo may be stopping.
+        async with ClientSession() as http:
+            await http.post(notify_url, json={"data": {"file": f"sales-{year}.csv", "rows": 52}})
 
 
 def _error(status: int, message: str) -> web.Response:

@@ -15,7 +15,7 @@ from agent_reach.demo.business import Business
 TENANT = "shop"
 CONNECTORS = Path(__file__).parent / "connectors"
 # No `crm.delete`, which a scene is refused for.
-SCOPES = ["crm.read", "tickets.*", "stock.read", "reports.read", "mail.send"]
+SCOPES = ["crm.read", "tickets.*", "stock.read", "reports.*", "mail.send"]
 
 
 class CommandFailed(Exception):

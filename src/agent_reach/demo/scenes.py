@@ -45,12 +45,22 @@ def _replayed_key(stage: Stage) -> None:
     stage.count("mails that the mail service sent", len(stage.business.mails) - before, expect=1)
 
 
+def _slow_export(stage: Stage) -> None:
+    before = len(stage.business.exports)
+    accepted = stage.call("report.export", {"year": 2025}, wait=0, expect="accepted")
+    done = stage.wait("the report service works, then tells the gateway", accepted, expect="success")
+    stage.check("the file", done.ok and done.data["file"], expect="sales-2025.csv")
+    stage.count("exports that the report service ran", len(stage.business.exports) - before, expect=1)
+
+
 def _lost_reply(stage: Stage) -> None:
     ticket = {"title": "Printer on fire"}
     before = len(stage.business.tickets)
     stage.business.lose_next_ticket_reply = True
-    stage.call("ticket.create", ticket, idempotency_key="first-try", expect="unknown")
-    stage.call("ticket.create", ticket, idempotency_key="second-try", expect="duplicate_write")
+    lost = stage.call("ticket.create", ticket, from_model=True, expect="unknown")
+    stage.call("ticket.create", ticket, from_model=True, expect="duplicate_write")
+    found = stage.wait("the gateway asks the help desk what became of the first", lost, expect="success")
+    stage.check("the ticket", found.data, expect={"id": f"T-{before + 1}"})
     stage.count("tickets that the help desk opened", len(stage.business.tickets) - before, expect=1)
 
 
@@ -69,8 +79,13 @@ SCENES = [
     Scene("A denied scope", "This app may read customers, but not delete them.", _denied_scope),
     Scene("A replayed key", "The agent sends one mail twice, under one key.", _replayed_key),
     Scene(
+        "A slow export",
+        "The agent does not wait for the report. It gets a task, and collects the result later.",
+        _slow_export,
+    ),
+    Scene(
         "A lost reply",
-        "The help desk opens the ticket, then the line drops. The agent tries again under a new key.",
+        "The help desk opens the ticket, then the line drops. The model tries again.",
         _lost_reply,
     ),
 ]

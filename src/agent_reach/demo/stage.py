@@ -1,5 +1,6 @@
 """What a scene acts on, and the record of what it saw."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
@@ -8,12 +9,23 @@ from agent_reach.protocol.replies import Reply
 from agent_reach.sdk.calls import CallMetadata
 from agent_reach.sdk.client import SyncClient
 
+_PATIENCE = 30.0
+
 
 @dataclass
 class Call:
     action: str
     params: dict[str, Any]
     metadata: dict[str, Any]
+    reply: Reply
+
+
+@dataclass
+class Wait:
+    """How a task ended, some time after its call was answered."""
+
+    why: str
+    seconds: float
     reply: Reply
 
 
@@ -29,7 +41,7 @@ class Count:
 class Record:
     name: str
     story: str
-    steps: list[Call | Count] = field(default_factory=list)
+    steps: list[Call | Wait | Count] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)
 
 
@@ -47,6 +59,18 @@ class Stage:
         self.record.steps.append(Call(action, params, dict(metadata), reply))
         if expect not in (reply.status, reply.error and reply.error.code):
             self.record.surprises.append(f"{action}: expected {expect}, got {reply.status}")
+        return reply
+
+    def wait(self, why: str, reply: Reply, *, expect: str) -> Reply:
+        """Follow the reply's task until it is settled."""
+        start = time.monotonic()
+        while reply.task_id and reply.status in ("accepted", "unknown"):
+            if (left := start + _PATIENCE - time.monotonic()) <= 0:
+                break
+            time.sleep(0.05)  # A long poll answers at once while the task is unknown.
+            reply = self.agent.get_task(reply.task_id, wait=left).result
+        self.record.steps.append(Wait(why, round(time.monotonic() - start, 1), reply))
+        self.check("the task", reply.status, expect=expect)
         return reply
 
     def count(self, what: str, found: int, *, expect: int) -> None:

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_reach.demo.onboarding import CONNECTORS
-from agent_reach.demo.stage import Call, Record
+from agent_reach.demo.stage import Call, Record, Wait
+from agent_reach.protocol.replies import Reply
 
 _COLOURS = {"success": "green", "unknown": "yellow", "accepted": "cyan"}
 
@@ -26,6 +27,9 @@ class Teller:
         for step in record.steps:
             if isinstance(step, Call):
                 self._call(step)
+            elif isinstance(step, Wait):
+                self.say(f"   ~ {step.why} ({step.seconds} s)", "dim")
+                self._reply(step.reply)
             else:
                 self.say(f"   = {step.what}: {step.found}", "bold")
         for surprise in record.surprises:
@@ -45,8 +49,12 @@ class Teller:
     def _call(self, call: Call) -> None:
         metadata = "".join(f" {name}={value}" for name, value in call.metadata.items())
         self.say(f"   > {call.action} {_json(call.params)}{metadata}", "dim")
-        reply = call.reply
+        self._reply(call.reply)
+
+    def _reply(self, reply: Reply) -> None:
         outcome = f"({reply.error.code}) {reply.error.message}" if reply.error else _json(reply.data)
+        if reply.status == "accepted":
+            outcome = f"as task {reply.task_id}"
         replayed = " (replayed)" if reply.replayed else ""
         self.say(f"   < {reply.status}{replayed} {outcome}", _COLOURS.get(reply.status, "red"))
         for warning in reply.warnings:

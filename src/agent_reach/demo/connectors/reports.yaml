@@ -15,3 +15,16 @@ actions:
     aliases: {week_number: [week]}
     # The path does not use week_number, so it goes in the query.
     request: {method: GET, path: /sales}
+
+  - name: report.export
+    description: Export a whole year's sales as a CSV file. It takes a while.
+    required_scopes: [reports.export]
+    input_schema:
+      type: object
+      properties:
+        year: {type: integer}
+      required: [year]
+    request: {method: POST, path: /exports}
+    # The service answers 202 at once, and later posts the result to the URL that it got in notify_url.
+    deferred: {param: notify_url}
+    async_timeout: 60

@@ -16,9 +16,19 @@ actions:
       required: [title]
     request: {method: POST, path: /tickets}
     response: {select: "{id: ticket.id}"}
+    # If the reply is lost, the gateway looks for the ticket. Titles can repeat, so where a system
+    # keeps a unique reference, look for that instead.
+    reconcile:
+      action: ticket.list
+      params: "{title: params.title}"
+      applied: "length(data.tickets) > `0`"
+      result: "{id: data.tickets[0].id}"
 
   - name: ticket.list
-    description: List the ten newest support tickets.
+    description: List the ten newest support tickets, or those with exactly this title.
     required_scopes: [tickets.read]
-    input_schema: {type: object, properties: {}}
+    input_schema:
+      type: object
+      properties:
+        title: {type: string}
     request: {method: GET, path: /tickets}
