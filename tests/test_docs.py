@@ -49,7 +49,7 @@ class Reader:
             elif kind == "text":
                 assert re.search(".*".join(map(re.escape, code.strip().split("…"))), printed, re.S), printed
                 checked += 1
-            else:
+            elif kind != "mermaid":
                 printed = self.shell(code) if kind == "sh" else self.run(sys.executable, "-c", code)
         return checked
 
@@ -105,6 +105,18 @@ def test_the_quickstart_and_the_examples_of_calling(reader):
 
 def test_the_examples_of_operating(reader):
     assert reader.follow(reader.open("docs/operating.md")) >= 2
+
+
+def test_the_examples_of_tasks(reader):
+    assert reader.follow(reader.open("docs/tasks.md")) >= 5
+
+
+def test_every_kind_of_alert_is_documented():
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    kinds = set(re.findall(r'\b[Aa]lert\(\s*"(\w+)"', source))
+    text = "".join(page.read_text() for page in PAGES)
+    assert len(kinds) >= 8
+    assert [kind for kind in kinds if f"`{kind}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
