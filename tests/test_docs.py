@@ -148,5 +148,5 @@ def test_the_architecture_page_has_the_packages_and_layers_in_their_order():
         return re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?`) \|", section, re.M)))
 
     assert first_column("Layout") == re.findall(r"\w+", " ".join(contract["layers"]))
-    layers = re.findall(r"^ {8}(\w+)(?:\(.*?\))?,", stack, re.M)
+    layers = re.findall(r"^ {8}(?:inner=)?(\w+)(?:\(.*?\))?,", stack, re.M)
     assert [name for name in first_column("The way of a call") if name != "verdict"] == layers
