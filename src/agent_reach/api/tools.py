@@ -1,20 +1,80 @@
-"""Listing and searching the tools that an app may call."""
+"""Listing and searching the tools that an app may call, and the routes that their OpenAPI document names."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+from urllib.parse import unquote
 
-from agent_reach.api.base import Caller, Filter
+from fastapi import APIRouter, Query, Request, Response
+
+from agent_reach.api.base import Caller, Filter, InPath
+from agent_reach.api.invoke import call_of
 from agent_reach.api.services import Services
-from agent_reach.api.wire import JsonResponse
-from agent_reach.catalog.export import FORMATS
-from agent_reach.protocol.replies import Refusal
+from agent_reach.api.wire import headers_of, parse_json, respond
+from agent_reach.catalog.export import FORMATS, Exporter
+from agent_reach.catalog.versions import Action
+from agent_reach.observe.logs import current_trace
+from agent_reach.protocol.replies import Refusal, Reply
+
+MAX_FOUND = 100
+# A model behind an OpenAPI document cannot poll a task, and its host gives up within a minute.
+_WAIT = 30.0
+_FROM_HEADERS = {"session_id": "x-reach-session", "user_id": "x-reach-user"}
+_PARAMS = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
+    exporter = Exporter()
+
+    async def listed(actions: list[Action], format: str, request: Request) -> Response:
+        body = await exporter.render(actions, format, str(request.base_url).rstrip("/"))
+        return Response(body, media_type="application/json")
+
     @router.get("/tools")
-    async def list_tools(app: Caller, format: str = "reach", tag: Filter = None) -> Response:
+    async def list_tools(
+        app: Caller, request: Request, format: str = "reach", tag: Filter = None
+    ) -> Response:
         """The tools that this app may call now."""
-        if format not in FORMATS:
-            raise Refusal("invalid_request", f"There is no such format. Use one of {', '.join(FORMATS)}.")
+        _check(format)
         actions = services.catalog.permitted(app)
         chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
-        return JsonResponse({"tools": [FORMATS[format](action) for action in chosen], "warnings": []})
+        return await listed(chosen, format, request)
+
+    @router.get("/tools/search")
+    async def search_tools(
+        app: Caller,
+        request: Request,
+        q: str,
+        limit: Annotated[int, Query(ge=1, le=MAX_FOUND)] = 5,
+        format: str = "reach",
+        tag: Filter = None,
+    ) -> Response:
+        """The tools that best fit a request in plain words, best first."""
+        _check(format)
+        return await listed(await services.search.find(app, q, limit, tag), format, request)
+
+    @router.post("/tools/{name:path}", response_model=Reply, openapi_extra=_PARAMS)
+    async def call_tool(app: Caller, request: Request, name: InPath) -> Response:
+        """A model's call of one tool, with the params as the whole body."""
+        headers, body = headers_of(request.scope), await request.body()
+        signed = "x-reach-signature" in headers
+        who = {
+            field: unquote(headers[header]) for field, header in _FROM_HEADERS.items() if headers.get(header)
+        }
+        if who and signed:
+            raise Refusal(
+                "invalid_request",
+                "A signature does not cover the session and user headers. Use metadata on /v1/invoke.",
+            )
+        document = {
+            "action": name,
+            "params": parse_json(body) if body else {},
+            "metadata": {**who, "wait": _WAIT, "from_model": True},
+        }
+        call = call_of(app, document, current_trace.get() or "", headers.get("idempotency-key"))
+        call.size = len(body)
+        call.nonce = headers["x-reach-nonce"] if signed else None
+        return respond(await services.invoke(call))
+
+
+def _check(format: str) -> None:
+    if format not in FORMATS:
+        raise Refusal("invalid_request", f"There is no such format. Use one of {', '.join(FORMATS)}.")

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Iterator
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from agent_reach.catalog.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.catalog.hiding import without_params
-from agent_reach.catalog.repair import Repair, Spellings, fold
+from agent_reach.catalog.keys import fold, stand_ins
+from agent_reach.catalog.repair import Repair, Spellings
 from agent_reach.catalog.schema_view import SchemaView, Shape
 from agent_reach.connectors.schemas import compile_schema
 from agent_reach.protocol import jsonio
@@ -25,8 +26,18 @@ class ParamRules:
 
     def __init__(self, schema: dict[str, Any], aliases: dict[str, list[str]], bound: Collection[str]) -> None:
         self._schema = schema
-        self._spellings = Spellings(aliases, bound)
+        self._aliases = aliases
+        self._bound = bound
         self.visible_schema = without_params(schema, bound) if bound else schema
+
+    @cached_property
+    def stand_ins(self) -> dict[str, str]:
+        """For each key that some provider refuses, the one that its model is shown and may send."""
+        return stand_ins(self._schema, chain(self._bound, *self._aliases.values()))
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self._aliases, self._bound, self.stand_ins)
 
     @cached_property
     def _shape(self) -> Shape:

@@ -1,33 +1,30 @@
 """Putting right what models get slightly wrong, wherever there is only one way to read it."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable
 from types import NoneType
 from typing import Any
 
 from agent_reach.catalog.faults import Path, clip, listing, path_text
+from agent_reach.catalog.keys import fold
 from agent_reach.catalog.schema_view import Shape
 from agent_reach.protocol import jsonio
 
 MAX_NOTES = 32
 
-_SEPARATORS = re.compile(r"[\s_.-]+")
 _WHOLE = re.compile(r"-?[0-9]+\.0+")
 _JSON_START = re.compile(r"\s*(?:[-0-9\[{]|null)")
 _LARGEST_EXACT_FLOAT = 2**53
 _UNREAD: Any = object()
 
 
-def fold(name: str) -> str:
-    """The same text for `customer_id`, `customerId` and `CustomerID`."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name)).casefold() or name
-
-
 class Spellings:
     """The names that a misspelt key could stand for. It keeps an index for each shape."""
 
-    def __init__(self, aliases: dict[str, list[str]], bound: Collection[str]) -> None:
+    def __init__(
+        self, aliases: dict[str, list[str]], bound: Collection[str], stand_ins: dict[str, str]
+    ) -> None:
+        self.originals = {key: name for name, key in stand_ins.items()}
         self.bound = frozenset(bound)
         self._aliases = [(alias, name) for name, others in aliases.items() for alias in others]
         self._exact = _index(self._aliases)
@@ -83,10 +80,13 @@ class Repair:
             self._notes.append(f"{path_text(path)}: {what}")
 
     def object(self, value: dict[str, Any], whole: Shape, path: Path) -> dict[str, Any]:
+        before = self._count
+        if self._spellings.originals:
+            # First, because a tag that picks a union's branch may be among them.
+            value = self._restored(value, whole, path)
         shape = whole.narrow(value) if whole.tags else whole
         fields = shape.fields
         bound = () if path else self._spellings.bound
-        before = self._count
         result: dict[str, Any] = {}
         strays = []
         for key, child in value.items():
@@ -106,6 +106,26 @@ class Repair:
             elif name is not None:
                 self._rename(key, name, value[key], result, shape, path)
         return value if self._count == before and not self.conflicts else result
+
+    def _restored(self, value: dict[str, Any], shape: Shape, path: Path) -> dict[str, Any]:
+        """With the real key in place of each stand-in that an exported schema gave the model."""
+        result: dict[str, Any] = {}
+        for key, child in value.items():
+            name = self._spellings.originals.get(key, key)
+            if name == key or name not in shape.names:
+                result[key] = child
+                continue
+            self._note((*path, name), f"renamed from {key}")
+            if name not in value:
+                result[name] = child
+            elif jsonio.canonical(value[name]) != jsonio.canonical(child):
+                self._sent_twice((*path, name), key)
+        return result
+
+    def _sent_twice(self, path: Path, key: str) -> None:
+        if len(self.conflicts) < MAX_NOTES:
+            rule = f"was also sent as {listing([key])} with a different value; send it once"
+            self.conflicts.append((path, rule))
 
     def _name(self, key: str, value: dict[str, Any], shape: Shape, whole: Shape, path: Path) -> str | None:
         """The name that a key stands for, which may be itself. None if it could be several."""
@@ -138,9 +158,8 @@ class Repair:
         child = self._value(child, field, path, name)
         if name not in result or (result[name] is None and not nullable):
             result[name] = child
-        elif len(self.conflicts) < MAX_NOTES and jsonio.canonical(result[name]) != jsonio.canonical(child):
-            rule = f"was also sent as {listing([key])} with a different value; send it once"
-            self.conflicts.append(((*path, name), rule))
+        elif jsonio.canonical(result[name]) != jsonio.canonical(child):
+            self._sent_twice((*path, name), key)
 
     def _value(self, value: Any, shape: Shape, parent: Path, step: str | int) -> Any:
         kind = type(value)

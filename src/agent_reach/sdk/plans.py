@@ -10,7 +10,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Generator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -158,7 +158,7 @@ class Planner:
             raise TypeError(f"run_tool_calls has no keyword {unknown[0]!r}. It takes concurrency, {known}.")
         if concurrency < 1:
             raise ValueError("concurrency must be 1 or more.")
-        metadata: CallMetadata = {**given, "from_model": True}
+        metadata = cast(CallMetadata, {**given, "from_model": True})
         if metadata.get("wait") is None:
             metadata["wait"] = MODEL_WAIT
         return [self._tool_call(call, metadata) for call in calls]

@@ -1,0 +1,58 @@
+"""Stand-ins for the property keys that some providers refuse, such as `$filter`, `ids[]` or `客户`."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+# The strictest provider's rule, so that one stand-in serves them all.
+PORTABLE_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_SEPARATORS = re.compile(r"[\s_.-]+")
+
+
+def fold(name: str) -> str:
+    """The same text for `customer_id`, `customerId` and `CustomerID`."""
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name)).casefold() or name
+
+
+def stand_ins(schema: dict[str, Any], reserved: Iterable[str]) -> dict[str, str]:
+    """The stand-in of each such key, at any depth. None is a name that could mean anything else."""
+    names, takes_others = _survey(schema)
+    taken = names.union(reserved)
+    awkward = sorted(name for name in names if not PORTABLE_KEY.fullmatch(name))
+    if not awkward:
+        return {}
+    short = {name: "_".join(re.findall(r"[A-Za-z0-9]+", name)) for name in awkward}
+    readings = Counter(reading for name in taken for reading in {fold(name), fold(short.get(name, name))})
+    table = {}
+    for name, key in short.items():
+        plain = name.isascii() and PORTABLE_KEY.fullmatch(key) and readings[fold(key)] == 1
+        if takes_others or not plain:
+            digest = hashlib.sha256(name.encode()).hexdigest()[:6]
+            key = f"{key.lstrip('0123456789_')[:48] or 'key'}_{digest}"
+        while key in taken:
+            key += "_"
+        taken.add(key)
+        table[name] = key
+    return table
+
+
+def _survey(schema: dict[str, Any]) -> tuple[set[str], bool]:
+    """Every property name, and whether some object invites keys that it does not list."""
+    names: set[str] = set()
+    takes_others = False
+    pending: list[Any] = [schema]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            pending += node.values()
+            for word in ("properties", "required"):
+                if isinstance(listed := node.get(word), dict | list):
+                    names.update(name for name in listed if isinstance(name, str))
+            others = node.get("additionalProperties", node.get("unevaluatedProperties", False))
+            takes_others = takes_others or others is not False or "patternProperties" in node
+    return names, takes_others
