@@ -1,11 +1,13 @@
-"""A plain install, outside the checkout, is a whole gateway."""
+"""A plain install, outside the checkout, is a whole gateway, or the SDK alone."""
 
+import asyncio
 import json
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import tomllib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,7 +16,10 @@ import httpx
 import pytest
 from uv import find_uv_bin
 
+from tests.support.gateway import action
+
 ROOT = Path(__file__).parent.parent
+SDK = ROOT / "sdk-python"
 
 MANIFEST = """
 kind: http
@@ -54,6 +59,25 @@ class StockLevel(BaseConnector):
         await self.http.aclose()
 """
 
+AGENT = """
+import sys
+
+from agent_reach import *
+
+reach = SyncClient(*sys.argv[1:])
+print(reach.invoke("ticket.create", {"title": "打印机"}).data["id"])
+print(reach.generate_tool_definitions()[0]["function"]["name"])
+"""
+
+AUTHOR = """
+import asyncio
+
+from agent_reach.testing import run_connector
+from stock import StockLevel
+
+print(asyncio.run(run_connector(StockLevel, {"sku": "A-1"})).data["path"])
+"""
+
 
 class Upstream(BaseHTTPRequestHandler):
     def do_GET(self):
@@ -78,9 +102,9 @@ def run(*command, **options):
     return done.stdout
 
 
-def built_wheel(folder):
+def built_wheel(folder, project=ROOT):
     # By way of the source distribution, so a file that either leaves out is missed.
-    run(find_uv_bin(), "build", "--python", sys.executable, "--out-dir", folder / "dist", ROOT)
+    run(find_uv_bin(), "build", "--python", sys.executable, "--out-dir", folder / "dist", project)
     (wheel,) = (folder / "dist").glob("*.whl")
     return wheel
 
@@ -116,15 +140,16 @@ def serving(command, home, **options):
             gateway.terminate()
 
 
+def installed(source, folder):
+    uv, venv, pins = find_uv_bin(), folder / "venv", ROOT / "requirements.txt"
+    run(uv, "venv", "--python", sys.executable, venv, cwd=folder)
+    run(uv, "pip", "install", "--python", venv, "--constraints", pins.as_uri(), source, cwd=folder)
+    return venv
+
+
 @pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_an_install_serves_a_manifest_and_a_python_connector(source, tmp_path, upstream_url):
-    uv, venv, home = find_uv_bin(), tmp_path / "venv", tmp_path / "home"
-    run(uv, "venv", "--python", sys.executable, venv, cwd=tmp_path)
-    pins = ROOT / "requirements.txt"
-    run(
-        uv, "pip", "install", "--python", venv, "--constraints", pins.as_uri(), source(tmp_path), cwd=tmp_path
-    )
-
+    venv, home = installed(source(tmp_path), tmp_path), tmp_path / "home"
     command = venv / "bin" / "agent-reach"
     env = {"PATH": os.defpath, "AGENT_REACH_HOME": str(home), "UPSTREAM_URL": upstream_url}
     outside = {"cwd": tmp_path, "env": env}
@@ -157,3 +182,39 @@ def test_an_install_serves_a_manifest_and_a_python_connector(source, tmp_path, u
         told = run(command, "demo", **outside)
         assert "A lost reply" in told
         assert str(venv.resolve()) in told
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda folder: built_wheel(folder, SDK),
+        lambda folder: f"{git_url(folder)}#subdirectory=sdk-python",
+    ],
+    ids=["built_wheel", "git_url"],
+)
+async def test_the_sdk_installs_with_no_server_code_and_calls_a_gateway(source, tmp_path, shop, upstream):
+    venv = installed(source(tmp_path), tmp_path)
+    (packages,) = venv.glob("lib/*/site-packages")
+    parts = {each.name for each in (packages / "agent_reach").iterdir()}
+    assert parts == {"__init__.py", "py.typed", "testing.py", "protocol", "sdk"}
+    assert not {each.name for each in packages.iterdir()} & {"aiohttp", "fastapi", "pydantic", "sqlalchemy"}
+    assert not (venv / "bin" / "agent-reach").exists()
+
+    await shop.register(action("ticket.create"))
+    upstream.on("/ticket.create", {"id": "T-9"})
+    settings = shop.gateway.url, shop.app["app_id"], shop.app["app_secret"], shop.name
+    printed = await asyncio.to_thread(run, venv / "bin/python", "-Ic", AGENT, *settings, cwd=tmp_path)
+    assert printed.split() == ["T-9", "ticket__create"]
+    assert [each.json for each in upstream.received] == [{"title": "打印机"}]
+
+
+def test_the_sdk_installs_by_path_and_its_extra_tests_a_connector(tmp_path, upstream_url):
+    venv = installed(f"{SDK}[testing]", tmp_path)
+    (tmp_path / "stock.py").write_text(CONNECTOR.replace("UPSTREAM_URL", upstream_url))
+    assert run(venv / "bin/python", "-c", AUTHOR, cwd=tmp_path, env={}) == "/stock?sku=A-1\n"
+
+
+def test_the_sdk_asks_for_the_same_versions_as_the_gateway():
+    sdk, gateway = (tomllib.loads((each / "pyproject.toml").read_text())["project"] for each in (SDK, ROOT))
+    assert (sdk["version"], sdk["requires-python"]) == (gateway["version"], gateway["requires-python"])
+    assert {*sdk["dependencies"], *sdk["optional-dependencies"]["testing"]} <= {*gateway["dependencies"]}

@@ -1,0 +1,37 @@
+"""The vectors that the Node.js SDK is tested against too."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from standardwebhooks import webhooks
+
+from agent_reach import InvalidCallback, verify_callback
+from agent_reach.protocol.signing import signature, signed_bytes
+
+VECTORS = json.loads((Path(__file__).parents[1] / "signing_vectors.json").read_bytes())
+
+
+class Stopped(datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return cls.fromtimestamp(VECTORS["now"], tz)
+
+
+@pytest.mark.parametrize("vector", VECTORS["requests"], ids=lambda vector: vector["name"])
+def test_a_request_is_signed_as_its_vector_says(vector):
+    names = ("app_id", "timestamp", "nonce", "method", "target", "idempotency_key")
+    message = signed_bytes(**{name: vector[name] for name in names}, body=vector["body"].encode())
+    assert signature(vector["app_secret"], message) == vector["signature"]
+
+
+@pytest.mark.parametrize("vector", VECTORS["callbacks"], ids=lambda vector: vector["name"])
+def test_a_callback_is_judged_as_its_vector_says(vector, monkeypatch):
+    monkeypatch.setattr(webhooks, "datetime", Stopped)
+    callback = vector["body"].encode(), vector["headers"], vector["webhook_secret"]
+    if vector["valid"]:
+        assert verify_callback(*callback).result.data == {"id": 2**53 + 1, "title": "打印机"}
+    else:
+        with pytest.raises(InvalidCallback):
+            verify_callback(*callback)
