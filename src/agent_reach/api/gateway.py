@@ -6,17 +6,18 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agent_reach.access.apps import App
 from agent_reach.api import tools
 from agent_reach.api.base import REFUSALS, Caller, InPath, amend_openapi, guarded_by, new_app
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
+from agent_reach.api.mcp.endpoint import McpEndpoint
+from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
+from agent_reach.api.tasks import own_task
 from agent_reach.api.wire import JsonResponse, read_body, target_of
 from agent_reach.pipeline.records import view_of
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
-from agent_reach.store.ledger import TaskRecord
 from agent_reach.tasks.notices import Notice
 
 
@@ -27,10 +28,14 @@ def gateway_app(services: Services) -> ASGIApp:
     rest.include_router(_routes(services))
     rest.include_router(completion_routes(services))
     amend_openapi(rest, _document_invoke)
+    mcp: dict[str, ASGIApp] = {
+        "/mcp": McpEndpoint(services, EveryTool(services)),
+        "/mcp/search": McpEndpoint(services, SearchAndCall(services)),
+    }
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         hot = scope["path"] == "/v1/invoke" and scope["method"] == "POST"
-        await (invoke if hot else rest)(scope, receive, send)
+        await (invoke if hot else mcp.get(scope["path"].removesuffix("/"), rest))(scope, receive, send)
 
     return app
 
@@ -45,12 +50,6 @@ def _routes(services: Services) -> APIRouter:
 
     router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)
 
-    async def own_task(app: App, task_id: str) -> TaskRecord:
-        task = await services.ledger.by_id(task_id)
-        if task is None or task.app_id != app.id:
-            raise Refusal("not_found", "This app has no such task. Use the task_id of one of its replies.")
-        return task
-
     tools.add_routes(router, services)
 
     @router.get("/tasks/{task_id}", response_model=Task)
@@ -58,13 +57,13 @@ def _routes(services: Services) -> APIRouter:
         app: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
     ) -> Response:
         """One of the app's tasks. With `wait`, answers as soon as it ends, or after that many seconds."""
-        task = await services.watcher.ended(await own_task(app, task_id), wait)
+        task = await services.watcher.ended(await own_task(services, app, task_id), wait)
         return JsonResponse(await view_of(task, services.catalog))
 
     @router.post("/tasks/{task_id}/cancel", response_model=Task)
     async def cancel_task(app: Caller, task_id: InPath) -> Response:
         """Certain while the task is pending. A write that was already sent ends `UNKNOWN`."""
-        task = await services.control.cancel(await own_task(app, task_id))
+        task = await services.control.cancel(await own_task(services, app, task_id))
         return JsonResponse(await view_of(task, services.catalog))
 
     @router.get("/traces/{trace_id}")

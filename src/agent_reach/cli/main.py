@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import access, activity, connectors, tasks
+from agent_reach.cli import access, activity, connectors, mcp, tasks
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
 cli = typer.Typer(
@@ -68,6 +68,7 @@ def demo(as_json: AsJson = False) -> None:
 
 
 cli.command()(activity.call)
+cli.command()(mcp.mcp)
 cli.add_typer(access.tenant, name="tenant")
 cli.add_typer(access.app, name="app")
 cli.add_typer(connectors.credential, name="credential")

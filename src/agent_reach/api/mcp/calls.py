@@ -1,0 +1,101 @@
+"""From the params of a `tools/call` to a `Call`. Pure, and free of the MCP SDK."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from agent_reach.access.apps import App
+from agent_reach.api import invoke
+from agent_reach.api.mcp.results import DEFAULT_WAIT, META_PREFIX
+from agent_reach.pipeline.call import Call
+from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.requests import Label, Metadata
+
+_FROM_META = ("session_id", "user_id", "agent_id", "idempotency_key", "wait", "timeout", "fields", "reason")
+_FROM_HEADERS = {"session_id": "x-reach-session", "user_id": "x-reach-user", "wait": "x-reach-wait"}
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """An authenticated request: its app, its headers under lower-case names, and its body's size."""
+
+    app: App
+    headers: Mapping[str, str]
+    size: int
+
+    @property
+    def signed(self) -> bool:
+        return "x-reach-signature" in self.headers
+
+
+def trace_id_for(sender: Sender, params: Mapping[str, Any]) -> str:
+    """`_meta` comes first: a header may belong to the connection, and `_meta` to this call."""
+    parent = (params.get("_meta") or {}).get("traceparent")
+    return trace_id_of(parent if isinstance(parent, str) else sender.headers.get("traceparent"))
+
+
+def call_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Call:
+    """Raises `Refusal`."""
+    request = {
+        "action": checked_name(params["name"]),
+        "params": params.get("arguments") or {},
+        "metadata": _metadata(sender, params.get("_meta") or {}),
+    }
+    call = invoke.call_of(sender.app, request, trace_id, sender.headers.get("idempotency-key"))
+    call.size = sender.size
+    call.nonce = sender.headers["x-reach-nonce"] if sender.signed else None
+    return call
+
+
+def checked_name(name: str) -> str:
+    try:
+        checked: str = msgspec.convert(name, Label)
+    except msgspec.ValidationError:
+        raise Refusal("unknown_action", "No tool has such a name. Use a name from the tool list.") from None
+    return checked
+
+
+def _metadata(sender: Sender, meta: Mapping[str, Any]) -> Metadata:
+    given = {
+        key.removeprefix(META_PREFIX): value
+        for key, value in meta.items()
+        if key.startswith(META_PREFIX) and value is not None
+    }
+    if unknown := given.keys() - _FROM_META:
+        raise _invalid(
+            f"_meta takes no {META_PREFIX}{min(unknown)[:80]}. Use one of {', '.join(_FROM_META)}."
+        )
+    metadata = _checked(given, "_meta")
+
+    in_headers = {
+        field: unquote(value) for field, name in _FROM_HEADERS.items() if (value := sender.headers.get(name))
+    }
+    if in_headers and sender.signed:
+        raise _invalid("A signature does not cover the session, user and wait headers. Send them in _meta.")
+    from_headers = _checked(in_headers, "A header")
+    for field in in_headers:
+        value = getattr(from_headers, field)
+        if field not in given:
+            setattr(metadata, field, value)
+        elif field != "wait" and value != getattr(metadata, field):
+            raise _invalid(f"The {_FROM_HEADERS[field].title()} header and _meta differ. Send one {field}.")
+
+    metadata.from_model = True
+    if metadata.wait is None:
+        metadata.wait = DEFAULT_WAIT
+    return metadata
+
+
+def _checked(values: Mapping[str, Any], place: str) -> Metadata:
+    try:
+        return msgspec.convert(values, Metadata, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid(f"{place} has a wrong value: {str(error)[:300]}. Correct it in the client.") from None
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal("invalid_request", message)

@@ -1,0 +1,72 @@
+"""`/mcp` and `/mcp/search`: everything that is checked before the MCP SDK sees a request."""
+
+import asyncio
+import codecs
+from typing import TYPE_CHECKING, Any
+
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from agent_reach.api.mcp.calls import Sender
+from agent_reach.api.mcp.origins import check_origin
+from agent_reach.api.mcp.results import error_for
+from agent_reach.api.mcp.toolsets import Toolset
+from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body, target_of
+from agent_reach.pipeline.trace import entry_for_unread, refusal_for
+from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.replies import Reply, http_status
+from agent_reach.protocol.requests import MAX_BODY_BYTES
+
+if TYPE_CHECKING:
+    from agent_reach.api.mcp.sdk import SdkServer
+
+
+class McpEndpoint:
+    def __init__(self, services: Services, toolset: Toolset) -> None:
+        self._services = services
+        self._toolset = toolset
+        self._server: SdkServer | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        services, headers, app = self._services, headers_of(scope), None
+        try:
+            body = await read_body(receive, headers, MAX_BODY_BYTES)
+            check_origin(headers.get("origin"))
+            app = services.authenticator.identify(headers, scope["method"], target_of(scope), body)
+            services.authenticator.admit(app, headers)
+            if scope["method"] == "POST":
+                # The SDK's parser would let through NaN, and nesting deeper than validators can take.
+                parse_json(body)
+            if self._server is None:
+                self._server = await asyncio.to_thread(_load, self._toolset)
+        except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
+            reply = refusal_for(error)
+            reply.trace_id = trace_id_of(headers.get("traceparent"))
+            services.traces.add(entry_for_unread(app, reply))
+            await _refused(reply)(scope, receive, send)
+        else:
+            again = _replaying(body.removeprefix(codecs.BOM_UTF8), receive)
+            await self._server.answer(Sender(app, headers, len(body)), scope, again, send)
+
+
+def _load(toolset: Toolset) -> "SdkServer":
+    from agent_reach.api.mcp.sdk import SdkServer
+
+    return SdkServer(toolset)
+
+
+def _refused(reply: Reply) -> Response:
+    """As a JSON-RPC error, because that is the body whose message MCP clients show."""
+    status = http_status(reply)
+    document: dict[str, Any] = {"jsonrpc": "2.0", "id": None, "error": error_for(reply)}
+    return JsonResponse(document, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -1,0 +1,42 @@
+"""From a `Reply` to what MCP answers. Pure, and light enough for the stdio bridge to share."""
+
+from typing import Any
+
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.for_models import for_model
+from agent_reach.protocol.replies import Reply
+
+META_PREFIX = "agent-reach/"
+# Most clients give up on a call after 60 s.
+DEFAULT_WAIT = 50.0
+
+# An action's tool name holds three underscores in a row only before a hash, so none can be one of these.
+CHECK_TASK = "reach___check_task"
+SEARCH_TOOLS = "reach___search_tools"
+CALL_TOOL = "reach___call_tool"
+
+INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32600, -32602, -32603
+
+
+class ProtocolError(Exception):
+    """A request that MCP answers with a JSON-RPC error, and not with a result."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        self.error = error_for(reply) | {"code": INVALID_PARAMS}
+
+
+def result_of(reply: Reply, task_tool: str | None = CHECK_TASK) -> dict[str, Any]:
+    return {
+        "content": [{"type": "text", "text": jsonio.text(for_model(reply, task_tool))}],
+        "structuredContent": reply.to_dict(),
+        # `unknown` is one, or a program that reads only this flag would take it for done.
+        "isError": reply.status not in ("success", "accepted"),
+    }
+
+
+def error_for(reply: Reply) -> dict[str, Any]:
+    """A refusal as a JSON-RPC error."""
+    assert reply.error is not None
+    code = INTERNAL_ERROR if reply.error.code == "unavailable" else INVALID_REQUEST
+    return {"code": code, "message": reply.error.message, "data": reply.to_dict()}

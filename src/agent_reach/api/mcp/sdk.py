@@ -1,0 +1,64 @@
+"""A toolset behind the official SDK, which speaks both eras of the protocol."""
+
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
+
+from agent_reach import __version__
+from agent_reach.api.mcp.calls import Sender
+from agent_reach.api.mcp.results import ProtocolError
+from agent_reach.api.mcp.toolsets import Toolset
+
+_SENDER = "agent_reach.sender"
+# A change reaches every process within this time, and a list differs from app to app.
+_CACHING = {"ttlMs": 2000, "cacheScope": "private"}
+
+
+class SdkServer:
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset = toolset
+        self._server: Server[Any] = Server(
+            "agent-reach",
+            title="Agent-Reach",
+            version=__version__,
+            instructions=toolset.instructions,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+            # No tool takes params in headers. Without this, the SDK lists all tools before each call.
+            get_tool_input_schema=lambda _name: None,
+        )
+
+    async def answer(self, sender: Sender, scope: Scope, receive: Receive, send: Send) -> None:
+        # A stateless manager holds only a task group. With one each, a request owns all that it starts.
+        manager = StreamableHTTPSessionManager(self._server, stateless=True, json_response=True)
+        async with manager.run():
+            await manager.handle_request({**scope, _SENDER: sender}, receive, send)
+
+    async def _list(
+        self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        try:
+            page = self._toolset.list(_sender(context).app, params.cursor if params else None)
+        except ProtocolError as refused:
+            raise MCPError(**refused.error) from None
+        return types.ListToolsResult.model_validate(page | _CACHING)
+
+    async def _call(
+        self, context: ServerRequestContext[Any], _params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        assert context.params is not None
+        try:
+            result = await self._toolset.call(_sender(context), context.params)
+        except ProtocolError as refused:
+            raise MCPError(**refused.error) from None
+        return types.CallToolResult.model_validate(result)
+
+
+def _sender(context: ServerRequestContext[Any]) -> Sender:
+    assert context.request is not None
+    sender: Sender = context.request.scope[_SENDER]
+    return sender

@@ -1,0 +1,34 @@
+"""`agent-reach mcp`: the gateway for clients that start an MCP server as a program."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.output import AsJson
+
+
+def mcp(
+    url: Annotated[
+        str, typer.Option(envvar="AGENT_REACH_URL", help="The gateway, such as http://127.0.0.1:8080.")
+    ] = "",
+    search: Annotated[
+        bool, typer.Option("--search", help="Offer tools to search for and call the rest.")
+    ] = False,
+    user: Annotated[str | None, typer.Option(help="The user_id of every call.")] = None,
+    session: Annotated[str | None, typer.Option(help="The session_id of every call.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bridge MCP on stdin and stdout to a gateway.
+
+    Set AGENT_REACH_API_KEY, or AGENT_REACH_APP_ID and AGENT_REACH_APP_SECRET to sign each request.
+    """
+    from agent_reach.cli.mcp_bridge import Bridge
+    from agent_reach.cli.mcp_link import Link
+
+    # Calls under way belong to the gateway, so there is nothing here to finish first.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with Link(url, "/mcp/search" if search else "/mcp", os.environ) as link:
+        Bridge(link, sys.stdout.buffer, user_id=user, session_id=session).run(sys.stdin.buffer)
