@@ -70,7 +70,7 @@ class Link:
         if isinstance(answer, dict) and answer.get("jsonrpc") == "2.0":
             return answer
         problem = f"{self._address} answered HTTP {response.status_code}, and not in MCP."
-        if response.is_client_error:
+        if response.is_client_error or response.is_redirect:
             raise Refusal("unavailable", f"{problem} Check that AGENT_REACH_URL is the agents' port.")
         raise NoAnswer(problem)
 

@@ -72,7 +72,7 @@ def described(action: Action) -> tuple[Tool | None, int]:
 def input_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """The same rules, in the one spelling that every client takes. A client refuses a list as a whole."""
     plain: dict[str, Any] = _without_header_marks(schema)
-    properties = {
+    properties: dict[str, Any] = {
         name: {} if rule is True else {"not": {}} if rule is False else rule
         for name, rule in plain.get("properties", {}).items()
     }

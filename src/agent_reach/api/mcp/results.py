@@ -23,7 +23,7 @@ class ProtocolError(Exception):
 
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply)
-        self.error = error_for(reply) | {"code": INVALID_PARAMS}
+        self.error: dict[str, Any] = error_for(reply) | {"code": INVALID_PARAMS}
 
 
 def result_of(reply: Reply, task_tool: str | None = CHECK_TASK) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.records import view_of
 from agent_reach.pipeline.trace import entry_for_unread, refusal_for
 from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.store.database import StoreUnavailable
 
 _INSTRUCTIONS = (
     "These tools act on real business systems. Read `status` in each answer: only `success` means done. "
@@ -41,7 +42,7 @@ class Toolset(ABC):
         try:
             call = call_of(sender, params, trace_id)
             reply = await (self._check_task(call) if name == CHECK_TASK else self._run(call))
-        except Exception as error:  # noqa: BLE001 - the pipeline never raises, so nothing was sent
+        except (Refusal, StoreUnavailable) as error:
             reply = refusal_for(error)
             reply.trace_id = trace_id
             self._services.traces.add(entry_for_unread(sender.app, reply))
