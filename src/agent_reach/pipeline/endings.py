@@ -17,6 +17,7 @@ from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, Task, TaskState
 from agent_reach.store import callbacks
+from agent_reach.store.database import Transaction
 from agent_reach.store.ledger import UNFINISHED, Ledger, Move, TaskRecord
 
 MAX_STORED_BYTES = 1024 * 1024
@@ -55,6 +56,9 @@ class Endings:
     def add_alert(self, move: Move, alert: Alert) -> None:
         move.also.append(partial(self._alerts.store, alert=alert))
 
+    def store_alert(self, tx: Transaction, alert: Alert) -> None:
+        self._alerts.store(tx, alert)
+
     def _plan(self, call: Call, reply: Reply, from_states: Collection[TaskState], kind: str) -> Move:
         task = call.task
         assert task is not None
@@ -69,6 +73,10 @@ class Endings:
         if state == "UNKNOWN" and reply.data is None and task.state == "WAITING" and task.result:
             # What the system said as it took the job may be what a probe needs.
             move.result = (move.result or {}) | {"data": task.result["data"]}
+        if state == "UNKNOWN" and task.state == "EXECUTING" and call.action.spec.deferred:
+            # The system may have taken the job, and then has all the time that a waiting task has.
+            allowed = max(call.time_allowed(True), task.budget)
+            move.deadline_in = max(call.clock + allowed - time.monotonic(), 0.0)
         if rule := call.action.spec.reconcile:
             # A request that never left needs no check, and one could only find somebody else's work.
             move.check_in = FIRST_CHECK if state == "UNKNOWN" else rule.settle_after if reached else None

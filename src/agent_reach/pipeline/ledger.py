@@ -12,6 +12,11 @@ def ledger(tasks: Ledger, runner: Runner) -> Handler:
     async def handle(call: Call) -> Reply:
         if call.metadata.callback_url is not None:
             _require_allowed(call, call.metadata.callback_url)
+        elif call.previous:
+            # Whoever was told of the last run's end is owed this one's.
+            call.metadata.callback_url = call.previous.request["metadata"].get("callback_url")
+        if call.mode != "async":
+            runner.room.require(lane_of(call))
         if call.mode != "async" and call.action.effect == "read":
             return await runner.read(call)
         if call.mode == "async" and lane_of(call) in runner.full_lanes:

@@ -73,6 +73,9 @@ def opening_for(call: Call) -> Opening:
         budget=call.time_allowed(call.mode == "async"),
         created_at=previous.created_at if previous else 0.0,
     )
+    if in_doubt:
+        # It is the same request under the same id, and the twin in its way would be itself.
+        return Opening(task, blocked_by_unfinished=False, blocked_by_recent=False)
     if about.allow_duplicate or action.effect != "write":
         return Opening(task, action.spec.keyed and not about.allow_duplicate, blocked_by_recent=False)
     return Opening(task, True, blocked_by_recent=about.from_model or not about.idempotency_key)

@@ -3,18 +3,29 @@
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.pipeline.prepare import prepared
-from agent_reach.pipeline.records import current_reply, digest, key_of
+from agent_reach.pipeline.records import current_reply, digest, key_of, lane_of
+from agent_reach.pipeline.room import Room
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.ledger import KeyTaken, Ledger, TaskRecord
 
 
 def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
+    room = Room("calls waiting for its database")
+
+    async def look_up(key: str, lane: str) -> TaskRecord | None:
+        room.require(lane)
+        room.enter(lane)
+        try:
+            return await ledger.by_key(key)
+        finally:
+            room.leave(lane)
+
     def layer(inner: Handler) -> Handler:
         async def handle(call: Call) -> Reply:
             if (key := key_of(call)) is None:
                 return await inner(call)
-            task = await ledger.by_key(key)
+            task = await look_up(key, lane_of(call))
             if task is not None and (not await runs_again(call, task) or call.replay_only):
                 return await answer(call, task)
             if call.replay_only:
@@ -55,7 +66,7 @@ def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
             return reply.status == "unknown" and reply.error is not None and reply.error.retryable
 
         async def answer(call: Call, task: TaskRecord) -> Reply:
-            reply = current_reply(await watcher.ended(task, call.patience))
+            reply = current_reply(await watcher.latest(task, call.patience))
             reply.replayed = True
             return reply
 

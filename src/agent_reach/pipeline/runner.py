@@ -10,7 +10,8 @@ from typing import Any
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.records import current_reply, opening_for
+from agent_reach.pipeline.records import current_reply, lane_of, opening_for
+from agent_reach.pipeline.room import Room
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, TaskState
@@ -38,6 +39,7 @@ class Runner:
         self._watcher = watcher
         self._execute = execute
         self._running: dict[asyncio.Task[Any], Call] = {}
+        self.room = Room("calls under way")
         # Between admission and the workers: a task was queued; these queues take no more.
         self.queued = asyncio.Event()
         self.full_lanes: set[str] = set()
@@ -72,15 +74,16 @@ class Runner:
             run.attended = False
         if running.done() and not running.cancelled() and running.result().status != "accepted":
             return running.result()
-        return current_reply(await self._watcher.ended(call.task, call.patience))
+        return current_reply(await self._watcher.latest(call.task, call.patience))
 
     async def run_unattended(self, call: Call) -> None:
         await self._own(call, self._finish(_Run(call, attended=False), None))
 
     def cancel(self, *task_ids: str) -> None:
         """Interrupt these tasks, if they are running here."""
+        wanted = set(task_ids)
         for call in self._running.values():
-            if call.task is not None and call.task.id in task_ids:
+            if call.task is not None and call.task.id in wanted:
                 call.cancel()
 
     async def renew_leases(self) -> None:
@@ -98,8 +101,12 @@ class Runner:
     def _own(self, call: Call, work: Awaitable[Reply]) -> asyncio.Task[Reply]:
         running: asyncio.Task[Reply] = asyncio.ensure_future(work)
         self._running[running] = call
-        running.add_done_callback(self._running.pop)
+        self.room.enter(lane_of(call))
+        running.add_done_callback(self._disown)
         return running
+
+    def _disown(self, running: asyncio.Task[Reply]) -> None:
+        self.room.leave(lane_of(self._running.pop(running)))
 
     async def _finish(self, run: _Run, execution: Awaitable[Reply] | None) -> Reply:
         call = run.call
@@ -110,7 +117,9 @@ class Runner:
         if call.cancelled:
             move.columns["cancel_requested"] = True
         try:
-            await self._endings.commit(move)
+            if not await self._endings.commit(move) and not reply.ok:
+                # The task went on without this run, and may have succeeded. The ledger has the answer.
+                return Reply("accepted")
         except StoreUnavailable as error:
             log.error("a task's outcome could not be recorded yet", cause=str(error))
             self._own(call, self._commit_at_last(move, reply))

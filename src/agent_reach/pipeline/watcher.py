@@ -3,32 +3,42 @@
 import asyncio
 from contextlib import suppress
 
+from agent_reach.pipeline.room import Room
 from agent_reach.protocol.requests import MAX_WAIT
 from agent_reach.store.database import StoreUnavailable
 from agent_reach.store.ledger import UNFINISHED, Ledger, TaskRecord
 
 POLL_INTERVAL = 0.1
-# Under the limit on a statement's parameters. Later waiters move up as earlier ones leave.
-_MAX_POLLED = 30_000
+_POLLED_AT_ONCE = 1000
 
 
 class Watcher:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._waiting: dict[str, set[asyncio.Future[TaskRecord]]] = {}
+        # For each task, its waiters and the attempt that each has seen.
+        self._waiting: dict[str, dict[asyncio.Future[TaskRecord], int]] = {}
+        self._room = Room("callers waiting")
         self._released = False
 
     async def ended(self, task: TaskRecord, wait: float) -> TaskRecord:
-        """The task once it has ended, or as it is when `wait` runs out."""
-        if task.state not in UNFINISHED or wait <= 0 or self._released:
+        """The task once it has ended, or as it is when `wait` runs out. Raises `Refusal` if too many wait."""
+        if task.state in UNFINISHED and wait > 0:
+            self._room.require(task.lane)
+        return await self.latest(task, wait)
+
+    async def latest(self, task: TaskRecord, wait: float) -> TaskRecord:
+        """Like `ended`, for a request that was acted on and so may not be refused: it just does not wait."""
+        if task.state not in UNFINISHED or wait <= 0 or self._released or not self._room.fits(task.lane):
             return task
         waiter: asyncio.Future[TaskRecord] = asyncio.get_running_loop().create_future()
-        waiters = self._waiting.setdefault(task.id, set())
-        waiters.add(waiter)
+        waiters = self._waiting.setdefault(task.id, {})
+        waiters[waiter] = task.attempt
+        self._room.enter(task.lane)
         try:
             await asyncio.wait([waiter], timeout=min(wait, MAX_WAIT))
         finally:
-            waiters.discard(waiter)
+            self._room.leave(task.lane)
+            del waiters[waiter]
             if not waiters:
                 del self._waiting[task.id]
         if waiter.done() and not waiter.cancelled():
@@ -45,12 +55,14 @@ class Watcher:
                 waiter.cancel()
 
     def notice(self, task: TaskRecord) -> None:
-        for waiter in self._waiting.get(task.id, ()):
-            if not waiter.done():
+        for waiter, attempt in self._waiting.get(task.id, {}).items():
+            # A poll that began before the task was run again brings the earlier run's outcome.
+            if not waiter.done() and task.attempt >= attempt:
                 waiter.set_result(task)
 
     async def poll(self) -> None:
-        """One query serves every waiter, and an idle gateway makes none."""
-        if self._waiting:
-            for task in await self._ledger.ended_among(list(self._waiting)[:_MAX_POLLED]):
+        """One query serves a thousand tasks, and an idle gateway makes none."""
+        ids = list(self._waiting)
+        for start in range(0, len(ids), _POLLED_AT_ONCE):
+            for task in await self._ledger.ended_among(ids[start : start + _POLLED_AT_ONCE]):
                 self.notice(task)

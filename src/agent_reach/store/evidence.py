@@ -1,5 +1,6 @@
 """The checks made on tasks: when they are due, and what each one found."""
 
+from collections.abc import AsyncIterator
 from typing import Any
 
 from sqlalchemy import bindparam, delete, insert, select, tuple_, update
@@ -10,6 +11,7 @@ from agent_reach.store.ledger import TaskRecord
 from agent_reach.store.tables import evidence, task
 
 KEPT_PER_TASK = 100
+_PAGE = 200
 
 _INSERT = insert(evidence)
 _OF_TASK = evidence.c.task_id == bindparam("of_task")
@@ -43,6 +45,24 @@ def check_now(tx: Transaction, actions: list[tuple[str, str]], since: float) -> 
     recent = task.c.state.in_(["SUCCEEDED", "FAILED"]) & (task.c.updated_at > since)
     chosen = tuple_(task.c.tenant, task.c.action).in_(actions)
     return tx.change(update(task).where(chosen, (task.c.state == "UNKNOWN") | recent).values(check_at=tx.now))
+
+
+async def other_writes(
+    database: Database, record: TaskRecord, since: float, *, failed_too: bool
+) -> AsyncIterator[list[TaskRecord]]:
+    """The action's other tasks from `since` on that did or may take effect, a page at a time."""
+    effective = task.c.blocks_until.is_not(None)
+    others = select(task).where(
+        task.c.tenant == record.tenant,
+        task.c.action == record.action,
+        task.c.id != record.id,
+        effective | task.c.reached if failed_too else effective,
+    )
+    # Ids begin with the time in milliseconds.
+    after = f"{int(since * 1000):012x}"
+    while rows := await database.rows(others.where(task.c.id > after).order_by(task.c.id).limit(_PAGE)):
+        yield [TaskRecord.of(row) for row in rows]
+        after = rows[-1]["id"]
 
 
 async def evidence_of(database: Database, task_id: str) -> list[dict[str, Any]]:

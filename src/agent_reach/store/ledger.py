@@ -10,7 +10,7 @@ from agent_reach.protocol.replies import TaskState
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.tables import task
+from agent_reach.store.tables import notice, task
 from agent_reach.store.traces import TraceEntry, insert_entries
 
 # Too short, and a busy process is taken for dead. Too long, and a crash stays unnoticed that long.
@@ -103,6 +103,8 @@ class Move:
     deadline_in: float | None = 0.0
     # Begin a new attempt, so that whoever holds the task as it was can no longer change it.
     supersede: bool = False
+    # Only if its lease is still lapsed, and no notice that it waits for is stored.
+    if_lapsed: bool = False
     # Further columns to set.
     columns: dict[str, Any] = field(default_factory=dict)
     # Done in the same transaction, if the move is made: its callback, an alert, evidence.
@@ -122,6 +124,11 @@ _GUARDED = update(task).where(
     task.c.attempt == bindparam("at_attempt"),
     task.c.state.in_(bindparam("from_states", expanding=True)),
 )
+_IF_LAPSED = _GUARDED.where(
+    task.c.lease_until < bindparam("now"),
+    (task.c.state != "WAITING") | ~select(notice.c.task_id).where(notice.c.task_id == task.c.id).exists(),
+)
+_RENEWED_AT_ONCE = 1000
 _RENEW = (
     update(task)
     .where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state == "EXECUTING")
@@ -141,13 +148,16 @@ class Ledger:
         return obstacle
 
     async def move(self, move: Move) -> bool:
-        """Whether it was made. Its trace entry is stored either way."""
+        """Whether it was made. The trace entry of a run is stored either way, since the run took place."""
         return await self._database.write(_move, move)
 
     async def renew(self, ids: list[str]) -> list[str]:
         """Extend these running tasks' leases, and name those that someone asked to cancel."""
+        parts = [ids[start : start + _RENEWED_AT_ONCE] for start in range(0, len(ids), _RENEWED_AT_ONCE)]
         rows = await self._database.transact(
-            lambda tx: tx.rows(_RENEW, {"ids": ids, "lease_until": tx.now + LEASE})
+            lambda tx: [
+                row for part in parts for row in tx.rows(_RENEW, {"ids": part, "lease_until": tx.now + LEASE})
+            ]
         )
         return [row["id"] for row in rows if row["cancel_requested"]]
 
@@ -263,11 +273,17 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
             "check_at": None if move.check_in is None else tx.now + move.check_in,
             "updated_at": tx.now,
         }
-        if not tx.change(_GUARDED, guard | values | move.columns):
+        if move.if_lapsed:
+            guard["now"] = tx.now
+        if not tx.change(_IF_LAPSED if move.if_lapsed else _GUARDED, guard | values | move.columns):
             return False
         for step in move.also:
             step(tx)
         return True
 
-    insert_entries(tx, [move.trace for move in moves])
-    return [make(move) for move in moves]
+    made = [make(move) for move in moves]
+    if entries := [
+        move.trace for move, done in zip(moves, made, strict=True) if done or move.trace.kind != "settlement"
+    ]:
+        insert_entries(tx, entries)
+    return made

@@ -35,7 +35,7 @@ class Control:
                 await self._cancel_idle(task)
             elif await self._ledger.request_cancel(task.id):
                 self._runner.cancel(task.id)
-                task = await self._watcher.ended(await self._reread(task), _CANCEL_WAIT)
+                task = await self._watcher.latest(await self._reread(task), _CANCEL_WAIT)
                 if task.state == "EXECUTING":
                     return task
             task = await self._reread(task)

@@ -13,6 +13,7 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.connectors.base import Failure, Outcome, Success
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keeper import Keeper
+from agent_reach.observe.alerts import Alert
 from agent_reach.pipeline.credentials import scrubbed
 from agent_reach.pipeline.defer import Completions
 from agent_reach.pipeline.endings import Endings
@@ -45,7 +46,9 @@ class Notice(msgspec.Struct, forbid_unknown_fields=True):
     error: NoticeError | str | None = None
 
     def outcome(self) -> Outcome:
-        if self.status == "success" or (self.status is None and self.error is None):
+        # Many systems fill an unused field with an empty text.
+        no_error = self.error is None or (self.error == "" and self.data is not None)
+        if self.status == "success" or (self.status is None and no_error):
             return Success(self.data)
         error = NoticeError(self.error) if isinstance(self.error, str) else self.error or NoticeError()
         if self.status == "system_error":
@@ -99,17 +102,36 @@ class Notices:
 
     async def _apply(self, row: RowMapping) -> None:
         record, round_ = TaskRecord.of(row), row["notice_round"]
-        if record.state in ("WAITING", "UNKNOWN", "PENDING") and record.request["round"] == round_:
+        current = record.request["round"] == round_
+        if current and record.state in ("WAITING", "UNKNOWN", "PENDING"):
             call = await call_for(record, self._catalog)
             # The system's own word on the whole task ends any doubt about earlier attempts.
             call.uncertain, call.reached = False, True
-            report = msgspec.convert(self._cipher.unseal(row["sealed"], record.id), Notice)
-            outcome = scrubbed(
-                report.outcome(), self._keeper.scrubber(record.tenant, call.action.version.name, ()).clean
-            )
+            call.size = len(row["sealed"])
+            scrubber = self._keeper.scrubber(record.tenant, call.action.version.name, ())
+            outcome = await call.compute(lambda: scrubbed(self._outcome(row), scrubber.clean))
             if not await self._endings.settle(call, reply_to(call, outcome), record.state):
                 return
-        await self._database.transact(lambda tx: tx.change(delete(notice).where(_named(record.id, round_))))
+        error = (record.result or {}).get("error") or {}
+        disputed = current and error.get("code") == "not_applied" and isinstance(self._outcome(row), Success)
+
+        def discard(tx: Transaction) -> None:
+            if tx.change(delete(notice).where(_named(record.id, round_))) and disputed:
+                self._endings.store_alert(tx, _dispute(record))
+
+        await self._database.transact(discard)
+
+    def _outcome(self, row: RowMapping) -> Outcome:
+        return msgspec.convert(self._cipher.unseal(row["sealed"], row["id"]), Notice).outcome()
+
+
+def _dispute(record: TaskRecord) -> Alert:
+    message = (
+        f"Task {record.id} of {record.action} was settled as not done, but the system now reports it done."
+    )
+    return Alert(
+        "mismatch", record.tenant, record.id, message, {"task_id": record.id, "trace_id": record.trace_id}
+    )
 
 
 def _named(task_id: str, round_: int) -> ColumnElement[bool]:

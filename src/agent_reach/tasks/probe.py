@@ -1,6 +1,6 @@
 """Asking a system, through an action's `reconcile`, whether a write took effect."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from agent_reach.catalog.catalog import Catalog
@@ -26,6 +26,8 @@ class Finding:
     # What stands for the write's lost result.
     data: Any
     detail: dict[str, Any]
+    # What `applied` was evaluated on.
+    facts: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -100,6 +102,7 @@ class Prober:
         if not isinstance(applied, bool):
             return Finding(None, None, detail | {"problem": f"`{rule.applied}` is neither true nor false."})
         try:
-            return Finding(applied, evaluate(rule.result, facts) if rule.result else reply.data, detail)
+            data = evaluate(rule.result, facts) if rule.result else reply.data
         except ExpressionError:
-            return Finding(applied, None, detail)
+            data = None
+        return Finding(applied, data, detail, facts)

@@ -18,6 +18,7 @@ from agent_reach.store.database import Database, Transaction
 from agent_reach.store.ledger import UNFINISHED, Ledger, Move, Opening, TaskRecord, open_tasks
 from agent_reach.tasks.probe import Finding, Prober, companion_call
 from agent_reach.tasks.recovery import requeued
+from agent_reach.tasks.rivals import rival_of
 
 HOUR = 3600.0
 # How long after its end a finished write is still worth checking.
@@ -136,7 +137,12 @@ class Reconciler:
         elif task.state == "SUCCEEDED" or not _may_have_arrived(task) or await self._ledger.has_twin(task):
             # With an identical write in the ledger, what the probe found is most likely that one's work.
             await self._note(check)
-        elif check.rule.on_mismatch == "compensate":
+        elif rival := await rival_of(
+            self._database, task, check.rule, check.finding, task.created_at - RECENT
+        ):
+            message = f"failed, and what the system has may be the work of task {rival}. Nothing was changed."
+            await self._note(check, check.alert("mismatch", message))
+        elif check.rule.on_mismatch == "compensate" and not _refused_as_existing(task):
             await self._undo(check)
         elif task.result and task.result["status"] == "system_error":
             # Left as it is, the record would let a repeat of the key do the write again.
@@ -211,6 +217,12 @@ class Reconciler:
                 self._alerts.store(tx, alert)
 
         await self._database.transact(note)
+
+
+def _refused_as_existing(task: TaskRecord) -> bool:
+    """After a 409, the record that a probe finds is the one that was in the way."""
+    details = ((task.result or {}).get("error") or {}).get("details")
+    return isinstance(details, dict) and details.get("status") == 409
 
 
 def _may_have_arrived(task: TaskRecord) -> bool:

@@ -34,16 +34,17 @@ class Recovery:
 
     async def sweep(self) -> None:
         while tasks := await self._ledger.lapsed(_BATCH):
-            await asyncio.gather(*map(self._recover, tasks))
-            if len(tasks) < _BATCH:
+            moved = await asyncio.gather(*map(self._recover, tasks))
+            if len(tasks) < _BATCH or not any(moved):
                 return
 
-    async def _recover(self, task: TaskRecord) -> None:
+    async def _recover(self, task: TaskRecord) -> bool:
         call = await call_for(task, self._catalog)
         if task.state == "WAITING":
-            await self._endings.settle(call, reply_for(_NO_NOTICE, task.effect), "WAITING")
-            return
-        if task.effect != "write" and not task.cancel_requested:
+            move = await self._endings.plan(
+                call, reply_for(_NO_NOTICE, task.effect), ["WAITING"], "settlement"
+            )
+        elif task.effect != "write" and not task.cancel_requested:
             # It keeps its deadline, so a task that kills its process every time still comes to an end.
             move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))
         else:
@@ -51,8 +52,11 @@ class Recovery:
                 CANCELLED if task.cancel_requested else _INTERRUPTED, task.effect, uncertain=True
             )
             move = await self._endings.plan(call, reply, ["EXECUTING"], "settlement")
-            if task.lease_until != OWNER_IS_DEAD:
+            if task.lease_until != OWNER_IS_DEAD and not call.action.spec.deferred:
                 # The process may only be frozen, and can send the write at any time until its deadline.
                 move.deadline_in = None
-        if await self._endings.commit(move):
+        move.if_lapsed = True
+        moved = await self._endings.commit(move)
+        if moved and task.state == "EXECUTING":
             log.warning("a task was interrupted", task_id=task.id, trace_id=task.trace_id, now=move.state)
+        return moved

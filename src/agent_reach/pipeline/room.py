@@ -1,0 +1,44 @@
+"""A bound on what a process holds in memory for its callers, shared so that no one lane takes it all."""
+
+from collections import Counter
+
+from agent_reach.protocol.replies import Refusal
+
+SIZE = 20_000
+
+
+class Room:
+    """A lane, named `tenant/connector`, gets half of what the others leave, and a tenant three quarters."""
+
+    def __init__(self, holding: str) -> None:
+        self._holding = holding
+        self._free = SIZE
+        self._held = Counter[str]()
+
+    def fits(self, lane: str) -> bool:
+        return self._held[lane] < self._free and self._held[_tenant(lane)] < 3 * self._free
+
+    def require(self, lane: str) -> None:
+        if not self.fits(lane):
+            refusal = Refusal(
+                "unavailable",
+                f"The gateway has too many {self._holding} for this connector. Try again shortly.",
+            )
+            assert refusal.reply.error is not None
+            refusal.reply.error.retry_after = 1
+            raise refusal
+
+    def enter(self, lane: str) -> None:
+        self._count(lane, 1)
+
+    def leave(self, lane: str) -> None:
+        self._count(lane, -1)
+
+    def _count(self, lane: str, change: int) -> None:
+        self._free -= change
+        self._held[lane] += change
+        self._held[_tenant(lane)] += change
+
+
+def _tenant(lane: str) -> str:
+    return lane.partition("/")[0]
