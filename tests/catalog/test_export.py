@@ -100,7 +100,9 @@ async def test_recursion_is_cut_in_the_export_but_not_in_the_call():
 async def test_a_union_at_the_root_becomes_one_object_that_names_the_choices():
     card = obj({"@type": {"const": "card"}, "ref": STR}, "@type", "ref")
     bank = obj({"@type": {"const": "bank"}, "ref": INT, "bic": STR}, "@type")
-    [tool] = actions_of({"type": "object", "oneOf": [card, bank], "allOf": [obj({"sum": INT}, "sum")]})
+    [tool] = actions_of(
+        {"type": "object", "title": "Pay", "oneOf": [card, bank], "allOf": [obj({"sum": INT}, "sum")]}
+    )
     schema = await shown(tool, "anthropic")
     assert (set(schema["properties"]), schema["required"]) == ({"sum", "type", "ref", "bic"}, ["sum", "type"])
     assert '(type="card", ref) | (type="bank", ref?, bic?)' in schema["description"]

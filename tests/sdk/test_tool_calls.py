@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,7 +62,8 @@ async def test_each_provider_is_answered_in_its_own_shape(run, upstream):
     call = {"name": "look", "args": {"q": "茶"}}
     content = {"role": "model", "parts": [{"text": "Looking"}, {"functionCall": call}]}
     part = {"functionResponse": {"name": "look", "response": {"output": result}}}
-    for answer in ({"candidates": [{"content": content}]}, content, [{"function_call": call}], [call]):
+    whole = SimpleNamespace(candidates=[{"content": content}], parts=content["parts"])
+    for answer in (whole, {"candidates": [{"content": content}]}, content, [{"function_call": call}], [call]):
         assert await run(answer) == [{"role": "user", "parts": [part]}]
     [message] = await run([{"id": "g1", "name": "gone"}])
     assert message["parts"][0]["functionResponse"]["id"] == "g1"
@@ -124,6 +126,8 @@ async def test_an_unreachable_gateway_is_a_result_and_a_log_line(run, caplog):
 async def test_a_programmers_mistakes_raise_before_anything_runs(run, upstream):
     with pytest.raises(TypeError, match="not a model's answer"):
         await run(iter([chat("pay")]))
+    with pytest.raises(TypeError, match="piece of a stream"):
+        await run({"choices": [{"delta": {"tool_calls": [chat("pay")]}}]})
     with pytest.raises(TypeError, match="idempotency_key"):
         await run([chat("pay")], idempotency_key="one-for-all")
     with pytest.raises(ValueError, match="earlier turns"):

@@ -78,6 +78,8 @@ def _calls(item: object) -> Iterator[ToolCall]:
         yield ToolCall("anthropic", id, name or "", _get(item, "input"))
     elif function := _get(item, "functionCall") or _get(item, "function_call"):
         yield ToolCall("gemini", _get(function, "id"), _get(function, "name") or "", _get(function, "args"))
+    elif _get(item, "delta") is not None:
+        raise TypeError("This is a piece of a stream. Pass the finished response.")
     elif kind == "tool_call":
         raise TypeError("This is a framework's tool call. Pass the provider's own, or give it to invoke().")
     elif name and kind is None and _get(item, "role") is None:
@@ -87,12 +89,14 @@ def _calls(item: object) -> Iterator[ToolCall]:
 
 
 def _calls_within(item: object) -> Iterator[ToolCall]:
-    # Several choices or candidates are alternatives: running them all would repeat their writes.
-    held = (_get(item, "choices") or _get(item, "candidates") or [])[:1]
-    for field in ("message", "tool_calls", "output", "content", "parts"):
-        value = _get(item, field)
-        if value is not None and not isinstance(value, str):
-            held = [*held, *(value if isinstance(value, Sequence) else [value])]
+    held: Sequence[object] = ()
+    # Only the first that it has: Gemini's response also offers its candidate's parts as its own.
+    for field in ("choices", "candidates", "message", "tool_calls", "output", "content", "parts"):
+        if (value := _get(item, field)) and not isinstance(value, str):
+            held = value if isinstance(value, Sequence) else [value]
+            # These are alternatives, and running them all would repeat their writes.
+            held = held[:1] if field in ("choices", "candidates") else held
+            break
     out_of_tokens = _get(item, "stop_reason") in ("max_tokens", "model_context_window_exceeded")
     for part in held:
         for call in _calls(part):

@@ -86,6 +86,9 @@ class _Writer:
             plain |= self._array(node, level + 1)
         if level < self._depth or self._outline(node).get("type") != "object":
             for part in self._parts(node, level):
+                if not level and "description" in part:
+                    # It may be all that is left of a union's choices.
+                    plain = described(plain, part["description"])
                 plain = all_of(plain, part)
         else:
             plain["type"] = "object"
