@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 from tests.mcp.clients import CHECK, NEW, OLD, official_client
+from tests.support.examples import EXAMPLES, scripted_model
 from tests.support.gateway import action
 from tests.support.node import node
 
 HERE = Path(__file__).parent
-EXAMPLES = HERE.parents[1] / "examples"
 AWKWARD = {
     "empty": {},
     "listed_type": {"type": ["object"]},
@@ -50,10 +50,7 @@ async def test_the_typescript_clients_list_and_call(shop):
     assert [each["result"]["structuredContent"]["data"] for each in seen] == [[1], [2]]
 
 
-async def test_an_agent_framework_completes_a_tool_loop(shop, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
-    from scripted_model import scripted_model
-
+async def test_an_agent_framework_completes_a_tool_loop(shop):
     shop.upstream.on("/ticket.create", {"id": "T-9"})
     await shop.register(action("ticket.create"))
     call = ("ticket__create", {"title": "Printer on fire"})
