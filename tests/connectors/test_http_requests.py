@@ -12,7 +12,15 @@ from hypothesis import strategies as st
 
 from agent_reach.connectors.base import InvalidConnector, Success
 from agent_reach.credentials.errors import CredentialError
-from tests.connectors.http_calls import TRACEPARENT, call, invocation_of, manifest_of, run, stored_and_revived
+from agent_reach.credentials.scrubber import Scrubber
+from tests.connectors.http_calls import (
+    TRACEPARENT,
+    call,
+    invocation_of,
+    manifest_of,
+    run,
+    stored_and_revived,
+)
 from tests.egress.wire import answer, serving
 
 GET = {"method": "GET", "path": "/x"}
@@ -264,8 +272,10 @@ async def test_an_unusable_credential_sends_nothing(wire, kind, secret):
 )
 async def test_an_encoded_credential_that_is_echoed_is_hidden(wire, auth, secret, echo, status):
     wire.reply = answer(json.dumps({"saw": [f"it is {echo}"]}), status)
-    outcome = await call(manifest_of(GET, url=wire.url, auth={**auth, "credential": "c"}), secret=secret)
-    assert "it is [redacted]" in repr(outcome)
+    manifest = manifest_of(GET, url=wire.url, auth={**auth, "credential": "c"})
+    invocation = invocation_of(manifest.actions[0], secret=secret)
+    outcome = await run(manifest, invocation)
+    assert "it is [redacted]" in Scrubber(invocation.disguises).clean(repr(outcome))
 
 
 def test_the_implied_effect():

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Table, delete, insert, select
 
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.discovery import discovered
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import InvalidConnector
@@ -28,11 +29,14 @@ class Registry:
 
     async def register(self, tenant: str, filename: str, text: str) -> dict[str, Any]:
         """Serve every connector in the file, or none of them."""
+        warnings: list[str] = []
         try:
             if filename.lower().endswith(".py"):
                 manifests = await sandbox.describe_file(text, filename)
             else:
-                manifests = [await asyncio.to_thread(load_manifest, text, filename)]
+                written = await asyncio.to_thread(load_manifest, text, filename)
+                manifest, warnings = await discovered(self._keeper, tenant, written, filename)
+                manifests = [manifest]
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
 
@@ -53,7 +57,7 @@ class Registry:
         )
         return {
             "connectors": [version.describe() for version in versions],
-            "warnings": list(filter(None, obstacles)),
+            "warnings": [*warnings, *filter(None, obstacles)],
         }
 
     def served(self, tenant: str | None) -> list[Version]:

@@ -119,7 +119,7 @@ def _filled(file: Path) -> str:
     from agent_reach.connectors.variables import fill_variables
 
     with _file_problems():
-        return fill_variables(read_text(file), file.name, os.environ)
+        return fill_variables(read_text(file), file.name, os.environ, file.parent)
 
 
 def _document(file: Path) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from agent_reach.protocol.effects import failure_for_status as failure_for_statu
 from agent_reach.protocol.requests import Caller
 
 MAX_UPSTREAM_BYTES = 16 * 1024 * 1024
+# The action of an invocation that is not a call.
+CHECK = ActionSpec.model_construct(name="check", description="", input_schema={}, effect="read")
 
 
 @dataclass(slots=True)
@@ -58,12 +60,17 @@ class Invocation:
     may_have_left: bool = True
     # Small facts for the trace, such as the upstream's status. Never a secret.
     facts: dict[str, Any] = field(default_factory=dict)
+    # Forms in which the connector sent a credential and which only it knows. They are scrubbed too.
+    disguises: tuple[str, ...] = ()
 
 
 class Connector(Protocol):
     """One version of one connector, opened for one tenant. It serves many calls at once."""
 
     async def call(self, invocation: Invocation) -> Outcome: ...
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        """What is wrong with the system, if anything. It changes nothing there. The action is `CHECK`."""
 
     async def close(self) -> None: ...
 
@@ -73,6 +80,15 @@ class Host:
     """What the gateway gives a connector that it opens."""
 
     tenant: str
+    # Tells the operators of trouble that no call reports. Takes the alert's kind and its message.
+    alert: Callable[[str, str], None] = lambda kind, message: None
+
+
+@dataclass(frozen=True, slots=True)
+class Discovered:
+    # The manifest again, as a document, with the contracts that the system described.
+    document: dict[str, Any]
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +97,9 @@ class Kind:
 
     manifest: type[Manifest]
     open: Callable[[Any, Host], Connector]
+    # Completes a manifest once, at registration, by asking its system. It gives None if nothing is
+    # missing, and raises `InvalidConnector`. The invocation's action is `CHECK`.
+    discover: Callable[[Any, Host, Invocation], Awaitable[Discovered | Failure | None]] | None = None
 
 
 class InvalidConnector(Exception):

@@ -1,19 +1,40 @@
 """The kinds of connector. A kind's module is imported when a manifest first names it."""
 
-from importlib import import_module
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 
-from agent_reach.connectors.base import Kind
+from agent_reach.connectors.base import InvalidConnector, Kind
 
-_MODULES = {
-    "http": "agent_reach.connectors.http",
-    "python": "agent_reach.connectors.sandbox",
-}
+GROUP = "agent_reach.connector_kinds"
+# Each is a module of this package with a `KIND`. One that needs an extra has the extra's name.
+_OWN = ("http", "graphql", "soap", "grpc", "amqp", "smtp", "sql", "command", "mcp")
+
+
+@cache
+def _own() -> dict[str, EntryPoint]:
+    modules = {name: name for name in _OWN} | {"python": "sandbox"}
+    return {name: EntryPoint(name, f"{__package__}.{module}:KIND", GROUP) for name, module in modules.items()}
+
+
+@cache
+def _all() -> dict[str, EntryPoint]:
+    """Reading every installed package's metadata is slow, so the own kinds do without."""
+    return _own() | {point.name: point for point in entry_points(group=GROUP) if point.name not in _OWN}
 
 
 def kind_names() -> list[str]:
-    return sorted(_MODULES)
+    return list(_all())
 
 
+@cache
 def kind_named(name: str) -> Kind:
-    kind: Kind = import_module(_MODULES[name]).KIND
+    """Raises `InvalidConnector` if what it needs is not installed."""
+    point = _own().get(name) or _all().get(name)
+    if point is None:
+        raise InvalidConnector(f"the kind {name} is not installed; install the package that has it")
+    try:
+        kind: Kind = point.load()
+    except ImportError as error:
+        fix = f"install agent-reach-gateway[{name}]" if name in _OWN else "install what its package needs"
+        raise InvalidConnector(f"the kind {name} needs {error.name}, which is missing; {fix}") from None
     return kind

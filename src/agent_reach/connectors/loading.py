@@ -47,7 +47,11 @@ def load_manifest(text: str, filename: str) -> Manifest:
     kinds = [name for name in kind_names() if name != "python"]
     if kind not in kinds:
         raise InvalidConnector(f"{locate(['kind'])}: {_wrong_kind(document, kinds)}")
-    manifest = validated(kind_named(kind).manifest, document, locate)
+    try:
+        model = kind_named(kind).manifest
+    except InvalidConnector as error:
+        raise InvalidConnector(f"{locate(['kind'])}: {error}") from None
+    manifest = validated(model, document, locate)
     check_manifest(manifest, locate)
     return manifest
 
@@ -86,7 +90,7 @@ def _wrong_kind(document: dict[str, Any], kinds: list[str]) -> str:
     if kind == "python":
         return "a Python connector has no manifest; register its .py file"
     if "openapi" in document or "swagger" in document:
-        return "this is an OpenAPI document, not a manifest"
+        return "this is an OpenAPI document; make a manifest of it with `connector import-openapi`"
     if kind is None:
         return f"the key kind is missing; add `kind: {kinds[0]}`"
     return f"there is no kind {kind}; {_choices(str(kind), kinds)}"

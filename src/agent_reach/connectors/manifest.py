@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from agent_reach.connectors.expressions import expression
+from agent_reach.egress.policy import Endpoint
 
 Effect = Literal["read", "idempotent", "write"]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -72,6 +73,13 @@ class Deferred(Part):
     when: Annotated[str, expression()] | None = None
 
 
+class HealthCheck(Part):
+    """Each kind adds what it asks its system."""
+
+    interval: float = Field(15.0, ge=0.1, le=86400)
+    timeout: float = Field(5.0, gt=0, le=300)
+
+
 class ActionSpec(Policy):
     name: str
     description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -136,6 +144,7 @@ class Manifest(Policy):
         str, StringConstraints(pattern=r"^\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?$", max_length=64)
     ]
     description: str | None = None
+    health_check: HealthCheck | None = None
     actions: Sequence[ActionSpec] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -150,3 +159,12 @@ class Manifest(Policy):
     def credential_names(self) -> list[str]:
         """The credentials that it is known to need, so that registering can warn of a missing one."""
         return []
+
+    def endpoints(self) -> list[Endpoint]:
+        """Where its system is, as far as the manifest says."""
+        return []
+
+    @property
+    def touches_host(self) -> bool:
+        """It runs a program on the gateway's machine, or reads a file there."""
+        return False

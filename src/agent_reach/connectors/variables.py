@@ -1,9 +1,11 @@
 """Filling `${VAR}` in a YAML or JSON file, so that a value can never change the file's structure."""
 
+import base64
 import json
 import re
 import secrets
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from ruamel.yaml.tokens import ScalarToken
 
@@ -16,11 +18,16 @@ from agent_reach.connectors.documents import (
     yaml_reader,
 )
 
-_REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(:?[-?][^{}\n]*)?\}")
+_REFERENCE = re.compile(
+    r"\$\$\{|\$\{(file|base64):([^{}\n]+)\}|\$\{([A-Za-z_][A-Za-z0-9_]*)(:?[-?][^{}\n]*)?\}"
+)
 
 
-def fill_variables(text: str, filename: str, environ: Mapping[str, str]) -> str:
-    """The same file, line for line, with each `${VAR}` filled in as text. `$${` stands for `${`."""
+def fill_variables(text: str, filename: str, environ: Mapping[str, str], folder: Path = Path()) -> str:
+    """The same file, line for line, with each `${VAR}` filled in as text. `$${` stands for `${`.
+
+    `${file:NAME}` is the text of a file in `folder`, and `${base64:NAME}` its bytes.
+    """
     text = checked_text(text, filename)
     if "${" not in text:
         return text
@@ -37,22 +44,13 @@ def fill_variables(text: str, filename: str, environ: Mapping[str, str]) -> str:
 
     def fill(found: re.Match[str]) -> str:
         reference = references[int(found[1])]
-        name, default = reference.groups()
-        if name is None:
-            return "${"
-        if name in environ and not default:
-            return environ[name]
-        if len(problems) < 20:
-            line = text.count("\n", 0, reference.start()) + 1
-            cause = (
-                f"{name} cannot have a default; write ${{{name}}}"
-                if default
-                else f"{name} is not set; set it"
-            )
-            problems.append(
-                f"{filename}:{line}: the variable {cause}, or write ${reference[0]} for the text itself"
-            )
-        return ""
+        try:
+            return _value(reference, environ, folder)
+        except LookupError as error:
+            if len(problems) < 20:
+                line = text.count("\n", 0, reference.start()) + 1
+                problems.append(f"{filename}:{line}: {error}, or write ${reference[0]} for the text itself")
+            return ""
 
     marked = _REFERENCE.sub(mark, text)
     pieces, done = [], 0
@@ -66,6 +64,26 @@ def fill_variables(text: str, filename: str, environ: Mapping[str, str]) -> str:
         raise invalid(*problems)
     # What is still marked is in a comment.
     return marker.sub(lambda found: references[int(found[1])][0], "".join([*pieces, marked[done:]]))
+
+
+def _value(reference: re.Match[str], environ: Mapping[str, str], folder: Path) -> str:
+    """Raises `LookupError`, with the cause and the fix."""
+    form, file, name, default = reference.groups()
+    if form:
+        try:
+            content = (folder / file.strip()).read_bytes()
+            return content.decode("utf-8-sig") if form == "file" else base64.b64encode(content).decode()
+        except OSError as error:
+            raise LookupError(f"{file} cannot be read ({error.strerror}); correct its path") from None
+        except UnicodeDecodeError:
+            raise LookupError(f"{file} is not UTF-8; save it as UTF-8") from None
+    if name is None:
+        return "${"
+    if default:
+        raise LookupError(f"the variable {name} cannot have a default; write ${{{name}}}")
+    if name not in environ:
+        raise LookupError(f"the variable {name} is not set; set it")
+    return environ[name]
 
 
 def _yaml_scalars(text: str, filename: str) -> Iterator[tuple[int, int, str]]:

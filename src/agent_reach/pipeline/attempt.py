@@ -1,7 +1,6 @@
 """One attempt: bounds its time, records it, and sorts a timeout or a crash by whether anything left."""
 
 import asyncio
-import random
 import time
 from functools import partial
 
@@ -9,6 +8,7 @@ from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Attempt, Call
+from agent_reach.protocol.ids import traceparent_for
 
 # With a retry to come, an attempt gets this much of the time that is left.
 SHARE = 2 / 3
@@ -23,7 +23,7 @@ def attempt(inner: Attempt) -> Attempt:
             call.params,
             call.caller,
             call.trace_id,
-            f"00-{call.trace_id}-{random.getrandbits(64) or 1:016x}-01",
+            traceparent_for(call.trace_id),
             call.task.id if call.task else None,
             start + allowed,
             _no_credentials,

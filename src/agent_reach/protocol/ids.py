@@ -1,6 +1,7 @@
 """Identifiers, and the W3C `traceparent` header."""
 
 import os
+import random
 import re
 import time
 
@@ -20,3 +21,8 @@ def trace_id_of(traceparent: str | None) -> str:
     if match is None or (match[1] == "00" and match[4]):
         return new_id()
     return match[2]
+
+
+def traceparent_for(trace_id: str) -> str:
+    """For a new span of the trace."""
+    return f"00-{trace_id}-{random.getrandbits(64) or 1:016x}-01"

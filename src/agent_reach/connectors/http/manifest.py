@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
-from yarl import URL
 
 from agent_reach.connectors.expressions import fields_below
-from agent_reach.connectors.http.auth import Auth
 from agent_reach.connectors.http.plan import Plan
-from agent_reach.connectors.http.request import HeaderName, HeaderText, HttpRequest, PlainHeaderName
-from agent_reach.connectors.manifest import ActionSpec, Deferred, Effect, Manifest
+from agent_reach.connectors.http.request import HeaderName, HttpRequest
+from agent_reach.connectors.http.service import HttpService
+from agent_reach.connectors.manifest import ActionSpec, Deferred, Effect
 from agent_reach.connectors.schemas import declared_properties
 
 
@@ -60,34 +59,6 @@ class HttpAction(ActionSpec):
         return self.plan.problems(params)
 
 
-class HttpManifest(Manifest):
+class HttpManifest(HttpService):
     kind: Literal["http"]
-    base_url: str
-    headers: dict[PlainHeaderName, HeaderText] = {}
-    auth: Auth | None = None
     actions: Sequence[HttpAction] = Field(min_length=1)
-
-    @field_validator("base_url")
-    @classmethod
-    def _usable_url(cls, text: str) -> str:
-        text = text.strip()
-        try:
-            url = URL(text)
-        except ValueError:
-            url = URL()
-        if (
-            url.scheme not in ("http", "https")
-            or not url.raw_host
-            or any(c in "{}" or c <= " " for c in text)
-        ):
-            raise ValueError("must be a full address, such as https://crm.example.com/api")
-        if url.user is not None or url.password is not None:
-            raise ValueError("must hold no user or password; use `auth` with `type: basic`")
-        if url.query_string or url.fragment:
-            raise ValueError(
-                "must hold no `?` or `#`; put a query in each action's request, and a key in `auth`"
-            )
-        return text
-
-    def credential_names(self) -> list[str]:
-        return [self.auth.credential] if self.auth else []

@@ -104,13 +104,12 @@ class Plan:
             path += ",".join(map(escaped, items)) + after
         return path
 
-    def query(self, params: Params, reserved: str | None = None) -> str:
-        """`reserved` is the name under which the credential travels."""
+    def query(self, params: Params) -> str:
         rest = self._rest(params) if self._rest_in_query else {}
         if not (rest or self._query.names):
             return ""
         pairs = self._query.pairs(params, rest, escape=True)
-        return "&".join(self._fixed_query + [f"{escaped(k)}={v}" for k, v in pairs if k != reserved])
+        return "&".join(self._fixed_query + [f"{escaped(k)}={v}" for k, v in pairs])
 
     def headers(self, params: Params) -> Pairs:
         headers = []

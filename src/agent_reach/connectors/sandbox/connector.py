@@ -45,6 +45,9 @@ class PythonConnector:
                 return _unavailable(f"its process {link.ending}")
         return _unavailable("it is being closed")
 
+    async def check(self, invocation: Invocation) -> Failure | None:
+        return None
+
     async def close(self) -> None:
         self._closed = True
         self._changed()

@@ -36,6 +36,10 @@ class PythonManifest(Manifest):
     class_name: str
     actions: Sequence[PythonAction] = Field(min_length=1, max_length=1 + len(METHODS))
 
+    @property
+    def touches_host(self) -> bool:
+        return True
+
 
 def method_of(action: ActionSpec) -> str:
     return action.name.partition(_MARK)[2] or "execute"

@@ -1,0 +1,47 @@
+"""The addresses that nothing the gateway sends may go to."""
+
+from collections.abc import Callable, Collection
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from socket import AF_INET, AF_INET6, SOCK_DGRAM, socket
+
+Address = IPv4Address | IPv6Address
+
+# This process's admin port. The server fills it in.
+ADMIN_PORTS: set[int] = set()
+
+# Clouds hand out their credentials on link-local addresses, and on these.
+_METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+def is_own(address: Address) -> bool:
+    """Whether it is one of this machine's. Only those can be bound, and binding sends nothing."""
+    with socket(AF_INET if address.version == 4 else AF_INET6, SOCK_DGRAM) as probe:
+        try:
+            probe.bind((str(address), 0))
+        except OSError:
+            return False
+    return True
+
+
+def refusal(
+    host: str, port: int, admin_ports: Collection[int], own: Callable[[Address], bool] = is_own
+) -> str | None:
+    """Why no connection may be made there. A name passes: check what it resolves to."""
+    try:
+        address = _unwrapped(ip_address(host.partition("%")[0]))
+    except ValueError:
+        return None
+    if address.is_link_local or address in _METADATA:
+        return f"{host} is a link-local or cloud metadata address, which the gateway never calls"
+    if port in admin_ports and (address.is_loopback or address.is_unspecified or own(address)):
+        return f"port {port} of {host} is the gateway's own admin port, which it never calls"
+    return None
+
+
+def _unwrapped(address: Address) -> Address:
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address
