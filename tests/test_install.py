@@ -11,6 +11,7 @@ import tomllib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from zipfile import ZipFile
 
 import httpx
 import pytest
@@ -140,16 +141,15 @@ def serving(command, home, **options):
             gateway.terminate()
 
 
-def installed(source, folder):
+def installed(source, folder, *options):
     uv, venv, pins = find_uv_bin(), folder / "venv", ROOT / "requirements.txt"
     run(uv, "venv", "--python", sys.executable, venv, cwd=folder)
-    run(uv, "pip", "install", "--python", venv, "--constraints", pins.as_uri(), source, cwd=folder)
+    run(uv, "pip", "install", "--python", venv, "--constraints", pins.as_uri(), *options, source, cwd=folder)
     return venv
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_install_serves_a_manifest_and_a_python_connector(source, tmp_path, upstream_url):
-    venv, home = installed(source(tmp_path), tmp_path), tmp_path / "home"
+def test_an_install_serves_a_manifest_and_a_python_connector(tmp_path, upstream_url):
+    venv, home = installed(built_wheel(tmp_path), tmp_path), tmp_path / "home"
     command = venv / "bin" / "agent-reach"
     env = {"PATH": os.defpath, "AGENT_REACH_HOME": str(home), "UPSTREAM_URL": upstream_url}
     outside = {"cwd": tmp_path, "env": env}
@@ -177,11 +177,20 @@ def test_an_install_serves_a_manifest_and_a_python_connector(source, tmp_path, u
         assert invoke("customer.query", customer_id="C-1") == {"path": "/customers/C-1", "signed_in": True}
         assert invoke("stock_level", sku="A-1") == {"path": "/stock?sku=A-1", "signed_in": True}
 
-    if source is built_wheel:
-        # The demo's manifests ship too, and outside a terminal it ends by itself.
-        told = run(command, "demo", **outside)
-        assert "A lost reply" in told
-        assert str(venv.resolve()) in told
+    # The demo's manifests ship too, and outside a terminal it ends by itself.
+    told = run(command, "demo", **outside)
+    assert "A lost reply" in told
+    assert str(venv.resolve()) in told
+
+
+def test_a_git_url_installs_the_same_gateway_as_the_wheel(tmp_path):
+    venv = installed(git_url(tmp_path), tmp_path, "--no-deps")
+    (packages,) = venv.glob("lib/*/site-packages")
+    with ZipFile(built_wheel(tmp_path)) as wheel:
+        shipped = {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/RECORD")}
+    assert "agent_reach/cli/main.py" in shipped
+    assert [name for name, content in shipped.items() if (packages / name).read_bytes() != content] == []
+    assert (venv / "bin" / "agent-reach").exists()
 
 
 @pytest.mark.parametrize(
