@@ -1,0 +1,128 @@
+/** The client's methods. They check what they are given, and hand it on. */
+
+import { GRACE } from "./answers.js";
+import { Call, type CallOptions, MAX_WAIT, type Params } from "./calls.js";
+import { type ClientOptions, Endpoint } from "./endpoint.js";
+import { lookUp, query, segment, taskPath, waitFor } from "./lookups.js";
+import { checkOptions, checkSeconds } from "./options.js";
+import { asTask, asTrace, type Reply, type Task, type Trace } from "./replies.js";
+import { Stream } from "./streams.js";
+import { fetchTools, type ToolDefinitions, type ToolFormat } from "./tools.js";
+import { runTurn, type TurnOptions } from "./turns.js";
+
+interface Abortable {
+  signal?: AbortSignal | undefined;
+}
+
+type Filters = { tag?: string | undefined } & Abortable;
+type Search = { limit?: number | undefined } & Filters;
+
+/** Calls a gateway as one app. Make one and keep it: it reuses connections. */
+export class Client {
+  readonly #endpoint: Endpoint;
+
+  constructor(options: ClientOptions) {
+    this.#endpoint = new Endpoint(options);
+  }
+
+  /**
+   * Call an action. Every outcome is a reply; `GatewayUnreachable` means that nothing was run.
+   *
+   * Give an `accepted` to `wait`. Repeat a `system_error` or a retryable `unknown` under
+   * `reply.error.details.idempotency_key`.
+   */
+  async invoke<Data = any>(action: string, params?: Params, options: CallOptions = {}): Promise<Reply<Data>> {
+    return (await new Call(action, params, "sync", options).send(this.#endpoint)) as Reply;
+  }
+
+  /** Have a call stored and run in the background. The reply is `accepted`, unless it is refused. */
+  async submit<Data = any>(action: string, params?: Params, options: CallOptions = {}): Promise<Reply<Data>> {
+    return (await new Call(action, params, "async", options).send(this.#endpoint)) as Reply;
+  }
+
+  /** Iterate over the result for the chunks that the action emits, then read its `reply`. */
+  stream<Chunk = any, Data = any>(
+    action: string,
+    params?: Params,
+    options: CallOptions = {},
+  ): Stream<Chunk, Data> {
+    return new Stream(new Call(action, params, "stream", options), this.#endpoint);
+  }
+
+  /** The task's reply once it has ended or is `unknown`, or `accepted` after `timeout` seconds. */
+  async wait<Data = any>(
+    taskIdOrReply: string | Reply<Data>,
+    options: { timeout?: number | undefined } & Abortable = {},
+  ): Promise<Reply<Data>> {
+    checkOptions(options, ["timeout", "signal"]);
+    checkSeconds("timeout", options.timeout);
+    return waitFor(this.#endpoint, taskIdOrReply, options.timeout ?? Infinity, options.signal);
+  }
+
+  /** Ask for a task to stop. Only its `state` says whether it did. */
+  async cancel(taskId: string, options: Abortable = {}): Promise<Task> {
+    checkOptions(options, ["signal"]);
+    const target = `${taskPath(taskId)}/cancel`;
+    return lookUp(this.#endpoint, { method: "POST", target, patience: GRACE, ...options }, asTask);
+  }
+
+  /** A task as it is now, or after up to `wait` seconds for it to end. */
+  async getTask<Data = any>(
+    taskId: string,
+    options: { wait?: number | undefined } & Abortable = {},
+  ): Promise<Task<Data>> {
+    checkOptions(options, ["wait", "signal"]);
+    const { wait, signal } = options;
+    checkSeconds("wait", wait);
+    const target = taskPath(taskId) + query({ wait });
+    const patience = Math.min(Math.max(wait ?? 0, 0), MAX_WAIT) + GRACE;
+    return lookUp(this.#endpoint, { method: "GET", target, patience, signal }, asTask);
+  }
+
+  /** This app's calls under that id, with their attempts. */
+  async getTrace(traceId: string, options: Abortable = {}): Promise<Trace> {
+    checkOptions(options, ["signal"]);
+    const target = `/v1/traces/${segment(traceId, "traceId")}`;
+    return lookUp(this.#endpoint, { method: "GET", target, patience: GRACE, ...options }, asTrace);
+  }
+
+  /** The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document. */
+  generateToolDefinitions(options?: { format?: "openai" } & Filters): Promise<ToolDefinitions["openai"][]>;
+  generateToolDefinitions(options: { format: "openapi" } & Filters): Promise<Record<string, any>>;
+  generateToolDefinitions<Format extends ToolFormat>(
+    options: { format: Format } & Filters,
+  ): Promise<ToolDefinitions[Format][]>;
+  async generateToolDefinitions(options: { format?: string } & Filters = {}): Promise<unknown> {
+    checkOptions(options, ["format", "tag", "signal"]);
+    return fetchTools(this.#endpoint, "/v1/tools", options);
+  }
+
+  /** The tools that best fit a request in plain words, best first. `limit` is 5 by default. */
+  searchTools(text: string, options?: { format?: "openai" } & Search): Promise<ToolDefinitions["openai"][]>;
+  searchTools<Format extends ToolFormat>(
+    text: string,
+    options: { format: Format } & Search,
+  ): Promise<ToolDefinitions[Format][]>;
+  async searchTools(text: string, options: { format?: string } & Search = {}): Promise<unknown> {
+    checkOptions(options, ["format", "limit", "tag", "signal"]);
+    if (options.format === "openapi") {
+      throw new TypeError("`openapi` is a document, not a list. Get it from generateToolDefinitions.");
+    }
+    return fetchTools(this.#endpoint, "/v1/tools/search", { q: text, ...options });
+  }
+
+  /**
+   * Run the tool calls in a model's answer, and return the messages that carry their results.
+   *
+   * `answer` is a response, message or list of calls from OpenAI, Anthropic or Gemini. The list is empty if it
+   * has no calls. Whatever goes wrong with a call is told to the model in that call's result.
+   */
+  runToolCalls(answer: object | null | undefined, options: TurnOptions = {}): Promise<any[]> {
+    return runTurn(this.#endpoint, answer, options);
+  }
+
+  /** Close the connections now, in use or not. Idle ones never keep a process alive, so this is optional. */
+  close(): void {
+    this.#endpoint.close();
+  }
+}

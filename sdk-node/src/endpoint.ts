@@ -1,0 +1,151 @@
+/** Where a client's gateway is, and how a request to it proves its app. */
+
+import { randomBytes } from "node:crypto";
+import type { Agent } from "node:http";
+
+import { type Answer, describe } from "./answers.js";
+import { GatewayUnreachable } from "./errors.js";
+import { checkOptions } from "./options.js";
+import { signature } from "./signing.js";
+import { Broken, newAgent, open, type Opened, readText } from "./transport.js";
+
+const VERSION = "0.1.0";
+
+export interface ClientOptions {
+  /** Such as `http://127.0.0.1:8080`. Default: AGENT_REACH_URL. */
+  gatewayUrl?: string | undefined;
+  /** Default: AGENT_REACH_APP_ID. */
+  appId?: string | undefined;
+  /** Signs each request, and never travels. Default: AGENT_REACH_APP_SECRET. */
+  appSecret?: string | undefined;
+  /** In place of `appId` and `appSecret`. It travels with each request. */
+  apiKey?: string | undefined;
+  /** The app's tenant. The gateway refuses any other. */
+  defaultTenant: string;
+  /** Further tries after a failed connection or a lost reply. Default: 2. */
+  maxRetries?: number | undefined;
+  /** For a proxy, a private certificate authority or a client certificate. */
+  agent?: Agent | undefined;
+}
+
+const OPTIONS = ["gatewayUrl", "appId", "appSecret", "apiKey", "defaultTenant", "maxRetries", "agent"];
+
+export interface Request {
+  method: "GET" | "POST";
+  /** Already encoded, and as the gateway sees it: without the prefix that a proxy in between takes off. */
+  target: string;
+  patience: number;
+  body?: Buffer;
+  headers?: Record<string, string>;
+  signal?: AbortSignal | undefined;
+}
+
+type Proof = (request: Request) => Record<string, string>;
+
+export class Endpoint {
+  readonly tries: number;
+  readonly #url: URL;
+  readonly #tenant: string;
+  readonly #prove: Proof;
+  readonly #agent: Agent;
+  readonly #ownsAgent: boolean;
+
+  constructor(options: ClientOptions) {
+    checkOptions(options, OPTIONS);
+    const { defaultTenant, maxRetries = 2, agent } = options;
+    if (!defaultTenant)
+      throw new TypeError("defaultTenant is empty. Name the tenant that the app belongs to.");
+    if (!Number.isInteger(maxRetries) || maxRetries < 0) {
+      throw new TypeError("maxRetries must be a whole number, 0 or more.");
+    }
+    this.tries = maxRetries + 1;
+    this.#url = parseUrl(setting(options.gatewayUrl, "gatewayUrl", "AGENT_REACH_URL"));
+    this.#tenant = encodeURIComponent(defaultTenant);
+    // A key that is named but undefined must not turn into the identity of the environment's app.
+    const byKey = options.apiKey != null || ("apiKey" in options && !options.appId && !options.appSecret);
+    this.#prove = byKey ? bearer(options) : signer(options);
+    this.#agent = agent ?? newAgent(this.#url);
+    this.#ownsAgent = !agent;
+  }
+
+  /** Sends the request once, under a nonce of its own. */
+  open(request: Request): Promise<Opened | Broken> {
+    const { method, target, body, patience, signal } = request;
+    const headers = {
+      "User-Agent": `agent-reach-node/${VERSION}`,
+      "X-Reach-Tenant": this.#tenant,
+      ...(body && { "Content-Type": "application/json" }),
+      ...this.#prove(request),
+      ...request.headers,
+    };
+    const path = this.#url.pathname.replace(/\/+$/, "") + target;
+    return open(this.#url, { method, path, headers, signal, agent: this.#agent }, body, patience);
+  }
+
+  async ask(request: Request): Promise<Answer> {
+    return whole(await this.open(request));
+  }
+
+  unreachable(answer: Answer, outcome: string): GatewayUnreachable {
+    // Not the whole URL, which may hold a proxy's password.
+    const address = this.#url.origin + this.#url.pathname;
+    return new GatewayUnreachable(
+      `No gateway answered at ${address} (${describe(answer)}). ${outcome} ` +
+        "Check gatewayUrl, and that `agent-reach serve` is running.",
+      answer instanceof Broken ? { cause: answer.cause } : {},
+    );
+  }
+
+  close(): void {
+    if (this.#ownsAgent) this.#agent.destroy();
+  }
+}
+
+export async function whole(opened: Opened | Broken): Promise<Answer> {
+  if (opened instanceof Broken) return opened;
+  const text = await readText(opened);
+  return text instanceof Broken ? text : { status: opened.status, text };
+}
+
+function signer(options: ClientOptions): Proof {
+  const appId = forHeader(setting(options.appId, "appId", "AGENT_REACH_APP_ID"), "appId");
+  const appSecret = setting(options.appSecret, "appSecret", "AGENT_REACH_APP_SECRET");
+  return ({ method, target, body = "" }) => {
+    const timestamp = String(Math.floor(Date.now() / 1000));
+    const nonce = randomBytes(16).toString("hex");
+    const signed = { appId, timestamp, nonce, method, target, idempotencyKey: "", body };
+    return {
+      "X-Reach-App": appId,
+      "X-Reach-Timestamp": timestamp,
+      "X-Reach-Nonce": nonce,
+      "X-Reach-Signature": signature(appSecret, signed),
+    };
+  };
+}
+
+function bearer({ apiKey, appId, appSecret }: ClientOptions): Proof {
+  if (appId || appSecret) throw new TypeError("Pass apiKey, or appId and appSecret, but not both.");
+  const headers = { Authorization: `Bearer ${forHeader((apiKey ?? "").trim(), "apiKey")}` };
+  return () => headers;
+}
+
+function forHeader(value: string, name: string): string {
+  if (!/^[!-~]+$/.test(value)) {
+    throw new TypeError(`${name} is empty or garbled. Copy it from \`agent-reach app create\`.`);
+  }
+  return value;
+}
+
+function setting(given: string | undefined, name: string, variable: string): string {
+  // An empty option is a mistake, and must not turn into the identity of another app.
+  const value = (given ?? process.env[variable] ?? "").trim();
+  if (!value) throw new TypeError(`${name} is missing. Pass that option, or set ${variable}.`);
+  return value;
+}
+
+function parseUrl(text: string): URL {
+  if (!/^https?:\/\/[^?#]+$/i.test(text) || !URL.canParse(text)) {
+    throw new TypeError("gatewayUrl must look like http://127.0.0.1:8080 or https://host/prefix.");
+  }
+  return new URL(text);
+}

@@ -1,0 +1,26 @@
+/** A reply as a model reads it: only what it can act on. */
+
+import type { Reply, Status } from "./replies.js";
+
+// A model cannot repeat a call under the same key, so it is never told to.
+const ADVICE: Partial<Record<Status, string>> = {
+  accepted: "It has not finished yet. Do not call it again. Tell the user that it is still in progress.",
+  unknown:
+    "It may or may not have happened, so do not say that it failed. Do not call it again. " +
+    "Tell the user that it is unconfirmed.",
+};
+
+export function forModel(reply: Reply): Record<string, unknown> {
+  const told: Record<string, unknown> = { status: reply.status };
+  if (reply.ok) told.data = reply.data;
+  if (reply.error) {
+    const { code, message, retry_after } = reply.error;
+    told.error = { code, message, ...(retry_after != null && { retry_after }) };
+  }
+  const next = ADVICE[reply.status];
+  if (next) Object.assign(told, { task_id: reply.task_id, next });
+  if (reply.truncated) told.truncated = true;
+  if (reply.degraded) told.degraded = true;
+  if (reply.warnings.length) told.warnings = reply.warnings;
+  return told;
+}
