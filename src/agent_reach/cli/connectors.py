@@ -2,17 +2,21 @@
 
 import getpass
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
-from agent_reach.cli.output import AsJson, CommandError, emit, print_document, table, warn
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table, warn
+
+if TYPE_CHECKING:
+    from agent_reach.connectors.manifest import Manifest
 
 connector = group("Connectors: the outside systems, and their actions.")
 credential = group("Credentials, which connectors use and agents never see.")
@@ -47,6 +51,26 @@ def list_connectors(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
 def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Show a connector's versions and manifest."""
     emit(AdminClient.find().get("connectors", name, tenant=tenant), as_json, print_document)
+
+
+@connector.command()
+def lint(
+    target: Annotated[
+        str | None, typer.Argument(help="A connector's file, or the name of a registered connector.")
+    ] = None,
+    tenant: AnyTenant = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find what would mislead a model, in a file, a connector or a whole tenant. Exits 1 on any finding."""
+    if target and ("/" in target or target.lower().endswith((".yaml", ".yml", ".json", ".py"))):
+        from agent_reach.catalog.lint import lint as lint_manifests
+
+        report = lint_manifests(_manifests(Path(target)))
+    else:
+        report = AdminClient.find().get("lint", tenant=tenant, connector=target)
+    emit(report, as_json, _print_findings)
+    if report["findings"]:
+        raise typer.Exit(1)
 
 
 @credential.command("set")
@@ -127,6 +151,31 @@ def _document(file: Path) -> dict[str, Any]:
 
     with _file_problems():
         return read_document(_filled(file), file.name)
+
+
+def _manifests(file: Path) -> "list[Manifest]":
+    import asyncio
+
+    from agent_reach.connectors.base import InvalidConnector
+    from agent_reach.connectors.loading import fill_variables, load_manifest
+    from agent_reach.connectors.sandbox import describe_file
+
+    text = read_text(file)
+    with _file_problems():
+        if file.suffix.lower() == ".py":
+            return asyncio.run(describe_file(text, file.name))
+        # Most variables are addresses, which lint does not look at, so they need not be set.
+        stand_ins = dict.fromkeys(re.findall(r"\$\{(\w+)", text), "http://unset.invalid")
+        try:
+            return [load_manifest(fill_variables(text, file.name, stand_ins | dict(os.environ)), file.name)]
+        except InvalidConnector:
+            return [load_manifest(_filled(file), file.name)]
+
+
+def _print_findings(report: dict[str, Any]) -> None:
+    for finding in report["findings"]:
+        print(printable("{action}: {rule}: {message}\n  Fix: {fix}".format_map(finding)))
+    print(f"Actions checked: {report['actions']}. Findings: {len(report['findings'])}.")
 
 
 def _print_registered(answer: dict[str, Any]) -> None:

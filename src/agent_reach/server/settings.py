@@ -41,6 +41,8 @@ class Settings(BaseSettings):
     callback_delays: Annotated[tuple[NonNegativeFloat, ...], NoDecode, BeforeValidator(_listed)] = DELAYS
     task_retention: float = Field(_WEEK, ge=MIN_TASK_RETENTION)
     trace_retention: float = Field(_WEEK, gt=0)
+    # A Hugging Face id or a folder. With it, tool search ranks by meaning as well as by words.
+    search_model: str | None = None
 
     async_timeout: float = Field(_DEFAULTS.async_timeout, gt=0, le=30 * 86400)
     timeout: float = Field(_DEFAULTS.timeout, gt=0, le=86400)

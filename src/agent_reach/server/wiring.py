@@ -12,7 +12,7 @@ from agent_reach.api.services import Services
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
-from agent_reach.catalog.search.finder import Search
+from agent_reach.catalog.search.finder import ModelUnusable, Search
 from agent_reach.credentials.cipher import Cipher, load_cipher
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
@@ -70,6 +70,7 @@ async def running(
         await revision.refresh()
         await _admit_first_operator(settings, home, directory)
 
+        search = await _search(settings, catalog)
         nonces = Nonces(home.nonces)
         stack.callback(nonces.close)
         traces = Traces(database)
@@ -115,6 +116,8 @@ async def running(
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.every(1, recovery.sweep)
         intake.every(1, notices.sweep, wake=endings.deferred)
+        if settings.search_model:
+            intake.every(0.5, search.embed, wake=search.more_to_embed)
         intake.every(15, worker.measure_queues)
         intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
 
@@ -138,7 +141,7 @@ async def running(
             keeper=keeper,
             catalog=catalog,
             registry=Registry(database, revision, catalog, keeper),
-            search=Search(catalog),
+            search=search,
             revision=revision,
             ledger=ledger,
             watcher=watcher,
@@ -166,6 +169,16 @@ async def _cipher(settings: Settings, home: Home, database: Database) -> Cipher:
         return home.secret(home.master_key)
 
     return await database.transact(lambda transaction: load_cipher(transaction, master_key))
+
+
+async def _search(settings: Settings, catalog: Catalog) -> Search:
+    search = Search(catalog)
+    if settings.search_model:
+        try:
+            await search.use_model(settings.search_model)
+        except ModelUnusable as error:
+            raise CannotStart(f"AGENT_REACH_SEARCH_MODEL: {error}") from None
+    return search
 
 
 async def _admit_first_operator(settings: Settings, home: Home, directory: Directory) -> None:

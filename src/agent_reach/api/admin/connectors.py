@@ -1,5 +1,6 @@
 """Connectors and their credentials."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter
@@ -8,7 +9,9 @@ from pydantic import Field
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.catalog.lint import lint
 from agent_reach.credentials.keeper import AnyProviderConfig
+from agent_reach.protocol.replies import Refusal
 
 
 class NewCredential(Body):
@@ -58,3 +61,16 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/connectors/{name}")
     async def show_connector(name: InPath, tenant: Filter = None) -> dict[str, Any]:
         return await registry.show(registry.named(name, tenant))
+
+    @router.get("/lint")
+    async def lint_connectors(tenant: Filter = None, connector: Filter = None) -> dict[str, Any]:
+        """What would mislead a model in a tenant's tools, or in one connector's."""
+        require_tenant(tenant)
+        if connector is not None:
+            tenant = registry.named(connector, tenant).tenant
+        elif tenant is None:
+            raise Refusal(
+                "invalid_request", "Name a file, a registered connector, or a tenant with --tenant."
+            )
+        manifests = [version.manifest for version in registry.served(tenant)]
+        return await asyncio.to_thread(lint, manifests, connector)

@@ -52,3 +52,16 @@ def terms(text: str) -> list[str]:
             words += dict.fromkeys(part.casefold() for part in (word, *_HUMPS.split(word)))
     stems: list[str] = _local.stemmer.stemWords([word for word in words if word not in _STOP_WORDS])
     return found + stems
+
+
+def fragments(term: str) -> list[str]:
+    """A word's runs of four letters. They match through a typo, and inside names such as `getweather`."""
+    if not (term.isascii() and term.isalpha()):
+        return []
+    marked = f"<{term}"
+    return [f"~{marked[start : start + 4]}" for start in range(len(marked) - 3)]
+
+
+def spaced(name: str) -> str:
+    """`crm.getCustomer` as `crm get Customer`."""
+    return re.sub(r"[\W_]+", " ", _HUMPS.sub(" ", name))
