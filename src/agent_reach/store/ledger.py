@@ -4,17 +4,20 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from sqlalchemy import RowMapping, bindparam, insert, select, update
+from sqlalchemy import RowMapping, bindparam, insert, select, text, update
 
 from agent_reach.protocol.replies import TaskState
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.tables import notice, task
+from agent_reach.store.tables import callback, notice, task
 from agent_reach.store.traces import TraceEntry, insert_entries
 
 # Too short, and a busy process is taken for dead. Too long, and a crash stays unnoticed that long.
 LEASE = 8.0
+# Longer than a probe or a delivery may take. After a crash, the row is due again this much later.
+CHECK_LEASE = 40.0
+CALLBACK_LEASE = 20.0
 FOREVER = 1e12
 OWNER_IS_DEAD = 0.0
 UNFINISHED: tuple[TaskState, ...] = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING")
@@ -171,7 +174,16 @@ class Ledger:
     async def expire_leases(self) -> None:
         """For a gateway that knows that no other process is running."""
         running = update(task).where(task.c.lease_until.is_not(None), task.c.state == "EXECUTING")
-        await self._database.transact(lambda tx: tx.change(running.values(lease_until=OWNER_IS_DEAD)))
+
+        def expire(tx: Transaction) -> None:
+            tx.change(running.values(lease_until=OWNER_IS_DEAD))
+            # A claimed check or callback looks like one that is due soon. Neither is harmed by coming early.
+            checks = task.c.check_at.between(tx.now, tx.now + CHECK_LEASE)
+            tx.change(update(task).where(text("state = 'UNKNOWN'"), checks).values(check_at=tx.now))
+            deliveries = callback.c.due_at.between(tx.now, tx.now + CALLBACK_LEASE)
+            tx.change(update(callback).where(deliveries).values(due_at=tx.now))
+
+        await self._database.transact(expire)
 
     async def has_twin(self, record: TaskRecord) -> bool:
         """Whether an identical write did, or may yet, take effect."""

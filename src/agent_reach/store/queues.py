@@ -18,13 +18,10 @@ from sqlalchemy import (
 
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import LEASE
+from agent_reach.store.ledger import CALLBACK_LEASE, CHECK_LEASE, LEASE
 from agent_reach.store.tables import callback, task
 
 _NOW = bindparam("now", type_=Double)
-# Longer than a probe or a delivery may take. After a crash, the row is due again this much later.
-CHECK_LEASE = 40.0
-CALLBACK_LEASE = 20.0
 
 
 class Queue:
