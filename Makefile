@@ -9,13 +9,14 @@ COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --cust
 READY = .venv/.ready
 PEER = .venv-fastmcp
 
-.PHONY: help demo test lint bench pin
+.PHONY: help demo test lint bench crash pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
 	@echo "make test    run the tests (ARGS goes to pytest)"
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make bench   measure the gateway beside FastMCP; needs Linux, nginx and wrk"
+	@echo "make crash   kill a gateway under load, and check its promises (ARGS=--help)"
 	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
 
 demo: $(READY)
@@ -32,6 +33,9 @@ lint: $(READY)
 
 bench: $(READY) $(PEER)/.ready
 	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python $(ARGS)
+
+crash: $(READY)
+	@$(BIN)/python -m tests.crash $(ARGS)
 
 # Not on $(READY), which fails while the pins are behind pyproject.toml.
 pin: | $(BIN)/uv
