@@ -70,15 +70,19 @@ class _Run:
             for number in range(waves):
                 wave = self._calls[number::waves]
                 due = self.outside.requests.total() + rng.uniform(0.1, 0.9) * len(wave)
-                for place, call in enumerate(wave):
+                asking = [
                     agents.create_task(self._agent(call, 0.01 * place, random.Random(rng.random())))
+                    for place, call in enumerate(wave)
+                ]
                 if faults:
                     with suppress(TimeoutError):
                         await eventually(lambda due=due: self.outside.requests.total() >= due, within=10)
                     self._counts["faults"] += 1
                     self._counts["requests at the system when a fault struck"] += self.outside.in_flight
                     await fault(self._nodes, rng)
-                    await asyncio.sleep(rng.uniform(0, 0.5))
+                # Or the repeats alone would bring on the next fault, and might never get through.
+                await asyncio.gather(*asking)
+                await asyncio.sleep(rng.uniform(0, 0.5))
 
     async def _agent(self, call, after, rng):
         """Repeats its call until it has an answer, as an agent with no other way to know would."""

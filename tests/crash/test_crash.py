@@ -65,7 +65,7 @@ async def test_a_restart_takes_up_an_interrupted_probe_and_callback_at_once(own_
         ({"states": {"t": "PENDING"}}, ["its task is still PENDING"]),
         ({"states": {"t": None}}, ["its task was lost"]),
         ({"callbacks": [("t", "UNKNOWN")]}, ["no callback said SUCCEEDED"]),
-        ({"reply": None}, ["it was never answered"]),
+        ({"reply": None, "states": {}}, ["it was never answered"]),
     ],
 )
 def test_the_verdict_names_each_broken_promise(change, verdict):

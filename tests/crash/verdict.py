@@ -53,7 +53,7 @@ def _about_the_write(story):
         yield "it was reported as done, but did not happen"
     # A repeat may rightly do what an earlier run, reported as failed, did not.
     told_no = status in ("business_error", "system_error") or (story.sent == 1 and heard & set(_NOT_DONE))
-    if done and (told_no or all(state in _NOT_DONE for state in states)):
+    if done and (told_no or (status and all(state in _NOT_DONE for state in states))):
         yield "it was reported as failed, but happened"
     if "UNKNOWN" in states and story.call.action in WITH_PROBE:
         yield "it is UNKNOWN though it has a probe"
