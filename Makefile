@@ -8,6 +8,8 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command 'make pin'
 READY = .venv/.ready
 PEER = .venv-fastmcp
+# Without npm, the tests that need it skip.
+NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp))
 
 .PHONY: help demo test lint bench crash pin
 
@@ -22,14 +24,15 @@ help:
 demo: $(READY)
 	@$(BIN)/agent-reach demo
 
-test: $(READY)
+test: $(READY) $(NODE)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-lint: $(READY)
+lint: $(READY) $(NODE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(if $(NODE),npm --prefix sdk-node run --silent lint)
 
 bench: $(READY) $(PEER)/.ready
 	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python $(ARGS)
@@ -60,4 +63,9 @@ $(READY): requirements.txt pyproject.toml | $(BIN)/pip
 $(PEER)/.ready: benchmarks/fastmcp.txt | $(BIN)/pip
 	$(BIN)/python -m venv --clear $(PEER)
 	$(PEER)/bin/python -m pip --disable-pip-version-check install -qq --no-deps --requirement $<
+	@touch $@
+
+%/node_modules/.ready: %/package.json
+	cd $* && npm $(if $(wildcard $*/package-lock.json),ci,install --no-package-lock) \
+		--ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@

@@ -137,3 +137,13 @@ def test_every_unset_variable_is_named_with_its_line():
         "m.yaml:4: the variable B is not set",
         "m.yaml:5: the variable C cannot have a default",
     ]
+
+
+def test_a_file_beside_the_manifest_is_filled_in_as_text_or_bytes(tmp_path):
+    (tmp_path / "ca.pem").write_bytes("\ufeffa: [1]\n证书".encode())
+
+    filled = fill_variables("x: {a: ${file:ca.pem}, b: ${base64:ca.pem}}", "m.yaml", {}, tmp_path)
+
+    assert read_document(filled, "m.yaml")["x"] == {"a": "a: [1]\n证书", "b": "77u/YTogWzFdCuivgeS5pg=="}
+    with pytest.raises(InvalidConnector, match=r"m\.yaml:2: no\.pem cannot be read"):
+        fill_variables("\nx: ${file:no.pem}", "m.yaml", {}, tmp_path)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from agent_reach.access.authentication import Authenticator
 from agent_reach.access.directory import Directory
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.search.finder import Search
 from agent_reach.credentials.keeper import Keeper
@@ -27,6 +28,7 @@ class Services:
     keeper: Keeper
     catalog: Catalog
     registry: Registry
+    health: Health
     search: Search
     revision: Revision
     ledger: Ledger

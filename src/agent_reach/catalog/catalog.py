@@ -30,11 +30,22 @@ class Catalog:
         self._retired: dict[str, Version] = {}
         self._actions: dict[str, list[Action]] = {}
         self._by_name: dict[tuple[str, str], Action] = {}
+        # Tenants and version ids. `Health` keeps it.
+        self.unhealthy: set[tuple[str, str]] = set()
         revision.follow(self._reload)
 
     def permitted(self, app: App) -> list[Action]:
-        """All that the app may call now, in a stable order."""
-        return [action for action in self._actions.get(app.tenant, ()) if _obstacle(app, action) is None]
+        """All that the app may call now, less what is known to be down, in a stable order."""
+        down = {version_id for tenant, version_id in self.unhealthy if tenant == app.tenant}
+        return [
+            action
+            for action in self._actions.get(app.tenant, ())
+            if _obstacle(app, action) is None and action.version.id not in down
+        ]
+
+    def in_use(self) -> list[tuple[str, Version]]:
+        """Each version that is being served, with each tenant that can get it."""
+        return [(version.tenant, version) for version in self.served.values()]
 
     def action_for(self, app: App, name: str) -> Action:
         """The action of this name or tool name. Raises `Refusal` unless the app may call it."""

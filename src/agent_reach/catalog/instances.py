@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Version
-from agent_reach.connectors.base import Connector, Host, Invocation, Outcome
+from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Outcome
 from agent_reach.connectors.kinds import kind_named
+from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
 
 CLOSE_LIMIT = 15.0
@@ -20,20 +21,23 @@ class _Open:
 
 
 class Instances:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, alerts: Alerts) -> None:
         self._catalog = catalog
+        self._alerts = alerts
         self._open: dict[tuple[str, str], _Open] = {}
 
     async def call(self, version: Version, invocation: Invocation) -> Outcome:
-        tenant = invocation.caller.tenant
-        held = self._open.get((tenant, version.id))
-        if held is None:
-            connector = kind_named(version.manifest.kind).open(version.manifest, Host(tenant))
-            held = self._open[tenant, version.id] = _Open(version.name, connector)
-        held.calls += 1
+        held = self._take(invocation.caller.tenant, version)
         invocation.may_have_left = True
         try:
             return await held.connector.call(invocation)
+        finally:
+            held.calls -= 1
+
+    async def check(self, version: Version, invocation: Invocation) -> Failure | None:
+        held = self._take(invocation.caller.tenant, version)
+        try:
+            return await held.connector.check(invocation)
         finally:
             held.calls -= 1
 
@@ -45,6 +49,18 @@ class Instances:
 
     async def close(self) -> None:
         await asyncio.gather(*[_close(self._open.pop(key)) for key in list(self._open)])
+
+    def _take(self, tenant: str, version: Version) -> _Open:
+        held = self._open.get((tenant, version.id))
+        if held is None:
+
+            def alert(kind: str, message: str) -> None:
+                self._alerts.note(Alert(kind, tenant, version.name, message, {"version": version.number}))
+
+            connector = kind_named(version.manifest.kind).open(version.manifest, Host(tenant, alert))
+            held = self._open[tenant, version.id] = _Open(version.name, connector)
+        held.calls += 1
+        return held
 
 
 async def _close(held: _Open) -> None:

@@ -37,14 +37,16 @@ def register(
 @connector.command("list")
 def list_connectors(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the connectors that are being served."""
-    shown = table(
-        "tenant", "name", "version", "kind", "actions", empty="No connectors yet. See `connector register`."
-    )
-    emit(
-        AdminClient.find().get("connectors", tenant=tenant),
-        as_json,
-        lambda rows: shown([row | {"actions": len(row["actions"])} for row in rows]),
-    )
+    emit(AdminClient.find().get("connectors", tenant=tenant), as_json, _print_connectors)
+
+
+@connector.command()
+def doctor(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Try DNS, connecting, TLS, the credentials and the health check, and say what fails."""
+    report = AdminClient.find().post("connectors", name, "doctor", tenant=tenant)
+    emit(report, as_json, _print_steps)
+    if not report["ok"]:
+        raise typer.Exit(1)
 
 
 @connector.command()
@@ -184,3 +186,22 @@ def _print_registered(answer: dict[str, Any]) -> None:
         table("name", "effect", "required_scopes", empty="")(served["actions"])
     for warning in answer["warnings"]:
         warn(f"Warning: {warning}")
+
+
+def _print_connectors(rows: list[dict[str, Any]]) -> None:
+    columns = ("tenant", "name", "version", "kind", "actions", "health")
+    table(*columns, empty="No connectors yet. See `connector register`.")(
+        [row | {"actions": len(row["actions"]), "health": row["health"]["state"]} for row in rows]
+    )
+    for row in rows:
+        if row["health"]["state"] == "unhealthy":
+            print(
+                printable(f"{row['name']}: {row['health']['reason']} Try `connector doctor {row['name']}`.")
+            )
+
+
+def _print_steps(report: dict[str, Any]) -> None:
+    for step in report["steps"]:
+        print(printable(f"{step['step']:10}  {step['status']:7}  {step['detail']}"))
+        if step["advice"]:
+            print(f"{'':21}{step['advice']}")

@@ -103,6 +103,10 @@ def _check_methods(cls: type[BaseConnector]) -> None:
         count = 2 if isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod) else 3
         if not accepts(method, count) and not (name in METHODS and accepts(method, count + 1)):
             raise ContractError(name, f"`{name}` takes the wrong arguments; write {shape}")
+    if (check := getattr(cls, "health_check", None)) is not None and not (
+        inspect.iscoroutinefunction(inspect.unwrap(check)) and (accepts(check, 1) or accepts(check, 2))
+    ):
+        raise ContractError("health_check", "`health_check` must be `async def health_check(self, ctx)`")
     if not accepts(cls, 0):
         raise ContractError("__init__", "the class is made with no arguments; give each one a default")
 

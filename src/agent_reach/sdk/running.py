@@ -33,6 +33,8 @@ async def run(connector: BaseConnector, method: str, ctx: Context, params: dict[
     function = getattr(connector, method)
     if method == "execute":
         return _checked(method, await function(ctx, params))
+    if method == "health_check":
+        return _health(await (function(ctx) if accepts(function, 1, follow_wrapped=True) else function()))
     # A decorator's `*args` takes anything, so the function inside it has a say too.
     takes_data = accepts(function, 3) and accepts(function, 3, follow_wrapped=True)
     result = await function(ctx, params.get("params") or {}, *([params.get("data")] if takes_data else []))
@@ -47,6 +49,14 @@ def _checked(method: str, result: object) -> ActionResult:
             "return ActionResult.success(data=...) or ActionResult.fail(status_code=..., message=...)"
         )
     return result
+
+
+def _health(result: object) -> ActionResult:
+    if result is None or result is True:
+        return ActionResult.success()
+    if result is False:
+        return ActionResult.fail(status_code=503, message="Its health_check returned False.")
+    return _checked("health_check", result)
 
 
 def _verdict(result: object) -> ActionResult:

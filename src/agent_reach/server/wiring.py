@@ -10,6 +10,7 @@ from agent_reach.access.directory import Directory
 from agent_reach.access.nonces import Nonces
 from agent_reach.api.services import Services
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.search.finder import ModelUnusable, Search
@@ -75,10 +76,12 @@ async def running(
         stack.callback(nonces.close)
         traces = Traces(database)
         stack.push_async_callback(_last_flush, traces)
-        instances = Instances(catalog)
-        stack.push_async_callback(instances.close)
         alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
         stack.push_async_callback(_last_flush, alerts)
+        instances = Instances(catalog, alerts)
+        stack.push_async_callback(instances.close)
+        health = Health(catalog, instances, keeper, alerts)
+        stack.push_async_callback(health.close)
         completions = Completions(str(settings.public_url or url), await load_signing_key(database, cipher))
         execute = execution(keeper=keeper, instances=instances, completions=completions)
         watcher = Watcher(ledger)
@@ -114,6 +117,7 @@ async def running(
         intake.pump(queue, worker.run, settings.task_concurrency, runner.queued)
         intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
+        intake.every(0.25, health.turn)
         intake.every(1, recovery.sweep)
         intake.every(1, notices.sweep, wake=endings.deferred)
         if settings.search_model:
@@ -142,6 +146,7 @@ async def running(
             catalog=catalog,
             registry=Registry(database, revision, catalog, keeper),
             search=search,
+            health=health,
             revision=revision,
             ledger=ledger,
             watcher=watcher,

@@ -1,6 +1,7 @@
 """Connectors and their credentials."""
 
 import asyncio
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter
@@ -9,7 +10,9 @@ from pydantic import Field
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.lint import lint
+from agent_reach.catalog.versions import Version
 from agent_reach.credentials.keeper import AnyProviderConfig
 from agent_reach.protocol.replies import Refusal
 
@@ -30,6 +33,9 @@ class ConnectorFile(Body):
 
 def add_routes(router: APIRouter, services: Services) -> None:
     require_tenant, keeper, registry = services.directory.require_tenant, services.keeper, services.registry
+
+    def health_of(version: Version) -> dict[str, Any]:
+        return {"health": services.health.describe(version.tenant, version)}
 
     @router.post("/credentials")
     async def set_credential(body: NewCredential) -> dict[str, Any]:
@@ -56,11 +62,19 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/connectors")
     async def list_connectors(tenant: Filter = None) -> list[dict[str, Any]]:
         require_tenant(tenant)
-        return [version.describe() for version in registry.served(tenant)]
+        return [version.describe() | health_of(version) for version in registry.served(tenant)]
 
     @router.get("/connectors/{name}")
     async def show_connector(name: InPath, tenant: Filter = None) -> dict[str, Any]:
-        return await registry.show(registry.named(name, tenant))
+        version = registry.named(name, tenant)
+        return await registry.show(version) | health_of(version)
+
+    @router.post("/connectors/{name}/doctor")
+    async def examine_connector(name: InPath, tenant: Filter = None) -> dict[str, Any]:
+        """Try DNS, connecting, TLS, the credentials and the health check, from this gateway."""
+        version = registry.named(name, tenant)
+        steps = await Doctor(keeper, services.health).examine(version.tenant, version)
+        return {"ok": all(step.status != "failed" for step in steps), "steps": list(map(asdict, steps))}
 
     @router.get("/lint")
     async def lint_connectors(tenant: Filter = None, connector: Filter = None) -> dict[str, Any]:

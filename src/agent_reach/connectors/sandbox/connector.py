@@ -21,6 +21,7 @@ class PythonConnector:
     def __init__(self, manifest: PythonManifest, host: Host) -> None:
         self._load = frames.Load(manifest.source, manifest.filename, manifest.class_name, START_LIMIT)
         self._output = Output(connector=manifest.name, version=manifest.version, tenant=host.tenant)
+        self._has_check = manifest.health_check is not None
         self._links: list[Link] = []
         self._change = asyncio.Event()
         self._closed = False
@@ -46,7 +47,8 @@ class PythonConnector:
         return _unavailable("it is being closed")
 
     async def check(self, invocation: Invocation) -> Failure | None:
-        return None
+        outcome = await self.call(invocation) if self._has_check else None
+        return outcome if isinstance(outcome, Failure) else None
 
     async def close(self) -> None:
         self._closed = True

@@ -16,6 +16,8 @@ from agent_reach.protocol import jsonio
 from agent_reach.sdk.contract import PROBE_KEYS
 
 IMPORT_LIMIT = 10.0
+# A health check may have to start the child first.
+_CHECK_LIMIT = 15.0
 MAX_SOURCE = 1024 * 1024
 _LONGEST_NAME = 128 - len("#compensate")
 
@@ -82,6 +84,7 @@ def _manifest(described: frames.Described, source: str, filename: str) -> Manife
         "filename": filename,
         "class_name": described.class_name,
         "actions": [action],
+        **({"health_check": {"timeout": _CHECK_LIMIT}} if described.has_health_check else {}),
     }
     # Alone at first, or a mistake would be reported again for each action that inherits it.
     manifest = validated(PythonManifest, document, locate)

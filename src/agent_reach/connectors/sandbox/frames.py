@@ -75,6 +75,7 @@ class Described(Struct):
     class_name: str
     contract: dict[str, Any]
     methods: list[str]
+    has_health_check: bool
     line: int
     lines: dict[str, int]
 

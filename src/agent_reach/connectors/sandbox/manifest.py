@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES
+from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES
 from agent_reach.connectors.manifest import ActionSpec, Effect, Manifest
 from agent_reach.protocol.effects import effect_of_tags
 from agent_reach.sdk.contract import METHODS, PROBE_KEYS
@@ -42,6 +42,8 @@ class PythonManifest(Manifest):
 
 
 def method_of(action: ActionSpec) -> str:
+    if action is CHECK:
+        return "health_check"
     return action.name.partition(_MARK)[2] or "execute"
 
 

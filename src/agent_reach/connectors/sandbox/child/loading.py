@@ -2,7 +2,6 @@
 
 import ast
 import linecache
-import logging
 import re
 import signal
 import sys
@@ -15,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from agent_reach.connectors.sandbox import frames
-from agent_reach.sdk.connector import LOGGER_NAME, BaseConnector
+from agent_reach.sdk.connector import BaseConnector
 from agent_reach.sdk.contract import ContractError, contract_of, methods_of
 from agent_reach.sdk.running import summary
 
@@ -65,11 +64,8 @@ class File:
             except Problem as problem:
                 problems.append(str(problem))
             else:
-                described.append(frames.Described(class_name, contract, methods_of(cls), line, lines))
-                if hasattr(cls, "health_check"):
-                    logging.getLogger(LOGGER_NAME).warning(
-                        "This release never calls %s.health_check", class_name
-                    )
+                checks = hasattr(cls, "health_check")
+                described.append(frames.Described(class_name, contract, methods_of(cls), checks, line, lines))
         if not described and not problems:
             fix = "write a class that extends agent_reach.BaseConnector, with `name` and `execute`"
             problems.append(str(self._problem(1, f"the file defines no connector; {fix}")))

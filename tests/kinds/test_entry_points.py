@@ -1,0 +1,53 @@
+"""A kind from another package, as its page shows it."""
+
+import json
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from agent_reach.connectors import kinds
+from agent_reach.connectors.base import InvalidConnector
+from tests.support.gateway import action, new_tenant
+
+BLOCKS = dict(
+    re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[2] / "docs/kinds.md").read_text(), re.S)
+)
+GREET = {"name": "greet", "description": "Greets.", "input_schema": {"type": "object"}, "word": "你好"}
+
+
+def install(folder):
+    [(group, points)] = tomllib.loads(BLOCKS["toml"])["project"]["entry-points"].items()
+    (folder / "reach_greeting.py").write_text(BLOCKS["python"])
+    about = folder / "reach_greeting-1.0.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: reach-greeting\nVersion: 1.0\n")
+    (about / "entry_points.txt").write_text(f"[{group}]\ngreeting = {points['greeting']}\n")
+
+
+async def test_an_installed_kind_is_served_and_its_loss_harms_only_itself(own_gateway, upstream, tmp_path):
+    install(tmp_path)
+    gateway = own_gateway(env={"PYTHONPATH": str(tmp_path)})
+    async with new_tenant(gateway, upstream) as shop:
+        manifest = {"kind": "greeting", "name": "hello", "version": "1.0.0", "actions": [GREET]}
+        await shop.register_file("hello.json", json.dumps(manifest))
+        await shop.register(action("pay"))
+        assert (await shop.invoke("greet", {"name": "世界"})).data == "你好, 世界"
+        assert (await shop.invoke("greet")).status == "business_error"
+
+        gateway.stop()
+        gateway.env = {}
+        gateway.start()
+
+        assert (await shop.invoke("pay")).ok
+        assert (await shop.invoke("greet")).error.code == "unknown_action"
+        assert "the kind greeting is not installed" in gateway.log
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "agent_reach.connectors.grpc", None)
+
+    with pytest.raises(InvalidConnector, match=r"install agent-reach-gateway\[grpc\]"):
+        kinds.kind_named.__wrapped__("grpc")
