@@ -4,7 +4,7 @@ import base64
 import mimetypes
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote
 
 from aiohttp import FormData
@@ -13,6 +13,9 @@ from agent_reach.connectors.expressions import ExpressionError, evaluate, field_
 from agent_reach.connectors.http.request import PLACEHOLDER, Content, FormPart, HttpRequest, StyledValue
 from agent_reach.connectors.http.styles import CONTROL, Pairs, escaped, items_of, pairs_of, text_of
 from agent_reach.protocol import jsonio
+
+if TYPE_CHECKING:
+    from agent_reach.connectors.http.xml_body import XmlBody
 
 Params = dict[str, Any]
 Getter = Callable[[Params], Any]
@@ -57,17 +60,21 @@ class Plan:
         self._form = None if fields is None else _Fields(fields, (), declared)
         self._multipart = request.multipart is not None
         self._raw = request.raw and _content(request.raw)
-        self._json = None if request.json_body is None else _template(request.json_body)
-        self._json_names = set(request.json_body) if isinstance(request.json_body, dict) else set()
-        self._json_takes_rest = isinstance(request.json_body, dict)
+        self._xml = _xml_body(request)
+        template = self._xml.content if self._xml else request.json_body
+        self._json = None if template is None else _template(template)
+        self._json_names = set(template) if isinstance(template, dict) else set()
+        self._json_takes_rest = isinstance(template, dict)
         self._always_json = bool(left_over) and not self._rest_in_query
         self._content_type = request.content_type or _default_type(request)
 
         # Params that no mapping reads and that have no default place either.
         if self._rest_in_query:
             self.stranded = left_over & self._query.names
-        elif self._raw or not isinstance(request.json_body, dict | None):
+        elif self._raw or not isinstance(template, dict | None):
             self.stranded = left_over
+        elif self._xml:
+            self.stranded = {name for name in left_over if not self._xml.takes(name)}
         else:
             self.stranded = left_over & (self._form.names if self._form else self._json_names)
 
@@ -77,7 +84,7 @@ class Plan:
         computed = any(field_path(source) is None for source in request.expressions())
         if computed or self._query.spreads:
             self._checks.append(self.query)
-        if computed or self._raw or self._multipart or (self._form and self._form.spreads):
+        if computed or self._raw or self._xml or self._multipart or (self._form and self._form.spreads):
             self._checks.append(self.body)
 
     def problems(self, params: Params) -> list[str]:
@@ -129,12 +136,19 @@ class Plan:
         if self._form:
             pairs = self._form.pairs(params, rest, escape=True)
             return "&".join(f"{escaped(k)}={v}" for k, v in pairs).encode(), self._content_type
+        if self._xml:
+            rest = {name: value for name, value in rest.items() if self._xml.takes(name)}
         if self._json is None:
             value = rest if rest or self._always_json else _ABSENT
         else:
             value = self._json(params)
             if self._json_takes_rest:
                 value.update((k, v) for k, v in rest.items() if k not in self._json_names)
+        if self._xml:
+            try:
+                return self._xml.write(_present(value)), self._content_type
+            except ValueError as error:
+                raise Unsendable(f"The request cannot be built: {error}.") from None
         return (None, None) if value is _ABSENT else (jsonio.dumps(value), self._content_type)
 
     def _rest(self, params: Params) -> Params:
@@ -190,7 +204,17 @@ class _Fields:
         return form
 
 
+def _xml_body(request: HttpRequest) -> "XmlBody | None":
+    if request.xml is None:
+        return None
+    from agent_reach.connectors.http.xml_body import XmlBody
+
+    return XmlBody(request.xml, request.content_type)
+
+
 def _default_type(request: HttpRequest) -> str:
+    if request.xml:
+        return "application/xml; charset=utf-8"
     if request.raw:
         return "application/octet-stream" if request.raw.base64 else "text/plain; charset=utf-8"
     return "application/json" if request.form is None else "application/x-www-form-urlencoded"

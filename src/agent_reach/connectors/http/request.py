@@ -75,6 +75,7 @@ class HttpRequest(Part):
     query: dict[str, Annotated[StyledValue, _SHORT]] = {}
     headers: dict[PlainHeaderName, Annotated[Value, _SHORT]] = {}
     json_body: Any = Field(None, alias="json")
+    xml: dict[str, Any] | None = None
     form: dict[str, Annotated[StyledValue, _SHORT]] | None = None
     multipart: dict[HeaderText, Annotated[FormPart, _SHORT]] | None = None
     raw: Annotated[Content, _SHORT] | None = None
@@ -100,17 +101,18 @@ class HttpRequest(Part):
             raise ValueError("a path holds no `.` or `..` segment; shorten base_url instead")
         return path
 
-    @field_validator("json_body")
+    @field_validator("json_body", "xml")
     @classmethod
-    def _usable_json(cls, template: Any) -> Any:
+    def _usable_template(cls, template: Any) -> Any:
         for source in _strings(template):
             check_expression(source, ["params"])
         return template
 
     @model_validator(mode="after")
     def _one_body(self) -> Self:
-        if sum(body is not None for body in (self.json_body, self.form, self.multipart, self.raw)) > 1:
-            raise ValueError("a request has one body; keep one of json, form, multipart and raw")
+        bodies = (self.json_body, self.xml, self.form, self.multipart, self.raw)
+        if sum(body is not None for body in bodies) > 1:
+            raise ValueError("a request has one body; keep one of json, xml, form, multipart and raw")
         if self.content_type and self.multipart is not None:
             raise ValueError("a multipart body has its own content type; set content_type on a part")
         if any(name.lower() == "content-type" for name in self.headers):
@@ -121,7 +123,7 @@ class HttpRequest(Part):
         for values in (self.query, self.headers, self.form or {}, self.multipart or {}):
             yield from (value.source for value in values.values())
         yield from (part.filename for part in (self.multipart or {}).values() if part.filename)
-        yield from _strings(self.json_body)
+        yield from _strings([self.json_body, self.xml])
         if self.raw:
             yield self.raw.source
 
