@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from tests.kinds.relay import relay_to
 from tests.support.gateway import action, new_tenant
 from tests.support.upstream import Gate, eventually
 
@@ -102,3 +103,22 @@ async def test_an_outcome_that_dies_unrecorded_is_unknown_and_is_not_sent_again(
 
         assert (first.status, again.status, again.task_id) == ("success", "unknown", first.task_id)
         assert len(upstream.received) == 1
+
+
+async def test_an_async_write_whose_commit_is_in_doubt_is_not_called_unrun(own_gateway, postgres, upstream):
+    async with relay_to(postgres.port) as relay:
+        url = postgres.new_database().replace(str(postgres.port), str(relay.port), 1)
+        env = {"AGENT_REACH_DATABASE_URL": url, "AGENT_REACH_MASTER_KEY": "k" * 32}
+        gateway = await asyncio.to_thread(own_gateway, env=env)
+        async with new_tenant(gateway, upstream) as shop:
+            await shop.register(action("pay"))
+            # A commit of background work may spring the trap instead.
+            for number in range(20):
+                relay.lose_reply_after(b"COMMIT")
+                reply = await shop.invoke("pay", {"n": number}, mode="async")
+                if reply.status == "unknown":
+                    break
+
+            assert reply.status == "unknown"
+            assert (await shop.task(reply.task_id, wait=30))["state"] in ("SUCCEEDED", "UNKNOWN")
+        await asyncio.to_thread(gateway.stop)

@@ -1,11 +1,17 @@
 """Commits a task to the ledger before anything is sent, and refuses a write's duplicates."""
 
+from dataclasses import replace
+
 from agent_reach.access.origins import origin_of
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.records import current_reply, lane_of, opening_for
 from agent_reach.pipeline.runner import Runner
+from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.store.database import CommitInDoubt
 from agent_reach.store.ledger import Duplicate, Ledger
+
+_MAYBE_QUEUED = Failure("maybe_done", "interrupted", "The gateway lost its database while queueing this.")
 
 
 def ledger(tasks: Ledger, runner: Runner) -> Handler:
@@ -24,9 +30,15 @@ def ledger(tasks: Ledger, runner: Runner) -> Handler:
                 "unavailable", "Too many tasks are queued for this connector. Try later.", retry_after=30
             )
         opening = opening_for(call)
-        # Commit before sending. After a crash, only this row shows that the write may have left.
-        if twin := await tasks.open(opening):
-            return _duplicate(twin)
+        try:
+            # Commit before sending. After a crash, only this row shows that the write may have left.
+            if twin := await tasks.open(opening):
+                return _duplicate(twin)
+        except CommitInDoubt:
+            if call.mode != "async" or call.action.effect == "read":
+                raise
+            # If the row is there, a worker will run it.
+            return replace(reply_for(_MAYBE_QUEUED, call.action.effect), task_id=call.task_id)
         call.task, call.uncertain = opening.task, opening.task.uncertain
         if call.mode == "async":
             runner.queued.set()

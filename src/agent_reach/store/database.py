@@ -23,7 +23,11 @@ _DEADLOCK = "40P01"
 
 
 class StoreUnavailable(Exception):
-    """The database is locked, full or away. A write that raises this may still have been committed."""
+    """The database is locked, full or away."""
+
+
+class CommitInDoubt(StoreUnavailable):
+    """The connection was lost during the commit, so the write may have been stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,14 +110,14 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(threads, guarded)
 
     def _query(self, query: Callable[[Connection], T]) -> T:
-        with self._engine.connect() as connection, _unless_stale():
+        with self._engine.connect() as connection, _unless_lost(_NeverBegan):
             return query(connection)
 
     def _commit(self, writes: list[_Write]) -> list[Any]:
         try:
             return self._commit_together(writes)
         except Exception as error:
-            away = isinstance(error, OperationalError | InterfaceError | _NeverBegan)
+            away = isinstance(error, OperationalError | InterfaceError | _NeverBegan | CommitInDoubt)
             deadlocked = getattr(getattr(error, "orig", None), "sqlstate", None) == _DEADLOCK
             if len(writes) == 1 or (away and not deadlocked):
                 raise
@@ -134,7 +138,7 @@ class Database:
             places.setdefault(operation, []).append(place)
         results: list[Any] = [None] * len(writes)
         with self._engine.connect() as connection:
-            with _unless_stale():
+            with _unless_lost(_NeverBegan):
                 dialects.begin(connection)
             try:
                 transaction = Transaction(connection, dialects.clock(connection))
@@ -142,7 +146,8 @@ class Database:
                     done = operation(transaction, [writes[place][1] for place in own])
                     for place, result in zip(own, done, strict=True):
                         results[place] = result
-                connection.exec_driver_sql("COMMIT")
+                with _unless_lost(CommitInDoubt):
+                    connection.exec_driver_sql("COMMIT")
             except BaseException:
                 if not connection.invalidated:
                     # SQLite has already rolled back after some errors, such as a full disk.
@@ -157,12 +162,12 @@ class _NeverBegan(Exception):
 
 
 @contextmanager
-def _unless_stale() -> Iterator[None]:
+def _unless_lost(then: type[Exception]) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
         if error.connection_invalidated:
-            raise _NeverBegan(_cause(error)) from None
+            raise then(_cause(error)) from None
         raise
 
 

@@ -23,7 +23,7 @@ class Connection(psycopg.Connection[Any]):
 
 def connect(arguments: list[Any], options: dict[str, Any], lock_wait: int) -> Connection:
     defaults: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-    connection = Connection.connect(*arguments, **defaults | options | {"autocommit": True})
+    connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
     # A frozen process must not hold its locks for ever, and a commit must mean that it is on disk.
     connection.execute(
         f"SET lock_timeout = '{lock_wait}s'; SET statement_timeout = '{STATEMENT_LIMIT}s';"
