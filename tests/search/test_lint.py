@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from agent_reach.catalog.lint import lint
+from agent_reach.connectors.loading import load_manifest
 from agent_reach.connectors.manifest import Manifest
 from tests.support.gateway import AdminRefused, action
 
 ROOT = Path(__file__).parents[2]
+DEMO = ROOT / "src/agent_reach/demo/connectors"
 OUTPUT = {"type": "object", "properties": {"id": {"type": "string"}}}
 
 
@@ -109,10 +111,14 @@ def test_the_docs_example_needs_no_gateway_and_no_variables(gateway, tmp_path):
     assert (done.returncode, done.stdout) == (1, blocks["text"])
 
 
-def test_a_python_file_and_a_broken_file(gateway, tmp_path):
-    source = (ROOT / "src/agent_reach/demo/connectors/stock.py").read_text()
-    (tmp_path / "stock.py").write_text(source.replace('"string"', '"string", "description": "Such as A-1"'))
-    done = gateway.cli("connector", "lint", tmp_path / "stock.py", "--json")
+def test_the_demos_manifests_pass():
+    files = [file for file in DEMO.glob("*.yaml") if "credential" not in file.name]
+    texts = [file.read_text().replace("${BUSINESS_URL}", "http://127.0.0.1:9000") for file in files]
+    assert lint([load_manifest(text, "demo.yaml") for text in texts]) == {"actions": 7, "findings": []}
+
+
+def test_the_demos_python_file_passes_and_a_broken_file_is_named(gateway, tmp_path):
+    done = gateway.cli("connector", "lint", DEMO / "stock.py", "--json")
     assert (done.returncode, json.loads(done.stdout)) == (0, {"actions": 1, "findings": []})
 
     (tmp_path / "crm.yaml").write_text("kind: htp\n")

@@ -27,6 +27,8 @@ actions:
     input_schema:
       type: object
       properties:
-        customer_id: {type: string}
+        customer_id: {type: string, description: Such as C-1001}
       required: [customer_id]
+    # The CRM answers with no body.
+    output_schema: {type: "null"}
     request: {method: DELETE, path: "/customers/{customer_id}"}

@@ -10,10 +10,14 @@ actions:
     input_schema:
       type: object
       properties:
-        to: {type: string}
-        subject: {type: string}
-        body: {type: string}
+        to: {type: string, description: One mail address}
+        subject: {type: string, description: One line}
+        body: {type: string, description: Plain text}
       required: [to, subject]
+    output_schema:
+      type: object
+      properties:
+        id: {type: string}
     request: {method: POST, path: /messages}
     # This service refuses with a 200 and a code in the body.
     response:

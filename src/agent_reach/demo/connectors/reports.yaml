@@ -10,8 +10,14 @@ actions:
     input_schema:
       type: object
       properties:
-        week_number: {type: integer, minimum: 1, maximum: 53}
+        week_number: {type: integer, minimum: 1, maximum: 53, description: The ISO week}
       required: [week_number]
+    output_schema:
+      type: object
+      properties:
+        week: {type: integer}
+        orders: {type: integer}
+        revenue: {type: number}
     aliases: {week_number: [week]}
     # The path does not use week_number, so it goes in the query.
     request: {method: GET, path: /sales}
@@ -22,8 +28,13 @@ actions:
     input_schema:
       type: object
       properties:
-        year: {type: integer}
+        year: {type: integer, description: Such as 2025}
       required: [year]
+    output_schema:
+      type: object
+      properties:
+        file: {type: string}
+        rows: {type: integer}
     request: {method: POST, path: /exports}
     # The service answers 202 at once, and later posts the result to the URL that it got in notify_url.
     deferred: {param: notify_url}

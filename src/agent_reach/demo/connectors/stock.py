@@ -13,7 +13,11 @@ class StockLevel(BaseConnector):
     description = "Units on hand for one SKU, over all warehouses. Does not reserve stock."
     effect = "read"
     required_scopes = ["stock.read"]
-    input_schema = {"type": "object", "properties": {"sku": {"type": "string"}}, "required": ["sku"]}
+    input_schema = {
+        "type": "object",
+        "properties": {"sku": {"type": "string", "description": "Such as A-1"}},
+        "required": ["sku"],
+    }
     output_schema = {"type": "object", "properties": {"units": {"type": "integer"}}}
 
     async def execute(self, ctx: Context, params: dict[str, Any]) -> ActionResult:

@@ -12,8 +12,12 @@ actions:
     input_schema:
       type: object
       properties:
-        title: {type: string, maxLength: 200}
+        title: {type: string, maxLength: 200, description: The problem in one line}
       required: [title]
+    output_schema:
+      type: object
+      properties:
+        id: {type: string}
     request: {method: POST, path: /tickets}
     response: {select: "{id: ticket.id}"}
     # If the reply is lost, the gateway looks for the ticket. Titles can repeat, so where a system
@@ -30,5 +34,15 @@ actions:
     input_schema:
       type: object
       properties:
-        title: {type: string}
+        title: {type: string, description: A ticket's whole title}
+    output_schema:
+      type: object
+      properties:
+        tickets:
+          type: array
+          items:
+            type: object
+            properties:
+              id: {type: string}
+              title: {type: string}
     request: {method: GET, path: /tickets}
