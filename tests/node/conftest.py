@@ -42,8 +42,9 @@ def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("node")
     # Packed from a copy, so that nothing built earlier gets in, and workers do not build over each other.
     source = shutil.copytree(
-        SDK, root / "source", ignore=shutil.ignore_patterns("node_modules", "dist", "*.tgz")
+        SDK, root / "source", ignore=shutil.ignore_patterns("node_modules", "dist", "*.tgz", "LICENSE")
     )
+    shutil.copy(SDK.parent / "LICENSE", root)
     (source / "node_modules").symlink_to(SDK / "node_modules")
     npm("pack", cwd=source)
     project = root / "user" / "project"

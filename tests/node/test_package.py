@@ -30,6 +30,7 @@ async def test_it_installs_alone_and_import_and_require_give_the_same_classes(mi
     assert [each.name for each in (project / "node_modules").glob("[!.]*")] == ["agent-reach-sdk"]
     manifest = json.loads((project / "node_modules/agent-reach-sdk/package.json").read_text())
     assert manifest["version"] == agent_reach.__version__
+    assert "Apache License" in (project / "node_modules/agent-reach-sdk/LICENSE").read_text()
     code = """
         const required = require("agent-reach-sdk");
         import("agent-reach-sdk").then((imported) => {

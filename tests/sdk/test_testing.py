@@ -147,3 +147,10 @@ async def test_a_class_that_could_not_be_registered_raises():
 def test_importing_the_helpers_loads_no_gateway_dependency():
     code = "import sys, agent_reach.testing; assert not {'aiohttp', 'jsonschema_rs'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("module", ["jsonschema_rs", "aiohttp"])
+async def test_a_missing_extra_is_named(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ModuleNotFoundError, match=rf"{module}.*agent-reach-sdk\[testing\]"):
+        await run_connector(connector(lambda ctx: ActionResult.success()))

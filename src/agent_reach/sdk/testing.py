@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
 from agent_reach.protocol import jsonio
@@ -49,6 +50,12 @@ async def run_connector(
     `on_chunk` gets what is emitted. A pending result is `accepted`, here with its data. For another
     `method`, `params` and `data` are the write's; `reconcile` answers `{"applied": ..., "result": ...}`.
     """
+    for module in ("jsonschema_rs", "aiohttp"):
+        if find_spec(module) is None:
+            raise ModuleNotFoundError(
+                f"run_connector needs {module}. Install the `testing` extra: agent-reach-sdk[testing].",
+                name=module,
+            )
     cls = connector if isinstance(connector, type) else type(connector)
     contract = contract_of(cls)
     if method not in ("execute", *methods_of(cls)):
