@@ -13,6 +13,7 @@ export interface ToolCall {
   cutShort?: boolean;
 }
 
+const OUT_OF_TOKENS = ["max_tokens", "model_context_window_exceeded", "length"];
 const ALTERNATIVES = ["choices", "candidates"];
 const HOLDERS = [...ALTERNATIVES, "message", "tool_calls", "output", "content", "parts"];
 const MARKS = [
@@ -48,15 +49,17 @@ function callsOf(item: unknown): ToolCall[] {
   if (item.function)
     return [{ provider: "openai", id, name: item.function.name, params: item.function.arguments }];
   if (type === "function_call") {
-    return [{ provider: "openai-responses", id: item.call_id, name, params: item.arguments }];
+    const cutShort = item.status === "incomplete";
+    return [{ provider: "openai-responses", id: item.call_id, name, params: item.arguments, cutShort }];
   }
   if (type === "tool_use") return [{ provider: "anthropic", id, name, params: item.input }];
   if (item.delta != null) throw new TypeError("This is a piece of a stream. Pass the finished response.");
   if (type === "tool_call" || type === "tool-call") {
     throw new TypeError("This is a framework's tool call. Pass the provider's own, or give it to invoke().");
   }
+  // A message's `function_call` is OpenAI's retired field, which some services fill beside `tool_calls`.
   const gemini =
-    item.functionCall ?? item.function_call ?? (name && type == null && role == null ? item : null);
+    role == null && (item.functionCall ?? item.function_call ?? (name && type == null ? item : null));
   if (gemini) return [{ provider: "gemini", id: gemini.id, name: gemini.name, params: gemini.args }];
   return type == null || type === "message" ? callsWithin(item) : [];
 }
@@ -67,10 +70,12 @@ function callsWithin(item: Record<string, any>): ToolCall[] {
   if (!field) return [];
   // Choices and candidates are alternatives, and running them all would repeat their writes.
   const held = [item[field]].flat().slice(0, ALTERNATIVES.includes(field) ? 1 : undefined);
-  const outOfTokens = ["max_tokens", "model_context_window_exceeded"].includes(item.stop_reason);
-  return held.flatMap((part) =>
-    callsOf(part).map((call) => (outOfTokens && part === held.at(-1) ? { ...call, cutShort: true } : call)),
-  );
+  const outOfTokens = OUT_OF_TOKENS.includes(item.stop_reason ?? item.finish_reason);
+  return held.flatMap((part) => {
+    const calls = callsOf(part);
+    if (calls.length && outOfTokens && part === held.at(-1)) calls.at(-1)!.cutShort = true;
+    return calls;
+  });
 }
 
 /** What to append to the conversation after the model's own message. */

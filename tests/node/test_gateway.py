@@ -185,6 +185,9 @@ async def test_each_providers_calls_are_answered_as_by_the_python_client(node, s
         *({"output": output}, output),
         *({"type": "message", "role": "assistant", "content": blocks}, blocks, cut_short),
         *({"candidates": [{"content": content}], "parts": content["parts"]}, content, calls),
+        {"choices": [{"message": {"tool_calls": [chat("pay", "")]}, "finish_reason": "length"}]},
+        call | {"name": "pay", "arguments": "", "status": "incomplete"},
+        {"role": "assistant", "tool_calls": [chat("look")], "function_call": chat("pay")["function"]},
         *(None, [], {"role": "assistant", "content": "Hello"}, {"candidates": []}),
     ]
     results = await node(
@@ -192,7 +195,7 @@ async def test_each_providers_calls_are_answered_as_by_the_python_client(node, s
     )
     async with Client(shop.gateway.url, shop.app["app_id"], shop.app["app_secret"], shop.name) as python:
         assert results == [await python.run_tool_calls(each) for each in answers]
-    assert [len(each) for each in results] == [6, 6, *[1] * 9, *[0] * 4]
+    assert [len(each) for each in results] == [6, 6, *[1] * 12, *[0] * 4]
     assert upstream.at("/pay") == []
 
 

@@ -117,6 +117,17 @@ async def test_an_unknown_write_is_not_called_an_error_and_a_cut_off_one_is_not_
     assert len(upstream.received) == 1
 
 
+async def test_openai_calls_that_are_cut_off_or_in_the_retired_field_are_not_run(run, upstream):
+    message = {"role": "assistant", "tool_calls": [chat("look"), chat("pay", "", "c2")]}
+    whole, cut = told(await run({"choices": [{"message": message, "finish_reason": "length"}]}))
+    assert (whole["status"], "token limit" in cut["error"]["message"]) == ("success", True)
+    call = {"type": "function_call", "call_id": "c1", "name": "pay", "arguments": "", "status": "incomplete"}
+    assert "token limit" in (await run({"output": [call]}))[0]["output"]
+    both = {"role": "assistant", "tool_calls": [chat("look")], "function_call": chat("pay")["function"]}
+    assert [each["tool_call_id"] for each in await run(both)] == ["c1"]
+    assert upstream.at("/pay") == []
+
+
 async def test_an_unreachable_gateway_is_a_result_and_a_log_line(run, caplog):
     [result] = told(await run([chat("pay")], url=f"http://127.0.0.1:{free_port()}"))
     assert (result["status"], result["error"]["code"]) == ("rejected", "unavailable")

@@ -20,6 +20,11 @@ def for_model(reply: Reply, task_tool: str | None = None) -> dict[str, Any]:
     return told | ({"warnings": reply.warnings} if reply.warnings else {})
 
 
+def is_error(reply: Reply) -> bool:
+    """A host shows an error as "failed" and a model tries again, so what may yet succeed is not one."""
+    return reply.status not in ("success", "accepted", "unknown")
+
+
 def _advice(reply: Reply, task_tool: str | None) -> str | None:
     """A model cannot repeat a call under the same key, so it is never told to."""
     if reply.status == "accepted":

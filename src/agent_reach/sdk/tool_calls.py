@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
 from agent_reach.protocol import jsonio
-from agent_reach.protocol.for_models import for_model
+from agent_reach.protocol.for_models import for_model, is_error
 from agent_reach.protocol.replies import Reply
 
 # The model has no tool for checking a task, so a slow call is worth waiting for.
@@ -58,6 +58,7 @@ _MARKS = (
     *("choices", "output", "candidates", "promptFeedback", "prompt_feedback", "message", "content", "role"),
     *("tool_calls", "parts", "type", "function", "functionCall", "function_call", "args"),
 )
+_OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded", "length")
 
 
 def _get(item: object, name: str) -> Any:
@@ -65,24 +66,28 @@ def _get(item: object, name: str) -> Any:
 
 
 def _calls(item: object) -> Iterator[ToolCall]:
-    kind, id, name = _get(item, "type"), _get(item, "id"), _get(item, "name")
-    if _get(item, "role") in ("user", "tool", "system", "developer") or kind == "function_call_output":
+    kind, id, name, role = (_get(item, field) for field in ("type", "id", "name", "role"))
+    if role in ("user", "tool", "system", "developer") or kind == "function_call_output":
         raise ValueError(
             "This holds earlier turns, whose calls would run again. Pass only the model's latest answer."
         )
     if function := _get(item, "function"):
         yield ToolCall("openai", id, _get(function, "name") or "", _get(function, "arguments"))
     elif kind == "function_call":
-        yield ToolCall("openai-responses", _get(item, "call_id"), name or "", _get(item, "arguments"))
+        cut_short = _get(item, "status") == "incomplete"
+        yield ToolCall(
+            "openai-responses", _get(item, "call_id"), name or "", _get(item, "arguments"), cut_short
+        )
     elif kind == "tool_use":
         yield ToolCall("anthropic", id, name or "", _get(item, "input"))
-    elif function := _get(item, "functionCall") or _get(item, "function_call"):
+    # A message's `function_call` is OpenAI's retired field, which some services fill beside `tool_calls`.
+    elif role is None and (function := _get(item, "functionCall") or _get(item, "function_call")):
         yield ToolCall("gemini", _get(function, "id"), _get(function, "name") or "", _get(function, "args"))
     elif _get(item, "delta") is not None:
         raise TypeError("This is a piece of a stream. Pass the finished response.")
     elif kind == "tool_call":
         raise TypeError("This is a framework's tool call. Pass the provider's own, or give it to invoke().")
-    elif name and kind is None and _get(item, "role") is None:
+    elif name and kind is None and role is None:
         yield ToolCall("gemini", id, name, _get(item, "args"))
     elif kind in (None, "message"):
         yield from _calls_within(item)
@@ -97,10 +102,12 @@ def _calls_within(item: object) -> Iterator[ToolCall]:
             # These are alternatives, and running them all would repeat their writes.
             held = held[:1] if field in ("choices", "candidates") else held
             break
-    out_of_tokens = _get(item, "stop_reason") in ("max_tokens", "model_context_window_exceeded")
+    out_of_tokens = (_get(item, "stop_reason") or _get(item, "finish_reason")) in _OUT_OF_TOKENS
     for part in held:
-        for call in _calls(part):
-            yield replace(call, cut_short=True) if out_of_tokens and part is held[-1] else call
+        calls = list(_calls(part))
+        if calls and out_of_tokens and part is held[-1]:
+            calls[-1] = replace(calls[-1], cut_short=True)
+        yield from calls
 
 
 def result_messages(calls: Sequence[ToolCall], replies: Sequence[Reply]) -> list[Message]:
@@ -109,9 +116,7 @@ def result_messages(calls: Sequence[ToolCall], replies: Sequence[Reply]) -> list
     blocks: list[Message] = []
     parts: list[Message] = []
     for call, reply in zip(calls, replies, strict=True):
-        told = for_model(reply)
-        # A model answers an error by trying again, which must not follow a write that may have happened.
-        failed = reply.status not in ("success", "accepted", "unknown")
+        told, failed = for_model(reply), is_error(reply)
         if call.provider == "gemini":
             response = {"name": call.name, "response": {"error" if failed else "output": told}}
             parts.append({"functionResponse": response | ({"id": call.id} if call.id else {})})
