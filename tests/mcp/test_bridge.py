@@ -9,6 +9,8 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
+from agent_reach.cli.mcp_link import Link
+from agent_reach.cli.output import CommandError
 from tests.mcp.clients import CALL, CHECK, MODES, NEW, OLD, code_of, message, told
 from tests.support.gateway import action
 from tests.support.services import free_port
@@ -99,10 +101,8 @@ async def test_a_call_whose_answer_is_lost_is_unknown_and_not_sent_again(upstrea
     assert sorted(each.json["id"] for each in upstream.received) == [1, 2]
 
 
-@pytest.mark.parametrize(
-    ("settings", "named"),
-    [({"api_key": "k"}, "AGENT_REACH_URL"), ({"app_id": "a"}, "AGENT_REACH_APP_SECRET")],
-)
-async def test_a_missing_setting_is_named(settings, named):
-    answers, done = await bridge(**settings)
-    assert (answers, done.returncode, named in done.stderr) == ({}, 1, True)
+async def test_a_missing_setting_is_named():
+    answers, done = await bridge(api_key="k")
+    assert (answers, done.returncode, "AGENT_REACH_URL" in done.stderr) == ({}, 1, True)
+    with pytest.raises(CommandError, match="AGENT_REACH_APP_SECRET"):
+        Link("http://127.0.0.1:8080", "/mcp", {"AGENT_REACH_APP_ID": "a"})

@@ -46,7 +46,7 @@ async def test_an_unknown_write_is_checked_and_never_repeated(shop, wire):
     await shop.register(action("pay"))
     first = await wire.call("pay", {"amount": 5})
     task = {"task_id": told(first)["task_id"]}
-    assert (told(first)["status"], first["isError"]) == ("unknown", True)
+    assert (told(first)["status"], first["isError"]) == ("unknown", False)
     assert CHECK in told(first)["next"]
     again = await wire.call("pay", {"amount": 5}, meta={"agent-reach/idempotency_key": "new"})
     assert code_of(again) == "duplicate_write"

@@ -57,17 +57,14 @@ async def test_bodies_have_limits(shop, era):
     assert len(shop.upstream.received) == 1
 
 
-async def test_initialised_on_one_process_and_called_on_another(own_gateway, upstream):
-    first = own_gateway()
-    async with new_tenant(first, upstream) as shop:
-        await shop.register(action("pay"))
-        hello = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
-        assert (await Wire(shop, OLD).send("initialize", hello))[1]["result"]["protocolVersion"] == OLD
-        assert NEW in (await Wire(shop, NEW).send("server/discover"))[1]["result"]["supportedVersions"]
-        first.stop()
-        first.start()
+async def test_initialised_on_one_process_and_called_on_another(shop, own_gateway, upstream):
+    hello = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    assert (await Wire(shop, OLD).send("initialize", hello))[1]["result"]["protocolVersion"] == OLD
+    assert NEW in (await Wire(shop, NEW).send("server/discover"))[1]["result"]["supportedVersions"]
+    async with new_tenant(own_gateway(), upstream) as other:
+        await other.register(action("pay"))
         for era in (OLD, NEW):
-            result = await Wire(shop, era).call("pay", {"era": era})
+            result = await Wire(other, era).call("pay", {"era": era})
             assert result["structuredContent"]["status"] == "success"
 
 

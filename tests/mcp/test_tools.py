@@ -22,6 +22,36 @@ async def test_annotations_follow_the_effect_and_bound_params_are_hidden(shop, w
     assert list(tools["send"]["inputSchema"]["properties"]) == ["title"]
 
 
+async def test_schemas_that_a_provider_would_refuse_are_rewritten_and_map_back(shop):
+    text, wire = {"type": "string"}, Wire(shop, NEW)
+    either = [{"properties": {name: text}, "required": [name]} for name in "ab"]
+    old = {"type": "number", "minimum": 0, "exclusiveMinimum": True}
+    fine = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": text}}
+    schemas = {
+        "keys": {"properties": {"$filter": text}},
+        "union": {"oneOf": either},
+        "merged": {"allOf": either},
+        "bare": {"properties": {"a": {"type": "array"}}},
+        "old": {"$schema": "http://json-schema.org/draft-04/schema#", "properties": {"a": old}},
+        "fine": fine,
+    }
+    await shop.register(*(action(name, input_schema=schema) for name, schema in schemas.items()))
+    listed = (await wire.send("tools/list"))[1]["result"]["tools"]
+    tools = {tool["name"]: tool["inputSchema"] for tool in listed}
+    assert tools["fine"] == fine
+    assert list(tools["keys"]["properties"]) == ["filter"]
+    for name in ("union", "merged"):
+        assert tools[name]["properties"] == {"a": text, "b": text}
+        assert not tools[name].keys() & {"oneOf", "anyOf", "allOf"}
+    assert tools["bare"]["properties"]["a"] == {"type": "array", "items": {}}
+    assert tools["old"]["properties"]["a"] == {"type": "number", "exclusiveMinimum": 0}
+    found = told(await wire.call(SEARCH, {"query": "keys"}, path="/mcp/search"))["data"]["tools"]
+    assert found[0]["inputSchema"] == tools["keys"]
+    assert code_of(await wire.call("union", {"a": "1", "b": "2"})) == "invalid_params"
+    await wire.call("keys", {"filter": "x"})
+    assert [each.json for each in shop.upstream.received] == [{"$filter": "x"}]
+
+
 async def test_with_one_of_three_actions_granted_every_way_agrees(shop, wire):
     names = ["order.find", "order.refund", "order.delete"]
     await shop.register(*map(action, names))

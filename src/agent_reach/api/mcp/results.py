@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_reach.protocol import jsonio
-from agent_reach.protocol.for_models import for_model
+from agent_reach.protocol.for_models import for_model, is_error
 from agent_reach.protocol.replies import Reply
 
 META_PREFIX = "agent-reach/"
@@ -30,8 +30,7 @@ def result_of(reply: Reply, task_tool: str | None = CHECK_TASK) -> dict[str, Any
     return {
         "content": [{"type": "text", "text": jsonio.text(for_model(reply, task_tool))}],
         "structuredContent": reply.to_dict(),
-        # `unknown` is one, or a program that reads only this flag would take it for done.
-        "isError": reply.status not in ("success", "accepted"),
+        "isError": is_error(reply),
     }
 
 

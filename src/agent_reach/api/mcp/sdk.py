@@ -42,7 +42,7 @@ class SdkServer:
         self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
         try:
-            page = self._toolset.list(_sender(context).app, params.cursor if params else None)
+            page = await self._toolset.list(_sender(context).app, params.cursor if params else None)
         except ProtocolError as refused:
             raise MCPError(**refused.error) from None
         return types.ListToolsResult.model_validate(page | _CACHING)

@@ -7,7 +7,7 @@ from typing import Any
 from agent_reach.access.apps import App
 from agent_reach.api.mcp import own_tools
 from agent_reach.api.mcp.calls import Sender, call_of, checked_name, trace_id_for
-from agent_reach.api.mcp.listing import bad_cursor, described, page_of
+from agent_reach.api.mcp.listing import Listing, bad_cursor
 from agent_reach.api.mcp.results import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS, ProtocolError, result_of
 from agent_reach.api.services import Services
 from agent_reach.api.tasks import own_task
@@ -28,9 +28,10 @@ class Toolset(ABC):
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._listing = Listing()
 
     @abstractmethod
-    def list(self, app: App, cursor: str | None) -> dict[str, Any]:
+    async def list(self, app: App, cursor: str | None) -> dict[str, Any]:
         """The result of a `tools/list`. Raises `ProtocolError`."""
 
     @abstractmethod
@@ -66,8 +67,8 @@ class Toolset(ABC):
 class EveryTool(Toolset):
     """`/mcp`"""
 
-    def list(self, app: App, cursor: str | None) -> dict[str, Any]:
-        page = page_of(self._services.catalog.permitted(app), cursor)
+    async def list(self, app: App, cursor: str | None) -> dict[str, Any]:
+        page = await self._listing.page(self._services.catalog.permitted(app), cursor)
         if not cursor:
             page["tools"].append(own_tools.check_task.listed)
         return page
@@ -81,7 +82,7 @@ class SearchAndCall(Toolset):
 
     instructions = f"Find a tool with {SEARCH_TOOLS}, then run it with {CALL_TOOL}. {_INSTRUCTIONS}"
 
-    def list(self, app: App, cursor: str | None) -> dict[str, Any]:
+    async def list(self, app: App, cursor: str | None) -> dict[str, Any]:
         if cursor:
             raise bad_cursor()
         offered = (own_tools.search_tools, own_tools.call_tool, own_tools.check_task)
@@ -108,8 +109,7 @@ class SearchAndCall(Toolset):
         )
         tools = [
             {key: tool[key] for key in ("name", "description", "inputSchema")} | {"effect": action.effect}
-            for action in actions
-            if (tool := described(action)[0])
+            for action, tool in zip(actions, await self._listing.tools(actions), strict=True)
         ]
         warnings = [] if tools else ["No tool matches. Try other words, or tell the user that there is none."]
         return Reply("success", {"tools": tools}, trace_id=call.trace_id, warnings=warnings)

@@ -12,6 +12,7 @@ from agent_reach.catalog.keys import PORTABLE_KEY
 from agent_reach.catalog.schema_view import Schema
 from agent_reach.catalog.versions import Action
 
+ANTHROPIC_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _MAX_DESCRIPTION = 4096
 Definition = dict[str, Any]
 
@@ -22,15 +23,18 @@ class Format:
     # The property keys that it takes, if not all.
     keys: re.Pattern[str] | None = None
     most_tools: int | None = None
-    # It takes the schema as it was registered.
-    verbatim: bool = False
+    # Whether it takes this schema as it was registered, given that it takes the keys.
+    verbatim: Callable[[Schema], bool] = lambda _schema: False
 
     def schema_of(self, action: Action) -> Schema:
         rules = action.params
-        if self.verbatim:
+        keys = self.keys
+        renames = (
+            {key: other for key, other in rules.stand_ins.items() if not keys.fullmatch(key)} if keys else {}
+        )
+        if not renames and self.verbatim(rules.visible_schema):
             return rules.visible_schema
-        refused = (pair for pair in rules.stand_ins.items() if self.keys and not self.keys.fullmatch(pair[0]))
-        return plain_schema(rules.visible_schema, dict(refused))
+        return plain_schema(rules.visible_schema, renames)
 
 
 def _reach(action: Action, schema: Schema) -> Definition:
@@ -47,7 +51,7 @@ def _reach(action: Action, schema: Schema) -> Definition:
     }
 
 
-def _named(action: Action) -> Definition:
+def named(action: Action) -> Definition:
     text = clip(action.spec.description, _MAX_DESCRIPTION)
     # A hashed tool name may have kept nothing of the action's.
     return {
@@ -59,7 +63,7 @@ def _named(action: Action) -> Definition:
 def _function(action: Action, schema: Schema) -> Definition:
     # The original must fit, and the plain form too, which may have shed detail.
     strict = fits_strict(action.params.visible_schema) and fits_strict(schema)
-    return _named(action) | {"parameters": as_strict(schema) if strict else schema, "strict": strict}
+    return named(action) | {"parameters": as_strict(schema) if strict else schema, "strict": strict}
 
 
 def _operation(action: Action, schema: Schema) -> Definition:
@@ -76,18 +80,16 @@ def _operation(action: Action, schema: Schema) -> Definition:
 
 
 FORMATS = {
-    "reach": Format(_reach, verbatim=True),
+    "reach": Format(_reach, verbatim=lambda _schema: True),
     "openai": Format(
         lambda action, schema: {"type": "function", "function": _function(action, schema)}, most_tools=128
     ),
     "openai-responses": Format(
         lambda action, schema: {"type": "function", **_function(action, schema)}, most_tools=128
     ),
-    "anthropic": Format(
-        lambda action, schema: _named(action) | {"input_schema": schema}, re.compile(r"[A-Za-z0-9_.-]{1,64}")
-    ),
+    "anthropic": Format(lambda action, schema: named(action) | {"input_schema": schema}, ANTHROPIC_KEY),
     "gemini": Format(
-        lambda action, schema: _named(action) | {"parametersJsonSchema": schema}, PORTABLE_KEY, most_tools=512
+        lambda action, schema: named(action) | {"parametersJsonSchema": schema}, PORTABLE_KEY, most_tools=512
     ),
     "openapi": Format(_operation),
 }

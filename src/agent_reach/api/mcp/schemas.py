@@ -1,0 +1,61 @@
+"""Input schemas as MCP lists them. A host hands them on to a model's provider, which refuses a list whole."""
+
+from typing import Any
+
+import jsonschema_rs
+
+from agent_reach.catalog.schema_view import Schema
+
+_CONDITIONS = {"required", "anyOf", "oneOf", "if", "then", "else", "not", "dependentRequired"}
+
+
+def travels_well(schema: Schema) -> bool:
+    """Whether it can be listed as it was registered, which is what the protocol asks for."""
+    if schema.keys() & {"$ref", "anyOf", "oneOf"} or not all(map(_is_condition, schema.get("allOf", ()))):
+        return False
+    in_any_draft = {word: value for word, value in schema.items() if word != "$schema"}
+    return jsonschema_rs.meta.is_valid(in_any_draft) and not _has_bare_array(schema)
+
+
+def _is_condition(part: Any) -> bool:
+    """It brings in no params. The protocol's conformance suite demands that such an `allOf` is kept."""
+    if not isinstance(part, dict) or part.keys() - _CONDITIONS:
+        return False
+    branches = [*part.get("anyOf", ()), *part.get("oneOf", ())]
+    return all(map(_is_condition, branches))
+
+
+def _has_bare_array(schema: Schema) -> bool:
+    pending: list[Any] = [schema]
+    for node in pending:
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            kind = node.get("type")
+            if "items" not in node and "array" in (kind if isinstance(kind, list) else [kind]):
+                return True
+            pending += node.values()
+    return False
+
+
+def input_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """The same rules, in the one spelling that every client takes."""
+    plain: dict[str, Any] = _without_header_marks(schema)
+    properties: dict[str, Any] = {
+        name: {} if rule is True else {"not": {}} if rule is False else rule
+        for name, rule in plain.get("properties", {}).items()
+    }
+    return plain | {"type": "object", "properties": properties}
+
+
+def _without_header_marks(node: Any) -> Any:
+    """`x-mcp-header` would have clients copy a param into a header, or drop the tool if it is misplaced."""
+    if isinstance(node, list):
+        return [_without_header_marks(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: _without_header_marks(value)
+        for key, value in node.items()
+        if key != "x-mcp-header" or isinstance(value, dict)
+    }
