@@ -1,21 +1,12 @@
 import asyncio
 import gzip
 import tracemalloc
-from types import SimpleNamespace
 
-import aiohttp
 import pytest
-from yarl import URL
 
 from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.session import ConnectionLost, new_session, send
-from tests.egress.wire import answer, refusing, serving
-
-
-@pytest.fixture
-async def wire():
-    async with serving() as wire:
-        yield wire
+from agent_reach.egress.session import ConnectionLost, new_session
+from tests.egress.wire import answer, serving
 
 
 @pytest.fixture
@@ -71,27 +62,6 @@ async def test_more_than_a_hundred_requests_run_at_once(wire, session):
     async with asyncio.timeout(20):
         responses = await asyncio.gather(*(session.get(wire.url) for _ in range(150)))
     assert {await read_body(response, 10) for response in responses} == {b"{}"}
-
-
-async def test_each_concurrent_sender_learns_whether_its_own_request_left(wire, session):
-    wire.reply, wire.hang_up = b"", True
-    refused, lost = SimpleNamespace(may_have_left=True), SimpleNamespace(may_have_left=False)
-    with refusing() as closed:
-        errors = await asyncio.gather(
-            send(session, lost, "POST", URL(wire.url)),
-            send(session, refused, "POST", URL(closed)),
-            return_exceptions=True,
-        )
-    assert [type(error) for error in errors] == [ConnectionLost, aiohttp.ClientConnectorError]
-    assert (lost.may_have_left, refused.may_have_left) == (True, False)
-
-
-async def test_a_request_cancelled_in_the_tls_handshake_has_not_left(wire, session):
-    sender = SimpleNamespace(may_have_left=True)
-    with pytest.raises(TimeoutError):
-        async with asyncio.timeout(0.1):
-            await send(session, sender, "POST", URL(wire.url).with_scheme("https"))
-    assert not sender.may_have_left
 
 
 async def test_a_body_may_reach_the_limit_but_not_pass_it(wire, session):

@@ -33,10 +33,16 @@ class Wire:
         self.hang_up = False
         self.arrived = asyncio.Event()
         self.tasks = []
+        self.writers = []
+
+    @property
+    def open(self):
+        return sum(not task.done() for task in self.tasks)
 
     async def serve(self, reader, writer):
         self.connections += 1
         self.tasks.append(asyncio.current_task())
+        self.writers.append(writer)
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while True:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")[:-2]
@@ -53,11 +59,12 @@ class Wire:
 
 
 @asynccontextmanager
-async def serving():
+async def serving(sock=None, tls=None):
     wire = Wire()
-    server = await asyncio.start_server(wire.serve, "127.0.0.1", 0, backlog=512)
+    sock = sock or socket.create_server(("127.0.0.1", 0))
+    server = await asyncio.start_server(wire.serve, sock=sock, ssl=tls, backlog=512)
     wire.port = server.sockets[0].getsockname()[1]
-    wire.url = f"http://127.0.0.1:{wire.port}"
+    wire.url = f"http{'s' if tls else ''}://127.0.0.1:{wire.port}"
     try:
         yield wire
     finally:
@@ -74,3 +81,20 @@ def refusing():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def unopened(host="127.0.0.1", port=0):
+    """A socket that is ours, and refuses connections until it is given to `serving`."""
+    held = socket.socket()
+    held.bind((host, port))
+    return held
+
+
+@contextmanager
+def hanging():
+    """The port of a listener whose queue is full, so that connecting hangs as it does to a dead host."""
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        yield full.getsockname()[1]

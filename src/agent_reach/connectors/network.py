@@ -11,7 +11,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.egress.addresses import refusal
 from agent_reach.egress.policy import Egress
 from agent_reach.egress.route import Unreachable
-from agent_reach.egress.tls import UnusableCertificate, context_for
+from agent_reach.egress.tls import UnusableCertificate, shared_context
 
 
 class NetworkManifest(Manifest):
@@ -36,13 +36,15 @@ async def client_certificate(policy: Egress, invocation: Invocation) -> str | No
 async def tls_context(policy: Egress, invocation: Invocation) -> ssl.SSLContext:
     """The same object for as long as the client certificate stays the same."""
     try:
-        return context_for(policy.ca, await client_certificate(policy, invocation))
+        return await shared_context(policy.ca, await client_certificate(policy, invocation))
     except UnusableCertificate as error:
         raise CredentialError(f"Credential {policy.client_certificate} is unusable: {error}.") from None
 
 
 def unreachable(error: Unreachable | ssl.SSLError) -> Failure:
     """For a connection that was never made."""
+    if isinstance(error, Unreachable) and isinstance(error.__cause__, ssl.SSLError):
+        error = error.__cause__
     if isinstance(error, ssl.SSLCertVerificationError):
         return Failure("not_done", "upstream_unreachable", "The system's TLS certificate is not trusted.")
     if isinstance(error, ssl.SSLError):

@@ -1,12 +1,15 @@
 """Where a connector's system is, and a manifest's `egress`: how to get there."""
 
+import re
 import ssl
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyAddress
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyAddress, model_validator
 from yarl import URL
 
 from agent_reach.egress.addresses import refusal
+
+_STRAY = re.compile(r"[\s@?#]")
 
 
 class Endpoint(NamedTuple):
@@ -45,7 +48,7 @@ def hop_of(text: str) -> Hop:
         host, port = url.raw_host, url.port
     except ValueError:
         host = None
-    if not host or url.scheme not in ("", "http") or url.path not in ("", "/") or url.user is not None:
+    if not host or url.scheme not in ("", "http") or url.path not in ("", "/") or _STRAY.search(text):
         raise ValueError("must be a host, a host:port, or a proxy such as http://proxy:3128")
     if problem := refusal(host, port or 0, ()):
         raise ValueError(problem)
@@ -90,6 +93,14 @@ class Egress(BaseModel):
     ca: Annotated[str, AfterValidator(_usable_ca)] | None = None
     # The credential that holds a certificate and its key, in PEM.
     client_certificate: str | None = None
+
+    @model_validator(mode="after")
+    def _one_first_way(self) -> Self:
+        if self.proxy and self.addresses:
+            raise ValueError(
+                "a proxy looks the system up itself; remove `addresses`, or move one to `backups`"
+            )
+        return self
 
     @property
     def uses_proxy(self) -> bool:

@@ -1,6 +1,7 @@
 """A pool for protocols whose connection carries one call at a time."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -30,6 +31,8 @@ class Pool(Generic[T]):
         self._room = asyncio.Semaphore(size)
         self._idle: list[_Idle[T]] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._doubt_before = -math.inf
+        self._closed = False
 
     @asynccontextmanager
     async def lend(
@@ -47,20 +50,26 @@ class Pool(Generic[T]):
                 yield connection
             except BaseException:
                 self._drop(connection)
+                if idle:
+                    # What silently dropped this one has dropped its neighbours, and the retry must miss them.
+                    self._doubt_before = max(self._doubt_before, start)
                 raise
             finally:
                 facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
             self._idle.append(_Idle(connection, link, identity, time.monotonic()))
+            if self._closed:
+                self.close()
             self._sweep_soon()
 
     def close(self) -> None:
+        self._closed = True
         if self._timer is not None:
             self._timer.cancel()
         while self._idle:
             self._drop(self._idle.pop().connection)
 
     def _usable(self, idle: _Idle[T]) -> bool:
-        fresh = time.monotonic() - idle.since < self._route.policy.idle_timeout
+        fresh = idle.since > max(time.monotonic() - self._route.policy.idle_timeout, self._doubt_before)
         return fresh and self._route.keeps(idle.link) and self._alive(idle.connection)
 
     def _take(self, identity: object) -> _Idle[T] | None:

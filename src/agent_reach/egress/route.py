@@ -1,20 +1,27 @@
 """The ways to one system, in order of preference. Every connection that a connector makes starts here."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from socket import socket
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from agent_reach.egress.addresses import ADMIN_PORTS, refusal
 from agent_reach.egress.dns import Lookup, Name, system_lookup
 from agent_reach.egress.policy import Egress, Endpoint, Hop, authority, hop_of
 from agent_reach.egress.sockets import connect, tunnel
 
+
+class _Closable(Protocol):
+    def close(self) -> object: ...
+
+
 T = TypeVar("T")
+C = TypeVar("C", bound=_Closable)
 
 # After this many failures in a row a way is tried last, until a probe finds it back.
 FAILURES = 3
@@ -39,9 +46,12 @@ class Link:
     made_at: float
     # How many times a way had come back by then.
     epoch: int
+    proxied: bool = False
 
     def describe(self, facts: dict[str, Any], *, reused: bool) -> None:
-        facts |= {"address": self.address, "reused": reused}
+        facts["address"], facts["reused"] = self.address, reused
+        if "dns_ms" not in facts:
+            facts["dns_ms"] = facts["connect_ms"] = 0.0
         if self.rank:
             facts["backup"] = self.rank
 
@@ -67,26 +77,48 @@ class Route:
             self._ways.append(_Way(rank, name, hop.port or endpoint.port, hop.is_proxy))
         self._epoch = 0
         self._probe: asyncio.Task[None] | None = None
+        self._probe_with: Callable[[_Way, str], Awaitable[_Closable]] = self._socket
+        self._closed = False
 
-    async def connect(self, facts: dict[str, Any]) -> tuple[socket, Link]:
-        """A non-blocking socket to the system, through a proxy if need be. Raises `Unreachable`."""
-        return await self._first_that_works(self._socket, facts)
+    async def connect(self, facts: dict[str, Any], deadline: float = math.inf) -> tuple[socket, Link]:
+        """A non-blocking socket to the system, through a proxy if need be. Raises `Unreachable`.
 
-    async def dial(self, opener: Callable[[str, int], Awaitable[T]], facts: dict[str, Any]) -> tuple[T, Link]:
+        Given the call's `deadline`, an address that hangs leaves time for the next.
+        """
+        return await self._first_that_works(self._socket, facts, deadline)
+
+    async def dial(
+        self, opener: Callable[[str, int], Awaitable[T]], facts: dict[str, Any], deadline: float = math.inf
+    ) -> tuple[T, Link]:
         """For a library that takes no socket, and so no proxy. Raises `Unreachable`.
 
         `opener` connects to an IP address and port. It raises `OSError` to have the next one tried.
         """
-        return await self._first_that_works(lambda way, address: opener(address, way.port), facts)
+        return await self._first_that_works(lambda way, address: opener(address, way.port), facts, deadline)
+
+    async def connect_http(
+        self, greet: Callable[[socket], Awaitable[C]], facts: dict[str, Any], deadline: float
+    ) -> tuple[C, Link]:
+        """`greet` takes the socket over and shakes hands. It raises `OSError` to have the next one tried."""
+
+        async def opener(way: _Way, address: str) -> C:
+            # Proxies forward plain HTTP, and most refuse a tunnel to its port.
+            made = await (self._socket(way, address) if self.endpoint.tls else connect(address, way.port))
+            return await greet(made)
+
+        self._probe_with = opener
+        return await self._first_that_works(opener, facts, deadline)
 
     def keeps(self, link: Link) -> bool:
         """Whether a connection may be used again: it is not too old, and no better way has come back."""
         now = time.monotonic()
+        self._ways[link.rank].name.keep_fresh(now)
         if link.rank:
             self._probe_soon(link.rank, now)
         return now - link.made_at < self.policy.max_age and not (link.rank and link.epoch != self._epoch)
 
     async def close(self) -> None:
+        self._closed = True
         if self._probe is not None:
             self._probe.cancel()
             await asyncio.wait([self._probe])
@@ -94,62 +126,88 @@ class Route:
             await way.name.close()
 
     async def _first_that_works(
-        self, opener: Callable[[_Way, str], Awaitable[T]], facts: dict[str, Any]
+        self, opener: Callable[[_Way, str], Awaitable[T]], facts: dict[str, Any], deadline: float
     ) -> tuple[T, Link]:
-        errors = []
-        for way in sorted(self._ways, key=lambda way: way.failures >= FAILURES):
+        facts.update(address=None, reused=False, dns_ms=0.0, connect_ms=0.0)
+        errors = {}
+        ways = sorted(self._ways, key=lambda way: way.failures >= FAILURES)
+        for way in ways:
             try:
-                made, address = await self._try(way, opener, facts)
+                made, address = await self._try(way, opener, facts, deadline, last=way is ways[-1])
             except Unreachable as error:
-                errors.append(error)
+                errors[way.rank] = error
                 continue
-            link = Link(address, way.rank, time.monotonic(), self._epoch)
+            link = Link(address, way.rank, time.monotonic(), self._epoch, way.is_proxy)
             link.describe(facts, reused=False)
             self._probe_soon(way.rank, link.made_at)
             return made, link
         raise errors[0]
 
     async def _try(
-        self, way: _Way, opener: Callable[[_Way, str], Awaitable[T]], facts: dict[str, Any]
+        self,
+        way: _Way,
+        opener: Callable[[_Way, str], Awaitable[T]],
+        facts: dict[str, Any],
+        deadline: float,
+        *,
+        last: bool,
     ) -> tuple[T, str]:
         try:
-            result = await self._open(way, opener, facts)
+            addresses = await self._look_up(way, facts, math.inf if last else deadline)
+            error = Unreachable("dns", "The system's host name could not be resolved.")
+            for address in addresses:
+                share = math.inf if last and address == addresses[-1] else deadline
+                try:
+                    made = await self._open(way, address, opener, facts, share)
+                except Unreachable as failure:
+                    error = failure
+                    continue
+                self._epoch += way.failures > 0
+                way.failures = 0
+                return made, facts["address"]
+            raise error
         except (Unreachable, asyncio.CancelledError):
             # A cancel counts, or a dead address would never be left by calls with a short timeout.
             way.failures, way.failed_at = way.failures + 1, time.monotonic()
             raise
-        self._epoch += way.failures > 0
-        way.failures = 0
-        return result
+
+    def _patience(self, deadline: float) -> float:
+        return min(self.policy.connect_timeout, (deadline - time.monotonic()) / 2)
+
+    async def _look_up(self, way: _Way, facts: dict[str, Any], deadline: float) -> list[str]:
+        start = time.monotonic()
+        try:
+            return await way.name.addresses(self._patience(deadline))
+        finally:
+            _add_time(facts, "dns_ms", start)
 
     async def _open(
-        self, way: _Way, opener: Callable[[_Way, str], Awaitable[T]], facts: dict[str, Any]
-    ) -> tuple[T, str]:
-        start = time.monotonic()
-        addresses = await way.name.addresses()
-        facts["dns_ms"] = _since(start)
-        error = Unreachable("dns", "The system's host name could not be resolved.")
-        for address in addresses:
-            start, facts["address"] = time.monotonic(), authority(address, way.port)
-            if problem := refusal(address, way.port, ADMIN_PORTS):
-                facts["error"] = problem
-                error = Unreachable("refused", "The system's address is one that the gateway never calls.")
-                continue
-            try:
-                async with asyncio.timeout(self.policy.connect_timeout):
-                    made = await opener(way, address)
-                facts.pop("error", None)
-                return made, facts["address"]
-            except asyncio.CancelledError:
-                way.name.failed(address)
-                raise
-            except OSError as failure:
-                way.name.failed(address)
-                facts["error"] = type(failure).__name__
-                error = Unreachable("connect", "No connection to the system could be made.")
-            finally:
-                facts["connect_ms"] = _since(start)
-        raise error
+        self,
+        way: _Way,
+        address: str,
+        opener: Callable[[_Way, str], Awaitable[T]],
+        facts: dict[str, Any],
+        deadline: float,
+    ) -> T:
+        start, facts["address"] = time.monotonic(), authority(address, way.port)
+        behind = refusal(self.endpoint.host, self.endpoint.port, ADMIN_PORTS) if way.is_proxy else None
+        if problem := behind or refusal(address, way.port, ADMIN_PORTS):
+            facts["error"] = problem
+            raise Unreachable("refused", "The system's address is one that the gateway never calls.")
+        try:
+            async with asyncio.timeout(self._patience(deadline)):
+                made = await opener(way, address)
+        except asyncio.CancelledError:
+            way.name.failed(address)
+            raise
+        except OSError as failure:
+            way.name.failed(address)
+            facts["error"] = type(failure).__name__
+            raise Unreachable("connect", "No connection to the system could be made.") from failure
+        finally:
+            _add_time(facts, "connect_ms", start)
+        facts.pop("error", None)
+        return made
 
     async def _socket(self, way: _Way, address: str) -> socket:
         made = await connect(address, way.port)
@@ -157,14 +215,14 @@ class Route:
 
     def _probe_soon(self, rank: int, now: float) -> None:
         due = [way for way in self._ways[:rank] if way.failures and now - way.failed_at >= PROBE_INTERVAL]
-        if due and self._probe is None:
+        if due and self._probe is None and not self._closed:
             self._probe = asyncio.create_task(self._look_for(due))
 
     async def _look_for(self, ways: list[_Way]) -> None:
         try:
             for way in ways:
                 with suppress(Unreachable):
-                    made, _ = await self._try(way, self._socket, {})
+                    made, _ = await self._try(way, self._probe_with, {}, math.inf, last=True)
                     made.close()
         finally:
             self._probe = None
@@ -177,5 +235,5 @@ def _literal(host: str) -> list[str] | None:
         return None
 
 
-def _since(start: float) -> float:
-    return round((time.monotonic() - start) * 1000, 3)
+def _add_time(facts: dict[str, Any], name: str, start: float) -> None:
+    facts[name] = round(facts.get(name, 0.0) + (time.monotonic() - start) * 1000, 3)

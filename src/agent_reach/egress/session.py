@@ -1,13 +1,14 @@
 """An aiohttp session that sends each request once, to the address given, and remembers nothing."""
 
+import errno
+import socket
 import warnings
 from collections.abc import Coroutine
-from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
 import aiohttp
-from aiohttp.connector import Connection
-from yarl import URL
+
+from agent_reach.egress.addresses import ADMIN_PORTS, refusal
 
 # Calls beyond this wait for a free connection, within their deadline and provably unsent.
 MAX_CONNECTIONS = 1024
@@ -19,39 +20,24 @@ class ConnectionLost(aiohttp.ClientConnectionError):
     """The connection died before an answer came. The request may have been acted on."""
 
 
-class Sender(Protocol):
-    may_have_left: bool
-
-
-_sender: ContextVar[Sender | None] = ContextVar("sender", default=None)
-
-
-def new_session() -> aiohttp.ClientSession:
+def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.ClientSession:
     """A pooled session with no resends, redirects, cookies, proxy or timeout: the caller bounds the wait."""
     return _Session(
-        connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS),
+        connector=connector or aiohttp.TCPConnector(limit=MAX_CONNECTIONS, socket_factory=allowed_socket),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         trust_env=False,
         middlewares=(_send_once,),
-        request_class=_Request,
         max_field_size=_MAX_HEADER_BYTES,
     )
 
 
-async def send(
-    session: aiohttp.ClientSession, sender: Sender, method: str, url: URL, **options: Any
-) -> aiohttp.ClientResponse:
-    """Make a request on a `new_session`. However it ends, `sender.may_have_left` is true to the facts.
-
-    Build `url` with `encoded=True`, or yarl rewrites its path. The caller releases the response.
-    """
-    sender.may_have_left = False
-    token = _sender.set(sender)
-    try:
-        return await session.request(method, url, allow_redirects=False, **options)
-    finally:
-        _sender.reset(token)
+def allowed_socket(resolved: aiohttp.AddrInfoType) -> socket.socket:
+    """An unconnected socket for an address that the gateway may call."""
+    family, kind, protocol, _, address = resolved
+    if problem := refusal(address[0], address[1], ADMIN_PORTS):
+        raise PermissionError(errno.EACCES, problem)
+    return socket.socket(family, kind, protocol)
 
 
 async def _send_once(
@@ -64,14 +50,6 @@ async def _send_once(
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         # On these two, aiohttp would silently send a GET, PUT or DELETE again.
         raise ConnectionLost("The connection was closed before an answer came") from error
-
-
-class _Request(aiohttp.ClientRequest):
-    def send(self, conn: Connection) -> Coroutine[Any, Any, aiohttp.ClientResponse]:
-        # Runs with a connection in hand, before the first byte. A tracing hook would cost 25 µs more.
-        if (sender := _sender.get()) is not None:
-            sender.may_have_left = True
-        return super().send(conn)
 
 
 # aiohttp discourages subclasses, but has no other way to turn redirects off for a whole session.

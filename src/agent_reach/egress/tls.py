@@ -1,18 +1,33 @@
 """TLS towards a system: its private authority, and the gateway's client certificate."""
 
+import asyncio
 import os
 import ssl
 import tempfile
 from functools import lru_cache
+
+_KEPT = 256
+_ready: dict[tuple[str | None, str | None], ssl.SSLContext] = {}
 
 
 class UnusableCertificate(Exception):
     pass
 
 
-@lru_cache(maxsize=256)
+async def shared_context(ca: str | None, certificate: str | None = None) -> ssl.SSLContext:
+    """The same object for the same arguments. Making one takes about 20 ms, so a thread does it."""
+    key = (ca, certificate)
+    if key not in _ready:
+        made = await asyncio.to_thread(context_for, ca, certificate)
+        if len(_ready) >= _KEPT:
+            del _ready[next(iter(_ready))]
+        _ready.setdefault(key, made)
+    return _ready[key]
+
+
+@lru_cache(maxsize=_KEPT)
 def context_for(ca: str | None, certificate: str | None = None) -> ssl.SSLContext:
-    """`certificate` is a chain and its key, in PEM. Cached, since making one takes about 20 ms."""
+    """`certificate` is a chain and its key, in PEM."""
     context = ssl.create_default_context(cadata=ca)
     if certificate is not None:
         # OpenSSL reads a key only from a path. This file has no name, so no crash leaves the key on disk.

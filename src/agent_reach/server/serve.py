@@ -22,6 +22,7 @@ from starlette.types import ASGIApp
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
 from agent_reach.credentials.cipher import WrongMasterKey
+from agent_reach.egress.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.settings import CannotStart, Settings, load_settings
@@ -110,6 +111,7 @@ def _work(
     slot: Slot,
     ready: Callable[[], None],
 ) -> None:
+    ADMIN_PORTS.add(admin.getsockname()[1])
     try:
         uvloop.run(_serve(settings, home, gateway, admin, slot, ready))
     except (HomeUnusable, StoreMisconfigured, WrongMasterKey) as error:

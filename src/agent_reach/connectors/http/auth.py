@@ -19,7 +19,7 @@ class Proof(NamedTuple):
     disguises: tuple[str, ...] = ()
 
 
-class _Auth(Part):
+class CredentialUse(Part):
     credential: Name
     scope: str | None = None
 
@@ -29,14 +29,14 @@ class _Auth(Part):
         return Proof("header", name, text)
 
 
-class Bearer(_Auth):
+class Bearer(CredentialUse):
     type: Literal["bearer"]
 
     def proof(self, secret: str) -> Proof:
         return self._header("Authorization", f"Bearer {secret}")
 
 
-class Basic(_Auth):
+class Basic(CredentialUse):
     type: Literal["basic"]
     username: Annotated[str, StringConstraints(pattern=r"^[^:]*$")] | None = None
 
@@ -54,7 +54,7 @@ class Basic(_Auth):
         return Proof("header", "Authorization", f"Basic {token}", disguises)
 
 
-class ApiKey(_Auth):
+class ApiKey(CredentialUse):
     type: Literal["api_key"]
     header: HeaderName | None = None
     query: Annotated[str, StringConstraints(min_length=1)] | None = None

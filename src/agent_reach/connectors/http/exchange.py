@@ -1,9 +1,11 @@
 """One HTTP request, sent once and with its credential. Every kind that speaks HTTP goes through it."""
 
 import asyncio
+import ssl
 import time
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -11,15 +13,25 @@ from yarl import URL
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, failure_for_status
 from agent_reach.connectors.http.answers import message_of, retry_after_of
-from agent_reach.connectors.http.auth import Proof
+from agent_reach.connectors.http.auth import ApiKey
+from agent_reach.connectors.http.redirects import MAX_REDIRECTS, REDIRECTS, Redirect, redirect_of
 from agent_reach.connectors.http.service import HttpService
+from agent_reach.connectors.http.signing import Hmac, Signable, rendered
 from agent_reach.connectors.http.styles import escaped
+from agent_reach.connectors.network import disconnected, tls_context, unreachable
 from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.session import new_session, send
+from agent_reach.egress.client import Client
+from agent_reach.egress.dns import Lookup, system_lookup
+from agent_reach.egress.policy import Endpoint
+from agent_reach.egress.route import Unreachable
+from agent_reach.egress.tls import shared_context
 
 _MAX_ERROR_BYTES = 256 * 1024
 # How long before the deadline a slow body is given up, so that the status already received still counts.
 _MARGIN = 0.05
+_OWN_HEADERS = {"Accept": "application/json, */*;q=0.8", "User-Agent": "agent-reach"}
+# TLS alerts with which a server ends the handshake, before it has read any request.
+_CERTIFICATE_ALERTS = ("ALERT_CERTIFICATE_", "ALERT_BAD_CERTIFICATE", "ALERT_UNKNOWN_CA")
 
 
 @dataclass(slots=True)
@@ -53,9 +65,7 @@ class Answer:
         """What its status says, where it is not `accepted`."""
         status = self.status
         redirect = 300 <= status < 400
-        said = (
-            "a redirect, which is never followed." if redirect else message_of(self.body, self.content_type)
-        )
+        said = "a redirect, which was not followed." if redirect else message_of(self.body, self.content_type)
         return failure_for_status(
             status,
             f"The system answered {status}: {said}" if said else f"The system answered {status}.",
@@ -66,21 +76,24 @@ class Answer:
 
 
 class Exchange:
-    def __init__(self, service: HttpService) -> None:
+    def __init__(self, service: HttpService, lookup: Lookup = system_lookup) -> None:
         base = URL(service.base_url)
+        self._home, self._policy = Endpoint.of(base), service.egress
         self._scheme, self._authority = base.scheme, base.raw_authority
         self._base_path = base.raw_path
         self._prefix = base.raw_path.rstrip("/")
-        self._auth = service.auth
-        self._headers = CIMultiDict({"Accept": "application/json, */*;q=0.8", "User-Agent": "agent-reach"})
+        auth = self._auth = service.auth
+        names = auth.query if isinstance(auth, Hmac) else [auth.query] if isinstance(auth, ApiKey) else []
+        self._auth_params = tuple(f"{escaped(name)}=" for name in names if name)
+        self._headers = CIMultiDict(_OWN_HEADERS)
         self._headers.update(service.headers)
-        self._session = new_session()
+        self._client = Client(self._home, service.egress, lookup)
 
     def headers(self) -> CIMultiDict[str]:
         return self._headers.copy()
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._client.close()
 
     async def send(self, invocation: Invocation, request: Request) -> Answer | Failure:
         response = await self.begin(invocation, request)
@@ -95,27 +108,11 @@ class Exchange:
         """For an answer that is a stream. The caller releases the response."""
         invocation.may_have_left = False
         request.headers["traceparent"] = invocation.traceparent
-        if auth := self._auth:
-            proof = auth.proof(await invocation.get_credential(auth.credential, auth.scope))
-            invocation.disguises += proof.disguises
-            _present(proof, request)
-        options: dict[str, Any] = {"headers": request.headers}
-        if request.body is not None:
-            options["data"] = request.body
-        elif request.method != "GET":
-            # aiohttp would call an empty POST application/octet-stream, which JSON APIs refuse.
-            options["skip_auto_headers"] = ("Content-Type",)
-        url = URL.build(
-            scheme=self._scheme,
-            authority=self._authority,
-            path=self._prefix + request.path if request.path else self._base_path,
-            query_string=request.query,
-            encoded=True,
-        )
-        try:
-            return await send(self._session, invocation, request.method, url, **options)
-        except (aiohttp.ClientError, OSError) as error:
-            return _unanswered(error, invocation)
+        path = self._prefix + request.path if request.path else self._base_path
+        response = await self._send_home(invocation, request, path)
+        if not isinstance(response, Failure) and response.status in REDIRECTS and _reads(invocation):
+            return await self._follow(invocation, request, response)
+        return response
 
     async def check(self, invocation: Invocation, path: str) -> Failure | None:
         """A health check: a GET that must be answered with a 2xx."""
@@ -125,47 +122,135 @@ class Exchange:
             return answer
         return None if answer.accepted else answer.failure([])
 
+    async def _send_home(
+        self, invocation: Invocation, request: Request, path: str
+    ) -> aiohttp.ClientResponse | Failure:
+        query = self._without_auth(request.query) if self._auth_params else request.query
+        if auth := self._auth:
+            secret = await invocation.get_credential(auth.credential, auth.scope)
+            if isinstance(auth, Hmac):
+                body, fields = await rendered(request.body, request.headers)
+                request.body = body
+                signable = Signable(
+                    request.method, self._host(request), path, query, request.headers, body, fields
+                )
+                query, disguises = auth.sign(secret, signable)
+            else:
+                place, name, text, disguises = auth.proof(secret)
+                if place == "header":
+                    request.headers[name] = text
+                else:
+                    query += f"{'&' if query else ''}{escaped(name)}={text}"
+            invocation.disguises += disguises
+        url = URL.build(
+            scheme=self._scheme, authority=self._authority, path=path, query_string=query, encoded=True
+        )
+        tls = await tls_context(self._policy, invocation) if self._home.tls else None
+        return await self._transmit(invocation, request, url, tls)
 
-def _present(proof: Proof, request: Request) -> None:
-    if proof.place == "header":
-        request.headers[proof.name] = proof.text
-        return
-    # A caller's param of the same name could otherwise stand in for the key.
-    own = f"{escaped(proof.name)}="
-    others = [pair for pair in request.query.split("&") if pair and not pair.startswith(own)]
-    request.query = "&".join([*others, own + proof.text])
+    def _host(self, request: Request) -> str:
+        named = URL.build(scheme=self._scheme, authority=self._authority).host_port_subcomponent
+        return request.headers.get("Host", named or "")
+
+    def _without_auth(self, query: str) -> str:
+        """A caller's param of the same name could otherwise stand in for the key."""
+        return "&".join(pair for pair in query.split("&") if pair and not pair.startswith(self._auth_params))
+
+    async def _transmit(
+        self, invocation: Invocation, request: Request, url: URL, tls: ssl.SSLContext | None
+    ) -> aiohttp.ClientResponse | Failure:
+        options: dict[str, Any] = {"headers": request.headers, "ssl": tls or True}
+        if request.body is not None:
+            options["data"] = request.body
+        elif request.method != "GET":
+            # aiohttp would call an empty POST application/octet-stream, which JSON APIs refuse.
+            options["skip_auto_headers"] = ("Content-Type",)
+        try:
+            return await self._client.send(invocation, request.method, url, options)
+        except Unreachable as error:
+            return unreachable(error)
+        except (aiohttp.ClientError, OSError) as error:
+            return _unanswered(error, invocation)
+
+    async def _follow(
+        self, invocation: Invocation, request: Request, response: aiohttp.ClientResponse
+    ) -> aiohttp.ClientResponse | Failure:
+        # Once away, always away: another origin must not choose what is asked for with the credential.
+        at_home = True
+        for count in range(1, MAX_REDIRECTS + 1):
+            if (redirect := redirect_of(response, has_body=request.body is not None)) is None:
+                break
+            at_home = at_home and Endpoint.of(redirect.url) == self._home
+            if redirect.keeps_body and not at_home:
+                break
+            response.release()
+            invocation.facts["redirects"] = count
+            if not redirect.keeps_body:
+                request.headers.popall("Content-Type", None)
+            body = request.body if redirect.keeps_body else None
+            request = Request(redirect.method, "", redirect.url.raw_query_string, request.headers, body)
+            if at_home:
+                sent = await self._send_home(invocation, request, redirect.url.raw_path)
+            else:
+                sent = await self._send_away(invocation, redirect)
+            if isinstance(sent, Failure):
+                return sent
+            response = sent
+        return response
+
+    async def _send_away(
+        self, invocation: Invocation, redirect: Redirect
+    ) -> aiohttp.ClientResponse | Failure:
+        """With no credential, client certificate or header of the manifest's."""
+        url = redirect.url
+        if auth := self._auth:
+            # Many servers copy the query into the redirect, and with it the key.
+            query = self._without_auth(url.raw_query_string)
+            url = URL(str(url.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
+            secrets = (await invocation.get_credential(auth.credential, auth.scope), *invocation.disguises)
+            if any(secret in text for secret in secrets for text in _decodings(str(url))):
+                message = "The system redirected to another origin with the credential in the address."
+                return Failure("maybe_done", "upstream_error", message)
+        headers = CIMultiDict(_OWN_HEADERS, traceparent=invocation.traceparent)
+        tls = await shared_context(self._policy.ca) if url.scheme == "https" else None
+        return await self._transmit(invocation, Request(redirect.method, "", "", headers), url, tls)
+
+
+def _decodings(text: str) -> tuple[str, ...]:
+    """Twice, for an address that is a param of another, as on a login page."""
+    return text, unquote(text), unquote(unquote(text))
+
+
+def _reads(invocation: Invocation) -> bool:
+    return (invocation.action.effect or invocation.action.implied_effect()) == "read"
 
 
 def _unanswered(error: Exception, invocation: Invocation) -> Failure:
     # An aiohttp error's own text is not passed on: it can hold the URL, and with it an API key.
     invocation.facts["error"] = type(error.__cause__ or error).__name__
-    if invocation.may_have_left:
-        garbled = isinstance(error, aiohttp.ClientResponseError)
-        cause = (
-            "The system's answer was not valid HTTP."
-            if garbled
-            else "The connection was lost before an answer."
-        )
-        return Failure("maybe_done", "upstream_disconnected", cause, transient=True)
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return Failure("not_done", "upstream_unreachable", "The system's TLS certificate is not trusted.")
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        cause = "The system's host name could not be resolved."
-    elif isinstance(error, aiohttp.ClientSSLError):
-        cause = "The TLS handshake with the system failed."
-    else:
-        cause = "No connection to the system could be made."
-    return Failure("not_done", "upstream_unreachable", cause, transient=True)
+    if not invocation.facts.get("reused") and _certificate_refused(error):
+        invocation.may_have_left = False
+        return Failure("not_done", "upstream_auth", "The system wants a client certificate that it trusts.")
+    if invocation.may_have_left and isinstance(error, aiohttp.ClientResponseError):
+        return Failure("maybe_done", "upstream_disconnected", "The system's answer was not valid HTTP.", True)
+    return disconnected(invocation)
+
+
+def _certificate_refused(error: BaseException | None) -> bool:
+    """In TLS 1.3 that news comes after the client has finished its handshake, in place of the answer."""
+    while error is not None and not isinstance(error, ssl.SSLError):
+        error = error.__cause__
+    return error is not None and any(alert in str(error) for alert in _CERTIFICATE_ALERTS)
 
 
 async def read_answer(response: aiohttp.ClientResponse, invocation: Invocation) -> Answer:
     status = invocation.facts["status"] = response.status
-    accepted, action = 200 <= status < 300, invocation.action
+    accepted = 200 <= status < 300
     limit = MAX_UPSTREAM_BYTES if accepted else _MAX_ERROR_BYTES
     body, unreadable = b"", None
     try:
         # A read is worth nothing without its body, so it may as well run into the deadline.
-        if response.content.is_eof() or (accepted and (action.effect or action.implied_effect()) == "read"):
+        if response.content.is_eof() or (accepted and _reads(invocation)):
             body = await read_body(response, limit)
         else:
             left = invocation.deadline - time.monotonic()

@@ -1,12 +1,13 @@
 """The manifest keys of any system that is reached over HTTP."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from yarl import URL
 
-from agent_reach.connectors.http.auth import Auth
+from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer
 from agent_reach.connectors.http.request import HeaderText, PlainHeaderName
+from agent_reach.connectors.http.signing import Hmac
 from agent_reach.connectors.manifest import HealthCheck
 from agent_reach.connectors.network import NetworkManifest
 from agent_reach.egress.policy import Endpoint
@@ -37,8 +38,16 @@ class HttpHealthCheck(HealthCheck):
 class HttpService(NetworkManifest):
     base_url: BaseUrl
     headers: dict[PlainHeaderName, HeaderText] = {}
-    auth: Auth | None = None
+    auth: Annotated[Bearer | Basic | ApiKey | Hmac, Field(discriminator="type")] | None = None
     health_check: HttpHealthCheck | None = None
+
+    @model_validator(mode="after")
+    def _tls_is_used(self) -> Self:
+        if (self.egress.ca or self.egress.client_certificate) and any(not e.tls for e in self.endpoints()):
+            raise ValueError(
+                "egress's `ca` and `client_certificate` need a `base_url` that starts with https"
+            )
+        return self
 
     def endpoints(self) -> list[Endpoint]:
         return [Endpoint.of(URL(self.base_url))]
