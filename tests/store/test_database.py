@@ -14,7 +14,7 @@ from agent_reach.store.tables import tenant
 
 def add(tx, names):
     for name in names:
-        tx.change(insert(tenant).values(name=name, created_at=tx.now))
+        tx.change(insert(tenant).values(name=name, rules={}, created_at=tx.now))
     return [(name, tx) for name in names]
 
 

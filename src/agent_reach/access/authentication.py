@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from agent_reach.access.apps import App
 from agent_reach.access.directory import Directory
 from agent_reach.access.nonces import Nonces
+from agent_reach.access.operators import Operator, Operators
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.signing import MAX_SKEW, signature, signed_bytes
 
@@ -17,8 +18,15 @@ _SIGNATURE_HEADERS = ("x-reach-app", "x-reach-timestamp", "x-reach-nonce", "x-re
 class Authenticator:
     """Headers are given under lower-case names."""
 
-    def __init__(self, directory: Directory, nonces: Nonces, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        directory: Directory,
+        operators: Operators,
+        nonces: Nonces,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
         self._directory = directory
+        self._operators = operators
         self._nonces = nonces
         self._clock = clock
 
@@ -38,9 +46,10 @@ class Authenticator:
             raise Refusal("forbidden", "X-Reach-Tenant is not this app's tenant. Name the app's own tenant.")
         return app
 
-    def operator(self, headers: Mapping[str, str]) -> str:
-        operator = self._directory.operator_by_token(_bearer(headers))
-        if operator is None:
+    def operator(self, headers: Mapping[str, str]) -> Operator:
+        token = _bearer(headers)
+        operator = self._operators.by_token(token) if token else None
+        if operator is None or operator.disabled:
             raise _unauthenticated(
                 "Send an operator's token as `Authorization: Bearer`. The first is in admin.token, "
                 "in the gateway's home folder."

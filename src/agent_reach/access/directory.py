@@ -1,4 +1,4 @@
-"""Tenants, apps and operators, in memory, and the changes that an operator makes to them."""
+"""Apps, in memory, and the changes that an operator makes to them."""
 
 import base64
 import secrets
@@ -11,10 +11,10 @@ from agent_reach.access.apps import App, token_hash
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
+from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 
-FIRST_OPERATOR = "admin"
 _OPERATOR_APP = "operator:"
 
 
@@ -27,10 +27,8 @@ class Directory:
         self._database = database
         self._revision = revision
         self._cipher = cipher
-        self._tenants: dict[str, dict[str, Any]] = {}
         self._apps: dict[str, App] = {}
         self._by_api_key: dict[str, App] = {}
-        self._operators: dict[str, str] = {}
         revision.follow(self._reload)
 
     def app_by_id(self, app_id: str) -> App | None:
@@ -39,67 +37,31 @@ class Directory:
     def app_by_api_key(self, api_key: str) -> App | None:
         return self._by_api_key.get(token_hash(api_key))
 
-    def operator_by_token(self, token: str) -> str | None:
-        return self._operators.get(token_hash(token)) if token else None
-
     def operator_app(self, operator: str, tenant: str) -> App:
         """The identity under which an operator's own call is traced. It has no key, and every scope."""
-        self.require_tenant(tenant)
         return App(f"{_OPERATOR_APP}{operator}@{tenant}", tenant, f"{_OPERATOR_APP}{operator}", ["*"])
 
-    def tenants(self) -> list[dict[str, Any]]:
-        return list(self._tenants.values())
+    def apps(self, tenants: list[str] | None) -> list[App]:
+        """None stands for all tenants."""
+        return [app for app in self._apps.values() if tenants is None or app.tenant in tenants]
 
-    def require_tenant(self, tenant: str | None) -> None:
-        if tenant is not None and tenant not in self._tenants:
-            raise Refusal("not_found", f"There is no tenant {tenant}. Make it with `tenant create {tenant}`.")
-
-    def apps(self, tenant: str | None) -> list[App]:
-        self.require_tenant(tenant)
-        return [app for app in self._apps.values() if tenant in (None, app.tenant)]
-
-    def app_named(self, name_or_id: str, tenant: str | None) -> App:
-        found = [app for app in self.apps(tenant) if name_or_id in (app.name, app.id)]
+    def app_named(self, name_or_id: str, tenants: list[str] | None) -> App:
+        found = [app for app in self.apps(tenants) if name_or_id in (app.name, app.id)]
         if not found:
             raise Refusal("not_found", f"There is no app {name_or_id}. See `app list`.")
         if len(found) > 1:
             raise Refusal("invalid_request", f"Several tenants have an app {name_or_id}. Add --tenant.")
         return found[0]
 
-    def app_filter(self, name_or_id: str | None, tenant: str | None) -> str | None:
+    def app_filter(self, name_or_id: str | None, tenants: list[str] | None) -> str | None:
         """The id by which to narrow a listing, if an app is named."""
-        self.require_tenant(tenant)
-        return self.app_named(name_or_id, tenant).id if name_or_id else None
-
-    async def admit_first_operator(self, token: str, *, replace: bool) -> bool:
-        """Give the first operator this token, if they have none or `replace`. Says whether it works."""
-        table, hashed = tables.operator, token_hash(token.strip())
-        first = table.c.name == FIRST_OPERATOR
-
-        def admit(tx: Transaction) -> None:
-            if not tx.rows(select(table).where(first)):
-                tx.change(insert(table).values(name=FIRST_OPERATOR, token_hash=hashed, created_at=tx.now))
-            elif replace:
-                tx.change(update(table).where(first).values(token_hash=hashed))
-
-        if hashed not in self._operators:
-            await self._revision.change(admit)
-        return hashed in self._operators
-
-    async def create_tenant(self, name: str) -> dict[str, Any]:
-        def create(tx: Transaction) -> None:
-            if tx.rows(select(tables.tenant).where(tables.tenant.c.name == name)):
-                raise Refusal("conflict", f"Tenant {name} already exists. Use it, or choose another name.")
-            tx.change(insert(tables.tenant).values(name=name, created_at=tx.now))
-
-        await self._revision.change(create)
-        return self._tenants[name]
+        return self.app_named(name_or_id, tenants).id if name_or_id else None
 
     async def create_app(
         self, tenant: str, name: str, scopes: list[str], callback_origins: list[str], require_signature: bool
     ) -> dict[str, Any]:
         """The result holds the app's secrets, which are never shown again."""
-        self.require_tenant(tenant)
+        audit = Audit("app.create", tenant, name)
         app_id = f"app_{secrets.token_hex(10)}"
         shown, stored = self._new_secrets(app_id)
 
@@ -109,20 +71,22 @@ class Directory:
             row = {"id": app_id, "tenant": tenant, "name": name, "scopes": scopes, "created_at": tx.now}
             rules = {"callback_origins": callback_origins, "require_signature": require_signature}
             tx.change(insert(tables.app).values(**row, **rules, **stored, disabled=False))
+            audit.keep(tx, None, self._stored(tx, app_id).describe())
 
         await self._revision.change(create)
         return self._apps[app_id].describe() | shown
 
     async def rotate(self, app: App) -> dict[str, Any]:
         shown, stored = self._new_secrets(app.id)
-        return await self._update(app, lambda _: stored) | shown
+        return await self._update("rotate", app, lambda _: stored) | shown
 
     async def set_disabled(self, app: App, disabled: bool) -> dict[str, Any]:
-        return await self._update(app, lambda _: {"disabled": disabled})
+        return await self._update("disable" if disabled else "enable", app, lambda _: {"disabled": disabled})
 
     async def grant(self, app: App, **additions: list[str]) -> dict[str, Any]:
         """Add to the app's `scopes` and `callback_origins`."""
         return await self._update(
+            "grant",
             app,
             lambda row: {column: list(dict.fromkeys(row[column] + new)) for column, new in additions.items()},
         )
@@ -141,17 +105,24 @@ class Directory:
                 for column, gone in removals.items()
             }
 
-        return await self._update(app, without)
+        return await self._update("revoke", app, without)
 
-    async def _update(self, app: App, changes: Callable[[RowMapping], dict[str, Any]]) -> dict[str, Any]:
-        this = tables.app.c.id == app.id
+    async def _update(
+        self, verb: str, app: App, changes: Callable[[RowMapping], dict[str, Any]]
+    ) -> dict[str, Any]:
+        audit, this = Audit(f"app.{verb}", app.tenant, app.name), tables.app.c.id == app.id
 
         def apply(tx: Transaction) -> None:
             [row] = tx.rows(select(tables.app).where(this))
             tx.change(update(tables.app).where(this).values(changes(row)))
+            audit.keep(tx, self._app_of(row).describe(), self._stored(tx, app.id).describe())
 
         await self._revision.change(apply)
         return self._apps[app.id].describe()
+
+    def _stored(self, tx: Transaction, app_id: str) -> App:
+        [row] = tx.rows(select(tables.app).where(tables.app.c.id == app_id))
+        return self._app_of(row)
 
     def _new_secrets(self, app_id: str) -> tuple[dict[str, str], dict[str, Any]]:
         api_key = f"ark_{secrets.token_urlsafe(32)}"
@@ -164,13 +135,9 @@ class Directory:
         return {"api_key": api_key} | signing, stored
 
     async def _reload(self) -> None:
-        tenants = await self._database.rows(select(tables.tenant).order_by(tables.tenant.c.name))
         apps = await self._database.rows(select(tables.app).order_by(tables.app.c.tenant, tables.app.c.name))
-        operators = await self._database.rows(select(tables.operator))
-        self._tenants = {row["name"]: dict(row) for row in tenants}
         self._by_api_key = {row["api_key_hash"]: self._app_of(row) for row in apps}
         self._apps = {app.id: app for app in self._by_api_key.values()}
-        self._operators = {row["token_hash"]: row["name"] for row in operators}
 
     def _app_of(self, row: RowMapping) -> App:
         signing = self._cipher.unseal(row["sealed_secrets"], row["id"])

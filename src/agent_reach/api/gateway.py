@@ -69,7 +69,7 @@ def _routes(services: Services) -> APIRouter:
     @router.get("/traces/{trace_id}")
     async def get_trace(app: Caller, trace_id: InPath) -> Response:
         """The app's own calls under this trace id, with their attempts."""
-        if not (calls := await services.traces.under(trace_id, app.id)):
+        if not (calls := await services.traces.under(trace_id, app_id=app.id)):
             raise Refusal("not_found", "This app has no such trace. Use the trace_id of one of its replies.")
         return JsonResponse({"trace_id": trace_id, "calls": calls})
 

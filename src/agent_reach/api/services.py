@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from agent_reach.access.authentication import Authenticator
 from agent_reach.access.directory import Directory
+from agent_reach.access.operators import Operators
+from agent_reach.access.tenants import Tenants
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.search.finder import Search
+from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
@@ -24,7 +27,10 @@ from agent_reach.tasks.reconciler import Reconciler
 @dataclass(frozen=True, slots=True)
 class Services:
     authenticator: Authenticator
+    tenants: Tenants
+    operators: Operators
     directory: Directory
+    cipher: Cipher
     keeper: Keeper
     catalog: Catalog
     registry: Registry

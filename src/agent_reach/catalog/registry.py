@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, delete, insert, select
 
+from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
 from agent_reach.catalog.versions import Version
@@ -15,6 +16,7 @@ from agent_reach.connectors.manifest import Manifest
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import connector, connector_version
@@ -27,14 +29,19 @@ class Registry:
         self._catalog = catalog
         self._keeper = keeper
 
-    async def register(self, tenant: str, filename: str, text: str) -> dict[str, Any]:
+    async def register(self, warrant: Warrant, tenant: str, filename: str, text: str) -> dict[str, Any]:
         """Serve every connector in the file, or none of them."""
         warnings: list[str] = []
         try:
             if filename.lower().endswith(".py"):
+                warrant.require_admin("A Python connector is code that runs on the gateway's machine")
                 manifests = await sandbox.describe_file(text, filename)
             else:
                 written = await asyncio.to_thread(load_manifest, text, filename)
+                if written.touches_host:
+                    warrant.require_admin(
+                        f"{filename} runs a program or opens a file on the gateway's machine"
+                    )
                 manifest, warnings = await discovered(self._keeper, tenant, written, filename)
                 manifests = [manifest]
         except InvalidConnector as error:
@@ -43,7 +50,7 @@ class Registry:
         self._require_companions(tenant, filename, manifests)
 
         def store(tx: Transaction) -> list[str]:
-            ids = [_serve(tx, tenant, manifest) for manifest in manifests]
+            ids = [_serve(tx, tenant, manifest, warrant.operator.name) for manifest in manifests]
             self._require_distinct_actions(tx, tenant, dict(zip(ids, manifests, strict=True)))
             return ids
 
@@ -60,11 +67,11 @@ class Registry:
             "warnings": [*warnings, *filter(None, obstacles)],
         }
 
-    def served(self, tenant: str | None) -> list[Version]:
-        return [version for version in self._catalog.served.values() if tenant in (None, version.tenant)]
+    def served(self, tenants: list[str] | None) -> list[Version]:
+        return [each for each in self._catalog.served.values() if tenants is None or each.tenant in tenants]
 
-    def named(self, name: str, tenant: str | None) -> Version:
-        found = [version for version in self.served(tenant) if version.name == name]
+    def named(self, name: str, tenants: list[str] | None) -> Version:
+        found = [version for version in self.served(tenants) if version.name == name]
         if not found:
             raise Refusal("not_found", f"There is no connector {name}. See `connector list`.")
         if len(found) > 1:
@@ -84,7 +91,7 @@ class Registry:
 
     def _require_companions(self, tenant: str, filename: str, manifests: list[Manifest]) -> None:
         replaced = {manifest.name for manifest in manifests}
-        others = [version.manifest for version in self.served(tenant) if version.name not in replaced]
+        others = [version.manifest for version in self.served([tenant]) if version.name not in replaced]
         specs = {spec.name: spec for manifest in (*others, *manifests) for spec in manifest.actions}
         for spec in (spec for manifest in manifests for spec in manifest.actions):
             for key, rule in (("reconcile", spec.reconcile), ("compensate", spec.compensate)):
@@ -120,7 +127,7 @@ class Registry:
                 )
 
 
-def _serve(tx: Transaction, tenant: str, manifest: Manifest) -> str:
+def _serve(tx: Transaction, tenant: str, manifest: Manifest, author: str) -> str:
     document = _document(manifest)
     same_number = _named(connector_version, tenant, manifest.name) & (
         connector_version.c.version == manifest.version
@@ -138,6 +145,11 @@ def _serve(tx: Transaction, tenant: str, manifest: Manifest) -> str:
     if not earlier:
         row = {"id": version_id, "version": manifest.version, "manifest": document, "created_at": tx.now}
         tx.change(insert(connector_version), names | row)
+    served = (
+        select(connector_version.c.version).join(connector).where(_named(connector, tenant, manifest.name))
+    )
+    before = next(map(dict, tx.rows(served)), None)
+    Audit("connector.register", tenant, manifest.name, author).keep(tx, before, {"version": manifest.version})
     tx.change(delete(connector).where(_named(connector, tenant, manifest.name)))
     tx.change(insert(connector).values(**names, version_id=version_id))
     return version_id

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import access, activity, connectors, mcp, tasks
+from agent_reach.cli import activity, apps, connectors, credentials, mcp, operators, tasks
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
 cli = typer.Typer(
@@ -69,9 +69,11 @@ def demo(as_json: AsJson = False) -> None:
 
 cli.command()(activity.call)
 cli.command()(mcp.mcp)
-cli.add_typer(access.tenant, name="tenant")
-cli.add_typer(access.app, name="app")
-cli.add_typer(connectors.credential, name="credential")
+cli.add_typer(operators.tenant, name="tenant")
+cli.add_typer(apps.app, name="app")
+cli.add_typer(operators.operator, name="operator")
+cli.add_typer(operators.audit, name="audit")
+cli.add_typer(credentials.credential, name="credential")
 cli.add_typer(connectors.connector, name="connector")
 cli.add_typer(tasks.task, name="task")
 cli.add_typer(tasks.callback, name="callback")

@@ -17,6 +17,7 @@ from agent_reach.credentials.providers import Provider, ProviderConfig, StaticCo
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.protocol import globs
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import credential
@@ -54,8 +55,11 @@ class Keeper:
     ) -> dict[str, Any]:
         sealed = self._cipher.seal(config.model_dump(mode="json"), _place(tenant, name))
 
+        audit = Audit("credential.set", tenant, name)
+
         def replace(tx: Transaction) -> None:
-            tx.change(delete(credential).where(_named(tenant, name)))
+            after = {"type": config.type, "connectors": connectors, "scopes": scopes}
+            audit.keep(tx, self._remove(tx, tenant, name), after)
             row = {
                 "tenant": tenant,
                 "name": name,
@@ -69,15 +73,20 @@ class Keeper:
         return _describe(self._credentials[tenant, name])
 
     async def delete(self, tenant: str, name: str) -> None:
-        if not await self._revision.change(
-            lambda tx: tx.change(delete(credential).where(_named(tenant, name)))
-        ):
-            raise Refusal("not_found", f"Tenant {tenant} has no credential {name}. See `credential list`.")
+        audit = Audit("credential.delete", tenant, name)
 
-    def describe(self, tenant: str | None) -> list[dict[str, Any]]:
-        return [
-            _describe(held) for key, held in sorted(self._credentials.items()) if tenant in (None, key[0])
-        ]
+        def remove(tx: Transaction) -> None:
+            if (before := self._remove(tx, tenant, name)) is None:
+                raise Refusal(
+                    "not_found", f"Tenant {tenant} has no credential {name}. See `credential list`."
+                )
+            audit.keep(tx, before)
+
+        await self._revision.change(remove)
+
+    def describe(self, tenants: list[str] | None) -> list[dict[str, Any]]:
+        held = sorted(self._credentials.items())
+        return [_describe(each) for (tenant, _), each in held if tenants is None or tenant in tenants]
 
     def obstacle(self, tenant: str, connector: str, name: str, scope: str | None = None) -> str | None:
         """Why this connector may not have this credential, if it may not."""
@@ -111,6 +120,13 @@ class Keeper:
     def scrub_all(self, value: Any) -> Any:
         """For the log, which is not any one connector's."""
         return self._scrubber(None)[1].clean(value)
+
+    def _remove(self, tx: Transaction, tenant: str, name: str) -> dict[str, Any] | None:
+        """What it was, for the audit trail."""
+        for row in tx.rows(delete(credential).where(_named(tenant, name)).returning(credential)):
+            kind = self._cipher.unseal(row["sealed"], _place(tenant, name))["type"]
+            return {"type": kind, "connectors": row["connectors"], "scopes": row["scopes"]}
+        return None
 
     def _scrubber(self, user: tuple[str, str] | None) -> tuple[frozenset[str], Scrubber]:
         if user not in self._scrubbers:

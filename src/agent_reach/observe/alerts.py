@@ -10,7 +10,8 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import callbacks, dialects
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.audit import Audit, current_actor
+from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.tables import alert as alerts
 
 ALERT_LANE = "/alerts"
@@ -79,20 +80,27 @@ class Alerts:
                 callbacks.owe(tx, jsonio.text({"type": "alert", **_shown(row)}), ALERT_LANE)
         tx.change(update(alerts).where(alerts.c.id == row["id"]) if before else insert(alerts), row)
 
-    async def find(self, *, limit: int, acknowledged: bool, tenant: str | None) -> list[dict[str, Any]]:
+    async def find(self, *, limit: int, acknowledged: bool, tenant: Wanted) -> list[dict[str, Any]]:
         await self.flush()
         only_open = () if acknowledged else (alerts.c.key.is_not(None),)
         return [_shown(row) for row in await self._database.newest(alerts, limit, *only_open, tenant=tenant)]
 
-    async def acknowledge(self, alert_id: str) -> dict[str, Any]:
+    async def acknowledge(self, alert_id: str, tenants: Wanted) -> dict[str, Any]:
         """Close it. The same trouble then raises a new one."""
-        closing = update(alerts).where(alerts.c.id == alert_id, alerts.c.key.is_not(None)).returning(alerts)
-        closed = await self._database.transact(
-            lambda tx: tx.rows(closing.values(key=None, acknowledged_at=tx.now))
-        )
-        if not closed:
-            raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
-        return _shown(closed[0])
+        wanted, actor = matching(alerts, id=alert_id, tenant=tenants), current_actor.get()
+        closing = update(alerts).where(*wanted, alerts.c.key.is_not(None)).returning(alerts)
+
+        def close(tx: Transaction) -> dict[str, Any]:
+            if not (closed := tx.rows(closing.values(key=None, acknowledged_at=tx.now))):
+                raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
+            shown = _shown(closed[0])
+            about = {name: shown[name] for name in ("kind", "subject", "count")}
+            Audit("alert.ack", shown["tenant"], alert_id, actor).keep(
+                tx, about | {"open": True}, about | {"open": False}
+            )
+            return shown
+
+        return await self._database.transact(close)
 
 
 def _shown(row: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_reach.observe.logs import log
-from agent_reach.store.database import Database, StoreUnavailable
+from agent_reach.store.database import Database, StoreUnavailable, Wanted
 from agent_reach.store.traces import TraceEntry, find_entries, insert_entries
 
 FLUSH_INTERVAL = 0.1
@@ -44,16 +44,16 @@ class Traces:
         del self._buffer[: len(entries)]
         self._bytes -= sum(len(entry.detail) + _ENTRY_OVERHEAD for entry in entries)
 
-    async def find(self, *, limit: int, **equal: str | None) -> list[dict[str, Any]]:
+    async def find(self, *, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
         with suppress(StoreUnavailable):
             await self.flush()
         return await find_entries(self._database, limit=limit, **equal)
 
-    async def under(self, trace_id: str, app_id: str | None = None) -> list[dict[str, Any]]:
+    async def under(self, trace_id: str, **equal: Wanted) -> list[dict[str, Any]]:
         """The entries of one trace, oldest first."""
-        entries = await self.find(limit=1000, trace_id=trace_id, app_id=app_id)
+        entries = await self.find(limit=1000, trace_id=trace_id, **equal)
         if not entries:
             # Another process may have answered the call a moment ago.
             await asyncio.sleep(3 * FLUSH_INTERVAL)
-            entries = await self.find(limit=1000, trace_id=trace_id, app_id=app_id)
+            entries = await self.find(limit=1000, trace_id=trace_id, **equal)
         return sorted(entries, key=lambda entry: entry["started_at"])

@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from agent_reach.access.authentication import Authenticator
 from agent_reach.access.directory import Directory
 from agent_reach.access.nonces import Nonces
+from agent_reach.access.operators import Operators
+from agent_reach.access.tenants import Tenants
 from agent_reach.api.services import Services
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
-from agent_reach.catalog.search.finder import ModelUnusable, Search
-from agent_reach.credentials.cipher import Cipher, load_cipher
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
 from agent_reach.observe import logs
@@ -27,7 +27,8 @@ from agent_reach.pipeline.stack import admission, execution
 from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
-from agent_reach.server.settings import CannotStart, Settings
+from agent_reach.server.keys import open_cipher
+from agent_reach.server.settings import Settings
 from agent_reach.store import queues
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.ledger import LEASE, Ledger
@@ -57,19 +58,20 @@ async def running(
         )
         stack.push_async_callback(database.close)
         await database.transact(migrate)
-        cipher = await _cipher(settings, home, database)
+        cipher = await open_cipher(settings, home, database)
         ledger = Ledger(database)
         if settings.database_url is None and occupancy.alone:
             await ledger.expire_leases()
         occupancy.share()
 
         revision = Revision(database, siblings)
+        tenants, operators = Tenants(database, revision), Operators(database, revision)
         directory = Directory(database, revision, cipher)
         keeper = Keeper(database, revision, cipher)
         catalog = Catalog(database, revision, settings.defaults)
         logs.configure(settings.log_level, keeper.scrub_all)
         await revision.refresh()
-        await _admit_first_operator(settings, home, directory)
+        await _admit_first_operator(settings, home, operators)
 
         search = await _search(settings, catalog)
         nonces = Nonces(home.nonces)
@@ -140,8 +142,11 @@ async def running(
         stack.callback(stop.set)
 
         yield Services(
-            authenticator=Authenticator(directory, nonces),
+            authenticator=Authenticator(directory, operators, nonces),
+            tenants=tenants,
+            operators=operators,
             directory=directory,
+            cipher=cipher,
             keeper=keeper,
             catalog=catalog,
             registry=Registry(database, revision, catalog, keeper),
@@ -162,37 +167,13 @@ async def running(
         )
 
 
-async def _cipher(settings: Settings, home: Home, database: Database) -> Cipher:
-    def master_key(first: bool) -> str:
-        if settings.master_key:
-            return settings.master_key.get_secret_value()
-        if not first and not home.master_key.exists():
-            raise CannotStart(
-                f"the master key is missing: restore {home.master_key}, or set AGENT_REACH_MASTER_KEY to the "
-                "key that this database was encrypted under"
-            )
-        return home.secret(home.master_key)
-
-    return await database.transact(lambda transaction: load_cipher(transaction, master_key))
-
-
-async def _search(settings: Settings, catalog: Catalog) -> Search:
-    search = Search(catalog)
-    if settings.search_model:
-        try:
-            await search.use_model(settings.search_model)
-        except ModelUnusable as error:
-            raise CannotStart(f"AGENT_REACH_SEARCH_MODEL: {error}") from None
-    return search
-
-
-async def _admit_first_operator(settings: Settings, home: Home, directory: Directory) -> None:
+async def _admit_first_operator(settings: Settings, home: Home, operators: Operators) -> None:
     if settings.admin_token:
-        await directory.admit_first_operator(settings.admin_token.get_secret_value(), replace=True)
+        await operators.admit_first(settings.admin_token.get_secret_value(), replace=True)
         return
     # On SQLite, whoever can write the home owns the database too, so deleting the file resets a lost token.
     token = home.secret(home.admin_token, "art_")
-    if not await directory.admit_first_operator(token, replace=settings.database_url is None):
+    if not await operators.admit_first(token, replace=settings.database_url is None):
         home.admin_token.unlink(missing_ok=True)
 
 

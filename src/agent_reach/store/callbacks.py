@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import RowMapping, bindparam, insert, update
 
 from agent_reach.protocol.ids import new_id
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.ledger import TaskRecord
 from agent_reach.store.tables import callback
 
@@ -36,13 +36,14 @@ def record_attempt(tx: Transaction, row: RowMapping, error: str | None, again_in
     return bool(tx.change(_AFTER_ATTEMPT, {"own_id": row["id"], **values}))
 
 
-def close_dead(tx: Transaction, *, replay: bool, **equal: str | None) -> int:
-    """Send the matching dead callbacks again, from the start of their schedule, or give them up."""
-    wanted = [callback.c[column] == value for column, value in equal.items() if value is not None]
+def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | None]:
+    """Send the matching dead callbacks again, from the start, or give them up. Gives each one's tenant."""
+    wanted = matching(callback, **equal)
     values = {"state": "pending", "attempts": 0, "due_at": tx.now} if replay else {"state": "dropped"}
-    return tx.change(update(callback).where(callback.c.state == "dead", *wanted).values(values))
+    closing = update(callback).where(callback.c.state == "dead", *wanted).values(values)
+    return [row["tenant"] for row in tx.rows(closing.returning(callback.c.tenant))]
 
 
-async def find_callbacks(database: Database, limit: int, **equal: str | None) -> list[dict[str, Any]]:
+async def find_callbacks(database: Database, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
     rows = await database.newest(callback, limit, **equal)
     return [{name: value for name, value in row.items() if name not in ("body", "lane")} for row in rows]

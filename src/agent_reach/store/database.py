@@ -16,6 +16,7 @@ from agent_reach.store.batching import Batcher
 
 T = TypeVar("T")
 R = TypeVar("R")
+Wanted = str | list[str] | None
 
 READERS = 3
 MAX_QUEUED_WRITES = 20_000
@@ -65,8 +66,8 @@ class Database:
     async def newest(
         self, table: Table, limit: int, *conditions: ColumnElement[bool], **equal: Any
     ) -> list[RowMapping]:
-        """The newest rows whose columns have the given values. A value of None matches all."""
-        wanted = [table.c[column] == value for column, value in equal.items() if value is not None]
+        """The newest rows that are `matching`."""
+        wanted = matching(table, **equal)
         return await self.rows(
             select(table).where(*conditions, *wanted).order_by(table.c.id.desc()).limit(limit)
         )
@@ -155,6 +156,15 @@ class Database:
                         connection.exec_driver_sql("ROLLBACK")
                 raise
         return results
+
+
+def matching(table: Table, **equal: Wanted) -> list[ColumnElement[bool]]:
+    """Each column has the given value, or one of a list of them. A value of None matches all."""
+    return [
+        table.c[column].in_(value) if isinstance(value, list) else table.c[column] == value
+        for column, value in equal.items()
+        if value is not None
+    ]
 
 
 class _NeverBegan(Exception):

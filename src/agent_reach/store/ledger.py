@@ -9,7 +9,7 @@ from sqlalchemy import RowMapping, bindparam, insert, select, text, update
 from agent_reach.protocol.replies import TaskState
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, Transaction, Wanted
 from agent_reach.store.tables import callback, notice, task
 from agent_reach.store.traces import TraceEntry, insert_entries
 
@@ -211,7 +211,7 @@ class Ledger:
     async def ended_among(self, ids: list[str]) -> list[TaskRecord]:
         return [TaskRecord.of(row) for row in await self._database.rows(_ENDED, {"ids": ids})]
 
-    async def find(self, *, limit: int, **equal: str | None) -> list[TaskRecord]:
+    async def find(self, *, limit: int, **equal: Wanted) -> list[TaskRecord]:
         return [TaskRecord.of(row) for row in await self._database.newest(task, limit, **equal)]
 
     async def _by_keys(self, keys: list[str]) -> list[TaskRecord | None]:

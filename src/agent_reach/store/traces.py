@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from agent_reach.store import dialects
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, Transaction, Wanted
 from agent_reach.store.tables import trace
 
 _ROWS_PER_STATEMENT = 64
@@ -48,6 +48,6 @@ def insert_entries(transaction: Transaction, entries: list[TraceEntry]) -> None:
         transaction.connection.exec_driver_sql(_insert(len(chunk), marker), tuple(chain.from_iterable(chunk)))
 
 
-async def find_entries(database: Database, *, limit: int, **equal: str | None) -> list[dict[str, Any]]:
+async def find_entries(database: Database, *, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
     rows = await database.newest(trace, limit, **equal)
     return [{name: row[name] for name in TraceEntry._fields[:-1]} | row["detail"] for row in rows]

@@ -12,6 +12,7 @@ from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store import evidence
+from agent_reach.store.audit import Audit
 from agent_reach.store.ledger import UNFINISHED, Ledger, TaskRecord
 
 # Long enough for another process to renew its lease, and so learn of the request.
@@ -57,6 +58,9 @@ class Control:
             detail = {"operator": operator, "reason": reason}
             finding = "applied" if applied else "not_applied"
             move.also.append(partial(evidence.keep, task_id=task.id, finding=finding, detail=detail))
+            after = {"state": move.state, "reason": reason}
+            audit = Audit("task.resolve", task.tenant, task.id, operator)
+            move.also.append(partial(audit.keep, before={"state": task.state}, after=after))
             if await self._endings.commit(move):
                 return await self._reread(task)
         state = (await self._reread(task)).state

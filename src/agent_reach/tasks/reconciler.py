@@ -94,13 +94,13 @@ class Reconciler:
                 "conflict", f"{task.action} has no `reconcile`. Settle the task with `task resolve`."
             )
 
-    async def check_all(self, tenant: str | None) -> int:
+    async def check_all(self, tenants: list[str] | None) -> int:
         """Make every unknown or recent write due for a check, and say how many that is."""
         actions = [
-            (version.tenant, action.name)
-            for version in self._catalog.served.values()
+            (tenant, action.name)
+            for tenant, version in self._catalog.in_use()
             for action in version.offered
-            if action.spec.reconcile and tenant in (None, version.tenant)
+            if action.spec.reconcile and (tenants is None or tenant in tenants)
         ]
         return await self._database.transact(lambda tx: evidence.check_now(tx, actions, tx.now - RECENT))
 

@@ -2,10 +2,13 @@
 
 from fastapi import APIRouter, FastAPI, Request
 
-from agent_reach.api.admin import access, activity, alerts, connectors, tasks
+from agent_reach.access.warrants import Warrant
+from agent_reach.api.admin import activity, alerts, apps, connectors, credentials, operators, tasks
+from agent_reach.api.admin.roles import role_of
 from agent_reach.api.base import REFUSALS, guarded_by, new_app
 from agent_reach.api.services import Services
 from agent_reach.api.wire import read_body
+from agent_reach.store.audit import current_actor
 
 # Room for a manifest imported from a large OpenAPI document.
 MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
@@ -13,14 +16,17 @@ MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
 
 def admin_app(services: Services) -> FastAPI:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
-        request.state.operator = services.authenticator.operator(headers)
+        services.authenticator.operator(headers)
         body = await read_body(request.receive, headers, MAX_ADMIN_BODY_BYTES)
         # An operator may have just changed something through another node.
         await services.revision.refresh()
+        operator = services.authenticator.operator(headers)
+        request.state.warrant = Warrant(operator, role_of(request.scope["route"]), services.tenants)
+        current_actor.set(operator.name)
         return body
 
     router = APIRouter(prefix="/admin/v1", route_class=guarded_by(guard), responses=REFUSALS)
-    for part in (access, connectors, activity, tasks, alerts):
+    for part in (operators, apps, credentials, connectors, activity, tasks, alerts):
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)

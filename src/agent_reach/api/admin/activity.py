@@ -1,32 +1,43 @@
 """An operator's own calls, and the traces of everyone's."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from agent_reach.api.admin.models import Limit, Name, Operator
+from agent_reach.api.admin.models import Limit, Name
+from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.invoke import call_of
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, respond
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal, Reply, Status
+from agent_reach.store.audit import Audit
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
     directory = services.directory
 
     @router.post("/invoke", response_model=Reply)
-    async def invoke(operator: Operator, body: dict[str, Any], tenant: Name, app: Filter = None) -> Response:
+    async def invoke(warrant: Maintainer, body: dict[str, Any], tenant: Name, app: Filter = None) -> Response:
         """Make a real call, as in `/v1/invoke`: with every scope, or as the app that is named."""
-        caller = directory.app_named(app, tenant) if app else directory.operator_app(operator, tenant)
+        warrant.require(tenant)
+        caller = (
+            directory.app_named(app, [tenant])
+            if app
+            else directory.operator_app(warrant.operator.name, tenant)
+        )
         call = call_of(caller, body, new_id())
         if call.mode == "stream":
             raise Refusal("invalid_request", "Only /v1/invoke streams. Use `sync` or `async` here.")
+        made = {"app": caller.name, "trace_id": call.trace_id}
+        await services.database.transact(partial(Audit("call", tenant, call.name).keep, after=made))
         return respond(await services.invoke(call))
 
     @router.get("/traces")
     async def list_traces(
+        warrant: Viewer,
         tenant: Filter = None,
         app: Filter = None,
         action: Filter = None,
@@ -37,15 +48,15 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         """Newest first."""
         caller = {
-            "tenant": tenant,
-            "app_id": directory.app_filter(app, tenant),
+            "tenant": warrant.tenants(tenant),
+            "app_id": directory.app_filter(app, warrant.tenants(tenant)),
             "session_id": session_id,
             "user_id": user_id,
         }
         return JsonResponse(await services.traces.find(limit=limit, action=action, status=status, **caller))
 
     @router.get("/traces/{trace_id}")
-    async def show_trace(trace_id: InPath) -> Response:
-        if not (calls := await services.traces.under(trace_id)):
+    async def show_trace(warrant: Viewer, trace_id: InPath) -> Response:
+        if not (calls := await services.traces.under(trace_id, tenant=warrant.tenants(None))):
             raise Refusal("not_found", f"There is no trace {trace_id}. See `trace list`.")
         return JsonResponse({"trace_id": trace_id, "calls": calls})

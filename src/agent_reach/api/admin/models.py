@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
+from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
@@ -19,15 +19,9 @@ def _word(word: str) -> str:
     return word
 
 
-async def _operator(request: Request) -> str:
-    operator: str = request.state.operator
-    return operator
-
-
 Name = Annotated[str, AfterValidator(_name)]
 Words = Annotated[list[Annotated[str, AfterValidator(_word)]], Field(max_length=10_000)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-Operator = Annotated[str, Depends(_operator)]
 
 
 class Body(BaseModel):

@@ -1,16 +1,20 @@
 """Tasks."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import Field, StrictBool
 
-from agent_reach.api.admin.models import Body, Limit, Operator
+from agent_reach.access.warrants import Warrant
+from agent_reach.api.admin.models import Body, Limit
+from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
 from agent_reach.pipeline.records import view_of
 from agent_reach.protocol.replies import Refusal, TaskState
+from agent_reach.store.audit import Audit
 from agent_reach.store.callbacks import find_callbacks
 from agent_reach.store.evidence import evidence_of
 from agent_reach.store.ledger import TaskRecord
@@ -23,10 +27,19 @@ class Resolution(Body):
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
-    async def existing(task_id: str) -> TaskRecord:
+    async def existing(warrant: Warrant, task_id: str) -> TaskRecord:
         task = await services.ledger.by_id(task_id)
+        missing = Refusal("not_found", f"There is no task {task_id}. See `task list`.")
         if task is None:
-            raise Refusal("not_found", f"There is no task {task_id}. See `task list`.")
+            raise missing
+        warrant.require_over(task.tenant, missing)
+        return task
+
+    async def asked(verb: str, warrant: Warrant, task_id: str) -> TaskRecord:
+        """Audits a request first, as what comes of it can take several commits."""
+        task = await existing(warrant, task_id)
+        audit = Audit(f"task.{verb}", task.tenant, task.id)
+        await services.database.transact(partial(audit.keep, before={"state": task.state}))
         return task
 
     async def in_full(task: TaskRecord) -> Response:
@@ -41,6 +54,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/tasks")
     async def list_tasks(
+        warrant: Viewer,
         tenant: Filter = None,
         app: Filter = None,
         action: Filter = None,
@@ -48,37 +62,41 @@ def add_routes(router: APIRouter, services: Services) -> None:
         limit: Limit = 50,
     ) -> list[dict[str, Any]]:
         """Newest first."""
-        app_id = services.directory.app_filter(app, tenant)
+        app_id = services.directory.app_filter(app, warrant.tenants(tenant))
         found = await services.ledger.find(
-            limit=limit, tenant=tenant, app_id=app_id, action=action, state=state
+            limit=limit, tenant=warrant.tenants(tenant), app_id=app_id, action=action, state=state
         )
         return [_summary(task) for task in found]
 
     @router.get("/tasks/{task_id}")
-    async def show_task(task_id: InPath) -> Response:
-        return await in_full(await existing(task_id))
+    async def show_task(warrant: Viewer, task_id: InPath) -> Response:
+        return await in_full(await existing(warrant, task_id))
 
     @router.post("/tasks/{task_id}/cancel")
-    async def cancel_task(task_id: InPath) -> Response:
-        return await in_full(await services.control.cancel(await existing(task_id)))
+    async def cancel_task(warrant: Maintainer, task_id: InPath) -> Response:
+        return await in_full(await services.control.cancel(await asked("cancel", warrant, task_id)))
 
     @router.post("/tasks/{task_id}/resolve")
-    async def resolve_task(operator: Operator, task_id: InPath, body: Resolution) -> Response:
+    async def resolve_task(warrant: Maintainer, task_id: InPath, body: Resolution) -> Response:
         """Settle an `UNKNOWN` write."""
-        task = await existing(task_id)
-        return await in_full(await services.control.resolve(task, operator=operator, **dict(body)))
+        task = await existing(warrant, task_id)
+        return await in_full(
+            await services.control.resolve(task, operator=warrant.operator.name, **dict(body))
+        )
 
     @router.post("/tasks/{task_id}/reconcile")
-    async def reconcile_task(task_id: InPath) -> Response:
+    async def reconcile_task(warrant: Maintainer, task_id: InPath) -> Response:
         """Ask the system now, and answer with the task as it then is."""
-        await services.reconciler.check_one(await existing(task_id))
-        return await in_full(await existing(task_id))
+        await services.reconciler.check_one(await asked("reconcile", warrant, task_id))
+        return await in_full(await existing(warrant, task_id))
 
     @router.post("/reconcile")
-    async def reconcile_all(tenant: Filter = None) -> dict[str, int]:
+    async def reconcile_all(warrant: Maintainer, tenant: Filter = None) -> dict[str, int]:
         """Queue a check of every unknown write, and of those that ended in the last day."""
-        services.directory.require_tenant(tenant)
-        return {"queued": await services.reconciler.check_all(tenant)}
+        queued = await services.reconciler.check_all(warrant.tenants(tenant))
+        audit = Audit("task.reconcile", tenant, "*")
+        await services.database.transact(partial(audit.keep, after={"queued": queued}))
+        return {"queued": queued}
 
 
 def _summary(task: TaskRecord) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`tenant` and `app`."""
+"""`app`."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,6 @@ from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 
-tenant = group("Tenants, which see nothing of each other.")
 app = group("Apps: the identities under which agents call.")
 
 AppName = Annotated[str, typer.Argument(help="The app's name or id.")]
@@ -19,21 +18,6 @@ Origins = Annotated[
     list[str] | None,
     typer.Option("--callback-origin", help="Where callbacks may go, as http://host:port. Repeatable."),
 ]
-
-
-@tenant.command("create")
-def create_tenant(name: str, as_json: AsJson = False) -> None:
-    """Make a tenant."""
-    emit(AdminClient.find().post("tenants", body={"name": name}), as_json)
-
-
-@tenant.command("list")
-def list_tenants(as_json: AsJson = False) -> None:
-    """List the tenants."""
-    shown = table(
-        "name", "created_at", empty="No tenants yet. Make one with `agent-reach tenant create NAME`."
-    )
-    emit(AdminClient.find().get("tenants"), as_json, shown)
 
 
 @app.command("create")

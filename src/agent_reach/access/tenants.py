@@ -1,0 +1,78 @@
+"""Tenants, in memory, and the rules that each can be given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import insert, select, update
+
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import tenant as table
+
+
+class TenantRules(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    # An action that changes something may not use a static credential.
+    require_dynamic_credentials: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    name: str
+    rules: TenantRules
+    created_at: float
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, **self.rules.model_dump(), "created_at": self.created_at}
+
+
+def no_such_tenant(name: str) -> Refusal:
+    return Refusal("not_found", f"There is no tenant {name}. An admin makes it with `tenant create {name}`.")
+
+
+class Tenants:
+    def __init__(self, database: Database, revision: Revision) -> None:
+        self._database = database
+        self._revision = revision
+        self.by_name: dict[str, Tenant] = {}
+        revision.follow(self._reload)
+
+    def named(self, name: str) -> Tenant:
+        if name not in self.by_name:
+            raise no_such_tenant(name)
+        return self.by_name[name]
+
+    async def create(self, name: str, rules: dict[str, Any]) -> Tenant:
+        audit = Audit("tenant.create", name, name)
+
+        def create(tx: Transaction) -> None:
+            if tx.rows(select(table).where(table.c.name == name)):
+                raise Refusal("conflict", f"Tenant {name} already exists. Use it, or choose another name.")
+            tx.change(insert(table).values(name=name, rules=rules, created_at=tx.now))
+            audit.keep(tx, None, rules)
+
+        await self._revision.change(create)
+        return self.by_name[name]
+
+    async def set_rules(self, name: str, changes: dict[str, Any]) -> Tenant:
+        audit, this = Audit("tenant.set", name, name), table.c.name == self.named(name).name
+
+        def change(tx: Transaction) -> None:
+            [row] = tx.rows(select(table).where(this))
+            before = TenantRules.model_validate(row["rules"]).model_dump()
+            tx.change(update(table).where(this).values(rules=row["rules"] | changes))
+            audit.keep(tx, before, before | changes)
+
+        await self._revision.change(change)
+        return self.by_name[name]
+
+    async def _reload(self) -> None:
+        rows = await self._database.rows(select(table).order_by(table.c.name))
+        self.by_name = {
+            row["name"]: Tenant(row["name"], TenantRules.model_validate(row["rules"]), row["created_at"])
+            for row in rows
+        }

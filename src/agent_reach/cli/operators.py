@@ -1,0 +1,149 @@
+"""`tenant`, `operator` and `audit`."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.options import AnyTenant, Limit, group
+from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+
+tenant = group("Tenants, which see nothing of each other.")
+operator = group("Operators: the people who administer.")
+audit = group("The audit trail of changes and manual decisions.")
+
+
+class _Role(StrEnum):
+    admin = "admin"
+    maintainer = "maintainer"
+    viewer = "viewer"
+
+
+Role = Annotated[_Role, typer.Option(help="An admin's holds everywhere; the others need --tenant.")]
+Tenants = Annotated[list[str] | None, typer.Option("--tenant", help="A tenant. Repeatable.")]
+Dynamic = Annotated[
+    bool | None,
+    typer.Option(
+        "--require-dynamic-credentials/--allow-static-credentials",
+        help="Whether an action that changes something may use a static credential.",
+    ),
+]
+
+
+@tenant.command("create")
+def create_tenant(name: str, dynamic: Dynamic = None, as_json: AsJson = False) -> None:
+    """Make a tenant."""
+    body = _given(name=name, require_dynamic_credentials=dynamic)
+    emit(AdminClient.find().post("tenants", body=body), as_json)
+
+
+@tenant.command("set")
+def set_rules(name: str, dynamic: Dynamic = None, as_json: AsJson = False) -> None:
+    """Change a tenant's rules."""
+    if not (rules := _given(require_dynamic_credentials=dynamic)):
+        raise CommandError("Say which rule to change. See `tenant set --help`.")
+    emit(AdminClient.find().request("PATCH", ("tenants", name), rules, {}), as_json)
+
+
+@tenant.command("list")
+def list_tenants(as_json: AsJson = False) -> None:
+    """List the tenants."""
+    empty = "No tenants yet. Make one with `agent-reach tenant create NAME`."
+    shown = table("name", "require_dynamic_credentials", "created_at", empty=empty)
+    emit(AdminClient.find().get("tenants"), as_json, shown)
+
+
+@operator.command()
+def create(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = False) -> None:
+    """Make an operator, and show their token, once."""
+    body = {"name": name, "role": role, "tenants": tenants or []}
+    emit(AdminClient.find().post("operators", body=body), as_json, _with_token)
+
+
+@operator.command("list")
+def list_operators(as_json: AsJson = False) -> None:
+    """List the operators."""
+    emit(AdminClient.find().get("operators"), as_json, table("name", "admin", "disabled", "roles", empty=""))
+
+
+@operator.command()
+def whoami(as_json: AsJson = False) -> None:
+    """Show whose token is in use, and their roles."""
+    emit(AdminClient.find().get("whoami"), as_json)
+
+
+@operator.command()
+def grant(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = False) -> None:
+    """Give an operator a role, in place of the one that they had in those tenants."""
+    body = {"role": role, "tenants": tenants or []}
+    emit(AdminClient.find().post("operators", name, "grant", body=body), as_json)
+
+
+@operator.command()
+def revoke(
+    name: str,
+    tenants: Tenants = None,
+    admin: Annotated[bool, typer.Option("--admin", help="Take the admin role.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take roles from an operator."""
+    body = {"admin": admin, "tenants": tenants or []}
+    emit(AdminClient.find().post("operators", name, "revoke", body=body), as_json)
+
+
+@operator.command()
+def rotate(name: str, as_json: AsJson = False) -> None:
+    """Replace an operator's token, and show the new one, once."""
+    emit(AdminClient.find().post("operators", name, "rotate"), as_json, _with_token)
+
+
+@operator.command()
+def disable(name: str, as_json: AsJson = False) -> None:
+    """Refuse an operator's token."""
+    emit(AdminClient.find().post("operators", name, "disable"), as_json)
+
+
+@operator.command()
+def enable(name: str, as_json: AsJson = False) -> None:
+    """Undo `disable`."""
+    emit(AdminClient.find().post("operators", name, "enable"), as_json)
+
+
+@audit.command("list")
+def list_audit(
+    tenant: AnyTenant = None,
+    actor: Annotated[str | None, typer.Option(help="Only this operator's.")] = None,
+    change: Annotated[str | None, typer.Option(help="Only this kind, such as app.grant.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Only those to this app, task or other thing.")] = None,
+    before: Annotated[str | None, typer.Option(help="Only those older than the entry with this id.")] = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List who changed what, newest first. --json has the values before and after in full."""
+    wanted = {"tenant": tenant, "actor": actor, "change": change, "subject": subject, "before": before}
+    shown = table(
+        "created_at", "actor", "change", "tenant", "subject", "difference", empty="Nothing matches."
+    )
+    emit(
+        AdminClient.find().get("audit", limit=limit, **wanted),
+        as_json,
+        lambda rows: shown([row | {"difference": _difference(row["before"], row["after"])} for row in rows]),
+    )
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _difference(before: dict[str, Any] | None, after: dict[str, Any] | None) -> list[str]:
+    if before is None or after is None:
+        return []
+    return [
+        f"{key}: {before.get(key)} -> {value}" for key, value in after.items() if before.get(key) != value
+    ]
+
+
+def _with_token(created: dict[str, Any]) -> None:
+    print_fields(created)
+    print("\nKeep this token now: it is not shown again. Commands read it from AGENT_REACH_ADMIN_TOKEN.")

@@ -1,0 +1,34 @@
+"""The audit trail: who changed what, and when."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import insert
+
+from agent_reach.protocol.ids import new_id
+from agent_reach.store.database import Transaction
+from agent_reach.store.tables import audit
+
+# No operator's name can hold a bracket.
+GATEWAY = "(gateway)"
+# The operator whose request is being served.
+current_actor: ContextVar[str] = ContextVar("actor", default=GATEWAY)
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """Make it in the event loop, where the actor is known, and `keep` it in the change's own transaction."""
+
+    # Named as its command is, such as `app.grant`.
+    change: str
+    tenant: str | None
+    subject: str
+    actor: str = field(default_factory=current_actor.get)
+
+    def keep(self, tx: Transaction, before: Any = None, after: Any = None) -> None:
+        """Neither may hold a secret."""
+        who = {"actor": self.actor, "change": self.change, "tenant": self.tenant, "subject": self.subject}
+        tx.change(
+            insert(audit), who | {"id": new_id(), "before": before, "after": after, "created_at": tx.now}
+        )

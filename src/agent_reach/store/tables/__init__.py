@@ -1,0 +1,30 @@
+"""The schema. A change here needs a migration. Times are Unix seconds on the database's clock."""
+
+from agent_reach.store.tables.access import app, tenant
+from agent_reach.store.tables.base import metadata, revision
+from agent_reach.store.tables.connectors import connector, connector_version
+from agent_reach.store.tables.credentials import credential
+from agent_reach.store.tables.keys import data_key, secret
+from agent_reach.store.tables.operators import audit, operator
+from agent_reach.store.tables.records import alert, trace
+from agent_reach.store.tables.tasks import callback, evidence, notice, task
+
+__all__ = [
+    "alert",
+    "app",
+    "audit",
+    "callback",
+    "connector",
+    "connector_version",
+    "credential",
+    "data_key",
+    "evidence",
+    "metadata",
+    "notice",
+    "operator",
+    "revision",
+    "secret",
+    "task",
+    "tenant",
+    "trace",
+]

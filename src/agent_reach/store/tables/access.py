@@ -1,0 +1,29 @@
+"""Tenants and apps."""
+
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Table, Text, UniqueConstraint
+
+from agent_reach.store.tables.base import Json, metadata
+
+tenant = Table(
+    "tenant",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("rules", Json, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+app = Table(
+    "app",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, ForeignKey("tenant.name"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("scopes", Json, nullable=False),
+    Column("callback_origins", Json, nullable=False),
+    Column("api_key_hash", Text, nullable=False),
+    Column("sealed_secrets", Text, nullable=False),
+    Column("require_signature", Boolean, nullable=False),
+    Column("disabled", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
+    UniqueConstraint("tenant", "name", name="app_name"),
+)

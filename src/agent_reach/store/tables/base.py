@@ -1,0 +1,39 @@
+"""What all tables share."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Dialect,
+    Index,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+from agent_reach.protocol import jsonio
+
+
+class Json(TypeDecorator[Any]):
+    """JSON kept as text, because PostgreSQL's own type reorders keys and refuses `\\u0000`."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else jsonio.text(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else jsonio.trusted_loads(value)
+
+
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+metadata = MetaData()
+
+revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))

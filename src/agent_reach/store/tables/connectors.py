@@ -1,0 +1,25 @@
+"""Connectors and their versions."""
+
+from sqlalchemy import Column, Double, ForeignKey, Table, Text, UniqueConstraint
+
+from agent_reach.store.tables.base import Json, metadata
+
+connector_version = Table(
+    "connector_version",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, ForeignKey("tenant.name"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("manifest", Json, nullable=False),
+    Column("created_at", Double, nullable=False),
+    UniqueConstraint("tenant", "name", "version", name="connector_version_name"),
+)
+
+connector = Table(
+    "connector",
+    metadata,
+    Column("tenant", Text, ForeignKey("tenant.name"), primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("version_id", Text, ForeignKey("connector_version.id"), nullable=False),
+)

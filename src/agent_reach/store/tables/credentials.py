@@ -1,0 +1,16 @@
+"""The tenants' credentials."""
+
+from sqlalchemy import Column, Double, ForeignKey, Table, Text
+
+from agent_reach.store.tables.base import Json, metadata
+
+credential = Table(
+    "credential",
+    metadata,
+    Column("tenant", Text, ForeignKey("tenant.name"), primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("connectors", Json, nullable=False),
+    Column("scopes", Json, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)

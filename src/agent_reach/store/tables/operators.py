@@ -1,0 +1,32 @@
+"""Operators, and what they did."""
+
+from sqlalchemy import Boolean, Column, Double, Index, Table, Text
+
+from agent_reach.store.tables.base import Json, metadata
+
+operator = Table(
+    "operator",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("token_hash", Text, nullable=False),
+    Column("admin", Boolean, nullable=False),
+    # From tenant to role.
+    Column("roles", Json, nullable=False),
+    Column("disabled", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# Triggers refuse every change but an insert.
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("actor", Text, nullable=False),
+    Column("change", Text, nullable=False),
+    Column("tenant", Text),
+    Column("subject", Text, nullable=False),
+    Column("before", Json),
+    Column("after", Json),
+    Column("created_at", Double, nullable=False),
+    Index("audit_by_tenant", "tenant", "id"),
+)

@@ -1,0 +1,46 @@
+"""Alerts and traces."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
+
+from agent_reach.store.tables.base import Json, metadata, partial_index
+
+alert = Table(
+    "alert",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    # Set while it is open. The same trouble again then raises `count`, and makes no new alert.
+    Column("key", Text),
+    Column("message", Text, nullable=False),
+    Column("details", Json, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    Column("first_at", Double, nullable=False),
+    Column("last_at", Double, nullable=False),
+    Column("notified_at", Double, nullable=False),
+    Column("acknowledged_at", Double),
+    partial_index("alert_key", "key", where="key IS NOT NULL", unique=True),
+)
+
+# Append only. Ids begin with the time, so the primary key also serves listing and pruning.
+trace = Table(
+    "trace",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("trace_id", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("tenant", Text),
+    Column("app_id", Text),
+    Column("session_id", Text),
+    Column("user_id", Text),
+    Column("action", Text),
+    Column("version", Text),
+    Column("task_id", Text),
+    Column("status", Text, nullable=False),
+    Column("code", Text),
+    Column("started_at", Double, nullable=False),
+    Column("duration_ms", Double, nullable=False),
+    Column("detail", Json, nullable=False),
+    Index("trace_by_trace_id", "trace_id"),
+)

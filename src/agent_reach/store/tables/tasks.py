@@ -1,0 +1,87 @@
+"""The ledger, and what hangs on it."""
+
+from sqlalchemy import Boolean, Column, Double, Integer, Table, Text
+
+from agent_reach.store.tables.base import Json, metadata, partial_index
+
+# The ledger. `ledger.TaskRecord` says what each column means.
+task = Table(
+    "task",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("app_id", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("version_id", Text, nullable=False),
+    Column("effect", Text, nullable=False),
+    Column("trace_id", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("uncertain", Boolean, nullable=False),
+    Column("key", Text),
+    Column("fingerprint", Text),
+    Column("duplicate_window", Double, nullable=False),
+    Column("blocks_until", Double),
+    Column("lease_until", Double),
+    Column("lane", Text, nullable=False),
+    Column("rank", Integer, nullable=False),
+    Column("budget", Double, nullable=False),
+    Column("deadline", Double),
+    Column("reached", Boolean, nullable=False),
+    Column("cancel_requested", Boolean, nullable=False),
+    Column("check_at", Double),
+    Column("request", Json, nullable=False),
+    Column("result", Json),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    partial_index("task_key", "key", where="key IS NOT NULL", unique=True),
+    partial_index("task_duplicates", "fingerprint", "blocks_until", where="blocks_until IS NOT NULL"),
+    partial_index("task_leases", "lease_until", where="lease_until IS NOT NULL"),
+    partial_index("task_queue", "lane", "rank", "id", where="state = 'PENDING'"),
+    partial_index(
+        "task_unknown_checks", "lane", "check_at", where="state = 'UNKNOWN' AND check_at IS NOT NULL"
+    ),
+    partial_index("task_audits", "lane", "check_at", where="state <> 'UNKNOWN' AND check_at IS NOT NULL"),
+)
+
+# What an outside system reported for a deferred task, until the task is ready to take it.
+notice = Table(
+    "notice",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("round", Integer, primary_key=True),
+    Column("sealed", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# Each time a system was asked what really happened, and each operator's decision.
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("task_id", Text, nullable=False, index=True),
+    Column("finding", Text, nullable=False),
+    Column("detail", Json, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# Webhooks to send: a task's to its app, or, with no app, an alert's to the operators.
+callback = Table(
+    "callback",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text),
+    Column("app_id", Text),
+    Column("task_id", Text, index=True),
+    Column("trace_id", Text),
+    Column("url", Text),
+    Column("lane", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double),
+    Column("last_error", Text),
+    Column("created_at", Double, nullable=False),
+    partial_index("callback_queue", "lane", "due_at", where="due_at IS NOT NULL"),
+    partial_index("callback_dead", "id", where="state = 'dead'"),
+)
