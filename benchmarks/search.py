@@ -12,7 +12,9 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from agent_reach.access.apps import App
-from agent_reach.access.directory import Directory
+from agent_reach.access.operators import Operator
+from agent_reach.access.tenants import Tenants
+from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.search.finder import Search
@@ -42,19 +44,20 @@ class Library:
     def __init__(self, database, cipher):
         revision = Revision(database, _NoSiblings())
         catalog = Catalog(database, revision, Defaults())
-        self._directory = Directory(database, revision, cipher)
+        self._tenants = Tenants(database, revision)
         self._registry = Registry(database, revision, catalog, Keeper(database, revision, cipher))
-        self._tenants = set()
         self.search = Search(catalog)
 
     async def register(self, tenant, tools, name="tools", version="1.0.0"):
         """Gives an app that may call all of the tenant's tools."""
-        if tenant not in self._tenants:
-            self._tenants.add(tenant)
-            await self._directory.create_tenant(tenant)
+        if tenant not in self._tenants.by_name:
+            await self._tenants.create(tenant, {})
         actions = [tool | {"request": {"method": "POST", "path": "/"}} for tool in tools]
         manifest = {"kind": "http", "name": name, "version": version, "base_url": "http://127.0.0.1:9"}
-        await self._registry.register(tenant, "tools.json", json.dumps(manifest | {"actions": actions}))
+        warrant = Warrant(Operator("admin", admin=True), "admin", self._tenants)
+        await self._registry.register(
+            warrant, tenant, "tools.json", json.dumps(manifest | {"actions": actions})
+        )
         return App("app", tenant, "agent", ["*"])
 
     async def embed_all(self):

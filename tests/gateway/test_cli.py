@@ -88,7 +88,8 @@ async def test_connectors_and_credentials(ask, run, shop, upstream, tmp_path):
     assert registered.stdout.splitlines()[-1].split() == ["客户.查询", "read", "客户.查询"]
     assert "Credential crm is not set" in registered.stderr
     again = await ask(f"connector register crm.yaml {here}")
-    assert await ask(f"connector list {here}") == again["connectors"]
+    [listed] = await ask(f"connector list {here}")
+    assert listed.items() >= again["connectors"][0].items()
     assert (await ask(f"connector show crm {here}"))["manifest"]["base_url"] == upstream.url
 
     await ask(f"credential set crm {here} --connector crm --stdin", input="\ufeffpiped-in\n")

@@ -1,7 +1,5 @@
 """Finding the master key, and opening the data keys with it."""
 
-from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.search.finder import ModelUnusable, Search
 from agent_reach.credentials.cipher import Cipher, load_cipher
 from agent_reach.server.home import Home
 from agent_reach.server.settings import CannotStart, Settings
@@ -20,13 +18,3 @@ async def open_cipher(settings: Settings, home: Home, database: Database) -> Cip
         return home.secret(home.master_key)
 
     return await database.transact(lambda transaction: load_cipher(transaction, master_key))
-
-
-async def _search(settings: Settings, catalog: Catalog) -> Search:
-    search = Search(catalog)
-    if settings.search_model:
-        try:
-            await search.use_model(settings.search_model)
-        except ModelUnusable as error:
-            raise CannotStart(f"AGENT_REACH_SEARCH_MODEL: {error}") from None
-    return search

@@ -15,6 +15,7 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
+from agent_reach.catalog.search.finder import ModelUnusable, Search
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
 from agent_reach.observe import logs
@@ -28,7 +29,7 @@ from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_cipher
-from agent_reach.server.settings import Settings
+from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.store import queues
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.ledger import LEASE, Ledger
@@ -165,6 +166,16 @@ async def running(
                 traces=traces, alerts=alerts, catalog=catalog, tasks=ledger, watcher=watcher, runner=runner
             ),
         )
+
+
+async def _search(settings: Settings, catalog: Catalog) -> Search:
+    search = Search(catalog)
+    if settings.search_model:
+        try:
+            await search.use_model(settings.search_model)
+        except ModelUnusable as error:
+            raise CannotStart(f"AGENT_REACH_SEARCH_MODEL: {error}") from None
+    return search
 
 
 async def _admit_first_operator(settings: Settings, home: Home, operators: Operators) -> None:
