@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from mcp import MCPError
 
-from tests.mcp.clients import CHECK, code_of, official_client, told
+from tests.mcp.clients import CALL, CHECK, code_of, official_client, told
 from tests.support.gateway import action
 from tests.support.upstream import Gate, answer, eventually, hang_up
 
@@ -51,6 +51,8 @@ async def test_an_unknown_write_is_checked_and_never_repeated(shop, wire):
     again = await wire.call("pay", {"amount": 5}, meta={"agent-reach/idempotency_key": "new"})
     assert code_of(again) == "duplicate_write"
     assert "Tell the user that it is unconfirmed" in told(await wire.call(CHECK, task))["next"]
+    forwarded = await wire.call(CALL, {"name": CHECK, "arguments": task}, path="/mcp/search")
+    assert "Tell the user that it is unconfirmed" in told(forwarded)["next"]
     await shop.admin("POST", f"tasks/{task['task_id']}/resolve", {"applied": True})
     assert told(await wire.call(CHECK, task))["status"] == "success"
     assert len(shop.upstream.received) == 1

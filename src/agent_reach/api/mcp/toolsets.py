@@ -40,6 +40,7 @@ class Toolset(ABC):
     async def call(self, sender: Sender, params: Mapping[str, Any]) -> dict[str, Any]:
         """The result of a well-formed `tools/call`. Raises `ProtocolError` if there is no such tool."""
         name, trace_id = params["name"], trace_id_for(sender, params)
+        call = None
         try:
             call = call_of(sender, params, trace_id)
             reply = await (self._check_task(call) if name == CHECK_TASK else self._run(call))
@@ -50,7 +51,7 @@ class Toolset(ABC):
         if reply.error and reply.error.code == "unknown_action" and not self._forwards(name):
             raise ProtocolError(reply)
         # Sent back to check a task that is still unknown, a model would go round in circles.
-        exhausted = name == CHECK_TASK and reply.status == "unknown"
+        exhausted = call is not None and call.name == CHECK_TASK and reply.status == "unknown"
         return result_of(reply, None if exhausted else CHECK_TASK)
 
     def _forwards(self, name: str) -> bool:
@@ -100,7 +101,8 @@ class SearchAndCall(Toolset):
             )
         arguments = own_tools.call_tool.accept(call.sent)
         call.name, call.sent = checked_name(arguments["name"]), arguments.get("arguments", {})
-        return await self._services.invoke(call)
+        # A model that runs every tool this way checks its tasks this way too.
+        return await (self._check_task(call) if call.name == CHECK_TASK else self._services.invoke(call))
 
     async def _search(self, call: Call) -> Reply:
         arguments = own_tools.search_tools.accept(call.sent)
