@@ -1,19 +1,24 @@
 """From what an upstream answered to an outcome."""
 
+import asyncio
 import codecs
 import html
 import re
 import time
+from collections.abc import Callable
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp.helpers import parse_mimetype
 
 from agent_reach.connectors.base import Success
 from agent_reach.protocol import jsonio
 
+T = TypeVar("T")
+
 MAX_RETRY_AFTER = 3600.0
+_BULKY = 16 * 1024
 
 _MESSAGE_KEYS = (
     "message",
@@ -28,6 +33,21 @@ _MESSAGE_KEYS = (
 _DETAIL_KEYS = ("error", "errors", "details", "detail")
 _TITLE = re.compile(r"<title>([^<]*)</title>", re.IGNORECASE)
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]").match
+_DECLARES_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<\?xml\s").match
+_OPENS_TAG = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?!(?i:!doctype\s+html|html))|\xff\xfe|\xfe\xff").match
+
+
+def is_xml(body: bytes, content_type: str, *, expected: bool = False) -> bool:
+    """`expected`: the request was XML. Many such systems label their answers as plain text or HTML."""
+    if not _OPENS_TAG(body):
+        return False
+    media = parse_mimetype(content_type)
+    return expected or "xml" in (media.subtype, media.suffix) or bool(_DECLARES_XML(body))
+
+
+async def computed(size: int, work: Callable[..., T], *arguments: Any) -> T:
+    """Work on a large document is done outside the event loop."""
+    return await asyncio.to_thread(work, *arguments) if size > _BULKY else work(*arguments)
 
 
 def success_of(body: bytes, content_type: str) -> Success:
@@ -51,6 +71,11 @@ def success_of(body: bytes, content_type: str) -> Success:
 
 def message_of(body: bytes, content_type: str) -> str:
     """The upstream's own words for an error. Nothing is cut or escaped, so that a secret can be found."""
+    if is_xml(body, content_type):
+        from agent_reach.connectors.http.xml_answers import error_fields
+
+        if fields := error_fields(body, content_type):
+            return _said(fields)
     text = body.decode(_media(content_type)[1], "replace").strip()
     try:
         return _said(jsonio.loads(text))

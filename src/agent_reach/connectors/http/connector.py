@@ -1,7 +1,7 @@
 """Turns an action's params into a request, and its answer into an outcome."""
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
-from agent_reach.connectors.http.answers import success_of
+from agent_reach.connectors.http.answers import computed, is_xml, success_of
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
 from agent_reach.connectors.http.plan import Unsendable
@@ -34,8 +34,12 @@ class HttpConnector:
             return answer.failure(action.no_effect)
         if answer.unreadable:
             return Success(None, answer.unreadable)
-        success = success_of(answer.body, answer.content_type)
-        success.size = len(answer.body)
+        body, content_type = answer.body, answer.content_type
+        if is_xml(body, content_type, expected=action.request.xml is not None):
+            success = await computed(len(body), action.xml_reader.success, body, content_type)
+        else:
+            success = success_of(body, content_type)
+        success.size = len(body)
         return success
 
     def _request(self, action: HttpAction, invocation: Invocation) -> Request:
@@ -45,6 +49,10 @@ class HttpConnector:
             headers[name] = text
         if action.idempotency_header and invocation.idempotency_key:
             headers[action.idempotency_header] = invocation.idempotency_key
+        if action.request.xml and "accept" not in map(
+            str.lower, [*self._manifest.headers, *action.request.headers]
+        ):
+            headers["Accept"] = "application/xml, text/xml, */*;q=0.8"
         body, content_type = plan.body(params)
         if body is not None:
             if content_type is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -12,6 +12,9 @@ from agent_reach.connectors.http.request import HeaderName, HttpRequest
 from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.manifest import ActionSpec, Deferred, Effect
 from agent_reach.connectors.schemas import declared_properties
+
+if TYPE_CHECKING:
+    from agent_reach.connectors.http.xml_answers import XmlReader
 
 
 def _sendable(schema: dict[str, Any], bind: dict[str, str], deferred: Deferred | None) -> set[str]:
@@ -44,6 +47,12 @@ class HttpAction(ActionSpec):
     @cached_property
     def plan(self) -> Plan:
         return Plan(self.request, _sendable(self.input_schema, self.bind, self.deferred))
+
+    @cached_property
+    def xml_reader(self) -> "XmlReader":
+        from agent_reach.connectors.http.xml_answers import XmlReader
+
+        return XmlReader(self)
 
     @property
     def keyed(self) -> bool:
