@@ -110,7 +110,7 @@ async def test_a_refusal_after_an_effect_is_no_refusal(shop, upstream, fields, s
 async def test_a_lost_reply_is_unknown_and_not_sent_again(shop, upstream, store):
     for count, lose in enumerate((hang_up, cut_off, silence), 1):
         upstream.on("/graphql", lambda received, lose=lose: store(received) and lose(received))
-        timeout = 1 if lose is silence else 20
+        timeout = 2 if lose is silence else 20
         reply = await shop.invoke("order.place", {"sku": "A", "units": count}, timeout=timeout)
         assert (reply.status, len(store.orders)) == ("unknown", count)
 

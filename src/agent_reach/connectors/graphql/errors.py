@@ -68,7 +68,7 @@ class Errors:
         data = {} if self._data is None else self._data
         return (
             all(len(path) == 1 for path in paths)
-            and {str(path[0]) for path in paths} == operation.fields
+            and frozenset(str(path[0]) for path in paths) == operation.fields
             and isinstance(data, dict)
             and all(data.get(name) is None for name in operation.fields or ())
         )

@@ -27,6 +27,8 @@ class Shape:
     """What is expected at one place in an answer. The first layer that names a type decides it."""
 
     def __init__(self, layers: Iterable[Layer] = ()) -> None:
+        # Shared by all the shapes of one answer, so that a recursive schema makes only so many.
+        self._known: dict[object, Shape] = {}
         self._layers = [(_parts(schema, root), root) for schema, root in layers if schema]
         parts = [part for parts, _ in self._layers for part in parts]
         self.names = {name: None for part in parts for name in part.get("properties", ())}
@@ -54,7 +56,10 @@ class Shape:
         return [name for name in self.names if "array" in self.field(name).types]
 
     def _child(self, schemas: list[Schema]) -> "Shape":
-        return Shape(zip(schemas, (root for _, root in self._layers), strict=True))
+        child = Shape(zip(schemas, (root for _, root in self._layers), strict=True))
+        child._known = self._known
+        key = tuple(frozenset(map(id, parts)) for parts, _ in child._layers)
+        return self._known.setdefault(key, child)
 
 
 def shape_for(action: ActionSpec, fallback: Schema | None = None) -> Shape:
@@ -85,11 +90,11 @@ def _parts(schema: Any, root: Schema) -> list[Schema]:
                     key = step.replace("~1", "/").replace("~0", "~")
                     target = target.get(key) if isinstance(target, dict) else None
                 pending.append(target)
-    return list(found.values())
+    return [part for part in found.values() if part.keys() != {"anyOf"}]
 
 
 def _types(parts: list[Schema]) -> set[str]:
-    types = set()
+    types: set[str] = set()
     for part in parts:
         named = part.get("type", [])
         types.update([named] if isinstance(named, str) else named)
@@ -116,7 +121,7 @@ def _list_of(item: Schema) -> Schema:
     return {"type": "array", "items": item}
 
 
-def _needs(node: dict[str, Any], wanted: Schema, root: Schema) -> Schema:
+def _needs(node: Any, wanted: Schema, root: Schema) -> Schema:
     """What the input of a JMESPath node must be like, for its value to be as `wanted`."""
     kind, children, parts = node["type"], node["children"], _parts(wanted, root)
     match kind:

@@ -1,0 +1,56 @@
+"""Posts an operation's envelope to `base_url`. The addresses inside a WSDL are never called."""
+
+import asyncio
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
+from agent_reach.connectors.expressions import ExpressionError
+from agent_reach.connectors.http.answers import computed
+from agent_reach.connectors.http.exchange import Exchange, Request
+from agent_reach.connectors.soap.headers import header_elements
+from agent_reach.connectors.soap.manifest import SoapAction, SoapManifest
+from agent_reach.connectors.soap.messages import Messages
+from agent_reach.connectors.soap.wsdl import Wsdl
+from agent_reach.connectors.xml.writing import Unwritable
+from agent_reach.protocol import jsonio
+
+
+class SoapConnector:
+    def __init__(self, manifest: SoapManifest, host: Host) -> None:
+        self._manifest = manifest
+        self._exchange = Exchange(manifest)
+        self._loading: asyncio.Task[dict[str, Messages]] | None = None
+
+    async def close(self) -> None:
+        await self._exchange.close()
+        if self._loading:
+            await asyncio.gather(self._loading, return_exceptions=True)
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        rule = self._manifest.health_check
+        return await self._exchange.check(invocation, (rule and rule.path) or "?wsdl")
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        action, manifest, params = invocation.action, self._manifest, invocation.params
+        assert isinstance(action, SoapAction)
+        # One task for all calls, which a call that runs out of time leaves running.
+        self._loading = self._loading or asyncio.create_task(asyncio.to_thread(self._load))
+        messages = (await asyncio.shield(self._loading))[action.name]
+        try:
+            elements = await header_elements(manifest.headers_of(action), invocation)
+            if manifest.ws_security:
+                elements.insert(0, await manifest.ws_security.element(invocation, messages.namespace))
+            size = len(jsonio.dumps(params))
+            body = await computed(size, messages.write, params, elements, manifest.base_url)
+        except (Unwritable, ExpressionError) as problem:
+            return Failure("business", "invalid_params", f"The request cannot be built: {problem}.")
+        headers = self._exchange.headers()
+        headers.update(messages.http_headers, Accept="text/xml, application/soap+xml, */*;q=0.8")
+        answer = await self._exchange.send(invocation, Request("POST", "", "", headers, body))
+        return (
+            answer if isinstance(answer, Failure) else await computed(len(answer.body), messages.read, answer)
+        )
+
+    def _load(self) -> dict[str, Messages]:
+        wsdl = Wsdl(self._manifest)
+        return {action.name: Messages(action, wsdl) for action in self._manifest.actions}

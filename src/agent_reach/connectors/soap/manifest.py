@@ -1,0 +1,53 @@
+"""What a manifest of kind `soap` adds to the common keys."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from agent_reach.connectors.http.service import HttpService
+from agent_reach.connectors.manifest import ActionSpec
+from agent_reach.connectors.soap.headers import Headers, UsernameToken, credentials_in
+from agent_reach.connectors.xml.writing import Unwritable, xml_text
+
+
+class SoapAction(ActionSpec):
+    operation: str
+    # Unless it is given, registering takes it from the WSDL.
+    input_schema: dict[str, Any] = {"type": "object"}
+    soap_headers: Headers = {}
+
+    def unsendable(self, params: dict[str, Any]) -> list[str]:
+        pending = list(params.items())
+        try:
+            while pending:
+                name, value = pending.pop()
+                if isinstance(value, dict):
+                    pending += value.items()
+                elif isinstance(value, list):
+                    pending += ((name, item) for item in value)
+                elif isinstance(value, str):
+                    xml_text(value, name)
+        except Unwritable as problem:
+            return [f"The request cannot be built: {problem}."]
+        return []
+
+
+class SoapManifest(HttpService):
+    kind: Literal["soap"]
+    # The text, or an address relative to `base_url`.
+    wsdl: str = Field("?wsdl", min_length=1)
+    # Texts by their address, relative to the WSDL's. Registering adds those that it fetched.
+    documents: dict[str, str] = {}
+    port: str | None = None
+    soap_headers: Headers = {}
+    ws_security: UsernameToken | None = None
+    actions: Sequence[SoapAction] = Field(min_length=1)
+
+    def headers_of(self, action: SoapAction) -> dict[str, Any]:
+        return self.soap_headers | action.soap_headers
+
+    def credential_names(self) -> list[str]:
+        names = credentials_in([self.soap_headers, *(action.soap_headers for action in self.actions)])
+        names += [self.ws_security.credential] if self.ws_security else []
+        return list(dict.fromkeys(super().credential_names() + names))

@@ -1,0 +1,128 @@
+"""One action's envelopes: writing the request, and reading the answer."""
+
+import base64
+import email
+import uuid
+from typing import Any
+from urllib.parse import unquote
+
+from lxml import etree
+
+from agent_reach.connectors.base import Failure, Outcome, Success
+from agent_reach.connectors.http.exchange import Answer
+from agent_reach.connectors.soap.bodies import write_body
+from agent_reach.connectors.soap.contents import schema_of
+from agent_reach.connectors.soap.faults import SOAP_11, SOAP_12, failure_of
+from agent_reach.connectors.soap.manifest import SoapAction
+from agent_reach.connectors.soap.wsdl import Wsdl
+from agent_reach.connectors.xml.parsing import XmlError, decoded, parse
+from agent_reach.connectors.xml.reading import read_content
+from agent_reach.connectors.xml.shapes import shape_for
+
+_ADDRESSING = "http://www.w3.org/2005/08/addressing"
+_INCLUDE = "{http://www.w3.org/2004/08/xop/include}Include"
+
+
+class Messages:
+    def __init__(self, action: SoapAction, wsdl: Wsdl) -> None:
+        """Raises `InvalidConnector`."""
+        operation = wsdl.operation(action.operation)
+        self._action, self._input, self._output = action, operation.input, operation.output
+        self._addressed = operation.abstract.wsa_action
+        self.namespace: str = operation.nsmap["soap-env"]
+        self.input_schema = schema_of(self._input.body, wsdl, reading=False)
+        answered = self._output is not None and self._output.body is not None
+        self.output_schema = schema_of(self._output.body, wsdl, reading=True) if answered else None
+        self.declared_headers: list[str] = [element.name for _, element in self._input.header.type.elements]
+        self._shape = shape_for(action, self.output_schema)
+        quoted = f'"{operation.soapaction or ""}"'
+        self.http_headers = (
+            {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": quoted}
+            if self.namespace == SOAP_11
+            else {
+                "Content-Type": "application/soap+xml; charset=utf-8"
+                + (f"; action={quoted}" if operation.soapaction else "")
+            }
+        )
+
+    def write(self, params: dict[str, Any], headers: list[etree._Element], address: str) -> bytes:
+        """Raises `Unwritable`."""
+        envelope = etree.Element(f"{{{self.namespace}}}Envelope", nsmap={"soap": self.namespace})
+        if headers or self._addressed:
+            header = etree.SubElement(envelope, f"{{{self.namespace}}}Header")
+            header.extend(headers)
+            addressing = {"Action": self._addressed, "MessageID": uuid.uuid4().urn, "To": address}
+            for name, text in addressing.items() if self._addressed else ():
+                etree.SubElement(header, f"{{{_ADDRESSING}}}{name}", nsmap={"wsa": _ADDRESSING}).text = text
+        # With several parts, zeep's element is the Body itself.
+        parent = (
+            envelope
+            if self._input._is_body_wrapped
+            else etree.SubElement(envelope, f"{{{self.namespace}}}Body")
+        )
+        if (body := self._input.body) is not None:
+            own = {name: value for name, value in params.items() if name in self.input_schema["properties"]}
+            write_body(parent, body, own)
+        return etree.tostring(envelope, encoding="utf-8", xml_declaration=True)
+
+    def read(self, answer: Answer) -> Outcome:
+        if answer.accepted and (answer.unreadable or not answer.body.strip()):
+            if self.output_schema is None and not answer.unreadable:
+                return Success(None)
+            return _unjudged(answer.unreadable or "it is empty")
+        try:
+            body = _body_of(answer)
+        except XmlError as error:
+            return _unjudged(str(error)) if answer.accepted else answer.failure(self._action.no_effect)
+        if (fault := body.find(str(body.tag).removesuffix("Body") + "Fault")) is not None:
+            return failure_of(fault, answer, self._action.no_effect)
+        if not answer.accepted:
+            return answer.failure(self._action.no_effect)
+        if self.output_schema is None:
+            return Success(None)
+        try:
+            if not len(body):
+                raise XmlError("its body is empty")
+            content = body if self._output._is_body_wrapped else body[0]
+            return Success(read_content(content, self._shape), size=len(answer.body))
+        except XmlError as error:
+            return Success(None, f"the answer is not usable XML ({error})")
+
+
+def _unjudged(cause: str) -> Failure:
+    """Some services send their faults in a 200, so one that cannot be read proves nothing either way."""
+    return Failure("maybe_done", "invalid_result", f"The system's answer could not be judged: {cause}.")
+
+
+def _body_of(answer: Answer) -> etree._Element:
+    if answer.content_type.lower().startswith("multipart/related"):
+        root = _unpacked(answer)
+    else:
+        root = parse(decoded(answer.body, answer.content_type))
+    for namespace in (SOAP_11, SOAP_12):
+        if root.tag == f"{{{namespace}}}Envelope" and (body := root.find(f"{{{namespace}}}Body")) is not None:
+            return body
+    raise XmlError("it is not a SOAP envelope")
+
+
+def _unpacked(answer: Answer) -> etree._Element:
+    """An MTOM answer, with its attachments put back in as base64."""
+    head = f"Content-Type: {answer.content_type}\r\n\r\n".encode(errors="replace")
+    try:
+        parts: list[Any] = [
+            part for part in email.message_from_bytes(head + answer.body).walk() if not part.is_multipart()
+        ]
+    except RecursionError:
+        parts = []
+    if not parts:
+        raise XmlError("it is not a SOAP envelope")
+    first, *others = parts
+    root = parse(decoded(first.get_payload(decode=True), str(first.get("Content-Type", ""))))
+    attached = {f"cid:{str(part.get('Content-ID')).strip('<> ')}": part for part in others}
+    for include in list(root.iter(_INCLUDE)):
+        # Each is used once, so the answer cannot grow.
+        part, parent = attached.pop(unquote(include.get("href", "")), None), include.getparent()
+        if part is not None and parent is not None:
+            parent.remove(include)
+            parent.text = base64.b64encode(part.get_payload(decode=True)).decode()
+    return root
