@@ -1,0 +1,114 @@
+"""Turns an action's params into a run of its program, and the program's end into an outcome."""
+
+import asyncio
+import os
+import shutil
+import time
+from pathlib import Path
+
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.command.arguments import Unrunnable
+from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
+from agent_reach.connectors.command.process import Ended, NotStarted, run
+from agent_reach.connectors.login import SHORTEST_HIDDEN
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.protocol import jsonio
+
+_LAST_WORDS = 800
+
+
+class CommandConnector:
+    def __init__(self, manifest: CommandManifest, host: Host) -> None:
+        self._manifest = manifest
+        self._turns = asyncio.Semaphore(manifest.max_processes)
+
+    async def close(self) -> None:
+        """Each process ends with its call."""
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        problem = await asyncio.to_thread(_missing, self._manifest)
+        return Failure("not_done", "upstream_unreachable", problem) if problem else None
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        action = invocation.action
+        assert isinstance(action, CommandAction)
+        try:
+            arguments, stdin = action.input_for(invocation.params)
+        except Unrunnable as problem:
+            return Failure("business", "invalid_params", str(problem))
+        async with self._turns:
+            env = await self._environment(invocation)
+            invocation.may_have_left, start = True, time.monotonic()
+            try:
+                ended = await run([os.fsencode(action.program), *arguments], stdin, env, self._manifest.cwd)
+            except NotStarted as error:
+                invocation.may_have_left = False
+                message = f"The program could not be started ({error}): check its path, its mode and `cwd`."
+                return Failure("not_done", "upstream_unreachable", message, error.transient)
+        invocation.facts |= {
+            "exit_code": ended.code,
+            "response_ms": round((time.monotonic() - start) * 1000, 3),
+        }
+        return (
+            _success(action, ended.stdout)
+            if ended.code in action.exit_codes.success
+            else _failure(action, ended)
+        )
+
+    async def _environment(self, invocation: Invocation) -> dict[str, str]:
+        env = self._manifest.env | {"TRACEPARENT": invocation.traceparent}
+        for variable, name in self._manifest.credentials.items():
+            secret = env[variable] = await invocation.get_credential(name, None)
+            if "\0" in secret:
+                raise CredentialError(
+                    f"The credential {name} holds a NUL, which no variable can; set it again"
+                )
+            # A script may print a login's password alone, and only some lines of its errors are passed on.
+            parts = (*secret.splitlines(), secret.partition(":")[2])
+            invocation.disguises += tuple(part for part in parts if len(part) >= SHORTEST_HIDDEN)
+        return env
+
+
+def _missing(manifest: CommandManifest) -> str | None:
+    if manifest.cwd and not Path(manifest.cwd).is_dir():
+        return "The folder in `cwd` does not exist."
+    for action in manifest.actions:
+        program = Path(manifest.cwd or "", action.program) if "/" in action.program else action.program
+        if shutil.which(program, path=manifest.env.get("PATH")) is None:
+            return f"The program of {action.name} is missing, or is not executable."
+    return None
+
+
+def _success(action: CommandAction, stdout: bytes | None) -> Success:
+    if stdout is None:
+        return Success(None, f"the output is larger than {MAX_UPSTREAM_BYTES:,} bytes")
+    try:
+        text = stdout.decode(action.encoding).removeprefix("\ufeff").rstrip("\r\n")
+        data = text if action.stdout == "text" else jsonio.loads(text.strip() or "null")
+    except UnicodeError:
+        return Success(None, f"the output is not {action.encoding} text; set the action's `encoding`")
+    except jsonio.JsonError as error:
+        return Success(None, f"the output is not usable JSON ({error})")
+    return Success(data, size=len(stdout))
+
+
+def _failure(action: CommandAction, ended: Ended) -> Failure:
+    code, details = ended.code, {"exit_code": ended.code}
+    said = _last_lines(ended.stderr.strip() or ended.stdout or b"", action.encoding)
+    how = f"The program ended with {f'exit code {code}' if code >= 0 else f'signal {-code}'}"
+    message = f"{how}: {said}" if said else f"{how}."
+    if code in action.exit_codes.business:
+        return Failure("business", "upstream_rejected", said or message, details=details)
+    if code in action.exit_codes.not_done:
+        return Failure("not_done", "upstream_error", message, True, details=details)
+    return Failure("maybe_done", "upstream_error", message, details=details)
+
+
+def _last_lines(output: bytes, encoding: str) -> str:
+    """Whole lines, so that a secret in them is still found."""
+    text = output.decode(encoding, "replace").strip()
+    if len(text) <= _LAST_WORDS:
+        return text
+    _, broke, rest = text[-_LAST_WORDS:].partition("\n")
+    return rest if broke else text.rpartition("\n")[2]

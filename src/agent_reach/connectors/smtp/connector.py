@@ -1,0 +1,195 @@
+"""The dialogue with a mail server. Every recipient is accepted before any of the mail is sent."""
+
+import asyncio
+import base64
+import ssl
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+
+import aiosmtplib
+from aiosmtplib import SMTP
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.login import Account
+from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.connectors.smtp.draft import Unmailable, mailbox_of
+from agent_reach.connectors.smtp.links import Links
+from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
+from agent_reach.connectors.smtp.mime import rendered
+from agent_reach.egress.pool import Pool
+from agent_reach.egress.route import Link, Route, Unreachable
+
+# Mail servers allow a client few connections.
+CONNECTIONS = 8
+_NOT_LOGGED_IN = (530, 534, 535, 538)
+_TOO_BIG = 552
+_BUFFER = 64 * 1024
+_ERRORS = (aiosmtplib.SMTPException, Unreachable, OSError)
+
+
+class SmtpConnector:
+    def __init__(self, manifest: SmtpManifest, host: Host) -> None:
+        self._manifest = manifest
+        self._sender = mailbox_of(manifest.sender, "from")
+        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._pool: Pool[SMTP] = Pool(self._route, CONNECTIONS, lambda client: client.is_connected, _drop)
+        self._links = Links()
+        # Bounds the memory that attachments take.
+        self._turns = asyncio.Semaphore(CONNECTIONS)
+
+    async def close(self) -> None:
+        self._pool.close()
+        await self._route.close()
+        await self._links.close()
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        invocation.may_have_left = False
+        try:
+            async with await self._connection(invocation) as client:
+                await client.noop()
+        except _ERRORS as error:
+            return _failure(error, invocation)
+        return None
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        try:
+            async with self._turns:
+                return await self._send(invocation)
+        except Unmailable as problem:
+            return Failure("business", "invalid_params", str(problem))
+        except _ERRORS as error:
+            return _failure(error, invocation)
+
+    async def _send(self, invocation: Invocation) -> Outcome:
+        assert isinstance(invocation.action, SmtpAction)
+        draft = invocation.action.draft(invocation.params)
+        if failure := await self._links.fill(draft.attachments, invocation):
+            return failure
+        sender = draft.sender or self._sender
+        message_id = f"<{invocation.idempotency_key}@{sender.address.rpartition('@')[2]}>"
+        mail = await asyncio.to_thread(rendered, draft, sender, message_id, invocation.traceparent)
+        async with await self._connection(invocation) as client:
+            size = [f"SIZE={len(mail)}"] if client.supports_extension("size") else []
+            await client.mail(sender.address, options=size)
+            await _name_recipients(client, draft.recipients)
+            said = await _hand_over(client, mail, invocation)
+        return Success({"message_id": message_id, "recipients": draft.recipients, "server_reply": said})
+
+    async def _connection(self, invocation: Invocation) -> AbstractAsyncContextManager[SMTP]:
+        manifest = self._manifest
+        context = None if manifest.tls == "none" else await tls_context(manifest.egress, invocation)
+        account = await manifest.auth.account(invocation) if manifest.auth else None
+        if account:
+            sent = (f"\0{account.user}\0{account.password}", account.password)
+            invocation.disguises += tuple(base64.b64encode(s.encode()).decode() for s in sent if len(s) > 3)
+        opener = partial(self._open, invocation, context, account)
+        return self._pool.lend(opener, invocation.facts, (context, account))
+
+    async def _open(
+        self, invocation: Invocation, context: ssl.SSLContext | None, account: Account | None
+    ) -> tuple[SMTP, Link]:
+        endpoint = self._route.endpoint
+        sock, link = await self._route.connect(invocation.facts)
+        own = sock.getsockname()[0]
+        client = SMTP(
+            sock=sock,
+            hostname=endpoint.host,
+            # An address is always a valid greeting, and takes no lookup.
+            local_hostname=f"[IPv6:{own}]" if ":" in own else f"[{own}]",
+            use_tls=endpoint.tls,
+            start_tls=context is not None and not endpoint.tls,
+            tls_context=context,
+            timeout=None,
+        )
+        try:
+            await client.connect()
+            if account:
+                await client.login(*account)
+        except BaseException:
+            _drop(client)
+            # The transport lets go of the socket on the loop's next turn, if it ever had it.
+            asyncio.get_running_loop().call_later(0.1, sock.close)
+            raise
+        return client, link
+
+
+def _drop(client: SMTP) -> None:
+    if client.transport is not None:
+        client.transport.abort()  # type: ignore[attr-defined]
+    client.close()
+
+
+async def _name_recipients(client: SMTP, recipients: list[str]) -> None:
+    refused = []
+    for address in recipients:
+        try:
+            await client.rcpt(address)
+        except aiosmtplib.SMTPRecipientRefused as error:
+            if error.code < 500 or error.code in _NOT_LOGGED_IN:
+                raise
+            refused.append(error)
+            if not client.is_connected:
+                break
+    if refused:
+        raise aiosmtplib.SMTPRecipientsRefused(refused)
+
+
+async def _hand_over(client: SMTP, mail: bytes, invocation: Invocation) -> str:
+    """DATA in steps, unlike `SMTP.data`: until the final dot has left, no server delivers anything."""
+    answer = await client.execute_command(b"DATA")
+    if answer.code != 354:
+        raise aiosmtplib.SMTPDataError(answer.code, answer.message)
+    protocol, transport = client.protocol, client.transport
+    if protocol is None or transport is None:
+        raise ConnectionResetError
+    protocol.write(mail.replace(b"\r\n.", b"\r\n..").removesuffix(b"\r\n"))
+    while protocol.is_connected and transport.get_write_buffer_size() > _BUFFER:  # type: ignore[attr-defined]  # noqa: ASYNC110 - the library has no drain
+        await asyncio.sleep(0.005)
+    protocol.write(b"\r\n.\r\n")
+    invocation.may_have_left = True
+    answer = await protocol.read_response()
+    invocation.facts["status"] = answer.code
+    if not 200 <= answer.code < 300:
+        raise aiosmtplib.SMTPDataError(answer.code, answer.message)
+    return _words(answer.message)
+
+
+def _words(message: str) -> str:
+    return message.encode(errors="replace").decode().replace("\n", " ")
+
+
+def _failure(error: Exception, invocation: Invocation) -> Failure:
+    invocation.facts.setdefault("error", type(error).__name__)
+    if isinstance(error, aiosmtplib.SMTPRecipientsRefused):
+        reasons = "; ".join(f"{e.recipient} ({e.code} {_words(e.message)})" for e in error.recipients)
+        details = {"refused": [each.recipient for each in error.recipients]}
+        message = f"Nobody got the mail, because the mail server refused {reasons}."
+        return Failure("business", "upstream_rejected", message, details=details)
+    if isinstance(error, aiosmtplib.SMTPResponseException) and 400 <= error.code < 600:
+        invocation.facts["status"] = error.code
+        return _refusal(error)
+    if invocation.may_have_left:
+        return disconnected(invocation)
+    for cause in (error, error.__cause__):
+        if isinstance(cause, Unreachable | ssl.SSLError):
+            return unreachable(cause)
+    if isinstance(error, OSError):
+        return disconnected(invocation)
+    cause = _words(getattr(error, "message", "")).rstrip(".")
+    message = f"The mail server does not fit the connector's `port`, `tls` or `auth`: {cause}."
+    return Failure("not_done", "upstream_unreachable", message)
+
+
+def _refusal(error: aiosmtplib.SMTPResponseException) -> Failure:
+    message, details = (
+        f"The mail server answered {error.code}: {_words(error.message)}",
+        {"status": error.code},
+    )
+    if error.code < 500:
+        return Failure("not_done", "upstream_error", message, True, details=details)
+    if error.code in _NOT_LOGGED_IN or isinstance(error, aiosmtplib.SMTPAuthenticationError):
+        return Failure("not_done", "upstream_auth", message, details=details, stale_credential=True)
+    if isinstance(error, aiosmtplib.SMTPDataError) or error.code == _TOO_BIG:
+        return Failure("business", "upstream_rejected", message, details=details)
+    return Failure("not_done", "upstream_error", message, details=details)

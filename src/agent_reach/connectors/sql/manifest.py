@@ -1,0 +1,116 @@
+"""What a manifest of kind `sql` adds to the common keys."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+from yarl import URL
+
+from agent_reach.connectors.login import Login
+from agent_reach.connectors.manifest import ActionSpec
+from agent_reach.connectors.network import NetworkManifest
+from agent_reach.connectors.schemas import declared_properties
+from agent_reach.connectors.sql.statement import Statement, parse
+from agent_reach.egress.policy import Endpoint
+
+_SQLITE = "sqlite://"
+
+
+class SqlAction(ActionSpec):
+    statement: str = Field(max_length=100_000)
+    max_rows: int = Field(100, ge=1, le=10_000)
+
+    @field_validator("statement")
+    @classmethod
+    def _one_statement(cls, text: str) -> str:
+        parse(text)
+        return text
+
+    @model_validator(mode="after")
+    def _fits_the_params(self) -> Self:
+        if unknown := set(self.parsed.uses) - {*declared_properties(self.input_schema), *self.bind}:
+            raise ValueError(
+                f":{min(unknown)} is not a param; add it to input_schema's properties or to bind"
+            )
+        return self
+
+    @cached_property
+    def parsed(self) -> Statement:
+        return parse(self.statement)
+
+
+# What a health check runs.
+PING = SqlAction.model_construct(
+    name="check", description="", input_schema={}, effect="read", statement="SELECT 1"
+)
+
+
+class SqlManifest(NetworkManifest):
+    kind: Literal["sql"]
+    url: str
+    auth: Login | None = None
+    tls: Literal["required", "none"] = "required"
+    actions: Sequence[SqlAction] = Field(min_length=1)
+
+    @field_validator("url")
+    @classmethod
+    def _usable_url(cls, text: str) -> str:
+        text = text.strip()
+        if text.startswith(f"{_SQLITE}/") and "\0" not in text:
+            return text
+        url = URL(text)
+        is_host = url.raw_host and not {"%", ",", "/", "@"} & set(url.raw_host)
+        if url.scheme not in ("postgresql", "postgres") or not is_host or not url.path.strip("/"):
+            raise ValueError("must read postgresql://host:5432/database, or sqlite:///absolute/path.db")
+        if url.user is not None or url.password is not None:
+            raise ValueError("must hold no user or password; name a credential in `auth`")
+        if url.query_string or url.fragment or "\0" in url.path:
+            raise ValueError("must hold no `?` or `#`; TLS is set by `tls` and `egress`")
+        if find_spec("psycopg") is None:
+            raise ValueError(
+                "PostgreSQL needs psycopg, which is missing; install agent-reach-gateway[postgres]"
+            )
+        return text
+
+    @model_validator(mode="after")
+    def _keys_that_apply(self) -> Self:
+        if self.is_sqlite:
+            if useless := self.model_fields_set & {"auth", "tls", "egress"}:
+                raise ValueError(f"a SQLite file has no use for `{min(useless)}`; remove it")
+        elif self.auth is None:
+            raise ValueError(
+                "PostgreSQL needs a login; add `auth: {credential: NAME}`, holding user:password"
+            )
+        elif self.egress.uses_proxy:
+            raise ValueError("PostgreSQL cannot be reached through a proxy; remove it from `egress`")
+        elif self.tls == "none" and (self.egress.ca or self.egress.client_certificate):
+            raise ValueError("`tls: none` uses no certificates; remove it, or remove them from `egress`")
+        return self
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.url.startswith(_SQLITE)
+
+    @property
+    def database(self) -> str:
+        """A SQLite file's path, or a PostgreSQL database's name."""
+        return (
+            "/" + self.url.removeprefix(_SQLITE).lstrip("/")
+            if self.is_sqlite
+            else URL(self.url).path.strip("/")
+        )
+
+    def endpoints(self) -> list[Endpoint]:
+        if self.is_sqlite:
+            return []
+        url = URL(self.url)
+        return [Endpoint("postgresql", url.raw_host or "", url.port or 5432)]
+
+    def credential_names(self) -> list[str]:
+        return super().credential_names() + ([self.auth.credential] if self.auth else [])
+
+    @property
+    def touches_host(self) -> bool:
+        return self.is_sqlite

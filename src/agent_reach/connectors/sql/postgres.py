@@ -1,0 +1,187 @@
+"""Statements on PostgreSQL. Until COMMIT is sent, whatever goes wrong has changed nothing."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import psycopg
+from psycopg import pq
+
+from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
+from agent_reach.connectors.login import Account
+from agent_reach.connectors.network import client_certificate, disconnected, unreachable
+from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
+from agent_reach.connectors.sql.postgres_session import NotConnected, Refused, Session
+from agent_reach.connectors.sql.postgres_values import bound, loaders_for
+from agent_reach.connectors.sql.rows import Rows, statement_seconds, too_slow
+from agent_reach.egress.pool import Pool
+from agent_reach.egress.route import Route, Unreachable
+
+CONNECTIONS = 10
+# Reading this many rows past the cap costs about as much as a new connection.
+_SPARE_ROWS = 2000
+# Bad data, a broken constraint, a view's check option, and an error that a function raised.
+_BUSINESS = ("22", "23", "44", "P0")
+# A serialization failure or a deadlock.
+_CONFLICT = ("40001", "40P01")
+_TRANSIENT = ("08", "53", "55P03", "57", "25P03", *_CONFLICT)
+_LONGEST_MS = 2**31 - 1
+
+
+class _Unusable(Exception):
+    """The server was reached, and another of its addresses would do no better."""
+
+    def __init__(self, code: str, message: str) -> None:
+        self.failure = Failure("not_done", code, message, stale_credential=code == "upstream_auth")
+
+
+class PostgresConnector:
+    def __init__(self, manifest: SqlManifest) -> None:
+        self._manifest = manifest
+        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._pool = Pool(self._route, CONNECTIONS, Session.is_alive, self._drop)
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        self._pool.close()
+        await asyncio.gather(*self._closing)
+        await self._route.close()
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        outcome = await self.call(replace(invocation, action=PING))
+        return outcome if isinstance(outcome, Failure) else None
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        action, login = invocation.action, self._manifest.auth
+        assert isinstance(action, SqlAction) and login is not None
+        values = [bound(invocation.params.get(name)) for name in action.parsed.names]
+        if any(value and b"\0" in value for value in values):
+            # libpq would cut the text off there.
+            return Failure("business", "invalid_params", "The database cannot hold a NUL character in text.")
+        identity = (
+            await login.account(invocation),
+            await client_certificate(self._manifest.egress, invocation),
+        )
+        opener = partial(self._route.dial, partial(self._open, *identity), invocation.facts)
+        try:
+            async with self._pool.lend(opener, invocation.facts, identity) as session:
+                try:
+                    return await self._transact(session, action, values, invocation)
+                except Refused as error:
+                    failure = _failure(error, invocation)
+                    if not invocation.may_have_left:
+                        await session.command("ROLLBACK")
+                    return failure
+        except _Unusable as error:
+            return error.failure
+        except Unreachable as error:
+            return unreachable(error)
+        except (psycopg.OperationalError, Refused):
+            return disconnected(invocation)
+
+    async def _transact(
+        self, session: Session, action: SqlAction, values: list[bytes | None], invocation: Invocation
+    ) -> Success:
+        reading = action.effect == "read"
+        limit = max(1, round(statement_seconds(invocation) * 1000))
+        await session.command(
+            f"BEGIN{' READ ONLY' if reading else ''};"
+            f"SET LOCAL statement_timeout = {min(limit, _LONGEST_MS)};"
+            # Frees the locks if the gateway vanishes before it commits.
+            f"SET LOCAL idle_in_transaction_session_timeout = {min(limit + 1000, _LONGEST_MS)};"
+            f"SET LOCAL application_name = '{invocation.traceparent}';"
+            "SET LOCAL DateStyle = ISO; SET LOCAL bytea_output = hex"
+        )
+        rows, changed, seen = Rows(action.max_rows), 0, 0
+        loaders: list[Callable[[bytes], Any]] = []
+        async for result in session.query(action.parsed.numbered("$"), values):
+            columns = range(result.nfields)
+            if result.ntuples:
+                if not seen:
+                    rows.name_columns((result.fname(at) or b"").decode(errors="replace") for at in columns)
+                    loaders = loaders_for(result)
+                seen += 1
+                if not rows.truncated:
+                    cells = [result.get_value(0, at) for at in columns]
+                    row = (
+                        None if cell is None else load(cell)
+                        for load, cell in zip(loaders, cells, strict=True)
+                    )
+                    rows.add(row, sum(len(cell or b"") for cell in cells))
+                elif reading and seen > action.max_rows + _SPARE_ROWS:
+                    self._drop(session)
+                    return rows.success(None)
+            if result.status != pq.ExecStatus.SINGLE_TUPLE and not (result.command_status or b"").startswith(
+                b"SELECT"
+            ):
+                changed = result.command_tuples or 0
+        if reading:
+            await session.command("ROLLBACK")
+            return rows.success(None)
+        invocation.may_have_left = True
+        await session.command("COMMIT")
+        return rows.success(changed)
+
+    async def _open(self, account: Account, key: str | None, address: str, port: int) -> Session:
+        manifest = self._manifest
+        place = {
+            "host": self._route.endpoint.host,
+            "hostaddr": address,
+            "port": str(port),
+            "dbname": manifest.database,
+        }
+        session = Session(place, account, manifest.tls != "none", manifest.egress.ca, key)
+        try:
+            await session.connect()
+        except BaseException as error:
+            self._drop(session)
+            if isinstance(error, NotConnected):
+                raise _why(str(error), session.sent_password) from None
+            raise
+        return session
+
+    def _drop(self, session: Session) -> None:
+        if not session.dropped:
+            session.dropped = True
+            task = asyncio.create_task(session.close())
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+
+
+def _why(text: str, sent_password: bool) -> Exception:
+    """libpq gives no code for a failed connection, only words. An `OSError` has the next address tried."""
+    if "does not support SSL" in text:
+        return _Unusable(
+            "upstream_unreachable", "The database offers no TLS. If that is meant, set `tls: none`."
+        )
+    if re.search("certificate (verify|for)|root certificate", text):
+        return _Unusable("upstream_unreachable", "The system's TLS certificate is not trusted.")
+    if re.search(r'database ".*" does not exist', text):
+        return _Unusable("upstream_unreachable", "The server has no database of the connector's name.")
+    passing = re.search("too many|slots are reserved|database system is|closed the connection", text)
+    if not passing and (
+        sent_password or re.search('authentication|pg_hba|role "|certificate|private key', text)
+    ):
+        return _Unusable("upstream_auth", "The database did not accept the connector's login.")
+    return ConnectionError(text)
+
+
+def _failure(error: Refused, invocation: Invocation) -> Failure:
+    state, message = error.state, f"The database answered: {error}"
+    invocation.facts["status"] = state
+    details = {"sqlstate": state} | ({"constraint": error.constraint} if error.constraint else {})
+    if not state:
+        return disconnected(invocation)
+    if state.startswith(_BUSINESS):
+        return Failure("business", "upstream_rejected", message, details=details)
+    if invocation.may_have_left and state not in _CONFLICT:
+        # A server that is shut down, or whose disk fails, may have committed first.
+        return Failure("maybe_done", "upstream_error", message, True, details=details)
+    if state == "57014":
+        return too_slow()
+    code = "upstream_auth" if state == "42501" else "upstream_error"
+    return Failure("not_done", code, message, state.startswith(_TRANSIENT), details=details)

@@ -1,0 +1,166 @@
+"""One connection to PostgreSQL, on psycopg's `pq` layer.
+
+Its connection classes hold a whole result in memory, and delay a cancelled call by up to ten seconds.
+"""
+
+import asyncio
+import os
+import select
+import ssl
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, suppress
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
+from psycopg.pq.abc import PGcancelConn, PGresult
+
+from agent_reach.connectors.login import Account
+
+# Given an empty path, libpq looks in the home folder of the gateway's user.
+_NO_FILE = "/dev/null/none"
+_CANCEL_LIMIT = 2.0
+
+
+class NotConnected(Exception):
+    """The message is libpq's, without the address."""
+
+
+class Refused(Exception):
+    """The server answered a command with an error."""
+
+    def __init__(self, result: PGresult) -> None:
+        def field(name: pq.DiagnosticField) -> str:
+            return (result.error_field(name) or b"").decode(errors="replace")
+
+        # Not the detail, which can quote the whole of a row that the caller may not read.
+        super().__init__(field(pq.DiagnosticField.MESSAGE_PRIMARY))
+        self.state = field(pq.DiagnosticField.SQLSTATE)
+        self.constraint = field(pq.DiagnosticField.CONSTRAINT_NAME)
+
+
+def _settings(given: dict[str, str]) -> str:
+    """Every setting that libpq would otherwise take from the gateway's environment or files."""
+    ours = {
+        **dict.fromkeys(("passfile", "sslcert", "sslkey", "sslrootcert", "sslcrl"), _NO_FILE),
+        **dict.fromkeys(("min_protocol_version", "max_protocol_version"), "3.0"),
+        "sslmode": "disable",
+        "sslcertmode": "disable",
+        "gssencmode": "disable",
+        "require_auth": "!gss,!sspi",
+        "client_encoding": "UTF8",
+        "application_name": "agent-reach",
+    } | given
+    settings = {
+        name: ours.get(name, (option.compiled or b"").decode())
+        for option in pq.Conninfo.get_defaults()
+        if (name := option.keyword.decode()) in ours or (option.envvar and name != "service")
+    }
+    return make_conninfo("", **settings)
+
+
+def _file(files: ExitStack, text: str) -> str:
+    """libpq reads certificates only from paths. This file has no name, so no crash leaves a key on disk."""
+    handle = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
+    os.pwrite(handle, text.encode(), 0)
+    return f"/dev/fd/{handle}"
+
+
+class Session:
+    def __init__(
+        self, place: dict[str, str], account: Account, tls: bool, ca: str | None, key: str | None
+    ) -> None:
+        given = place | {"user": account.user, "password": account.password}
+        with ExitStack() as files:
+            if tls:
+                roots = _file(files, ca) if ca else ssl.get_default_verify_paths().cafile or "system"
+                given |= {"sslmode": "verify-full", "sslrootcert": roots}
+            if key:
+                path = _file(files, key)
+                given |= {"sslcertmode": "allow", "sslcert": path, "sslkey": path, "sslpassword": "-"}
+            self._pg = pq.PGconn.connect_start(_settings(given).encode())
+            # A request to cancel is a new connection, and reads them again.
+            self._files = files.pop_all()
+        self._pg.notice_handler = lambda notice: None
+        self.dropped = False
+
+    async def connect(self) -> None:
+        if not await _established(self._pg, self._pg.connect_poll):
+            text = self._pg.error_message.decode(errors="replace")
+            raise NotConnected(text.partition(" failed: ")[2].partition("\n")[0] or "the connection failed")
+        self._pg.nonblocking = 1
+
+    @property
+    def sent_password(self) -> bool:
+        return self._pg.used_password or self._pg.needs_password
+
+    def is_alive(self) -> bool:
+        """A server has nothing to say on an idle connection, except that it is closing it."""
+        if self.dropped or self._pg.transaction_status != pq.TransactionStatus.IDLE:
+            return False
+        poll = select.poll()
+        poll.register(self._pg.socket, select.POLLIN)
+        return not poll.poll(0)
+
+    async def command(self, text: str) -> None:
+        self._pg.send_query(text.encode())
+        async for _ in self._results():
+            pass
+
+    def query(self, text: str, values: list[bytes | None]) -> AsyncIterator[PGresult]:
+        """A result for each row, and then one that counts them."""
+        self._pg.send_query_params(text.encode(), values)
+        self._pg.set_single_row_mode()
+        return self._results()
+
+    async def close(self) -> None:
+        """A server does not notice a closed connection while it works, so it is told to stop."""
+        try:
+            if self._pg.transaction_status == pq.TransactionStatus.ACTIVE:
+                with suppress(psycopg.Error, TimeoutError), ExitStack() as stack:
+                    request = self._pg.cancel_conn()
+                    stack.callback(request.finish)
+                    request.start()
+                    async with asyncio.timeout(_CANCEL_LIMIT):
+                        await _established(request, request.poll)
+        finally:
+            self._pg.finish()
+            self._files.close()
+
+    async def _results(self) -> AsyncIterator[PGresult]:
+        pg, refused = self._pg, None
+        while pg.flush():
+            await _ready(pg.socket, writing=True)
+        while True:
+            while pg.is_busy():
+                await _ready(pg.socket, writing=False)
+                pg.consume_input()
+            if (result := pg.get_result()) is None:
+                break
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                refused = refused or Refused(result)
+            else:
+                yield result
+        if refused:
+            raise refused
+
+
+async def _established(connection: "pq.abc.PGconn | PGcancelConn", poll: Callable[[], int]) -> bool:
+    state: int = pq.PollingStatus.WRITING
+    while connection.status != pq.ConnStatus.BAD and state in (
+        pq.PollingStatus.READING,
+        pq.PollingStatus.WRITING,
+    ):
+        await _ready(connection.socket, writing=state == pq.PollingStatus.WRITING)
+        state = poll()
+    return state == pq.PollingStatus.OK
+
+
+async def _ready(handle: int, *, writing: bool) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    (loop.add_writer if writing else loop.add_reader)(handle, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        (loop.remove_writer if writing else loop.remove_reader)(handle)

@@ -1,0 +1,131 @@
+"""Statements on a SQLite file. Each call opens the file anew, in a thread."""
+
+import asyncio
+import base64
+import math
+import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome
+from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
+from agent_reach.connectors.sql.rows import Rows, statement_seconds, too_slow
+from agent_reach.protocol import jsonio
+
+THREADS = 4
+# Nothing interrupts the wait for a lock, so this is how long a cancelled call can keep its thread.
+LOCK_WAIT = 3.0
+# Every home that a gateway has run in has this file.
+_HOME_MARK = "gateway.lock"
+_REFUSALS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+
+
+class SqliteConnector:
+    def __init__(self, manifest: SqlManifest) -> None:
+        self._path = Path(manifest.database)
+        self._threads = ThreadPoolExecutor(THREADS, "sql-connector")
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        outcome = await self.call(replace(invocation, action=PING))
+        return outcome if isinstance(outcome, Failure) else None
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        transaction, start = _Transaction(self._path, invocation), time.monotonic()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, transaction.run)
+        finally:
+            transaction.abandon()
+            invocation.facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
+
+
+class _Transaction:
+    def __init__(self, path: Path, invocation: Invocation) -> None:
+        assert isinstance(invocation.action, SqlAction)
+        self._path, self._invocation, self._action = path, invocation, invocation.action
+        self._until = time.monotonic() + statement_seconds(invocation)
+        self._gate = threading.Lock()
+
+    def abandon(self) -> None:
+        """From here on, either `may_have_left` is set or no commit will begin."""
+        with self._gate:
+            self._until = 0.0
+
+    def run(self) -> Outcome:
+        path = self._path.resolve()
+        if (path.parent / _HOME_MARK).exists():
+            message = "The connector's file is in a gateway's home, whose data no connector may open."
+            return Failure("not_done", "upstream_unreachable", message)
+        reading = self._action.effect == "read"
+        uri = f"{path.as_uri()}?mode={'ro' if reading else 'rw'}"
+        wait = min(LOCK_WAIT, self._until - time.monotonic())
+        try:
+            with closing(sqlite3.connect(uri, wait, isolation_level=None, uri=True)) as connection:
+                return self._transact(connection, reading)
+        except OverflowError:
+            return Failure("business", "invalid_params", "A number is too large for the database.")
+        except sqlite3.Error as error:
+            return _failure(error, self._invocation.may_have_left)
+
+    def _is_over(self) -> bool:
+        return time.monotonic() > self._until
+
+    def _transact(self, connection: sqlite3.Connection, reading: bool) -> Outcome:
+        statement, rows = self._action.parsed, Rows(self._action.max_rows)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_UPSTREAM_BYTES)
+        connection.set_progress_handler(self._is_over, 10_000)
+        connection.execute("PRAGMA foreign_keys=ON")
+        # Exclusive, so that all waiting for locks is over before the commit.
+        connection.execute("PRAGMA schema_version" if reading else "BEGIN EXCLUSIVE").close()
+        values = [_bound(self._invocation.params.get(name)) for name in statement.names]
+        with closing(connection.execute(statement.numbered("?"), values)) as cursor:
+            rows.name_columns(column[0] for column in cursor.description or ())
+            for row in cursor:
+                rows.add(map(_plain, row), sum(len(v) if isinstance(v, str | bytes) else 8 for v in row))
+                if reading and rows.truncated:
+                    break
+        if reading:
+            return rows.success(None)
+        changed = connection.execute("SELECT changes()").fetchall()[0][0]
+        connection.set_progress_handler(None, 0)
+        with self._gate:
+            if self._is_over():
+                return too_slow()
+            self._invocation.may_have_left = True
+        connection.execute("COMMIT")
+        return rows.success(changed)
+
+
+def _bound(value: Any) -> Any:
+    return jsonio.text(value) if isinstance(value, dict | list) else value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, float) and math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return value
+
+
+def _failure(error: sqlite3.Error, committing: bool) -> Failure:
+    code, message = getattr(error, "sqlite_errorcode", 0) & 0xFF, f"The database answered: {error}"
+    if code in _REFUSALS:
+        return Failure("business", "upstream_rejected", message)
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return Failure("not_done", "upstream_error", message, True)
+    if committing:
+        return Failure("maybe_done", "upstream_error", message)
+    if code == sqlite3.SQLITE_INTERRUPT:
+        return too_slow()
+    return Failure(
+        "not_done", "upstream_unreachable" if code == sqlite3.SQLITE_CANTOPEN else "upstream_error", message
+    )
