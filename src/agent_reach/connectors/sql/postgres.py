@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg import pq
 
 from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.connectors.login import Account
@@ -96,7 +95,7 @@ class PostgresConnector:
             f"SET LOCAL application_name = '{invocation.traceparent}';"
             "SET LOCAL DateStyle = ISO; SET LOCAL bytea_output = hex"
         )
-        rows, changed, seen = Rows(action.max_rows), 0, 0
+        rows, changed, seen = Rows(action.max_rows), None, 0
         loaders: list[Callable[[bytes], Any]] = []
         async for result in session.query(action.parsed.numbered("$"), values):
             columns = range(result.nfields)
@@ -115,10 +114,9 @@ class PostgresConnector:
                 elif reading and seen > action.max_rows + _SPARE_ROWS:
                     self._drop(session)
                     return rows.success(None)
-            if result.status != pq.ExecStatus.SINGLE_TUPLE and not (result.command_status or b"").startswith(
-                b"SELECT"
-            ):
-                changed = result.command_tuples or 0
+            # A SELECT or a CALL does not say what it changed, and 0 would claim that it was nothing.
+            if (result.command_status or b"").startswith((b"INSERT", b"UPDATE", b"DELETE", b"MERGE")):
+                changed = result.command_tuples
         if reading:
             await session.command("ROLLBACK")
             return rows.success(None)

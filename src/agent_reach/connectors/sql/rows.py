@@ -37,7 +37,7 @@ class Rows:
             self._rows.append(dict(zip(self._columns, values, strict=True)))
 
     def success(self, changed: int | None) -> Success:
-        """`changed` is None for a read."""
+        """`changed` is None for a read, and where the database does not say."""
         counts = {} if changed is None else {"changed": changed}
         return Success({**counts, "truncated": self.truncated, "rows": self._rows}, size=self._size)
 

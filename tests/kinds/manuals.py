@@ -1,0 +1,22 @@
+"""The manifest on a kind's docs page, and manifests written by tests."""
+
+import json
+import re
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+
+def documented(kind):
+    page = (Path(__file__).parents[2] / "docs" / "kinds" / f"{kind}.md").read_text()
+    return YAML(typ="safe").load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+
+
+def action(name, *params, **keys):
+    """It takes any value for each of `params`."""
+    schema = {"type": "object", "properties": {param: {} for param in params}}
+    return {"name": name, "description": f"Does {name}.", "input_schema": schema, **keys}
+
+
+async def register(shop, manifest):
+    return await shop.register_file("it.json", json.dumps({"name": "it", "version": "1.0.0"} | manifest))

@@ -1,0 +1,163 @@
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_reach.connectors.command.arguments import Unrunnable, arguments_of
+from tests.kinds.manuals import action, documented, register
+from tests.support.gateway import AdminRefused
+from tests.support.upstream import eventually
+
+
+def sh(script, *arguments):
+    return ["sh", "-c", script, "sh", *map(str, arguments)]
+
+
+async def offer(shop, *actions, **keys):
+    await register(shop, {"kind": "command", "actions": actions, **keys})
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def test_the_documented_manifest(shop, tmp_path):
+    program = tmp_path / "reserve"
+    program.write_text(
+        f"#!{sys.executable} -IS\nimport json, os, sys\n"
+        "if sys.argv[1] == 'none':\n"
+        "    print('库存不足', os.environ['ERP_PASSWORD'], file=sys.stderr); sys.exit(3)\n"
+        "print(json.dumps(sys.argv[1:]))"
+    )
+    program.chmod(0o755)
+    manifest = documented("command")
+    manifest["actions"][0]["run"][0] = str(program)
+    await shop.credential("erp-password", "open-sesame")
+    await register(shop, manifest)
+
+    odd = "绿茶 $(date); '*' {count}\n"
+    assert (await shop.invoke("stock.reserve", {"sku": odd, "count": -2})).data == [odd, "--count=-2"]
+    reply = await shop.invoke("stock.reserve", {"sku": "a", "count": 1, "note": ""})
+    assert reply.data == ["a", "--count=1", "--note", ""]
+    reply = await shop.invoke("stock.reserve", {"sku": "none", "count": 1})
+    assert (reply.status, reply.error.details) == ("business_error", {"exit_code": 3})
+    assert "库存不足" in reply.error.message and "open-sesame" not in reply.error.message
+    for sku in ("--all", "a\0b", "a" * 100_000):
+        assert (await shop.invoke("stock.reserve", {"sku": sku, "count": 1})).error.code == "invalid_params"
+
+
+def test_lists_groups_and_braces():
+    template = ["p", ["-n", "{n}"], "{{n}}", "{print $1}", "{flag}", "--", "{files}"]
+    filled = arguments_of(template, {"flag": True, "files": ["-a", 2]}, "utf-8")
+    assert filled == [b"{n}", b"{print $1}", b"true", b"--", b"-a", b"2"]
+    with pytest.raises(Unrunnable, match="flag is needed"):
+        arguments_of(template, {"files": ["a"]}, "utf-8")
+
+
+@settings(derandomize=True, deadline=None)
+@given(*[st.text("-a {}", max_size=3)] * 2, st.lists(st.text("-a", max_size=2) | st.integers(), min_size=1))
+def test_no_value_becomes_an_option(a, b, items):
+    values = [a + b, *map(str, items)]
+    try:
+        filled = arguments_of(["p", "{a}{b}", "{items}"], {"a": a, "b": b, "items": items}, "utf-8")
+    except Unrunnable:
+        assert any(value.startswith("-") for value in values)
+    else:
+        assert filled == [value.encode() for value in values]
+        assert not any(each.startswith(b"-") for each in filled)
+
+
+async def test_the_environment_is_clean_and_the_folder_is_removed(shop):
+    await offer(shop, action("env", run=["env"]), env={"MODE": "批量"})
+    reply = await shop.invoke("env")
+    env = dict(line.split("=", 1) for line in reply.data.splitlines())
+    assert env.keys() - {"TZ"} == {"PATH", "LANG", "HOME", "TMPDIR", "TRACEPARENT", "MODE"}
+    assert env["MODE"] == "批量" and reply.trace_id in env["TRACEPARENT"]
+    await eventually(lambda: not Path(env["HOME"]).exists())
+
+
+async def test_input_and_output_in_a_declared_encoding(shop, tmp_path):
+    keep = action("keep", "text", run=sh('printf %s "$1" > arg; tee in', "{text}"), stdin="params.text")
+    echo = action("echo", "a", run=["cat"], stdin="params", stdout="json")
+    await offer(shop, keep | {"encoding": "gbk"}, echo, cwd=str(tmp_path))
+    assert (await shop.invoke("keep", {"text": "发票"})).data == "发票"
+    assert (tmp_path / "in").read_bytes() == (tmp_path / "arg").read_bytes() == "发票".encode("gbk")
+    assert (await shop.invoke("keep", {"text": "😀"})).error.code == "invalid_params"
+    assert (await shop.invoke("echo", {"a": [1, "二"]})).data == {"a": [1, "二"]}
+
+
+async def test_exits_are_sorted_and_an_unsorted_one_is_never_run_again(shop, tmp_path):
+    run = sh('echo >> "$1"; seq 9999 >&2; echo why >&2; [ $1 = kill ] && kill -9 $$; exit $1', "{code}")
+    codes = {"success": [0, 1], "not_done": [75]}
+    await offer(shop, action("end", "code", run=run, exit_codes=codes), cwd=str(tmp_path))
+    for code, status, runs in [
+        (1, "success", 1),
+        (75, "system_error", 2),
+        (9, "unknown", 1),
+        ("kill", "unknown", 1),
+    ]:
+        reply = await shop.invoke("end", {"code": code})
+        assert (reply.status, len((tmp_path / str(code)).read_text())) == (status, runs)
+        assert status == "success" or "9999\nwhy" in reply.error.message
+
+
+async def test_a_missing_program_did_nothing(shop, tmp_path):
+    await offer(shop, action("run", run=[str(tmp_path / "absent")]))
+    reply = await shop.invoke("run")
+    assert (reply.status, reply.error.retryable) == ("system_error", False)
+
+
+@pytest.mark.parametrize("script", ["echo nope", r"printf '\377'", "head -c 17000000 /dev/zero"])
+async def test_unreadable_output_does_not_undo_a_write(shop, script):
+    both = {"run": sh(script), "stdout": "json"}
+    await offer(shop, action("write", **both), action("read", effect="read", **both))
+    reply = await shop.invoke("write")
+    assert (reply.status, len(reply.warnings)) == ("success", 1)
+    assert (await shop.invoke("read")).error.code == "invalid_result"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("wait", "unknown"), ("exit", "success")])
+async def test_the_whole_group_ends_with_the_call(shop, tmp_path, ending, status):
+    run = sh(f"trap '' TERM; sleep 60 & echo [$$, $!] > pids; {ending}")
+    await offer(shop, action("run", run=run, timeout=1.5), cwd=str(tmp_path))
+    assert (await shop.invoke("run")).status == status
+    leader, child = json.loads((tmp_path / "pids").read_text())
+    assert not psutil.pid_exists(leader)
+    await eventually(lambda: is_gone(child), within=10)
+
+
+async def test_a_call_that_never_got_its_turn_did_nothing(shop, tmp_path):
+    hold = action("hold", run=sh("touch held; until [ -e go ]; do sleep 0.02; done"))
+    await offer(
+        shop, hold, action("next", run=["touch", "ran"], timeout=0.3), cwd=str(tmp_path), max_processes=1
+    )
+    holding = asyncio.create_task(shop.invoke("hold"))
+    await eventually((tmp_path / "held").exists)
+    reply = await shop.invoke("next")
+    (tmp_path / "go").touch()
+    assert ((await holding).status, reply.status) == ("success", "system_error")
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_mistakes_in_a_manifest_are_named(shop):
+    for keys, said in [
+        ({"run": "ls -l"}, "must be a list"),
+        ({"run": ["{a}"]}, "fixed program"),
+        ({"run": ["ls", {"a": None}]}, "in quotes"),
+        ({"run": ["ls", "--{a}"]}, "choose the option"),
+        ({"run": ["ls", "{b}"]}, "not a param"),
+        ({"run": ["env", "/bin/bash", "-ec", "echo {a}"]}, "as code"),
+        ({"run": ["./ls"]}, "absolute path"),
+        ({"run": ["ls"], "encoding": "utf-16"}, "extends ASCII"),
+        ({"run": ["ls"], "exit_codes": {"business": [0]}}, "two meanings"),
+    ]:
+        with pytest.raises(AdminRefused, match=said):
+            await offer(shop, action("run", "a", **keys))
