@@ -20,3 +20,8 @@ def action(name, *params, **keys):
 
 async def register(shop, manifest):
     return await shop.register_file("it.json", json.dumps({"name": "it", "version": "1.0.0"} | manifest))
+
+
+async def health(shop):
+    """The status of the doctor's last step, which is the kind's own check."""
+    return (await shop.admin("POST", "connectors/it/doctor", tenant=shop.name))["steps"][-1]["status"]

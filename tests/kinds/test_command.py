@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.connectors.command.arguments import Unrunnable, arguments_of
-from tests.kinds.manuals import action, documented, register
+from tests.kinds.manuals import action, documented, health, register
 from tests.support.gateway import AdminRefused
 from tests.support.upstream import eventually
 
@@ -145,6 +145,14 @@ async def test_a_call_that_never_got_its_turn_did_nothing(shop, tmp_path):
     (tmp_path / "go").touch()
     assert ((await holding).status, reply.status) == ("success", "system_error")
     assert not (tmp_path / "ran").exists()
+
+
+async def test_the_health_check_looks_for_the_programs(shop, tmp_path):
+    (tmp_path / "job").touch()
+    await offer(shop, action("a", run=["cat"]), action("b", run=["./job"]), cwd=str(tmp_path), health_check={})
+    assert await health(shop) == "failed"
+    (tmp_path / "job").chmod(0o755)
+    assert await health(shop) == "ok"
 
 
 async def test_mistakes_in_a_manifest_are_named(shop):

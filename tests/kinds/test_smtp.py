@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, Unmailable, draft_of, mailbox_of
 from agent_reach.connectors.smtp.mime import rendered
-from tests.kinds.manuals import action, documented, register
+from tests.kinds.manuals import action, documented, health, register
 from tests.kinds.relay import relay_to
 from tests.support.gateway import AdminRefused
 from tests.support.services import free_port
@@ -284,6 +284,15 @@ async def test_a_server_that_is_down(shop):
     await register(shop, manifest(free_port()))
     reply = await shop.invoke("send", HELLO)
     assert (reply.status, reply.error.code) == ("system_error", "upstream_unreachable")
+
+
+async def test_the_health_check_logs_in_and_sends_nothing(shop, serve):
+    box = await serve()
+    await shop.credential("login", "shop:pass:word")
+    await register(shop, manifest(box.relay.port, auth={"credential": "login"}, health_check={}))
+    assert (await health(shop), box.mails) == ("ok", [])
+    await shop.credential("login", "shop:wrong-one")
+    assert await health(shop) == "failed"
 
 
 async def test_mistakes_in_a_manifest_are_named(shop):

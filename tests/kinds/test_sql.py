@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from agent_reach.connectors.sql.statement import parse
-from tests.kinds.manuals import action, documented, register
+from tests.kinds.manuals import action, documented, health, register
 from tests.kinds.relay import relay_to
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port, postgres_server
@@ -269,6 +269,20 @@ async def test_tls_and_logins_come_from_the_connector_alone(own_gateway, upstrea
                 assert expected in (reply.error.message if reply.error else reply.data["rows"][0]["me"]), (
                     reply
                 )
+
+
+async def test_the_health_check(shop, db):
+    await db.offer(ADD, health_check={})
+    assert await health(shop) == "ok"
+    await db.offer(ADD, health_check={}, version="2.0.0", url=db.keys["url"] + "x")
+    assert await health(shop) == "failed"
+
+
+async def test_a_write_inside_a_select_does_not_claim_to_have_changed_nothing(shop, pg):
+    statement = f"WITH new AS ({ADD['statement']} RETURNING id) SELECT id FROM new"
+    await pg.offer(ADD | {"statement": statement})
+    assert (await shop.invoke("add", {"customer": "a"})).data == {"truncated": False, "rows": [{"id": 1}]}
+    assert pg.count() == 1
 
 
 async def test_mistakes_in_a_manifest_are_named(shop):

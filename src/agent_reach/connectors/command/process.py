@@ -85,7 +85,7 @@ async def run(command: list[bytes], stdin: bytes, env: dict[str, str], cwd: str 
     with ExitStack() as stack:
         try:
             folder = tempfile.mkdtemp(prefix="agent-reach-command-")
-            stack.callback(asyncio.get_running_loop().run_in_executor, None, shutil.rmtree, folder, True)
+            stack.callback(_remove_soon, folder)
             # A file, not a pipe: the program can never see half of its input.
             with tempfile.TemporaryFile() as given:
                 given.write(stdin)
@@ -115,6 +115,10 @@ async def run(command: list[bytes], stdin: bytes, env: dict[str, str], cwd: str 
                 async with asyncio.timeout(_REAP_LIMIT):
                     await _exit(process)
     return Ended(code, None if stdout.overflowed else bytes(stdout.data), bytes(stderr.data))
+
+
+def _remove_soon(folder: str) -> None:
+    asyncio.get_running_loop().run_in_executor(None, lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 async def _exit(process: subprocess.Popen[bytes]) -> int:

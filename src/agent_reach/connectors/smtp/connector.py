@@ -176,8 +176,8 @@ def _failure(error: Exception, invocation: Invocation) -> Failure:
             return unreachable(cause)
     if isinstance(error, OSError):
         return disconnected(invocation)
-    cause = _words(getattr(error, "message", "")).rstrip(".")
-    message = f"The mail server does not fit the connector's `port`, `tls` or `auth`: {cause}."
+    said = _words(getattr(error, "message", "")).rstrip(".")
+    message = f"The mail server does not fit the connector's `port`, `tls` or `auth`: {said}."
     return Failure("not_done", "upstream_unreachable", message)
 
 
