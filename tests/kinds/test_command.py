@@ -149,7 +149,9 @@ async def test_a_call_that_never_got_its_turn_did_nothing(shop, tmp_path):
 
 async def test_the_health_check_looks_for_the_programs(shop, tmp_path):
     (tmp_path / "job").touch()
-    await offer(shop, action("a", run=["cat"]), action("b", run=["./job"]), cwd=str(tmp_path), health_check={})
+    await offer(
+        shop, action("a", run=["cat"]), action("b", run=["./job"]), cwd=str(tmp_path), health_check={}
+    )
     assert await health(shop) == "failed"
     (tmp_path / "job").chmod(0o755)
     assert await health(shop) == "ok"
