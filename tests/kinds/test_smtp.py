@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, Unmailable, draft_of, mailbox_of
+from agent_reach.connectors.smtp.manifest import SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
 from tests.kinds.manuals import action, documented, health, register
 from tests.kinds.relay import relay_to
@@ -115,6 +116,13 @@ async def test_the_documented_manifest_sends_over_starttls(shop, serve):
     assert mail.get_body().get_content() == "您好\r\n.\r\n再见"
     assert [(a.get_filename(), a.get_content()) for a in mail.iter_attachments()] == [("清单.csv", "茶,2")]
     assert box.logins == [(b"shop", b"pass:word")]
+
+
+def test_a_manifest_names_every_place_and_credential_that_it_uses():
+    mail = SmtpManifest.model_validate(documented("smtp") | {"egress": {"client_certificate": "key"}})
+    origins = [each.origin for each in mail.endpoints()]
+    assert origins == ["smtp://smtp.example.com:587", "https://files.example.com:443"]
+    assert (mail.credential_names(), mail.touches_host) == (["key", "mail-login"], False)
 
 
 async def test_implicit_tls_keeps_its_connection_until_the_login_changes(shop, serve):

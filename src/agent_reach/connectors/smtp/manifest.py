@@ -119,9 +119,14 @@ class SmtpManifest(NetworkManifest):
         return self
 
     def endpoints(self) -> list[Endpoint]:
+        """The mail server, and then the places from which attachments are fetched."""
         tls = self.tls or ("implicit" if self.port == 465 else "starttls")
         port = self.port or {"starttls": 587, "implicit": 465, "none": 25}[tls]
-        return [Endpoint("smtp", self.host, port, tls == "implicit")]
+        origins = dict.fromkeys(origin for action in self.actions for origin in action.attachment_origins)
+        return [
+            Endpoint("smtp", self.host, port, tls == "implicit"),
+            *(Endpoint.of(URL(origin)) for origin in origins),
+        ]
 
     def credential_names(self) -> list[str]:
         return super().credential_names() + ([self.auth.credential] if self.auth else [])
