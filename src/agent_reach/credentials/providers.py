@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, HttpUrl, StringConstraints
+
+from agent_reach.egress.addresses import refusal
 
 
 def _not_a_number(value: Any) -> Any:
@@ -13,6 +15,16 @@ def _not_a_number(value: Any) -> Any:
     return value
 
 
+def _callable(url: HttpUrl) -> HttpUrl:
+    if url.username or url.password:
+        raise ValueError("take the user and password out; the login has keys of its own")
+    # Names, and the admin port, are checked on connecting.
+    if problem := refusal((url.host or "").strip("[]"), 0, ()):
+        raise ValueError(problem)
+    return url
+
+
+ProviderUrl = Annotated[HttpUrl, AfterValidator(_callable)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=65536)]
 Secret = Annotated[Text, BeforeValidator(_not_a_number)]
 Learn = Callable[[str], None]
