@@ -1,0 +1,155 @@
+"""The AWS Secrets Manager provider, on moto."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import uuid
+
+import pytest
+from pydantic import ValidationError
+
+from agent_reach.credentials.aws import AwsSecretConfig
+from agent_reach.credentials.errors import CredentialError
+from tests.support.aws import KEYS, aws_server
+from tests.support.services import free_port
+from tests.support.upstream import Gate, answer, hang_up
+
+
+@pytest.fixture(scope="module")
+def aws():
+    with aws_server() as server:
+        yield server
+
+
+def stored(aws, value):
+    kind = "SecretBinary" if isinstance(value, bytes) else "SecretString"
+    return aws.call("secretsmanager", "create_secret", Name=uuid.uuid4().hex, **{kind: value})["ARN"]
+
+
+def opened(config, learn=lambda _: None):
+    return AwsSecretConfig.model_validate(config).open(learn)
+
+
+@pytest.mark.parametrize(
+    ("value", "key", "lent"),
+    [
+        ("\ufeff口令-1234\r\n", None, "口令-1234"),
+        (b"in-binary", None, "in-binary"),
+        ('{"token": "t-1", "other": "x"}', "token", "t-1"),
+        ('{"username": "ann", "password": 1234}', ["username", "password"], "ann:1234"),
+    ],
+)
+async def test_a_secret_or_a_key_of_it_is_lent_and_made_known_to_the_scrubber(aws, value, key, lent):
+    learnt = []
+    provider = opened(aws.provider(stored(aws, value), key=key, region=None, cache=0), learnt.append)
+    assert [await provider.fetch(None), await provider.fetch(None)] == [lent, lent]
+    assert learnt == [lent]
+
+
+async def test_a_value_is_kept_until_the_system_refuses_it_and_stages_choose_a_version(aws):
+    arn = stored(aws, "first")
+    provider, uncached = opened(aws.provider(arn)), opened(aws.provider(arn, cache=0))
+    assert [await provider.fetch(None), await uncached.fetch(None)] == ["first", "first"]
+    aws.call("secretsmanager", "put_secret_value", SecretId=arn, SecretString="second")
+
+    assert provider.discard("an earlier one")
+    assert [await provider.fetch(None), await uncached.fetch(None)] == ["first", "second"]
+    assert provider.discard("first")
+    assert await provider.fetch(None) == "second"
+    assert await opened(aws.provider(arn, version_stage="AWSPREVIOUS")).fetch(None) == "first"
+
+
+@pytest.mark.parametrize(
+    ("value", "more", "said"),
+    [
+        ("hidden", {"secret_id": "absent"}, "ResourceNotFoundException"),
+        ("hidden", {"version_stage": "AWSPENDING"}, "ResourceNotFoundException"),
+        ("hidden", {"key": "token"}, "not a JSON object"),
+        ('{"password": "hidden", "token": null}', {"key": "token"}, "no text under the key token"),
+        (b"hidden\xff", {}, "not UTF-8"),
+    ],
+)
+async def test_a_secret_that_cannot_be_used_says_why_without_showing_it(aws, value, more, said):
+    with pytest.raises(CredentialError, match=said) as caught:
+        await opened(aws.provider(stored(aws, value)) | more).fetch(None)
+    assert not caught.value.transient
+    assert "hidden" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("step", "transient"),
+    [
+        (hang_up, True),
+        (answer({}, 503), True),
+        (answer({"__type": "ThrottlingException"}, 400), True),
+        (answer({"SecretString": "x" * 2_000_000}), True),
+        (answer({"__type": "InvalidSignatureException", "message": "got dummy-session"}, 400), False),
+        (answer(["not", "aws"]), False),
+        (answer({"SecretString": 5}), False),
+        (answer({}, 307, {"Location": "/elsewhere"}), False),
+    ],
+)
+async def test_a_failing_service_is_asked_once(aws, upstream, step, transient):
+    upstream.on("/", step)
+    with pytest.raises(CredentialError) as caught:
+        await opened(aws.provider("s", endpoint_url=upstream.url, session_token="dummy-session")).fetch(None)
+    assert (caught.value.transient, len(upstream.received)) == (transient, 1)
+    assert "dummy-session" not in str(caught.value)
+
+
+async def test_a_service_that_is_down_is_transient(aws):
+    with pytest.raises(CredentialError, match="did not answer") as caught:
+        await opened(aws.provider("s", endpoint_url=f"http://127.0.0.1:{free_port()}")).fetch(None)
+    assert caught.value.transient
+
+
+async def test_callers_share_one_read_which_outlives_any_of_them(aws, upstream):
+    # The stand-in answers from this event loop, so a read that blocked it would never end.
+    gate = Gate(answer({"SecretString": "shared"}))
+    upstream.on("/", gate)
+    provider = opened(aws.provider("s", endpoint_url=upstream.url))
+    first, *others = [asyncio.create_task(provider.fetch(None)) for _ in range(20)]
+    await upstream.arrival()
+    first.cancel()
+    gate.open()
+    assert await asyncio.gather(*others) == ["shared"] * 19
+    assert len(upstream.received) == 1
+
+
+@pytest.mark.parametrize("own_keys", [True, False])
+async def test_it_touches_the_host_when_it_signs_as_the_gateway(aws, upstream, own_keys):
+    upstream.on("/", {"SecretString": "value"})
+    config = aws.provider("s", endpoint_url=upstream.url) | ({} if own_keys else dict.fromkeys(KEYS))
+    await opened(config).fetch(None)
+    as_gateway = aws.env["AWS_ACCESS_KEY_ID"] in upstream.received[0].headers["Authorization"]
+    assert AwsSecretConfig.model_validate(config).touches_host == as_gateway == (not own_keys)
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"secret_access_key": None}, "give both"),
+        ({"access_key_id": None}, "give both"),
+        ({"region": None}, "give a region"),
+        ({"region": "eu-west-1.example.com/"}, "region"),
+        ({"session_token": "two\nlines"}, "session_token"),
+        ({"endpoint_url": "http://ann:pw@127.0.0.1"}, "take the user and password out"),
+    ],
+)
+def test_an_incomplete_config_is_refused(aws, more, said):
+    with pytest.raises(ValidationError, match=said):
+        AwsSecretConfig.model_validate(aws.provider("s", **more))
+
+
+def test_boto3_is_imported_only_when_used_and_named_when_missing(aws):
+    script = f"""
+import asyncio, sys
+from agent_reach.credentials.aws import AwsSecretConfig
+provider = AwsSecretConfig.model_validate_json({json.dumps(aws.provider("s"))!r}).open(print)
+assert "botocore" not in sys.modules
+sys.modules["boto3"] = sys.modules["botocore"] = None
+asyncio.run(provider.fetch(None))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "CredentialError: AWS needs the `aws` extra" in done.stderr
