@@ -5,11 +5,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
+from ruamel.yaml import events as ruamel_events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
@@ -17,6 +19,7 @@ from agent_reach.protocol import jsonio
 
 MAX_CHARACTERS = 16 * 1024 * 1024
 _MAX_REPEATED = 4 * 1024 * 1024
+_LARGE = 32 * 1024
 JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
 Path = Sequence[str | int]
@@ -25,6 +28,7 @@ _TOO_DEEP = f"nested more than {jsonio.MAX_DEPTH} levels deep; flatten it"
 _JSON_TOKEN = re.compile(rf'{JSON_STRING}|[{{}}\[\]\n]|[^\s"{{}}\[\],:]+')
 # What a web page or a Chinese keyboard puts where YAML needs a space or a colon.
 _LOOKALIKE = re.compile(r"[ -]*+(?:[\w.$-]++:?)?([\xa0\u3000：])")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _WORDS = {
     spelling: value
     for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
@@ -46,6 +50,26 @@ def read_document(text: str, filename: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise invalid(f"{filename}:1: the file must hold keys with values, such as `name: crm`")
     return value
+
+
+def read_foreign_document(text: str, filename: str) -> Any:
+    """Like `read_document`, for a file that the user did not write and should not have to mend.
+
+    The last of two equal keys wins, tags are passed over, and a number that JSON cannot hold is text.
+    """
+    text = _UNPRINTABLE.sub(" ", checked_text(text, filename))
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text, strict=False, parse_constant=str, parse_float=_number_or_text)
+        jsonio.check_depth(value)
+        return value
+    try:
+        return _yaml_tree(text, filename, _ForeignYamlTree).value
+    except _Flaw as flaw:
+        raise invalid(f"{filename}:{flaw}") from None
+
+
+def _number_or_text(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 class Lines:
@@ -163,10 +187,20 @@ def _tree(text: str, filename: str) -> _Node:
     try:
         if is_json(filename) or _quick_json(text) is not None:
             return _json_tree(text)
-        with yaml_errors(text, filename):
-            return _YamlTree(text).read()
+        return _yaml_tree(text, filename, _YamlTree)
     except _Flaw as flaw:
         raise invalid(f"{filename}:{flaw}") from None
+
+
+def _yaml_tree(text: str, filename: str, tree: type["_YamlTree"]) -> _Node:
+    if len(text) > _LARGE:
+        import yaml
+
+        # libyaml is ten times quicker, but refuses some YAML 1.2. The other parser has the last word.
+        with suppress(yaml.YAMLError, UnicodeError):
+            return tree(yaml.parse(text, yaml.CBaseLoader), yaml.events).read()
+    with yaml_errors(text, filename):
+        return tree(yaml_reader().parse(text), ruamel_events).read()
 
 
 def _json_tree(text: str) -> _Node:
@@ -216,15 +250,16 @@ def _json_node(token: str, line: int, tokens: Iterator[tuple[str, int]], depth: 
 class _YamlTree:
     """Builds values from the parser's events, so that depth and size are bounded while reading."""
 
-    def __init__(self, text: str) -> None:
-        self._events: Iterator[Any] = yaml_reader().parse(text)
+    def __init__(self, events: Iterator[Any], kinds: ModuleType) -> None:
+        self._events = events
+        self._kinds = kinds
         self._anchors: dict[str, _Node] = {}
         self._repeated = 0
 
     def read(self) -> _Node:
         root = _Node(None, 1)
         for event in self._events:
-            if isinstance(event, events.NodeEvent):
+            if isinstance(event, self._kinds.NodeEvent):
                 node = self._node(event, 1)
                 if root.value is None:
                     root = node
@@ -234,7 +269,7 @@ class _YamlTree:
 
     def _node(self, event: Any, depth: int) -> _Node:
         line = event.start_mark.line + 1
-        if isinstance(event, events.AliasEvent):
+        if isinstance(event, self._kinds.AliasEvent):
             if event.anchor not in self._anchors:
                 raise _Flaw(line, f"*{event.anchor} needs a complete &{event.anchor} above it, or quotes")
             if depth + self._anchors[event.anchor].height - 1 > jsonio.MAX_DEPTH:
@@ -244,14 +279,14 @@ class _YamlTree:
                 raise _Flaw(line, "the aliases expand to more than 4 MiB; use fewer")
             return self._anchors[event.anchor]
         if event.tag not in _TAGS:
-            raise _Flaw(line, f"the tag {event.tag} is not supported; put text that starts with ! in quotes")
-        if isinstance(event, events.ScalarEvent):
+            self._unknown_tag(event.tag, line)
+        if isinstance(event, self._kinds.ScalarEvent):
             quoted = event.tag in ("!", _TAG + "str") or (event.style and event.tag is None)
-            value = _text(event.value, line) if quoted else _plain(event.value, line)
+            value = _text(event.value, line) if quoted else self._unquoted(event.value, line)
             node = _Node(value, line, size=4 + len(event.value))
         elif depth > jsonio.MAX_DEPTH:
             raise _Flaw(line, _TOO_DEEP)
-        elif isinstance(event, events.MappingStartEvent):
+        elif isinstance(event, self._kinds.MappingStartEvent):
             node = self._mapping(line, depth)
         else:
             node = _Node(None, line, height=1)
@@ -263,7 +298,7 @@ class _YamlTree:
         return node
 
     def _items(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), events.CollectionEndEvent):
+        while not isinstance(event := next(self._events), self._kinds.CollectionEndEvent):
             yield event
 
     def _mapping(self, line: int, depth: int) -> _Node:
@@ -271,13 +306,13 @@ class _YamlTree:
         merged: dict[int, _Node] = {}
         for key in self._items():
             at = key.start_mark.line + 1
-            if not isinstance(key, events.ScalarEvent):
+            if not isinstance(key, self._kinds.ScalarEvent):
                 raise _Flaw(at, "a key must be text; put quotes around a value that starts with { or [")
             if not key.style and key.value.startswith(("\xa0", "\u3000")):
                 raise _Flaw(at, f"the line is indented with {_retype(key.value[0])}")
             child = self._node(next(self._events), depth + 1)
             if key.value != "<<" or key.style:
-                node.add(_text(key.value, at), at, child)
+                self._put(node, _text(key.value, at), at, child)
                 continue
             listed = isinstance(child.value, list)
             for source in [item for _, item in child.children.values()] if listed else [child]:
@@ -289,6 +324,30 @@ class _YamlTree:
                 if name not in node.children:
                     node.add(name, at, child)
         return node.settle(mapping=True)
+
+    def _unknown_tag(self, tag: str, line: int) -> None:
+        raise _Flaw(line, f"the tag {tag} is not supported; put text that starts with ! in quotes")
+
+    def _unquoted(self, text: str, line: int) -> Any:
+        return _plain(text, line)
+
+    def _put(self, mapping: _Node, key: str, line: int, child: _Node) -> None:
+        mapping.add(key, line, child)
+
+
+class _ForeignYamlTree(_YamlTree):
+    def _unknown_tag(self, tag: str, line: int) -> None:
+        pass
+
+    def _unquoted(self, text: str, line: int) -> Any:
+        try:
+            return _plain(text, line)
+        except _Flaw:
+            return text
+
+    def _put(self, mapping: _Node, key: str, line: int, child: _Node) -> None:
+        mapping.children.pop(key, None)
+        mapping.add(key, line, child)
 
 
 def _plain(text: str, line: int) -> Any:
