@@ -49,7 +49,9 @@ def import_openapi(
 
 def _stamp(manifest: str) -> str:
     digest = hashlib.sha256(manifest.encode()).hexdigest()[:16]
-    return f"# Imported from OpenAPI. Edit freely: by this checksum, a new import sees that you did. {digest}\n"
+    return (
+        f"# Imported from OpenAPI. Edit freely: by this checksum, a new import sees that you did. {digest}\n"
+    )
 
 
 def _holds_work(output: Path) -> bool:

@@ -66,6 +66,7 @@ class Plan:
         self._json_names = set(template) if isinstance(template, dict) else set()
         self._json_takes_rest = isinstance(template, dict)
         self._always_json = bool(left_over) and not self._rest_in_query
+        self._optional_body = request.optional_body
         self._content_type = request.content_type or _default_type(request)
 
         # Params that no mapping reads and that have no default place either.
@@ -131,6 +132,8 @@ class Plan:
             content = self._raw(params)
             return content, None if content is None else self._content_type
         rest = {} if self._rest_in_query else self._rest(params)
+        if self._form and self._optional_body and not (rest or self._form.is_filled(params)):
+            return None, None
         if self._form and self._multipart:
             return self._form.multipart(params, rest), None
         if self._form:
@@ -144,6 +147,8 @@ class Plan:
             value = self._json(params)
             if self._json_takes_rest:
                 value.update((k, v) for k, v in rest.items() if k not in self._json_names)
+        if self._optional_body and value == {}:
+            return None, None
         if self._xml:
             try:
                 return self._xml.write(_present(value)), self._content_type
@@ -171,6 +176,9 @@ class _Fields:
                 self._parts.append((name, value, _getter(value.source), _getter(value.filename or "`null`")))
             else:
                 self._values.append((name, value, _getter(value.source)))
+
+    def is_filled(self, params: Params) -> bool:
+        return any(_present(field[2](params)) is not None for field in (*self._values, *self._parts))
 
     def pairs(self, params: Params, rest: Params, *, escape: bool) -> Pairs:
         pairs = []

@@ -80,6 +80,7 @@ class HttpRequest(Part):
     multipart: dict[HeaderText, Annotated[FormPart, _SHORT]] | None = None
     raw: Annotated[Content, _SHORT] | None = None
     content_type: HeaderText | None = None
+    optional_body: bool = False
     omit: list[str] = []
 
     @field_validator("method", mode="before")

@@ -56,7 +56,9 @@ class Body:
         consumes = [str(media) for media in listed(written)]
         if fields := {name: each for (place, name), each in declared.items() if place == "formdata"}:
             offered = set(map(_essence, consumes))
-            multipart = any(map(self._is_file, fields.values())) or offered & {_FORM, _MULTIPART} == {_MULTIPART}
+            multipart = any(map(self._is_file, fields.values())) or offered & {_FORM, _MULTIPART} == {
+                _MULTIPART
+            }
             required = [name for name, each in fields.items() if is_set(each.get("required"))]
             described = {"schema": {"properties": fields, "required": required}, "encoding": fields}
             return {"required": True, "content": {_MULTIPART if multipart else _FORM: described}}
@@ -68,7 +70,9 @@ class Body:
             required = [each["name"] for each in bodies if is_set(each.get("required"))]
             bodies = [{"required": True, "schema": {"properties": fields, "required": required}}]
         for body in bodies:
-            return body | {"content": {media: {"schema": body.get("schema")} for media in consumes or [_JSON]}}
+            return body | {
+                "content": {media: {"schema": body.get("schema")} for media in consumes or [_JSON]}
+            }
         return {}
 
     def _json(self, body: Json, media: str, schema: Any) -> None:
@@ -80,7 +84,7 @@ class Body:
         is_open = bool(others) and False not in others
         passes_on = self._inputs.default_place == "body" and all(each in (True, {}) for each in others)
         too_knotted = not is_set(body.get("required")) and len(fields) * len(required) > _MAX_DEPENDENCIES
-        if not self._is_plain(parts) or too_knotted or (not passes_on if is_open else False) or not fields:
+        if not self._is_plain(parts) or too_knotted or (is_open and not passes_on) or not fields:
             self._inputs.request["json"] = source(self._whole(body, self._schemas.convert(schema)))
             return
         if is_open:
@@ -165,8 +169,11 @@ class Body:
         needed = [params[name] for name in required]
         if is_set(body.get("required")):
             self._inputs.required += needed
-        elif needed:
+            return
+        # Some systems want `{}` even where they call it optional, so it is sent unless it would be wrong.
+        if needed or self._inputs.default_place == "query" or "multipart" in self._inputs.request:
             self._inputs.request["optional_body"] = True
+        if needed:
             needs = {param: [other for other in needed if other != param] for param in params.values()}
             if needs := {param: others for param, others in needs.items() if others}:
                 self._inputs.rules["dependentRequired"] = needs

@@ -26,6 +26,9 @@ _MAYBE_WRITES = _set(
     "accept archive ban charge close edit exchange import install invite lock mark move open pause push "
     "refresh refund register renew resume run set share start stop sync transfer trigger update upload"
 )
+# As in clearHistory and setStatus, where what follows would suggest a read.
+_LEADING_WRITES = _WRITES | {"edit", "mark", "set", "update"}
+_GENERATED = re.compile(r"UsingGET(_\d+)?$")
 _ZH_READS = re.compile("获取|查询|查看|列表|详情|搜索|记录|历史|状态|统计|下载|检查")
 _ZH_WRITES = re.compile(
     "删除|移除|撤销|撤回|注销|退出|登出|发送|取消|创建|新增|添加|修改|更新|重置|清空|清除|启用|禁用|停用"
@@ -41,22 +44,23 @@ def writing_word(operation: Operation) -> str | None:
     opening = [form for word in _words(summary)[:1] for form in (word, word.removesuffix("s"))]
     route, _, query = operation.path.partition("?")
     steps = [words for step in PLACEHOLDER.sub("", route).split("/") if (words := _words(step))]
-    last, named = steps[-1] if steps else [], _words(operation.id)
+    last, named = steps[-1] if steps else [], _words(_GENERATED.sub("", operation.id))
 
     # A generator puts `get` before any GET's id, so a path that ends in a bare verb outweighs it.
     suspects = [*opening, *(last if len(last) == 1 else []), *_words(query)]
-    if _READS.isdisjoint(last) and _READS.isdisjoint(opening):
-        suspects += last
-    if _READS.isdisjoint(named[:1] + named[-1:]) and _READS.isdisjoint(opening):
-        suspects += named
+    says_it_reads = not _READS.isdisjoint(opening) or _ZH_READS.match(summary)
+    for words in () if says_it_reads else (last, named):
+        if words[1:] and words[0] in _LEADING_WRITES:
+            return words[0]
+        suspects += words if _READS.isdisjoint(words) else []
     if word := next((word for word in suspects if word in _WRITES), None):
         return word
     if _ZH_READS.search(summary):
-        return None
+        found = None if summary.endswith(("列表", "详情", "查询", "统计")) else _ZH_WRITES.match(summary)
+        return found[0] if found else None
     if found := _ZH_WRITES.search(summary):
         return found[0]
-    # Some generators end an id with `UsingGET`.
-    if not _READS.isdisjoint([*opening, *last, *named[:-1], *(set(named[-1:]) - {"get"})]):
+    if not _READS.isdisjoint([*opening, *last, *named]):
         return None
     return next((word for word in (*opening, *named[:1], *last[-1:]) if word in _MAYBE_WRITES), None)
 

@@ -143,7 +143,9 @@ def _chosen(document: Document, filename: str, name: str, include: Sequence[str]
     chosen = {
         action: each
         for action, each in named.items()
-        if any(map(wanted, (action, action.removeprefix(f"{name}."), each.id, each.path, each.label, *each.tags)))
+        if any(
+            map(wanted, (action, action.removeprefix(f"{name}."), each.id, each.path, each.label, *each.tags))
+        )
     }
     if not chosen:
         raise InvalidConnector(

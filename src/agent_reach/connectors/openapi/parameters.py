@@ -31,7 +31,10 @@ _COOKIE_TEXT = r"^[!#-+\--:<-\[\]-~]*$"
 def declared_parameters(document: Document, operation: Operation) -> Declared:
     """By place and name. The operation's own replace those of its path."""
     declared: Declared = {}
-    for written in (*listed(operation.path_item.get("parameters")), *listed(operation.spec.get("parameters"))):
+    for written in (
+        *listed(operation.path_item.get("parameters")),
+        *listed(operation.spec.get("parameters")),
+    ):
         parameter = document.follow(written)
         place, name = str(parameter.get("in")).lower(), str(parameter.get("name", "")).strip()
         if place in ("path", "query", "header", "cookie", "body", "formdata") and (name or place == "body"):
@@ -55,7 +58,9 @@ def style_of(document: Document, types: set[str], written: Json) -> str:
     if not types & {"array", "object"}:
         return "repeat"
     if document.is_swagger:
-        return _COLLECTIONS.get(str(written.get("collectionFormat")), "comma") if "array" in types else "repeat"
+        return (
+            _COLLECTIONS.get(str(written.get("collectionFormat")), "comma") if "array" in types else "repeat"
+        )
     style = str(written.get("style", "form"))
     if style == "deepObject":
         return "deep" if "object" in types else "brackets"
@@ -104,7 +109,13 @@ class Parameters:
         """Takes from `declared` what the path uses. Some documents put a query or a fragment in the path."""
         route, _, query = self._operation.path.strip().partition("#")[0].partition("?")
         route = re.sub(r"\{$", "", route) if query.endswith("}") else route
-        route = re.sub(r"(?<=/):(\w+)", lambda m: f"{{{m[1]}}}" if ("path", m[1]) in declared else m[0], route)
+        route = re.sub(
+            r"(?<=/):(\w+)", lambda m: f"{{{m[1]}}}" if ("path", m[1]) in declared else m[0], route
+        )
+        undeclared = [name for name in PLACEHOLDER.findall(route) if ("path", name) not in declared]
+        unused = [name for place, name in declared if place == "path" and f"{{{name}" not in route]
+        if len(undeclared) == len(unused) == 1 and undeclared[0].isidentifier():
+            declared["path", undeclared[0]] = declared.pop(("path", unused[0])) | {"name": undeclared[0]}
         written: dict[str, str] = {}
         for name in dict.fromkeys(PLACEHOLDER.findall(route)):
             # As in {id:[0-9]+}, {proxy+} and {*rest}.
@@ -140,6 +151,14 @@ class Parameters:
 
     def _header(self, parameter: Json) -> None:
         name = parameter["name"]
+        if name.lower() == "accept":
+            schema = mapping(schema_of(parameter))
+            choices = [
+                each for each in listed(schema.get("enum") or schema.get("default")) if isinstance(each, str)
+            ]
+            if choices:
+                media = min(choices, key=lambda each: "json" not in each)
+                self._inputs.request.setdefault("headers", {})[name] = constant(media)
         if name.lower() in _GATEWAYS_HEADERS:
             return
         if not _HEADER_NAME.fullmatch(name):

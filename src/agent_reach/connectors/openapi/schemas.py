@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, permutations
 from typing import Any
 
 from agent_reach.connectors.openapi.document import Document, Json, Unusable, is_set, listed, mapping
@@ -112,6 +112,8 @@ class Schemas:
         for key in UNIONS:
             if branches := listed(schema.get(key)):
                 result[key] = [beside(branch) | self._tag(schema, branch) for branch in branches]
+        if "discriminator" not in schema and self._overlap(listed(schema.get("oneOf"))):
+            result[LOOSE] = "a oneOf has shapes that cannot be told apart, and is read as anyOf"
         bases = [base for base in map(beside, self._bases(schema)) if base]
         # The usual way to describe a `$ref`: no need for a list.
         for base in [base for base in bases if base.keys() == {"description"}]:
@@ -161,6 +163,18 @@ class Schemas:
             name = self._names[id(target)] = next(each for each in spellings if each not in self._sources)
             self._sources[name] = target
         return {"$ref": DEFS + self._names[id(target)]}
+
+    def _overlap(self, branches: list[Any]) -> bool:
+        """An object of one shape always has another too, so that to the letter it could never be sent."""
+        needs = []
+        for parts in map(self.parts, branches[:_MAX_PARTS]):
+            fields = self.properties(parts)
+            required = {name for part in parts for name in required_of(part)}
+            closed = any(part.get("additionalProperties") is False for part in parts)
+            rules = [rule for name in required for each in fields.get(name, []) for rule in self.parts(each)]
+            if fields and not closed and not any(rule.keys() & {"enum", "const"} for rule in rules):
+                needs.append(required)
+        return any(one <= other for one, other in permutations(needs, 2))
 
     def _tag(self, union: Json, branch: Any) -> Json:
         """What a discriminator asks of a branch that does not say so itself."""

@@ -68,7 +68,11 @@ def _auth(scheme: Json) -> Json | None:
         return None
     if place == "cookie":
         return {"type": "api_key", "header": "Cookie", "prefix": f"{name}="}
-    return {"type": "api_key", place: name} if place == "query" or (place == "header" and " " not in name) else None
+    return (
+        {"type": "api_key", place: name}
+        if place == "query" or (place == "header" and " " not in name)
+        else None
+    )
 
 
 def _safety(auth: Json) -> tuple[bool, ...]:

@@ -16,7 +16,7 @@ def yaml_text(value: Any) -> str:
     """`${` is escaped, so that registering never puts the operator's environment into a document's text."""
     start = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
     events = [*start, *_events(value, top=True), yaml.DocumentEndEvent(), yaml.StreamEndEvent()]
-    return str(yaml.emit(events, yaml.CSafeDumper, width=_WIDTH, allow_unicode=True))
+    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, width=_WIDTH, allow_unicode=True))
 
 
 def comment(text: str) -> str:

@@ -1,0 +1,160 @@
+"""Whether a request agrees with the original document. Shares no code with the importer.
+
+OpenAPI 3 is judged by openapi-core. It does not read Swagger 2, which is taken apart here and judged by
+jsonschema. `format` is a hint that the gateway does not enforce, so neither judge does.
+"""
+
+import json
+import re
+from email.parser import BytesParser
+from email.policy import HTTP
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, unquote
+
+import jsonschema
+import yaml
+from jsonschema_path import SchemaPath
+from openapi_core import V30RequestValidator, V31RequestValidator
+from openapi_core.datatypes import RequestParameters
+from werkzeug.datastructures import Headers, ImmutableMultiDict
+
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+_MORE_MEDIA = {
+    "application/json-patch+json": json.loads,
+    "application/octet-stream": lambda body: body.decode("latin-1"),
+}
+_SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|"}
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers = {
+        first: [(tag, rule) for tag, rule in rules if not tag.endswith(("timestamp", "bool", "value"))]
+        for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^(true|false)$", re.I), "tfTF")
+
+
+def read(file):
+    text = file.read_text(encoding="utf-8-sig")
+    return json.loads(text if file.suffix == ".json" else json.dumps(yaml.load(text, _Loader)))
+
+
+def operations(document):
+    return [
+        (method, path) for path, item in document["paths"].items() for method in item if method in METHODS
+    ]
+
+
+def without_formats(node):
+    if isinstance(node, dict):
+        hint = isinstance(node.get("format"), str) and node["format"] != "binary"
+        return {key: without_formats(value) for key, value in node.items() if not (hint and key == "format")}
+    return [without_formats(item) for item in node] if isinstance(node, list) else node
+
+
+def disagreements(document, method, path, received):
+    """Empty if the request is one that the operation describes."""
+    route = path.partition("#")[0].partition("?")[0]
+    rule = re.sub(r"\\\{.*?\\\}", "([^/]+)", re.escape(route))
+    match = re.fullmatch(rule, received.request.raw_path.partition("?")[0])
+    if received.method != method.upper() or not match:
+        return [f"{received.method} {received.request.raw_path} is another operation"]
+    in_path = dict(zip(re.findall(r"\{(.*?)\}", route), map(unquote, match.groups()), strict=True))
+    query = ImmutableMultiDict(parse_qsl(received.request.raw_path.partition("?")[2], keep_blank_values=True))
+    judge = _swagger if "swagger" in document else _openapi
+    return list(judge(document, method, path, received, in_path, query))
+
+
+def _openapi(document, method, path, received, in_path, query):
+    item = document["paths"][path]
+    # Already routed, so the validator sees this one operation, under a path with nothing to match.
+    operation = {key: value for key, value in item[method].items() if key not in ("servers", "security")}
+    alone = {"parameters": item.get("parameters", []), method: operation}
+    spec = {
+        "openapi": document["openapi"],
+        "paths": {"/it": alone},
+        "components": document.get("components", {}),
+    }
+    headers = Headers(list(received.headers.items()))
+    cookies = ImmutableMultiDict(parse_qsl(headers.get("Cookie", "").replace("; ", ";"), separator=";"))
+    request = SimpleNamespace(
+        host_url="http://upstream",
+        path="/it",
+        method=method,
+        body=received.body or None,
+        content_type=headers.get("Content-Type", ""),
+        parameters=RequestParameters(query=query, header=headers, cookie=cookies, path=in_path),
+    )
+    kind = V30RequestValidator if document["openapi"].startswith("3.0") else V31RequestValidator
+    try:
+        for error in kind(SchemaPath.from_dict(spec), extra_media_type_deserializers=_MORE_MEDIA).iter_errors(
+            request
+        ):
+            yield f"{error}: {error.__cause__}"
+    except Exception as error:  # noqa: BLE001 - reported, and never counted as agreement
+        yield f"the validator failed: {type(error).__name__}: {error}"
+
+
+def _swagger(document, method, path, received, in_path, query):
+    item = document["paths"][path]
+    written = [*item.get("parameters", []), *item[method].get("parameters", [])]
+    shared = document.get("parameters", {})
+    resolved = [shared[each["$ref"].rpartition("/")[2]] if "$ref" in each else each for each in written]
+    parameters = {(each["in"], each["name"]): each for each in resolved}
+    places = {
+        "path": ImmutableMultiDict(in_path),
+        "query": query,
+        "header": Headers(list(received.headers.items())),
+        "formData": _form(received),
+    }
+    for place in ("query", "formData"):
+        yield from (
+            f"{place} {name} is not declared" for name in places[place] if (place, name) not in parameters
+        )
+    for (place, name), parameter in parameters.items():
+        if place == "body":
+            is_json = "json" in received.headers.get("Content-Type", "")
+            values = [received.json if is_json else received.body.decode()] if received.body else []
+            schema = parameter["schema"]
+        else:
+            texts = places[place].getlist(name)
+            values = [_value(texts, parameter)] if texts else []
+            schema = {k: v for k, v in parameter.items() if k != "required" and (k, v) != ("type", "file")}
+        if parameter.get("required") and not values:
+            yield f"{place} {name} is missing"
+        validator = jsonschema.Draft4Validator(schema | {"definitions": document.get("definitions", {})})
+        for value in values:
+            yield from (f"{place} {name}: {error.message}" for error in validator.iter_errors(value))
+
+
+def _form(received):
+    media = received.headers.get("Content-Type", "")
+    if media.startswith("multipart/"):
+        message = BytesParser(policy=HTTP).parsebytes(
+            f"Content-Type: {media}\r\n\r\n".encode() + received.body
+        )
+        return ImmutableMultiDict(
+            (
+                part.get_param("name", header="content-disposition"),
+                part.get_payload(decode=True).decode(errors="replace"),
+            )
+            for part in message.iter_parts()
+        )
+    return ImmutableMultiDict(parse_qsl(received.body.decode(), True) if "urlencoded" in media else ())
+
+
+def _value(texts, parameter):
+    if parameter.get("type") == "array":
+        separator = _SEPARATORS.get(parameter.get("collectionFormat", "csv"))
+        items = _value(texts, {}).split(separator) if separator and len(texts) == 1 else texts
+        if separator and len(texts) > 1:
+            return "repeated, where it should be joined"
+        return [_value([item], parameter.get("items", {})) for item in items]
+    if len(texts) > 1:
+        return texts
+    try:
+        return json.loads(texts[0]) if parameter.get("type") in ("integer", "number", "boolean") else texts[0]
+    except ValueError:
+        return texts[0]
