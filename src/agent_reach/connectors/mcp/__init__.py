@@ -1,0 +1,11 @@
+"""The `mcp` kind: an action is one tool of another MCP server, reached over HTTP or stdio.
+
+The official SDK's client is not used. It cannot say whether a request has left, which is what tells a
+failed write from an unknown one, and its transports bring their own connections and processes.
+"""
+
+from agent_reach.connectors.base import Kind
+from agent_reach.connectors.mcp.connector import McpConnector, discover
+from agent_reach.connectors.mcp.manifest import McpManifest
+
+KIND = Kind(McpManifest, McpConnector, discover)

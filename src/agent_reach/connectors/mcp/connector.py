@@ -1,0 +1,93 @@
+"""Calls a server's tools for as long as they are what was registered."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from agent_reach.connectors.base import Discovered, Failure, Host, Invocation, Outcome
+from agent_reach.connectors.mcp.manifest import McpAction, McpManifest
+from agent_reach.connectors.mcp.over_http import HttpServer
+from agent_reach.connectors.mcp.over_stdio import StdioServer
+from agent_reach.connectors.mcp.pinning import changes, pinned
+from agent_reach.connectors.mcp.results import outcome_of
+from agent_reach.connectors.mcp.rpc import Failed, Message
+from agent_reach.connectors.mcp.session import Listing, Session
+
+# A call goes out only on a list of tools that is at most this old. Lower, and more calls wait for one.
+TRUSTED_SECONDS = 5.0
+
+
+class McpConnector:
+    def __init__(self, manifest: McpManifest, host: Host) -> None:
+        self._manifest, self._host = manifest, host
+        self._server = _server(manifest, host, self._compare)
+        self._changes: dict[str, str] = {}
+
+    async def close(self) -> None:
+        await self._server.close()
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        """A changed tool does not make the server unhealthy: the others go on."""
+        try:
+            await self._server.use(invocation, 0, _nothing)
+        except Failed as error:
+            return error.failure
+        return None
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        action = invocation.action
+        assert isinstance(action, McpAction)
+
+        async def call(session: Session) -> Message:
+            if change := self._changes.get(action.tool):
+                cause = f"The server has {change} this tool since the connector was registered."
+                raise Failed(Failure("not_done", "upstream_error", cause))
+            return await session.call(invocation, action.tool)
+
+        try:
+            return outcome_of(await self._server.use(invocation, TRUSTED_SECONDS, call))
+        except Failed as error:
+            return error.failure
+
+    async def _compare(self, listing: Listing) -> None:
+        manifest = self._manifest
+        before, self._changes = self._changes, await asyncio.to_thread(changes, manifest, listing)
+        if self._changes.items() - before.items():
+            # All of them, as this replaces the text of an alert that is still open.
+            news = [f"{how} {name[:128]}" for name, how in self._changes.items()]
+            more = f" and {len(news) - 20} more" if len(news) > 20 else ""
+            self._host.alert(
+                "contract_changed",
+                f"The MCP server of {manifest.name} {manifest.version} has {', '.join(news[:20])}{more}. "
+                "These tools are not served. Review them, then register the manifest as a new version.",
+            )
+
+
+async def discover(manifest: McpManifest, host: Host, invocation: Invocation) -> Discovered | Failure | None:
+    if manifest.actions:
+        return None
+    listings: list[Listing] = []
+
+    async def keep(listing: Listing) -> None:
+        listings.append(listing)
+
+    server = _server(manifest, host, keep)
+    try:
+        await server.use(invocation, 0, _nothing)
+    except Failed as error:
+        return error.failure
+    finally:
+        await server.close(invocation)
+    return await asyncio.to_thread(pinned, manifest, listings[-1])
+
+
+def _server(
+    manifest: McpManifest, host: Host, on_listing: Callable[[Listing], Awaitable[None]]
+) -> HttpServer | StdioServer:
+    if manifest.command:
+        return StdioServer(manifest, host.tenant, on_listing)
+    return HttpServer(manifest, on_listing)
+
+
+async def _nothing(session: Session) -> Message:
+    return {}

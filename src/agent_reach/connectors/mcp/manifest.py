@@ -1,0 +1,87 @@
+"""What an `mcp` manifest says, as it is written and once its contracts are pinned."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from agent_reach.connectors.http.request import HeaderName
+from agent_reach.connectors.http.service import BaseUrl, HttpService
+from agent_reach.connectors.manifest import ActionSpec, HealthCheck, Name, Part
+from agent_reach.egress.policy import Endpoint
+
+_Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
+_Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Override(ActionSpec):
+    """The keys of an action. What is left out comes from the server."""
+
+    name: str = ""
+    description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = ""
+    input_schema: dict[str, Any] = {}
+
+
+class McpAction(ActionSpec):
+    tool: str
+    # A digest of the tool as the server described it at registration.
+    pin: str
+    # The path of the param that each `Mcp-Param-*` header repeats.
+    mirrored: dict[HeaderName, list[str]] = {}
+
+
+class McpHealthCheck(HealthCheck):
+    # Longer than for other kinds, as a check may have to start a program.
+    interval: float = Field(60.0, ge=0.1, le=86400)
+    timeout: float = Field(20.0, gt=0, le=300)
+
+
+class Secret(Part):
+    credential: Name
+    scope: str | None = None
+
+
+class McpManifest(HttpService):
+    base_url: BaseUrl | None = None  # type: ignore[assignment]
+    command: Annotated[list[_Argument], Field(min_length=1)] | None = None
+    env: dict[_Variable, _Argument] = {}
+    secret_env: dict[_Variable, Secret] = {}
+    tools: Annotated[list[str], Field(min_length=1)] | None = None
+    overrides: dict[str, Override] = {}
+    health_check: McpHealthCheck | None = Field(default_factory=McpHealthCheck)  # type: ignore[assignment]
+    # Registration fills in these two, in place of `tools` and `overrides`.
+    actions: Sequence[McpAction] = []
+    unused_tools: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_written_actions(cls, document: Any) -> Any:
+        actions = document.get("actions") if isinstance(document, dict) else None
+        if isinstance(actions, list) and (
+            document.keys() & {"tools", "overrides"}
+            or any(isinstance(action, dict) and "pin" not in action for action in actions)
+        ):
+            raise ValueError("the actions come from the server; remove `actions`, and use `overrides`")
+        return document
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.base_url is None) == (self.command is None):
+            raise ValueError("say where the server is, with either `base_url` or `command`")
+        if self.command is None and (self.env or self.secret_env):
+            raise ValueError("`env` and `secret_env` are for a `command`; use `headers` and `auth`")
+        if self.command and (self.auth or self.headers):
+            raise ValueError("`headers` and `auth` are for a `base_url`; use `env` and `secret_env`")
+        if self.command and self.egress.model_fields_set - {"idle_timeout"}:
+            raise ValueError("a `command` makes its own connections; of `egress`, keep only `idle_timeout`")
+        return self
+
+    def endpoints(self) -> list[Endpoint]:
+        return super().endpoints() if self.base_url else []
+
+    def credential_names(self) -> list[str]:
+        return super().credential_names() + [secret.credential for secret in self.secret_env.values()]
+
+    @property
+    def touches_host(self) -> bool:
+        return self.command is not None

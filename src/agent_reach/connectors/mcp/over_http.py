@@ -1,0 +1,215 @@
+"""Streamable HTTP: each message is one POST, answered with JSON or with a stream of events."""
+
+import asyncio
+import base64
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+
+from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES, Failure, Invocation
+from agent_reach.connectors.http.exchange import Answer, Exchange, Request, read_answer
+from agent_reach.connectors.mcp import rpc
+from agent_reach.connectors.mcp.manifest import McpAction, McpManifest
+from agent_reach.connectors.mcp.rpc import STATELESS, Failed, Forgotten, Message
+from agent_reach.connectors.mcp.session import Listing, Session
+from agent_reach.connectors.network import disconnected
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.egress.bodies import BodyTooLarge, read_body
+from agent_reach.protocol import jsonio
+
+_SESSION = "Mcp-Session-Id"
+# For a request that is only good manners: a cancellation, or the end of a session.
+_COURTESY_SECONDS = 2.0
+_MAX_COURTESIES = 64
+# How long a stream gets to end after its answer, which keeps its connection for the next call.
+_LINGER = 0.05
+
+
+class HttpServer:
+    def __init__(self, manifest: McpManifest, on_listing: Callable[[Listing], Awaitable[None]]) -> None:
+        self._wire = _HttpWire(manifest)
+        self._session = Session(self._wire, on_listing)
+
+    async def use(
+        self, invocation: Invocation, max_age: float, work: Callable[[Session], Awaitable[Message]]
+    ) -> Message:
+        await self._session.prepare(invocation, max_age)
+        try:
+            return await work(self._session)
+        except Forgotten:
+            invocation.may_have_left = False
+        await self._session.prepare(invocation, max_age)
+        return await work(self._session)
+
+    async def close(self, invocation: Invocation | None = None) -> None:
+        await self._wire.close(invocation)
+
+
+class _HttpWire:
+    patience: float | None = None
+    reopens = True
+
+    def __init__(self, manifest: McpManifest) -> None:
+        self.version: str | None = None
+        self.tools_changed = False
+        self._exchange = Exchange(manifest)
+        self._session_id: str | None = None
+        self._courtesies: set[asyncio.Task[None]] = set()
+        # Nothing lends a credential to `close`, so only a server that wants none is told of the end.
+        self._anonymous = not manifest.credential_names()
+        self._opener: Invocation | None = None
+
+    async def send(self, invocation: Invocation, message: Message, version: str | None) -> Message:
+        opening = message["method"] == "initialize"
+        session_id = None if opening or version == STATELESS else self._session_id
+        request = self._post(message, version, session_id)
+        if version == STATELESS:
+            request.headers.update(_routing(message, invocation))
+        try:
+            response = await self._exchange.begin(invocation, request)
+            if isinstance(response, Failure):
+                raise Failed(response)
+            try:
+                invocation.facts["status"] = response.status
+                if not 200 <= response.status < 300:
+                    raise self._refusal(await read_answer(response, invocation), invocation, session_id)
+                if opening:
+                    self._begin(response.headers.get(_SESSION), invocation)
+                return await self._answer(response, invocation, message["id"]) if "id" in message else {}
+            finally:
+                response.release()
+        except asyncio.CancelledError:
+            # Without a session, closing the connection is the cancellation.
+            if session_id and invocation.may_have_left and message["method"] == "tools/call":
+                self._soon(invocation, self._post(rpc.cancellation(message), version, session_id))
+            raise
+
+    async def close(self, invocation: Invocation | None) -> None:
+        try:
+            if self._session_id and (invocation := invocation or self._opener):
+                request = self._post({}, self.version, self._session_id)
+                self._soon(invocation, replace(request, method="DELETE", body=None))
+            await asyncio.gather(*self._courtesies)
+        finally:
+            await self._exchange.close()
+
+    def _begin(self, session_id: str | None, invocation: Invocation) -> None:
+        if session_id and not (session_id.isascii() and session_id.isprintable()):
+            raise Failed(rpc.garbled("The server's session id is not printable ASCII."))
+        self._session_id = session_id
+        self._opener = invocation if self._anonymous else None
+
+    def _post(self, message: Message, version: str | None, session_id: str | None) -> Request:
+        headers = self._exchange.headers()
+        headers["Accept"] = "application/json, text/event-stream"
+        headers["Content-Type"] = "application/json"
+        if version:
+            headers["MCP-Protocol-Version"] = version
+        if session_id:
+            headers[_SESSION] = session_id
+        return Request("POST", "", "", headers, jsonio.dumps(message))
+
+    def _refusal(self, answer: Answer, invocation: Invocation, session_id: str | None) -> Failed:
+        # Some servers say 400 to a session that they have lost. That ends it too, but only 404 is proof.
+        if answer.status in (400, 404) and session_id and session_id == self._session_id:
+            self.version = self._session_id = None
+        if answer.status == 404 and session_id:
+            return Forgotten()
+        failure = answer.failure(invocation.action.no_effect)
+        if failure.certainty == "business":
+            errors = [each.get("error") for each in rpc.messages_in(answer.body)]
+            codes = [error.get("code") for error in errors if isinstance(error, dict)]
+            if rpc.INVALID_PARAMS not in codes:
+                # A tool says no inside a 200. This is the server turning the gateway away.
+                failure.certainty, failure.code = "not_done", "upstream_error"
+                self.tools_changed = True
+        return Failed(failure, refused=True)
+
+    async def _answer(self, response: aiohttp.ClientResponse, invocation: Invocation, asked: int) -> Message:
+        streamed = response.content_type == "text/event-stream"
+        try:
+            async with aclosing(_events(response) if streamed else _whole(response)) as texts:
+                async for text in texts:
+                    for message in rpc.messages_in(text):
+                        if "method" in message:
+                            if reply := rpc.overhear(self, message):
+                                self._soon(invocation, self._post(reply, self.version, self._session_id))
+                        elif message.get("id") in (asked, None):
+                            await _linger(response, invocation)
+                            return message
+        except BodyTooLarge:
+            raise Failed(rpc.garbled(rpc.TOO_LARGE)) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            raise Failed(disconnected(invocation)) from None
+        if streamed:
+            raise Failed(disconnected(invocation))
+        raise Failed(rpc.garbled("The server's answer is not an MCP message."), refused=True)
+
+    def _soon(self, invocation: Invocation, request: Request) -> None:
+        async def send() -> None:
+            deadline = time.monotonic() + _COURTESY_SECONDS
+            errand = replace(invocation, action=CHECK, facts={}, deadline=deadline)
+            with suppress(TimeoutError, CredentialError):
+                async with asyncio.timeout(_COURTESY_SECONDS):
+                    await self._exchange.send(errand, request)
+
+        if len(self._courtesies) < _MAX_COURTESIES:
+            task = asyncio.create_task(send())
+            self._courtesies.add(task)
+            task.add_done_callback(self._courtesies.discard)
+
+
+def _routing(message: Message, invocation: Invocation) -> dict[str, str]:
+    """The headers that repeat parts of the body, for whatever routes it."""
+    headers = {"Mcp-Method": message["method"]}
+    if isinstance(action := invocation.action, McpAction):
+        headers["Mcp-Name"] = _header_text(action.tool)
+        for name, path in action.mirrored.items():
+            value: Any = invocation.params
+            for step in path:
+                value = value.get(step) if isinstance(value, dict) else None
+            if isinstance(value, str | int | float):
+                headers[f"Mcp-Param-{name}"] = _header_text(
+                    value if isinstance(value, str) else jsonio.text(value)
+                )
+    return headers
+
+
+def _header_text(text: str) -> str:
+    if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?"):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+async def _whole(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+    yield await read_body(response, MAX_UPSTREAM_BYTES)
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+    """The data of each server-sent event."""
+    size, partial = 0, bytearray()
+    data: list[bytes] = []
+    while chunk := await response.content.readany():
+        if (size := size + len(chunk)) > MAX_UPSTREAM_BYTES:
+            raise BodyTooLarge(MAX_UPSTREAM_BYTES)
+        whole, newline, rest = chunk.rpartition(b"\n")
+        if newline:
+            for line in bytes(partial + whole + newline).splitlines():
+                if line.startswith(b"data:"):
+                    data.append(line[5:])
+                elif data and not line:
+                    yield b"\n".join(data)
+                    data = []
+            partial.clear()
+        partial += rest
+
+
+async def _linger(response: aiohttp.ClientResponse, invocation: Invocation) -> None:
+    if not response.content.is_eof() and invocation.deadline - time.monotonic() > 20 * _LINGER:
+        with suppress(TimeoutError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            async with asyncio.timeout(_LINGER):
+                await response.content.wait_eof()

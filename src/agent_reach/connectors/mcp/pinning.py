@@ -1,0 +1,136 @@
+"""From a server's tools to pinned actions, and telling later whether they are still the same."""
+
+import hashlib
+import re
+from fnmatch import fnmatchcase
+from typing import Any
+
+from agent_reach.connectors.base import Discovered, InvalidConnector
+from agent_reach.connectors.loading import check_manifest, validated
+from agent_reach.connectors.mcp.manifest import McpManifest
+from agent_reach.connectors.mcp.rpc import Message
+from agent_reach.connectors.mcp.session import Listing
+from agent_reach.protocol import jsonio
+
+_MARK = "x-mcp-header"
+
+
+class _Awkward(Exception):
+    """Why a tool cannot be an action."""
+
+
+def pins_of(listing: Listing) -> dict[str, str]:
+    """A name that is listed twice with different contracts has a pin that matches nothing."""
+    pins: dict[str, str] = {}
+    for tool in listing.tools:
+        if isinstance(name := tool.get("name"), str):
+            contract = [_description(tool), tool.get("inputSchema"), tool.get("outputSchema")]
+            pin = hashlib.sha256(jsonio.canonical(contract)).hexdigest()
+            pins[name] = pin if pins.get(name, pin) == pin else ""
+    return pins
+
+
+def changes(manifest: McpManifest, listing: Listing) -> dict[str, str]:
+    """For each tool that is not as it was at registration: changed, removed or added."""
+    now, then = pins_of(listing), {action.tool: action.pin for action in manifest.actions}
+    found = {name: "changed" if name in now else "removed" for name in then if now.get(name) != then[name]}
+    return found | dict.fromkeys(sorted(now.keys() - then.keys() - set(manifest.unused_tools)), "added")
+
+
+def pinned(manifest: McpManifest, listing: Listing) -> Discovered:
+    """Raises `InvalidConnector`. It compiles every schema, so call it outside the event loop."""
+    pins, warnings = pins_of(listing), list(listing.warnings)
+    tools = {tool["name"]: tool for tool in listing.tools if isinstance(tool.get("name"), str)}
+    if any(not isinstance(tool.get("name"), str) for tool in listing.tools):
+        warnings.append("A tool was skipped: it has no name.")
+    document = manifest.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    overrides = document.pop("overrides", {})
+    document.pop("tools", None)
+    actions: dict[str, dict[str, Any]] = {}
+    for name in _chosen(manifest, list(tools)):
+        try:
+            action = _action(manifest.name, tools[name], pins[name], overrides.get(name, {}))
+            if taken := actions.get(action["name"]):
+                raise _Awkward(f"{taken['tool']} has the same action name; give one a `name` in `overrides`")
+            actions[action["name"]] = action
+        except _Awkward as cause:
+            # Its author asked for this very tool, and would not want a connector without it.
+            if name in overrides or name in (manifest.tools or ()):
+                raise InvalidConnector(f"the tool {name} cannot be used: {cause}") from None
+            warnings.append(f"The tool {name} was skipped: {cause}.")
+    if not actions:
+        raise InvalidConnector("the server has no tool that can be used", *warnings[:20])
+    unused = sorted(tools.keys() - {action["tool"] for action in actions.values()})
+    # Sorted, so that registering the same file again gives the same version.
+    ordered = [actions[name] for name in sorted(actions)]
+    return Discovered(document | {"actions": ordered, "unused_tools": unused}, warnings)
+
+
+def _chosen(manifest: McpManifest, names: list[str]) -> list[str]:
+    def matching(pattern: str) -> list[str]:
+        return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+
+    offered = f"the server has {', '.join(names[:50]) or 'none'}{' and more' if len(names) > 50 else ''}"
+    chosen = {name for pattern in manifest.tools or ["*"] for name in matching(pattern)}
+    problems = [f"tools: no tool is {each}; {offered}" for each in manifest.tools or () if not matching(each)]
+    for name in manifest.overrides:
+        if name not in names:
+            problems.append(f"overrides: no tool is {name}; {offered}")
+        elif name not in chosen:
+            problems.append(f"overrides: {name} is not among `tools`; add it there")
+    if problems:
+        raise InvalidConnector(*problems)
+    return sorted(chosen)
+
+
+def _description(tool: Message) -> str:
+    texts = (tool.get("description"), tool.get("title"))
+    return next((text for text in texts if isinstance(text, str) and text.strip()), f"Calls {tool['name']}.")
+
+
+def _action(connector: str, tool: Message, pin: str, override: dict[str, Any]) -> dict[str, Any]:
+    if not pin:
+        raise _Awkward("the server lists two different tools of that name")
+    if isinstance(execution := tool.get("execution"), dict) and execution.get("taskSupport") == "required":
+        raise _Awkward("it runs only as an MCP task")
+    if not isinstance(schema := tool.get("inputSchema"), dict):
+        raise _Awkward("it has no input schema")
+    try:
+        jsonio.check_depth({"actions": [tool]})
+    except jsonio.TooDeep as error:
+        raise _Awkward(str(error)) from None
+    action = {
+        "name": re.sub(r"[\s_]+", "_", f"{connector}.{tool['name']}"),
+        "description": _description(tool),
+        "tool": tool["name"],
+        "pin": pin,
+        **_input_keys(schema),
+    }
+    # The server's schema describes the whole result, not a part that is selected from it.
+    if tool.get("outputSchema") is not None and not (override.get("response") or {}).get("select"):
+        action["output_schema"] = tool["outputSchema"]
+    action |= override
+    alone = {"kind": "mcp", "name": connector, "version": "0.0.0", "command": ["-"], "actions": [action]}
+    try:
+        check_manifest(validated(McpManifest, alone, lambda _: ""), lambda _: "")
+    except InvalidConnector as error:
+        raise _Awkward(error.problems[0].removeprefix(": actions[0]").lstrip(".: ")) from None
+    return action
+
+
+def _input_keys(schema: dict[str, Any]) -> dict[str, Any]:
+    """The schema without its `x-mcp-header` marks, which would bind the gateway's own clients."""
+    text = jsonio.text(schema)
+    if _MARK not in text:
+        return {"input_schema": schema}
+    from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map  # Slow to import.
+
+    if problem := find_invalid_x_mcp_header(schema):
+        raise _Awkward(problem)
+    bare, marks = jsonio.trusted_loads(text), x_mcp_header_map(schema)
+    for path in marks:
+        node = bare
+        for step in path:
+            node = node["properties"][step]
+        del node[_MARK]
+    return {"input_schema": bare, "mirrored": {name: list(path) for path, name in marks.items()}}

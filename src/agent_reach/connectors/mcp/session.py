@@ -1,0 +1,148 @@
+"""A conversation with a server in either era of the protocol: agreeing on one, listing and calling."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+
+from agent_reach import __version__
+from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES, Failure, Invocation
+from agent_reach.connectors.mcp.rpc import (
+    STATELESS,
+    WITH_HANDSHAKE,
+    Failed,
+    Message,
+    Wire,
+    garbled,
+    result_of,
+)
+from agent_reach.protocol import jsonio
+
+MAX_PAGES = 1000
+MAX_TOOLS = 5000
+_CLIENT = {"name": "agent-reach", "version": __version__}
+_ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": STATELESS,
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": _CLIENT,
+}
+
+
+@dataclass(slots=True)
+class Listing:
+    tools: list[Message] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Session:
+    """`on_listing` sees every list of tools before any call that waits for it goes on."""
+
+    def __init__(self, wire: Wire, on_listing: Callable[[Listing], Awaitable[None]]) -> None:
+        self._wire, self._on_listing = wire, on_listing
+        self._ids = itertools.count(1)
+        self._turn = asyncio.Lock()
+        self._listed_at = -math.inf
+
+    async def prepare(self, invocation: Invocation, max_age: float, *, probe: bool = True) -> None:
+        """Opens the conversation and lists the tools, unless that is fresh. Callers share the work."""
+        since = time.monotonic() - max_age
+        if self._ready(since):
+            return
+        # A copy, as none of this is the call itself leaving.
+        errand = replace(invocation, action=CHECK)
+        try:
+            async with self._turn:
+                if not self._ready(since):
+                    await self._refresh(errand, probe)
+        except Failed as error:
+            if error.failure.certainty == "business":
+                error.failure.code = "upstream_error"
+            error.failure.certainty = "not_done"
+            raise
+        finally:
+            invocation.disguises = errand.disguises
+
+    async def call(self, invocation: Invocation, tool: str) -> Message:
+        params = {"name": tool, "arguments": invocation.params}
+        return await self._ask(invocation, "tools/call", params, self._wire.version)
+
+    def _ready(self, since: float) -> bool:
+        return self._wire.version is not None and not self._wire.tools_changed and self._listed_at >= since
+
+    async def _refresh(self, errand: Invocation, probe: bool) -> None:
+        self._listed_at = -math.inf
+        if self._wire.version is not None:
+            try:
+                return await self._list(errand)
+            except Failed as error:
+                # A server that was restarted may have lost the session, or may speak another era.
+                if not _misunderstood(error) or not self._wire.reopens:
+                    raise
+        self._wire.version = None
+        self._wire.version = await self._agree(errand, probe)
+        return await self._list(errand)
+
+    async def _agree(self, errand: Invocation, probe: bool) -> str:
+        if probe and await self._is_stateless(errand):
+            return STATELESS
+        hello = {"protocolVersion": WITH_HANDSHAKE[-1], "capabilities": {}, "clientInfo": _CLIENT}
+        try:
+            agreed = (await self._ask(errand, "initialize", hello, None)).get("protocolVersion")
+        except Failed as error:
+            # A program that was slow to start has by now taken the first question as the choice of era.
+            if _misunderstood(error) and await self._is_stateless(errand):
+                return STATELESS
+            raise
+        if agreed not in WITH_HANDSHAKE:
+            raise Failed(garbled("The server speaks no revision of MCP that the gateway knows."))
+        await self._wire.send(errand, {"jsonrpc": "2.0", "method": "notifications/initialized"}, agreed)
+        return str(agreed)
+
+    async def _is_stateless(self, errand: Invocation) -> bool:
+        try:
+            async with asyncio.timeout(self._wire.patience):
+                result = await self._ask(errand, "server/discover", {}, STATELESS)
+        except TimeoutError:
+            return False
+        except Failed as error:
+            if _misunderstood(error):
+                return False
+            raise
+        return isinstance(versions := result.get("supportedVersions"), list) and STATELESS in versions
+
+    async def _list(self, errand: Invocation) -> None:
+        self._wire.tools_changed = False
+        listing, size, agreed = Listing(), 0, self._wire.version
+        cursors: list[str] = []
+        while True:
+            page = await self._ask(errand, "tools/list", {"cursor": cursors[-1]} if cursors else {}, agreed)
+            if not isinstance(tools := page.get("tools"), list):
+                raise Failed(garbled("The server's answer has no list of tools."))
+            listing.tools += [tool for tool in tools if isinstance(tool, dict)]
+            size += len(jsonio.dumps(page))
+            if len(listing.tools) > MAX_TOOLS or size > MAX_UPSTREAM_BYTES:
+                limit = f"{MAX_TOOLS:,} tools or {MAX_UPSTREAM_BYTES:,} bytes"
+                raise Failed(Failure("not_done", "upstream_error", f"The server lists more than {limit}."))
+            if (cursor := page.get("nextCursor")) is None:
+                break
+            if cursor in cursors or len(cursors) + 1 >= MAX_PAGES:
+                cause = "repeats a cursor" if cursor in cursors else f"goes on past {MAX_PAGES:,} pages"
+                listing.warnings.append(f"The server's list of tools {cause}, so it was read only that far.")
+                break
+            cursors.append(cursor)
+        await self._on_listing(listing)
+        self._listed_at = time.monotonic()
+
+    async def _ask(self, invocation: Invocation, method: str, params: Message, era: str | None) -> Message:
+        meta = {"traceparent": invocation.traceparent} | (_ENVELOPE if era == STATELESS else {})
+        request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method}
+        return result_of(
+            await self._wire.send(invocation, request | {"params": params | {"_meta": meta}}, era)
+        )
+
+
+def _misunderstood(error: Failed) -> bool:
+    """A refused credential or a rate limit says nothing about the era or the session."""
+    return error.refused and error.failure.code not in ("upstream_auth", "upstream_rate_limited")

@@ -1,0 +1,118 @@
+"""The `mcp` kind against the public reference servers, and a server made with the official SDK."""
+
+import asyncio
+import re
+import socket
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+import uvicorn
+from mcp.server import MCPServer
+from pydantic import Field
+from starlette.responses import Response
+
+from tests.kinds.mcp_support import NEW, OLD, effects, register, stop_checking
+from tests.kinds.relay import relay_to
+from tests.support.services import missing, program
+from tests.support.upstream import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+def npm_server(name, *args):
+    script = ROOT / f"tests/mcp/node_modules/@modelcontextprotocol/server-{name}/dist/index.js"
+    if not script.exists():
+        missing(f"server-{name}")
+    return {"command": [program("node"), str(script), *map(str, args)]}
+
+
+async def test_the_manifest_of_the_docs_with_the_time_server(shop):
+    manifest = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/kinds/mcp.md").read_text(), re.S)[1]
+    path = program("mcp-server-time", Path(sys.executable).parent)
+    registered = await shop.register_file("clock.yaml", manifest.replace("mcp-server-time", path))
+    assert effects(registered) == {"clock.convert_time": "read", "clock.get_current_time": "read"}
+
+    noon = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Shanghai"}
+    assert "T20:00:00+08:00" in (await shop.invoke("clock.convert_time", noon)).data["target"]["datetime"]
+    assert (await shop.invoke("clock.get_current_time", {"timezone": "Mars"})).status == "business_error"
+    assert (await shop.invoke("clock.get_current_time")).error.code == "invalid_params"
+    await stop_checking(shop, "clock")
+
+
+async def test_the_everything_server(shop):
+    registered = await register(shop, npm_server("everything", "stdio"))
+    assert set(effects(registered).values()) == {"write"}
+    assert all("MCP task" in warning for warning in registered["warnings"])
+
+    assert (await shop.invoke("up.echo", {"message": "你好"})).data == "Echo: 你好"
+    weather = await shop.invoke("up.get-structured-content", {"location": "Chicago"})
+    assert weather.data.keys() == {"temperature", "conditions", "humidity"}
+    [picture] = [part for part in (await shop.invoke("up.get-tiny-image")).data if isinstance(part, dict)]
+    assert picture.keys() == {"type", "mimeType", "omitted_bytes"}
+
+
+async def test_the_filesystem_server(shop, tmp_path):
+    registered = await register(shop, npm_server("filesystem", tmp_path))
+    assert registered["warnings"] == []
+    note, picture = tmp_path / "订单.txt", tmp_path / "a.png"
+    picture.write_bytes(b"\x89PNG" * 1000)
+
+    assert (await shop.invoke("up.write_file", {"path": str(note), "content": "三箱茶"})).ok
+    assert note.read_text() == "三箱茶"
+    assert (await shop.invoke("up.read_text_file", {"path": str(note)})).data == {"content": "三箱茶"}
+    assert (await shop.invoke("up.read_text_file", {"path": f"{note}x"})).status == "business_error"
+    media = await shop.invoke("up.read_media_file", {"path": str(picture)})
+    assert media.data["content"][0]["data"] == "[binary content omitted]"
+
+
+@pytest.fixture(params=[OLD, NEW])
+def era(request):
+    return request.param
+
+
+@pytest.fixture
+async def official(era):
+    """Its port, the orders that it took, and the headers of each request."""
+    server, orders = MCPServer("orders", log_level="ERROR"), []
+
+    @server.tool()
+    async def order(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> int:
+        """Places an order."""
+        orders.append(region)
+        return len(orders)
+
+    app, headers = server.streamable_http_app(), []
+
+    async def watched(scope, receive, send):
+        headers.append({name.decode(): value.decode() for name, value in scope.get("headers", [])})
+        # It speaks both eras, so the older one is reached by hiding the newer.
+        hidden = era == OLD and headers[-1].get("mcp-protocol-version") == NEW
+        await (Response(status_code=400) if hidden else app)(scope, receive, send)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        config = uvicorn.Config(watched, log_config=None, ws="none", interface="asgi3")
+        web = uvicorn.Server(config)
+        serving = asyncio.create_task(web.serve([listener]))
+        await eventually(lambda: web.started)
+        yield listener.getsockname()[1], orders, headers
+        web.should_exit = True
+        await serving
+
+
+async def test_the_official_server_over_http_with_a_lost_reply(shop, official, era):
+    port, orders, headers = official
+    async with relay_to(port) as relay:
+        await register(shop, {"base_url": f"http://127.0.0.1:{relay.port}/mcp"})
+        assert "x-mcp-header" not in str(await shop.request("GET", "/v1/tools"))
+
+        assert (await shop.invoke("up.order", {"region": "华东"})).data == {"result": 1}
+        assert headers[-1]["mcp-protocol-version"] == era
+        assert headers[-1].get("mcp-param-region") == ("=?base64?5Y2O5Lic?=" if era == NEW else None)
+
+        relay.lose_reply_after(b"north")
+        assert (await shop.invoke("up.order", {"region": "north"})).status == "unknown"
+        await eventually(lambda: len(orders) > 1)
+        assert (await shop.invoke("up.order", {"region": "south"})).ok
+        assert orders == ["华东", "north", "south"]
