@@ -42,6 +42,7 @@ async def test_each_ending_is_told_truthfully_and_sent_once(shop, server):
         ({"say": "你好\u2028\n世界"}, "success"),
         ({"result": refusal}, "business_error"),
         ({"error": {"code": -32602, "message": "No such SKU"}}, "business_error"),
+        ({"error": {"code": -32602, "message": "Output validation error: no id"}}, "unknown"),
         ({"error": {"code": -32601, "message": "No tools here"}}, "system_error"),
         ({"error": {"code": -32603, "message": "Crashed"}}, "unknown"),
         ({"result": {"resultType": "input_required", "requestState": "x"}}, "unknown"),

@@ -102,3 +102,18 @@ def test_only_a_command_touches_the_host_and_both_are_checked_by_default():
     manifests = [load_manifest(json.dumps(head | where), "up.json") for where in ways]
     assert [manifest.touches_host for manifest in manifests] == [True, False]
     assert all(manifest.health_check for manifest in manifests)
+
+
+def test_a_manifest_names_every_place_and_credential_that_it_uses():
+    head = {"kind": "mcp", "name": "up", "version": "1.0.0"}
+    local = {"command": ["x"], "secret_env": {"TOKEN": {"credential": "a"}}}
+    remote = {
+        "base_url": "https://tools.example.com/mcp",
+        "auth": {"type": "bearer", "credential": "b"},
+        "egress": {"client_certificate": "c"},
+    }
+    manifests = [load_manifest(json.dumps(head | where), "up.json") for where in (local, remote)]
+    assert [([e.origin for e in each.endpoints()], each.credential_names()) for each in manifests] == [
+        ([], ["a"]),
+        (["https://tools.example.com:443"], ["c", "b"]),
+    ]

@@ -10,6 +10,7 @@ from typing import Annotated
 import pytest
 import uvicorn
 from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 from starlette.responses import Response
 
@@ -19,12 +20,30 @@ from tests.support.services import missing, program
 from tests.support.upstream import eventually
 
 ROOT = Path(__file__).parents[2]
+MODULES = ROOT / "tests/mcp/node_modules"
+# It takes the order, and then forgets the result that it promised.
+FORGETFUL = """
+const need = require("node:module").createRequire(process.argv[1]);
+const { McpServer } = need("@modelcontextprotocol/sdk/server/mcp.js");
+const { StdioServerTransport } = need("@modelcontextprotocol/sdk/server/stdio.js");
+const server = new McpServer({ name: "orders", version: "1" });
+server.registerTool("order", { outputSchema: { id: need("zod").z.number() } }, () => {
+  need("node:fs").appendFileSync(process.argv[2], "ordered");
+  return { content: [] };
+});
+server.connect(new StdioServerTransport());
+"""
+
+
+def package(name):
+    folder = MODULES / "@modelcontextprotocol" / name
+    if not folder.exists():
+        missing(f"@modelcontextprotocol/{name}")
+    return folder
 
 
 def npm_server(name, *args):
-    script = ROOT / f"tests/mcp/node_modules/@modelcontextprotocol/server-{name}/dist/index.js"
-    if not script.exists():
-        missing(f"server-{name}")
+    script = package(f"server-{name}") / "dist/index.js"
     return {"command": [program("node"), str(script), *map(str, args)]}
 
 
@@ -67,6 +86,14 @@ async def test_the_filesystem_server(shop, tmp_path):
     assert media.data["content"][0]["data"] == "[binary content omitted]"
 
 
+async def test_a_result_that_the_typescript_sdk_refuses_is_not_a_failed_write(shop, tmp_path):
+    orders = tmp_path / "orders"
+    await register(shop, {"command": [program("node"), "-e", FORGETFUL, str(package("sdk")), str(orders)]})
+    reply = await shop.invoke("up.order")
+    assert (reply.status, orders.read_text()) == ("unknown", "ordered")
+    assert "Output validation error" in reply.error.message
+
+
 @pytest.fixture(params=[OLD, NEW])
 def era(request):
     return request.param
@@ -80,8 +107,12 @@ async def official(era):
     @server.tool()
     async def order(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> int:
         """Places an order."""
+        if region == "closed":
+            raise ToolError("No orders today")
         orders.append(region)
-        return len(orders)
+        if region == "crash":
+            raise RuntimeError
+        return "many" if region == "misfit" else len(orders)
 
     app, headers = server.streamable_http_app(), []
 
@@ -116,3 +147,11 @@ async def test_the_official_server_over_http_with_a_lost_reply(shop, official, e
         await eventually(lambda: len(orders) > 1)
         assert (await shop.invoke("up.order", {"region": "south"})).ok
         assert orders == ["华东", "north", "south"]
+
+
+async def test_the_official_servers_crash_is_told_from_its_refusal(shop, official):
+    port, orders, _ = official
+    await register(shop, {"base_url": f"http://127.0.0.1:{port}/mcp"})
+    replies = [await shop.invoke("up.order", {"region": each}) for each in ("closed", "crash", "misfit")]
+    assert [reply.status for reply in replies] == ["business_error", "unknown", "unknown"]
+    assert orders == ["crash", "misfit"]

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_reach.connectors.base import Failure, Outcome, Success
-from agent_reach.connectors.mcp.rpc import Message, garbled
+from agent_reach.connectors.mcp.rpc import Message, breakdown, garbled
 from agent_reach.protocol import jsonio
 
 _OMITTED = "[binary content omitted]"
@@ -28,7 +28,7 @@ def outcome_of(result: Message) -> Outcome:
     if failed:
         said = "\n".join(filter(None, map(_text, blocks)))
         said = said or (jsonio.text(structured) if structured else "The tool failed, and gave no reason.")
-        return Failure("business", "upstream_rejected", said)
+        return breakdown(said) or Failure("business", "upstream_rejected", said)
     data = structured
     if data is None and blocks:
         parts = [_part(block) for block in blocks]

@@ -1,5 +1,6 @@
 """JSON-RPC as both transports carry it."""
 
+import re
 from typing import Any, Protocol
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation
@@ -13,6 +14,13 @@ INVALID_PARAMS, NO_SUCH_METHOD = -32602, -32601
 TOO_LARGE = f"The server sent a message of more than {MAX_UPSTREAM_BYTES:,} bytes."
 # With these a server turns a request away before any tool sees it.
 _TURNED_AWAY = (-32700, -32600, NO_SUCH_METHOD, -32020, -32021, -32022)
+# The official SDKs report a tool that crashed, or whose result broke its schema, as if it had said no.
+# Only their words tell: Python's gives a refusal's reason after a colon, and a crash's not at all.
+_BROKE = re.compile(
+    r"(MCP error -32602: )*Output validation error: .*"
+    r"|Error executing tool \S+(: Error executing tool \S+)*",
+    re.DOTALL,
+)
 
 
 class Failed(Exception):
@@ -77,6 +85,13 @@ def garbled(cause: str) -> Failure:
     return Failure("maybe_done", "invalid_result", cause)
 
 
+def breakdown(said: str) -> Failure | None:
+    """The failure of a tool that ran and then broke, if that is what an error's text says."""
+    if _BROKE.fullmatch(said):
+        return Failure("maybe_done", "upstream_error", f"The tool broke after it had begun: {said}")
+    return None
+
+
 def result_of(answer: Message) -> Message:
     if isinstance(error := answer.get("error"), dict):
         raise Failed(failure_of(error), refused=True)
@@ -90,7 +105,7 @@ def failure_of(error: Message) -> Failure:
     said = error["message"] if isinstance(error.get("message"), str) else "no reason given"
     cause, details = f"The server answered with error {code}: {said}", {"code": code}
     if code == INVALID_PARAMS:
-        return Failure("business", "upstream_rejected", cause, details=details)
+        return breakdown(said) or Failure("business", "upstream_rejected", cause, details=details)
     if code in _TURNED_AWAY:
         return Failure("not_done", "upstream_error", cause, details=details)
     return Failure("maybe_done", "upstream_error", cause, transient=True, details=details)
