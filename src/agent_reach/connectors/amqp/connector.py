@@ -1,0 +1,167 @@
+"""Publishes an action's message, and sorts what the broker says of it."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TypeVar
+
+from aiormq import exceptions
+from pamqp.commands import Basic
+
+from agent_reach.connectors.amqp.manifest import AmqpAction, AmqpManifest
+from agent_reach.connectors.amqp.session import Session
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.login import Account
+from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.egress.pool import Pool
+from agent_reach.egress.route import Link, Route, Unreachable
+
+T = TypeVar("T")
+
+# One message at a time on each, so that a channel's error belongs to exactly one call.
+_CONNECTIONS = 32
+_PERSISTENT = 2
+_BLOCKED = "The broker takes no messages for now: it is short of memory or disk."
+_TROUBLE = (Unreachable, OSError, exceptions.AMQPError, exceptions.ChannelInvalidStateError)
+
+
+class AmqpConnector:
+    def __init__(self, manifest: AmqpManifest, host: Host) -> None:
+        self._manifest = manifest
+        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._pool = Pool(self._route, _CONNECTIONS, Session.usable, self._drop)
+        self._closing: set[asyncio.Task[None]] = set()
+        # A connection that the broker has blocked, kept only to hear when that ends.
+        self._blocked: Session | None = None
+        self._watch: asyncio.Timeout | None = None
+
+    async def close(self) -> None:
+        self._pool.close()
+        await self._route.close()
+        while self._closing:
+            if self._watch is not None and not self._watch.expired():
+                self._watch.reschedule(0)
+            await asyncio.wait(self._closing, timeout=0.1)
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        async def look(session: Session) -> None:
+            for name in {action.publish.exchange for action in self._manifest.actions} - {""}:
+                await session.run(session.channel.exchange_declare(name, passive=True))
+
+        return await self._with_session(look, invocation)
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        action = invocation.action
+        assert isinstance(action, AmqpAction)
+        try:
+            message = action.publish.message(invocation.params)
+        except ValueError as problem:
+            return Failure("business", "invalid_params", f"The message could not be made: {problem}.")
+        properties = Basic.Properties(
+            content_type=message.content_type,
+            headers=message.headers | {"traceparent": invocation.traceparent},
+            delivery_mode=_PERSISTENT,
+            message_id=invocation.idempotency_key,
+            timestamp=datetime.now(UTC),
+        )
+
+        async def publish(session: Session) -> Outcome:
+            await session.unblocked()
+            invocation.may_have_left = True
+            try:
+                await session.run(
+                    session.channel.basic_publish(
+                        message.body,
+                        exchange=action.publish.exchange,
+                        routing_key=message.routing_key,
+                        properties=properties,
+                        mandatory=True,
+                    )
+                )
+            except exceptions.PublishError:
+                cause = f"No queue takes messages with the routing key '{message.routing_key}'."
+                return Failure("business", "upstream_rejected", cause)
+            except exceptions.DeliveryError:
+                # A nack comes when any one queue fails to take it. Others may have it all the same.
+                cause = "The broker did not confirm the message: a queue is full or has failed."
+                return Failure("maybe_done", "upstream_error", cause, True)
+            return Success({"message_id": properties.message_id})
+
+        return await self._with_session(publish, invocation)
+
+    async def _with_session(
+        self, work: Callable[[Session], Awaitable[T]], invocation: Invocation
+    ) -> T | Failure:
+        if self._blocked is not None and self._blocked.connected:
+            return Failure("not_done", "upstream_error", _BLOCKED, True)
+        account = await self._manifest.auth.account(invocation)
+        if not account.password:
+            # aiormq would send `guest` in its place.
+            raise CredentialError(f"The credential {self._manifest.auth.credential} has no password")
+        context = await tls_context(self._manifest.egress, invocation) if self._route.endpoint.tls else None
+        opener = partial(self._open, account, context, invocation)
+        try:
+            async with self._pool.lend(opener, invocation.facts, (account, context)) as session:
+                return await work(session)
+        except _TROUBLE as error:
+            return _failure(error, invocation)
+
+    async def _open(
+        self, account: Account, context: ssl.SSLContext | None, invocation: Invocation
+    ) -> tuple[Session, Link]:
+        made, link = await self._route.connect(invocation.facts, invocation.deadline)
+        name = self._route.endpoint.host if context else None
+        async with asyncio.timeout(self._manifest.egress.connect_timeout):
+            streams = await asyncio.open_connection(sock=made, ssl=context, server_hostname=name)
+            session = Session(*streams, self._manifest.vhost, *account)
+            try:
+                await session.start()
+            except BaseException:
+                self._drop(session)
+                raise
+        return session, link
+
+    def _drop(self, session: Session) -> None:
+        task = asyncio.create_task(self._retire(session))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+    async def _retire(self, session: Session) -> None:
+        """While the broker blocks it, other calls are refused unsent, rather than left in doubt too."""
+        try:
+            if self._blocked is None:
+                with suppress(TimeoutError):
+                    try:
+                        async with asyncio.timeout(self._manifest.egress.max_age) as self._watch:
+                            self._blocked = session
+                            await session.unblocked()
+                    finally:
+                        self._blocked = self._watch = None
+        finally:
+            await session.close()
+
+
+def _failure(error: Exception, invocation: Invocation) -> Failure:
+    """The broker closes a channel over a message before it routes it."""
+    said = str(error.args[-1])[:500] if error.args else ""
+    if isinstance(error, exceptions.ChannelNotFoundEntity):
+        return Failure("not_done", "upstream_error", f"The broker answered {said}")
+    if isinstance(error, exceptions.ChannelAccessRefused):
+        return Failure("not_done", "upstream_auth", f"The broker answered {said}")
+    if isinstance(error, exceptions.ChannelPreconditionFailed):
+        return Failure("business", "upstream_rejected", f"The broker answered {said}")
+    if invocation.may_have_left:
+        return disconnected(invocation)
+    if isinstance(error, Unreachable | ssl.SSLError):
+        return unreachable(error)
+    if isinstance(error, exceptions.ProbableAuthenticationError | exceptions.AuthenticationError):
+        return Failure("not_done", "upstream_auth", "The broker refused the login.", stale_credential=True)
+    if "Connection.Close" in said or "NOT_ALLOWED" in said:
+        cause = "The broker did not open the virtual host: it is missing, full, or closed to this user."
+        return Failure("not_done", "upstream_auth", cause)
+    return disconnected(invocation)

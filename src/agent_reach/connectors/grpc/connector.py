@@ -1,0 +1,129 @@
+"""Turns an action's params into a gRPC call, and its messages and status into an outcome."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterable, Callable
+from typing import Any, TypeVar
+
+from google.protobuf.wrappers_pb2 import StringValue
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.grpc.channels import HEALTH, Channels, calling
+from agent_reach.connectors.grpc.descriptors import Method
+from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
+from agent_reach.connectors.grpc.statuses import failure_for
+from agent_reach.connectors.network import unreachable
+from agent_reach.egress.route import Unreachable
+from agent_reach.protocol import jsonio
+
+T = TypeVar("T")
+
+# Protobuf's JSON mapping is written in Python. Larger values are translated outside the event loop.
+_INLINE_BYTES = 8 * 1024
+_SERVING = b"\x08\x01"
+
+
+class _Suspect(Exception):
+    """Has the pool drop a connection and its idle neighbours, which may be dead without a sign."""
+
+
+class GrpcConnector:
+    def __init__(self, manifest: GrpcManifest, host: Host) -> None:
+        self._manifest = manifest
+        self._channels = Channels(manifest)
+
+    async def close(self) -> None:
+        await self._channels.close()
+
+    async def check(self, invocation: Invocation) -> Failure | None:
+        rule = self._manifest.health_check
+        # A health request is one string in field 1, as this message is.
+        request = StringValue(value=rule.service if rule else "").SerializeToString()
+        metadata = await self._channels.metadata(invocation)
+        try:
+            async with (
+                await self._channels.lender(invocation) as channel,
+                calling(channel, HEALTH, request, metadata, invocation.deadline) as answers,
+            ):
+                answer = await anext(answers, None)
+        except (Unreachable, ssl.SSLError) as error:
+            return unreachable(error)
+        except AioRpcError as error:
+            # A server without the health service has still answered.
+            return None if error.code() is StatusCode.UNIMPLEMENTED else failure_for(error)
+        if answer == _SERVING:
+            return None
+        return Failure("not_done", "upstream_error", "The system says that it is not serving.", True)
+
+    async def call(self, invocation: Invocation) -> Outcome:
+        invocation.may_have_left = False
+        action, params = invocation.action, invocation.params
+        assert isinstance(action, GrpcAction)
+        method = self._manifest.methods[action.name]
+        try:
+            request = await _translated(method.encode, params, len(jsonio.dumps(params)))
+        except ValueError as problem:
+            return Failure("business", "invalid_params", f"The params do not fit the request: {problem}")
+        metadata = await self._channels.metadata(invocation)
+        try:
+            async with await self._channels.lender(invocation) as channel:
+                invocation.may_have_left = True
+                async with calling(channel, method.path, request, metadata, invocation.deadline) as answers:
+                    outcome = await _read(answers, method, action, invocation)
+                if isinstance(outcome, Failure) and outcome.code in ("timeout", "upstream_disconnected"):
+                    raise _Suspect
+        except (Unreachable, ssl.SSLError) as error:
+            return unreachable(error)
+        except _Suspect:
+            pass
+        return outcome
+
+
+async def _read(
+    stream: AsyncIterable[bytes], method: Method, action: GrpcAction, invocation: Invocation
+) -> Outcome:
+    messages: list[Any] = []
+    count = size = 0
+    truncated, unreadable = False, None
+    try:
+        async for raw in stream:
+            count += 1
+            truncated = truncated or count > action.max_messages or size + len(raw) > MAX_UPSTREAM_BYTES
+            if truncated or unreadable:
+                # Hanging up on a write could stop it halfway, so it is heard to its end.
+                if action.effect == "read":
+                    break
+                continue
+            size += len(raw)
+            try:
+                messages.append(await _translated(method.decode, raw, len(raw)))
+            except ValueError as problem:
+                unreadable = str(problem)
+                continue
+            if method.streams and invocation.emit:
+                invocation.emit(messages[-1])
+    except AioRpcError as error:
+        invocation.facts["grpc_status"] = error.code().name
+        if not method.streams and _too_large_for_us(error):
+            return Success(None, f"it is larger than {MAX_UPSTREAM_BYTES} bytes")
+        failure = failure_for(error, action.no_effect)
+        if count and action.effect != "read":
+            # The server had begun, so its refusal is only of the rest.
+            failure.certainty, failure.stale_credential = "maybe_done", False
+        return failure
+    if unreadable or not (messages or method.streams):
+        return Success(None, unreadable or "it holds no message")
+    data = {"messages": messages, "truncated": truncated} if method.streams else messages[0]
+    return Success(data, size=size)
+
+
+def _too_large_for_us(error: AioRpcError) -> bool:
+    said = error.details() or ""
+    ours = "CLIENT: Received message larger than max" in said and f"vs. {MAX_UPSTREAM_BYTES})" in said
+    return ours and error.code() is StatusCode.RESOURCE_EXHAUSTED
+
+
+async def _translated(translate: Callable[[Any], T], value: Any, size: int) -> T:
+    return translate(value) if size <= _INLINE_BYTES else await asyncio.to_thread(translate, value)

@@ -1,0 +1,235 @@
+import asyncio
+import contextlib
+import json
+import re
+import uuid
+from pathlib import Path
+
+import aiormq
+import pytest
+from yarl import URL
+
+from tests.kinds.relay import relay_to
+from tests.support.gateway import AdminRefused
+from tests.support.rabbitmq import PASSWORD, USER, rabbitmq_server
+from tests.support.services import free_port
+
+PAGE = Path(__file__).parents[2] / "docs/kinds/amqp.md"
+
+
+@pytest.fixture(scope="module")
+def rabbit():
+    with rabbitmq_server() as server:
+        yield server
+
+
+class Queues:
+    """The broker's own account, read over a connection of the test's."""
+
+    def __init__(self, channel):
+        self.channel = channel
+
+    async def new(self, exchange=None, key="", **arguments):
+        name = uuid.uuid4().hex
+        await self.channel.queue_declare(name, exclusive=True, arguments=arguments)
+        if exchange:
+            await self.channel.queue_bind(name, exchange, key)
+        return name
+
+    async def drain(self, name):
+        messages = []
+        while (message := await self.channel.basic_get(name, no_ack=True)).delivery.name == "Basic.GetOk":
+            messages.append(message)
+        return messages
+
+
+@contextlib.asynccontextmanager
+async def queues_of(rabbit, vhost="/"):
+    connection = aiormq.Connection(
+        URL(f"amqp://127.0.0.1:{rabbit.port}").with_user(USER).with_password(PASSWORD)
+    )
+    connection.vhost = vhost
+    await connection.connect()
+    try:
+        yield Queues(await connection.channel())
+    finally:
+        await connection.close()
+
+
+@pytest.fixture
+async def queues(rabbit, shop):
+    await shop.credential("rabbit", f"{USER}:{PASSWORD}")
+    async with queues_of(rabbit) as made:
+        yield made
+
+
+def action(name="send", keys=None, **publish):
+    schema = {"type": "object", "additionalProperties": True}
+    publish = {"routing_key": "params.to"} | publish
+    return {"name": name, "description": "Sends.", "input_schema": schema, "publish": publish, **(keys or {})}
+
+
+async def register(shop, port, *actions, **keys):
+    manifest = {"kind": "amqp", "name": "bus", "version": "1.0.0", "url": f"amqp://127.0.0.1:{port}"}
+    manifest |= {"auth": {"credential": "rabbit"}, "retry": {"max": 0}, "actions": actions or [action()]}
+    await shop.register_file("bus.json", json.dumps(manifest | keys))
+
+
+async def test_the_documented_manifest_publishes(shop, rabbit, queues):
+    queue = await queues.new("amq.topic", "ship.上海")
+    text = re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.S)[1]
+    await shop.register_file(
+        "warehouse.yaml", text.replace("amqps://rabbit.example.com", f"amqp://127.0.0.1:{rabbit.port}")
+    )
+    params = {"order_id": "订单-7", "city": "上海"}
+    reply = await shop.invoke("shipment.request", params)
+    assert (reply.status, reply.data) == ("success", {"message_id": reply.task_id})
+    (message,) = await queues.drain(queue)
+    sent = message.header.properties
+    assert json.loads(message.body) == params
+    assert (sent.message_id, sent.delivery_mode, sent.content_type) == (reply.task_id, 2, "application/json")
+    assert sent.headers["order"] == "订单-7"
+    assert reply.trace_id in sent.headers["traceparent"]
+
+
+async def test_text_bodies_typed_headers_and_a_virtual_host(shop, rabbit, queues):
+    headers = {name: f"params.{name}" for name in ("n", "ok", "price", "huge", "absent")}
+    text = action(body="params.text", content_type="text/plain", headers=headers)
+    await register(shop, 0, text, url=f"amqp://127.0.0.1:{rabbit.port}/商店%2Fa")
+    async with queues_of(rabbit, "商店/a") as inside:
+        queue = await inside.new()
+        params = {"to": queue, "text": "你好" * 40_000, "n": 7, "ok": True, "price": 0.1, "huge": 2**63}
+        assert (await shop.invoke("send", params)).ok
+        for bad in ({"to": None}, {"to": "长" * 86}, {"text": 5}, {"text": None}, {"n": "x" * 40_000}):
+            assert (await shop.invoke("send", params | bad)).error.code == "invalid_params"
+        (message,) = await inside.drain(queue)
+    assert message.body.decode() == params["text"]
+    del message.header.properties.headers["traceparent"]
+    assert message.header.properties.headers == {"n": 7, "ok": True, "price": "0.1", "huge": str(2**63)}
+
+
+async def test_refusals_are_sorted_and_harm_no_call_in_flight(shop, rabbit, queues):
+    queue = await queues.new()
+    await register(shop, rabbit.port, action(), action("lost", exchange="nowhere"))
+    cases = [
+        ("send", {"to": queue}, "success", None),
+        ("lost", {"to": queue}, "system_error", "no exchange 'nowhere'"),
+        ("send", {"to": queue}, "success", None),
+        ("send", {"to": "没有"}, "business_error", "routing key '没有'"),
+    ] * 4 + [("send", {"to": queue, "text": "x" * 310_000}, "business_error", "larger than")]
+    replies = await asyncio.gather(*(shop.invoke(c[0], c[1] | {"n": n}) for n, c in enumerate(cases)))
+    for reply, (_, _, status, words) in zip(replies, cases, strict=True):
+        assert reply.status == status, reply
+        assert words is None or words in reply.error.message
+    arrived = [message.header.properties.message_id for message in await queues.drain(queue)]
+    assert sorted(arrived) == sorted(reply.task_id for reply in replies if reply.ok)
+
+
+async def test_a_nack_is_unknown_because_another_queue_may_have_the_message(shop, rabbit, queues):
+    await queues.new("amq.direct", "both", **{"x-max-length": 0, "x-overflow": "reject-publish"})
+    roomy = await queues.new("amq.direct", "both")
+    await register(shop, rabbit.port, action(exchange="amq.direct"), retry={"max": 2})
+    assert (await shop.invoke("send", {"to": "both"})).status == "unknown"
+    assert len(await queues.drain(roomy)) == 1
+
+
+@pytest.mark.parametrize("hang_up", [True, False])
+async def test_a_lost_confirm_is_unknown_and_never_resent(shop, rabbit, queues, hang_up):
+    queue = await queues.new()
+    async with relay_to(rabbit.port) as relay:
+        await register(shop, relay.port, retry={"max": 2}, timeout=20 if hang_up else 2)
+        relay.lose_reply_after(b"marker", hang_up=hang_up)
+        reply = await shop.invoke("send", {"to": queue, "text": "marker"})
+        assert (reply.status, reply.error.code) == (
+            "unknown",
+            "upstream_disconnected" if hang_up else "timeout",
+        )
+        await relay.until_idle()
+        assert (await shop.invoke("send", {"to": queue})).ok
+    assert [b"marker" in message.body for message in await queues.drain(queue)] == [True, False]
+
+
+async def test_connections_are_reused_and_retired_when_idle(shop, rabbit, queues):
+    queue = await queues.new()
+    async with relay_to(rabbit.port) as relay:
+        await register(shop, relay.port, egress={"idle_timeout": 1})
+        replies = [await shop.invoke("send", {"to": queue, "n": n}) for n in range(10)]
+        assert all(reply.ok for reply in replies)
+        assert relay.connections < 10
+        await relay.until_idle()
+
+
+async def test_what_stops_a_message_from_leaving_is_a_system_error(shop, rabbit, queues):
+    await shop.credential("wrong", f"{USER}:not-the-password")
+    await queues.channel.exchange_declare("locked")
+    cases = [
+        ({"url": f"amqp://127.0.0.1:{free_port()}"}, "upstream_unreachable"),
+        ({"auth": {"credential": "wrong"}}, "upstream_auth"),
+        ({"url": f"amqp://127.0.0.1:{rabbit.port}/none"}, "upstream_auth"),
+        ({"actions": [action(exchange="locked")]}, "upstream_auth"),
+        ({"url": f"amqps://localhost:{rabbit.tls_port}"}, "upstream_unreachable"),
+    ]
+    for n, (keys, code) in enumerate(cases):
+        await register(shop, rabbit.port, version=f"1.0.{n}", **keys)
+        reply = await shop.invoke("send", {"to": f"q{n}"})
+        assert (reply.status, reply.error.code) == ("system_error", code), keys
+    assert "never retrieved" not in shop.gateway.log
+
+
+async def test_tls_with_a_private_authority_and_a_client_certificate(shop, rabbit, queues):
+    await shop.credential("me", rabbit.ca.issue_cert("me").private_key_and_cert_chain_pem.bytes().decode())
+    egress = {"ca": rabbit.ca.cert_pem.bytes().decode(), "client_certificate": "me"}
+    await register(shop, 0, url=f"amqps://localhost:{rabbit.tls_port}", egress=egress)
+    queue = await queues.new()
+    assert (await shop.invoke("send", {"to": queue})).ok
+    assert len(await queues.drain(queue)) == 1
+
+
+async def test_the_doctor_finds_a_missing_exchange(shop, rabbit, queues):
+    for n, exchange in enumerate(("amq.topic", "nowhere")):
+        await register(shop, rabbit.port, action(exchange=exchange), version=f"1.0.{n}", health_check={})
+        done = await asyncio.to_thread(shop.gateway.cli, "connector", "doctor", "bus", "--tenant", shop.name)
+        assert (bool(done.returncode), "no exchange" in done.stdout) == (bool(n), bool(n)), done
+
+
+async def test_a_blocked_broker_hangs_nothing_and_later_calls_stay_unsent(shop, rabbit, queues):
+    queue = await queues.new()
+    await register(shop, rabbit.port, timeout=1.5)
+    replies = []
+
+    async def send_until(status):
+        for _ in range(20):
+            replies.append(await shop.invoke("send", {"to": queue, "n": len(replies)}))
+            if replies[-1].status == status:
+                return
+            await asyncio.sleep(0.1)
+        raise AssertionError(replies)
+
+    await asyncio.to_thread(rabbit.control, "set_vm_memory_high_watermark", "0")
+    try:
+        await send_until("system_error")
+        await send_until("system_error")
+        assert "short of memory" in replies[-1].error.message
+    finally:
+        await asyncio.to_thread(rabbit.control, "set_vm_memory_high_watermark", "0.9")
+    await send_until("success")
+    arrived = [message.header.properties.message_id for message in await queues.drain(queue)]
+    assert len(arrived) == len(set(arrived))
+    assert {reply.task_id for reply in replies if reply.ok} <= set(arrived)
+    assert not {reply.task_id for reply in replies if reply.status == "system_error"} & set(arrived)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"url": "amqp://me:secret@127.0.0.1"}, "no user or password"),
+        ({"url": "127.0.0.1:5672"}, "must be amqps://"),
+        ({"actions": [action(routing_key="orders")]}, "for text"),
+        ({"actions": [action(routing_key=None)]}, "say where it goes"),
+        ({"actions": [action(keys={"effect": "read"})]}, "not a read"),
+        ({"egress": {"client_certificate": "me"}}, "has no TLS"),
+    ],
+)
+async def test_a_mistaken_manifest_is_refused_with_its_fix(shop, keys, words):
+    with pytest.raises(AdminRefused, match=words):
+        await register(shop, free_port(), **keys)
