@@ -16,7 +16,8 @@ from agent_reach.access.operators import Operator
 from agent_reach.access.tenants import Tenants
 from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.registry import Registry
+from agent_reach.catalog.registry import Registry, Submission
+from agent_reach.catalog.releases.desk import Desk
 from agent_reach.catalog.search.finder import Search
 from agent_reach.catalog.versions import Defaults
 from agent_reach.credentials.cipher import load_cipher
@@ -45,7 +46,9 @@ class Library:
         revision = Revision(database, _NoSiblings())
         catalog = Catalog(database, revision, Defaults())
         self._tenants = Tenants(database, revision)
-        self._registry = Registry(database, revision, catalog, Keeper(database, revision, cipher))
+        self._registry = Registry(
+            database, Desk(revision, catalog), catalog, Keeper(database, revision, cipher), self._tenants
+        )
         self.search = Search(catalog)
 
     async def register(self, tenant, tools, name="tools", version="1.0.0"):
@@ -56,7 +59,7 @@ class Library:
         manifest = {"kind": "http", "name": name, "version": version, "base_url": "http://127.0.0.1:9"}
         warrant = Warrant(Operator("admin", admin=True), "admin", self._tenants)
         await self._registry.register(
-            warrant, tenant, "tools.json", json.dumps(manifest | {"actions": actions})
+            Submission(warrant, tenant, "tools.json", json.dumps(manifest | {"actions": actions}))
         )
         return App("app", tenant, "agent", ["*"])
 

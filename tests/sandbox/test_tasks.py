@@ -30,7 +30,7 @@ async def follow(probe, key, code="", data=None, **params):
     """Calls the action that the manifest's key points to, with the params that the key maps."""
     invocation = probe.invocation(code, **params)
     pointer = getattr(invocation.action, key)
-    action = Version("v", "shop", probe.manifest, Defaults()).actions[pointer.action]
+    action = Version("v", "shop", probe.manifest, Defaults(), "admin").actions[pointer.action]
     write = {"params": invocation.params, "data": data, "task": {"id": "the-write"}}
     invocation.action, invocation.params = action.spec, evaluate(pointer.params, write)
     return await probe.call(invocation)

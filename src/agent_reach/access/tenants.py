@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import insert, select, update
 
 from agent_reach.protocol.replies import Refusal
@@ -18,6 +18,8 @@ class TenantRules(BaseModel):
 
     # An action that changes something may not use a static credential.
     require_dynamic_credentials: bool = False
+    # How many other operators must approve a changed contract before it is served.
+    reviews: int = Field(0, ge=0, le=10)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from agent_reach.access.tenants import Tenants
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
+from agent_reach.catalog.releases.controls import Controls
 from agent_reach.catalog.search.finder import Search
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keeper import Keeper
@@ -34,6 +35,7 @@ class Services:
     keeper: Keeper
     catalog: Catalog
     registry: Registry
+    controls: Controls
     health: Health
     search: Search
     revision: Revision

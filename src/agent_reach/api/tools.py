@@ -30,11 +30,16 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/tools")
     async def list_tools(
-        app: Caller, request: Request, format: str = "reach", tag: Filter = None
+        app: Caller,
+        request: Request,
+        format: str = "reach",
+        tag: Filter = None,
+        session_id: Filter = None,
+        user_id: Filter = None,
     ) -> Response:
-        """The tools that this app may call now."""
+        """The tools that this app may call now, in the versions that this session or user gets."""
         _check(format)
-        actions = services.catalog.permitted(app)
+        actions = services.catalog.permitted(app, _session(request, session_id, user_id))
         chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
         return await listed(chosen, format, request)
 
@@ -46,10 +51,13 @@ def add_routes(router: APIRouter, services: Services) -> None:
         limit: Annotated[int, Query(ge=1, le=MAX_FOUND)] = 5,
         format: str = "reach",
         tag: Filter = None,
+        session_id: Filter = None,
+        user_id: Filter = None,
     ) -> Response:
         """The tools that best fit a request in plain words, best first."""
         _check(format)
-        return await listed(await services.search.find(app, q, limit, tag), format, request)
+        found = await services.search.find(app, q, limit, tag, _session(request, session_id, user_id))
+        return await listed(found, format, request)
 
     @router.post("/tools/{name:path}", response_model=Reply, openapi_extra=_PARAMS)
     async def call_tool(app: Caller, request: Request, name: InPath) -> Response:
@@ -73,6 +81,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
         call.size = len(body)
         call.nonce = headers["x-reach-nonce"] if signed else None
         return respond(await services.invoke(call))
+
+
+def _session(request: Request, session_id: str | None, user_id: str | None) -> str | None:
+    session, user = (unquote(request.headers.get(header, "")) for header in _FROM_HEADERS.values())
+    return session_id or session or user_id or user
 
 
 def _check(format: str) -> None:

@@ -2,20 +2,25 @@
 
 import asyncio
 import difflib
+from collections.abc import Collection
 
+import msgspec
 from sqlalchemy import RowMapping, select
 
 from agent_reach.access.apps import App
+from agent_reach.catalog.releases.offer import Offer, numbers_in
+from agent_reach.catalog.releases.release import Release
 from agent_reach.catalog.versions import Action, Defaults, Version
 from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
-from agent_reach.store.database import Database
+from agent_reach.store.database import Database, matching
 from agent_reach.store.revision import Revision
 
 # Beyond this many actions, looking for a near miss would make a typo expensive.
 _MAX_SUGGESTED_FROM = 300
 _MAX_RETIRED = 64
+_VERSIONS = tables.connector_version
 
 
 class UnknownAction(Refusal):
@@ -23,91 +28,141 @@ class UnknownAction(Refusal):
 
 
 class Catalog:
+    """A `session` is the caller's session id, or else its user's."""
+
     def __init__(self, database: Database, revision: Revision, defaults: Defaults) -> None:
         self._database = database
-        self._defaults = defaults
+        self.defaults = defaults
+        # By owner and name.
+        self.owned: dict[tuple[str, str], Offer] = {}
+        self.serial = 0
         self.served: dict[str, Version] = {}
         self._retired: dict[str, Version] = {}
-        self._actions: dict[str, list[Action]] = {}
-        self._by_name: dict[tuple[str, str], Action] = {}
+        self._offers: dict[str, list[Offer]] = {}
+        self._by_action: dict[tuple[str, str], Offer] = {}
         # Tenants and version ids. `Health` keeps it.
         self.unhealthy: set[tuple[str, str]] = set()
         revision.follow(self._reload)
 
-    def permitted(self, app: App) -> list[Action]:
+    def offers(self, tenant: str) -> list[Offer]:
+        """The tenant's own connectors and those shared with it, by name."""
+        return self._offers.get(tenant, [])
+
+    def named(self, name: str, tenants: list[str] | None) -> tuple[str, Offer]:
+        """The connector, and the tenant in which the operator sees it: its owner, if that is among them."""
+        found = [
+            (tenant, offer)
+            for tenant in (self._offers if tenants is None else tenants)
+            for offer in self.offers(tenant)
+            if offer.name == name and (tenant == offer.owner or (tenants and offer.owner not in tenants))
+        ]
+        if not found:
+            raise Refusal("not_found", f"There is no connector {name}. See `connector list`.")
+        if len(found) > 1:
+            raise Refusal("invalid_request", f"Several tenants have a connector {name}. Add --tenant.")
+        return found[0]
+
+    def permitted(self, app: App, session: str | None = None) -> list[Action]:
         """All that the app may call now, less what is known to be down, in a stable order."""
-        down = {version_id for tenant, version_id in self.unhealthy if tenant == app.tenant}
         return [
             action
-            for action in self._actions.get(app.tenant, ())
-            if _obstacle(app, action) is None and action.version.id not in down
+            for offer in self.offers(app.tenant)
+            if not offer.release.disabled
+            and (version := offer.version_for(app, session))
+            and (app.tenant, version.id) not in self.unhealthy
+            for action in version.offered
+            if _obstacle(app, action) is None
         ]
 
     def in_use(self) -> list[tuple[str, Version]]:
         """Each version that is being served, with each tenant that can get it."""
-        return [(version.tenant, version) for version in self.served.values()]
+        enabled = (offer for offer in self.owned.values() if not offer.release.disabled)
+        return [(tenant, version) for offer in enabled for tenant in offer.tenants for version in offer.live]
 
-    def action_for(self, app: App, name: str) -> Action:
+    def is_disabled(self, version: Version) -> bool:
+        offer = self.owned.get((version.tenant, version.name))
+        return offer is not None and offer.release.disabled
+
+    def action_for(self, app: App, name: str, session: str | None = None) -> Action:
         """The action of this name or tool name. Raises `Refusal` unless the app may call it."""
-        action = self._by_name.get((app.tenant, name))
-        if action is None:
-            raise UnknownAction("unknown_action", f"There is no action {name}. {self._suggestion(app, name)}")
+        if (action := self._action(app, name, session)) is None:
+            suggestion = self._suggestion(app, name, session)
+            raise UnknownAction("unknown_action", f"There is no action {name}. {suggestion}")
         require_permission(app, action)
         return action
 
-    def companion(self, of: Action, name: str) -> Action | None:
-        """The action that `of` names to reconcile or undo it: in its own version, or else as now served."""
-        return of.version.actions.get(name) or self._by_name.get((of.version.tenant, name))
+    def companion(self, app: App, of: Action, name: str, session: str | None = None) -> Action | None:
+        """An action that `of` names, say to undo it: in its own version, or else as now served."""
+        return of.version.actions.get(name) or self._action(app, name, session)
 
     async def version(self, version_id: str) -> Version:
         """Any version that was ever registered, for a task that began on it."""
         version = self.served.get(version_id) or self._retired.get(version_id)
         if version is None:
-            [row] = await self._rows([version_id])
-            version = await asyncio.to_thread(Version.of, row, self._defaults)
+            [row] = await self._database.rows(select(_VERSIONS).where(_VERSIONS.c.id == version_id))
+            version = await asyncio.to_thread(Version.of, row, self.defaults)
             if len(self._retired) >= _MAX_RETIRED:
                 del self._retired[next(iter(self._retired))]
             self._retired[version_id] = version
         return version
 
-    def _suggestion(self, app: App, name: str) -> str:
-        if len(self._actions.get(app.tenant, ())) <= _MAX_SUGGESTED_FROM:
-            for near in difflib.get_close_matches(
-                name, [action.name for action in self.permitted(app)], 1, 0.75
-            ):
+    async def numbered(self, owner: str, name: str, numbers: Collection[str]) -> dict[str, Version]:
+        """Those of a connector's versions that exist, by number."""
+        held = offer.versions if (offer := self.owned.get((owner, name))) else {}
+        found = {number: held[number] for number in numbers if number in held}
+        if missing := set(numbers).difference(found):
+            wanted = matching(_VERSIONS, tenant=owner, name=name, version=list(missing))
+            rows = await self._database.rows(select(_VERSIONS).where(*wanted))
+            found |= await asyncio.to_thread(self._loadable, rows)
+        return found
+
+    async def offer_of(self, owner: str, name: str, release: Release) -> Offer:
+        return Offer.of(owner, name, release, await self.numbered(owner, name, numbers_in(release)))
+
+    def _action(self, app: App, name: str, session: str | None) -> Action | None:
+        offer = self._by_action.get((app.tenant, name))
+        version = offer and offer.version_for(app, session)
+        return version.by_any_name.get(name) if version else None
+
+    def _suggestion(self, app: App, name: str, session: str | None) -> str:
+        if sum(len(offer.main.offered) for offer in self.offers(app.tenant)) <= _MAX_SUGGESTED_FROM:
+            names = [action.name for action in self.permitted(app, session)]
+            for near in difflib.get_close_matches(name, names, 1, 0.75):
                 return f"Did you mean {near}?"
         return "Use a name from the tool list."
 
-    async def _rows(self, ids: list[str]) -> list[RowMapping]:
-        return await self._database.rows(
-            select(tables.connector_version).where(tables.connector_version.c.id.in_(ids))
-        )
-
-    def _loadable(self, rows: list[RowMapping]) -> list[Version]:
+    def _loadable(self, rows: list[RowMapping]) -> dict[str, Version]:
         """One that this process cannot load, say for want of an extra, must not stop the others."""
-        versions = []
+        versions = {}
         for row in rows:
             try:
-                versions.append(Version.of(row, self._defaults))
+                versions[row["version"]] = Version.of(row, self.defaults)
             except Exception as error:  # noqa: BLE001 - it harms only itself
                 names = {"tenant": row["tenant"], "connector": row["name"], "version": row["version"]}
                 log.error("a connector cannot be loaded, and is not served", **names, cause=str(error))
         return versions
 
     async def _reload(self) -> None:
-        rows = await self._database.rows(select(tables.connector))
-        ids = {row["version_id"] for row in rows}
-        if ids == self.served.keys():
+        rows = await self._database.rows(
+            select(tables.connector).where(tables.connector.c.serial > self.serial)
+        )
+        if not rows:
             return
-        versions = [self.served[known] for known in ids & self.served.keys()]
-        versions += await asyncio.to_thread(self._loadable, await self._rows(list(ids - self.served.keys())))
-        self.served = {version.id: version for version in sorted(versions, key=lambda v: (v.tenant, v.name))}
-        self._actions, self._by_name = {}, {}
-        for version in self.served.values():
-            for action in version.offered:
-                self._actions.setdefault(version.tenant, []).append(action)
-                self._by_name[version.tenant, action.name] = action
-                self._by_name[version.tenant, action.tool_name] = action
+        changed = [
+            await self.offer_of(row["tenant"], row["name"], msgspec.convert(row["release"], Release))
+            for row in rows
+        ]
+        self.owned = self.owned | {(offer.owner, offer.name): offer for offer in changed}
+        self.serial = max(row["serial"] for row in rows)
+        self.served, self._offers, self._by_action = {}, {}, {}
+        for offer in sorted(
+            (each for each in self.owned.values() if each.versions), key=lambda each: each.name
+        ):
+            self.served |= {version.id: version for version in offer.live}
+            for tenant in offer.tenants:
+                self._offers.setdefault(tenant, []).append(offer)
+                for version in offer.live:
+                    self._by_action |= {(tenant, name): offer for name in version.by_any_name}
 
 
 def require_permission(app: App, action: Action) -> None:

@@ -1,13 +1,22 @@
 """Registering connectors. A version, once registered, never changes."""
 
 import asyncio
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, insert, select
+from sqlalchemy import insert, select
 
+from agent_reach.access.tenants import Tenants
 from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
+from agent_reach.catalog.releases.checks import compatible_changes, require_companions
+from agent_reach.catalog.releases.controls import approvals_needed
+from agent_reach.catalog.releases.desk import Decision, Desk
+from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.releases.release import Release, Review, Rollout
+from agent_reach.catalog.releases.ties import new_ties, tie
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import InvalidConnector
@@ -16,148 +25,172 @@ from agent_reach.connectors.manifest import Manifest
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
-from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.revision import Revision
-from agent_reach.store.tables import connector, connector_version
+from agent_reach.store.tables import connector_version
+
+# A file that was only renamed is the same connector.
+_UNNAMED = {"filename": None}
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    warrant: Warrant
+    tenant: str
+    filename: str
+    text: str
+    # None: for everyone.
+    rollout: Rollout | None = None
+    allow_new_origin: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    version: Version
+    is_new: bool
+    before: Offer
+    after: Offer
 
 
 class Registry:
-    def __init__(self, database: Database, revision: Revision, catalog: Catalog, keeper: Keeper) -> None:
+    def __init__(
+        self, database: Database, desk: Desk, catalog: Catalog, keeper: Keeper, tenants: Tenants
+    ) -> None:
         self._database = database
-        self._revision = revision
+        self._desk = desk
         self._catalog = catalog
         self._keeper = keeper
+        self._tenants = tenants
 
-    async def register(self, warrant: Warrant, tenant: str, filename: str, text: str) -> dict[str, Any]:
-        """Serve every connector in the file, or none of them."""
-        warnings: list[str] = []
+    async def register(self, submission: Submission, *, dry_run: bool = False) -> dict[str, Any]:
+        """Take every connector in the file, or none of them."""
+        manifests, warnings = await self.read(submission)
+        tenant, entries = submission.tenant, list[_Entry]()
+
+        async def decide() -> Decision:
+            entries[:] = [await self._entry(submission, manifest) for manifest in manifests]
+            replaced = {manifest.name for manifest in manifests}
+            others = [
+                each
+                for offer in self._catalog.offers(tenant)
+                if offer.name not in replaced
+                for each in offer.live
+            ]
+            require_companions(submission.filename, [entry.version for entry in entries], others)
+            changed = [entry for entry in entries if entry.after.release != entry.before.release]
+            return Decision(
+                [each.after for each in changed], [partial(_store, submission, each) for each in changed]
+            )
+
+        if dry_run:
+            self._desk.require_distinct((await decide()).offers)
+        else:
+            await self._desk.commit("connector.register", submission.warrant.operator.name, decide)
+        for entry in entries:
+            warnings += self._warnings(entry)
+        return {"connectors": list(map(self._outcome, entries)), "warnings": warnings}
+
+    async def read(self, submission: Submission) -> tuple[list[Manifest], list[str]]:
+        """The file's connectors, and warnings for its author."""
+        warrant, filename = submission.warrant, submission.filename
         try:
             if filename.lower().endswith(".py"):
                 warrant.require_admin("A Python connector is code that runs on the gateway's machine")
-                manifests = await sandbox.describe_file(text, filename)
-            else:
-                written = await asyncio.to_thread(load_manifest, text, filename)
-                if written.touches_host:
-                    warrant.require_admin(
-                        f"{filename} runs a program or opens a file on the gateway's machine"
-                    )
-                manifest, warnings = await discovered(self._keeper, tenant, written, filename)
-                manifests = [manifest]
+                return list(await sandbox.describe_file(submission.text, filename)), []
+            written = await asyncio.to_thread(load_manifest, submission.text, filename)
+            if written.touches_host:
+                warrant.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
+            # Asking a system for its actions already sends it the credential.
+            offer = self._offer(submission.tenant, written.name)
+            consent = _consent(submission, offer)
+            await self._database.transact(
+                lambda tx: new_ties(tx, warrant.operator, consent, written, offer.tenants)
+            )
+            manifest, warnings = await discovered(self._keeper, submission.tenant, written, filename)
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
+        return [manifest], warnings
 
-        self._require_companions(tenant, filename, manifests)
-
-        def store(tx: Transaction) -> list[str]:
-            ids = [_serve(tx, tenant, manifest, warrant.operator.name) for manifest in manifests]
-            self._require_distinct_actions(tx, tenant, dict(zip(ids, manifests, strict=True)))
-            return ids
-
-        versions = [
-            await self._catalog.version(version_id) for version_id in await self._revision.change(store)
-        ]
-        obstacles = (
-            self._keeper.obstacle(tenant, manifest.name, name)
-            for manifest in manifests
-            for name in manifest.credential_names()
+    async def history(self, offer: Offer) -> list[dict[str, Any]]:
+        columns = connector_version.c
+        wanted = select(columns.version, columns.author, columns.created_at).order_by(columns.id)
+        rows = await self._database.rows(
+            wanted.where(columns.tenant == offer.owner, columns.name == offer.name)
         )
-        return {
-            "connectors": [version.describe() for version in versions],
-            "warnings": [*warnings, *filter(None, obstacles)],
-        }
+        return list(map(dict, rows))
 
-    def served(self, tenants: list[str] | None) -> list[Version]:
-        return [each for each in self._catalog.served.values() if tenants is None or each.tenant in tenants]
+    def _offer(self, tenant: str, name: str) -> Offer:
+        return self._catalog.owned.get((tenant, name)) or Offer.of(tenant, name, Release(), {})
 
-    def named(self, name: str, tenants: list[str] | None) -> Version:
-        found = [version for version in self.served(tenants) if version.name == name]
-        if not found:
-            raise Refusal("not_found", f"There is no connector {name}. See `connector list`.")
-        if len(found) > 1:
-            raise Refusal("invalid_request", f"Several tenants have a connector {name}. Add --tenant.")
-        return found[0]
-
-    async def show(self, version: Version) -> dict[str, Any]:
-        history = await self._database.rows(
-            select(connector_version.c.version, connector_version.c.created_at)
-            .where(_named(connector_version, version.tenant, version.name))
-            .order_by(connector_version.c.id)
+    async def _entry(self, submission: Submission, manifest: Manifest) -> _Entry:
+        before, author = self._offer(submission.tenant, manifest.name), submission.warrant.operator.name
+        if any(each.manifest.touches_host for each in before.versions.values()):
+            # Its credentials and its callers would pass to whatever took its name.
+            submission.warrant.require_admin(f"{before.name} runs on the gateway's machine")
+        known = (await self._catalog.numbered(before.owner, before.name, [manifest.version])).get(
+            manifest.version
         )
+        version = known or Version(new_id(), before.owner, manifest, self._catalog.defaults, author)
+        if known and known.manifest.document() | _UNNAMED != manifest.document() | _UNNAMED:
+            raise Refusal(
+                "conflict",
+                f"{manifest.name} {manifest.version} is already registered, and differs from this file. "
+                "A version never changes: give the file a new version.",
+            )
+        release = await asyncio.to_thread(self._released, before, version, submission.rollout, author)
+        after = Offer.of(before.owner, before.name, release, before.versions | {version.number: version})
+        return _Entry(version, known is None, before, after)
+
+    def _released(self, offer: Offer, version: Version, rollout: Rollout | None, author: str) -> Release:
+        release, number = offer.release, version.number
+        if rollout and number == release.stable:
+            raise Refusal("conflict", f"Everyone gets {number} already. Give a canary a new version.")
+        if rollout and (outside := set(rollout.tenants).difference(offer.tenants)):
+            raise Refusal(
+                "invalid_request", f"{offer.name} is not shared with {min(outside)}. Use `connector share`."
+            )
+        if release.has_served(number):
+            return release.launched(number, rollout)
+        if not (compatible_changes(offer.stable, version) and approvals_needed(self._tenants, offer)):
+            return release.launched(number, rollout)
+        if release.review and (release.review.version, release.review.rollout) == (number, rollout):
+            return release
+        return replace(
+            release, review=Review(number, rollout, tuple(dict.fromkeys([version.author, author])))
+        )
+
+    def _outcome(self, entry: _Entry) -> dict[str, Any]:
+        after, version = entry.after, entry.version
+        stage = "review" if after.review is version else "canary" if after.canary is version else "stable"
         return version.describe() | {
-            "versions": list(map(dict, history)),
-            "manifest": _document(version.manifest),
+            "stage": stage,
+            "changed": after.release != entry.before.release,
+            "rollout": asdict(after.release.canary.rollout)
+            if stage == "canary" and after.release.canary
+            else None,
+            "approvals_needed": approvals_needed(self._tenants, after) if stage == "review" else 0,
         }
 
-    def _require_companions(self, tenant: str, filename: str, manifests: list[Manifest]) -> None:
-        replaced = {manifest.name for manifest in manifests}
-        others = [version.manifest for version in self.served([tenant]) if version.name not in replaced]
-        specs = {spec.name: spec for manifest in (*others, *manifests) for spec in manifest.actions}
-        for spec in (spec for manifest in manifests for spec in manifest.actions):
-            for key, rule in (("reconcile", spec.reconcile), ("compensate", spec.compensate)):
-                if rule is None:
-                    continue
-                named = specs.get(rule.action)
-                if named is None:
-                    problem = "no such action is in this file or this tenant; correct the name"
-                elif ((named.effect or named.implied_effect()) == "read") != (key == "reconcile"):
-                    problem = f"it must be {'a read' if key == 'reconcile' else 'a write'}; check its effect"
-                else:
-                    continue
-                raise Refusal(
-                    "invalid_request", f"{filename}: {spec.name}: {key} names {rule.action}, but {problem}"
-                )
-
-    def _require_distinct_actions(self, tx: Transaction, tenant: str, new: dict[str, Manifest]) -> None:
-        owners = {action.name: manifest.name for manifest in new.values() for action in manifest.actions}
-        for row in tx.rows(select(connector).where(connector.c.tenant == tenant)):
-            if row["version_id"] in new:
-                continue
-            if known := self._catalog.served.get(row["version_id"]):
-                names = set(known.actions)
-            else:
-                [stored] = tx.rows(
-                    select(connector_version).where(connector_version.c.id == row["version_id"])
-                )
-                names = {action["name"] for action in stored["manifest"]["actions"]}
-            if taken := names.intersection(owners):
-                raise Refusal(
-                    "conflict",
-                    f"Connector {row['name']} already has an action {min(taken)}. Rename this one.",
-                )
+    def _warnings(self, entry: _Entry) -> list[str]:
+        version, before, after = entry.version, entry.before, entry.after
+        credentials = version.manifest.credential_names()
+        found = [self._keeper.obstacle(before.owner, version.name, name) for name in credentials]
+        for stage, was in (("canary", before.canary), ("review", before.review)):
+            if was and was.number not in after.versions:
+                found.append(f"This ends the {stage} of {version.name} {was.number}.")
+        if after.release.disabled:
+            found.append(f"{version.name} is disabled. Use `connector enable`.")
+        return list(filter(None, found))
 
 
-def _serve(tx: Transaction, tenant: str, manifest: Manifest, author: str) -> str:
-    document = _document(manifest)
-    same_number = _named(connector_version, tenant, manifest.name) & (
-        connector_version.c.version == manifest.version
-    )
-    earlier = next(iter(tx.rows(select(connector_version).where(same_number))), None)
-    # A file that was only renamed is the same connector.
-    if earlier and earlier["manifest"] | {"filename": None} != document | {"filename": None}:
-        raise Refusal(
-            "conflict",
-            f"{manifest.name} {manifest.version} is already registered, and differs from this file. "
-            "A version never changes: give the file a new version.",
-        )
-    version_id: str = earlier["id"] if earlier else new_id()
-    names = {"tenant": tenant, "name": manifest.name}
-    if not earlier:
-        row = {"id": version_id, "version": manifest.version, "manifest": document, "created_at": tx.now}
+def _consent(submission: Submission, before: Offer) -> bool:
+    """An admin who adds a connector has chosen its origin. In a new version they could overlook it."""
+    return submission.allow_new_origin or before.release == Release()
+
+
+def _store(submission: Submission, entry: _Entry, tx: Transaction) -> None:
+    version, consent = entry.version, _consent(submission, entry.before)
+    tie(tx, submission.warrant.operator, consent, version.manifest, entry.after.tenants)
+    if entry.is_new:
+        names = {"id": version.id, "tenant": version.tenant, "name": version.name, "version": version.number}
+        row = {"manifest": version.manifest.document(), "author": version.author, "created_at": tx.now}
         tx.change(insert(connector_version), names | row)
-    served = (
-        select(connector_version.c.version).join(connector).where(_named(connector, tenant, manifest.name))
-    )
-    before = next(map(dict, tx.rows(served)), None)
-    Audit("connector.register", tenant, manifest.name, author).keep(tx, before, {"version": manifest.version})
-    tx.change(delete(connector).where(_named(connector, tenant, manifest.name)))
-    tx.change(insert(connector).values(**names, version_id=version_id))
-    return version_id
-
-
-def _named(table: Table, tenant: str, name: str) -> ColumnElement[bool]:
-    return (table.c.tenant == tenant) & (table.c.name == name)
-
-
-def _document(manifest: Manifest) -> dict[str, Any]:
-    return manifest.model_dump(mode="json", by_alias=True, exclude_unset=True)

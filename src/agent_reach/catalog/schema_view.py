@@ -4,14 +4,15 @@ A `Shape` is a generous reading: it may allow more than the schema does. The val
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from types import NoneType
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from agent_reach.connectors.schemas import compile_schema
 
 Schema = dict[str, Any]
+T = TypeVar("T")
 
 _TYPES: dict[str, set[type]] = {
     "string": {str},
@@ -195,6 +196,12 @@ class Shape:
     def allows_string(self, text: str) -> bool:
         return self.strings is None or text in self.strings
 
+    def fold(
+        self, of: type, read: Callable[[Schema], T], both: Callable[[T, T], T], either: Callable[[T, T], T]
+    ) -> T:
+        """Sum up what `read` finds in each schema that has a say about a value of the type `of`."""
+        raise NotImplementedError
+
     def _field(self, key: str) -> "Shape":
         raise NotImplementedError
 
@@ -232,6 +239,11 @@ class _Plain(Shape):
         self.invites_others = others is not False
         self.prefix = len(item_schemas(schema)[0])
 
+    def fold(
+        self, of: type, read: Callable[[Schema], T], both: Callable[[T, T], T], either: Callable[[T, T], T]
+    ) -> T:
+        return read(self._schema)
+
     def _field(self, key: str) -> Shape:
         return self._view.all_of(map(self._view.shape, self._view.property_schemas(self._schema, key)))
 
@@ -249,6 +261,13 @@ class _Joined(Shape):
         self.patterns = tuple({rule: None for part in self._objects for rule in part.patterns})
         self.invites_others = any(part.invites_others for part in self._objects)
         self.prefix = max(part.prefix for part in parts)
+
+    def fold(
+        self, of: type, read: Callable[[Schema], T], both: Callable[[T, T], T], either: Callable[[T, T], T]
+    ) -> T:
+        heard = [part for part in self.parts if of in part.types] or self.parts
+        found = (part.fold(of, read, both, either) for part in heard)
+        return reduce(both if isinstance(self, _AllOf) else either, found)
 
     def _tags(self) -> dict[str, frozenset[str]]:
         tags: dict[str, frozenset[str]] = {}

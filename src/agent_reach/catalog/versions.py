@@ -25,19 +25,24 @@ class Defaults:
 class Version:
     """Never changes, so a call that holds one finishes on it whatever is registered meanwhile."""
 
-    def __init__(self, version_id: str, tenant: str, manifest: Manifest, defaults: Defaults) -> None:
+    def __init__(
+        self, version_id: str, tenant: str, manifest: Manifest, defaults: Defaults, author: str
+    ) -> None:
         self.id = version_id
+        # Its owner. A call belongs to its caller's tenant, which differs where a connector is shared.
         self.tenant = tenant
+        self.author = author
         self.manifest = manifest
         self.name = manifest.name
         self.number = manifest.version
         self.actions = {spec.name: Action(spec, self, defaults) for spec in manifest.actions}
         self.offered = [action for action in self.actions.values() if not action.spec.internal]
+        self.by_any_name = {name: each for each in self.offered for name in (each.name, each.tool_name)}
 
     @classmethod
     def of(cls, row: RowMapping, defaults: Defaults) -> Self:
         manifest = kind_named(row["manifest"]["kind"]).manifest.model_validate(row["manifest"])
-        return cls(row["id"], row["tenant"], manifest, defaults)
+        return cls(row["id"], row["tenant"], manifest, defaults, row["author"])
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -11,24 +11,51 @@ from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, emit, print_document, printable, table, warn
 
 connector = group("Connectors: the outside systems, and their actions.")
+_STAGES = {
+    "stable": "Serving {name} {version} in {tenant}.",
+    "canary": "Serving {name} {version} in {tenant} as a canary. `connector promote` gives it to everyone.",
+    "review": "{name} {version} awaits `connector approve` by {approvals_needed} other operator(s).",
+}
+NewOrigin = Annotated[
+    bool, typer.Option("--allow-new-origin", help="As an admin, let its credentials go to another origin.")
+]
+
+
+def is_file(target: str) -> bool:
+    return "/" in target or target.lower().endswith((".yaml", ".yml", ".json", ".py"))
+
+
+def upload(file: Path, tenant: str) -> dict[str, Any]:
+    text = read_text(file) if file.suffix.lower() == ".py" else filled_text(file)
+    return {"tenant": tenant, "filename": file.name, "text": text}
 
 
 @connector.command()
 def register(
     file: Annotated[Path, typer.Argument(help="A YAML or JSON manifest, or a Python file.")],
     tenant: Tenant,
+    canary_percent: Annotated[
+        float | None, typer.Option(min=0, max=100, help="Only for this share of sessions.")
+    ] = None,
+    canary_app: Annotated[list[str] | None, typer.Option(help="Only for this app. Repeatable.")] = None,
+    canary_tenant: Annotated[list[str] | None, typer.Option(help="Only for this tenant. Repeatable.")] = None,
+    new_origin: NewOrigin = False,
     as_json: AsJson = False,
 ) -> None:
     """Serve a connector, or a new version of one. ${VAR} in a manifest is filled from the environment."""
-    text = read_text(file) if file.suffix.lower() == ".py" else filled_text(file)
-    body = {"tenant": tenant, "filename": file.name, "text": text}
+    body = upload(file, tenant) | {
+        "canary_percent": canary_percent,
+        "canary_apps": canary_app or [],
+        "canary_tenants": canary_tenant or [],
+        "allow_new_origin": new_origin,
+    }
     emit(AdminClient.find().post("connectors", body=body), as_json, _print_registered)
 
 
 @connector.command("list")
 def list_connectors(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the connectors that are being served."""
-    emit(AdminClient.find().get("connectors", tenant=tenant), as_json, _print_connectors)
+    emit(AdminClient.find().get("connectors", tenant=tenant), as_json, print_connectors)
 
 
 @connector.command()
@@ -55,7 +82,7 @@ def lint(
     as_json: AsJson = False,
 ) -> None:
     """Find what would mislead a model, in a file, a connector or a whole tenant. Exits 1 on any finding."""
-    if target and ("/" in target or target.lower().endswith((".yaml", ".yml", ".json", ".py"))):
+    if target and is_file(target):
         from agent_reach.catalog.lint import lint as lint_manifests
 
         report = lint_manifests(manifests_in(Path(target)))
@@ -74,22 +101,32 @@ def _print_findings(report: dict[str, Any]) -> None:
 
 def _print_registered(answer: dict[str, Any]) -> None:
     for served in answer["connectors"]:
-        print(f"Serving {served['name']} {served['version']} in {served['tenant']}.")
+        print(_STAGES[served["stage"]].format_map(served))
         table("name", "effect", "required_scopes", empty="")(served["actions"])
     for warning in answer["warnings"]:
         warn(f"Warning: {warning}")
 
 
-def _print_connectors(rows: list[dict[str, Any]]) -> None:
-    columns = ("tenant", "name", "version", "kind", "actions", "health")
-    table(*columns, empty="No connectors yet. See `connector register`.")(
-        [row | {"actions": len(row["actions"]), "health": row["health"]["state"]} for row in rows]
-    )
+def print_connectors(rows: list[dict[str, Any]]) -> None:
+    columns = ("tenant", "name", "state", "version", "canary", "review", "kind", "actions", "health")
+    table(*columns, empty="No connectors yet. See `connector register`.")(list(map(_in_brief, rows)))
     for row in rows:
         if row["health"]["state"] == "unhealthy":
             print(
                 printable(f"{row['name']}: {row['health']['reason']} Try `connector doctor {row['name']}`.")
             )
+
+
+def _in_brief(row: dict[str, Any]) -> dict[str, Any]:
+    canary, review = row["canary"], row.get("review")
+    percent = canary and canary.get("rollout", {}).get("percent")
+    return row | {
+        "version": row["stable"],
+        "canary": canary and canary["version"] + (f" ({percent:g}%)" if percent else ""),
+        "review": review and f"{review['version']} ({len(review['approvals'])}/{review['approvals_needed']})",
+        "actions": len(row["actions"]),
+        "health": row["health"]["state"],
+    }
 
 
 def _print_steps(report: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import activity, apps, connectors, credentials, mcp, operators, tasks
+from agent_reach.cli import activity, apps, credentials, mcp, operators, releases, tasks
 from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
@@ -75,8 +75,8 @@ cli.add_typer(apps.app, name="app")
 cli.add_typer(operators.operator, name="operator")
 cli.add_typer(operators.audit, name="audit")
 cli.add_typer(credentials.credential, name="credential")
-connectors.connector.command()(import_openapi)
-cli.add_typer(connectors.connector, name="connector")
+releases.connector.command()(import_openapi)
+cli.add_typer(releases.connector, name="connector")
 cli.add_typer(tasks.task, name="task")
 cli.add_typer(tasks.callback, name="callback")
 cli.add_typer(tasks.alert, name="alert")

@@ -156,6 +156,10 @@ class Manifest(Policy):
             seen.add(action.name)
         return self
 
+    def document(self) -> dict[str, Any]:
+        """As it is stored and shown."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
     def credential_names(self) -> list[str]:
         """The credentials that it is known to need, so that registering can warn of a missing one."""
         return []

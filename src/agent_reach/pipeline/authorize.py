@@ -20,7 +20,7 @@ def authorize(catalog: Catalog, tasks: Ledger) -> Layer:
     def layer(inner: Handler) -> Handler:
         async def handle(call: Call) -> Reply:
             try:
-                action = catalog.action_for(call.app, call.name)
+                action = catalog.action_for(call.app, call.name, call.session)
             except UnknownAction:
                 if (former := await withdrawn(call)) is None or (
                     former.effect == "read" and call.mode != "async"

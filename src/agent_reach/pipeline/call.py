@@ -87,6 +87,11 @@ class Call:
         return self._task_id
 
     @property
+    def session(self) -> str | None:
+        """What per-session rules go by. With none, they go by the app."""
+        return self.caller.session_id or self.caller.user_id
+
+    @property
     def patience(self) -> float:
         """How much longer the caller waits for the end before it is answered `accepted`."""
         if self.mode != "sync":

@@ -15,6 +15,8 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
+from agent_reach.catalog.releases.controls import Controls
+from agent_reach.catalog.releases.desk import Desk
 from agent_reach.catalog.search.finder import ModelUnusable, Search
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
@@ -70,6 +72,7 @@ async def running(
         directory = Directory(database, revision, cipher)
         keeper = Keeper(database, revision, cipher)
         catalog = Catalog(database, revision, settings.defaults)
+        desk = Desk(revision, catalog)
         logs.configure(settings.log_level, keeper.scrub_all)
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
@@ -150,7 +153,8 @@ async def running(
             cipher=cipher,
             keeper=keeper,
             catalog=catalog,
-            registry=Registry(database, revision, catalog, keeper),
+            registry=Registry(database, desk, catalog, keeper, tenants),
+            controls=Controls(desk, catalog, tenants),
             search=search,
             health=health,
             revision=revision,

@@ -38,7 +38,7 @@ def companion_call(
     catalog: Catalog, write: Call, rule: Reconcile | Compensate, data: Any, mode: Mode
 ) -> Call:
     """The call that reconciles or undoes `write`, for the same caller. Raises `Refusal`."""
-    action = catalog.companion(write.action, rule.action)
+    action = catalog.companion(write.app, write.action, rule.action, write.session)
     if action is None or (action.effect == "read") != isinstance(rule, Reconcile):
         raise Refusal("unknown_action", f"{rule.action} is no longer served, or its effect has changed.")
     facts = {

@@ -7,13 +7,17 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from agent_reach.api.admin.models import Body, Name
+from agent_reach.access.warrants import Warrant
+from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.lint import lint
-from agent_reach.catalog.versions import Version
+from agent_reach.catalog.registry import Submission
+from agent_reach.catalog.releases.controls import approvals_needed
+from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.releases.release import Rollout
 from agent_reach.protocol.replies import Refusal
 
 
@@ -21,35 +25,66 @@ class ConnectorFile(Body):
     tenant: Name
     filename: str = Field(pattern=r"^[^\x00-\x1f]+$", max_length=1024)
     text: str
+    allow_new_origin: bool = False
+
+
+class Registration(ConnectorFile):
+    canary_percent: float | None = Field(None, ge=0, le=100)
+    canary_apps: Words = []
+    canary_tenants: list[Name] = []
+    dry_run: bool = False
+
+
+def describe(services: Services, tenant: str, offer: Offer) -> dict[str, Any]:
+    shown = offer.describe(tenant) | {"health": services.health.describe(tenant, offer.main)}
+    if offer.canary:
+        shown["canary"]["health"] = services.health.describe(tenant, offer.canary)
+    if shown.get("review"):
+        shown["review"]["approvals_needed"] = approvals_needed(services.tenants, offer)
+    return shown
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
-    keeper, registry = services.keeper, services.registry
+    catalog, registry = services.catalog, services.registry
 
-    def health_of(version: Version) -> dict[str, Any]:
-        return {"health": services.health.describe(version.tenant, version)}
+    def rollout_of(warrant: Warrant, body: Registration) -> Rollout | None:
+        if body.canary_percent is None and not (body.canary_apps or body.canary_tenants):
+            return None
+        own = {app.name: app for app in services.directory.apps([body.tenant])}
+        apps = (
+            own.get(name) or services.directory.app_named(name, warrant.tenants(None))
+            for name in body.canary_apps
+        )
+        app_ids, tenants = sorted({app.id for app in apps}), sorted(set(body.canary_tenants))
+        return Rollout(body.canary_percent or 0.0, tuple(app_ids), tuple(tenants))
 
     @router.post("/connectors")
-    async def register_connector(warrant: Maintainer, body: ConnectorFile) -> dict[str, Any]:
+    async def register_connector(warrant: Maintainer, body: Registration) -> dict[str, Any]:
         """Serve a manifest, or the classes in a file whose name ends in `.py`."""
-        return await registry.register(warrant, warrant.require(body.tenant), body.filename, body.text)
+        file = warrant.require(body.tenant), body.filename, body.text
+        submission = Submission(warrant, *file, rollout_of(warrant, body), body.allow_new_origin)
+        return await registry.register(submission, dry_run=body.dry_run)
 
     @router.get("/connectors")
     async def list_connectors(warrant: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
+        tenants = warrant.tenants(tenant)
         return [
-            version.describe() | health_of(version) for version in registry.served(warrant.tenants(tenant))
+            describe(services, each, offer)
+            for each in sorted(services.tenants.by_name if tenants is None else tenants)
+            for offer in catalog.offers(each)
         ]
 
     @router.get("/connectors/{name}")
     async def show_connector(warrant: Viewer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
-        version = registry.named(name, warrant.tenants(tenant))
-        return await registry.show(version) | health_of(version)
+        tenant, offer = catalog.named(name, warrant.tenants(tenant))
+        stored = {"versions": await registry.history(offer), "manifest": offer.main.manifest.document()}
+        return describe(services, tenant, offer) | stored
 
     @router.post("/connectors/{name}/doctor")
     async def examine_connector(warrant: Maintainer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
         """Try DNS, connecting, TLS, the credentials and the health check, from this gateway."""
-        version = registry.named(name, warrant.tenants(tenant))
-        steps = await Doctor(keeper, services.health).examine(version.tenant, version)
+        tenant, offer = catalog.named(name, warrant.tenants(tenant))
+        steps = await Doctor(services.keeper, services.health).examine(tenant, offer.main)
         return {"ok": all(step.status != "failed" for step in steps), "steps": list(map(asdict, steps))}
 
     @router.get("/lint")
@@ -58,10 +93,10 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> dict[str, Any]:
         """What would mislead a model in a tenant's tools, or in one connector's."""
         if connector is not None:
-            tenant = registry.named(connector, warrant.tenants(tenant)).tenant
+            tenant, _ = catalog.named(connector, warrant.tenants(tenant))
         elif tenant is None:
             raise Refusal(
                 "invalid_request", "Name a file, a registered connector, or a tenant with --tenant."
             )
-        manifests = [version.manifest for version in registry.served(warrant.tenants(tenant))]
+        manifests = [offer.main.manifest for offer in catalog.offers(warrant.require(tenant))]
         return await asyncio.to_thread(lint, manifests, connector)

@@ -51,6 +51,12 @@ def call_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Call:
     return call
 
 
+def session_of(sender: Sender, meta: Mapping[str, Any]) -> str | None:
+    """Whose tools a `tools/list` asks for. Raises `Refusal`."""
+    metadata = _metadata(sender, meta)
+    return metadata.session_id or metadata.user_id
+
+
 def checked_name(name: str) -> str:
     try:
         checked: str = msgspec.convert(name, Label)

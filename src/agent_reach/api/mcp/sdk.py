@@ -9,9 +9,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from agent_reach import __version__
-from agent_reach.api.mcp.calls import Sender
+from agent_reach.api.mcp.calls import Sender, session_of
 from agent_reach.api.mcp.results import ProtocolError
 from agent_reach.api.mcp.toolsets import Toolset
+from agent_reach.protocol.replies import Refusal
 
 _SENDER = "agent_reach.sender"
 # A change reaches every process within this time, and a list differs from app to app.
@@ -42,7 +43,11 @@ class SdkServer:
         self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
         try:
-            page = await self._toolset.list(_sender(context).app, params.cursor if params else None)
+            sender = _sender(context)
+            session = session_of(sender, (context.params or {}).get("_meta") or {})
+            page = await self._toolset.list(sender.app, session, params.cursor if params else None)
+        except Refusal as refusal:
+            raise MCPError(**ProtocolError(refusal.reply).error) from None
         except ProtocolError as refused:
             raise MCPError(**refused.error) from None
         return types.ListToolsResult.model_validate(page | _CACHING)

@@ -31,7 +31,7 @@ class Toolset(ABC):
         self._listing = Listing()
 
     @abstractmethod
-    async def list(self, app: App, cursor: str | None) -> dict[str, Any]:
+    async def list(self, app: App, session: str | None, cursor: str | None) -> dict[str, Any]:
         """The result of a `tools/list`. Raises `ProtocolError`."""
 
     @abstractmethod
@@ -68,8 +68,8 @@ class Toolset(ABC):
 class EveryTool(Toolset):
     """`/mcp`"""
 
-    async def list(self, app: App, cursor: str | None) -> dict[str, Any]:
-        page = await self._listing.page(self._services.catalog.permitted(app), cursor)
+    async def list(self, app: App, session: str | None, cursor: str | None) -> dict[str, Any]:
+        page = await self._listing.page(self._services.catalog.permitted(app, session), cursor)
         if not cursor:
             page["tools"].append(own_tools.check_task.listed)
         return page
@@ -83,7 +83,7 @@ class SearchAndCall(Toolset):
 
     instructions = f"Find a tool with {SEARCH_TOOLS}, then run it with {CALL_TOOL}. {_INSTRUCTIONS}"
 
-    async def list(self, app: App, cursor: str | None) -> dict[str, Any]:
+    async def list(self, app: App, session: str | None, cursor: str | None) -> dict[str, Any]:
         if cursor:
             raise bad_cursor()
         offered = (own_tools.search_tools, own_tools.call_tool, own_tools.check_task)
@@ -107,7 +107,7 @@ class SearchAndCall(Toolset):
     async def _search(self, call: Call) -> Reply:
         arguments = own_tools.search_tools.accept(call.sent)
         actions = await self._services.search.find(
-            call.app, arguments["query"], int(arguments.get("limit", 5))
+            call.app, arguments["query"], int(arguments.get("limit", 5)), session=call.session
         )
         tools = [
             {key: tool[key] for key in ("name", "description", "inputSchema")} | {"effect": action.effect}

@@ -35,14 +35,16 @@ class Search:
         self._embedded: list[Version] = []
         self.more_to_embed = asyncio.Event()
 
-    async def find(self, app: App, query: str, limit: int, tag: str | None = None) -> list[Action]:
+    async def find(
+        self, app: App, query: str, limit: int, tag: str | None = None, session: str | None = None
+    ) -> list[Action]:
         """Up to `limit` tools that the app may call, best first. Raises `Refusal` for an unusable query."""
         if len(query) > MAX_QUERY:
             raise Refusal("invalid_request", f"The query is over {MAX_QUERY} characters. Shorten it.")
         # JSON can carry half a surrogate pair, which the tokenizer refuses.
         if not (query := query.encode(errors="replace").decode().strip()):
             raise Refusal("invalid_request", "The query is empty. Say in a few words what you want to do.")
-        among = self._catalog.permitted(app)
+        among = self._catalog.permitted(app, session)
         if tag is not None:
             among = [action for action in among if tag in action.spec.capability_tags]
         if not among:

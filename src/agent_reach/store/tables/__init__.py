@@ -2,7 +2,7 @@
 
 from agent_reach.store.tables.access import app, tenant
 from agent_reach.store.tables.base import metadata, revision
-from agent_reach.store.tables.connectors import connector, connector_version
+from agent_reach.store.tables.connectors import connector, connector_version, credential_origin
 from agent_reach.store.tables.credentials import credential
 from agent_reach.store.tables.keys import data_key, secret
 from agent_reach.store.tables.operators import audit, operator
@@ -17,6 +17,7 @@ __all__ = [
     "connector",
     "connector_version",
     "credential",
+    "credential_origin",
     "data_key",
     "evidence",
     "metadata",

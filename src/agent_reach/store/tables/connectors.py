@@ -1,6 +1,6 @@
 """Connectors and their versions."""
 
-from sqlalchemy import Column, Double, ForeignKey, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Table, Text, UniqueConstraint
 
 from agent_reach.store.tables.base import Json, metadata
 
@@ -12,6 +12,7 @@ connector_version = Table(
     Column("name", Text, nullable=False),
     Column("version", Text, nullable=False),
     Column("manifest", Json, nullable=False),
+    Column("author", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     UniqueConstraint("tenant", "name", "version", name="connector_version_name"),
 )
@@ -21,5 +22,16 @@ connector = Table(
     metadata,
     Column("tenant", Text, ForeignKey("tenant.name"), primary_key=True),
     Column("name", Text, primary_key=True),
-    Column("version_id", Text, ForeignKey("connector_version.id"), nullable=False),
+    Column("release", Json, nullable=False),
+    # Each change takes the next number, so that a process reloads only what changed.
+    Column("serial", BigInteger, nullable=False),
+)
+
+# It outlives its credential, or deleting and setting one again would untie it.
+credential_origin = Table(
+    "credential_origin",
+    metadata,
+    Column("tenant", Text, ForeignKey("tenant.name"), primary_key=True),
+    Column("credential", Text, primary_key=True),
+    Column("origin", Text, primary_key=True),
 )

@@ -246,12 +246,25 @@ def upgrade() -> None:
         sa.UniqueConstraint("tenant", "name", name="app_name"),
     )
     op.create_table(
+        "connector",
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("release", sa.Text(), nullable=False),
+        sa.Column("serial", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["tenant"],
+            ["tenant.name"],
+        ),
+        sa.PrimaryKeyConstraint("tenant", "name"),
+    )
+    op.create_table(
         "connector_version",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("tenant", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("manifest", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
             ["tenant"],
@@ -275,19 +288,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("tenant", "name"),
     )
     op.create_table(
-        "connector",
+        "credential_origin",
         sa.Column("tenant", sa.Text(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("version_id", sa.Text(), nullable=False),
+        sa.Column("credential", sa.Text(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["tenant"],
             ["tenant.name"],
         ),
-        sa.ForeignKeyConstraint(
-            ["version_id"],
-            ["connector_version.id"],
-        ),
-        sa.PrimaryKeyConstraint("tenant", "name"),
+        sa.PrimaryKeyConstraint("tenant", "credential", "origin"),
     )
     op.execute("INSERT INTO revision (number) VALUES (1)")
     _make_audit_append_only()

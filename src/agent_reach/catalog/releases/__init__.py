@@ -1,0 +1,1 @@
+"""Which version of a connector each caller gets, and how that changes."""

@@ -1,0 +1,61 @@
+"""What a version must pass before anyone gets it. Each check raises `Refusal`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from agent_reach.catalog.diff import Change, changes_between, is_new_major
+from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.versions import Version
+from agent_reach.protocol.replies import Refusal
+
+_SHOWN = 5
+
+
+def compatible_changes(stable: Version | None, new: Version) -> list[Change]:
+    changes = changes_between(stable.manifest if stable else None, new.manifest)
+    breaking = [change for change in changes if change.breaking]
+    if stable and breaking and not is_new_major(stable.manifest, new.manifest):
+        listed = "".join(f"\n  {change.action}: {change.message}" for change in breaking[:_SHOWN])
+        more = f"\n  and {len(breaking) - _SHOWN} more" if len(breaking) > _SHOWN else ""
+        major = int(stable.number.partition(".")[0]) + 1
+        raise Refusal(
+            "conflict",
+            f"{new.name} {new.number} would break callers of {stable.number}:{listed}{more}\n"
+            f"Undo that, or give it a new major version, {major}.0.0. See `connector diff`.",
+            details={"changes": list(map(asdict, breaking))},
+        )
+    return changes
+
+
+def require_distinct(offer: Offer, tenant: str, neighbours: Iterable[Offer]) -> None:
+    """Among all that one tenant gets, a name means one connector and one action."""
+    own = _action_names(offer)
+    for other in neighbours:
+        if other.name == offer.name:
+            raise Refusal("conflict", f"Tenant {tenant} already has a connector {offer.name}. Rename one.")
+        if taken := own & _action_names(other):
+            # The owner's operators must not learn the names of another tenant's connectors.
+            holder = f"Connector {other.name}" if tenant == offer.owner else f"Tenant {tenant}"
+            raise Refusal("conflict", f"{holder} already has an action {min(taken)}. Rename this one.")
+
+
+def require_companions(filename: str, new: Sequence[Version], others: Iterable[Version]) -> None:
+    actions = {name: action for version in (*others, *new) for name, action in version.actions.items()}
+    for spec in (action.spec for version in new for action in version.actions.values()):
+        for key, rule in (("reconcile", spec.reconcile), ("compensate", spec.compensate)):
+            if rule is None:
+                continue
+            named = actions.get(rule.action)
+            if named is None:
+                problem = "no such action is in this file or this tenant; correct the name"
+            elif (named.effect == "read") != (key == "reconcile"):
+                problem = f"it must be {'a read' if key == 'reconcile' else 'a write'}; check its effect"
+            else:
+                continue
+            raise Refusal(
+                "invalid_request", f"{filename}: {spec.name}: {key} names {rule.action}, but {problem}"
+            )
+
+
+def _action_names(offer: Offer) -> set[str]:
+    return {name for version in (*offer.live, offer.review) if version for name in version.actions}

@@ -1,0 +1,144 @@
+"""An operator's moves on a registered connector."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from agent_reach.access.tenants import Tenants
+from agent_reach.access.warrants import Warrant
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.releases.checks import compatible_changes
+from agent_reach.catalog.releases.desk import Decision, Desk
+from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.releases.release import Release, Review
+from agent_reach.catalog.releases.ties import tie
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.database import Transaction
+
+
+def approvals_needed(tenants: Tenants, offer: Offer) -> int:
+    """The strictest rule among the tenants that get it."""
+    return max(tenants.named(name).rules.reviews for name in offer.tenants)
+
+
+class Controls:
+    def __init__(self, desk: Desk, catalog: Catalog, tenants: Tenants) -> None:
+        self._desk = desk
+        self._catalog = catalog
+        self._tenants = tenants
+
+    async def promote(self, warrant: Warrant, offer: Offer) -> None:
+        def promoted(now: Offer) -> Release:
+            if now.release.canary is None:
+                raise Refusal("conflict", f"{now.name} has no canary. Register one with --canary-percent.")
+            return now.release.launched(now.release.canary.version, None)
+
+        await self._move("promote", warrant, offer, promoted)
+
+    async def roll_back(self, warrant: Warrant, offer: Offer, version: str | None) -> None:
+        """With `version`, a second press of the button does not take back one more."""
+
+        def rolled_back(now: Offer) -> Release:
+            if (release := now.release.rolled_back()) is None:
+                raise Refusal(
+                    "conflict", f"{now.name} has no earlier version. Stop it with `connector disable`."
+                )
+            if version not in (None, release.withdrawn):
+                raise Refusal(
+                    "conflict", f"{version} is not the newest version served. See `connector show`."
+                )
+            return release
+
+        await self._move("rollback", warrant, offer, rolled_back)
+
+    async def set_disabled(self, warrant: Warrant, offer: Offer, disabled: bool) -> None:
+        verb = "disable" if disabled else "enable"
+        await self._move(verb, warrant, offer, lambda now: replace(now.release, disabled=disabled))
+
+    async def approve(self, warrant: Warrant, offer: Offer, version: str | None) -> None:
+        def approved(now: Offer) -> Release:
+            review, name = _review_of(now, version), warrant.operator.name
+            if name in review.authors:
+                raise Refusal(
+                    "forbidden", f"You registered {review.version}. Ask another operator to approve it."
+                )
+            if name in review.approvals:
+                raise Refusal("conflict", f"You have approved {review.version}. Ask another operator.")
+            review = replace(review, approvals=(*review.approvals, name))
+            if len(review.approvals) < approvals_needed(self._tenants, now):
+                return replace(now.release, review=review)
+            if now.review:
+                # The stable version may have changed while this one waited.
+                compatible_changes(now.stable, now.review)
+            return now.release.launched(review.version, review.rollout)
+
+        await self._move("approve", warrant, offer, approved)
+
+    async def reject(self, warrant: Warrant, offer: Offer, version: str | None) -> None:
+        def rejected(now: Offer) -> Release:
+            return replace(now.release, review=None, withdrawn=_review_of(now, version).version)
+
+        await self._move("reject", warrant, offer, rejected)
+
+    async def share(self, warrant: Warrant, offer: Offer, tenant: str, consent: bool) -> None:
+        warrant.require(tenant)
+        if tenant == offer.owner:
+            raise Refusal("invalid_request", f"{offer.name} is {tenant}'s own. Name another tenant.")
+        if self._tenants.named(tenant).rules.reviews:
+            warrant.require_admin(f"Tenant {tenant} has its connectors reviewed")
+
+        async def decide() -> Decision:
+            now = self._own(warrant, offer)
+            # Those that a rollback can bring back, too.
+            earlier = await self._catalog.numbered(now.owner, now.name, now.release.earlier)
+            manifests = [each.manifest for each in (*now.versions.values(), *earlier.values())]
+            if any(manifest.touches_host for manifest in manifests):
+                warrant.require_admin(f"{now.name} runs a program or opens a file on the gateway's machine")
+
+            def tie_all(tx: Transaction) -> None:
+                for manifest in manifests:
+                    tie(tx, warrant.operator, consent, manifest, [tenant])
+
+            release = replace(now.release, shared_with=tuple(sorted({*now.release.shared_with, tenant})))
+            return Decision([replace(now, release=release)], [tie_all])
+
+        await self._desk.commit("connector.share", warrant.operator.name, decide)
+
+    async def unshare(self, warrant: Warrant, offer: Offer, tenant: str) -> None:
+        """Either side may end it."""
+        if not warrant.operator.holds("maintainer", offer.owner):
+            warrant.require(tenant)
+
+        async def decide() -> Decision:
+            now = self._catalog.owned[offer.owner, offer.name]
+            if tenant not in now.release.shared_with:
+                raise Refusal("conflict", f"{now.name} is not shared with {tenant}. See `connector show`.")
+            others = tuple(each for each in now.release.shared_with if each != tenant)
+            return Decision([replace(now, release=replace(now.release, shared_with=others))])
+
+        await self._desk.commit("connector.unshare", warrant.operator.name, decide)
+
+    async def _move(self, verb: str, warrant: Warrant, offer: Offer, to: Callable[[Offer], Release]) -> None:
+        async def decide() -> Decision:
+            now = self._own(warrant, offer)
+            return Decision(
+                [await self._catalog.offer_of(now.owner, now.name, await asyncio.to_thread(to, now))]
+            )
+
+        await self._desk.commit(f"connector.{verb}", warrant.operator.name, decide)
+
+    def _own(self, warrant: Warrant, offer: Offer) -> Offer:
+        if not warrant.operator.holds("maintainer", offer.owner):
+            raise Refusal(
+                "forbidden", f"{offer.name} belongs to tenant {offer.owner}. Ask one of its maintainers."
+            )
+        return self._catalog.owned[offer.owner, offer.name]
+
+
+def _review_of(offer: Offer, version: str | None) -> Review:
+    review = offer.release.review
+    if review is None:
+        raise Refusal("conflict", f"No version of {offer.name} awaits review. See `connector show`.")
+    if version not in (None, review.version):
+        raise Refusal("conflict", f"{review.version} awaits review, not {version}. See `connector diff`.")
+    return review

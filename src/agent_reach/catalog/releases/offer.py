@@ -1,0 +1,74 @@
+"""A connector's release with its versions loaded, and the choice between them for one caller."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from hashlib import blake2b
+from typing import Any, Self
+
+from agent_reach.access.apps import App
+from agent_reach.catalog.releases.release import Release
+from agent_reach.catalog.versions import Version
+
+
+def numbers_in(release: Release) -> list[str]:
+    """The versions that an offer holds in memory."""
+    held = [release.stable, *(each.version for each in (release.canary, release.review) if each)]
+    return list(filter(None, held)) or list(filter(None, [release.withdrawn]))
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    owner: str
+    name: str
+    release: Release
+    # One that this process cannot load is missing.
+    versions: dict[str, Version]
+    stable: Version | None
+    canary: Version | None
+    review: Version | None
+
+    @classmethod
+    def of(cls, owner: str, name: str, release: Release, known: Mapping[str, Version]) -> Self:
+        held = {number: known[number] for number in numbers_in(release) if number in known}
+        canary, review = (
+            held.get(each.version) if each else None for each in (release.canary, release.review)
+        )
+        return cls(owner, name, release, held, held.get(release.stable or ""), canary, review)
+
+    @property
+    def tenants(self) -> tuple[str, ...]:
+        return (self.owner, *self.release.shared_with)
+
+    @property
+    def live(self) -> list[Version]:
+        return [each for each in (self.stable, self.canary) if each]
+
+    @property
+    def main(self) -> Version:
+        """The version that stands for the connector in listings."""
+        return next(iter(self.versions.values()))
+
+    def version_for(self, app: App, session: str | None) -> Version | None:
+        if self.canary is None or self.release.canary is None:
+            return self.stable
+        rollout = self.release.canary.rollout
+        if app.id in rollout.app_ids or app.tenant in rollout.tenants:
+            return self.canary
+        # A session keeps its place as the percentage grows, and has a new one for each canary.
+        whose = f"{self.canary.id}/{app.id}/{session or ''}".encode(errors="replace")
+        place = int.from_bytes(blake2b(whose, digest_size=4).digest()) / 2**32
+        return self.canary if place * 100 < rollout.percent else self.stable
+
+    def describe(self, tenant: str) -> dict[str, Any]:
+        """As that tenant's operators see it. Only the owner's learn who else gets what."""
+        release = self.release
+        state = "serving" if self.live else "in_review" if self.review else "withdrawn"
+        shown = self.main.describe() | {
+            "tenant": tenant,
+            "owner": self.owner,
+            "state": "disabled" if release.disabled else state,
+            "stable": release.stable,
+        }
+        if tenant != self.owner:
+            return shown | {"canary": release.canary and {"version": release.canary.version}}
+        return shown | {key: value for key, value in asdict(release).items() if key != "disabled"}

@@ -1,0 +1,132 @@
+"""The `connector` commands that compare, review, promote, withdraw and share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.connectors import NewOrigin, connector, is_file, print_connectors, upload
+from agent_reach.cli.files import manifests_in
+from agent_reach.cli.options import AnyTenant
+from agent_reach.cli.output import AsJson, CommandError, emit, printable, table
+
+__all__ = ["connector"]
+
+Only = Annotated[str | None, typer.Option("--version", help="Do it only if this is the version concerned.")]
+Receiver = Annotated[str, typer.Option("--with", help="The other tenant.")]
+
+
+@connector.command()
+def diff(
+    old: Annotated[str, typer.Argument(metavar="FILE_OR_NAME")],
+    new: Annotated[Path | None, typer.Argument(metavar="[NEW_FILE]")] = None,
+    tenant: AnyTenant = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two files offline, a file with what is served, or a connector's last two versions.
+
+    Exits 1 if a change breaks callers and the major version is not new.
+    """
+    if new is not None:
+        answer = {"connectors": _offline(Path(old), new)}
+    elif not is_file(old):
+        answer = AdminClient.find().get("connectors", old, "diff", tenant=tenant)
+    elif tenant is None:
+        raise CommandError("Add --tenant to compare this file with what is served, or name a second file.")
+    else:
+        answer = AdminClient.find().post("diff", body=upload(Path(old), tenant))
+    emit(answer, as_json, _print_changes)
+    if not all(each["allowed"] for each in answer["connectors"]):
+        raise typer.Exit(1)
+
+
+@connector.command()
+def approve(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+    """Approve the version that awaits review."""
+    _move(name, "approve", as_json, tenant=tenant, version=version)
+
+
+@connector.command()
+def reject(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+    """Turn down the version that awaits review."""
+    _move(name, "reject", as_json, tenant=tenant, version=version)
+
+
+@connector.command()
+def promote(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Give the canary to everyone."""
+    _move(name, "promote", as_json, tenant=tenant)
+
+
+@connector.command()
+def rollback(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+    """Withdraw the canary, or else go back to the version before."""
+    _move(name, "rollback", as_json, tenant=tenant, version=version)
+
+
+@connector.command()
+def disable(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Stop every call to a connector, and hide its tools."""
+    _move(name, "disable", as_json, tenant=tenant)
+
+
+@connector.command()
+def enable(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Serve a disabled connector again."""
+    _move(name, "enable", as_json, tenant=tenant)
+
+
+@connector.command()
+def share(
+    name: str,
+    receiver: Receiver,
+    tenant: AnyTenant = None,
+    new_origin: NewOrigin = False,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a connector in another tenant too, with that tenant's own credentials and limits."""
+    _move(name, "share", as_json, tenant=tenant, body={"tenant": receiver, "allow_new_origin": new_origin})
+
+
+@connector.command()
+def unshare(name: str, receiver: Receiver, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Stop serving a connector in another tenant."""
+    _move(name, "unshare", as_json, tenant=tenant, body={"tenant": receiver})
+
+
+def _move(name: str, verb: str, as_json: bool, **request: Any) -> None:
+    emit(
+        AdminClient.find().post("connectors", name, verb, **request),
+        as_json,
+        lambda row: print_connectors([row]),
+    )
+
+
+def _offline(old: Path, new: Path) -> list[dict[str, Any]]:
+    from agent_reach.catalog.releases.comparing import report
+
+    before, after = ({each.name: each for each in manifests_in(file)} for file in (old, new))
+    if gone := before.keys() - after.keys():
+        raise CommandError(f"{new} has no connector {min(gone)}. Name two versions of the same file.")
+    for manifest in (*before.values(), *after.values()):
+        if not manifest.actions:
+            raise CommandError(
+                f"{manifest.name} takes its actions from its system. Compare one file, with --tenant."
+            )
+    return [report(before.get(name), manifest) for name, manifest in after.items()]
+
+
+def _print_changes(answer: dict[str, Any]) -> None:
+    for each in answer["connectors"]:
+        print(f"{each['name']} {each['from'] or '(new)'} -> {each['to']}")
+        for change in each["changes"]:
+            label = "BREAKING" if change["breaking"] else "change"
+            print(printable(f"  {label:8}  {change['action']}: {change['message']}"))
+        if not each["changes"]:
+            print("  The contracts are the same.")
+        if each["breaking"] and "apps" in each:
+            empty = "No app called those actions in the last week."
+            table("tenant", "app", "action", "calls", "last_at", empty=empty)(each["apps"])
+        if not each["allowed"]:
+            print("This needs a new major version.")
