@@ -111,6 +111,10 @@ def test_the_examples_of_tasks(reader):
     assert reader.follow(reader.open("docs/tasks.md")) >= 5
 
 
+def test_the_examples_of_releases(reader):
+    assert reader.follow(reader.open("docs/releases.md")) == 3
+
+
 def test_every_kind_of_alert_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     kinds = set(re.findall(r'\b[Aa]lert\(\s*"(\w+)"', source))

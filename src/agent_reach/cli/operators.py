@@ -22,6 +22,9 @@ class _Role(StrEnum):
 
 Role = Annotated[_Role, typer.Option(help="An admin's holds everywhere; the others need --tenant.")]
 Tenants = Annotated[list[str] | None, typer.Option("--tenant", help="A tenant. Repeatable.")]
+Reviews = Annotated[
+    int | None, typer.Option(min=0, max=10, help="How many other operators must approve a changed contract.")
+]
 Dynamic = Annotated[
     bool | None,
     typer.Option(
@@ -32,16 +35,18 @@ Dynamic = Annotated[
 
 
 @tenant.command("create")
-def create_tenant(name: str, dynamic: Dynamic = None, as_json: AsJson = False) -> None:
+def create_tenant(
+    name: str, reviews: Reviews = None, dynamic: Dynamic = None, as_json: AsJson = False
+) -> None:
     """Make a tenant."""
-    body = _given(name=name, require_dynamic_credentials=dynamic)
+    body = _given(name=name, reviews=reviews, require_dynamic_credentials=dynamic)
     emit(AdminClient.find().post("tenants", body=body), as_json)
 
 
 @tenant.command("set")
-def set_rules(name: str, dynamic: Dynamic = None, as_json: AsJson = False) -> None:
+def set_rules(name: str, reviews: Reviews = None, dynamic: Dynamic = None, as_json: AsJson = False) -> None:
     """Change a tenant's rules."""
-    if not (rules := _given(require_dynamic_credentials=dynamic)):
+    if not (rules := _given(reviews=reviews, require_dynamic_credentials=dynamic)):
         raise CommandError("Say which rule to change. See `tenant set --help`.")
     emit(AdminClient.find().request("PATCH", ("tenants", name), rules, {}), as_json)
 
@@ -50,7 +55,7 @@ def set_rules(name: str, dynamic: Dynamic = None, as_json: AsJson = False) -> No
 def list_tenants(as_json: AsJson = False) -> None:
     """List the tenants."""
     empty = "No tenants yet. Make one with `agent-reach tenant create NAME`."
-    shown = table("name", "require_dynamic_credentials", "created_at", empty=empty)
+    shown = table("name", "reviews", "require_dynamic_credentials", "created_at", empty=empty)
     emit(AdminClient.find().get("tenants"), as_json, shown)
 
 

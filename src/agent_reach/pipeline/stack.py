@@ -12,6 +12,7 @@ from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.attempt import attempt, time_limit
 from agent_reach.pipeline.authorize import authorize
 from agent_reach.pipeline.call import Attempt, Handler
+from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.cancellation import cancellation
 from agent_reach.pipeline.credentials import credentials
 from agent_reach.pipeline.deadline import deadline
@@ -23,6 +24,7 @@ from agent_reach.pipeline.replay import replay
 from agent_reach.pipeline.retry import retry
 from agent_reach.pipeline.runner import Runner
 from agent_reach.pipeline.shape import shape
+from agent_reach.pipeline.switch import enabled, still_enabled
 from agent_reach.pipeline.trace import trace
 from agent_reach.pipeline.verdict import verdict
 from agent_reach.pipeline.watcher import Watcher
@@ -40,17 +42,21 @@ def admission(
         authorize(catalog, tasks),
         shape(alerts),  # Outside the ledger, which keeps the fields that the output schema hides.
         replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
+        enabled(catalog),
         prepare,
         inner=ledger(tasks, runner),  # Last, so that a refusal is never stored. It runs `execution`.
     )
 
 
-def execution(*, keeper: Keeper, instances: Instances, completions: Completions) -> Handler:
+def execution(
+    *, keeper: Keeper, catalog: Catalog, instances: Instances, completions: Completions, witness: Witness
+) -> Handler:
     """Runs a call that was admitted."""
     attempts: Attempt = _stack(
         cancellation,
         deadline,  # Outside retry, so that all attempts share one budget.
         retry,
+        still_enabled(catalog),
         attempt,
         defer(completions),
         credentials(keeper),
@@ -58,7 +64,7 @@ def execution(*, keeper: Keeper, instances: Instances, completions: Completions)
         time_limit,  # Innermost, so that an answer that came in time is never lost to our own work on it.
         inner=lambda call: instances.call(call.action.version, call.invocation),
     )
-    return verdict(attempts)
+    return witness.layer(verdict(attempts))
 
 
 def _stack(*layers: Callable[[H], H], inner: H) -> H:

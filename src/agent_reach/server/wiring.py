@@ -17,12 +17,14 @@ from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.releases.controls import Controls
 from agent_reach.catalog.releases.desk import Desk
+from agent_reach.catalog.releases.judge import Judge
 from agent_reach.catalog.search.finder import ModelUnusable, Search
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
+from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.defer import Completions
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.runner import Runner
@@ -89,7 +91,11 @@ async def running(
         health = Health(catalog, instances, keeper, alerts)
         stack.push_async_callback(health.close)
         completions = Completions(str(settings.public_url or url), await load_signing_key(database, cipher))
-        execute = execution(keeper=keeper, instances=instances, completions=completions)
+        judge = Judge(desk, catalog, alerts)
+        witness = Witness(judge, traces)
+        execute = execution(
+            keeper=keeper, catalog=catalog, instances=instances, completions=completions, witness=witness
+        )
         watcher = Watcher(ledger)
         endings = Endings(ledger, watcher, alerts)
         runner = Runner(ledger, endings, watcher, execute)
@@ -124,6 +130,8 @@ async def running(
         intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.every(0.25, health.turn)
+        intake.every(1, judge.turn, wake=judge.decided)
+        intake.every(1, lambda: witness.compare(execute), wake=witness.wake)
         intake.every(1, recovery.sweep)
         intake.every(1, notices.sweep, wake=endings.deferred)
         if settings.search_model:

@@ -1,0 +1,267 @@
+"""Canaries, rollback, reviews, sharing and origin ties, through a real gateway."""
+
+import json
+
+import pytest
+
+from tests.support.gateway import AdminRefused, action
+from tests.support.upstream import answer, eventually, upstream_server
+
+BEARER = {"auth": {"type": "bearer", "credential": "key"}}
+
+
+def file(shop, version, *actions, keys=None, **options):
+    """By default one read, at a path that names the version."""
+    actions = actions or [action("find", "GET", f"/{version}", description=f"Finds, in {version}.")]
+    manifest = {"kind": "http", "name": "crm", "version": version, "base_url": shop.upstream.url}
+    text = json.dumps(manifest | {"actions": actions} | (keys or {}))
+    return {"tenant": shop.name, "filename": "crm.json", "text": text, **options}
+
+
+async def release(shop, *what, by=None, **options):
+    return await (by or shop.admin)("POST", "connectors", file(shop, *what, **options))
+
+
+async def move(shop, verb, body=None, by=None, **query):
+    return await (by or shop.admin)("POST", f"connectors/crm/{verb}", body, tenant=shop.name, **query)
+
+
+async def listed(shop, query="", app=None):
+    return [
+        tool["description"] for tool in (await shop.request("GET", f"/v1/tools?{query}", app))[1]["tools"]
+    ]
+
+
+async def version_for(shop, **caller):
+    return (await shop.invoke("find", **caller)).version
+
+
+async def test_a_percentage_is_sticky_grows_in_place_and_matches_the_tool_list(each_shop):
+    shop, sessions = each_shop, [f"s{number}" for number in range(60)]
+    await release(shop, "1.0.0")
+
+    async def in_canary(percent):
+        await release(shop, "1.1.0", canary_percent=percent)
+        return {each for each in sessions if await version_for(shop, session_id=each) == "1.1.0"}
+
+    few, more = await in_canary(30), await in_canary(70)
+
+    assert set() < few < more < set(sessions)
+    inside, outside = min(more), min(set(sessions) - more)
+    assert await listed(shop, f"session_id={inside}") == ["Finds, in 1.1.0."]
+    assert await listed(shop, f"session_id={outside}") == ["Finds, in 1.0.0."]
+    found = await shop.request("GET", f"/v1/tools/search?q=finds&user_id={inside}")
+    assert found[1]["tools"][0]["description"] == "Finds, in 1.1.0."
+    over_mcp = await shop.request(
+        "POST",
+        "/mcp",
+        headers={"X-Reach-Session": inside, "Accept": "application/json, text/event-stream"},
+        json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+    )
+    assert "Finds, in 1.1.0." in over_mcp[1]["result"]["tools"][0]["description"]
+
+
+async def test_a_new_connector_as_a_canary_does_not_exist_for_others(shop):
+    tester = await shop.new_app("*", name="tester")
+    await release(shop, "1.0.0", canary_apps=["tester"])
+
+    refused = await shop.invoke("find")
+    assert (refused.error.code, await listed(shop)) == ("unknown_action", [])
+    assert "Did you mean" not in (await shop.invoke("finds")).error.message
+    assert await version_for(shop, app=tester) == "1.0.0"
+
+    assert (await move(shop, "rollback"))["state"] == "withdrawn"
+    assert await listed(shop, app=tester) == []
+
+
+async def test_promote_and_roll_back(shop):
+    await release(shop, "1.0.0")
+    await release(shop, "1.1.0")
+    await release(shop, "1.2.0", canary_percent=0)
+    assert await version_for(shop) == "1.1.0"
+
+    seen = []
+    for verb in ("promote", "rollback", "rollback"):
+        await move(shop, verb)
+        seen.append(await version_for(shop))
+
+    assert seen == ["1.2.0", "1.1.0", "1.0.0"]
+    for verb, why in (("rollback", "no earlier version"), ("promote", "no canary")):
+        with pytest.raises(AdminRefused, match=why):
+            await move(shop, verb)
+
+
+async def test_a_disabled_connector_sends_nothing_but_still_replays(shop):
+    await release(shop, "1.0.0", action("pay"))
+    await shop.invoke("pay", idempotency_key="k")
+    await move(shop, "disable")
+
+    assert (await shop.invoke("pay", {"n": 2})).error.code == "unavailable"
+    assert (await shop.invoke("pay", idempotency_key="k")).replayed
+    assert (await listed(shop), len(shop.upstream.received)) == ([], 1)
+    await move(shop, "enable")
+    assert (await shop.invoke("pay", {"n": 2})).ok
+
+
+async def test_a_retry_stops_once_its_connector_is_disabled(shop):
+    async def disable_then_refuse(received):
+        await move(shop, "disable")
+        return answer(status=429)(received)
+
+    shop.upstream.on("/pay", disable_then_refuse)
+    await release(shop, "1.0.0", action("pay"))
+
+    reply = await shop.invoke("pay", wait=30)
+
+    assert (reply.status, reply.error.code, len(shop.upstream.received)) == ("system_error", "disabled", 1)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("stable_is_called", [True, False])
+async def test_a_broken_canary_is_withdrawn_with_its_figures(shop, status, stable_is_called):
+    tester = await shop.new_app("*", name="tester")
+    shop.upstream.on("/1.1.0", answer(status=status))
+    await release(shop, "1.0.0")
+    await release(shop, "1.1.0", canary_apps=["tester"], keys={"retry": {"max": 0}})
+
+    async def withdrawn():
+        for _ in range(4 * stable_is_called):
+            await shop.invoke("find")
+        return await version_for(shop, app=tester) == "1.0.0"
+
+    await eventually(withdrawn)
+
+    [alert] = [
+        each for each in await shop.admin("GET", "alerts", tenant=shop.name) if "canary" in each["kind"]
+    ]
+    figures = alert["details"]
+    assert figures["canary_failures"] == figures["canary_calls"] >= 5
+    assert (figures["stable_failures"], figures["version"]) == (0, "1.1.0")
+    [entry] = await shop.admin("GET", "audit", tenant=shop.name, change="connector.rollback")
+    assert entry["actor"] == "(gateway)"
+
+
+async def test_an_outage_of_both_versions_leaves_the_canary(shop):
+    await release(shop, "1.0.0", keys={"retry": {"max": 0}})
+    await release(shop, "1.1.0", canary_percent=50, keys={"retry": {"max": 0}})
+    for step in ({"ok": True}, answer(status=503), {"ok": True}):
+        shop.upstream.on("/1.0.0", step)
+        shop.upstream.on("/1.1.0", step)
+        for number in range(40):
+            await shop.invoke("find", session_id=f"s{number}")
+
+    assert (await shop.admin("GET", "connectors/crm", tenant=shop.name))["canary"]["version"] == "1.1.0"
+
+
+async def test_a_breaking_version_needs_a_new_major_and_diff_names_its_callers(shop):
+    await release(shop, "1.0.0", action("a"), action("b"))
+    await shop.invoke("b")
+
+    with pytest.raises(AdminRefused, match=r"(?s)b: The action is removed.*2\.0\.0"):
+        await release(shop, "1.1.0", action("a"))
+    [report] = (await shop.admin("POST", "diff", file(shop, "1.1.0", action("a"))))["connectors"]
+
+    assert (report["allowed"], [(each["app"], each["action"]) for each in report["apps"]]) == (
+        False,
+        [("agent", "b")],
+    )
+    await release(shop, "2.0.0", action("a"))
+    [last] = (await shop.admin("GET", "connectors/crm/diff", tenant=shop.name))["connectors"]
+    assert (last["from"], last["to"], last["allowed"]) == ("1.0.0", "2.0.0", True)
+
+
+async def test_a_changed_contract_waits_for_other_operators(shop, maintainer):
+    await release(shop, "1.0.0")
+    await shop.admin("PATCH", f"tenants/{shop.name}", {"reviews": 2})
+    author, first, second = [await maintainer(shop) for _ in range(3)]
+    await release(shop, "1.1.0", by=author)
+
+    with pytest.raises(AdminRefused, match="You registered"):
+        await move(shop, "approve", by=author)
+    await move(shop, "approve", by=first)
+    with pytest.raises(AdminRefused, match="You have approved"):
+        await move(shop, "approve", by=first)
+    with pytest.raises(AdminRefused, match="awaits review, not"):
+        await move(shop, "approve", by=second, version="1.0.9")
+    assert await version_for(shop) == "1.0.0"
+
+    await move(shop, "approve", by=second, version="1.1.0")
+    assert await version_for(shop) == "1.1.0"
+    await release(shop, "1.1.1", action("find", "GET", description="Finds, in 1.1.0."), by=author)
+    assert await version_for(shop) == "1.1.1"
+
+
+async def test_an_author_cannot_approve_through_another_s_registration(shop, maintainer):
+    await shop.admin("PATCH", f"tenants/{shop.name}", {"reviews": 1})
+    author = await maintainer(shop)
+    await release(shop, "1.0.0", by=author)
+    await move(shop, "reject")
+    await release(shop, "1.0.0")
+
+    with pytest.raises(AdminRefused, match="You registered"):
+        await move(shop, "approve", by=author)
+    assert await listed(shop) == []
+
+
+async def test_a_shared_connector_uses_each_tenant_s_own_credential_and_traces(shop, other, maintainer):
+    await shop.credential("key", "secret-of-the-shop")
+    await other.credential("key", "secret-of-the-other")
+    await release(shop, "1.0.0", keys=BEARER)
+    with pytest.raises(AdminRefused, match="no tenant"):
+        await move(shop, "share", {"tenant": other.name}, by=await maintainer(shop))
+    await move(shop, "share", {"tenant": other.name})
+    await release(shop, "1.1.0", keys=BEARER, canary_tenants=[other.name])
+
+    own, shared = await shop.invoke("find"), await other.invoke("find")
+
+    assert (own.version, shared.version) == ("1.0.0", "1.1.0")
+    sent = [each.headers["Authorization"] for each in shop.upstream.received]
+    assert sent == ["Bearer secret-of-the-shop", "Bearer secret-of-the-other"]
+    assert (await shop.request("GET", f"/v1/traces/{shared.trace_id}"))[0] == 404
+    guest = await maintainer(other)
+    assert "shared_with" not in await guest("GET", "connectors/crm")
+    with pytest.raises(AdminRefused, match="belongs to"):
+        await move(other, "disable", by=guest)
+    with pytest.raises(AdminRefused, match="already has an action find"):
+        await other.register(action("find"), name="own")
+    await move(other, "unshare", {"tenant": other.name}, by=guest)
+    assert (await other.invoke("find")).error.code == "unknown_action"
+
+
+async def test_an_owner_cannot_reach_for_another_credential_of_a_tenant_it_shares_with(
+    shop, other, maintainer
+):
+    await other.credential("key", "secret-of-the-other")
+    await release(shop, "1.0.0")
+    await move(shop, "share", {"tenant": other.name})
+
+    with pytest.raises(AdminRefused, match="Ask an admin"):
+        await release(shop, "1.1.0", keys=BEARER, by=await maintainer(shop))
+
+
+@pytest.mark.parametrize("way", ["base_url", "proxy", "another connector", "discovery"])
+async def test_a_credential_goes_to_a_new_origin_only_with_an_admin_s_consent(shop, maintainer, way):
+    await shop.credential("key", "secret-of-the-shop")
+    keeper = await maintainer(shop)
+    await release(shop, "1.0.0", keys=BEARER, by=keeper)
+    await shop.credential("key", "its-successor")
+    async with upstream_server() as elsewhere:
+        keys = {
+            "base_url": BEARER | {"base_url": elsewhere.url},
+            "proxy": BEARER | {"egress": {"proxy": elsewhere.url}},
+            "another connector": BEARER | {"base_url": elsewhere.url, "name": "b", "actions": [action("b")]},
+        }.get(way)
+        body = file(shop, "1.1.0", keys=keys)
+        if way == "discovery":
+            manifest = {"kind": "mcp", "name": "b", "version": "1.0.0", "base_url": elsewhere.url, **BEARER}
+            body["text"] = json.dumps(manifest)
+
+        with pytest.raises(AdminRefused, match="is tied to"):
+            await keeper("POST", "connectors", body | {"allow_new_origin": True})
+        assert elsewhere.received == []
+        if way == "base_url":
+            with pytest.raises(AdminRefused, match="--allow-new-origin"):
+                await shop.admin("POST", "connectors", body)
+            await shop.admin("POST", "connectors", body | {"allow_new_origin": True})
+            assert (await shop.invoke("find")).ok
+            assert len(elsewhere.received) == 1
