@@ -313,7 +313,7 @@ async def test_an_unknown_write_still_blocks_its_twin_once_the_action_is_idempot
     upstream.on("/pay", hang_up, {"id": "P-2"})
     await shop.invoke("pay", {"sum": 5}, idempotency_key="k")
 
-    await shop.register(action("pay", idempotency_header="Request-Id"), version="1.1.0")
+    await shop.register(action("pay", idempotency_header="Request-Id"), version="2.0.0")
     await shop.invoke("pay", {"sum": 5}, idempotency_key="new")
 
     assert len(upstream.received) == 1

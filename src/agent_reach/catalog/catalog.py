@@ -93,7 +93,9 @@ class Catalog:
 
     def companion(self, app: App, of: Action, name: str, session: str | None = None) -> Action | None:
         """An action that `of` names, say to undo it: in its own version, or else as now served."""
-        return of.version.actions.get(name) or self._action(app, name, session)
+        found = of.version.actions.get(name) or self._action(app, name, session)
+        # Or whoever shares a connector could reach the actions of the tenants that use it.
+        return found if found and of.version.tenant in (app.tenant, found.version.tenant) else None
 
     async def version(self, version_id: str) -> Version:
         """Any version that was ever registered, for a task that began on it."""

@@ -87,7 +87,9 @@ class Registry:
             await self._desk.commit("connector.register", submission.warrant.operator.name, decide)
         for entry in entries:
             warnings += self._warnings(entry)
-        return {"connectors": list(map(self._outcome, entries)), "warnings": warnings}
+        answer = {"connectors": list(map(self._outcome, entries)), "warnings": warnings}
+        would_change = [each.version.name for each in entries if each.after.release != each.before.release]
+        return answer | {"would_change": would_change} if dry_run else answer
 
     async def read(self, submission: Submission) -> tuple[list[Manifest], list[str]]:
         """The file's connectors, and warnings for its author."""
@@ -163,7 +165,6 @@ class Registry:
         stage = "review" if after.review is version else "canary" if after.canary is version else "stable"
         return version.describe() | {
             "stage": stage,
-            "changed": after.release != entry.before.release,
             "rollout": asdict(after.release.canary.rollout)
             if stage == "canary" and after.release.canary
             else None,
