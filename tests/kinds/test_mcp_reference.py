@@ -10,8 +10,10 @@ from typing import Annotated
 import pytest
 import uvicorn
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
-from pydantic import Field
+from mcp.shared.exceptions import MCPError
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from tests.kinds.mcp_support import NEW, OLD, effects, register, stop_checking
@@ -33,6 +35,10 @@ server.registerTool("order", { outputSchema: { id: need("zod").z.number() } }, (
 });
 server.connect(new StdioServerTransport());
 """
+
+
+class Gift(BaseModel):
+    wrapped: bool
 
 
 def package(name):
@@ -112,7 +118,15 @@ async def official(era):
         orders.append(region)
         if region == "crash":
             raise RuntimeError
+        if region == "needy":
+            raise MCPError(-32021, "The client cannot sample")
         return "many" if region == "misfit" else len(orders)
+
+    @server.tool()
+    async def order_and_ask(ctx: Context) -> str:
+        """Places an order, and then has a question."""
+        orders.append("asked")
+        return (await ctx.elicit("Wrap it as a gift?", Gift)).action
 
     app, headers = server.streamable_http_app(), []
 
@@ -152,6 +166,8 @@ async def test_the_official_server_over_http_with_a_lost_reply(shop, official, e
 async def test_the_official_servers_crash_is_told_from_its_refusal(shop, official):
     port, orders, _ = official
     await register(shop, {"base_url": f"http://127.0.0.1:{port}/mcp"})
-    replies = [await shop.invoke("up.order", {"region": each}) for each in ("closed", "crash", "misfit")]
-    assert [reply.status for reply in replies] == ["business_error", "unknown", "unknown"]
-    assert orders == ["crash", "misfit"]
+    regions = ("closed", "crash", "misfit", "needy")
+    replies = [await shop.invoke("up.order", {"region": each}) for each in regions]
+    replies.append(await shop.invoke("up.order_and_ask"))
+    assert orders == ["crash", "misfit", "needy", "asked"]
+    assert [reply.status for reply in replies] == ["business_error", *["unknown"] * 4]

@@ -76,7 +76,8 @@ class _HttpWire:
             try:
                 invocation.facts["status"] = response.status
                 if not 200 <= response.status < 300:
-                    raise self._refusal(await read_answer(response, invocation), invocation, session_id)
+                    answer = await read_answer(response, invocation)
+                    raise self._refusal(answer, message.get("id"), invocation, session_id)
                 if opening:
                     self._begin(response.headers.get(_SESSION), invocation)
                 return await self._answer(response, invocation, message["id"]) if "id" in message else {}
@@ -113,7 +114,9 @@ class _HttpWire:
             headers[_SESSION] = session_id
         return Request("POST", "", "", headers, jsonio.dumps(message))
 
-    def _refusal(self, answer: Answer, invocation: Invocation, session_id: str | None) -> Failed:
+    def _refusal(
+        self, answer: Answer, asked: int | None, invocation: Invocation, session_id: str | None
+    ) -> Failed:
         # Some servers say 400 to a session that they have lost. That ends it too, but only 404 is proof.
         if answer.status in (400, 404) and session_id and session_id == self._session_id:
             self.version = self._session_id = None
@@ -121,9 +124,13 @@ class _HttpWire:
             return Forgotten()
         failure = answer.failure(invocation.action.no_effect)
         if failure.certainty == "business":
-            errors = [each.get("error") for each in rpc.messages_in(answer.body)]
-            codes = [error.get("code") for error in errors if isinstance(error, dict)]
-            if rpc.INVALID_PARAMS not in codes:
+            said = next(iter(rpc.messages_in(answer.body)), {})
+            error = said["error"] if isinstance(said.get("error"), dict) else {}
+            # Without a session, the status may only repeat the code with which a running tool ended.
+            from_tool = not session_id and said.get("id") == asked and error.get("code") in rpc.UNMET
+            if from_tool or error.get("code") == rpc.INVALID_PARAMS:
+                failure = rpc.failure_of(error)
+            else:
                 # A tool says no inside a 200. This is the server turning the gateway away.
                 failure.certainty, failure.code = "not_done", "upstream_error"
                 self.tools_changed = True

@@ -13,11 +13,14 @@ WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 INVALID_PARAMS, NO_SUCH_METHOD = -32602, -32601
 TOO_LARGE = f"The server sent a message of more than {MAX_UPSTREAM_BYTES:,} bytes."
 # With these a server turns a request away before any tool sees it.
-_TURNED_AWAY = (-32700, -32600, NO_SUCH_METHOD, -32020, -32021, -32022)
+_TURNED_AWAY = (-32700, -32020, -32022)
+# These sound the same, but a tool also ends with them halfway, when it asks the client for something.
+UNMET = (-32600, NO_SUCH_METHOD, -32021)
 # The official SDKs report a tool that crashed, or whose result broke its schema, as if it had said no.
 # Only their words tell: Python's gives a refusal's reason after a colon, and a crash's not at all.
 _BROKE = re.compile(
     r"(MCP error -32602: )*Output validation error: .*"
+    r"|MCP error -32(?!602)\d{3}: .*"
     r"|Error executing tool \S+(: Error executing tool \S+)*",
     re.DOTALL,
 )
@@ -108,4 +111,4 @@ def failure_of(error: Message) -> Failure:
         return breakdown(said) or Failure("business", "upstream_rejected", cause, details=details)
     if code in _TURNED_AWAY:
         return Failure("not_done", "upstream_error", cause, details=details)
-    return Failure("maybe_done", "upstream_error", cause, transient=True, details=details)
+    return Failure("maybe_done", "upstream_error", cause, transient=code not in UNMET, details=details)
