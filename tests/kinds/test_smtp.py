@@ -303,6 +303,18 @@ async def test_the_health_check_logs_in_and_sends_nothing(shop, serve):
     assert await health(shop) == "failed"
 
 
+async def test_the_doctor_reaches_attachments_without_the_mail_servers_egress(shop, serve, upstream):
+    port = (await serve()).relay.port
+    send = action("send", *FIELDS, attachment_origins=[upstream.url])
+    await register(shop, manifest(port, send, egress={"backups": [f"127.0.0.1:{port}"]}))
+    steps = (await shop.admin("POST", "connectors/it/doctor", tenant=shop.name))["steps"]
+    assert [f":{port} " in step["detail"] for step in steps if step["step"] == "connect"] == [
+        True,
+        True,
+        False,
+    ]
+
+
 async def test_mistakes_in_a_manifest_are_named(shop):
     for keys, said in [
         ({"host": "smtp.example.com:587"}, "host alone"),

@@ -51,8 +51,8 @@ class Doctor:
     async def examine(self, tenant: str, version: Version) -> list[Step]:
         manifest, steps = version.manifest, []
         errand = partial(Errand, self._keeper, tenant, version.name, _TIME_LIMIT)
-        policy = manifest.egress if isinstance(manifest, NetworkManifest) else Egress()
         for endpoint in manifest.endpoints():
+            policy = manifest.egress_to(endpoint) if isinstance(manifest, NetworkManifest) else Egress()
             for route in _ways(endpoint, policy):
                 steps += [step async for step in _walk(route, endpoint.host, errand())]
         steps += [await _credential(name, errand()) for name in manifest.credential_names()]

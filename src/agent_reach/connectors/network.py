@@ -9,7 +9,7 @@ from agent_reach.connectors.base import Failure, Invocation
 from agent_reach.connectors.manifest import Manifest
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.egress.addresses import refusal
-from agent_reach.egress.policy import Egress
+from agent_reach.egress.policy import Egress, Endpoint
 from agent_reach.egress.route import Unreachable
 from agent_reach.egress.tls import UnusableCertificate, shared_context
 
@@ -23,6 +23,9 @@ class NetworkManifest(Manifest):
             if problem := refusal(host, 0, ()):
                 raise ValueError(problem)
         return self
+
+    def egress_to(self, endpoint: Endpoint) -> Egress:
+        return self.egress
 
     def credential_names(self) -> list[str]:
         return [self.egress.client_certificate] if self.egress.client_certificate else []

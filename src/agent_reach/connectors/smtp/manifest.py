@@ -14,7 +14,7 @@ from agent_reach.connectors.network import NetworkManifest
 from agent_reach.connectors.schemas import declared_properties
 from agent_reach.connectors.smtp.draft import Draft, Unmailable, draft_of, mailbox_of
 from agent_reach.egress.addresses import refusal
-from agent_reach.egress.policy import Endpoint
+from agent_reach.egress.policy import Egress, Endpoint
 
 FromParams = Annotated[str, expression("params")] | None
 
@@ -127,6 +127,10 @@ class SmtpManifest(NetworkManifest):
             Endpoint("smtp", self.host, port, tls == "implicit"),
             *(Endpoint.of(URL(origin)) for origin in origins),
         ]
+
+    def egress_to(self, endpoint: Endpoint) -> Egress:
+        """Pinned addresses, backups and certificates are the mail server's, and no use for attachments."""
+        return self.egress if endpoint == self.endpoints()[0] else Egress()
 
     def credential_names(self) -> list[str]:
         return super().credential_names() + ([self.auth.credential] if self.auth else [])
