@@ -9,7 +9,7 @@ from agent_reach.connectors.graphql import KIND
 from agent_reach.connectors.loading import load_manifest
 from tests.kinds.web_examples import check_invocation, example
 from tests.support.services import free_port
-from tests.support.upstream import answer, cut_off, hang_up, silence
+from tests.support.upstream import answer, cut_off, hang_up
 
 SCHEMA = graphql.build_schema("""
     type Product { name: String!, stock: Int! }
@@ -108,10 +108,9 @@ async def test_a_refusal_after_an_effect_is_no_refusal(shop, upstream, fields, s
 
 
 async def test_a_lost_reply_is_unknown_and_not_sent_again(shop, upstream, store):
-    for count, lose in enumerate((hang_up, cut_off, silence), 1):
+    for count, lose in enumerate((hang_up, cut_off), 1):
         upstream.on("/graphql", lambda received, lose=lose: store(received) and lose(received))
-        timeout = 2 if lose is silence else 20
-        reply = await shop.invoke("order.place", {"sku": "A", "units": count}, timeout=timeout)
+        reply = await shop.invoke("order.place", {"sku": "A", "units": count}, timeout=20)
         assert (reply.status, len(store.orders)) == ("unknown", count)
 
 

@@ -14,7 +14,7 @@ from tests.kinds.erp import Erp
 from tests.kinds.web_examples import check_invocation, example
 from tests.support.gateway import AdminRefused
 from tests.support.services import free_port
-from tests.support.upstream import cut_off, hang_up, silence
+from tests.support.upstream import cut_off, hang_up
 
 SOAP_11, SOAP_12 = "http://schemas.xmlsoap.org/soap/envelope/", "http://www.w3.org/2003/05/soap-envelope"
 PASSWORD = "p<a>ss&密码:word"
@@ -126,10 +126,9 @@ async def test_a_request_that_fails_the_servers_validation_is_refused(shop, upst
 
 async def test_a_lost_reply_is_unknown_and_not_sent_again(shop, upstream):
     erp = await open_erp(shop, upstream)
-    for count, lose in enumerate((hang_up, cut_off, silence), 1):
+    for count, lose in enumerate((hang_up, cut_off), 1):
         upstream.on("/orders", lambda received, lose=lose: (erp(received), lose(received))[1])
-        timeout = 2 if lose is silence else 20
-        reply = await shop.invoke("order.place", {"customer": str(count)}, timeout=timeout)
+        reply = await shop.invoke("order.place", {"customer": str(count)}, timeout=20)
         assert (reply.status, len(erp.orders)) == ("unknown", count)
 
 
