@@ -1,4 +1,4 @@
-"""`python -m benchmarks.openapi [DOCUMENT ...]`: how much of real OpenAPI documents works, and how quickly."""
+"""`python -m benchmarks.openapi [DOCUMENT ...]`: how much of real OpenAPI documents works, and how fast."""
 
 import argparse
 import asyncio

@@ -83,9 +83,9 @@ def _part(schema, defs, chance, depth):
         part["maxItems"] = min(schema.get("maxItems", 99), part["minItems"] + 1)
     if part.keys() <= {"format"}:
         part["type"] = "string"
-    if "string" in part.get("type", ()) and not part.keys() & {"enum", "const", "pattern"}:
-        if part.get("minLength", 0) <= 1 and part.get("format") not in ("date", "date-time"):
-            part["format"] = "text"
+    is_free_text = "string" in part.get("type", ()) and not part.keys() & {"enum", "const", "pattern"}
+    if is_free_text and part.get("minLength", 0) <= 1 and part.get("format") not in ("date", "date-time"):
+        part["format"] = "text"
     return part
 
 

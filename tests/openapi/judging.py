@@ -1,7 +1,8 @@
 """Whether a request agrees with the original document. Shares no code with the importer.
 
-OpenAPI 3 is judged by openapi-core. It does not read Swagger 2, which is taken apart here and judged by
-jsonschema. `format` is a hint that the gateway does not enforce, so neither judge does.
+OpenAPI 3 is judged by openapi-core. It reads neither Swagger 2 nor a list or a nested object in `deepObject`,
+so those are taken apart here and judged by jsonschema. `format` is a hint that the gateway does not enforce,
+so neither judge does.
 """
 
 import json
@@ -71,11 +72,25 @@ def _openapi(document, method, path, received, in_path, query):
     item = document["paths"][path]
     # Already routed, so the validator sees this one operation, under a path with nothing to match.
     operation = {key: value for key, value in item[method].items() if key not in ("servers", "security")}
+    components = document.get("components", {})
+    declared = [each for each in operation.get("parameters", []) if each.get("in") == "query"]
+    if _is_deep(declared):
+        operation["parameters"] = [each for each in operation["parameters"] if each not in declared]
+        rules = {
+            "properties": {each["name"]: each["schema"] for each in declared},
+            "additionalProperties": False,
+        }
+        required = [each["name"] for each in declared if each.get("required")]
+        yield from _bracketed(query, rules | {"required": required}, components)
+    form = operation.get("requestBody", {}).get("content", {}).get(received.request.content_type, {})
+    if _is_deep(form.get("encoding", {}).values()):
+        del operation["requestBody"]
+        yield from _bracketed(_form(received), form["schema"], components)
     alone = {"parameters": item.get("parameters", []), method: operation}
     spec = {
         "openapi": document["openapi"],
         "paths": {"/it": alone},
-        "components": document.get("components", {}),
+        "components": components,
     }
     headers = Headers(list(received.headers.items()))
     cookies = ImmutableMultiDict(parse_qsl(headers.get("Cookie", "").replace("; ", ";"), separator=";"))
@@ -95,6 +110,38 @@ def _openapi(document, method, path, received, in_path, query):
             yield f"{error}: {error.__cause__}"
     except Exception as error:  # noqa: BLE001 - reported, and never counted as agreement
         yield f"the validator failed: {type(error).__name__}: {error}"
+
+
+def _is_deep(described):
+    return any(each.get("style") == "deepObject" for each in described)
+
+
+def _bracketed(pairs, schema, components):
+    """Judges `a[b][0]=1` as `{"a": {"b": [1]}}`."""
+    tree = {}
+    for name, text in pairs.items(multi=True):
+        *steps, last = [name.partition("[")[0], *re.findall(r"\[(.*?)\]", name)]
+        node = tree
+        for step in steps:
+            node = node.setdefault(step, {})
+        if last in node:
+            yield f"{name} is repeated"
+        node[last or str(len(node))] = text
+    validator = jsonschema.Draft4Validator(schema | {"components": components})
+    yield from (error.message for error in validator.iter_errors(_typed(tree, schema, validator)))
+
+
+def _typed(node, schema, validator):
+    for branch in schema.get("anyOf", []):
+        if validator.evolve(schema=branch).is_valid(value := _typed(node, branch, validator)):
+            return value
+    if isinstance(node, str):
+        return node if schema.get("type") == "array" else _value([node], schema)
+    if schema.get("type") == "array" and list(node) == [str(at) for at in range(len(node))]:
+        return [_typed(item, schema.get("items", {}), validator) for item in node.values()]
+    fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+    others = others if isinstance(others, dict) else {}
+    return {name: _typed(item, fields.get(name, others), validator) for name, item in node.items()}
 
 
 def _swagger(document, method, path, received, in_path, query):

@@ -127,7 +127,8 @@ paths:
   /it:
     get:
       parameters:
-        - &day {name: day, in: query, example: !!timestamp 2026-01-02, schema: {enum: [no, 2026-01-02], maximum: .inf}}
+        - &day {name: day, in: query, example: !!timestamp 2026-01-02,
+                schema: {enum: [no, 2026-01-02], maximum: .inf}}
         - {<<: *day, name: until}
       responses: {200: {content: {application/json: {schema: {properties: {1: {}}}}}}}
 """

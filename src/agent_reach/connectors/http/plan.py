@@ -178,7 +178,8 @@ class _Fields:
                 self._values.append((name, value, _getter(value.source)))
 
     def is_filled(self, params: Params) -> bool:
-        return any(_present(field[2](params)) is not None for field in (*self._values, *self._parts))
+        getters = [get for _, _, get in self._values] + [get for _, _, get, _ in self._parts]
+        return any(_present(get(params)) is not None for get in getters)
 
     def pairs(self, params: Params, rest: Params, *, escape: bool) -> Pairs:
         pairs = []

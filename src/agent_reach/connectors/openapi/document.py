@@ -116,8 +116,9 @@ class Document:
         for step in pointer.removeprefix("/").split("/") if pointer else ():
             if isinstance(node, list):
                 node = {str(index): item for index, item in enumerate(node)}
+            fields = mapping(node)
             spellings = (text.replace("~1", "/").replace("~0", "~") for text in (unquote(step), step))
-            node = next((node[key] for key in spellings if key in mapping(node)), None)
+            node = next((fields[key] for key in spellings if key in fields), None)
         if node is None:
             raise Unusable(f"the $ref {reference} points at nothing")
         return node
