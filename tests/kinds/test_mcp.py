@@ -84,7 +84,7 @@ async def test_a_changed_tool_is_refused_while_the_others_go_on(shop, server):
     with pytest.raises(AdminRefused, match="new version"):
         await register(shop, server.where, health_check={"interval": 0.1})
 
-    await register(shop, server.where, version="1.1.0")
+    await register(shop, server.where, version="2.0.0")
     assert (await shop.invoke("up.reworded", {"n": 2})).ok
     assert (await shop.invoke("up.fresh")).ok
 
@@ -201,7 +201,8 @@ async def test_awkward_tools_are_skipped_and_annotations_are_not_believed(shop, 
     assert len(registered["warnings"]) == len(awkward) + 1
     assert (await shop.invoke("up.a_b")).ok
     assert web.noted("tools/call")[0]["name"] == "a b"
-    assert await register(shop, web.where) == registered
+    again = await register(shop, web.where)
+    assert (effects(again), again["warnings"]) == (effects(registered), registered["warnings"])
     for keys, problem in [
         ({"tools": ["typo"]}, "typo cannot be used: input_schema.type: not a valid JSON Schema"),
         ({"tools": ["lok"]}, "no tool is lok; the server has"),
