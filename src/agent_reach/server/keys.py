@@ -1,20 +1,49 @@
 """Finding the master key, and opening the data keys with it."""
 
-from agent_reach.credentials.cipher import Cipher, load_cipher
-from agent_reach.server.home import Home
+import os
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from agent_reach.credentials.keyring import Keyring
+from agent_reach.credentials.master_keys import MasterKey, MasterKeyError, master_key
+from agent_reach.observe.logs import log
+from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.store.database import Database
+from agent_reach.store.revision import Revision
 
 
-async def open_cipher(settings: Settings, home: Home, database: Database) -> Cipher:
-    def master_key(first: bool) -> str:
-        if settings.master_key:
-            return settings.master_key.get_secret_value()
-        if not first and not home.master_key.exists():
-            raise CannotStart(
+async def open_keyring(settings: Settings, home: Home, database: Database, revision: Revision) -> Keyring:
+    def masters(first: bool) -> list[MasterKey]:
+        # The files are read each time, so that a rotation needs no restart.
+        if first and not settings.master_key:
+            home.secret(home.master_key)
+        current = _find(settings.master_key, "AGENT_REACH_MASTER_KEY", home, home.master_key)
+        if current is None:
+            raise MasterKeyError(
                 f"the master key is missing: restore {home.master_key}, or set AGENT_REACH_MASTER_KEY to the "
                 "key that this database was encrypted under"
             )
-        return home.secret(home.master_key)
+        old = _find(settings.old_master_key, "AGENT_REACH_OLD_MASTER_KEY", home, home.path / "master.key.old")
+        return [current, old] if old else [current]
 
-    return await database.transact(lambda transaction: load_cipher(transaction, master_key))
+    keyring = Keyring(database, revision, masters)
+    try:
+        await keyring.open()
+        if keyring.describe()["master_key"] != masters(False)[0].name:
+            log.warning("the old master key is still in use: run `agent-reach key rotate-master`")
+    except MasterKeyError as error:
+        raise CannotStart(str(error)) from None
+    return keyring
+
+
+def _find(setting: SecretStr | None, variable: str, home: Home, file: Path) -> MasterKey | None:
+    try:
+        if setting:
+            return master_key(setting.get_secret_value(), os.environ)
+        return master_key(home.secret(file), os.environ) if file.exists() else None
+    except HomeUnusable as error:
+        raise MasterKeyError(str(error)) from None
+    except MasterKeyError as error:
+        raise MasterKeyError(f"{variable if setting else file}: {error}") from None

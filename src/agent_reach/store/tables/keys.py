@@ -1,6 +1,6 @@
 """The gateway's own keys."""
 
-from sqlalchemy import Column, Double, Table, Text
+from sqlalchemy import Boolean, Column, Double, Table, Text
 
 from agent_reach.store.tables.base import metadata
 
@@ -8,7 +8,13 @@ data_key = Table(
     "data_key",
     metadata,
     Column("id", Text, primary_key=True),
+    # The name of the master key under which it is wrapped.
+    Column("master", Text, nullable=False),
     Column("wrapped", Text, nullable=False),
+    # For a short while, the same key under the data key before it.
+    Column("handover", Text),
+    # True of exactly one.
+    Column("seals", Boolean, nullable=False, default=False),
     Column("created_at", Double, nullable=False),
 )
 
