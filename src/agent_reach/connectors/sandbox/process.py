@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +12,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox import frames, walls
+from agent_reach.connectors.sandbox.folders import child_folder
 from agent_reach.connectors.sandbox.output import Output
 
 _INHERITED = ("PATH", "TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
@@ -34,8 +34,7 @@ class Process:
         self._transport: asyncio.WriteTransport | None = None
         self._killed = False
         with ExitStack() as ours, ExitStack() as theirs:
-            self._folder = tempfile.mkdtemp(prefix="agent-reach-connector-")
-            ours.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            self._folder = ours.enter_context(child_folder())
             self._mark = ours.enter_context(tempfile.TemporaryFile()).fileno()
             os.write(self._mark, frames.MARK.pack(0))
             self._socket, inbox = socket.socketpair()
@@ -45,9 +44,10 @@ class Process:
             printed, stdout = _pipe(ours, theirs)
             lifeline, _ = _pipe(theirs, ours)
             passed = (inbox.fileno(), outbox, self._mark, lifeline)
+            arguments = (walls.for_child(), *map(str, passed))
             # Popen rather than the loop's subprocesses: uvloop would pass on inheritable listening sockets.
             self._popen = subprocess.Popen(
-                [sys.executable, "-Pu", "-Xutf8", "-m", f"{__package__}.child", *map(str, passed)],
+                [sys.executable, "-Pu", "-Xutf8", "-m", f"{__package__}.child", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stdout,

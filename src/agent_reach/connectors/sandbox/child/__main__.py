@@ -1,5 +1,6 @@
-"""The start of a sandbox process. Its arguments are the descriptors that the gateway passed."""
+"""The start of a sandbox process. Its arguments are its walls, and the descriptors that it was passed."""
 
+import json
 import os
 import sys
 
@@ -14,11 +15,13 @@ from agent_reach.protocol import jsonio
 
 
 def main() -> None:
-    inbox, outbox, mark, lifeline = descriptors = [int(argument) for argument in sys.argv[1:]]
+    inbox, outbox, mark, lifeline = descriptors = [int(argument) for argument in sys.argv[2:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    confine.die_with_gateway(lifeline)
     confine.limit_resources()
+    # Before the first thread, which would stay outside.
+    confine.wall_in(**json.loads(sys.argv[1]))
+    confine.die_with_gateway(lifeline)
     channel = Channel(inbox, outbox)
     load = channel.first()
     sys.argv = [load.filename]
