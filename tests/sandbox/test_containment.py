@@ -162,11 +162,11 @@ async def test_close_is_bounded_and_leaves_nothing(open_connector, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread does it, and needs the GIL")
-async def test_a_child_spinning_in_native_code_dies_with_the_gateway(tmp_path):
+async def test_a_child_spinning_in_native_code_dies_with_the_gateway(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     note = tmp_path / "pids"
     spin = f"""
         import subprocess
-        os.rmdir(os.getcwd())
         helper = subprocess.Popen(["sleep", "60"])
         with open({str(note)!r}, "w") as f: f.write(f"{{os.getpid()}} {{helper.pid}}")
         sum(range(10**10))

@@ -33,7 +33,7 @@ def version() -> int:
 
 
 def restrict(abi: int, readable: Iterable[str], writable: Iterable[str]) -> None:
-    """Keep only these trees, and lose sight of other processes' insides. It binds the calling thread alone."""
+    """Keep only these trees, and lose sight of other processes' insides. It binds only this thread."""
     read = _EXECUTE | _READ_FILE
     write = _WRITE_FILE | _REMOVE_AND_MAKE | (_REFER if abi >= 2 else 0) | (_TRUNCATE if abi >= 3 else 0)
     handled = struct.pack("=QQQ", read | write, 0, _SCOPE_SIGNAL if abi >= 6 else 0)
