@@ -20,7 +20,7 @@ from agent_reach.catalog.registry import Registry, Submission
 from agent_reach.catalog.releases.desk import Desk
 from agent_reach.catalog.search.finder import Search
 from agent_reach.catalog.versions import Defaults
-from agent_reach.credentials.cipher import load_cipher
+from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
@@ -82,8 +82,7 @@ async def open_library():
         database = Database(Path(folder, "gateway.db"))
         try:
             await database.transact(migrate)
-            cipher = await database.transact(lambda tx: load_cipher(tx, lambda _: secrets.token_hex(32)))
-            yield Library(database, cipher)
+            yield Library(database, Cipher({"only": secrets.token_bytes(32)}))
         finally:
             await database.close()
 

@@ -107,6 +107,11 @@ def test_the_examples_of_operating(reader):
     assert reader.follow(reader.open("docs/operating.md")) >= 2
 
 
+def test_the_examples_of_encryption(reader):
+    program("openssl")
+    assert reader.follow(reader.open("docs/encryption.md")) == 2
+
+
 def test_the_examples_of_tasks(reader):
     assert reader.follow(reader.open("docs/tasks.md")) >= 5
 

@@ -13,6 +13,7 @@ from agent_reach.catalog.releases.controls import Controls
 from agent_reach.catalog.search.finder import Search
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keeper import Keeper
+from agent_reach.credentials.keyring import Keyring
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.call import Handler
@@ -32,6 +33,7 @@ class Services:
     operators: Operators
     directory: Directory
     cipher: Cipher
+    keyring: Keyring
     keeper: Keeper
     catalog: Catalog
     registry: Registry

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import activity, apps, credentials, mcp, operators, releases, tasks
+from agent_reach.cli import activity, apps, credentials, keys, mcp, operators, releases, tasks
 from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
@@ -46,11 +46,13 @@ def serve(
     from agent_reach.server.settings import CannotStart
 
     def greet(at: dict[str, str]) -> None:
+        can = "can" if at["sandbox"] == "basic" else "cannot"
         lines = (
             "Agent-Reach is serving.",
             f"agents  {at['url']}",
             f"admin   {at['admin_url']}",
             f"home    {at['home']}",
+            f"sandbox {at['sandbox']}: Python connectors {can} read the home folder or the gateway's memory",
         )
         print(*lines, sep="\n  ", flush=True)
 
@@ -75,6 +77,7 @@ cli.add_typer(apps.app, name="app")
 cli.add_typer(operators.operator, name="operator")
 cli.add_typer(operators.audit, name="audit")
 cli.add_typer(credentials.credential, name="credential")
+cli.add_typer(keys.key, name="key")
 releases.connector.command()(import_openapi)
 cli.add_typer(releases.connector, name="connector")
 cli.add_typer(tasks.task, name="task")

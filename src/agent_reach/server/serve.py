@@ -21,7 +21,7 @@ from starlette.types import ASGIApp
 
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
-from agent_reach.credentials.cipher import WrongMasterKey
+from agent_reach.connectors.sandbox import folders, walls
 from agent_reach.egress.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
@@ -63,7 +63,7 @@ def serve(
 
         def ready() -> None:
             home.publish(**addresses, pid=os.getpid())
-            on_ready(addresses | {"home": str(home.path)})
+            on_ready(addresses | {"home": str(home.path), "sandbox": walls.level()})
 
         def stop_listening() -> None:
             gateway.close()
@@ -112,9 +112,11 @@ def _work(
     ready: Callable[[], None],
 ) -> None:
     ADMIN_PORTS.add(admin.getsockname()[1])
+    walls.PRIVATE.add(home.path)
+    folders.remove_abandoned()
     try:
         uvloop.run(_serve(settings, home, gateway, admin, slot, ready))
-    except (HomeUnusable, StoreMisconfigured, WrongMasterKey) as error:
+    except (HomeUnusable, StoreMisconfigured) as error:
         raise CannotStart(str(error)) from None
     except StoreUnavailable as error:
         where = "AGENT_REACH_DATABASE_URL" if settings.database_url else home.database

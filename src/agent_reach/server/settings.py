@@ -26,7 +26,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="AGENT_REACH_", env_ignore_empty=True)
 
     database_url: SecretStr | None = None
-    master_key: SecretStr | None = Field(None, min_length=32)
+    master_key: SecretStr | None = None
+    old_master_key: SecretStr | None = None
     admin_token: SecretStr | None = Field(None, min_length=16)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     # How long a stopping gateway waits for calls under way. Too short, and their writes become `unknown`.

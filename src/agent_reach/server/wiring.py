@@ -32,7 +32,7 @@ from agent_reach.pipeline.stack import admission, execution
 from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
-from agent_reach.server.keys import open_cipher
+from agent_reach.server.keys import open_keyring
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.store import queues
 from agent_reach.store.database import Database, StoreUnavailable
@@ -63,13 +63,14 @@ async def running(
         )
         stack.push_async_callback(database.close)
         await database.transact(migrate)
-        cipher = await open_cipher(settings, home, database)
+        revision = Revision(database, siblings)
+        keyring = await open_keyring(settings, home, database, revision)
+        cipher = keyring.cipher
         ledger = Ledger(database)
         if settings.database_url is None and occupancy.alone:
             await ledger.expire_leases()
         occupancy.share()
 
-        revision = Revision(database, siblings)
         tenants, operators = Tenants(database, revision), Operators(database, revision)
         directory = Directory(database, revision, cipher)
         keeper = Keeper(database, revision, cipher)
@@ -136,6 +137,7 @@ async def running(
         intake.every(1, notices.sweep, wake=endings.deferred)
         if settings.search_model:
             intake.every(0.5, search.embed, wake=search.more_to_embed)
+        intake.every(60, keyring.end_handovers)
         intake.every(15, worker.measure_queues)
         intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
 
@@ -159,6 +161,7 @@ async def running(
             operators=operators,
             directory=directory,
             cipher=cipher,
+            keyring=keyring,
             keeper=keeper,
             catalog=catalog,
             registry=Registry(database, desk, catalog, keeper, tenants),

@@ -3,7 +3,17 @@
 from fastapi import APIRouter, FastAPI, Request
 
 from agent_reach.access.warrants import Warrant
-from agent_reach.api.admin import activity, alerts, apps, connectors, credentials, operators, releases, tasks
+from agent_reach.api.admin import (
+    activity,
+    alerts,
+    apps,
+    connectors,
+    credentials,
+    keys,
+    operators,
+    releases,
+    tasks,
+)
 from agent_reach.api.admin.roles import role_of
 from agent_reach.api.base import REFUSALS, guarded_by, new_app
 from agent_reach.api.services import Services
@@ -26,7 +36,7 @@ def admin_app(services: Services) -> FastAPI:
         return body
 
     router = APIRouter(prefix="/admin/v1", route_class=guarded_by(guard), responses=REFUSALS)
-    for part in (operators, apps, credentials, connectors, releases, activity, tasks, alerts):
+    for part in (operators, apps, credentials, connectors, releases, activity, tasks, alerts, keys):
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)
