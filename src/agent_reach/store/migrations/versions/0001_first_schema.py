@@ -82,7 +82,10 @@ def upgrade() -> None:
     op.create_table(
         "data_key",
         sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("master", sa.Text(), nullable=False),
         sa.Column("wrapped", sa.Text(), nullable=False),
+        sa.Column("handover", sa.Text(), nullable=True),
+        sa.Column("seals", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
