@@ -1,12 +1,12 @@
 /** Where a client's gateway is, and how a request to it proves its app. */
 
-import { randomBytes } from "node:crypto";
+import { type KeyObject, randomBytes } from "node:crypto";
 import type { Agent } from "node:http";
 
 import { type Answer, describe } from "./answers.js";
 import { GatewayUnreachable } from "./errors.js";
 import { checkOptions } from "./options.js";
-import { signature } from "./signing.js";
+import { loadPrivateKey, signature } from "./signing.js";
 import { Broken, newAgent, open, type Opened, readText } from "./transport.js";
 
 const VERSION = "0.1.0";
@@ -18,6 +18,8 @@ export interface ClientOptions {
   appId?: string | undefined;
   /** Signs each request, and never travels. Default: AGENT_REACH_APP_SECRET. */
   appSecret?: string | undefined;
+  /** In place of `appSecret`: an Ed25519 key, its PEM or its path. Default: AGENT_REACH_PRIVATE_KEY. */
+  privateKey?: string | Uint8Array | KeyObject | undefined;
   /** In place of `appId` and `appSecret`. It travels with each request. */
   apiKey?: string | undefined;
   /** The app's tenant. The gateway refuses any other. */
@@ -28,7 +30,7 @@ export interface ClientOptions {
   agent?: Agent | undefined;
 }
 
-const OPTIONS = ["gatewayUrl", "appId", "appSecret", "apiKey", "defaultTenant", "maxRetries", "agent"];
+const OPTIONS = ["gatewayUrl", "appId", "appSecret", "privateKey", "apiKey", "defaultTenant", "maxRetries", "agent"];
 
 export interface Request {
   method: "GET" | "POST";
@@ -62,7 +64,8 @@ export class Endpoint {
     this.#url = parseUrl(setting(options.gatewayUrl, "gatewayUrl", "AGENT_REACH_URL"));
     this.#tenant = encodeURIComponent(defaultTenant);
     // A key that is named but undefined must not turn into the identity of the environment's app.
-    const byKey = options.apiKey != null || ("apiKey" in options && !options.appId && !options.appSecret);
+    const signs = options.appId || options.appSecret || options.privateKey;
+    const byKey = options.apiKey != null || ("apiKey" in options && !signs);
     this.#prove = byKey ? bearer(options) : signer(options);
     this.#agent = agent ?? newAgent(this.#url);
     this.#ownsAgent = !agent;
@@ -109,7 +112,7 @@ export async function whole(opened: Opened | Broken): Promise<Answer> {
 
 function signer(options: ClientOptions): Proof {
   const appId = forHeader(setting(options.appId, "appId", "AGENT_REACH_APP_ID"), "appId");
-  const appSecret = setting(options.appSecret, "appSecret", "AGENT_REACH_APP_SECRET");
+  const key = signingKey(options);
   return ({ method, target, body = "" }) => {
     const timestamp = String(Math.floor(Date.now() / 1000));
     const nonce = randomBytes(16).toString("hex");
@@ -118,13 +121,19 @@ function signer(options: ClientOptions): Proof {
       "X-Reach-App": appId,
       "X-Reach-Timestamp": timestamp,
       "X-Reach-Nonce": nonce,
-      "X-Reach-Signature": signature(appSecret, signed),
+      "X-Reach-Signature": signature(key, signed),
     };
   };
 }
 
-function bearer({ apiKey, appId, appSecret }: ClientOptions): Proof {
-  if (appId || appSecret) throw new TypeError("Pass apiKey, or appId and appSecret, but not both.");
+function signingKey({ appSecret, privateKey }: ClientOptions): string | KeyObject {
+  if (appSecret != null && privateKey != null) throw new TypeError("Pass appSecret or privateKey, but not both.");
+  if (appSecret == null) privateKey ??= process.env["AGENT_REACH_PRIVATE_KEY"]?.trim() || undefined;
+  return privateKey != null ? loadPrivateKey(privateKey) : setting(appSecret, "appSecret", "AGENT_REACH_APP_SECRET");
+}
+
+function bearer({ apiKey, appId, appSecret, privateKey }: ClientOptions): Proof {
+  if (appId || appSecret || privateKey) throw new TypeError("Pass apiKey, or appId and appSecret, but not both.");
   const headers = { Authorization: `Bearer ${forHeader((apiKey ?? "").trim(), "apiKey")}` };
   return () => headers;
 }

@@ -2,12 +2,15 @@
 
 import base64
 import secrets
+import time
 from collections.abc import Callable
+from dataclasses import asdict, replace
+from types import EllipsisType
 from typing import Any
 
 from sqlalchemy import RowMapping, insert, select, update
 
-from agent_reach.access.apps import App, token_hash
+from agent_reach.access.apps import App, Keys, token_hash
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
@@ -16,6 +19,8 @@ from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 
 _OPERATOR_APP = "operator:"
+# A wrong signature is tried against each.
+MAX_OLD_KEYS = 3
 
 
 def is_operator_app(app_id: str) -> bool:
@@ -28,14 +33,11 @@ class Directory:
         self._revision = revision
         self._cipher = cipher
         self._apps: dict[str, App] = {}
-        self._by_api_key: dict[str, App] = {}
+        self.by_api_key_hash: dict[str, tuple[App, Keys]] = {}
         revision.follow(self._reload)
 
     def app_by_id(self, app_id: str) -> App | None:
         return self._apps.get(app_id)
-
-    def app_by_api_key(self, api_key: str) -> App | None:
-        return self._by_api_key.get(token_hash(api_key))
 
     def operator_app(self, operator: str, tenant: str) -> App:
         """The identity under which an operator's own call is traced. It has no key, and every scope."""
@@ -58,27 +60,50 @@ class Directory:
         return self.app_named(name_or_id, tenants).id if name_or_id else None
 
     async def create_app(
-        self, tenant: str, name: str, scopes: list[str], callback_origins: list[str], require_signature: bool
+        self, tenant: str, name: str, public_key: str | None, **rules: Any
     ) -> dict[str, Any]:
-        """The result holds the app's secrets, which are never shown again."""
+        """`rules` are columns. The result holds the app's secrets, which are never shown again."""
         audit = Audit("app.create", tenant, name)
         app_id = f"app_{secrets.token_hex(10)}"
-        shown, stored = self._new_secrets(app_id)
+        shown, keys = _new_keys(public_key)
 
         def create(tx: Transaction) -> None:
             if tx.rows(select(tables.app).where(tables.app.c.tenant == tenant, tables.app.c.name == name)):
                 raise Refusal("conflict", f"App {name} already exists. For new secrets, use `app rotate`.")
-            row = {"id": app_id, "tenant": tenant, "name": name, "scopes": scopes, "created_at": tx.now}
-            rules = {"callback_origins": callback_origins, "require_signature": require_signature}
-            tx.change(insert(tables.app).values(**row, **rules, **stored, disabled=False))
+            row = {"id": app_id, "tenant": tenant, "name": name, "disabled": False, "created_at": tx.now}
+            tx.change(insert(tables.app).values(**row, **rules, **self._columns(app_id, keys, [])))
             audit.keep(tx, None, self._stored(tx, app_id).describe())
 
         await self._revision.change(create)
         return self._apps[app_id].describe() | shown
 
-    async def rotate(self, app: App) -> dict[str, Any]:
-        shown, stored = self._new_secrets(app.id)
-        return await self._update("rotate", app, lambda _: stored) | shown
+    async def rotate(
+        self, app: App, overlap: float = 0, public_key: str | EllipsisType | None = ...
+    ) -> dict[str, Any]:
+        """Every earlier key ends within `overlap` seconds."""
+        shown, keys = _new_keys(None if public_key is ... else public_key)
+
+        def rotated(row: RowMapping) -> dict[str, Any]:
+            if row["public_key"] and public_key is ...:
+                # After a leak, a rotation that left the private key working must not seem to have worked.
+                raise Refusal(
+                    "invalid_request",
+                    "This app signs with Ed25519. Give its next --public-key, which may be the same one, "
+                    "or --no-public-key to go back to a secret.",
+                )
+            end = time.time() + overlap
+            live = self._app_of(row).live_keys() if overlap else []
+            if len(live) > MAX_OLD_KEYS:
+                raise Refusal(
+                    "conflict",
+                    f"{MAX_OLD_KEYS} earlier rotations still overlap. End them with `app revoke --old-keys`.",
+                )
+            return self._columns(app.id, keys, [replace(old, ends_at=min(old.ends_at, end)) for old in live])
+
+        return await self._update("rotate", app, rotated) | shown
+
+    async def set_rules(self, app: App, **rules: Any) -> dict[str, Any]:
+        return await self._update("set", app, lambda _: rules)
 
     async def set_disabled(self, app: App, disabled: bool) -> dict[str, Any]:
         return await self._update("disable" if disabled else "enable", app, lambda _: {"disabled": disabled})
@@ -91,7 +116,9 @@ class Directory:
             lambda row: {column: list(dict.fromkeys(row[column] + new)) for column, new in additions.items()},
         )
 
-    async def revoke(self, app: App, **removals: list[str]) -> dict[str, Any]:
+    async def revoke(self, app: App, old_keys: bool, **removals: list[str]) -> dict[str, Any]:
+        """Take from its `scopes` and `callback_origins`. `old_keys` ends the overlap of a rotation."""
+
         def without(row: RowMapping) -> dict[str, Any]:
             for column, gone in removals.items():
                 # Revoking `crm.write` from an app that has `crm.*` must not seem to have worked.
@@ -103,7 +130,7 @@ class Directory:
             return {
                 column: [kept for kept in row[column] if kept not in gone]
                 for column, gone in removals.items()
-            }
+            } | (self._columns(app.id, self._app_of(row).keys[0], []) if old_keys else {})
 
         return await self._update("revoke", app, without)
 
@@ -124,22 +151,31 @@ class Directory:
         [row] = tx.rows(select(tables.app).where(tables.app.c.id == app_id))
         return self._app_of(row)
 
-    def _new_secrets(self, app_id: str) -> tuple[dict[str, str], dict[str, Any]]:
-        api_key = f"ark_{secrets.token_urlsafe(32)}"
+    def _columns(self, app_id: str, keys: Keys, old: list[Keys]) -> dict[str, Any]:
         # Signing needs these two in the clear, so they are sealed where the API key is hashed.
-        signing = {
-            "app_secret": f"ars_{secrets.token_urlsafe(32)}",
-            "webhook_secret": f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}",
-        }
-        stored = {"api_key_hash": token_hash(api_key), "sealed_secrets": self._cipher.seal(signing, app_id)}
-        return {"api_key": api_key} | signing, stored
+        signing = {"app_secret": keys.app_secret, "webhook_secret": keys.webhook_secret}
+        sealed = self._cipher.seal(signing | {"old": [asdict(each) for each in old]}, app_id)
+        return {"api_key_hash": keys.api_key_hash, "public_key": keys.public_key, "sealed_secrets": sealed}
 
     async def _reload(self) -> None:
-        apps = await self._database.rows(select(tables.app).order_by(tables.app.c.tenant, tables.app.c.name))
-        self._by_api_key = {row["api_key_hash"]: self._app_of(row) for row in apps}
-        self._apps = {app.id: app for app in self._by_api_key.values()}
+        rows = await self._database.rows(select(tables.app).order_by(tables.app.c.tenant, tables.app.c.name))
+        self._apps = {row["id"]: self._app_of(row) for row in rows}
+        self.by_api_key_hash = {
+            keys.api_key_hash: (app, keys) for app in self._apps.values() for keys in app.keys
+        }
 
     def _app_of(self, row: RowMapping) -> App:
-        signing = self._cipher.unseal(row["sealed_secrets"], row["id"])
-        plain = {name: value for name, value in row.items() if name not in ("api_key_hash", "sealed_secrets")}
-        return App(**plain, secret=signing["app_secret"], webhook_secret=signing["webhook_secret"])
+        plain = dict(row)
+        signing = self._cipher.unseal(plain.pop("sealed_secrets"), row["id"])
+        old = [Keys(**each) for each in signing.pop("old")]
+        keys = Keys(plain.pop("api_key_hash"), public_key=plain.pop("public_key"), **signing)
+        return App(**plain, keys=(keys, *old))
+
+
+def _new_keys(public_key: str | None) -> tuple[dict[str, str], Keys]:
+    """As they are shown, and as they are kept."""
+    api_key = f"ark_{secrets.token_urlsafe(32)}"
+    app_secret = f"ars_{secrets.token_urlsafe(32)}"
+    webhook_secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+    shown = {"api_key": api_key, "app_secret": app_secret, "webhook_secret": webhook_secret}
+    return shown, Keys(token_hash(api_key), app_secret, webhook_secret, public_key)

@@ -29,9 +29,9 @@ class Nonces:
         # Buckets that a full disk would not take. This process, at least, still refuses their nonces.
         self._unsaved: dict[int, bytearray] = {}
 
-    def use(self, secret: str, nonce: str, *, expires: int, now: float) -> bool:
-        """Whether this is the nonce's first use. Mixing in the app's secret keeps apps' nonces apart."""
-        hashed = hashlib.blake2b(f"{secret}\n{nonce}".encode(), digest_size=_DIGEST + 4).digest()
+    def use(self, app_id: str, nonce: str, *, expires: int, now: float) -> bool:
+        """Whether this is the nonce's first use by that app, under whichever of its keys."""
+        hashed = hashlib.blake2b(f"{app_id}\n{nonce}".encode(), digest_size=_DIGEST + 4).digest()
         digest, offset = hashed[:_DIGEST], int.from_bytes(hashed[_DIGEST:]) % self._buckets * _BUCKET_SIZE
         # Locking the one bucket means that a frozen worker holds up almost nobody.
         fcntl.lockf(self._file, fcntl.LOCK_EX, _BUCKET_SIZE, offset)

@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 
 from agent_reach import __version__
 from agent_reach.access.apps import App
+from agent_reach.access.authentication import BadCredential
 from agent_reach.api.services import Services
-from agent_reach.api.wire import JsonResponse, headers_of, parse_json, respond
+from agent_reach.api.wire import JsonResponse, address_of, headers_of, parse_json, respond
 from agent_reach.observe.logs import current_trace
 from agent_reach.pipeline.trace import refusal_for
 from agent_reach.protocol.ids import trace_id_of
@@ -40,6 +41,7 @@ def new_app(title: str, services: Services) -> FastAPI:
         title=title, version=__version__, docs_url=None, redoc_url=None, default_response_class=JsonResponse
     )
     app.router.redirect_slashes = False
+    app.state.throttle = services.authenticator.throttle
 
     def require_bearer(document: dict[str, Any]) -> None:
         document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
@@ -98,11 +100,14 @@ def guarded_by(guard: Guard) -> type[APIRoute]:
                 try:
                     return await inner(_ReadRequest(request, await guard(request, headers)))
                 except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
-                    reply = refusal_for(_as_refusal(error))
+                    reply, guessed = refusal_for(_as_refusal(error)), isinstance(error, BadCredential)
                     reply.trace_id = trace_id
-                    return respond(reply)
                 finally:
                     current_trace.reset(token)
+                # Out here the exception is gone, and with it the body.
+                if guessed:
+                    reply = await request.app.state.throttle.slowed(reply, address_of(request.scope))
+                return respond(reply)
 
             return handle
 

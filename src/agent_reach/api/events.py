@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from starlette.types import Receive, Scope, Send
 
+from agent_reach.api.visits import lost_access
 from agent_reach.api.wire import respond
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.stream import Stream
@@ -33,6 +34,8 @@ async def stream_reply(invoke: Handler, call: Call, scope: Scope, receive: Recei
     while True:
         ended = calling.done()
         events = b"".join(b"event: chunk\ndata: %b\n\n" % chunk for chunk in stream.take())
+        if lost_access():
+            events = b""
         if ended:
             reply = replace(calling.result(), warnings=[*calling.result().warnings, *sorted(stream.warnings)])
             await send(

@@ -1,5 +1,6 @@
 """The port that agents call."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -14,7 +15,8 @@ from agent_reach.api.mcp.endpoint import McpEndpoint
 from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
 from agent_reach.api.tasks import own_task
-from agent_reach.api.wire import JsonResponse, read_body, target_of
+from agent_reach.api.visits import for_visitors, identify, task_ended
+from agent_reach.api.wire import JsonResponse, read_body
 from agent_reach.pipeline.records import view_of
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
@@ -22,6 +24,7 @@ from agent_reach.tasks.notices import Notice
 
 
 def gateway_app(services: Services) -> ASGIApp:
+    services = replace(services, invoke=for_visitors(services.invoke))
     invoke = Invoke(services)
     rest = new_app("Agent-Reach", services)
     rest.add_route("/v1/invoke", invoke, ["POST"])  # type: ignore[arg-type]
@@ -43,9 +46,9 @@ def gateway_app(services: Services) -> ASGIApp:
 def _routes(services: Services) -> APIRouter:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
         body = await read_body(request.receive, headers, MAX_BODY_BYTES)
-        request.state.app = services.authenticator.app(
-            headers, request.method, target_of(request.scope), body
-        )
+        visit = identify(services, request.scope, headers, body)
+        visit.admit(headers)
+        request.state.app = visit.app
         return body
 
     router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)
@@ -57,7 +60,7 @@ def _routes(services: Services) -> APIRouter:
         app: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
     ) -> Response:
         """One of the app's tasks. With `wait`, answers as soon as it ends, or after that many seconds."""
-        task = await services.watcher.ended(await own_task(services, app, task_id), wait)
+        task = await task_ended(services, await own_task(services, app, task_id), wait)
         return JsonResponse(await view_of(task, services.catalog))
 
     @router.post("/tasks/{task_id}/cancel", response_model=Task)

@@ -6,9 +6,11 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from agent_reach.access.apps import App
+from agent_reach.access.authentication import BadCredential
 from agent_reach.api.events import stream_reply
 from agent_reach.api.services import Services
-from agent_reach.api.wire import headers_of, parse_json, read_body, respond, target_of
+from agent_reach.api.visits import identify
+from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.trace import entry_for_unread, refusal_for
 from agent_reach.protocol.ids import trace_id_of
@@ -25,13 +27,13 @@ class Invoke:
         trace_id = trace_id_of(headers.get("traceparent"))
         try:
             body = await read_body(receive, headers, MAX_BODY_BYTES)
-            app = services.authenticator.identify(headers, "POST", target_of(scope), body)
-            services.authenticator.admit(app, headers)
+            visit = identify(services, scope, headers, body)
+            app = visit.app
+            visit.admit(headers)
             call = call_of(app, parse_json(body), trace_id, headers.get("idempotency-key"))
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
-            reply = refusal_for(error)
-            reply.trace_id = trace_id
-            services.traces.add(entry_for_unread(app, reply))
+            body = b""
+            reply = await refused(services, scope, app, error, trace_id)
         else:
             call.size = len(body)
             call.nonce = headers.get("x-reach-nonce") if "x-reach-signature" in headers else None
@@ -40,6 +42,19 @@ class Invoke:
                 return
             reply = await services.invoke(call)
         await respond(reply)(scope, receive, send)
+
+
+async def refused(
+    services: Services, scope: Scope, app: App | None, error: Exception, trace_id: str
+) -> Reply:
+    """The traced answer to a request that never became a call. It may be held back: let go of the body."""
+    reply, address = refusal_for(error), address_of(scope)
+    reply.trace_id = trace_id
+    services.traces.add(entry_for_unread(app, reply, address))
+    if not isinstance(error, BadCredential):
+        return reply
+    error.__traceback__ = None  # Its frames hold the body too.
+    return await services.authenticator.throttle.slowed(reply, address)
 
 
 def call_of(app: App, document: Any, trace_id: str, key_header: str | None = None) -> Call:

@@ -12,6 +12,7 @@ from agent_reach.protocol.replies import Refusal, Reply, http_status
 
 BODY_TIMEOUT = 30.0
 _MAX_DISCARDED = 32 * 1024 * 1024
+_MAX_ADDRESS = 64
 
 
 class JsonResponse(Response):
@@ -32,6 +33,12 @@ def respond(reply: Reply) -> Response:
 
 def headers_of(scope: Scope) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
+
+
+def address_of(scope: Scope) -> str:
+    """The client's, which behind a trusted proxy is whatever text that proxy gave."""
+    client = scope["client"]
+    return client[0][:_MAX_ADDRESS] if client else "unknown"
 
 
 def target_of(scope: Scope) -> str:

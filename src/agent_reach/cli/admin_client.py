@@ -2,23 +2,31 @@
 
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from agent_reach.cli.output import CommandError
 from agent_reach.server.home import Home
 
+if TYPE_CHECKING:
+    import ssl
+
+# OpenSSL's X509_V_FLAG_NO_CHECK_TIME, for which Python has no name.
+_NO_CHECK_TIME = 0x200000
+
 
 class AdminClient:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, certificate: str | None = None) -> None:
         self._url = url.rstrip("/")
         self._token = token
+        self._certificate = certificate
 
     @classmethod
     def find(cls) -> "AdminClient":
         """The gateway that the environment names, or else the one running in the home folder."""
         home = Home()
-        url = os.environ.get("AGENT_REACH_ADMIN_URL") or (home.addresses() or {}).get("admin_url")
+        local = _published(home)
+        url = os.environ.get("AGENT_REACH_ADMIN_URL", "").rstrip("/") or local.get("admin_url")
         if not url:
             raise CommandError(
                 f"No gateway is running in {home.path}. Start one with `agent-reach serve`, "
@@ -30,7 +38,7 @@ class AdminClient:
             )
         except OSError:
             raise CommandError(f"{home.admin_token} cannot be read. Set AGENT_REACH_ADMIN_TOKEN.") from None
-        return cls(url, token.strip())
+        return cls(url, token.strip(), local.get("certificate") if url == local.get("admin_url") else None)
 
     def get(self, *path: str, **query: Any) -> Any:
         return self.request("GET", path, None, query)
@@ -51,6 +59,7 @@ class AdminClient:
                 content=None if body is None else json.dumps(body),
                 headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
                 timeout=httpx.Timeout(10, read=None),
+                verify=self._trust(),
                 # A proxy from the environment cannot reach this machine's loopback.
                 trust_env=httpx.URL(self._url).host not in ("127.0.0.1", "::1", "localhost"),
             )
@@ -61,6 +70,15 @@ class AdminClient:
             httpx.InvalidURL,
             httpx.UnsupportedProtocol,
         ) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                fix = (
+                    "It is not the gateway that last started in this home folder."
+                    if self._certificate
+                    else "Use a name that is in it, and for a private authority set SSL_CERT_FILE."
+                )
+                raise CommandError(
+                    f"The certificate of {self._url} is not trusted ({error}). {fix}"
+                ) from None
             raise CommandError(
                 f"No gateway answers at {self._url} ({error}). Start one with `agent-reach serve`, "
                 "or correct AGENT_REACH_ADMIN_URL."
@@ -78,3 +96,29 @@ class AdminClient:
                     f"{self._url} answered {response.status_code}. Is it the admin port?"
                 ) from None
         return answer
+
+    def _trust(self) -> "ssl.SSLContext":
+        import ssl
+
+        import httpx
+
+        if self._certificate is None and self._url.lower().startswith("https:"):
+            try:
+                return httpx.create_ssl_context()
+            except OSError as error:
+                raise CommandError(f"SSL_CERT_FILE cannot be used ({error}). Give it a PEM file.") from None
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self._certificate is not None:
+            # Only that very certificate is trusted, so its names, issuer and dates add nothing. Its names
+            # seldom include the address that the gateway listens on.
+            context.check_hostname = False
+            context.verify_flags = ssl.VerifyFlags(ssl.VERIFY_X509_PARTIAL_CHAIN | _NO_CHECK_TIME)
+            context.load_verify_locations(cadata=self._certificate)
+        return context
+
+
+def _published(home: Home) -> dict[str, Any]:
+    try:
+        return home.addresses() or {}
+    except OSError:
+        return {}

@@ -1,11 +1,14 @@
 """`app`."""
 
+import time
+from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from agent_reach.cli.admin_client import AdminClient
-from agent_reach.cli.options import AnyTenant, Tenant, group
+from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 
 app = group("Apps: the identities under which agents call.")
@@ -18,6 +21,20 @@ Origins = Annotated[
     list[str] | None,
     typer.Option("--callback-origin", help="Where callbacks may go, as http://host:port. Repeatable."),
 ]
+AllowFrom = Annotated[
+    list[str] | None,
+    typer.Option("--allow-from", help="An address or network that it may call from, or `any`. Repeatable."),
+]
+ExpiresIn = Annotated[
+    int | None, typer.Option("--expires-in", min=1, max=10**10, help="Seconds until it stops working.")
+]
+ExpiresAt = Annotated[
+    str | None,
+    typer.Option("--expires-at", help="When it stops working, as 2031-01-31T18:00+08:00, or `never`."),
+]
+PublicKey = Annotated[
+    Path | None, typer.Option("--public-key", help="A file with the Ed25519 public key that it signs for.")
+]
 
 
 @app.command("create")
@@ -29,17 +46,23 @@ def create_app(
     require_signature: Annotated[
         bool, typer.Option("--require-signature", help="Refuse the API key.")
     ] = False,
+    public_key: PublicKey = None,
+    allow_from: AllowFrom = None,
+    expires_in: ExpiresIn = None,
+    expires_at: ExpiresAt = None,
     as_json: AsJson = False,
 ) -> None:
     """Make an app, and show its secrets, once."""
-    body = {"tenant": tenant, "name": name, "require_signature": require_signature} | _grants(scopes, origins)
+    body = {"tenant": tenant, "name": name} | _grants(scopes, origins) | _public_key(public_key)
+    body |= _rules(require_signature, allow_from, expires_in, expires_at)
     emit(AdminClient.find().post("apps", body=body), as_json, _with_secrets)
 
 
 @app.command("list")
 def list_apps(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the apps."""
-    shown = table("tenant", "name", "app_id", "disabled", "scopes", empty="No apps yet. See `app create`.")
+    columns = ("tenant", "name", "app_id", "disabled", "expires_at", "scopes")
+    shown = table(*columns, empty="No apps yet. See `app create`.")
     emit(AdminClient.find().get("apps", tenant=tenant), as_json, shown)
 
 
@@ -67,16 +90,48 @@ def revoke(
     tenant: AnyTenant = None,
     scopes: Scopes = None,
     origins: Origins = None,
+    old_keys: Annotated[bool, typer.Option("--old-keys", help="End a rotation's overlap now.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Take scopes or callback origins from an app."""
-    emit(_change_grants("revoke", name, tenant, _grants(scopes, origins)), as_json)
+    """Take scopes, callback origins or replaced keys from an app."""
+    emit(_change_grants("revoke", name, tenant, _grants(scopes, origins) | {"old_keys": old_keys}), as_json)
+
+
+@app.command("set")
+def set_rules(
+    name: AppName,
+    tenant: AnyTenant = None,
+    require_signature: Annotated[
+        bool | None,
+        typer.Option("--require-signature/--no-require-signature", help="Refuse the API key, or take it."),
+    ] = None,
+    allow_from: AllowFrom = None,
+    expires_in: ExpiresIn = None,
+    expires_at: ExpiresAt = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change how, from where and until when an app may call. --allow-from replaces the whole list."""
+    if not (rules := _rules(require_signature, allow_from, expires_in, expires_at)):
+        raise CommandError("Say what to set. See `app set --help`.")
+    emit(AdminClient.find().post("apps", name, "set", body=rules, tenant=tenant), as_json)
 
 
 @app.command()
-def rotate(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
-    """Replace an app's secrets, and show the new ones, once."""
-    emit(AdminClient.find().post("apps", name, "rotate", tenant=tenant), as_json, _with_secrets)
+def rotate(
+    name: AppName,
+    tenant: AnyTenant = None,
+    overlap: Annotated[int, typer.Option(min=0, help="Seconds for which the old keys still work.")] = 0,
+    public_key: PublicKey = None,
+    no_public_key: Annotated[
+        bool, typer.Option("--no-public-key", help="Go back from Ed25519 to a secret.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Replace an app's keys and secrets, and show the new ones, once."""
+    if public_key and no_public_key:
+        raise CommandError("Give --public-key or --no-public-key, but not both.")
+    body = {"overlap": overlap} | ({"public_key": None} if no_public_key else _public_key(public_key))
+    emit(AdminClient.find().post("apps", name, "rotate", body=body, tenant=tenant), as_json, _with_secrets)
 
 
 @app.command()
@@ -101,6 +156,47 @@ def _change_grants(change: str, name: str, tenant: str | None, grants: dict[str,
             f"Say what to {change}, with --scope or --callback-origin. To stop an app, use `app disable`."
         )
     return AdminClient.find().post("apps", name, change, body=grants, tenant=tenant)
+
+
+def _rules(
+    require_signature: bool | None,
+    allow_from: list[str] | None,
+    expires_in: int | None,
+    expires_at: str | None,
+) -> dict[str, Any]:
+    """Those that were given."""
+    rules: dict[str, Any] = {} if require_signature is None else {"require_signature": require_signature}
+    if allow_from:
+        listed = [each.strip() for given in allow_from for each in given.split(",")]
+        rules["allow_from"] = [] if listed == ["any"] else listed
+    if expires_in is not None and expires_at is not None:
+        raise CommandError("Give --expires-in or --expires-at, but not both.")
+    if expires_in is not None:
+        rules["expires_at"] = time.time() + expires_in
+    if expires_at is not None:
+        rules["expires_at"] = None if expires_at == "never" else _moment(expires_at)
+    return rules
+
+
+def _moment(text: str) -> float:
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise CommandError(
+            "--expires-at takes a date such as 2031-01-31, a time such as 2031-01-31T18:00+08:00, or `never`."
+        ) from None
+
+
+def _public_key(file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    from agent_reach.access.public_keys import public_key_of
+
+    # Checked here too, so that a private key given by mistake does not leave this machine.
+    try:
+        return {"public_key": public_key_of(read_text(file))}
+    except ValueError as error:
+        raise CommandError(f"{file}: {error}.") from None
 
 
 def _with_secrets(created: dict[str, Any]) -> None:

@@ -23,7 +23,8 @@ def mcp(
 ) -> None:
     """Bridge MCP on stdin and stdout to a gateway.
 
-    Set AGENT_REACH_API_KEY, or AGENT_REACH_APP_ID and AGENT_REACH_APP_SECRET to sign each request.
+    Set AGENT_REACH_API_KEY. To sign each request instead, set AGENT_REACH_APP_ID, and
+    AGENT_REACH_APP_SECRET or AGENT_REACH_PRIVATE_KEY.
     """
     from agent_reach.cli.mcp_bridge import Bridge
     from agent_reach.cli.mcp_link import Link

@@ -1,7 +1,5 @@
 """The stdio bridge's way to the gateway. Each request is sent once, whatever becomes of it."""
 
-import os
-import time
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,8 +8,8 @@ import httpx
 from agent_reach.cli.output import CommandError
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
-from agent_reach.protocol.signing import signature, signed_bytes
 from agent_reach.sdk.endpoint import CONNECT_TIMEOUT
+from agent_reach.sdk.signers import Signer, signed_headers, with_private_key, with_secret
 
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
@@ -22,13 +20,16 @@ class NoAnswer(Exception):
 
 class Link:
     def __init__(self, url: str, path: str, environment: Mapping[str, str]) -> None:
-        self._api_key, self._app_id, self._secret = (
-            environment.get(f"AGENT_REACH_{name}", "").strip() for name in ("API_KEY", "APP_ID", "APP_SECRET")
+        self._api_key, self._app_id, secret, private_key = (
+            environment.get(f"AGENT_REACH_{name}", "").strip()
+            for name in ("API_KEY", "APP_ID", "APP_SECRET", "PRIVATE_KEY")
         )
-        if bool(self._app_id) != bool(self._secret) or not (self._api_key or self._secret):
+        self._sign = _signer(secret, private_key)
+        if bool(self._app_id) != bool(self._sign) or not (self._api_key or self._sign):
             raise CommandError(
                 "Set AGENT_REACH_API_KEY, or both AGENT_REACH_APP_ID and AGENT_REACH_APP_SECRET, "
-                "to the values from `agent-reach app create`."
+                "to the values from `agent-reach app create`. "
+                "An app with a public key sets AGENT_REACH_PRIVATE_KEY in place of the secret."
             )
         if not all(each.isascii() and each.isprintable() for each in (self._api_key, self._app_id)):
             raise CommandError("The API key or app id has a stray character in it. Copy it again.")
@@ -75,24 +76,16 @@ class Link:
         raise NoAnswer(problem)
 
     def _identity(self, body: bytes) -> dict[str, str]:
-        if not self._secret:
+        if self._sign is None:
             return {"Authorization": f"Bearer {self._api_key}"}
-        timestamp, nonce = str(int(time.time())), os.urandom(16).hex()
-        message = signed_bytes(
-            app_id=self._app_id,
-            timestamp=timestamp,
-            nonce=nonce,
-            method="POST",
-            target=self._path,
-            idempotency_key="",
-            body=body,
-        )
-        return {
-            "X-Reach-App": self._app_id,
-            "X-Reach-Timestamp": timestamp,
-            "X-Reach-Nonce": nonce,
-            "X-Reach-Signature": signature(self._secret, message),
-        }
+        return signed_headers(self._app_id, self._sign, "POST", self._path, body)
+
+
+def _signer(secret: str, private_key: str) -> Signer | None:
+    try:
+        return with_private_key(private_key) if private_key else with_secret(secret) if secret else None
+    except ValueError as error:
+        raise CommandError(f"AGENT_REACH_PRIVATE_KEY: {error}") from None
 
 
 def _parse(text: str) -> httpx.URL:

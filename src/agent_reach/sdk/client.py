@@ -15,6 +15,7 @@ from agent_reach.sdk.calls import Call, CallMetadata, Params
 from agent_reach.sdk.endpoint import Endpoint
 from agent_reach.sdk.events import is_event_stream
 from agent_reach.sdk.plans import Answer, Plan, Planner, ToolFormat
+from agent_reach.sdk.signers import PrivateKey
 from agent_reach.sdk.streams import Stream, SyncStream
 from agent_reach.sdk.tool_calls import TurnMetadata, read_tool_calls, result_messages
 
@@ -31,6 +32,7 @@ class Client:
     """Calls a gateway as one app.
 
     The first three arguments default to AGENT_REACH_URL, AGENT_REACH_APP_ID and AGENT_REACH_APP_SECRET.
+    `private_key`, or AGENT_REACH_PRIVATE_KEY, takes the secret's place: an Ed25519 key's PEM, or its path.
     `max_retries` counts further tries after a failed connection or a lost reply.
     """
 
@@ -41,10 +43,11 @@ class Client:
         app_secret: str | None = None,
         default_tenant: str = "",
         *,
+        private_key: PrivateKey | None = None,
         max_retries: int = 2,
     ) -> None:
         self._plans = Planner(
-            Endpoint.configured(gateway_url, app_id, app_secret, default_tenant), max_retries
+            Endpoint.configured(gateway_url, app_id, app_secret, default_tenant, private_key), max_retries
         )
         # Connections belong to one event loop, and a client may outlive several.
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
@@ -182,10 +185,11 @@ class SyncClient:
         app_secret: str | None = None,
         default_tenant: str = "",
         *,
+        private_key: PrivateKey | None = None,
         max_retries: int = 2,
     ) -> None:
         self._plans = Planner(
-            Endpoint.configured(gateway_url, app_id, app_secret, default_tenant), max_retries
+            Endpoint.configured(gateway_url, app_id, app_secret, default_tenant, private_key), max_retries
         )
         self._http = httpx.Client(limits=_LIMITS)
         self._close = weakref.finalize(self, self._http.close)

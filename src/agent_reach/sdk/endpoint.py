@@ -1,35 +1,41 @@
 """Where a client's gateway is, and how a request to it is signed."""
 
 import os
-import time
 from typing import Self
 from urllib.parse import quote
 
 import httpx
 
 from agent_reach import __version__
-from agent_reach.protocol.signing import signature, signed_bytes
+from agent_reach.sdk.signers import PrivateKey, Signer, signed_headers, with_private_key, with_secret
 
 CONNECT_TIMEOUT = 5.0
 
 
 class Endpoint:
-    def __init__(self, url: httpx.URL, app_id: str, app_secret: str, tenant: str) -> None:
+    def __init__(self, url: httpx.URL, app_id: str, sign: Signer, tenant: str) -> None:
         self._base = str(url).rstrip("/")
         self._app_id = app_id
-        self._app_secret = app_secret
+        self._sign = sign
         self._tenant = quote(tenant, safe="")
         # For messages, so without a proxy's password.
         self.address = str(url.copy_with(userinfo=b""))
 
     @classmethod
-    def configured(cls, url: str | None, app_id: str | None, app_secret: str | None, tenant: str) -> Self:
+    def configured(
+        cls,
+        url: str | None,
+        app_id: str | None,
+        app_secret: str | None,
+        tenant: str,
+        private_key: PrivateKey | None,
+    ) -> Self:
         if not tenant:
             raise ValueError("default_tenant is empty. Name the tenant that the app belongs to.")
         return cls(
             _parse(_setting(url, "gateway_url", "AGENT_REACH_URL")),
             _setting(app_id, "app_id", "AGENT_REACH_APP_ID"),
-            _setting(app_secret, "app_secret", "AGENT_REACH_APP_SECRET"),
+            _signer(app_secret, private_key),
             tenant,
         )
 
@@ -39,23 +45,10 @@ class Endpoint:
         `target` is already encoded. It is signed as the gateway sees it: without the path prefix
         that a proxy in between takes off.
         """
-        timestamp, nonce = str(int(time.time())), os.urandom(16).hex()
-        message = signed_bytes(
-            app_id=self._app_id,
-            timestamp=timestamp,
-            nonce=nonce,
-            method=method,
-            target=target,
-            idempotency_key="",
-            body=body,
-        )
         headers = {
             "User-Agent": f"agent-reach-python/{__version__}",
             "X-Reach-Tenant": self._tenant,
-            "X-Reach-App": self._app_id,
-            "X-Reach-Timestamp": timestamp,
-            "X-Reach-Nonce": nonce,
-            "X-Reach-Signature": signature(self._app_secret, message),
+            **signed_headers(self._app_id, self._sign, method, target, body),
         }
         if body:
             headers["Content-Type"] = "application/json"
@@ -63,6 +56,16 @@ class Endpoint:
         return httpx.Request(
             method, self._base + target, headers=headers, content=body, extensions={"timeout": timeout}
         )
+
+
+def _signer(app_secret: str | None, private_key: PrivateKey | None) -> Signer:
+    if app_secret is not None and private_key is not None:
+        raise ValueError("Pass app_secret or private_key, but not both.")
+    if app_secret is None and private_key is None:
+        private_key = os.environ.get("AGENT_REACH_PRIVATE_KEY", "").strip() or None
+    if private_key is not None:
+        return with_private_key(private_key)
+    return with_secret(_setting(app_secret, "app_secret", "AGENT_REACH_APP_SECRET"))
 
 
 def _setting(given: str | None, name: str, variable: str) -> str:

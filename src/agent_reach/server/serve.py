@@ -12,6 +12,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from agent_reach.egress.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.settings import CannotStart, Settings, load_settings
+from agent_reach.server.tls import Certificate, load_certificate
 from agent_reach.server.wiring import running
 from agent_reach.server.workers import STOP_SIGNALS, Slot, supervise
 from agent_reach.store.database import StoreUnavailable
@@ -35,6 +37,19 @@ from agent_reach.store.dialects import StoreMisconfigured
 KEEP_ALIVE = 75
 # What a drained worker may take to store its traces and close its connectors, before it is killed.
 _CLOSING_TIME = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Ports:
+    gateway: socket.socket
+    admin: socket.socket
+    certificate: Certificate | None
+
+    def url_of(self, listener: socket.socket) -> str:
+        host, port = listener.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        scheme = "https" if self.certificate else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def serve(
@@ -48,6 +63,7 @@ def serve(
     """Returns after a signal, once drained. Raises `CannotStart`."""
     settings, home = load_settings(), Home()
     logs.configure(settings.log_level)
+    certificate = load_certificate(settings.tls_cert, settings.tls_key)
     os.umask(0o077)
     try:
         home.create()
@@ -59,10 +75,11 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     with _listen(host, port, "--") as gateway, _listen(admin_host, admin_port, "--admin-") as admin:
-        addresses = {"url": _url(gateway), "admin_url": _url(admin)}
+        ports = _Ports(gateway, admin, certificate)
+        addresses = {"url": ports.url_of(gateway), "admin_url": ports.url_of(admin)}
 
         def ready() -> None:
-            home.publish(**addresses, pid=os.getpid())
+            home.publish(**addresses, pid=os.getpid(), certificate=certificate and certificate.own)
             on_ready(addresses | {"home": str(home.path), "sandbox": walls.level()})
 
         def stop_listening() -> None:
@@ -71,9 +88,9 @@ def serve(
 
         try:
             if workers == 1:
-                _work(settings, home, gateway, admin, Slot([0], 0), ready)
+                _work(settings, home, ports, Slot([0], 0), ready)
             else:
-                work = partial(_worker, settings, home, gateway, admin)
+                work = partial(_worker, settings, home, ports)
                 supervise(workers, work, ready, stop_listening, settings.drain_timeout + _CLOSING_TIME)
         finally:
             home.withdraw(os.getpid())
@@ -89,33 +106,20 @@ def _listen(host: str, port: int, flag_prefix: str) -> socket.socket:
         raise CannotStart(f"cannot listen on {host}:{port} ({cause}): choose another with {flag}") from None
 
 
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _worker(settings: Settings, home: Home, gateway: socket.socket, admin: socket.socket, slot: Slot) -> None:
+def _worker(settings: Settings, home: Home, ports: _Ports, slot: Slot) -> None:
     logs.configure(settings.log_level)
     try:
-        _work(settings, home, gateway, admin, slot, lambda: None)
+        _work(settings, home, ports, slot, lambda: None)
     except CannotStart as error:
         sys.exit(f"Error: {error}")
 
 
-def _work(
-    settings: Settings,
-    home: Home,
-    gateway: socket.socket,
-    admin: socket.socket,
-    slot: Slot,
-    ready: Callable[[], None],
-) -> None:
-    ADMIN_PORTS.add(admin.getsockname()[1])
+def _work(settings: Settings, home: Home, ports: _Ports, slot: Slot, ready: Callable[[], None]) -> None:
+    ADMIN_PORTS.add(ports.admin.getsockname()[1])
     walls.PRIVATE.add(home.path)
     folders.remove_abandoned()
     try:
-        uvloop.run(_serve(settings, home, gateway, admin, slot, ready))
+        uvloop.run(_serve(settings, home, ports, slot, ready))
     except (HomeUnusable, StoreMisconfigured) as error:
         raise CannotStart(str(error)) from None
     except StoreUnavailable as error:
@@ -124,12 +128,7 @@ def _work(
 
 
 async def _serve(
-    settings: Settings,
-    home: Home,
-    gateway: socket.socket,
-    admin: socket.socket,
-    slot: Slot,
-    ready: Callable[[], None],
+    settings: Settings, home: Home, ports: _Ports, slot: Slot, ready: Callable[[], None]
 ) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for stop_signal in STOP_SIGNALS:
@@ -138,10 +137,10 @@ async def _serve(
         # A worker must not outlive a supervisor that was killed.
         loop.add_reader(supervisor.sentinel, os.kill, os.getpid(), signal.SIGKILL)
 
-    async with running(settings, home, slot, _url(gateway), stop) as services:
+    async with running(settings, home, slot, ports.url_of(ports.gateway), stop) as services:
         servers = [
-            _Server(app, listener, settings.drain_timeout)
-            for app, listener in ((gateway_app(services), gateway), (admin_app(services), admin))
+            _Server(gateway_app(services), ports.gateway, ports.certificate, settings),
+            _Server(admin_app(services), ports.admin, ports.certificate, settings),
         ]
         # What exists now lives for ever, so the collector need not look at it again and again.
         gc.collect()
@@ -161,7 +160,9 @@ async def _serve(
 class _Server(uvicorn.Server):
     """uvicorn without its signal handling, since two of them share the process."""
 
-    def __init__(self, app: ASGIApp, listener: socket.socket, drain_timeout: float) -> None:
+    def __init__(
+        self, app: ASGIApp, listener: socket.socket, certificate: Certificate | None, settings: Settings
+    ) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -170,12 +171,15 @@ class _Server(uvicorn.Server):
             lifespan="off",
             log_config=None,
             access_log=False,
-            proxy_headers=False,
+            ssl_context_factory=(lambda *_: certificate.context()) if certificate else None,
+            # Left to itself, uvicorn believes the headers of loopback, and of FORWARDED_ALLOW_IPS.
+            proxy_headers=bool(settings.trusted_proxies),
+            forwarded_allow_ips=list(settings.trusted_proxies),
             server_header=False,
             backlog=4096,
             timeout_keep_alive=KEEP_ALIVE,
             # The calls are given up first, so that their callers are still answered.
-            timeout_graceful_shutdown=math.ceil(drain_timeout) + 2,
+            timeout_graceful_shutdown=math.ceil(settings.drain_timeout) + 2,
         )
         super().__init__(config)
         self._listener = listener

@@ -1,15 +1,32 @@
 """Apps."""
 
+import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
+from agent_reach.access.networks import network_of
 from agent_reach.access.origins import origin_of
+from agent_reach.access.public_keys import public_key_of
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.protocol.replies import Refusal
+
+MAX_OVERLAP = 90 * 86400
+# In the year 5138. A time given in milliseconds is past it.
+_LATEST = 1e11
+
+
+def _future(moment: float) -> float:
+    if not time.time() < moment < _LATEST:
+        raise ValueError("must be in the future, in Unix seconds. To stop an app now, use `app disable`")
+    return moment
+
+
+PublicKey = Annotated[str, Field(max_length=4096), AfterValidator(public_key_of)]
 
 
 class Grants(Body):
@@ -17,10 +34,27 @@ class Grants(Body):
     callback_origins: list[Annotated[str, AfterValidator(origin_of)]] = []
 
 
-class NewApp(Grants):
+class Revocation(Grants):
+    old_keys: bool = Field(False, description="End the overlap of a rotation now.")
+
+
+class AppRules(Body):
+    require_signature: bool = False
+    allow_from: list[Annotated[str, AfterValidator(network_of)]] = Field(
+        [], max_length=1000, description="Addresses and networks. Empty: from anywhere."
+    )
+    expires_at: Annotated[float, AfterValidator(_future)] | None = None
+
+
+class NewApp(Grants, AppRules):
     tenant: Name
     name: Name
-    require_signature: bool = False
+    public_key: PublicKey | None = None
+
+
+class Rotation(Body):
+    overlap: float = Field(0, ge=0, le=MAX_OVERLAP, description="Seconds for which the old keys still work.")
+    public_key: PublicKey | None = Field(None, description="Required if the app has one. Null removes it.")
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
@@ -47,13 +81,28 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return await directory.grant(directory.app_named(app, warrant.tenants(tenant)), **body.model_dump())
 
     @router.post("/apps/{app}/revoke")
-    async def revoke(warrant: Maintainer, app: InPath, body: Grants, tenant: Filter = None) -> dict[str, Any]:
+    async def revoke(
+        warrant: Maintainer, app: InPath, body: Revocation, tenant: Filter = None
+    ) -> dict[str, Any]:
         return await directory.revoke(directory.app_named(app, warrant.tenants(tenant)), **body.model_dump())
 
+    @router.post("/apps/{app}/set")
+    async def set_app(
+        warrant: Maintainer, app: InPath, body: AppRules, tenant: Filter = None
+    ) -> dict[str, Any]:
+        """Replaces the rules that are given, and keeps the others."""
+        found = directory.app_named(app, warrant.tenants(tenant))
+        if not (rules := body.model_dump(exclude_unset=True)):
+            raise Refusal("invalid_request", f"Say what to set: {', '.join(AppRules.model_fields)}.")
+        return await directory.set_rules(found, **rules)
+
     @router.post("/apps/{app}/rotate")
-    async def rotate(warrant: Maintainer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
-        """New secrets. The old ones stop working."""
-        return await directory.rotate(directory.app_named(app, warrant.tenants(tenant)))
+    async def rotate(
+        warrant: Maintainer, app: InPath, body: Rotation | None = None, tenant: Filter = None
+    ) -> dict[str, Any]:
+        """New secrets. The old ones stop working after the overlap."""
+        given = body.model_dump(exclude_unset=True) if body else {}
+        return await directory.rotate(directory.app_named(app, warrant.tenants(tenant)), **given)
 
     @router.post("/apps/{app}/disable")
     async def disable(warrant: Maintainer, app: InPath, tenant: Filter = None) -> dict[str, Any]:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from agent_reach.api.invoke import refused
 from agent_reach.api.mcp.calls import Sender
 from agent_reach.api.mcp.origins import check_origin
 from agent_reach.api.mcp.results import error_for
 from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.api.services import Services
-from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body, target_of
-from agent_reach.pipeline.trace import entry_for_unread, refusal_for
+from agent_reach.api.visits import identify
+from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Reply, http_status
 from agent_reach.protocol.requests import MAX_BODY_BYTES
@@ -33,18 +34,18 @@ class McpEndpoint:
         try:
             body = await read_body(receive, headers, MAX_BODY_BYTES)
             check_origin(headers.get("origin"))
-            app = services.authenticator.identify(headers, scope["method"], target_of(scope), body)
-            services.authenticator.admit(app, headers)
+            visit = identify(services, scope, headers, body)
+            app = visit.app
+            visit.admit(headers)
             if scope["method"] == "POST":
                 # The SDK's parser would let through NaN, and nesting deeper than validators can take.
                 parse_json(body)
             if self._server is None:
                 self._server = await asyncio.to_thread(_load, self._toolset)
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
-            reply = refusal_for(error)
-            reply.trace_id = trace_id_of(headers.get("traceparent"))
-            services.traces.add(entry_for_unread(app, reply))
-            await _refused(reply)(scope, receive, send)
+            body = b""
+            reply = await refused(services, scope, app, error, trace_id_of(headers.get("traceparent")))
+            await _as_response(reply)(scope, receive, send)
         else:
             again = _replaying(body.removeprefix(codecs.BOM_UTF8), receive)
             await self._server.answer(Sender(app, headers, len(body)), scope, again, send)
@@ -56,7 +57,7 @@ def _load(toolset: Toolset) -> "SdkServer":
     return SdkServer(toolset)
 
 
-def _refused(reply: Reply) -> Response:
+def _as_response(reply: Reply) -> Response:
     """As a JSON-RPC error, because that is the body whose message MCP clients show."""
     status = http_status(reply)
     document: dict[str, Any] = {"jsonrpc": "2.0", "id": None, "error": error_for(reply)}

@@ -21,8 +21,12 @@ app = Table(
     Column("scopes", Json, nullable=False),
     Column("callback_origins", Json, nullable=False),
     Column("api_key_hash", Text, nullable=False),
+    Column("public_key", Text),
+    # Also the keys that were replaced, until their overlap ends.
     Column("sealed_secrets", Text, nullable=False),
     Column("require_signature", Boolean, nullable=False),
+    Column("allow_from", Json, nullable=False),
+    Column("expires_at", Double),
     Column("disabled", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
     UniqueConstraint("tenant", "name", name="app_name"),

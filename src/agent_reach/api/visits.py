@@ -1,0 +1,66 @@
+"""Letting an app's request in, and keeping data from it if the app loses its access while it is open."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import replace
+
+from starlette.types import Scope
+
+from agent_reach.access.authentication import Visit
+from agent_reach.api.services import Services
+from agent_reach.api.wire import address_of, target_of
+from agent_reach.pipeline.call import Call, Handler
+from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.store.ledger import TaskRecord
+
+# How often a long poll asks whether it is still allowed.
+RECHECK = 0.5
+_WITHHELD = "The result is withheld, because this key lost its access during the call. The task has it."
+
+# The request being served on the agents' port.
+_current: ContextVar[Visit] = ContextVar("visit")
+
+
+def identify(services: Services, scope: Scope, headers: dict[str, str], body: bytes) -> Visit:
+    """Follow it with `Visit.admit`."""
+    visit = services.authenticator.identify(
+        headers, scope["method"], target_of(scope), body, address_of(scope)
+    )
+    _current.set(visit)
+    return visit
+
+
+def lost_access() -> Refusal | None:
+    return _current.get().refusal()
+
+
+def for_visitors(invoke: Handler) -> Handler:
+    """A call that has begun runs to its end, and a write's caller is always told its true status."""
+
+    async def handle(call: Call) -> Reply:
+        visit = _current.get()
+        call.address = visit.address
+        reply = await invoke(call)
+        if (refusal := visit.refusal()) is None or reply.status in ("accepted", "rejected"):
+            return reply
+        if reply.task_id is None:
+            return replace(refusal.reply, trace_id=reply.trace_id)
+        error = reply.error and replace(reply.error, message=_WITHHELD, details=None)
+        return replace(reply, data=None, error=error, warnings=[_WITHHELD])
+
+    return handle
+
+
+async def task_ended(services: Services, task: TaskRecord, wait: float) -> TaskRecord:
+    """`Watcher.ended`, cut short with a `Refusal` if the caller loses its access."""
+    polling = asyncio.ensure_future(services.watcher.ended(task, wait))
+    try:
+        while not polling.done():
+            await asyncio.wait([polling], timeout=RECHECK)
+            if refusal := lost_access():
+                raise refusal
+        return polling.result()
+    finally:
+        if not polling.done():
+            polling.cancel()
+            await asyncio.wait([polling])
