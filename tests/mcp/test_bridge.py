@@ -13,6 +13,7 @@ from agent_reach.cli.mcp_link import Link
 from agent_reach.cli.output import CommandError
 from tests.mcp.clients import CALL, CHECK, MODES, NEW, OLD, code_of, message, told
 from tests.support.gateway import action
+from tests.support.keys import key_pair
 from tests.support.services import free_port
 from tests.support.upstream import Gate, answer, hang_up
 
@@ -106,3 +107,11 @@ async def test_a_missing_setting_is_named():
     assert (answers, done.returncode, "AGENT_REACH_URL" in done.stderr) == ({}, 1, True)
     with pytest.raises(CommandError, match="AGENT_REACH_APP_SECRET"):
         Link("http://127.0.0.1:8080", "/mcp", {"AGENT_REACH_APP_ID": "a"})
+
+
+async def test_the_bridge_signs_with_a_private_key(shop):
+    await shop.register(action("pay"))
+    private, public = key_pair()
+    app = await shop.new_app("*", public_key=public)
+    answers, _ = await bridge(paying(1), url=shop.gateway.url, app_id=app["app_id"], private_key=private)
+    assert answers[1]["result"]["structuredContent"]["status"] == "success"

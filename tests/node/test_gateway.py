@@ -4,6 +4,7 @@ import json
 
 from agent_reach import Client
 from tests.support.gateway import action
+from tests.support.keys import key_pair
 from tests.support.upstream import Gate, answer, hang_up, silence
 
 EXPORT = """
@@ -258,3 +259,26 @@ async def test_a_turns_calls_run_together_up_to_the_bound_and_keep_their_order(n
     )
     assert at_once == [3]
     assert [json.loads(each["content"])["data"]["n"] for each in results] == list(range(5))
+
+
+async def test_a_private_key_signs_as_text_as_a_file_or_from_the_environment(node, shop, tmp_path):
+    await shop.register(action("look", "GET"))
+    private, public = key_pair()
+    (tmp_path / "key.pem").write_text(private)
+    app = await shop.new_app("*", public_key=public)
+    statuses = await node(
+        """
+        const look = async (options) => (await client({ appId: given.id, ...options }).invoke("look")).status;
+        assert.throws(() => client({ privateKey: given.public }), /must be Ed25519/);
+        assert.throws(() => client({ privateKey: given.pem, appSecret: "s" }), /not both/);
+        const statuses = [await look({ privateKey: given.pem }), await look({ privateKey: given.file })];
+        process.env.AGENT_REACH_PRIVATE_KEY = given.file;
+        return [...statuses, await look({}), await look({ appSecret: given.secret })];
+        """,
+        id=app["app_id"],
+        secret=app["app_secret"],
+        pem=private,
+        public=public,
+        file=str(tmp_path / "key.pem"),
+    )
+    assert statuses == ["success", "success", "success", "rejected"]

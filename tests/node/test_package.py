@@ -59,16 +59,18 @@ async def test_it_keeps_up_with_the_python_client(misled):
 
 
 async def test_requests_are_signed_as_the_vectors_say(misled):
+    key = VECTORS["ed25519"]["private_key_pkcs8"]
     signatures = await misled(
         """
-        const { signature } = await import(given.module);
-        return given.vectors.map((each) =>
-          signature(each.app_secret, { ...each, appId: each.app_id, idempotencyKey: each.idempotency_key }));
+        const { signature, loadPrivateKey } = await import(given.module);
+        return given.vectors.map((each) => [each.app_secret, loadPrivateKey(given.pem)].map((key) =>
+          signature(key, { ...each, appId: each.app_id, idempotencyKey: each.idempotency_key })));
         """,
         module=f"{PRIVATE}/signing.js",
         vectors=VECTORS["requests"],
+        pem=f"-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----",
     )
-    assert signatures == [vector["signature"] for vector in VECTORS["requests"]]
+    assert signatures == [[each["signature"], each["ed25519_signature"]] for each in VECTORS["requests"]]
 
 
 async def test_callbacks_are_judged_as_the_vectors_say(misled):

@@ -34,7 +34,8 @@ class Visit:
     _proof: str
     _directory: Directory
 
-    def refusal(self) -> Refusal | None:
+    def refusal(self, scopes: tuple[str, ...] = ()) -> Refusal | None:
+        """`scopes` are those under which its call was admitted."""
         app = self._directory.app_by_id(self.app.id)
         if app is None or not app.accepts(self._proof, time.time()):
             return _unauthenticated("This key has been revoked. Use the app's current one.")
@@ -48,6 +49,8 @@ class Visit:
                 f"This app may not call from {self.address}. "
                 "An operator can allow it with `app set --allow-from`.",
             )
+        if app is not self.app and (missing := app.lacks(scopes)):
+            return Refusal("forbidden", f"This app lost the scope {', '.join(missing)}. Do not try again.")
         return None
 
     def admit(self, headers: Mapping[str, str]) -> None:

@@ -1,18 +1,21 @@
 """A streamed call, as server-sent events: `chunk`s, then one `result`."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.api.visits import lost_access
+from agent_reach.api.visits import RECHECK, lost_access, parting_reply
 from agent_reach.api.wire import respond
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.stream import Stream
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal, Reply
 
 # A comment this often keeps proxies from closing a quiet stream.
 HEARTBEAT = 5.0
+_CUT = "The later chunks were dropped, as the caller lost its access."
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -21,36 +24,48 @@ _HEADERS = [
 
 
 async def stream_reply(invoke: Handler, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
-    """The call runs to its end even if the caller leaves."""
+    """The call runs to its end even if the caller leaves, or is cut off."""
     stream = call.stream = Stream()
     calling = asyncio.ensure_future(invoke(call))
     calling.add_done_callback(lambda _: stream.changed.set())
-    await _news(stream)
+    await _news(call, stream)
     # The status line waits for the first news, so that a refusal has its usual status.
     if calling.done() and calling.result().status == "rejected":
         await respond(calling.result())(scope, receive, send)
         return
     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+    lost: Refusal | None = None
     while True:
-        ended = calling.done()
+        reply: Reply | None = calling.result() if calling.done() else None
         events = b"".join(b"event: chunk\ndata: %b\n\n" % chunk for chunk in stream.take())
-        if lost_access():
-            events = b""
-        if ended:
-            reply = replace(calling.result(), warnings=[*calling.result().warnings, *sorted(stream.warnings)])
-            await send(
-                {
-                    "type": "http.response.body",
-                    "body": events + b"event: result\ndata: %b\n\n" % jsonio.dumps(reply),
-                }
-            )
-            return
+        # Once lost, it stays so, and the chunks that were sent have no holes.
+        if lost := lost or lost_access(call):
+            events, reply = b"", reply or parting_reply(call, lost)
+            stream.warnings.add(_CUT)
+        if reply is not None:
+            break
         await send({"type": "http.response.body", "body": events or b": waiting\n\n", "more_body": True})
         if not calling.done():
-            await _news(stream)
+            await _news(call, stream)
+    result = jsonio.dumps(replace(reply, warnings=[*reply.warnings, *sorted(stream.warnings)]))
+    await send({"type": "http.response.body", "body": events + b"event: result\ndata: %b\n\n" % result})
+    await asyncio.shield(calling)
 
 
-async def _news(stream: Stream) -> None:
-    timer = asyncio.get_running_loop().call_later(HEARTBEAT, stream.changed.set)
-    await stream.changed.wait()
-    timer.cancel()
+async def _news(call: Call, stream: Stream) -> None:
+    """Waits for a chunk, the call's end, the loss of access or the next heartbeat."""
+    heartbeat = time.monotonic() + HEARTBEAT
+
+    def check() -> None:
+        nonlocal timer
+        if lost_access(call) or time.monotonic() >= heartbeat:
+            stream.changed.set()
+        else:
+            timer = loop.call_later(RECHECK, check)
+
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(RECHECK, check)
+    try:
+        await stream.changed.wait()
+    finally:
+        timer.cancel()

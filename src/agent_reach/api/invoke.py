@@ -14,7 +14,7 @@ from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, 
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.trace import entry_for_unread, refusal_for
 from agent_reach.protocol.ids import trace_id_of
-from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
 
 

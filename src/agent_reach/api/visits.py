@@ -13,9 +13,9 @@ from agent_reach.pipeline.call import Call, Handler
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.ledger import TaskRecord
 
-# How often a long poll asks whether it is still allowed.
+# How often a long poll or a quiet stream asks whether it is still allowed.
 RECHECK = 0.5
-_WITHHELD = "The result is withheld, because this key lost its access during the call. The task has it."
+_WITHHELD = "The result is withheld, because the caller lost its access during the call. The task has it."
 
 # The request being served on the agents' port.
 _current: ContextVar[Visit] = ContextVar("visit")
@@ -30,18 +30,26 @@ def identify(services: Services, scope: Scope, headers: dict[str, str], body: by
     return visit
 
 
-def lost_access() -> Refusal | None:
-    return _current.get().refusal()
+def lost_access(call: Call | None = None) -> Refusal | None:
+    return _current.get().refusal(call.action.scopes if call and call.version else ())
+
+
+def parting_reply(call: Call, refusal: Refusal) -> Reply | None:
+    """For a caller who is cut off while the call goes on. None while it is not known whether a write runs."""
+    if call.task is not None:
+        return Reply("accepted", trace_id=call.trace_id, task_id=call.task.id, warnings=[_WITHHELD])
+    if call.version and call.action.effect == "read":
+        return replace(refusal.reply, trace_id=call.trace_id)
+    return None
 
 
 def for_visitors(invoke: Handler) -> Handler:
     """A call that has begun runs to its end, and a write's caller is always told its true status."""
 
     async def handle(call: Call) -> Reply:
-        visit = _current.get()
-        call.address = visit.address
+        call.address = _current.get().address
         reply = await invoke(call)
-        if (refusal := visit.refusal()) is None or reply.status in ("accepted", "rejected"):
+        if (refusal := lost_access(call)) is None or reply.status in ("accepted", "rejected"):
             return reply
         if reply.task_id is None:
             return replace(refusal.reply, trace_id=reply.trace_id)
