@@ -30,7 +30,16 @@ export interface ClientOptions {
   agent?: Agent | undefined;
 }
 
-const OPTIONS = ["gatewayUrl", "appId", "appSecret", "privateKey", "apiKey", "defaultTenant", "maxRetries", "agent"];
+const OPTIONS = [
+  "gatewayUrl",
+  "appId",
+  "appSecret",
+  "privateKey",
+  "apiKey",
+  "defaultTenant",
+  "maxRetries",
+  "agent",
+];
 
 export interface Request {
   method: "GET" | "POST";
@@ -127,13 +136,17 @@ function signer(options: ClientOptions): Proof {
 }
 
 function signingKey({ appSecret, privateKey }: ClientOptions): string | KeyObject {
-  if (appSecret != null && privateKey != null) throw new TypeError("Pass appSecret or privateKey, but not both.");
+  if (appSecret != null && privateKey != null)
+    throw new TypeError("Pass appSecret or privateKey, but not both.");
   if (appSecret == null) privateKey ??= process.env["AGENT_REACH_PRIVATE_KEY"]?.trim() || undefined;
-  return privateKey != null ? loadPrivateKey(privateKey) : setting(appSecret, "appSecret", "AGENT_REACH_APP_SECRET");
+  return privateKey != null
+    ? loadPrivateKey(privateKey)
+    : setting(appSecret, "appSecret", "AGENT_REACH_APP_SECRET");
 }
 
 function bearer({ apiKey, appId, appSecret, privateKey }: ClientOptions): Proof {
-  if (appId || appSecret || privateKey) throw new TypeError("Pass apiKey, or appId and appSecret, but not both.");
+  if (appId || appSecret || privateKey)
+    throw new TypeError("Pass apiKey, or appId and appSecret, but not both.");
   const headers = { Authorization: `Bearer ${forHeader((apiKey ?? "").trim(), "apiKey")}` };
   return () => headers;
 }

@@ -65,7 +65,9 @@ def test_a_wrong_certificate_or_key_is_named(tmp_path):
 
 async def address_seen(shop, url, **options):
     headers = {"Authorization": f"Bearer {shop.app['api_key']}", "X-Forwarded-For": "192.0.2.66"}
-    async with shop.http.post(f"{url}/v1/invoke", json={"action": "look"}, headers=headers, **options) as sent:
+    async with shop.http.post(
+        f"{url}/v1/invoke", json={"action": "look"}, headers=headers, **options
+    ) as sent:
         reply = await sent.json()
     assert reply["status"] == "success"
 
@@ -86,7 +88,9 @@ async def test_behind_nginx_the_client_is_seen_and_cannot_choose_its_address(own
     gateway = own_gateway(env={"AGENT_REACH_TRUSTED_PROXIES": "127.0.0.2"})
     issue(tmp_path, "127.0.0.1")
     server = re.search(r"```nginx\n(.*?)```", PAGE, re.S)[1].replace("http://127.0.0.1:8080", gateway.url)
-    server = server.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/agent-reach", str(tmp_path))
+    server = server.replace("listen 443", f"listen 127.0.0.1:{port}").replace(
+        "/etc/agent-reach", str(tmp_path)
+    )
     folders = "".join(f"{n}_temp_path {n};" for n in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (tmp_path / "nginx.conf").write_text(
         "daemon off; master_process off; pid nginx.pid; events {}"

@@ -54,7 +54,8 @@ async def stream_reply(invoke: Handler, call: Call, scope: Scope, receive: Recei
 
 async def _news(call: Call, stream: Stream) -> None:
     """Waits for a chunk, the call's end, the loss of access or the next heartbeat."""
-    heartbeat = time.monotonic() + HEARTBEAT
+    loop, heartbeat = asyncio.get_running_loop(), time.monotonic() + HEARTBEAT
+    timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer
@@ -63,7 +64,6 @@ async def _news(call: Call, stream: Stream) -> None:
         else:
             timer = loop.call_later(RECHECK, check)
 
-    loop = asyncio.get_running_loop()
     timer = loop.call_later(RECHECK, check)
     try:
         await stream.changed.wait()
