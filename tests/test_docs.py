@@ -104,7 +104,11 @@ def test_the_quickstart_and_the_examples_of_calling(reader):
 
 
 def test_the_examples_of_operating(reader):
-    assert reader.follow(reader.open("docs/operating.md")) >= 2
+    assert reader.follow(reader.open("docs/operating.md")) >= 1
+
+
+def test_the_examples_of_apps(reader):
+    assert reader.follow(reader.open("docs/apps.md")) >= 3
 
 
 def test_the_examples_of_encryption(reader):

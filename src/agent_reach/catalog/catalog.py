@@ -175,6 +175,8 @@ def require_permission(app: App, action: Action) -> None:
 def _obstacle(app: App, action: Action) -> str | None:
     if app.disabled:
         return "This app is disabled."
+    if app.expired:
+        return "This app has expired."
     if missing := app.lacks(action.scopes):
         return f"This app may not call {action.name}: it lacks the scope {', '.join(missing)}."
     return None

@@ -35,6 +35,8 @@ class Call:
     mode: Mode = "sync"
     # The key of a signed call that has none of its own.
     nonce: str | None = None
+    # The client's, for a call that came in by the agents' port.
+    address: str | None = None
     # Roughly the bytes of the request, and later of the result if that is larger.
     size: int = 0
     started_at: float = field(default_factory=time.time)

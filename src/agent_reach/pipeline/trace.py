@@ -70,6 +70,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
     caller, about = call.caller, call.metadata
     detail = {
         "app": caller.app,
+        "address": call.address,
         "agent_id": caller.agent_id,
         "mode": call.mode,
         "reason": about.reason,
@@ -103,9 +104,14 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
     )
 
 
-def entry_for_unread(app: App | None, reply: Reply) -> TraceEntry:
+def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) -> TraceEntry:
     """For a request that was refused before it became a call. A stranger's text is not stored."""
-    detail: dict[str, Any] = {"app": app and app.name, "attempts": [], "error": reply.error}
+    detail: dict[str, Any] = {
+        "app": app and app.name,
+        "address": address,
+        "attempts": [],
+        "error": reply.error,
+    }
     return TraceEntry(
         id=new_id(),
         trace_id=reply.trace_id,

@@ -1,11 +1,21 @@
 """Settings, from `AGENT_REACH_*` environment variables."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, HttpUrl, NonNegativeFloat, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    NonNegativeFloat,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from agent_reach.access.networks import proxy_network
 from agent_reach.catalog.versions import Defaults
 from agent_reach.tasks.callbacks import DELAYS, Destination
 from agent_reach.tasks.retention import MIN_TASK_RETENTION
@@ -32,6 +42,14 @@ class Settings(BaseSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     # How long a stopping gateway waits for calls under way. Too short, and their writes become `unknown`.
     drain_timeout: float = Field(30.0, ge=0)
+
+    # PEM files. With them, both ports speak only TLS.
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
+    trusted_proxies: Annotated[
+        tuple[Annotated[str, AfterValidator(proxy_network)], ...], NoDecode, BeforeValidator(_listed)
+    ] = ()
 
     # The gateway's address as outside systems reach it, for completion URLs. Default: where it listens.
     public_url: HttpUrl | None = None

@@ -27,6 +27,8 @@ DELIVERIES_PER_ORIGIN = 32
 class Destination:
     url: str
     secret: str
+    # During a rotation's overlap, the receiver may hold any one of them.
+    old_secrets: Sequence[str] = ()
 
 
 class Courier:
@@ -72,9 +74,10 @@ class Courier:
         if row["app_id"] is None:
             return self._operators
         app = self._directory.app_by_id(row["app_id"])
-        if app is None or app.disabled or origin_of(row["url"]) not in app.callback_origins:
+        if app is None or app.disabled or app.expired or origin_of(row["url"]) not in app.callback_origins:
             return None
-        return Destination(row["url"], app.webhook_secret)
+        secret, *old = (keys.webhook_secret for keys in app.live_keys())
+        return Destination(row["url"], secret, old)
 
     async def _post(self, destination: Destination, row: RowMapping) -> tuple[str | None, bool]:
         """What went wrong, if anything, and whether trying again is pointless."""
@@ -84,7 +87,10 @@ class Courier:
             "User-Agent": "agent-reach",
             "webhook-id": row["id"],
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": Webhook(destination.secret).sign(row["id"], now, body),
+            "webhook-signature": " ".join(
+                Webhook(secret).sign(row["id"], now, body)
+                for secret in (destination.secret, *destination.old_secrets)
+            ),
         }
         if row["trace_id"]:
             headers["traceparent"] = f"00-{row['trace_id']}-{row['id'][-16:]}-01"

@@ -11,6 +11,7 @@ from agent_reach.api.mcp.listing import Listing, bad_cursor
 from agent_reach.api.mcp.results import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS, ProtocolError, result_of
 from agent_reach.api.services import Services
 from agent_reach.api.tasks import own_task
+from agent_reach.api.visits import task_ended
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.records import view_of
 from agent_reach.pipeline.trace import entry_for_unread, refusal_for
@@ -62,7 +63,7 @@ class Toolset(ABC):
         services, arguments = self._services, own_tools.check_task.accept(call.sent)
         task = await own_task(services, call.app, arguments["task_id"])
         wait = min(call.patience, arguments.get("wait", call.patience))
-        return (await view_of(await services.watcher.ended(task, wait), services.catalog)).result
+        return (await view_of(await task_ended(services, task, wait), services.catalog)).result
 
 
 class EveryTool(Toolset):
