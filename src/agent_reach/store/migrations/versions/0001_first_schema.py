@@ -237,8 +237,11 @@ def upgrade() -> None:
         sa.Column("scopes", sa.Text(), nullable=False),
         sa.Column("callback_origins", sa.Text(), nullable=False),
         sa.Column("api_key_hash", sa.Text(), nullable=False),
+        sa.Column("public_key", sa.Text(), nullable=True),
         sa.Column("sealed_secrets", sa.Text(), nullable=False),
         sa.Column("require_signature", sa.Boolean(), nullable=False),
+        sa.Column("allow_from", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
