@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.scrubber import Scrubber
 
 SECRETS = st.text("abXY019 +/=&%<>\"'\\\n_-密é😀", min_size=6, max_size=24).filter(lambda s: s == s.strip())
@@ -83,3 +84,49 @@ def test_a_short_secret_counts_only_as_a_whole_word(value, cleaned):
 
 def test_overlapping_secrets_leave_nothing_behind():
     assert Scrubber(["abcdefgh", "efghijkl\n"]).clean("<abcdefghijkl\udc80>") == "<[redacted]\udc80>"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\n    ", "\\n", "\\r\\n", "%0D%0A", "&#13;\n"])
+@pytest.mark.parametrize("width", [4, 64, 76])
+def test_a_secret_is_found_in_wrapped_base64(end, width):
+    secret = "sk0123456789abcdefghijklmnopqrstuv"
+    scrubber = Scrubber([secret])
+    for before in range(30, 57):
+        text = base64.b64encode(bytes(before) + secret.encode()).decode()
+        cleaned = scrubber.clean(end.join(text[at : at + width] for at in range(0, len(text), width)))
+        assert re.fullmatch(r"A+.?\[redacted\]=*", cleaned.replace(end, ""))
+
+
+def streamed(scrubber, chunks):
+    passed = []
+    stream = ChunkScrubber(passed.append, lambda: scrubber)
+    for chunk in chunks:
+        stream.put(chunk)
+    early = len(passed)
+    stream.close()
+    return passed, early
+
+
+@pytest.mark.parametrize("encode", [*ENCODINGS, lambda s: base64.encodebytes(s.encode() * 3).decode()])
+def test_a_secret_is_found_however_a_stream_splits_it(encode):
+    secret = 'sk01/2+3 密"45&6789abcdef'
+    scrubber, text = Scrubber([secret]), f"<{encode(secret)}>"
+    halves = [[text[:at], text[at:]] for at in range(1, len(text))]
+    for parts in [*halves, list(text)]:
+        passed, _ = streamed(scrubber, [{"n": n, "delta": [part]} for n, part in enumerate(parts)])
+        assert [chunk["n"] for chunk in passed] == list(range(len(parts)))
+        joined = "".join(chunk["delta"][0] for chunk in passed)
+        assert "[redacted]" in joined
+        assert not re.search(r"[A-Za-z0-9]{5}", joined.replace("[redacted]", " ")), parts
+
+
+def test_only_a_chunk_that_may_begin_a_secret_waits_and_none_is_changed():
+    scrubber = Scrubber(["sk-live-0123456789"])
+    assert streamed(scrubber, ["rows", {"n": 1}, None]) == (["rows", {"n": 1}, None], 3)
+    assert streamed(scrubber, ["a", "sk-li", {"n": 1}]) == (["a", "sk-li", {"n": 1}], 1)
+    assert streamed(scrubber, ["sk-li", "on"]) == (["sk-li", "on"], 2)
+    assert streamed(scrubber, ["sk-li", *range(20)]) == (["sk-li", *range(20)], 21)
+
+
+def test_a_stream_that_stops_inside_a_secret_does_not_give_its_start_away():
+    assert streamed(Scrubber(["sk-live-0123456789"]), ["key sk-live-", "012345"])[0] == ["key [redacted]", ""]

@@ -2,7 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +14,32 @@ from structlog.typing import EventDict, Processor
 current_trace: ContextVar[str | None] = ContextVar("current_trace", default=None)
 log: structlog.stdlib.BoundLogger = structlog.get_logger("agent_reach")
 
+Clean = Callable[[Any], Any]
+_hidden: dict[object, tuple[str, Clean]] = {}
+# What a connector prints can arrive after its answer.
+_lately_hidden: deque[tuple[str, Clean]] = deque(maxlen=32)
+_OUR_OWN = frozenset({"level", "timestamp", "trace_id", "task_id", "tenant", "connector", "action"})
+
+
+@contextmanager
+def hiding(trace_id: str, clean: Clean) -> Iterator[None]:
+    """Meanwhile `clean` sees every line of this trace, and connectors' lines that belong to no trace."""
+    key = object()
+    _hidden[key] = trace_id, clean
+    try:
+        yield
+    finally:
+        _lately_hidden.append(_hidden[key])
+        del _hidden[key]
+
+
+def _masked(event: EventDict) -> EventDict:
+    trace_id = event.get("trace_id")
+    for owner, clean in (*_hidden.copy().values(), *_lately_hidden.copy()):
+        if owner == trace_id or (trace_id is None and "connector" in event):
+            event = {key: value if key in _OUR_OWN else clean(value) for key, value in event.items()}
+    return event
+
 
 def configure(level: str, scrub: Callable[[Any], Any] = lambda value: value) -> None:
     """Send our lines and the libraries' to stderr: readable in a terminal, JSON elsewhere."""
@@ -20,7 +48,7 @@ def configure(level: str, scrub: Callable[[Any], Any] = lambda value: value) -> 
         if trace_id := current_trace.get():
             event.setdefault("trace_id", trace_id)
         plain = str | int | float | None
-        return {key: scrub(value if isinstance(value, plain) else str(value)) for key, value in event.items()}
+        return _masked({key: scrub(value if isinstance(value, plain) else str(value)) for key, value in event.items()})
 
     renderer: Processor = (
         structlog.dev.ConsoleRenderer()

@@ -10,6 +10,7 @@ from agent_reach.access.origins import origin_of
 from agent_reach.catalog.results import cut_to_size
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.pipeline.call import Call
+from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import state_for
 from agent_reach.pipeline.shape import shaped, truncation_alert
 from agent_reach.pipeline.trace import entry_for
@@ -106,7 +107,7 @@ def _alerts_for(call: Call, task: TaskRecord, told: Reply) -> list[Alert]:
         return alerts
     about = {"task_id": task.id, "trace_id": task.trace_id}
     if undoes := task.request.get("undoes"):
-        message = f"{task.action} did not undo task {undoes}: {told.error.message}"
+        message = f"{task.action} did not undo task {undoes}: {Mask(call, told).clean(told.error.message)}"
         alerts.append(Alert("compensation_failed", task.tenant, undoes, message, about))
     if told.error.code == "timeout":
         message = f"A task of {task.action} ran past its time, and was ended as {state_for(told)}."

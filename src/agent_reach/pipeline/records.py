@@ -9,10 +9,12 @@ import msgspec
 from agent_reach.access.apps import App
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.pipeline.call import Call
+from agent_reach.pipeline.masking import Mask, credentials_of, is_sensitive
 from agent_reach.pipeline.shape import shaped
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, Task, TaskState
 from agent_reach.protocol.requests import Metadata
+from agent_reach.store import sealing
 from agent_reach.store.ledger import UNFINISHED, Opening, TaskRecord
 
 
@@ -57,7 +59,7 @@ def opening_for(call: Call) -> Opening:
         attempt=attempt,
         uncertain=in_doubt is not None,
         key=key_of(call),
-        fingerprint=None if action.effect == "read" else digest(*identity),
+        fingerprint=None if action.effect == "read" else digest(sealing.salt(), *identity),
         duplicate_window=action.duplicate_window,
         request={
             "app": caller.app,
@@ -73,6 +75,9 @@ def opening_for(call: Call) -> Opening:
         budget=call.time_allowed(call.mode == "async"),
         created_at=previous.created_at if previous else 0.0,
     )
+    pasted = [call.params, about.reason]
+    if is_sensitive(call) or credentials_of(call).clean(pasted) is not pasted:
+        task.request["sensitive"] = list(call.inherited)
     if in_doubt:
         # It is the same request under the same id, and the twin in its way would be itself.
         return Opening(task, blocked_by_unfinished=False, blocked_by_recent=False)
@@ -112,7 +117,7 @@ async def call_for(task: TaskRecord, catalog: Catalog) -> Call:
     call = Call(app, task.action, None, metadata, task.trace_id, request["mode"])
     call.use((await catalog.version(task.version_id)).actions[task.action])
     call.params, call.task, call.uncertain = request["params"], task, task.uncertain
-    call.reached = task.reached
+    call.reached, call.inherited = task.reached, tuple(request.get("sensitive", ()))
     return call
 
 
@@ -122,3 +127,12 @@ async def view_of(task: TaskRecord, catalog: Catalog) -> Task:
     reply = shaped(current_reply(task), call.action, call.metadata.fields)
     reply.version = call.version
     return Task(task.id, task.state, task.action, task.trace_id, reply)
+
+
+async def masked_view_of(task: TaskRecord, catalog: Catalog) -> dict[str, Any]:
+    """The task's params, metadata and result, as an operator sees them."""
+    mask = Mask(await call_for(task, catalog), (await view_of(task, catalog)).result)
+    metadata = dict(task.request["metadata"])
+    if reason := metadata.get("reason"):
+        metadata["reason"] = mask.clean(reason)
+    return {"params": mask.params, "metadata": metadata, "result": mask.reply}

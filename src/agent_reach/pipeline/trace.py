@@ -5,9 +5,11 @@ from typing import Any
 
 from agent_reach.access.apps import App
 from agent_reach.catalog.results import cut_to_size
-from agent_reach.observe.logs import current_trace, log
+from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.observe.logs import current_trace, hiding, log
 from agent_reach.observe.traces import Traces
-from agent_reach.pipeline.call import Call, Handler, Layer
+from agent_reach.pipeline.call import BULKY, Call, Handler, Layer
+from agent_reach.pipeline.masking import Mask, credentials_of, is_sensitive
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.ids import new_id
@@ -30,10 +32,14 @@ def trace(traces: Traces) -> Layer:
                 reply.trace_id = call.trace_id
                 reply.version = reply.version or call.version
                 if not call.traced:
-                    traces.add(entry_for(call, reply))
+                    heavy = call.size > BULKY and is_sensitive(call)
+                    traces.add(await call.compute(entry_for, call, reply) if heavy else entry_for(call, reply))
                 if reply.error:
                     say = log.warning if reply.status in ("system_error", "unknown") else log.debug
-                    say(reply.error.message, action=call.name, status=reply.status, code=reply.error.code)
+                    message = reply.error.message
+                    if call.version and is_sensitive(call):
+                        message = Mask(call, reply).clean(message)
+                    say(message, action=call.name, status=reply.status, code=reply.error.code)
                 return reply
             finally:
                 current_trace.reset(token)
@@ -58,9 +64,12 @@ def refusal_for(error: Exception) -> Reply:
 
 
 def _reply_after(error: Exception, call: Call) -> Reply:
-    if call.task is None:
-        return refusal_for(error)
-    log.error("a task failed inside the gateway", exc_info=error)
+    if call.task is None and isinstance(error, Refusal):
+        return error.reply
+    with hiding(call.trace_id, Mask(call).clean):
+        if call.task is None:
+            return refusal_for(error)
+        log.error("a task failed inside the gateway", exc_info=error)
     reply = reply_for(Failure("maybe_done", "internal_error", "The gateway failed."), call.task.effect)
     reply.task_id = call.task.id
     return reply
@@ -85,6 +94,8 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         "truncated": reply.truncated,
         "warnings": reply.warnings,
     }
+    if is_sensitive(call):
+        detail |= _masked(call, reply)
     return TraceEntry(
         new_id(),
         call.trace_id,
@@ -100,7 +111,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         reply.error.code if reply.error else None,
         call.started_at,
         round((time.monotonic() - call.clock) * 1000, 3),
-        _bounded(detail),
+        _bounded(detail, credentials_of(call)),
     )
 
 
@@ -127,8 +138,29 @@ def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) 
     )
 
 
-def _bounded(detail: dict[str, Any]) -> str:
+def _masked(call: Call, reply: Reply) -> dict[str, Any]:
+    mask = Mask(call, reply)
+    if call.version is None:
+        # Its refusal quotes no param.
+        return {"params_sent": mask.sent, "reason": mask.clean(call.metadata.reason)}
+    shown = mask.reply
+    return {
+        "reason": mask.clean(call.metadata.reason),
+        "params_sent": mask.sent,
+        "params": mask.params,
+        "repairs": mask.clean(call.repairs),
+        "result": shown.data,
+        "error": shown.error,
+        "warnings": shown.warnings,
+    }
+
+
+def _bounded(detail: dict[str, Any], credentials: Scrubber) -> str:
     encoded = jsonio.dumps(detail)
+    if credentials.suspects(encoded):
+        # Somebody may have pasted one into the call. It goes before the cut, which could leave half of it.
+        detail = {part: credentials.clean(value) for part, value in jsonio.trusted_loads(encoded).items()}
+        encoded = jsonio.dumps(detail)
     if len(encoded) > MAX_PART_BYTES:
         cuts = {
             part: cut_to_size(detail[part], MAX_PART_BYTES)

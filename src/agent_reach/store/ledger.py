@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import RowMapping, bindparam, insert, select, text, update
 
 from agent_reach.protocol.replies import TaskState
-from agent_reach.store import dialects
+from agent_reach.store import dialects, sealing
 from agent_reach.store.batching import Batcher
 from agent_reach.store.database import Database, Transaction, Wanted
 from agent_reach.store.tables import callback, notice, task
@@ -66,7 +66,19 @@ class TaskRecord:
 
     @classmethod
     def of(cls, row: RowMapping) -> "TaskRecord":
-        return cls(*[row[name] for name in _COLUMNS])
+        record = cls(*[row[name] for name in _COLUMNS])
+        record.request = sealing.opened(record.id, "request", record.request)
+        record.result = sealing.opened(record.id, "result", record.result)
+        return record
+
+    @property
+    def sensitive(self) -> bool:
+        """Its request, result and callbacks are stored sealed. In memory they are always open."""
+        return "sensitive" in self.request
+
+    def stored(self, columns: dict[str, Any]) -> dict[str, Any]:
+        """Whatever is written to its `request` or `result` column passes through here."""
+        return sealing.sealed(self.id, columns) if self.sensitive else columns
 
 
 _COLUMNS = [column.name for column in fields(TaskRecord)]
@@ -247,7 +259,7 @@ def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | Key
         record.blocks_until = FOREVER if record.fingerprint else None
         if record.state == "EXECUTING":
             record.lease_until, record.deadline = tx.now + LEASE, tx.now + record.budget
-        row = {name: getattr(record, name) for name in _COLUMNS}
+        row = record.stored({name: getattr(record, name) for name in _COLUMNS})
         if record.attempt == 1:
             new_rows.append(row)
         else:
@@ -287,7 +299,7 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
         }
         if move.if_lapsed:
             guard["now"] = tx.now
-        if not tx.change(_IF_LAPSED if move.if_lapsed else _GUARDED, guard | values | move.columns):
+        if not tx.change(_IF_LAPSED if move.if_lapsed else _GUARDED, guard | record.stored(values | move.columns)):
             return False
         for step in move.also:
             step(tx)

@@ -1,0 +1,136 @@
+"""Scrubbing a stream, in which a secret may begin in one chunk and end in another.
+
+The texts at one path of successive chunks are read as one text. A chunk that ends in what may be the start
+of a secret waits for those that tell.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agent_reach.credentials.scrubber import REDACTED, Scrubber
+
+Path = tuple[str, ...]
+
+# Of the text that has been passed on, enough to hold a start that was too short to wait for.
+_CONTEXT = 96
+_MAX_PATHS = 256
+_MAX_HELD = 8192
+# A text that this many chunks have not continued has ended.
+_PATIENCE = 8
+# When a text ends, an unfinished secret of this length is taken for one that was cut off.
+_CUT_OFF = 12
+
+
+@dataclass(slots=True)
+class _Piece:
+    text: str
+    chunk: int
+
+
+class _Text:
+    def __init__(self) -> None:
+        self.passed = ""
+        self.pieces: list[_Piece] = []
+        # Where a secret may have begun, counted back from the end. It is 0 if none has.
+        self.begun = 0
+
+    def scan(self, scrubber: Scrubber) -> None:
+        for start, end in reversed(scrubber.spans(self._whole())):
+            self._redact(start, end)
+        whole = self._whole()
+        begun_at = scrubber.begun_at(whole)
+        self.begun = 0 if begun_at is None else len(whole) - begun_at
+
+    def end(self) -> None:
+        if self.begun >= _CUT_OFF:
+            size = len(self._whole())
+            self._redact(size - self.begun, size)
+        self.begun = 0
+
+    def first_in_doubt(self) -> int:
+        left = self.begun
+        for piece in reversed(self.pieces):
+            if (left := left - len(piece.text)) <= 0:
+                break
+        return piece.chunk
+
+    def let_go(self, before: int) -> None:
+        gone = "".join(piece.text for piece in self.pieces if piece.chunk < before)
+        self.passed = (self.passed + gone)[-_CONTEXT:]
+        self.pieces = [piece for piece in self.pieces if piece.chunk >= before]
+
+    def _whole(self) -> str:
+        return self.passed + "".join(piece.text for piece in self.pieces)
+
+    def _redact(self, start: int, end: int) -> None:
+        at, mark = len(self.passed), REDACTED
+        for piece in self.pieces:
+            text = piece.text
+            if text and start < at + len(text) and end > at:
+                piece.text, mark = text[: max(start - at, 0)] + mark + text[end - at :], ""
+            at += len(text)
+
+
+class ChunkScrubber:
+    """`scrubber` is asked for each chunk, since a connector may borrow a credential at any time."""
+
+    def __init__(self, emit: Callable[[Any], None], scrubber: Callable[[], Scrubber]) -> None:
+        self._emit = emit
+        self._scrubber = scrubber
+        self._texts: dict[Path, _Text] = {}
+        self._held: deque[Any] = deque()
+        self._count = 0
+
+    def put(self, chunk: Any) -> None:
+        scrubber = self._scrubber()
+        if not scrubber and not self._held:
+            self._emit(chunk)
+            return
+        touched: dict[Path, _Text] = {}
+        self._held.append(self._split(scrubber.clean(chunk), (), touched))
+        self._count += 1
+        for text in touched.values():
+            text.scan(scrubber)
+        for text in self._texts.values():
+            if text.begun and (self._count - text.pieces[-1].chunk > _PATIENCE or len(self._held) > _MAX_HELD):
+                text.end()
+        self._release()
+
+    def close(self) -> None:
+        for text in self._texts.values():
+            text.end()
+        self._release()
+
+    def _split(self, value: Any, path: Path, touched: dict[Path, _Text]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._split(child, (*path, key), touched) for key, child in value.items()}
+        if isinstance(value, list):
+            return [self._split(child, path, touched) for child in value]
+        if not isinstance(value, str):
+            return value
+        if path not in self._texts:
+            # Past the bound, further paths are read as one text.
+            path = path if len(self._texts) < _MAX_PATHS else ()
+            self._texts.setdefault(path, _Text())
+        text = touched[path] = self._texts[path]
+        text.pieces.append(piece := _Piece(value, self._count))
+        return piece
+
+    def _release(self) -> None:
+        waiting = (text.first_in_doubt() for text in self._texts.values() if text.begun)
+        before = min(waiting, default=self._count)
+        while self._count - len(self._held) < before:
+            self._emit(_joined(self._held.popleft()))
+        for text in self._texts.values():
+            if text.pieces:
+                text.let_go(before)
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _joined(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_joined(child) for child in value]
+    return value.text if isinstance(value, _Piece) else value
