@@ -140,7 +140,9 @@ async def test_refused_and_failed_calls_are_masked(shop, upstream):
     refused = [await shop.invoke("pay", params) for params in wrong]
     refused += [await shop.invoke("pai", {"pw": secret})]
     refused += [await shop.invoke("pay", {"pw": secret}, app=await shop.new_app("other"))]
-    failed = [await shop.invoke("pay", {"pw": pw, "ref": str(n)}) for n, pw in enumerate([secret] * 3 + [long])]
+    failed = [
+        await shop.invoke("pay", {"pw": pw, "ref": str(n)}) for n, pw in enumerate([secret] * 3 + [long])
+    ]
 
     assert {reply.status for reply in refused} == {"rejected"}
     assert secret[:32] in refused[0].error.message

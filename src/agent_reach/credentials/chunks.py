@@ -94,7 +94,9 @@ class ChunkScrubber:
         for text in touched.values():
             text.scan(scrubber)
         for text in self._texts.values():
-            if text.begun and (self._count - text.pieces[-1].chunk > _PATIENCE or len(self._held) > _MAX_HELD):
+            if text.begun and (
+                self._count - text.pieces[-1].chunk > _PATIENCE or len(self._held) > _MAX_HELD
+            ):
                 text.end()
         self._release()
 

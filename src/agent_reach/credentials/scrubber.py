@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from html.entities import html5
 from typing import Any, TypeVar
@@ -24,7 +25,7 @@ _NEWLINE = r"(?:\r|\n|\\\\{0,3}[rn]|%(?:25)?0[ADad]|&#(?:1[03]|x0?[ADad]);)"
 _INDENT = r"(?:[ \t]|\\{1,4}t){0,32}"
 _BREAK = _NEWLINE + "{1,2}" + _INDENT
 _BREAKS = re.compile((_NEWLINE + _INDENT).encode())
-_BACKSLASH, _PERCENT, _AMPERSAND, _LINE_FEED = b"\\%&\n"
+_IN_BREAKS = b"\r\n\t \\rnt%&#;x01235ADad"
 # What is left of an escape when a text stops in the middle of it.
 _HALF_ESCAPE = r"(?:[%\\&][%\\#;0-9A-Za-z]{0,23})?\Z"
 # Ordinary text ends in a secret's first few characters by chance.
@@ -72,10 +73,8 @@ class Scrubber:
 
     def _clean(self, value: Any, forms: Sequence["_Form"]) -> Any:
         # Searching the encoded text passes over a clean value, or a clean part of one, at native speed.
-        try:
+        with suppress(UnicodeEncodeError):  # A lone surrogate: every form stays a suspect.
             forms = _suspects(jsonio.dumps(value), forms)
-        except UnicodeEncodeError:
-            pass  # A lone surrogate: every form stays a suspect.
         if not forms:
             return value
         if isinstance(value, str):
@@ -112,6 +111,7 @@ class _Form:
         self._open_end = open_end
         # No escaping changes this part, so a plain search for it rules out nearly every value.
         self.clue = _clue(text)
+        self.skeleton = self.clue.translate(None, _IN_BREAKS)
 
     def is_in_number(self, digits: str) -> bool:
         return digits == self._text if self._word else self._text in digits
@@ -134,7 +134,9 @@ class _Form:
         chars = self._chars()
         gap = f"(?:{_BREAK})?" if self._is_base64 else ""
         # Atomic, or a near miss would be tried again in every way that its escapes can be read.
-        rest = "".join(f"(?>{_HALF_ESCAPE}|{gap}(?:{_HALF_ESCAPE}|{char}))" for char in chars[self._telling :])
+        rest = "".join(
+            f"(?>{_HALF_ESCAPE}|{gap}(?:{_HALF_ESCAPE}|{char}))" for char in chars[self._telling :]
+        )
         return re.compile(gap.join(chars[: self._telling]) + rest + r"\Z")
 
     @property
@@ -208,14 +210,15 @@ def _clue(text: str) -> bytes:
 
 def _unwrapped(encoded: bytes) -> bytes:
     """For finding clues: the text itself, and after it the same without its line breaks."""
-    # Looking for one byte is many times faster than the pattern.
-    if _BACKSLASH in encoded or _PERCENT in encoded or _AMPERSAND in encoded or _LINE_FEED in encoded:
-        joined, breaks = _BREAKS.subn(b"", encoded)
-        return encoded + joined if breaks else encoded
-    return encoded
+    joined, breaks = _BREAKS.subn(b"", encoded)
+    return encoded + joined if breaks else encoded
 
 
 def _suspects(encoded: bytes, forms: Sequence[_Form]) -> list[_Form]:
+    # Dropping every byte that a line break may be spelt with is many times faster than finding the breaks.
+    skeleton = encoded.translate(None, _IN_BREAKS)
+    if not (forms := [form for form in forms if form.skeleton in skeleton]):
+        return []
     flat = _unwrapped(encoded)
     return [form for form in forms if form.clue in flat]
 

@@ -48,7 +48,9 @@ def configure(level: str, scrub: Callable[[Any], Any] = lambda value: value) -> 
         if trace_id := current_trace.get():
             event.setdefault("trace_id", trace_id)
         plain = str | int | float | None
-        return _masked({key: scrub(value if isinstance(value, plain) else str(value)) for key, value in event.items()})
+        return _masked(
+            {key: scrub(value if isinstance(value, plain) else str(value)) for key, value in event.items()}
+        )
 
     renderer: Processor = (
         structlog.dev.ConsoleRenderer()

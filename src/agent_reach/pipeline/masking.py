@@ -1,4 +1,4 @@
-"""What may be shown of a call to anyone but its app: no sensitive value, and none of its tenant's credentials.
+"""What may be shown of a call to anyone but its app: no sensitive value, and no credential.
 
 A marked field is masked where it stands. Its value is then looked for in everything else, which may quote it.
 """
@@ -145,9 +145,11 @@ def _quoted(names: list[str], error: ReplyError) -> list[str]:
     """A refusal has no result, but may quote the body that would have been one."""
     if not names:
         return []
-    pattern = f'"(?:{"|".join(map(re.escape, names))}){_JSON_SCALAR}'
+    name = f"(?:{'|'.join(map(re.escape, names))})"
     said = f"{error.message}\n{jsonio.text(error.details)}"
-    return [text or number for text, number in re.findall(pattern, said)]
+    in_json = [text or number for text, number in re.findall(f'"{name}{_JSON_SCALAR}', said)]
+    # In prose nothing says where the value ends.
+    return in_json + re.findall(rf'(?s)\b{name}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
 
 
 def _each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:

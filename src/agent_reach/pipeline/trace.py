@@ -33,7 +33,9 @@ def trace(traces: Traces) -> Layer:
                 reply.version = reply.version or call.version
                 if not call.traced:
                     heavy = call.size > BULKY and is_sensitive(call)
-                    traces.add(await call.compute(entry_for, call, reply) if heavy else entry_for(call, reply))
+                    traces.add(
+                        await call.compute(entry_for, call, reply) if heavy else entry_for(call, reply)
+                    )
                 if reply.error:
                     say = log.warning if reply.status in ("system_error", "unknown") else log.debug
                     message = reply.error.message

@@ -299,7 +299,9 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
         }
         if move.if_lapsed:
             guard["now"] = tx.now
-        if not tx.change(_IF_LAPSED if move.if_lapsed else _GUARDED, guard | record.stored(values | move.columns)):
+        if not tx.change(
+            _IF_LAPSED if move.if_lapsed else _GUARDED, guard | record.stored(values | move.columns)
+        ):
             return False
         for step in move.also:
             step(tx)
