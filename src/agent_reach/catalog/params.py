@@ -9,6 +9,7 @@ from typing import Any
 from agent_reach.catalog.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.catalog.hiding import without_params
 from agent_reach.catalog.keys import fold, stand_ins
+from agent_reach.catalog.marks import has_marks, without_marks
 from agent_reach.catalog.repair import Repair, Spellings
 from agent_reach.catalog.schema_view import SchemaView, Shape
 from agent_reach.connectors.schemas import compile_schema
@@ -28,7 +29,8 @@ class ParamRules:
         self._schema = schema
         self._aliases = aliases
         self._bound = bound
-        self.visible_schema = without_params(schema, bound) if bound else schema
+        shown = without_marks(schema) if has_marks(schema) else schema
+        self.visible_schema: dict[str, Any] = without_params(shown, bound) if bound else shown
 
     @cached_property
     def stand_ins(self) -> dict[str, str]:

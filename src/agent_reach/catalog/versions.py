@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from sqlalchemy import RowMapping
 
+from agent_reach.catalog.marks import Marks, has_marks
 from agent_reach.catalog.params import ParamRules
 from agent_reach.catalog.results import ResultRules
 from agent_reach.connectors.kinds import kind_named
@@ -84,3 +85,22 @@ class Action:
     @cached_property
     def results(self) -> ResultRules:
         return ResultRules(self.spec.output_schema)
+
+    @cached_property
+    def input_marks(self) -> Marks | None:
+        schema = self.spec.input_schema
+        if not has_marks(schema):
+            return None
+        aliases, stand_ins = self.spec.aliases, self.params.stand_ins
+        return Marks(
+            schema, aliases | {name: [key, *aliases.get(name, ())] for name, key in stand_ins.items()}
+        )
+
+    @cached_property
+    def output_marks(self) -> Marks | None:
+        schema = self.spec.output_schema
+        return Marks(schema, {}) if schema and has_marks(schema) else None
+
+    @cached_property
+    def sensitive(self) -> bool:
+        return bool(self.input_marks or self.output_marks)

@@ -34,5 +34,8 @@ class Loan:
 
     def cleaner(self, disguises: tuple[str, ...] = ()) -> Callable[[Any], Any]:
         """Takes the secrets out of a JSON value. It may be run on another thread."""
-        clean = self._keeper.scrubber(self._tenant, self._connector, self._lent).clean
-        return (lambda value: clean(_scrubber_of(disguises).clean(value))) if disguises else clean
+        return self.scrubber(disguises).clean
+
+    def scrubber(self, disguises: tuple[str, ...] = ()) -> Scrubber:
+        known = self._keeper.scrubber(self._tenant, self._connector, self._lent)
+        return known | _scrubber_of(disguises) if disguises else known

@@ -50,6 +50,8 @@ class Call:
     replay_only: bool = False
     params: dict[str, Any] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
+    # Sensitive values of the call that this one was made from, which its own contract may not mark.
+    inherited: tuple[str, ...] = ()
     # An ended task under the same key, which this call runs again.
     previous: TaskRecord | None = None
     task: TaskRecord | None = None

@@ -11,6 +11,7 @@ from agent_reach.catalog.releases.trial import Result
 from agent_reach.catalog.versions import Version
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.call import Call, Handler
+from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.prepare import prepared
 from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.replies import Refusal, Reply
@@ -55,6 +56,7 @@ class Witness:
         metadata = Metadata(user_id=about.user_id, session_id=about.session_id, agent_id=about.agent_id)
         call = Call(failed.app, action.name, failed.sent, metadata, failed.trace_id)
         call.use(action)
+        call.inherited = Mask(failed).values
         call.params, call.repairs = prepared(call, action)
         call.budget = min(action.timeout, _COMPARISON_TIMEOUT)
         if not action.spec.unsendable(call.params):

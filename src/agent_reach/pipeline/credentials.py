@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agent_reach.connectors.base import Failure, Outcome, Success
+from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.loan import Loan
 from agent_reach.pipeline.call import Attempt, AttemptLayer, Call
@@ -14,9 +15,15 @@ def credentials(keeper: Keeper) -> AttemptLayer:
         async def handle(call: Call) -> Outcome:
             invocation, loan = call.invocation, Loan(keeper, call.caller.tenant, call.action.version.name)
             invocation.get_credential = loan.lend
+            chunks = None
             if emit := invocation.emit:
-                invocation.emit = lambda chunk: emit(loan.cleaner(invocation.disguises)(chunk))
-            outcome = await inner(call)
+                chunks = ChunkScrubber(emit, lambda: loan.scrubber(invocation.disguises))
+                invocation.emit = chunks.put
+            try:
+                outcome = await inner(call)
+            finally:
+                if chunks:
+                    chunks.close()
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 outcome.stale_credential = loan.discard()
             return await call.compute(scrubbed, outcome, loan.cleaner(invocation.disguises))

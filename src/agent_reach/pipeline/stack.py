@@ -19,6 +19,7 @@ from agent_reach.pipeline.deadline import deadline
 from agent_reach.pipeline.defer import Completions, defer
 from agent_reach.pipeline.interpret import interpret
 from agent_reach.pipeline.ledger import ledger
+from agent_reach.pipeline.masking import masked_logs
 from agent_reach.pipeline.prepare import prepare
 from agent_reach.pipeline.replay import replay
 from agent_reach.pipeline.retry import retry
@@ -64,7 +65,7 @@ def execution(
         time_limit,  # Innermost, so that an answer that came in time is never lost to our own work on it.
         inner=lambda call: instances.call(call.action.version, call.invocation),
     )
-    return witness.layer(verdict(attempts))
+    return masked_logs(witness.layer(verdict(attempts)))
 
 
 def _stack(*layers: Callable[[H], H], inner: H) -> H:

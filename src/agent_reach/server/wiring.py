@@ -24,6 +24,7 @@ from agent_reach.credentials.signing_key import load_signing_key
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
+from agent_reach.pipeline import masking
 from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.defer import Completions
 from agent_reach.pipeline.endings import Endings
@@ -34,7 +35,7 @@ from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
 from agent_reach.server.settings import CannotStart, Settings
-from agent_reach.store import queues
+from agent_reach.store import queues, sealing
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.ledger import LEASE, Ledger
 from agent_reach.store.migrations import migrate
@@ -91,7 +92,10 @@ async def running(
         stack.push_async_callback(instances.close)
         health = Health(catalog, instances, keeper, alerts)
         stack.push_async_callback(health.close)
-        completions = Completions(str(settings.public_url or url), await load_signing_key(database, cipher))
+        signing_key = await load_signing_key(database, cipher)
+        sealing.configure(cipher, signing_key)
+        masking.configure(keeper.scrubber)
+        completions = Completions(str(settings.public_url or url), signing_key)
         judge = Judge(desk, catalog, alerts)
         witness = Witness(judge, traces)
         execute = execution(

@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import RowMapping, bindparam, insert, update
 
 from agent_reach.protocol.ids import new_id
+from agent_reach.store import sealing
 from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.ledger import TaskRecord
 from agent_reach.store.tables import callback
@@ -26,6 +27,8 @@ def owe(
         # An old `UNKNOWN` that arrived after the settlement would undo it at the receiver.
         tx.change(_DROP_OLDER, {"of_task": task.id})
         row |= {"tenant": task.tenant, "app_id": task.app_id, "task_id": task.id, "trace_id": task.trace_id}
+        if task.sensitive:
+            row["body"] = sealing.sealed_body(task.id, body)
     tx.change(_INSERT, row | {"due_at": tx.now, "created_at": tx.now})
 
 

@@ -14,7 +14,7 @@ from agent_reach.access.directory import Directory
 from agent_reach.access.origins import origin_of
 from agent_reach.egress.session import new_session
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.store import callbacks
+from agent_reach.store import callbacks, sealing
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 
@@ -81,7 +81,7 @@ class Courier:
 
     async def _post(self, destination: Destination, row: RowMapping) -> tuple[str | None, bool]:
         """What went wrong, if anything, and whether trying again is pointless."""
-        now, body = datetime.now(UTC), row["body"].encode()
+        now, body = datetime.now(UTC), sealing.opened_body(row["task_id"], row["body"]).encode()
         headers = {
             "Content-Type": "application/json",
             "User-Agent": "agent-reach",

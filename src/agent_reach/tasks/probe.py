@@ -9,9 +9,10 @@ from agent_reach.connectors.expressions import ExpressionError, evaluate, root_f
 from agent_reach.connectors.manifest import Compensate, Reconcile
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.call import Call, Handler
+from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.prepare import prepared
 from agent_reach.pipeline.trace import entry_for
-from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Metadata, Mode
 
 # Under the lease of a claimed check.
@@ -60,6 +61,7 @@ def companion_call(
     metadata = Metadata(user_id=about.user_id, session_id=about.session_id, agent_id=about.agent_id)
     call = Call(write.app, action.name, params, metadata, write.trace_id, mode)
     call.use(action)
+    call.inherited = Mask(write, Reply("success", data)).values
     call.params, call.repairs = prepared(call, action)
     if problems := action.spec.unsendable(call.params):
         raise Refusal("invalid_params", " ".join(problems))
@@ -76,19 +78,19 @@ class Prober:
         try:
             call = companion_call(self._catalog, write, rule, recorded, "sync")
         except Refusal as refusal:
-            return Finding(None, None, {"probe": rule.action, "problem": str(refusal)})
+            return Finding(
+                None,
+                None,
+                {
+                    "probe": rule.action,
+                    "problem": Mask(write, Reply("success", recorded)).clean(str(refusal)),
+                },
+            )
         call.budget = min(call.action.timeout, PROBE_TIMEOUT)
         reply = await self._execute(call)
         # The app can read this trace, and may have no right to the probe's data. That goes in the evidence.
         self._traces.add(entry_for(call, replace(reply, data=None, task_id=write.task_id), "probe"))
         answer = reply.to_dict()
-        seen, _ = cut_to_size(
-            {"params": call.params, "data": reply.data, "error": answer["error"]}, _MAX_EVIDENCE_BYTES
-        )
-        detail = {"probe": rule.action, "status": reply.status, **seen}
-        # A refusal has no data, which would read as "not there" unless the author thought of refusals.
-        if not (reply.ok or (reply.status == "business_error" and "error" in root_fields(rule.applied))):
-            return Finding(None, None, detail)
         facts = {
             "params": write.params,
             "data": reply.data,
@@ -96,13 +98,23 @@ class Prober:
             "task": {"id": write.task_id},
         }
         try:
-            applied = evaluate(rule.applied, facts)
-        except ExpressionError as error:
-            return Finding(None, None, detail | {"problem": f"{error}."})
-        if not isinstance(applied, bool):
-            return Finding(None, None, detail | {"problem": f"`{rule.applied}` is neither true nor false."})
-        try:
             data = evaluate(rule.result, facts) if rule.result else reply.data
         except ExpressionError:
             data = None
+        call.inherited += Mask(write, Reply("success", data)).values
+        mask = Mask(call, reply)
+        shown = mask.reply.to_dict()
+        seen, _ = cut_to_size(
+            {"params": mask.params, "data": shown["data"], "error": shown["error"]}, _MAX_EVIDENCE_BYTES
+        )
+        detail = {"probe": rule.action, "status": reply.status, **seen}
+        # A refusal has no data, which would read as "not there" unless the author thought of refusals.
+        if not (reply.ok or (reply.status == "business_error" and "error" in root_fields(rule.applied))):
+            return Finding(None, None, detail)
+        try:
+            applied = evaluate(rule.applied, facts)
+        except ExpressionError as error:
+            return Finding(None, None, detail | {"problem": mask.clean(f"{error}.")})
+        if not isinstance(applied, bool):
+            return Finding(None, None, detail | {"problem": f"`{rule.applied}` is neither true nor false."})
         return Finding(applied, data, detail, facts)

@@ -10,6 +10,7 @@ from agent_reach.connectors.manifest import Reconcile
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.endings import Endings
+from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import call_for, opening_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply, ReplyError
@@ -178,8 +179,9 @@ class Reconciler:
         try:
             undo = opening_for(companion_call(self._catalog, check.call, rule, check.finding.data, "async"))
         except Refusal as refusal:
+            why = Mask(check.call, Reply("success", check.finding.data)).clean(str(refusal))
             await self._note(
-                check, check.alert("mismatch", f"failed but took effect, and cannot be undone: {refusal}")
+                check, check.alert("mismatch", f"failed but took effect, and cannot be undone: {why}")
             )
             return
         undo.task.request["undoes"] = check.task.id

@@ -12,7 +12,7 @@ from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
-from agent_reach.pipeline.records import view_of
+from agent_reach.pipeline.records import masked_view_of
 from agent_reach.protocol.replies import Refusal, TaskState
 from agent_reach.store.audit import Audit
 from agent_reach.store.callbacks import find_callbacks
@@ -44,9 +44,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     async def in_full(task: TaskRecord) -> Response:
         details = {
-            "params": task.request["params"],
-            "metadata": task.request["metadata"],
-            "result": (await view_of(task, services.catalog)).result,
+            **await masked_view_of(task, services.catalog),
             "checks": await evidence_of(services.database, task.id),
             "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
         }
