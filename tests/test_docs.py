@@ -128,6 +128,10 @@ def test_the_example_of_sensitive_data(reader):
     assert reader.follow(reader.open("docs/sensitive-data.md")) == 1
 
 
+def test_the_example_of_failures(reader):
+    assert reader.follow(reader.open("docs/failures.md")) == 1
+
+
 def test_every_kind_of_alert_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     kinds = set(re.findall(r'\b[Aa]lert\(\s*"(\w+)"', source))

@@ -87,6 +87,9 @@ def test_the_scenes_go_as_told_and_the_users_own_gateway_is_left_alone(env, scra
     assert outline("A replayed key") == ["success", "success", 1]
     assert outline("A slow export") == ["accepted", "success", 1]
     assert outline("A lost reply") == ["unknown", "rejected", "success", 1]
+    assert outline("A sick CRM") == [*["success"] * 4, 4, 5, "success"]
+    replies = [step["reply"] for step in scenes["A sick CRM"] if "reply" in step]
+    assert [reply["degraded"] for reply in replies] == [True, True, True, True, False]
     lost, _, found, _ = scenes["A lost reply"]
     assert (found["reply"]["task_id"], found["reply"]["data"]) == (lost["reply"]["task_id"], {"id": "T-1"})
     assert list(tmp_path.iterdir()) == [scratch]

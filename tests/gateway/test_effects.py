@@ -51,7 +51,9 @@ async def test_a_safe_retry_hides_a_passing_failure(shop, upstream, effect, stat
     ],
 )
 async def test_a_status_that_proves_that_nothing_happened(shop, upstream, code, status, sent):
-    await shop.register(*[action(effect, effect=effect, no_effect=[507]) for effect in EFFECTS])
+    await shop.register(
+        *[action(effect, effect=effect, no_effect=[507]) for effect in EFFECTS], breaker=False
+    )
 
     for effect in EFFECTS:
         upstream.on(f"/{effect}", answer({"message": "不行"}, code))

@@ -16,6 +16,7 @@ from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.keyring import Keyring
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.pipeline.breaker import Breakers
 from agent_reach.pipeline.call import Handler
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.store.database import Database
@@ -49,4 +50,5 @@ class Services:
     control: Control
     notices: Notices
     reconciler: Reconciler
+    breakers: Breakers
     invoke: Handler

@@ -11,6 +11,7 @@ from agent_reach.access.tenants import Tenants
 from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
+from agent_reach.catalog.fallbacks import require_fallbacks
 from agent_reach.catalog.releases.checks import compatible_changes, require_companions
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.desk import Decision, Desk
@@ -76,6 +77,7 @@ class Registry:
                 for each in offer.live
             ]
             require_companions(submission.filename, [entry.version for entry in entries], others)
+            require_fallbacks(submission.filename, [entry.version for entry in entries], others)
             changed = [entry for entry in entries if entry.after.release != entry.before.release]
             return Decision(
                 [each.after for each in changed], [partial(_store, submission, each) for each in changed]

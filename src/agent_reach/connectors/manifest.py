@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from agent_reach.connectors.expressions import expression
 from agent_reach.egress.policy import Endpoint
@@ -73,6 +81,27 @@ class Deferred(Part):
     when: Annotated[str, expression()] | None = None
 
 
+class Fallback(Part):
+    """What answers when the action fails and certainly did nothing: another action, or fixed `data`."""
+
+    action: str | None = None
+    params: Annotated[str, expression("params", "caller")] | None = None
+    data: JsonValue = None
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if (self.action is not None) == ("data" in self.model_fields_set):
+            raise ValueError("a fallback has either `action` or `data`; give exactly one")
+        if self.params and self.action is None:
+            raise ValueError("`params` goes with `action`; remove it")
+        return self
+
+
+class Breaker(Part):
+    failures: int = Field(5, ge=1, le=1_000_000)
+    cooldown: Seconds = 30.0
+
+
 class HealthCheck(Part):
     """Each kind adds what it asks its system."""
 
@@ -95,6 +124,7 @@ class ActionSpec(Policy):
     deferred: Deferred | None = None
     reconcile: Reconcile | None = None
     compensate: Compensate | None = None
+    fallback: Fallback | None = None
 
     @field_validator("name")
     @classmethod
@@ -145,7 +175,14 @@ class Manifest(Policy):
     ]
     description: str | None = None
     health_check: HealthCheck | None = None
+    breaker: Breaker | bool = True
     actions: Sequence[ActionSpec] = Field(min_length=1)
+
+    @field_validator("breaker", mode="before")
+    @classmethod
+    def _breaker_or_switch(cls, value: Any) -> Any:
+        """Left to the union, one mistake would be reported once for each of its members."""
+        return value if isinstance(value, bool) else Breaker.model_validate(value)
 
     @model_validator(mode="after")
     def _distinct_actions(self) -> Self:

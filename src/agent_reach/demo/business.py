@@ -28,6 +28,9 @@ class Business:
         self.mails: list[dict[str, Any]] = []
         self.exports: list[asyncio.Task[None]] = []
         self.lose_next_ticket_reply = False
+        self.crm_is_sick = False
+        self.crm_failures = 0
+        self.messages: list[dict[str, Any]] = []
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[self._check_caller])
@@ -42,6 +45,7 @@ class Business:
                 web.get("/reports/sales", self._report_sales),
                 web.post("/reports/exports", self._start_export),
                 web.post("/mail/messages", self._send_mail),
+                web.post("/messages", self._leave_message),
             ]
         )
         return app
@@ -64,6 +68,9 @@ class Business:
         return web.json_response({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
 
     async def _customer(self, request: web.Request) -> web.Response:
+        if self.crm_is_sick:
+            self.crm_failures += 1
+            return _error(503, "The CRM is down.")
         customer_id = request.match_info["id"]
         if customer_id not in self.customers:
             return _error(404, f"No such customer. There are {', '.join(self.customers)}.")
@@ -80,6 +87,10 @@ class Business:
             self.lose_next_ticket_reply = False
             request.transport.abort()
         return web.json_response({"ticket": ticket}, status=201)
+
+    async def _leave_message(self, request: web.Request) -> web.Response:
+        self.messages.append(await request.json())
+        return web.json_response({"message_id": f"N-{len(self.messages)}"}, status=201)
 
     async def _list_tickets(self, request: web.Request) -> web.Response:
         found = [each for each in self.tickets if request.query.get("title") in (None, each["title"])]

@@ -53,7 +53,7 @@ def onboard(home: Path, business: Business, business_url: str) -> dict[str, str]
     stock = home / "stock.py"
     source = (CONNECTORS / stock.name).read_text(encoding="utf-8")
     stock.write_text(source.replace("http://127.0.0.1:9000", business_url), encoding="utf-8")
-    files = [stock, *(CONNECTORS / f"{name}.yaml" for name in ("crm", "tickets", "reports", "mail"))]
+    files = [stock, *(CONNECTORS / f"{name}.yaml" for name in ("tickets", "reports", "mail"))]
 
     office = [f"--connector={name}" for name in ("tickets", "stock.*", "reports", "mail")]
     commands: list[tuple[list[str], str]] = [
@@ -65,4 +65,6 @@ def onboard(home: Path, business: Business, business_url: str) -> dict[str, str]
     # Side by side, as most of a command's time is Python starting.
     with ThreadPoolExecutor(4) as pool:
         app, *_ = pool.map(lambda each: operator.run(*each[0], "--tenant", TENANT, stdin=each[1]), commands)
+    # Last, as its fallback is an action of the help desk.
+    operator.run("connector", "register", str(CONNECTORS / "crm.yaml"), "--tenant", TENANT)
     return dict(app)

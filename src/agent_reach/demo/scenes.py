@@ -1,9 +1,13 @@
 """The demo's scenes, in order. Each makes real calls, and checks the story that it tells."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent_reach.demo.stage import Stage
+
+# As in crm.yaml.
+_CRM_COOLDOWN = 2
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,20 @@ def _lost_reply(stage: Stage) -> None:
     stage.count("tickets that the help desk opened", len(stage.business.tickets) - before, expect=1)
 
 
+def _sick_crm(stage: Stage) -> None:
+    business = stage.business
+    business.crm_is_sick = True
+    for number in range(1, 5):
+        reply = stage.call("customer.query", {"customer_id": f"C-100{number}"}, expect="success")
+        stage.check("the reply", (reply.degraded, reply.data), expect=(True, {"message_id": f"N-{number}"}))
+    stage.count("messages left for the support team", len(business.messages), expect=4)
+    stage.count("requests to the CRM before its breaker opened", business.crm_failures, expect=5)
+    business.crm_is_sick = False
+    time.sleep(_CRM_COOLDOWN)
+    reply = stage.call("customer.query", {"customer_id": "C-1001"}, expect="success")
+    stage.check("whether the reply is degraded", reply.degraded, expect=False)
+
+
 SCENES = [
     Scene(
         "A success",
@@ -87,5 +105,10 @@ SCENES = [
         "A lost reply",
         "The help desk opens the ticket, then the line drops. The model tries again.",
         _lost_reply,
+    ),
+    Scene(
+        "A sick CRM",
+        "While it is down, the gateway leaves a message instead, and soon stops asking. Then it recovers.",
+        _sick_crm,
     ),
 ]

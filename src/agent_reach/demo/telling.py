@@ -56,7 +56,8 @@ class Teller:
         if reply.status == "accepted":
             outcome = f"as task {reply.task_id}"
         replayed = " (replayed)" if reply.replayed else ""
-        self.say(f"   < {reply.status}{replayed} {outcome}", _COLOURS.get(reply.status, "red"))
+        degraded = " (degraded)" if reply.degraded else ""
+        self.say(f"   < {reply.status}{replayed}{degraded} {outcome}", _COLOURS.get(reply.status, "red"))
         for warning in reply.warnings:
             self.say(f"     {warning}", "dim")
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from agent_reach.access.apps import App
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.base import Invocation, Outcome
+from agent_reach.pipeline.circuit import Circuit, RetryBudget
 from agent_reach.pipeline.stream import Stream
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Reply
@@ -20,6 +21,14 @@ T = TypeVar("T")
 
 # Work on a value above this many bytes takes long enough to hold up other calls.
 BULKY = 128 * 1024
+
+
+@dataclass(slots=True)
+class Permit:
+    """A breaker's leave for one call."""
+
+    circuit: Circuit
+    retries: RetryBudget
 
 
 @dataclass(slots=True)
@@ -73,6 +82,13 @@ class Call:
     cancelled: bool = False
     # Set while cancelling it would interrupt its attempts, and nothing else.
     executing: asyncio.Task[Any] | None = None
+    permit: Permit | None = None
+    # An open breaker keeps it from its system.
+    barred: bool = False
+    # If it is another call's fallback, the tenant that owns that call's connector.
+    stands_in: str | None = None
+    # Its fallback's reply, where that is `accepted` or `unknown`.
+    handed_over: Reply | None = None
     _task_id: str | None = None
 
     def __post_init__(self) -> None:

@@ -67,6 +67,8 @@ def opening_for(call: Call) -> Opening:
             "metadata": msgspec.to_builtins(about),
             "sent": digest(call.sent),
             "params": call.params,
+            **({"nonce": call.nonce} if action.spec.fallback else {}),
+            **({"stands_in": call.stands_in} if call.stands_in else {}),
             # The system may still hold the completion URL of a run that is in doubt.
             "round": in_doubt.request["round"] if in_doubt else attempt,
         },
@@ -118,6 +120,7 @@ async def call_for(task: TaskRecord, catalog: Catalog) -> Call:
     call.use((await catalog.version(task.version_id)).actions[task.action])
     call.params, call.task, call.uncertain = request["params"], task, task.uncertain
     call.reached, call.inherited = task.reached, tuple(request.get("sensitive", ()))
+    call.stands_in = request.get("stands_in")
     return call
 
 

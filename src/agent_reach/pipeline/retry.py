@@ -1,4 +1,4 @@
-"""Repeats a failed attempt where the action's effect makes that safe."""
+"""Repeats a failed attempt where the action's effect makes that safe, and the system can bear it."""
 
 import asyncio
 import random
@@ -20,6 +20,14 @@ def pause_before(retry_number: int, failure: Failure, jitter: float) -> float:
     return (failure.retry_after or backoff / 2) + jitter * backoff / 2
 
 
+def _breaker_opened(call: Call) -> bool:
+    return call.permit is not None and not call.permit.circuit.closed
+
+
+def _within_budget(call: Call) -> bool:
+    return call.permit is None or call.permit.retries.spend(time.monotonic())
+
+
 def retry(inner: Attempt) -> Attempt:
     async def handle(call: Call) -> Outcome:
         call.retries_left = call.action.retries
@@ -29,10 +37,12 @@ def retry(inner: Attempt) -> Attempt:
             if not isinstance(outcome, Failure):
                 return outcome
             call.uncertain = call.uncertain or outcome.certainty == "maybe_done"
+            if call.barred:
+                return outcome
             if call.stream is not None and call.stream.begun:
                 # The caller has already used those chunks, and would get them twice.
                 return outcome
-            if outcome.stale_credential and not refreshed:
+            if refresh := outcome.stale_credential and not refreshed:
                 refreshed, pause = True, 0.0
             elif call.retries_left > 0 and may_repeat(call.action.effect, outcome):
                 call.retries_left -= 1
@@ -41,6 +51,12 @@ def retry(inner: Attempt) -> Attempt:
                 return outcome
             if time.monotonic() + pause + MIN_ATTEMPT > call.deadline:
                 return outcome
+            if refresh:
+                continue
+            if _breaker_opened(call) or not _within_budget(call):
+                return outcome
             await asyncio.sleep(pause)
+            if _breaker_opened(call):
+                return outcome
 
     return handle

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from agent_reach.store.ledger import Ledger, Move
 _UNRECORDED = "The gateway could not record this outcome yet, so the task may show otherwise for a while."
 _STOPPED = Failure("not_done", "interrupted", "The gateway stopped before the answer came.", transient=True)
 _UNTRACKED = Failure("not_done", "unavailable", "The gateway's database is unavailable.", transient=True)
+_HOLD_POLL = 0.1
 
 
 @dataclass(slots=True)
@@ -39,6 +40,8 @@ class Runner:
         self._watcher = watcher
         self._execute = execute
         self._running: dict[asyncio.Task[Any], Call] = {}
+        self._held: dict[str, Call] = {}
+        self._draining = False
         self.room = Room("calls under way")
         # Between admission and the workers: a task was queued; these queues take no more.
         self.queued = asyncio.Event()
@@ -79,24 +82,46 @@ class Runner:
     async def run_unattended(self, call: Call) -> None:
         await self._own(call, self._finish(_Run(call, attended=False), None))
 
+    async def hold(self, call: Call, ready: Callable[[], bool]) -> bool:
+        """Keep a claimed task unsent until it is ready or cancelled. False if it is not ours to run then."""
+        task = call.task
+        assert task is not None
+        self._held[task.id] = call
+        try:
+            if not await self._ledger.hold(task):
+                return False
+            while not self._draining:
+                if call.cancelled or ready():
+                    return await self._ledger.release(task)
+                await asyncio.sleep(_HOLD_POLL)
+            # Its lease lapses, and it is queued again.
+            return False
+        finally:
+            if self._held.get(task.id) is call:
+                del self._held[task.id]
+
     def cancel(self, *task_ids: str) -> None:
         """Interrupt these tasks, if they are running here."""
         wanted = set(task_ids)
-        for call in self._running.values():
+        for call in self._calls():
             if call.task is not None and call.task.id in wanted:
                 call.cancel()
 
     async def renew_leases(self) -> None:
-        if ids := list({call.task.id for call in self._running.values() if call.task is not None}):
+        if ids := list({call.task.id for call in self._calls() if call.task is not None}):
             self.cancel(*await self._ledger.renew(ids))
 
     async def drain(self, give_up: float) -> None:
         """What is still running at that moment is left to lapse, as after a crash."""
+        self._draining = True
         while self._running and (left := give_up - time.monotonic()) > 0:
             await asyncio.wait(self._running, timeout=left)
         for running in self._running:
             running.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _calls(self) -> list[Call]:
+        return [*self._running.values(), *self._held.values()]
 
     def _own(self, call: Call, work: Awaitable[Reply]) -> asyncio.Task[Reply]:
         running: asyncio.Task[Reply] = asyncio.ensure_future(work)
@@ -114,6 +139,9 @@ class Runner:
         run.ending = True
         attended = run.attended and reply.status != "accepted"
         move = await self._endings.plan(call, reply, _open_to(reply, call), "call" if attended else "run")
+        if reply.degraded:
+            # The action itself was not done, so there is nothing to check, and a twin is no duplicate.
+            move.check_in, move.columns["blocks_until"] = None, None
         if call.cancelled:
             move.columns["cancel_requested"] = True
         try:

@@ -38,7 +38,8 @@ def shaped(reply: Reply, action: Action, fields: list[str] | None) -> Reply:
     """Leaves `reply` as it is, because the ledger keeps the whole result."""
     if reply.status == "accepted":
         return replace(reply, data=None)
-    if reply.status != "success" or (reply.data is None and reply.warnings):
+    # A fallback's result has the shape of its own action.
+    if reply.status != "success" or reply.degraded or (reply.data is None and reply.warnings):
         return reply
     try:
         data, problems = (reply.data, []) if reply.truncated else action.results.conform(reply.data)

@@ -11,12 +11,14 @@ from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.attempt import attempt, time_limit
 from agent_reach.pipeline.authorize import authorize
+from agent_reach.pipeline.breaker import Breakers, breaker, tally
 from agent_reach.pipeline.call import Attempt, Handler
 from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.cancellation import cancellation
 from agent_reach.pipeline.credentials import credentials
 from agent_reach.pipeline.deadline import deadline
 from agent_reach.pipeline.defer import Completions, defer
+from agent_reach.pipeline.fallback import Fallbacks, fallback
 from agent_reach.pipeline.interpret import interpret
 from agent_reach.pipeline.ledger import ledger
 from agent_reach.pipeline.masking import masked_logs
@@ -35,7 +37,16 @@ H = TypeVar("H", Handler, Attempt)
 
 
 def admission(
-    *, traces: Traces, alerts: Alerts, catalog: Catalog, tasks: Ledger, watcher: Watcher, runner: Runner
+    *,
+    traces: Traces,
+    alerts: Alerts,
+    catalog: Catalog,
+    tasks: Ledger,
+    watcher: Watcher,
+    runner: Runner,
+    breakers: Breakers,
+    fallbacks: Fallbacks,
+    witness: Witness,
 ) -> Handler:
     """Decides whether a call runs. Every way into the gateway enters here."""
     return _stack(
@@ -45,12 +56,20 @@ def admission(
         replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
         enabled(catalog),
         prepare,
+        fallback(fallbacks),
+        breaker(breakers, witness),  # After replay, so that a finished key answers while it is open.
         inner=ledger(tasks, runner),  # Last, so that a refusal is never stored. It runs `execution`.
     )
 
 
 def execution(
-    *, keeper: Keeper, catalog: Catalog, instances: Instances, completions: Completions, witness: Witness
+    *,
+    keeper: Keeper,
+    catalog: Catalog,
+    instances: Instances,
+    completions: Completions,
+    witness: Witness,
+    breakers: Breakers,
 ) -> Handler:
     """Runs a call that was admitted."""
     attempts: Attempt = _stack(
@@ -58,6 +77,7 @@ def execution(
         deadline,  # Outside retry, so that all attempts share one budget.
         retry,
         still_enabled(catalog),
+        tally(breakers),  # Inside retry, so that it sees every attempt.
         attempt,
         defer(completions),
         credentials(keeper),

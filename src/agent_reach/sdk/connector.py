@@ -159,6 +159,8 @@ class BaseConnector:
     max_response_bytes: int | None
     duplicate_window: float | None
     deferred: dict[str, str] | None
+    fallback: dict[str, Any] | None
+    breaker: dict[str, float] | bool
     # Each is a dict as in a manifest, or `async def NAME(self, ctx, params[, data])`.
     reconcile: Any
     compensate: Any

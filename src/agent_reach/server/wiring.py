@@ -25,9 +25,11 @@ from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
 from agent_reach.pipeline import masking
+from agent_reach.pipeline.breaker import Breakers
 from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.defer import Completions
 from agent_reach.pipeline.endings import Endings
+from agent_reach.pipeline.fallback import Fallbacks
 from agent_reach.pipeline.runner import Runner
 from agent_reach.pipeline.stack import admission, execution
 from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
@@ -96,17 +98,34 @@ async def running(
         sealing.configure(cipher, signing_key)
         masking.configure(keeper.scrubber)
         completions = Completions(str(settings.public_url or url), signing_key)
+        breakers, fallbacks = Breakers(alerts), Fallbacks(directory, ledger)
         judge = Judge(desk, catalog, alerts)
         witness = Witness(judge, traces)
         execute = execution(
-            keeper=keeper, catalog=catalog, instances=instances, completions=completions, witness=witness
+            keeper=keeper,
+            catalog=catalog,
+            instances=instances,
+            completions=completions,
+            witness=witness,
+            breakers=breakers,
         )
         watcher = Watcher(ledger)
         endings = Endings(ledger, watcher, alerts)
-        runner = Runner(ledger, endings, watcher, execute)
+        runner = Runner(ledger, endings, watcher, fallbacks.around(execute))
+        invoke = fallbacks.admit = admission(
+            traces=traces,
+            alerts=alerts,
+            catalog=catalog,
+            tasks=ledger,
+            watcher=watcher,
+            runner=runner,
+            breakers=breakers,
+            fallbacks=fallbacks,
+            witness=witness,
+        )
 
         queue = queues.pending_tasks(database)
-        worker = Worker(queue, revision, directory, catalog, runner, endings)
+        worker = Worker(queue, revision, directory, catalog, runner, endings, breakers)
         recovery = Recovery(ledger, catalog, endings)
         notices = Notices(database, completions, cipher, keeper, catalog, endings)
         reconciler = Reconciler(database, ledger, catalog, Prober(catalog, execute, traces), endings, alerts)
@@ -181,9 +200,8 @@ async def running(
             control=Control(ledger, catalog, runner, endings, watcher),
             notices=notices,
             reconciler=reconciler,
-            invoke=admission(
-                traces=traces, alerts=alerts, catalog=catalog, tasks=ledger, watcher=watcher, runner=runner
-            ),
+            breakers=breakers,
+            invoke=invoke,
         )
 
 

@@ -176,6 +176,20 @@ class Ledger:
         )
         return [row["id"] for row in rows if row["cancel_requested"]]
 
+    async def hold(self, record: TaskRecord) -> bool:
+        """Note that this attempt sends nothing, so that it can be queued again if its process dies."""
+        values = _at(record) | record.stored({"request": record.request | {"held": record.attempt}})
+        return bool(await self._database.transact(lambda tx: tx.change(_GUARDED, values)))
+
+    async def release(self, record: TaskRecord) -> bool:
+        """Begin the attempt after a held one. False if the task has moved on."""
+        values = _at(record) | {"attempt": record.attempt + 1}
+        made = await self._database.transact(
+            lambda tx: tx.change(_GUARDED, values | {"lease_until": tx.now + LEASE})
+        )
+        record.attempt += 1
+        return bool(made)
+
     async def request_cancel(self, task_id: str) -> bool:
         """False unless the task is running."""
         running = update(task).where(task.c.id == task_id, task.c.state == "EXECUTING")
@@ -197,11 +211,11 @@ class Ledger:
 
         await self._database.transact(expire)
 
-    async def has_twin(self, record: TaskRecord) -> bool:
-        """Whether an identical write did, or may yet, take effect."""
+    async def has_twin(self, record: TaskRecord, blocking_at: float = 0.0) -> bool:
+        """Whether an identical write did, or may yet, take effect, and blocked its twins at that time."""
         twins = (
             task.c.fingerprint == record.fingerprint,
-            task.c.blocks_until.is_not(None),
+            task.c.blocks_until > blocking_at,
             task.c.id != record.id,
         )
         return bool(await self._database.rows(select(task.c.id).where(*twins).limit(1)))
@@ -229,6 +243,10 @@ class Ledger:
     async def _by_keys(self, keys: list[str]) -> list[TaskRecord | None]:
         found = {row["key"]: TaskRecord.of(row) for row in await self._database.rows(_BY_KEY, {"keys": keys})}
         return [found.get(key) for key in keys]
+
+
+def _at(record: TaskRecord) -> dict[str, Any]:
+    return {"task_id": record.id, "at_attempt": record.attempt, "from_states": ["EXECUTING"]}
 
 
 def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | KeyTaken | None]:

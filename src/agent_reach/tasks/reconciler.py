@@ -108,7 +108,8 @@ class Reconciler:
     async def _check(self, task: TaskRecord) -> bool:
         call = await call_for(task, self._catalog)
         rule = call.action.spec.reconcile
-        if rule is None:
+        # A fallback's success is not the write's.
+        if rule is None or (task.result or {}).get("degraded"):
             await self._database.transact(lambda tx: evidence.check_again(tx, task, None))
             return False
         # Read before asking: "not there" counts only if the question itself came after the settling time.

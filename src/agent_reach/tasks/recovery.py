@@ -44,6 +44,10 @@ class Recovery:
             move = await self._endings.plan(
                 call, reply_for(_NO_NOTICE, task.effect), ["WAITING"], "settlement"
             )
+        elif task.request.get("held") == task.attempt:
+            # It was waiting for a breaker, and had sent nothing.
+            move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))
+            move.columns["uncertain"] = task.uncertain
         elif task.effect != "write" and not task.cancel_requested:
             # It keeps its deadline, so a task that kills its process every time still comes to an end.
             move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))

@@ -1,9 +1,12 @@
 """Runs queued tasks."""
 
+import time
+
 from sqlalchemy import RowMapping
 
 from agent_reach.access.directory import Directory, is_operator_app
 from agent_reach.catalog.catalog import Catalog, require_permission
+from agent_reach.pipeline.breaker import Breakers, give_back
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.records import call_for
@@ -15,6 +18,8 @@ from agent_reach.store.queues import Queue
 from agent_reach.store.revision import Revision
 
 MAX_QUEUED_PER_LANE = 1_000_000
+# A write sent with less time than this would only end as unknown.
+_LAST_MOMENT = 1.0
 
 
 class Worker:
@@ -26,6 +31,7 @@ class Worker:
         catalog: Catalog,
         runner: Runner,
         endings: Endings,
+        breakers: Breakers,
     ) -> None:
         self._queue = queue
         self._revision = revision
@@ -33,6 +39,7 @@ class Worker:
         self._catalog = catalog
         self._runner = runner
         self._endings = endings
+        self._breakers = breakers
 
     async def run(self, row: RowMapping, claimed_at: float) -> None:
         task = TaskRecord.of(row)
@@ -43,6 +50,25 @@ class Worker:
             task.deadline - task.updated_at,
             task.cancel_requested,
         )
+        try:
+            if self._breakers.admit(call) or await self._wait_for_breaker(call):
+                await self._run_if_allowed(call, task)
+        finally:
+            give_back(call)
+
+    async def _wait_for_breaker(self, call: Call) -> bool:
+        """Whether the task is still ours. If its time ran out it stays `barred`, and fails unsent."""
+        assert call.budget is not None
+        deadline = call.clock + call.budget
+        give_up = deadline - min(_LAST_MOMENT, call.budget / 10)
+        ours = await self._runner.hold(
+            call, lambda: time.monotonic() >= give_up or self._breakers.admit(call)
+        )
+        call.started_at, call.clock = time.time(), time.monotonic()
+        call.budget = deadline - call.clock
+        return ours
+
+    async def _run_if_allowed(self, call: Call, task: TaskRecord) -> None:
         if self._refusal(call, task) is not None:
             # Another process may have admitted the task under a grant that this one has not loaded yet.
             await self._revision.refresh()

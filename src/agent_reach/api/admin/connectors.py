@@ -37,7 +37,9 @@ class Registration(ConnectorFile):
 
 def describe(services: Services, tenant: str, offer: Offer) -> dict[str, Any]:
     shown = offer.describe(tenant) | {"health": services.health.describe(tenant, offer.main)}
+    shown["breaker"] = services.breakers.describe(tenant, offer.main)
     if offer.canary:
+        shown["canary"]["breaker"] = services.breakers.describe(tenant, offer.canary)
         shown["canary"]["health"] = services.health.describe(tenant, offer.canary)
     if shown.get("review"):
         shown["review"]["approvals_needed"] = approvals_needed(services.tenants, offer)

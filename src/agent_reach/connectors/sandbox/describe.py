@@ -84,6 +84,7 @@ def _manifest(described: frames.Described, source: str, filename: str) -> Manife
         "filename": filename,
         "class_name": described.class_name,
         "actions": [action],
+        **({"breaker": described.contract["breaker"]} if "breaker" in described.contract else {}),
         **({"health_check": {"timeout": _CHECK_LIMIT}} if described.has_health_check else {}),
     }
     # Alone at first, or a mistake would be reported again for each action that inherits it.

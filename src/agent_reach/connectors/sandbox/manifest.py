@@ -48,7 +48,7 @@ def method_of(action: ActionSpec) -> str:
 
 
 def main_action(contract: dict[str, Any], methods: list[str]) -> dict[str, Any]:
-    action = {key: value for key, value in contract.items() if key not in ("version", *PROBE_KEYS)}
+    action = {key: value for key, value in contract.items() if key not in ("version", "breaker", *PROBE_KEYS)}
     for method in methods:
         action[method] = {"action": f"{contract.get('name')}{_MARK}{method}", "params": _ABOUT_THE_WRITE}
     if "reconcile" in methods:

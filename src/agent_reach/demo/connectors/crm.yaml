@@ -4,6 +4,8 @@ name: crm
 version: 1.0.0
 base_url: ${BUSINESS_URL}/crm
 auth: {type: bearer, credential: crm}
+# The default is 30 seconds, which is long to wait in a demo.
+breaker: {cooldown: 2}
 actions:
   - name: customer.query
     description: Look up one customer's name and level by id. Not for their tickets.
@@ -20,6 +22,10 @@ actions:
         name: {type: string}
         level: {type: string}
     request: {method: GET, path: "/customers/{customer_id}"}
+    # While the CRM is down, a person is asked to follow up.
+    fallback:
+      action: message.leave
+      params: "{text: join(' ', ['Call back customer', params.customer_id])}"
 
   - name: customer.delete
     description: Delete a customer for good.

@@ -46,3 +46,17 @@ actions:
               id: {type: string}
               title: {type: string}
     request: {method: GET, path: /tickets}
+
+  - name: message.leave
+    description: Leave a message for the support team, who follow it up by hand.
+    required_scopes: [tickets.write]
+    input_schema:
+      type: object
+      properties:
+        text: {type: string, description: What the team should do}
+      required: [text]
+    output_schema:
+      type: object
+      properties:
+        message_id: {type: string}
+    request: {method: POST, path: /messages}

@@ -1,0 +1,184 @@
+"""Answers with an action's `fallback` when the action itself certainly did nothing.
+
+It has two places: `fallback` in admission, for a call that an open breaker refuses, and `Fallbacks.around`
+execution, so that a task which fails after its caller has gone gets it too.
+"""
+
+from agent_reach.pipeline.masking import Mask
+import time
+from dataclasses import asdict, replace
+
+from agent_reach.access.apps import App
+from agent_reach.access.directory import Directory, is_operator_app
+from agent_reach.connectors.expressions import ExpressionError, evaluate
+from agent_reach.connectors.manifest import Fallback
+from agent_reach.observe.logs import log
+from agent_reach.pipeline.call import Call, Handler, Layer
+from agent_reach.pipeline.records import current_reply, digest, key_of, opening_for
+from agent_reach.pipeline.shape import shaped
+from agent_reach.protocol.replies import Reply, ReplyError, rejected
+from agent_reach.protocol.requests import Metadata
+from agent_reach.store.ledger import Ledger
+
+# How long a task waits for its fallback's end, before it ends with the id of the fallback's task.
+_TASK_WAITS = 60.0
+_UNSETTLED = ("accepted", "unknown")
+
+
+class Fallbacks:
+    # The top of the admission list, which is built from this and so is set afterwards.
+    admit: Handler
+
+    def __init__(self, directory: Directory, tasks: Ledger) -> None:
+        self._directory = directory
+        self._tasks = tasks
+
+    def around(self, execute: Handler) -> Handler:
+        async def handle(call: Call) -> Reply:
+            reply = await execute(call)
+            if (rule := _rule_of(call)) is None or call.cancelled or (call.stream and call.stream.begun):
+                return reply
+            # A read whose result does not fit its schema has failed too.
+            judged = await call.compute(shaped, reply, call.action, None)
+            if judged.status != "system_error" or (judged.error and judged.error.code == "disabled"):
+                return reply
+            answer = await self._instead(call, rule, judged, _TASK_WAITS)
+            if answer.status not in _UNSETTLED:
+                return answer
+            call.handed_over = answer
+            return _pointer(call, rule, judged, answer)
+
+        return handle
+
+    async def admitting(self, call: Call, rule: Fallback, inner: Handler) -> Reply:
+        if await self._fell_back_before(call, rule):
+            return _marked(call, rule, await self._invoke(call, rule, call.patience))
+        reply = await inner(call)
+        if call.handed_over is not None and reply.status == "system_error":
+            return call.handed_over
+        if call.barred and reply.status == "rejected" and not await self._has_twin(call):
+            return await self._instead(call, rule, reply, call.patience)
+        return reply
+
+    async def _instead(self, call: Call, rule: Fallback, failed: Reply, wait: float) -> Reply:
+        if rule.action is None:
+            answer = Reply("success", rule.data)
+        else:
+            answer = await self._invoke(call, rule, wait)
+        if answer.error is None or answer.status == "unknown":
+            return _marked(call, rule, answer)
+        if answer.error.code == "forbidden":
+            # The app is not told of an action that it may not use.
+            return failed
+        said = answer.error.message if answer.error.code == "duplicate_write" else f"{answer.error.code}."
+        return replace(
+            failed, warnings=[*failed.warnings, f"Its fallback {rule.action} was not done: {said}"]
+        )
+
+    async def _invoke(self, call: Call, rule: Fallback, wait: float) -> Reply:
+        """Call the fallback as the app would, so that every check of admission holds for it."""
+        assert rule.action is not None
+        if (app := self._app_of(call)) is None:
+            return rejected("forbidden", "The app no longer exists.")
+        facts = {"params": call.params, "caller": asdict(call.caller)}
+        try:
+            params = evaluate(rule.params, facts) if rule.params else _unbound(call)
+        except ExpressionError:
+            params = None
+        if not isinstance(params, dict):
+            log.warning("a fallback's params do not give an object", action=call.name)
+            return rejected("invalid_params", f"The params of the fallback {rule.action} cannot be made.")
+        about, key = call.metadata, _key_for(call)
+        metadata = Metadata(
+            # Without a key of the caller's it goes as a nonce, so that the duplicate guard still holds.
+            idempotency_key=key if about.idempotency_key else None,
+            session_id=about.session_id,
+            user_id=about.user_id,
+            agent_id=about.agent_id,
+            timeout=about.timeout,
+            wait=min(max(wait, 0.0), _TASK_WAITS),
+            priority=about.priority,
+            # A task makes its own callback.
+            callback_url=about.callback_url if call.barred and call.task is None else None,
+            reason=f"The fallback of {call.name}.",
+            allow_duplicate=about.allow_duplicate,
+            from_model=about.from_model,
+        )
+        other = Call(app, rule.action, params, metadata, call.trace_id, nonce=key, size=call.size)
+        other.stands_in, other.inherited = call.action.version.tenant, Mask(call).values
+        return await self.admit(other)
+
+    def _app_of(self, call: Call) -> App | None:
+        """As it is now: a task does not keep its app's scopes."""
+        if is_operator_app(call.app.id):
+            return App(call.app.id, call.app.tenant, call.app.name, scopes=["*"])
+        return self._directory.app_by_id(call.app.id)
+
+    async def _fell_back_before(self, call: Call, rule: Fallback) -> bool:
+        """Then the key has its answer, and the action must not be done on top of its fallback."""
+        if rule.action is None or call.action.effect == "read" or key_of(call) is None:
+            return False
+        if call.previous and call.previous.state == "UNKNOWN":
+            return False
+        task = await self._tasks.by_key(digest(call.app.id, _key_for(call)))
+        return task is not None and current_reply(task).status in ("success", *_UNSETTLED)
+
+    async def _has_twin(self, call: Call) -> bool:
+        """A call that the breaker refuses never meets the duplicate guard."""
+        if call.action.effect == "read" or call.metadata.allow_duplicate:
+            return False
+        return await self._tasks.has_twin(opening_for(call).task, blocking_at=time.time())
+
+
+def fallback(fallbacks: Fallbacks) -> Layer:
+    def layer(inner: Handler) -> Handler:
+        async def handle(call: Call) -> Reply:
+            if call.stands_in and call.stands_in != call.action.version.tenant:
+                # Else whoever shares a connector could call the actions of the tenants that use it.
+                return rejected("forbidden", "A fallback must belong to the tenant that owns the connector.")
+            rule = _rule_of(call)
+            return await (inner(call) if rule is None else fallbacks.admitting(call, rule, inner))
+
+        return handle
+
+    return layer
+
+
+def _rule_of(call: Call) -> Fallback | None:
+    """A fallback has none of its own, so no chain can grow. Nothing stands in for an undo."""
+    rule = call.action.spec.fallback
+    if rule is None or call.stands_in or (call.task is not None and "undoes" in call.task.request):
+        return None
+    return rule
+
+
+def _key_for(call: Call) -> str:
+    """The same whenever the caller repeats its key, or a task runs again."""
+    nonce = call.task.request.get("nonce") if call.task else call.nonce
+    key = call.metadata.idempotency_key or nonce or call.task_id
+    # A read may reuse a key for another question.
+    question = (call.name, call.params, call.caller.user_id) if call.action.effect == "read" else ()
+    return f"fallback-{digest(key, *question)}"
+
+
+def _unbound(call: Call) -> dict[str, object]:
+    return {name: value for name, value in call.params.items() if name not in call.action.spec.bind}
+
+
+def _marked(call: Call, rule: Fallback, answer: Reply) -> Reply:
+    if answer.status == "rejected":
+        return answer
+    source = f"the outcome of {rule.action}, which was called instead" if rule.action else "a fixed answer"
+    warning = f"{call.name} is unavailable and was not done. This is {source}."
+    return replace(answer, degraded=True, version=call.version, warnings=[warning, *answer.warnings])
+
+
+def _pointer(call: Call, rule: Fallback, failed: Reply, answer: Reply) -> Reply:
+    """The end of a task whose fallback has none yet."""
+    assert failed.error is not None
+    message = (
+        f"{call.name} failed and was not done. {rule.action} was called instead, and may take effect. "
+        f"Do not send it again: task {answer.task_id} has its outcome."
+    )
+    error = ReplyError(failed.error.code, message, details={"fallback_task_id": answer.task_id})
+    return replace(failed, error=error, degraded=True)
