@@ -4,7 +4,6 @@ It has two places: `fallback` in admission, for a call that an open breaker refu
 execution, so that a task which fails after its caller has gone gets it too.
 """
 
-from agent_reach.pipeline.masking import Mask
 import time
 from dataclasses import asdict, replace
 
@@ -14,6 +13,7 @@ from agent_reach.connectors.expressions import ExpressionError, evaluate
 from agent_reach.connectors.manifest import Fallback
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Call, Handler, Layer
+from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import current_reply, digest, key_of, opening_for
 from agent_reach.pipeline.shape import shaped
 from agent_reach.protocol.replies import Reply, ReplyError, rejected
