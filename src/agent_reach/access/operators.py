@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from sqlalchemy import RowMapping, insert, select, update
 
 from agent_reach.access.apps import token_hash
+from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
@@ -17,6 +18,7 @@ from agent_reach.store.tables import operator as table
 Role = Literal["viewer", "maintainer", "admin"]
 _RANK = {None: 0, "viewer": 1, "maintainer": 2, "admin": 3}
 FIRST_OPERATOR = "admin"
+_ISSUED = "aro_"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,13 @@ class Operators:
 
     async def admit_first(self, token: str, *, replace: bool) -> bool:
         """Give the first operator this token, if they have none or `replace`. Says whether it is theirs."""
+        if token.strip().startswith(_ISSUED):
+            # Commands read the same variable, so a shell may hold one that was rotated because it leaked.
+            log.warning(
+                "AGENT_REACH_ADMIN_TOKEN is a named operator's token, so it does not become the first "
+                "operator's: unset it for `serve`"
+            )
+            return False
         hashed, first = token_hash(token.strip()), table.c.name == FIRST_OPERATOR
         operator = asdict(Operator(FIRST_OPERATOR, admin=True))
 
@@ -101,6 +110,8 @@ class Operators:
             # Taking a tenant from an admin must not seem to have worked.
             if missing := set(tenants).difference(before.roles):
                 raise Refusal("invalid_request", f"{name} has no role of their own in {min(missing)}.")
+            if admin and not before.admin:
+                raise Refusal("invalid_request", f"{name} is not an admin. Name their tenants with --tenant.")
             kept = {tenant: role for tenant, role in before.roles.items() if tenant not in tenants}
             return replace(before, admin=before.admin and not admin, roles=kept)
 
@@ -147,4 +158,4 @@ class Operators:
 
 
 def _new_token() -> str:
-    return f"art_{secrets.token_urlsafe(32)}"
+    return f"{_ISSUED}{secrets.token_urlsafe(32)}"

@@ -55,7 +55,7 @@ class Tenants:
             if tx.rows(select(table).where(table.c.name == name)):
                 raise Refusal("conflict", f"Tenant {name} already exists. Use it, or choose another name.")
             tx.change(insert(table).values(name=name, rules=rules, created_at=tx.now))
-            audit.keep(tx, None, rules)
+            audit.keep(tx, None, TenantRules.model_validate(rules).model_dump())
 
         await self._revision.change(create)
         return self.by_name[name]

@@ -1,6 +1,8 @@
 """`tenant`, `operator` and `audit`."""
 
+import json
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -128,7 +130,7 @@ def list_audit(
     """List who changed what, newest first. --json has the values before and after in full."""
     wanted = {"tenant": tenant, "actor": actor, "change": change, "subject": subject, "before": before}
     shown = table(
-        "created_at", "actor", "change", "tenant", "subject", "difference", empty="Nothing matches."
+        "id", "created_at", "actor", "change", "tenant", "subject", "difference", empty="Nothing matches."
     )
     emit(
         AdminClient.find().get("audit", limit=limit, **wanted),
@@ -141,11 +143,14 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _difference(before: dict[str, Any] | None, after: dict[str, Any] | None) -> list[str]:
-    if before is None or after is None:
+def _difference(before: Any, after: Any) -> list[str]:
+    if not isinstance(before, dict) or not isinstance(after, dict):
         return []
+    shown = partial(json.dumps, ensure_ascii=False)
     return [
-        f"{key}: {before.get(key)} -> {value}" for key, value in after.items() if before.get(key) != value
+        f"{key}: {shown(before.get(key))} -> {shown(after.get(key))}"
+        for key in before | after
+        if before.get(key) != after.get(key)
     ]
 
 

@@ -1,12 +1,12 @@
 """The audit trail: who changed what, and when."""
 
+import os
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import insert
 
-from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Transaction
 from agent_reach.store.tables import audit
 
@@ -29,6 +29,6 @@ class Audit:
     def keep(self, tx: Transaction, before: Any = None, after: Any = None) -> None:
         """Neither may hold a secret."""
         who = {"actor": self.actor, "change": self.change, "tenant": self.tenant, "subject": self.subject}
-        tx.change(
-            insert(audit), who | {"id": new_id(), "before": before, "after": after, "created_at": tx.now}
-        )
+        # The trail is listed by id, so ids follow the database's clock, on which all nodes agree.
+        when = {"id": f"{int(tx.now * 1e6):014x}{os.urandom(9).hex()}", "created_at": tx.now}
+        tx.change(insert(audit), who | when | {"before": before, "after": after})
