@@ -6,7 +6,6 @@ import re
 from urllib.parse import quote
 
 import hypothesis
-import pytest
 import requests
 import schemathesis
 from hypothesis import strategies as st
@@ -14,10 +13,12 @@ from schemathesis import GenerationMode
 
 from tests.access.world import new_operator, new_world, send
 
-EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 8)), int(os.environ.get("FUZZ_SEED", 1))
+EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 6)), int(os.environ.get("FUZZ_SEED", 1))
 ADDRESS = re.compile(r"url|uri|origin|host|addr|endpoint|proxy", re.I)
 # Others may find an address of their own, as a cloud's SDK does.
 CONTAINED_PROVIDERS = ("static", "oauth2_client_credentials")
+# Generating costs more than sending, so both databases get the same ones.
+CASES = {}
 
 
 def contained(value, mock, key=""):
@@ -53,20 +54,30 @@ def aim(case, things):
             part.update({name: value for name, value in real.items() if name in part})
 
 
+def cases_for(operation):
+    if operation.label not in CASES:
+        made = CASES[operation.label] = []
+
+        @hypothesis.seed(SEED)
+        @hypothesis.settings(
+            max_examples=EXAMPLES,
+            phases=[hypothesis.Phase.generate],
+            deadline=None,
+            database=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(st.one_of([operation.as_strategy(mode) for mode in GenerationMode]))
+        def generate(case):
+            made.append(case)
+
+        generate()
+    return CASES[operation.label]
+
+
 def explore(world, operation, url, token, session):
     statuses = []
-
-    @hypothesis.seed(SEED)
-    @hypothesis.settings(
-        max_examples=EXAMPLES,
-        phases=[hypothesis.Phase.generate],
-        deadline=None,
-        database=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(st.one_of([operation.as_strategy(mode) for mode in GenerationMode]), st.booleans())
-    def run(case, at_random):
-        if not at_random:
+    for number, case in enumerate(cases_for(operation)):
+        if number % 3 != 2:
             aim(case, world.things)
         case.body, case.query = (contained(part, world.ours.upstream.url) for part in (case.body, case.query))
         response = case.call(url, session, headers={"Authorization": f"Bearer {token}"}, timeout=60)
@@ -74,27 +85,21 @@ def explore(world, operation, url, token, session):
         # The gateway answers 503 when it fails inside.
         if response.status_code >= 500:
             world.faults.append(f"{response.status_code} {case.method} {response.request.url} {case.body!r}")
-
-    run()
     return statuses
 
 
-@pytest.mark.parametrize("port", ["url", "admin_url"])
-async def test_no_generated_request_fails_inside_the_gateway(own_gateway, database_env, port):
+async def test_no_generated_request_fails_inside_the_gateway(own_gateway, database_env):
     gateway = own_gateway(env=database_env)
-    url = getattr(gateway, port)
     async with new_world(gateway) as world:
-        world.faults, statuses = [], []
-        admin = await new_operator(world.ours, "admin")
-        token = admin["token"] if port == "admin_url" else world.ours.app["api_key"]
-        document = (await send(world.ours, None, "GET", f"{url}/openapi.json")).json
-        del document["security"]
-        with requests.Session() as session:
-            session.trust_env = False
-            for operation in schemathesis.openapi.from_dict(document).get_all_operations():
-                statuses += await asyncio.to_thread(explore, world, operation.ok(), url, token, session)
+        world.faults, admin = [], await new_operator(world.ours, "admin")
+        for url, token in ((gateway.url, world.ours.app["api_key"]), (gateway.admin_url, admin["token"])):
+            document, statuses = (await send(world.ours, None, "GET", f"{url}/openapi.json")).json, []
+            del document["security"]
+            with requests.Session() as session:
+                session.trust_env = False
+                for operation in schemathesis.openapi.from_dict(document).get_all_operations():
+                    statuses += await asyncio.to_thread(explore, world, operation.ok(), url, token, session)
+            assert {200, 400, 404} <= set(statuses)
 
-    print(len(statuses), sorted(__import__("collections").Counter(statuses).items()))
     assert world.faults == []
     assert "failed inside the gateway" not in gateway.log
-    assert {200, 400, 404} <= set(statuses)

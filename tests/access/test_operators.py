@@ -93,6 +93,10 @@ async def test_a_maintainer_cannot_register_code(shop, tmp_path):
         answer = await ask(shop, mei, "POST", "connectors", file)
         assert answer.status in ((400, 403) if filename == "x.json" else (403,))
 
+    tagged = f"kind: http\nname: !!python/object/apply:builtins.open [{ran}, w]"
+    file = {"tenant": shop.name, "filename": "x.yaml", "text": tagged}
+    assert (await ask(shop, mei, "POST", "connectors", file)).status == 400
+
     assert not ran.exists()
     assert await shop.admin("GET", "connectors", tenant=shop.name) == []
 
@@ -125,3 +129,17 @@ async def test_a_maintainers_manifest_gets_no_file_variable_or_other_tenants_sec
     assert (await register("variable", headers={"X-Home": "${AGENT_REACH_HOME}"})).status == 200
     await shop.invoke("variable.find")
     assert upstream.received[0].headers["X-Home"] == "${AGENT_REACH_HOME}"
+
+
+async def test_a_maintainers_credential_cannot_draw_on_the_gateways_own_access(shop, upstream, tmp_path):
+    mei, private = await new_operator(shop, "maintainer"), tmp_path / "private"
+    private.write_text("marker-in-a-file")
+    for provider in (
+        {"type": "env", "variable": "LANG"},
+        {"type": "file", "path": str(private)},
+        {"type": "aws_secrets_manager", "secret_id": "x", "region": "eu-west-1", "endpoint_url": upstream.url},
+    ):
+        body = {"tenant": shop.name, "name": "x", "connectors": ["*"], "provider": provider}
+        assert (await ask(shop, mei, "POST", "credentials", body)).status in (400, 403), provider
+
+    assert await shop.admin("GET", "credentials", tenant=shop.name) == []

@@ -63,8 +63,10 @@ class Trial:
     async def outsider(self, token, **query):
         """They may have an answer about their own tenant, but nothing of ours."""
         answer = await self.send(token, **query)
-        asked = json.dumps([self.request, query])
-        assert [each for each in self.world.private if each in answer.text and each not in asked] == []
+        # Their own traces name the tool that their app was refused.
+        asked = json.dumps([self.request, query, self.route.admin_port and self.world.things["tool"]])
+        told = [each for each in self.world.private if each in answer.text and each not in asked]
+        assert not told, f"{self.route} told an outsider of {told}. Filter by `warrant.tenants(tenant)`."
         if self.names_ours or self.world.ours.name in query.values():
             self.expect(answer, denied(answer), "must refuse an outsider")
         return answer
@@ -155,7 +157,7 @@ async def try_operators(world, route, trial):
         assert began <= entry["created_at"] <= time.time()
         assert entry["before"] is not None or entry["after"] is not None
         assert not ANY_SECRET.search(json.dumps(entry))
-        assert entry["tenant"] == world.ours.name or route.role == "admin" or not trial.names_ours
+        assert entry["tenant"] == world.ours.name or route.role == "admin", "Give the `Audit` its tenant."
 
 
 async def test_the_tables_have_every_documented_route_and_no_other(world):

@@ -91,10 +91,14 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.post("/reconcile")
     async def reconcile_all(warrant: Maintainer, tenant: Filter = None) -> dict[str, int]:
         """Queue a check of every unknown write, and of those that ended in the last day."""
-        queued = await services.reconciler.check_all(warrant.tenants(tenant))
-        audit = Audit("task.reconcile", tenant, "*")
-        await services.database.transact(partial(audit.keep, after={"queued": queued}))
-        return {"queued": queued}
+        tenants, total = warrant.tenants(tenant), 0
+        # An entry for each tenant, whose viewers see no other's.
+        for each in list(services.tenants.by_name) if tenants is None else tenants:
+            queued = await services.reconciler.check_all([each])
+            audit = Audit("task.reconcile", each, "*")
+            await services.database.transact(partial(audit.keep, after={"queued": queued}))
+            total += queued
+        return {"queued": total}
 
 
 def _summary(task: TaskRecord) -> dict[str, Any]:
