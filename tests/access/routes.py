@@ -25,7 +25,7 @@ OPEN = {"GET /healthz", "GET /readyz", "GET /openapi.json"}
 # Neither an app's key nor an operator's token opens these.
 OWN_TOKEN = {"POST /v1/tasks/{task_id}/complete"}
 # Not a GET, and yet nothing to audit. Only these may be open to viewers.
-CHANGES_NOTHING = {"POST /admin/v1/connectors/{name}/doctor"}
+CHANGES_NOTHING = {"POST /admin/v1/connectors/{name}/doctor", "POST /admin/v1/diff"}
 
 # Values for required fields of a body or a query. `<app>` stands for a new app of the tenant's, and so on.
 FIELDS = {
@@ -48,6 +48,16 @@ REQUESTS = {
     "POST /mcp/search": {"json": message(OLD, "tools/call", {"name": CALL, "arguments": {"name": "<tool>"}})},
     "POST /admin/v1/invoke": {"json": {"action": "<tool>"}},
     "GET /admin/v1/lint": {"query": {"connector": "<connector>"}},
+    "POST /admin/v1/connectors/{name}/approve": {"path": {"name": "<review>"}},
+    "POST /admin/v1/connectors/{name}/reject": {"path": {"name": "<review>"}},
+    "POST /admin/v1/connectors/{name}/promote": {"path": {"name": "<canary>"}},
+    "POST /admin/v1/connectors/{name}/rollback": {"path": {"name": "<canary>"}},
+    "POST /admin/v1/connectors/{name}/share": {"json": {"tenant": "<partner>"}},
+    "POST /admin/v1/connectors/{name}/unshare": {
+        "path": {"name": "<shared>"},
+        "query": {"tenant": "<tenant>"},
+        "json": {"tenant": "<partner>"},
+    },
     "POST /admin/v1/callbacks/{verb}": {"query": {"id": "<callback>"}},
     "POST /admin/v1/operators/{name}/revoke": {"json": {"tenants": ["<tenant>"]}},
 }

@@ -39,7 +39,7 @@ async def test_an_entry_says_who_changed_what_from_what_to_what(each_gateway):
              {"type": ("static", oauth["type"]), "connectors": (["none"], ["crm"])}),
             ("DELETE", f"credentials/{things['credential']}", None, "credential.delete", {"connectors": (["crm"], None)}),
             ("POST", "connectors", {"tenant": shop.name, "filename": "x.json", "text": json.dumps(newer)},
-             "connector.register", {"version": ("1.0.0", "2.0.0")}),
+             "connector.register", {"stable": ("1.0.0", "2.0.0")}),
             ("POST", f"tasks/{things['task']}/resolve", {"applied": True, "reason": "对账单"}, "task.resolve",
              {"state": ("UNKNOWN", "SUCCEEDED"), "reason": (None, "对账单")}),
             ("POST", f"alerts/{things['alert']}/ack", None, "alert.ack", {"open": (True, False)}),

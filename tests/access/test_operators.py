@@ -137,7 +137,12 @@ async def test_a_maintainers_credential_cannot_draw_on_the_gateways_own_access(s
     for provider in (
         {"type": "env", "variable": "LANG"},
         {"type": "file", "path": str(private)},
-        {"type": "aws_secrets_manager", "secret_id": "x", "region": "eu-west-1", "endpoint_url": upstream.url},
+        {
+            "type": "aws_secrets_manager",
+            "secret_id": "x",
+            "region": "eu-west-1",
+            "endpoint_url": upstream.url,
+        },
     ):
         body = {"tenant": shop.name, "name": "x", "connectors": ["*"], "provider": provider}
         assert (await ask(shop, mei, "POST", "credentials", body)).status in (400, 403), provider

@@ -22,6 +22,8 @@ async def world(tmp_path_factory):
         async with new_world(gateway) as world:
             ours, theirs = world.ours, world.theirs
             world.staff = {role: await new_operator(ours, role) for role in ROLES}
+            both = {"role": "maintainer", "tenants": [world.partner]}
+            await ours.admin("POST", f"operators/{world.staff['maintainer']['name']}/grant", both)
             world.stranger = await new_operator(theirs, "maintainer")
             world.neighbour = await new_operator(theirs, "maintainer")
             grant = {"role": "viewer", "tenants": [ours.name]}
@@ -157,7 +159,8 @@ async def try_operators(world, route, trial):
         assert began <= entry["created_at"] <= time.time()
         assert entry["before"] is not None or entry["after"] is not None
         assert not ANY_SECRET.search(json.dumps(entry))
-        assert entry["tenant"] == world.ours.name or route.role == "admin", "Give the `Audit` its tenant."
+        if route.role != "admin":
+            assert entry["tenant"] in (world.ours.name, world.partner), "Give the `Audit` its tenant."
 
 
 async def test_the_tables_have_every_documented_route_and_no_other(world):

@@ -51,6 +51,8 @@ async def new_operator(shop, role, name=None):
 class World:
     def __init__(self, ours, theirs):
         self.ours, self.theirs = ours, theirs
+        # A third tenant, for routes that need a maintainer of two.
+        self.partner = f"p{uuid.uuid4().hex[:12]}"
         # Names and ids that a stranger must never be told.
         self.private = {ours.name, ours.app["app_id"]}
 
@@ -64,6 +66,8 @@ class World:
                 return ours.upstream.url
             case "tenant":
                 return ours.name
+            case "partner":
+                return self.partner
             case "tool":
                 name = "books.find"
             case "app":
@@ -72,6 +76,18 @@ class World:
                 await ours.credential(name, SECRET, connectors=["none"])
             case "connector":
                 await ours.register_file("crm.json", json.dumps(manifest(name, ours.upstream.url)))
+            case "canary":
+                name = await self.make("connector")
+                body = {"tenant": ours.name, "filename": "crm.json", "canary_percent": 50}
+                text = json.dumps(manifest(name, ours.upstream.url) | {"version": "1.1.0"})
+                await ours.admin("POST", "connectors", body | {"text": text})
+            case "review":
+                await ours.admin("PATCH", f"tenants/{ours.name}", {"reviews": 1})
+                name = await self.make("connector")
+                await ours.admin("PATCH", f"tenants/{ours.name}", {"reviews": 0})
+            case "shared":
+                name = await self.make("connector")
+                await ours.admin("POST", f"connectors/{name}/share", {"tenant": self.partner})
             case "operator":
                 await new_operator(ours, "viewer", name)
             case "task":
@@ -118,6 +134,7 @@ async def new_world(gateway):
         upstream.on("/gone", answer({}, 410))
         await ours.register_file("crm.json", json.dumps(manifest("books", upstream.url)))
         world = World(ours, theirs)
+        await ours.admin("POST", "tenants", {"name": world.partner})
         kinds = ("tool", "app", "credential", "connector", "operator", "task", "trace", "alert", "callback")
         world.things = {kind: await world.make(kind) for kind in (*kinds, "tenant")}
         yield world
