@@ -31,13 +31,17 @@ async def test_an_entry_says_who_changed_what_from_what_to_what(each_gateway):
         steps = [
             ("PATCH", f"tenants/{shop.name}", {"require_dynamic_credentials": True}, "tenant.set",
              {"require_dynamic_credentials": (False, True)}),
-            ("POST", f"{app}/grant", {"scopes": ["订单.*"]}, "app.grant", {"scopes": (["*"], ["*", "订单.*"])}),
-            ("POST", f"{app}/revoke", {"scopes": ["*"]}, "app.revoke", {"scopes": (["*", "订单.*"], ["订单.*"])}),
+            ("POST", f"{app}/grant", {"scopes": ["订单.*"]}, "app.grant",
+             {"scopes": (["*"], ["*", "订单.*"])}),
+            ("POST", f"{app}/revoke", {"scopes": ["*"]}, "app.revoke",
+             {"scopes": (["*", "订单.*"], ["订单.*"])}),
             ("POST", f"{app}/rotate", None, "app.rotate", {}),
             ("POST", f"{app}/disable", None, "app.disable", {"disabled": (False, True)}),
-            ("POST", "credentials", credential | {"provider": oauth | {"client_secret": SECRET}}, "credential.set",
+            ("POST", "credentials", credential | {"provider": oauth | {"client_secret": SECRET}},
+             "credential.set",
              {"type": ("static", oauth["type"]), "connectors": (["none"], ["crm"])}),
-            ("DELETE", f"credentials/{things['credential']}", None, "credential.delete", {"connectors": (["crm"], None)}),
+            ("DELETE", f"credentials/{things['credential']}", None, "credential.delete",
+             {"connectors": (["crm"], None)}),
             ("POST", "connectors", {"tenant": shop.name, "filename": "x.json", "text": json.dumps(newer)},
              "connector.register", {"stable": ("1.0.0", "2.0.0")}),
             ("POST", f"tasks/{things['task']}/resolve", {"applied": True, "reason": "对账单"}, "task.resolve",
@@ -83,11 +87,11 @@ def connect(gateway):
 async def test_the_database_refuses_to_change_or_remove_an_entry(each_shop):
     shop = each_shop
     trail = await shop.admin("GET", "audit", tenant=shop.name)
-    copy = "INTO audit (id, actor, change, subject, created_at) SELECT id, 'x', 'x', 'x', 0 FROM audit WHERE true"
+    copy = "INTO audit (id, actor, change, subject, created_at) SELECT id, 'x', 'x', 'x', 0 FROM audit"
     statements = [
         "UPDATE audit SET actor = 'x'",
         "DELETE FROM audit",
-        f"INSERT {copy} ON CONFLICT (id) DO UPDATE SET actor = 'x'",
+        f"INSERT {copy} WHERE true ON CONFLICT (id) DO UPDATE SET actor = 'x'",
     ]
     if shop.gateway.env:
         statements.append("TRUNCATE audit")

@@ -1,4 +1,4 @@
-"""schemathesis, on both ports. For a longer run with new input: FUZZ_EXAMPLES=300 FUZZ_SEED=2 pytest --timeout 0"""
+"""schemathesis, on both ports. For a longer run: FUZZ_EXAMPLES=300 FUZZ_SEED=2 pytest --timeout 0"""
 
 import asyncio
 import os

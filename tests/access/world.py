@@ -104,8 +104,9 @@ class World:
                 name = (await eventually(lambda: self._dead_callbacks(reply.task_id)))[0]
             case _:
                 pytest.fail(
-                    f'Nothing makes a "{kind}". Add a `case "{kind}":` to World.make in tests/access/world.py, or '
-                    'to REQUESTS in tests/access/routes.py: "METHOD /path": {"path": {"parameter": "<app>"}},',
+                    f'Nothing makes a "{kind}". Add `case "{kind}":` to World.make in tests/access/world.py, '
+                    "or to REQUESTS in tests/access/routes.py: "
+                    '"METHOD /path": {"path": {"parameter": "<app>"}},',
                     pytrace=False,
                 )
         self.private.add(name)
