@@ -7,7 +7,7 @@ Otherwise test_routes.py fails, and names the table that lacks a line.
 import inspect
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from unittest.mock import MagicMock
 
 import pytest
@@ -17,6 +17,7 @@ from fastapi.routing import iter_route_contexts
 from agent_reach.api.admin import admin_app
 from agent_reach.api.admin.roles import role_of
 from agent_reach.api.gateway import gateway_app
+from agent_reach.api.services import Services
 from tests.access.world import SECRET, manifest
 from tests.mcp.clients import CALL, OLD, headers_for, message
 
@@ -48,6 +49,7 @@ REQUESTS = {
     "POST /mcp/search": {"json": message(OLD, "tools/call", {"name": CALL, "arguments": {"name": "<tool>"}})},
     "POST /admin/v1/invoke": {"json": {"action": "<tool>"}},
     "GET /admin/v1/lint": {"query": {"connector": "<connector>"}},
+    "POST /admin/v1/apps/{app}/set": {"json": {"require_signature": True}},
     "POST /admin/v1/connectors/{name}/approve": {"path": {"name": "<review>"}},
     "POST /admin/v1/connectors/{name}/reject": {"path": {"name": "<review>"}},
     "POST /admin/v1/connectors/{name}/promote": {"path": {"name": "<canary>"}},
@@ -150,4 +152,5 @@ def _routes(app, admin_port):
                 yield Route(admin_port, method, route.path_format.replace("/{path}", "/"), role, openapi)
 
 
-ROUTES = [*_routes(gateway_app(MagicMock()), False), *_routes(admin_app(MagicMock()), True)]
+_SERVICES = Services(**{each.name: MagicMock() for each in fields(Services) if each.init})
+ROUTES = [*_routes(gateway_app(_SERVICES), False), *_routes(admin_app(_SERVICES), True)]
