@@ -132,6 +132,11 @@ def test_the_example_of_failures(reader):
     assert reader.follow(reader.open("docs/failures.md")) == 1
 
 
+def test_the_examples_of_limits(reader):
+    assert reader.follow(reader.open("docs/limits.md")) == 2
+    reader.shell("echo limits: {} > none.yaml; agent-reach limit replace none.yaml --tenant shop")
+
+
 def test_every_kind_of_alert_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     kinds = set(re.findall(r'\b[Aa]lert\(\s*"(\w+)"', source))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agent_reach.pipeline import room
+from agent_reach.pipeline import pace, room
 from agent_reach.store.ledger import Ledger
 from tests.gateway.test_task_races import database_of
 from tests.support.gateway import action, new_tenant
@@ -24,7 +24,8 @@ async def test_a_full_lane_is_refused_and_holds_up_no_other(own_gateway, upstrea
         ]
         status, _ = await next(asyncio.as_completed(polls))
         replayed = await busy.invoke("job", {"n": 0}, wait=30, idempotency_key="k0")
-        other = await quiet.invoke("other")
+        other = await quiet.invoke("other", priority=-1000)
+        urgent = await busy.invoke("look", priority=10)
         await upstream.arrival(4, "/job")
         gate.open()
 
@@ -32,6 +33,7 @@ async def test_a_full_lane_is_refused_and_holds_up_no_other(own_gateway, upstrea
             ("rejected", "unavailable", 1)
         }
         assert (status, replayed.status, other.status) == (503, "accepted", "success")
+        assert urgent.ok
         assert sorted(status for status, _ in await asyncio.gather(*polls)) == [200] * 4 + [503]
         assert (await busy.invoke("look")).ok
         assert len(upstream.at("/job")) == 4
@@ -45,6 +47,30 @@ def test_a_tenant_with_many_connectors_leaves_room_for_others():
             held += 1
 
     assert (held, shared.fits("quiet/crm")) == (room.SIZE * 3 // 4, True)
+
+
+def test_the_lowest_priority_is_shed_first_and_the_highest_sheds_no_other_tenant():
+    shared, priorities, shed = room.Room("calls"), [-1_000_000, -5, -1, 0, 1, 5, 1_000_000], []
+    while shared.fits("busy/crm", priorities[-1]):
+        shared.enter("busy/crm")
+        shed += [
+            each for each in reversed(priorities) if each not in shed and not shared.fits("busy/crm", each)
+        ]
+    for lane in (f"busy/{number}" for number in range(50)):
+        while shared.fits(lane, priorities[-1]):
+            shared.enter(lane)
+
+    assert shed == priorities
+    assert shared.fits("quiet/crm", priorities[0])
+
+
+def test_only_a_tenant_that_floods_waits_for_its_refusals():
+    pacer = pace.Pacer()
+    delays = [pacer.delay("busy", 50.0) for _ in range(5 * pace.BURST)]
+
+    assert not any(delays[: pace.BURST - 1])
+    assert all(0 < delay <= pace.LONGEST + 1e-6 for delay in delays[pace.BURST + 1 :])
+    assert (pacer.delay("quiet", 50.0), pacer.delay("busy", 52.0)) == (0, 0)
 
 
 async def test_more_leases_are_renewed_than_fit_in_a_statement(each_shop, upstream):

@@ -47,6 +47,7 @@ def _routes(services: Services) -> APIRouter:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
         body = await read_body(request.receive, headers, MAX_BODY_BYTES)
         visit = identify(services, request.scope, headers, body)
+        await services.cluster_nonces.use(headers)
         visit.admit(headers)
         request.state.app = visit.app
         return body

@@ -29,6 +29,7 @@ class Invoke:
             body = await read_body(receive, headers, MAX_BODY_BYTES)
             visit = identify(services, scope, headers, body)
             app = visit.app
+            await services.cluster_nonces.use(headers)
             visit.admit(headers)
             call = call_of(app, parse_json(body), trace_id, headers.get("idempotency-key"))
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies

@@ -14,6 +14,8 @@ from agent_reach.catalog.search.finder import Search
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.keyring import Keyring
+from agent_reach.limits.book import LimitBook
+from agent_reach.limits.nonces import ClusterNonces
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.breaker import Breakers
@@ -30,6 +32,8 @@ from agent_reach.tasks.reconciler import Reconciler
 @dataclass(frozen=True, slots=True)
 class Services:
     authenticator: Authenticator
+    cluster_nonces: ClusterNonces
+    limits: LimitBook
     tenants: Tenants
     operators: Operators
     directory: Directory

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import activity, apps, credentials, keys, mcp, operators, releases, tasks
+from agent_reach.cli import activity, apps, credentials, keys, limits, mcp, operators, releases, tasks
 from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
@@ -80,6 +80,7 @@ cli.add_typer(credentials.credential, name="credential")
 cli.add_typer(keys.key, name="key")
 releases.connector.command()(import_openapi)
 cli.add_typer(releases.connector, name="connector")
+cli.add_typer(limits.limit, name="limit")
 cli.add_typer(tasks.task, name="task")
 cli.add_typer(tasks.callback, name="callback")
 cli.add_typer(tasks.alert, name="alert")

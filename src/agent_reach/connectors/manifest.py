@@ -124,6 +124,8 @@ class ActionSpec(Policy):
     deferred: Deferred | None = None
     reconcile: Reconcile | None = None
     compensate: Compensate | None = None
+    min_interval: float | None = Field(None, ge=0, le=86400)
+    cache_ttl: float | None = Field(None, ge=0, le=3600)
     fallback: Fallback | None = None
 
     @field_validator("name")
@@ -138,6 +140,8 @@ class ActionSpec(Policy):
         effect = self.effect or self.implied_effect()
         if effect == "read" and (self.reconcile or self.compensate):
             raise ValueError("a read has nothing to reconcile or undo; remove the key, or declare `effect`")
+        if effect != "read" and self.cache_ttl:
+            raise ValueError("only a read can be cached; remove `cache_ttl`, or declare `effect: read`")
         policy = self.reconcile.on_mismatch if self.reconcile else None
         if policy == "retry" and effect != "idempotent":
             raise ValueError("`on_mismatch: retry` could do a write twice; it needs an idempotent action")

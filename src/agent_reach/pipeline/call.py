@@ -89,6 +89,8 @@ class Call:
     stands_in: str | None = None
     # Its fallback's reply, where that is `accepted` or `unknown`.
     handed_over: Reply | None = None
+    # The runner's latest work for it, which may outlast its reply.
+    running: asyncio.Task[Reply] | None = None
     _task_id: str | None = None
 
     def __post_init__(self) -> None:

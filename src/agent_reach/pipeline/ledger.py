@@ -22,7 +22,7 @@ def ledger(tasks: Ledger, runner: Runner) -> Handler:
             # Whoever was told of the last run's end is owed this one's.
             call.metadata.callback_url = call.previous.request["metadata"].get("callback_url")
         if call.mode != "async":
-            runner.room.require(lane_of(call))
+            runner.room.require(lane_of(call), call.metadata.priority)
         if call.mode != "async" and call.action.effect == "read":
             return await runner.read(call)
         if call.mode == "async" and lane_of(call) in runner.full_lanes:

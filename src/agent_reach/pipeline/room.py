@@ -8,18 +8,23 @@ SIZE = 20_000
 
 
 class Room:
-    """A lane, named `tenant/connector`, gets half of what the others leave, and a tenant three quarters."""
+    """A lane, named `tenant/connector`, gets half of what the others leave, and a tenant three quarters.
+
+    That is at priority 0. The lowest priority is refused from a third and three fifths, and the highest
+    from two thirds and six sevenths. So no priority takes the room of another tenant.
+    """
 
     def __init__(self, holding: str) -> None:
         self._holding = holding
         self._free = SIZE
         self._held = Counter[str]()
 
-    def fits(self, lane: str) -> bool:
-        return self._held[lane] < self._free and self._held[_tenant(lane)] < 3 * self._free
+    def fits(self, lane: str, priority: int | None = None) -> bool:
+        share = self._free * 2 ** (priority / (abs(priority) + 4)) if priority else self._free
+        return self._held[lane] < share and self._held[_tenant(lane)] < 3 * share
 
-    def require(self, lane: str) -> None:
-        if not self.fits(lane):
+    def require(self, lane: str, priority: int | None = None) -> None:
+        if not self.fits(lane, priority):
             refusal = Refusal(
                 "unavailable",
                 f"The gateway has too many {self._holding} for this connector. Try again shortly.",

@@ -126,6 +126,7 @@ class Runner:
     def _own(self, call: Call, work: Awaitable[Reply]) -> asyncio.Task[Reply]:
         running: asyncio.Task[Reply] = asyncio.ensure_future(work)
         self._running[running] = call
+        call.running = running
         self.room.enter(lane_of(call))
         running.add_done_callback(self._disown)
         return running

@@ -7,11 +7,13 @@ from typing import TypeVar
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
 from agent_reach.credentials.keeper import Keeper
+from agent_reach.limits.limiter import Limiter
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.attempt import attempt, time_limit
 from agent_reach.pipeline.authorize import authorize
 from agent_reach.pipeline.breaker import Breakers, breaker, tally
+from agent_reach.pipeline.cache import cache
 from agent_reach.pipeline.call import Attempt, Handler
 from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.cancellation import cancellation
@@ -21,7 +23,9 @@ from agent_reach.pipeline.defer import Completions, defer
 from agent_reach.pipeline.fallback import Fallbacks, fallback
 from agent_reach.pipeline.interpret import interpret
 from agent_reach.pipeline.ledger import ledger
+from agent_reach.pipeline.limit import limit
 from agent_reach.pipeline.masking import masked_logs
+from agent_reach.pipeline.pace import pace
 from agent_reach.pipeline.prepare import prepare
 from agent_reach.pipeline.replay import replay
 from agent_reach.pipeline.retry import retry
@@ -32,6 +36,7 @@ from agent_reach.pipeline.trace import trace
 from agent_reach.pipeline.verdict import verdict
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.store.ledger import Ledger
+from agent_reach.store.revision import Revision
 
 H = TypeVar("H", Handler, Attempt)
 
@@ -47,6 +52,8 @@ def admission(
     breakers: Breakers,
     fallbacks: Fallbacks,
     witness: Witness,
+    limiter: Limiter,
+    revision: Revision,
 ) -> Handler:
     """Decides whether a call runs. Every way into the gateway enters here."""
     return _stack(
@@ -57,6 +64,9 @@ def admission(
         enabled(catalog),
         prepare,
         fallback(fallbacks),
+        pace,
+        limit(limiter, tasks),  # After validation, so that mending a call's params costs nothing.
+        cache(revision),  # Inside limits, so that a model that loops on a cached read is stopped too.
         breaker(breakers, witness),  # After replay, so that a finished key answers while it is open.
         inner=ledger(tasks, runner),  # Last, so that a refusal is never stored. It runs `execution`.
     )

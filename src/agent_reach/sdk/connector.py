@@ -158,6 +158,8 @@ class BaseConnector:
     retry: dict[str, int] | None
     max_response_bytes: int | None
     duplicate_window: float | None
+    min_interval: float | None
+    cache_ttl: float | None
     deferred: dict[str, str] | None
     fallback: dict[str, Any] | None
     breaker: dict[str, float] | bool

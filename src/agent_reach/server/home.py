@@ -27,6 +27,8 @@ class Home:
         self.master_key = self.path / "master.key"
         self.admin_token = self.path / "admin.token"
         self.nonces = self.path / "nonces"
+        self.counters = self.path / "counters"
+        self.slots = self.path / "slots"
         self._addresses = self.path / "gateway.json"
 
     def create(self) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy import RowMapping
 from agent_reach.observe.logs import log
 from agent_reach.store.database import StoreUnavailable
 from agent_reach.store.queues import Queue
-from agent_reach.tasks.pump import Pump
+from agent_reach.tasks.pump import Pump, Reserve
 
 # How soon work that another process queued is noticed.
 QUEUE_POLL = 0.25
@@ -33,9 +33,10 @@ class Jobs:
         handle: Callable[[RowMapping, float], Awaitable[None]],
         per_lane: int,
         wake: asyncio.Event | None = None,
+        reserve: Reserve | None = None,
     ) -> None:
         wake = wake or asyncio.Event()
-        self._pumps.append(Pump(queue, handle, per_lane, wake))
+        self._pumps.append(Pump(queue, handle, per_lane, wake, reserve))
         self.every(QUEUE_POLL, self._pumps[-1].turn, wake)
 
     async def ended(self) -> None:

@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="AGENT_REACH_", env_ignore_empty=True)
 
     database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
     master_key: SecretStr | None = None
     old_master_key: SecretStr | None = None
     admin_token: SecretStr | None = Field(None, min_length=16)

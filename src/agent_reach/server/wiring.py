@@ -21,6 +21,7 @@ from agent_reach.catalog.releases.judge import Judge
 from agent_reach.catalog.search.finder import ModelUnusable, Search
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.signing_key import load_signing_key
+from agent_reach.limits.book import LimitBook
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
@@ -36,6 +37,7 @@ from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
+from agent_reach.server.limiting import open_limits
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.store import queues, sealing
 from agent_reach.store.database import Database, StoreUnavailable
@@ -79,6 +81,7 @@ async def running(
         keeper = Keeper(database, revision, cipher)
         catalog = Catalog(database, revision, settings.defaults)
         desk = Desk(revision, catalog)
+        limits = LimitBook(database, revision)
         logs.configure(settings.log_level, keeper.scrub_all)
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
@@ -90,6 +93,7 @@ async def running(
         stack.push_async_callback(_last_flush, traces)
         alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
         stack.push_async_callback(_last_flush, alerts)
+        limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
         instances = Instances(catalog, alerts)
         stack.push_async_callback(instances.close)
         health = Health(catalog, instances, keeper, alerts)
@@ -122,6 +126,8 @@ async def running(
             breakers=breakers,
             fallbacks=fallbacks,
             witness=witness,
+            limiter=limiter,
+            revision=revision,
         )
 
         queue = queues.pending_tasks(database)
@@ -150,7 +156,7 @@ async def running(
 
         # These take on new work, so they end as soon as the gateway is told to stop.
         intake = Jobs(stop)
-        intake.pump(queue, worker.run, settings.task_concurrency, runner.queued)
+        intake.pump(queue, worker.run, settings.task_concurrency, runner.queued, limiter.reserve)
         intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.every(0.25, health.turn)
@@ -180,6 +186,8 @@ async def running(
 
         yield Services(
             authenticator=Authenticator(directory, operators, nonces),
+            cluster_nonces=cluster_nonces,
+            limits=limits,
             tenants=tenants,
             operators=operators,
             directory=directory,

@@ -1,6 +1,7 @@
 """Takes due rows from a queue and handles them, with no lane starving another."""
 
 import asyncio
+import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,12 +9,16 @@ from contextvars import Context
 
 from sqlalchemy import RowMapping
 
+from agent_reach.limits.limiter import Release
 from agent_reach.observe.logs import current_trace, log
 from agent_reach.store.database import StoreUnavailable
 from agent_reach.store.queues import Queue
 
 # A process handles this many times a lane's limit at once, over all lanes.
 LANES_AT_FULL_SPEED = 16
+
+# Slots for up to so many rows of a lane, or None if it needs none.
+Reserve = Callable[[str, int], Awaitable[list[Release] | None]]
 
 
 def share_out(lanes: list[str], busy: Mapping[str, int], per_lane: int) -> dict[str, int]:
@@ -55,21 +60,38 @@ class Pump:
         handle: Callable[[RowMapping, float], Awaitable[None]],
         per_lane: int,
         wake: asyncio.Event,
+        reserve: Reserve | None = None,
     ) -> None:
         self._queue = queue
         self._handle = handle
         self._per_lane = per_lane
         self._wake = wake
+        self._reserve = reserve
         self._handling: dict[asyncio.Task[None], str] = {}
+        self._slots: dict[asyncio.Task[None], Release] = {}
+        # How many rows each capped lane started in the last turn.
+        self._started = Counter[str]()
 
     async def turn(self) -> None:
         lanes = await self._queue.lanes()
-        if room := share_out(lanes, Counter(self._handling.values()), self._per_lane):
+        busy = Counter(self._handling.values())
+        room = share_out(lanes, busy, self._per_lane)
+        reserved: dict[str, list[Release]] = {}
+        try:
+            await self._fit_to_caps(room, busy, reserved)
             clock = time.monotonic()
-            for row in await self._queue.claim(room):
+            for row in await self._queue.claim(room) if room else ():
                 handling = asyncio.create_task(self._guarded(row, clock), context=Context())
                 self._handling[handling] = row["lane"]
                 handling.add_done_callback(self._done)
+                if row["lane"] in reserved:
+                    self._slots[handling] = reserved[row["lane"]].pop()
+                    self._started[row["lane"]] += 1
+                    self._wake.set()
+        finally:
+            for unused in reserved.values():
+                for release in unused:
+                    release()
 
     async def drain(self, patience: float) -> None:
         """A row that is given up is due again once its lease lapses."""
@@ -78,6 +100,22 @@ class Pump:
         for handling in self._handling:
             handling.cancel()
         await asyncio.gather(*self._handling, return_exceptions=True)
+
+    async def _fit_to_caps(
+        self, room: dict[str, int], busy: Counter[str], reserved: dict[str, list[Release]]
+    ) -> None:
+        """A row is claimed only with a slot in hand, so one that must wait stays queued and loses no time."""
+        if self._reserve is None:
+            return
+        started, self._started = self._started, Counter()
+        # A tenant's lanes may share one cap, and then the idlest goes first.
+        for lane in sorted(room, key=lambda each: (busy[each], random.random())):
+            # Few at first, since a slot that finds no row is kept from a sync call meanwhile.
+            if (slots := await self._reserve(lane, min(room[lane], 2 * started[lane] or 1))) is None:
+                continue
+            del room[lane]
+            if slots:
+                reserved[lane], room[lane] = slots, len(slots)
 
     async def _guarded(self, row: RowMapping, clock: float) -> None:
         current_trace.set(row["trace_id"])
@@ -90,4 +128,6 @@ class Pump:
 
     def _done(self, handling: asyncio.Task[None]) -> None:
         del self._handling[handling]
+        if release := self._slots.pop(handling, None):
+            release()
         self._wake.set()

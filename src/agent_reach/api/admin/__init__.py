@@ -10,6 +10,7 @@ from agent_reach.api.admin import (
     connectors,
     credentials,
     keys,
+    limits,
     operators,
     releases,
     tasks,
@@ -36,7 +37,7 @@ def admin_app(services: Services) -> FastAPI:
         return body
 
     router = APIRouter(prefix="/admin/v1", route_class=guarded_by(guard), responses=REFUSALS)
-    for part in (operators, apps, credentials, connectors, releases, activity, tasks, alerts, keys):
+    for part in (operators, apps, credentials, connectors, releases, activity, tasks, alerts, keys, limits):
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)

@@ -36,6 +36,7 @@ class McpEndpoint:
             check_origin(headers.get("origin"))
             visit = identify(services, scope, headers, body)
             app = visit.app
+            await services.cluster_nonces.use(headers)
             visit.admit(headers)
             if scope["method"] == "POST":
                 # The SDK's parser would let through NaN, and nesting deeper than validators can take.

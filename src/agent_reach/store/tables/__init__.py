@@ -5,6 +5,7 @@ from agent_reach.store.tables.base import metadata, revision
 from agent_reach.store.tables.connectors import connector, connector_version, credential_origin
 from agent_reach.store.tables.credentials import credential
 from agent_reach.store.tables.keys import data_key, secret
+from agent_reach.store.tables.limits import tenant_limits
 from agent_reach.store.tables.operators import audit, operator
 from agent_reach.store.tables.records import alert, trace
 from agent_reach.store.tables.tasks import callback, evidence, notice, task
@@ -27,5 +28,6 @@ __all__ = [
     "secret",
     "task",
     "tenant",
+    "tenant_limits",
     "trace",
 ]

@@ -1,0 +1,72 @@
+"""`limit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.files import document_in
+from agent_reach.cli.options import AnyTenant, Tenant, group
+from agent_reach.cli.output import AsJson, emit, table
+
+limit = group("Limits on a tenant's calls: rates, daily quotas, session budgets and concurrency.")
+
+_COLUMNS = ("name", "rate", "daily", "budget", "concurrency", "window", "per", "app", "connector", "action")
+_EMPTY = "No limits. See `limit set`."
+
+
+@limit.command("set")
+def set_limit(
+    name: str,
+    tenant: Tenant,
+    rate: Annotated[int | None, typer.Option(help="Calls in each --window.")] = None,
+    daily: Annotated[int | None, typer.Option(help="Calls in each UTC day.")] = None,
+    budget: Annotated[int | None, typer.Option(help="Calls of one session, in --window.")] = None,
+    concurrency: Annotated[int | None, typer.Option(help="Calls under way at once.")] = None,
+    window: Annotated[
+        float | None, typer.Option(help="Seconds. Default: 60 for a rate, a day for a budget.")
+    ] = None,
+    per: Annotated[
+        list[str] | None,
+        typer.Option(help="Count each app, user, session, connector or action apart. Repeatable."),
+    ] = None,
+    app: Annotated[str | None, typer.Option(help="Only apps of this name; * matches any text.")] = None,
+    connector: Annotated[str | None, typer.Option(help="Only connectors of this name.")] = None,
+    action: Annotated[str | None, typer.Option(help="Only actions of this name.")] = None,
+    unlocked: Annotated[bool, typer.Option("--unlocked", help="Let maintainers change it.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a limit, or replace the one of this name. Only an admin can change what an admin set."""
+    amount = {"rate": rate, "daily": daily, "budget": budget, "concurrency": concurrency, "window": window}
+    scope = {"per": per or [], "app": app, "connector": connector, "action": action}
+    _change(
+        "PUT", (tenant, "limits", name), amount | scope | {"locked": False if unlocked else None}, as_json
+    )
+
+
+@limit.command("list")
+def list_limits(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """List the limits."""
+    shown = table("tenant", *_COLUMNS, "locked", empty=_EMPTY)
+    emit(AdminClient.find().get("limits", tenant=tenant), as_json, shown)
+
+
+@limit.command()
+def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
+    """Delete a limit."""
+    _change("DELETE", (tenant, "limits", name), None, as_json)
+
+
+@limit.command()
+def replace(file: Path, tenant: Tenant, as_json: AsJson = False) -> None:
+    """Make a tenant's limits those of a YAML or JSON file, and delete the rest."""
+    _change("PUT", (tenant, "limits"), document_in(file), as_json)
+
+
+def _change(method: str, path: tuple[str, ...], body: Any, as_json: bool) -> None:
+    def show(document: dict[str, Any]) -> None:
+        rows = [{"name": name, **each} for name, each in document["limits"].items()]
+        table(*_COLUMNS, "locked", empty=_EMPTY)(rows)
+
+    emit(AdminClient.find().request(method, ("tenants", *path), body, {}), as_json, show)

@@ -1,0 +1,1 @@
+"""How much a tenant may call, counted across workers and nodes."""

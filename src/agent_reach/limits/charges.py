@@ -1,0 +1,113 @@
+"""What a call costs: the counts that it adds to, and the caps under which it needs a slot."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from agent_reach.catalog.versions import Action
+from agent_reach.limits.document import Kind, Limit
+from agent_reach.protocol.globs import any_of
+from agent_reach.protocol.requests import Caller
+
+KEY_SIZE = 8
+_MAX_REMEMBERED = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Meter:
+    """A limit, in the form that is counted."""
+
+    name: str
+    kind: Kind | Literal["min_interval"]
+    calls: int
+    seconds: float
+    per: frozenset[str]
+    # Calls that come back each second. At 0 they all come back at once, when the period ends.
+    refill: float
+    # Callers name its users or sessions, so there is no end to its counts.
+    personal: bool
+
+
+class Charge(NamedTuple):
+    key: bytes
+    meter: Meter
+
+
+class Denial(NamedTuple):
+    wait: float
+    meter: Meter
+
+
+class Tariff:
+    """One tenant's limits. `salt` is unknown to other tenants, so none can aim at its keys."""
+
+    def __init__(self, salt: str, limits: Mapping[str, Limit]) -> None:
+        self.limits = limits
+        self._salt = salt
+        self._rules = [
+            (_meter(name, limit), _glob(limit.app), _glob(limit.connector), _glob(limit.action))
+            for name, limit in limits.items()
+        ]
+        self._counts: dict[tuple[str, str, str], tuple[list[Charge], list[Charge]]] = {}
+        self._caps: dict[str, list[Charge]] = {}
+
+    def charges(self, caller: Caller, action: Action) -> list[Charge]:
+        route = (caller.app, action.version.name, action.name)
+        if (found := self._counts.get(route)) is None:
+            if len(self._counts) >= _MAX_REMEMBERED:
+                self._counts.clear()
+            matching = [each for each in self._matching(*route) if each.meter.kind != "concurrency"]
+            found = self._counts[route] = (
+                [each for each in matching if not each.meter.personal],
+                [each for each in matching if each.meter.personal],
+            )
+        common, personal = found
+        if not personal:
+            return common
+        return common + [Charge(_key(key.hex(), *_person(caller, meter)), meter) for key, meter in personal]
+
+    def caps(self, connector: str) -> list[Charge]:
+        if (found := self._caps.get(connector)) is None:
+            matching = self._matching("", connector, "")
+            found = self._caps[connector] = [each for each in matching if each.meter.kind == "concurrency"]
+        return found
+
+    def _matching(self, app: str, connector: str, action: str) -> list[Charge]:
+        names = {"app": app, "connector": connector, "action": action}
+        charges = []
+        for meter, apps, connectors, actions in self._rules:
+            if apps.match(app) and connectors.match(connector) and actions.match(action):
+                apart = (name if part in meter.per else "" for part, name in names.items())
+                charges.append(Charge(_key(self._salt, meter.name, meter.kind, *apart), meter))
+        return charges
+
+
+def interval_charge(caller: Caller, action: Action, seconds: float) -> Charge:
+    meter = Meter("min_interval", "min_interval", 1, seconds, _SESSION_AND_ACTION, 1 / seconds, True)
+    return Charge(_key(action.name, *_person(caller, meter)), meter)
+
+
+_SESSION_AND_ACTION = frozenset({"session", "action"})
+
+
+def _meter(name: str, limit: Limit) -> Meter:
+    per = frozenset[str]([*limit.per, *(["session"] if limit.budget else [])])
+    refill = limit.rate / limit.seconds if limit.rate else 0.0
+    return Meter(name, limit.kind, limit.calls, limit.seconds, per, refill, bool(per & {"user", "session"}))
+
+
+def _glob(pattern: str | None) -> re.Pattern[str]:
+    return any_of([pattern or "*"])
+
+
+def _person(caller: Caller, meter: Meter) -> tuple[str, str, str]:
+    """Users and sessions are an app's own word, so two apps never share one."""
+    session = caller.session_id if "session" in meter.per else None
+    user = caller.user_id if "user" in meter.per or not session else None
+    return caller.app_id, user or "", session or ""
+
+
+def _key(*parts: str) -> bytes:
+    return hashlib.blake2b("\n".join(parts).encode(errors="replace"), digest_size=KEY_SIZE).digest()

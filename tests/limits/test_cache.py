@@ -1,0 +1,73 @@
+"""A cached read goes only to whoever asked for it."""
+
+import pytest
+
+from agent_reach.pipeline import cache
+from tests.support.gateway import AdminRefused, action, new_tenant
+from tests.support.upstream import answer, eventually
+
+LOOK = action("look", "GET", cache_ttl=600)
+
+
+@pytest.fixture(autouse=True)
+def numbered_answers(upstream):
+    upstream.on("/look", lambda _: {"n": len(upstream.at("/look")), "more": True})
+
+
+async def test_an_answer_is_reused_only_for_the_same_caller_params_and_version(shop, upstream):
+    async with new_tenant(shop.gateway, upstream) as neighbour:
+        await shop.register(LOOK)
+        await neighbour.register(LOOK)
+        other = await shop.new_app("*")
+        callers = [
+            {},
+            {"app": other},
+            {"user_id": "1"},
+            {"user_id": "2"},
+            {"session_id": "1"},
+            {"params": {"q": 1}},
+        ]
+
+        async def numbers(**more):
+            replies = [await shop.invoke("look", **each, **more) for each in callers]
+            return [reply.data["n"] for reply in (*replies, await neighbour.invoke("look"))]
+
+        assert await numbers(fields=["n"]) == await numbers() == [1, 2, 3, 4, 5, 6, 7]
+    again = await shop.invoke("look")
+    assert again.data == {"n": 1, "more": True} and "saved answer" in again.warnings[0]
+    await shop.register(LOOK, version="1.1.0")
+    assert (await shop.invoke("look")).data["n"] == 8
+
+
+async def test_a_failure_is_not_kept_and_a_write_or_time_ends_an_answer(shop, upstream):
+    await shop.register(
+        LOOK, action("change"), action("brief", "GET", cache_ttl=0.1), action("odd", "GET", cache_ttl=600)
+    )
+    upstream.on("/odd", answer(status=404), {"ok": True})
+    assert [(await shop.invoke("odd")).status for _ in range(2)] == ["business_error", "success"]
+
+    await shop.invoke("look")
+    await shop.invoke("change")
+    assert (await shop.invoke("look")).data["n"] == 2
+
+    async def asked_twice():
+        await shop.invoke("brief")
+        return len(upstream.at("/brief")) == 2
+
+    await eventually(asked_twice)
+
+
+async def test_a_write_cannot_be_cached(shop):
+    with pytest.raises(AdminRefused, match="only a read can be cached"):
+        await shop.register(action("change", cache_ttl=5))
+
+
+def test_the_cache_is_bounded():
+    answers, data = cache.Answers(), bytes(cache.MAX_ANSWER_BYTES)
+    keys = [str(number).encode() for number in range(1000)]
+    for key in keys * 2:
+        answers.put(key, 0, data)
+    answers.put(b"large", 0, data + b" ")
+
+    assert cache.MAX_BYTES / 2 < sum(len(data) for key in keys if answers.get(key)) <= cache.MAX_BYTES
+    assert answers.get(keys[-1]) and not answers.get(b"large")
