@@ -304,6 +304,17 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("tenant", "credential", "origin"),
     )
+    op.create_table(
+        "tenant_limits",
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.Column("salt", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["tenant"],
+            ["tenant.name"],
+        ),
+        sa.PrimaryKeyConstraint("tenant"),
+    )
     op.execute("INSERT INTO revision (number) VALUES (1)")
     _make_audit_append_only()
 
