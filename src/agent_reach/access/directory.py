@@ -39,6 +39,12 @@ class Directory:
     def app_by_id(self, app_id: str) -> App | None:
         return self._apps.get(app_id)
 
+    def as_it_is_now(self, caller: App) -> App | None:
+        """A task keeps who made it, and not their scopes."""
+        if is_operator_app(caller.id):
+            return App(caller.id, caller.tenant, caller.name, ["*"])
+        return self._apps.get(caller.id)
+
     def operator_app(self, operator: str, tenant: str) -> App:
         """The identity under which an operator's own call is traced. It has no key, and every scope."""
         return App(f"{_OPERATOR_APP}{operator}@{tenant}", tenant, f"{_OPERATOR_APP}{operator}", ["*"])

@@ -1,5 +1,6 @@
 """What the routes are given to work with."""
 
+from agent_reach.tasks.approvals import Approvals
 from dataclasses import dataclass
 
 from agent_reach.access.authentication import Authenticator
@@ -52,6 +53,7 @@ class Services:
     alerts: Alerts
     database: Database
     control: Control
+    approvals: Approvals
     notices: Notices
     reconciler: Reconciler
     breakers: Breakers

@@ -71,7 +71,7 @@ class Catalog:
             and (version := offer.version_for(app, session))
             and (app.tenant, version.id) not in self.unhealthy
             for action in version.offered
-            if _obstacle(app, action) is None
+            if _obstacle(app, action) is None and not (action.calls and self._in_steps(app, action, session))
         ]
 
     def in_use(self) -> list[tuple[str, Version]]:
@@ -89,6 +89,8 @@ class Catalog:
             suggestion = self._suggestion(app, name, session)
             raise UnknownAction("unknown_action", f"There is no action {name}. {suggestion}")
         require_permission(app, action)
+        if action.calls and (obstacle := self._in_steps(app, action, session)):
+            raise _forbidden(obstacle)
         return action
 
     def companion(self, app: App, of: Action, name: str, session: str | None = None) -> Action | None:
@@ -125,6 +127,11 @@ class Catalog:
         offer = self._by_action.get((app.tenant, name))
         version = offer and offer.version_for(app, session)
         return version.by_any_name.get(name) if version else None
+
+    def _in_steps(self, app: App, workflow: Action, session: str | None) -> str | None:
+        """What would stop every run half way. Each step is checked again as it starts."""
+        steps = (self.companion(app, workflow, name, session) for name, always in workflow.calls.items() if always)
+        return next(filter(None, (_obstacle(app, step) for step in steps if step)), None)
 
     def _suggestion(self, app: App, name: str, session: str | None) -> str:
         if sum(len(offer.main.offered) for offer in self.offers(app.tenant)) <= _MAX_SUGGESTED_FROM:
@@ -169,7 +176,11 @@ class Catalog:
 
 def require_permission(app: App, action: Action) -> None:
     if obstacle := _obstacle(app, action):
-        raise Refusal("forbidden", f"{obstacle} Do not try again; an operator has to grant it.")
+        raise _forbidden(obstacle)
+
+
+def _forbidden(obstacle: str) -> Refusal:
+    return Refusal("forbidden", f"{obstacle} Do not try again; an operator has to grant it.")
 
 
 def _obstacle(app: App, action: Action) -> str | None:

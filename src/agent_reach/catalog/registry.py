@@ -1,5 +1,6 @@
 """Registering connectors. A version, once registered, never changes."""
 
+from agent_reach.catalog.workflows import with_effects
 import asyncio
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -112,7 +113,9 @@ class Registry:
             manifest, warnings = await discovered(self._keeper, submission.tenant, written, filename)
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
-        return [manifest], warnings
+        others = (each for each in self._catalog.offers(submission.tenant) if each.name != manifest.name)
+        served = {action.name: action.spec for other in others for version in other.live for action in version.offered}
+        return [with_effects(filename, manifest, served)], warnings
 
     async def history(self, offer: Offer) -> list[dict[str, Any]]:
         columns = connector_version.c

@@ -10,7 +10,7 @@ from agent_reach.catalog.marks import Marks, has_marks
 from agent_reach.catalog.params import ParamRules
 from agent_reach.catalog.results import ResultRules
 from agent_reach.connectors.kinds import kind_named
-from agent_reach.connectors.manifest import ActionSpec, Manifest
+from agent_reach.connectors.manifest import ActionSpec, Approval, Manifest
 from agent_reach.protocol.names import tool_name
 
 
@@ -70,6 +70,8 @@ class Action:
         self.tool_name = tool_name(spec.name)
         self.effect = spec.effect or spec.implied_effect()
         self.scopes = tuple(spec.required_scopes or [spec.name])
+        self.approval = Approval() if spec.approval is True else spec.approval or None
+        self.calls = spec.calls
         self.timeout: float = setting("timeout", defaults.timeout)
         self.async_timeout: float = setting("async_timeout", defaults.async_timeout)
         self.attempt_timeout: float | None = setting("attempt_timeout", None)

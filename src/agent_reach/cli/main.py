@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import activity, apps, credentials, keys, limits, mcp, operators, releases, tasks
+from agent_reach.cli import activity, approvals, apps, credentials, keys, limits, mcp, operators, releases, tasks
 from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
@@ -82,6 +82,7 @@ releases.connector.command()(import_openapi)
 cli.add_typer(releases.connector, name="connector")
 cli.add_typer(limits.limit, name="limit")
 cli.add_typer(tasks.task, name="task")
+cli.add_typer(approvals.approval, name="approval")
 cli.add_typer(tasks.callback, name="callback")
 cli.add_typer(tasks.alert, name="alert")
 cli.add_typer(activity.trace, name="trace")

@@ -7,7 +7,7 @@ from agent_reach.connectors.base import InvalidConnector, Kind
 
 GROUP = "agent_reach.connector_kinds"
 # Each is a module of this package with a `KIND`. One that needs an extra has the extra's name.
-_OWN = ("http", "graphql", "soap", "grpc", "amqp", "smtp", "sql", "command", "mcp")
+_OWN = ("http", "graphql", "soap", "grpc", "amqp", "smtp", "sql", "command", "mcp", "workflow")
 
 
 @cache

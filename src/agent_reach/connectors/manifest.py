@@ -97,6 +97,13 @@ class Fallback(Part):
         return self
 
 
+class Approval(Part):
+    """A person must allow the call, unless `when` is plainly false."""
+
+    when: Annotated[str, expression("params", "caller")] | None = None
+    expires_after: Seconds = 86400.0
+
+
 class Breaker(Part):
     failures: int = Field(5, ge=1, le=1_000_000)
     cooldown: Seconds = 30.0
@@ -127,6 +134,12 @@ class ActionSpec(Policy):
     min_interval: float | None = Field(None, ge=0, le=86400)
     cache_ttl: float | None = Field(None, ge=0, le=3600)
     fallback: Fallback | None = None
+    approval: Approval | bool = False
+
+    @field_validator("approval", mode="before")
+    @classmethod
+    def _approval_or_switch(cls, value: Any) -> Any:
+        return value if isinstance(value, bool) else Approval.model_validate(value)
 
     @field_validator("name")
     @classmethod
@@ -158,6 +171,11 @@ class ActionSpec(Policy):
     def keyed(self) -> bool:
         """It is idempotent only under one task's id, so an identical new task would do it again."""
         return False
+
+    @property
+    def calls(self) -> dict[str, bool]:
+        """A workflow's: the actions of its steps, and whether each is called in every run."""
+        return {}
 
     def implied_effect(self) -> Effect:
         """The effect when none is declared. A kind that knows better overrides this."""

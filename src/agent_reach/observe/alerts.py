@@ -103,5 +103,10 @@ class Alerts:
         return await self._database.transact(close)
 
 
+def withdraw(tx: Transaction, alert: Alert) -> None:
+    """Close it, as nobody needs to act on it any more."""
+    tx.change(update(alerts).where(alerts.c.key == alert.key).values(key=None, acknowledged_at=tx.now))
+
+
 def _shown(row: Any) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name not in ("key", "notified_at")}

@@ -82,8 +82,8 @@ class Breakers:
 def breaker(breakers: Breakers, witness: Witness) -> Layer:
     def layer(inner: Handler) -> Handler:
         async def handle(call: Call) -> Reply:
-            if call.mode == "async":
-                # Its worker asks, and waits.
+            if call.mode == "async" or call.action.calls:
+                # Its worker asks, and waits, as do those of a workflow's steps.
                 return await inner(call)
             if not breakers.admit(call):
                 witness.hear(call, "refused")

@@ -1,5 +1,6 @@
 """A call on its way through the layers, and the one shape that layers have."""
 
+from agent_reach.store.runs import Place
 import asyncio
 import math
 import time
@@ -82,6 +83,10 @@ class Call:
     cancelled: bool = False
     # Set while cancelling it would interrupt its attempts, and nothing else.
     executing: asyncio.Task[Any] | None = None
+    # It may not run until a person approves it.
+    held: bool = False
+    # Set as it is admitted, if it is a workflow's step or undo.
+    place: Place | None = None
     permit: Permit | None = None
     # An open breaker keeps it from its system.
     barred: bool = False
@@ -112,6 +117,13 @@ class Call:
     def session(self) -> str | None:
         """What per-session rules go by. With none, they go by the app."""
         return self.caller.session_id or self.caller.user_id
+
+    @property
+    def parent(self) -> dict[str, Any] | None:
+        """The run that it belongs to, as its task and its traces name it."""
+        if (place := self.place) is not None:
+            return {"task_id": place.run.id, "step": place.name, "undo": place.undo, "depth": place.depth}
+        return self.task.request.get("parent") if self.task else None
 
     @property
     def patience(self) -> float:

@@ -30,6 +30,10 @@ class Witness:
         self._waiting: deque[Call] = deque(maxlen=_MAX_WAITING)
         self.wake = asyncio.Event()
 
+    def saw(self, call: Call, reply: Reply) -> None:
+        if result := _result_of(call, reply):
+            self.hear(call, result)
+
     def hear(self, call: Call, result: Result) -> None:
         case = self._judge.hear(call.action.version, result)
         if (
@@ -50,7 +54,9 @@ class Witness:
 
     def _repeat_on(self, stable: Version, failed: Call) -> None:
         action, about = stable.by_any_name.get(failed.name), failed.metadata
-        if action is None or action.effect != "read" or action.spec.deferred or failed.mode == "async":
+        if action is None or action.effect != "read" or failed.mode == "async":
+            return
+        if action.spec.deferred or action.approval or action.calls:
             return
         require_permission(failed.app, action)
         metadata = Metadata(user_id=about.user_id, session_id=about.session_id, agent_id=about.agent_id)
@@ -66,8 +72,7 @@ class Witness:
     def layer(self, inner: Handler) -> Handler:
         async def handle(call: Call) -> Reply:
             reply = await inner(call)
-            if result := _result_of(call, reply):
-                self.hear(call, result)
+            self.saw(call, reply)
             return reply
 
         return handle
@@ -79,7 +84,7 @@ def _result_of(call: Call, reply: Reply) -> Result | None:
         return "success"
     code = reply.error.code
     impatient = code == "timeout" and call.time_allowed(False) < call.action.timeout
-    if impatient or code in ("cancelled", "disabled"):
+    if impatient or code in ("cancelled", "disabled", "approval_rejected", "approval_expired"):
         return None
     if reply.status == "rejected":
         return "refused"

@@ -1,5 +1,7 @@
 """The one way in which a task gets an outcome, with the trace, callback, alert and check that go with it."""
 
+from agent_reach.pipeline.approval import request_for
+from agent_reach.store import runs
 import asyncio
 import time
 from collections.abc import Collection
@@ -8,7 +10,7 @@ from functools import partial
 
 from agent_reach.access.origins import origin_of
 from agent_reach.catalog.results import cut_to_size
-from agent_reach.observe.alerts import Alert, Alerts
+from agent_reach.observe.alerts import Alert, Alerts, withdraw
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import state_for
@@ -33,6 +35,7 @@ class Endings:
         # Set when there is new work of that kind, so that it need not wait for a poll.
         self.callback_owed = asyncio.Event()
         self.deferred = asyncio.Event()
+        self.run_due = asyncio.Event()
 
     async def plan(self, call: Call, reply: Reply, from_states: Collection[TaskState], kind: str) -> Move:
         """The move that gives `call.task` this reply. The caller may add to it before `commit`."""
@@ -48,6 +51,8 @@ class Endings:
             return False
         if move.state not in UNFINISHED:
             self._watcher.notice(replace(move.task, state=move.state, result=move.result))
+        if move.state == "WAITING" or "parent" in move.task.request:
+            self.run_due.set()
         if move.state == "WAITING":
             self.deferred.set()
         elif move.also:
@@ -78,6 +83,10 @@ class Endings:
             # The system may have taken the job, and then has all the time that a waiting task has.
             allowed = max(call.time_allowed(True), task.budget)
             move.deadline_in = max(call.clock + allowed - time.monotonic(), 0.0)
+        if parent := task.request.get("parent"):
+            move.also.append(partial(runs.wake, run_id=parent["task_id"]))
+        if task.state == "AWAITING_APPROVAL":
+            move.also.append(partial(withdraw, alert=request_for(task)))
         if rule := call.action.spec.reconcile:
             # A request that never left needs no check, and one could only find somebody else's work.
             move.check_in = FIRST_CHECK if state == "UNKNOWN" else rule.settle_after if reached else None
@@ -109,7 +118,10 @@ def _alerts_for(call: Call, task: TaskRecord, told: Reply) -> list[Alert]:
     if undoes := task.request.get("undoes"):
         message = f"{task.action} did not undo task {undoes}: {Mask(call, told).clean(told.error.message)}"
         alerts.append(Alert("compensation_failed", task.tenant, undoes, message, about))
-    if told.error.code == "timeout":
+    if told.status == "partial":
+        message = f"A run of {task.action} stopped with steps left in place. See `task show {task.id}`."
+        alerts.append(Alert("partial", task.tenant, task.id, message, about))
+    elif told.error.code == "timeout":
         message = f"A task of {task.action} ran past its time, and was ended as {state_for(told)}."
         alerts.append(Alert("overdue", task.tenant, task.action, message, about))
     if told.status == "unknown" and call.action.spec.reconcile is None:

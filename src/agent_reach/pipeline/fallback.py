@@ -78,7 +78,7 @@ class Fallbacks:
     async def _invoke(self, call: Call, rule: Fallback, wait: float) -> Reply:
         """Call the fallback as the app would, so that every check of admission holds for it."""
         assert rule.action is not None
-        if (app := self._app_of(call)) is None:
+        if (app := self._directory.as_it_is_now(call.app)) is None:
             return rejected("forbidden", "The app no longer exists.")
         facts = {"params": call.params, "caller": asdict(call.caller)}
         try:
@@ -107,12 +107,6 @@ class Fallbacks:
         other = Call(app, rule.action, params, metadata, call.trace_id, nonce=key, size=call.size)
         other.stands_in, other.inherited = call.action.version.tenant, Mask(call).values
         return await self.admit(other)
-
-    def _app_of(self, call: Call) -> App | None:
-        """As it is now: a task does not keep its app's scopes."""
-        if is_operator_app(call.app.id):
-            return App(call.app.id, call.app.tenant, call.app.name, scopes=["*"])
-        return self._directory.app_by_id(call.app.id)
 
     async def _fell_back_before(self, call: Call, rule: Fallback) -> bool:
         """Then the key has its answer, and the action must not be done on top of its fallback."""

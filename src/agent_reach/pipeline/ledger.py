@@ -1,5 +1,8 @@
 """Commits a task to the ledger before anything is sent, and refuses a write's duplicates."""
 
+from agent_reach.observe.alerts import Alerts
+from agent_reach.pipeline.approval import with_request
+from agent_reach.pipeline.watcher import Watcher
 from dataclasses import replace
 
 from agent_reach.access.origins import origin_of
@@ -14,36 +17,37 @@ from agent_reach.store.ledger import Duplicate, Ledger
 _MAYBE_QUEUED = Failure("maybe_done", "interrupted", "The gateway lost its database while queueing this.")
 
 
-def ledger(tasks: Ledger, runner: Runner) -> Handler:
+def ledger(tasks: Ledger, runner: Runner, watcher: Watcher, alerts: Alerts) -> Handler:
     async def handle(call: Call) -> Reply:
         if call.metadata.callback_url is not None:
             _require_allowed(call, call.metadata.callback_url)
         elif call.previous:
             # Whoever was told of the last run's end is owed this one's.
             call.metadata.callback_url = call.previous.request["metadata"].get("callback_url")
-        if call.mode != "async":
+        runs_here = call.mode != "async" and not call.action.calls
+        if runs_here:
             runner.room.require(lane_of(call), call.metadata.priority)
-        if call.mode != "async" and call.action.effect == "read":
+        if runs_here and call.action.effect == "read":
             return await runner.read(call)
         if call.mode == "async" and lane_of(call) in runner.full_lanes:
             return rejected(
                 "unavailable", "Too many tasks are queued for this connector. Try later.", retry_after=30
             )
-        opening = opening_for(call)
+        opening = with_request(opening_for(call), alerts)
         try:
             # Commit before sending. After a crash, only this row shows that the write may have left.
             if twin := await tasks.open(opening):
                 return _duplicate(twin)
         except CommitInDoubt:
-            if call.mode != "async" or call.action.effect == "read":
+            if runs_here or call.action.effect == "read":
                 raise
             # If the row is there, a worker will run it.
             return replace(reply_for(_MAYBE_QUEUED, call.action.effect), task_id=call.task_id)
         call.task, call.uncertain = opening.task, opening.task.uncertain
-        if call.mode == "async":
-            runner.queued.set()
-            return current_reply(call.task)
-        return await runner.run(call)
+        if runs_here:
+            return await runner.run(call)
+        (runner.run_due if call.action.calls else runner.queued).set()
+        return current_reply(await watcher.latest(call.task, call.patience))
 
     return handle
 
@@ -64,6 +68,10 @@ def _require_allowed(call: Call, callback_url: str) -> None:
 def _duplicate(twin: Duplicate) -> Reply:
     if twin.state == "SUCCEEDED":
         message = "This exact write was already done a moment ago. Do not send it again"
+    elif twin.state == "FAILED":
+        message = "This exact workflow stopped a moment ago, with steps left in place. Do not send it again"
+    elif twin.state == "AWAITING_APPROVAL":
+        message = "An identical call already awaits a person's approval. Do not send it again"
     elif twin.state == "UNKNOWN":
         message = "An identical write may already have taken effect. Do not send it again"
     else:

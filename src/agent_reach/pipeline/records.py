@@ -1,5 +1,7 @@
 """Between a call and its row in the ledger."""
 
+from functools import partial
+from agent_reach.store import runs
 import hashlib
 from dataclasses import replace
 from typing import Any
@@ -17,6 +19,9 @@ from agent_reach.protocol.requests import Metadata
 from agent_reach.store import sealing
 from agent_reach.store.ledger import UNFINISHED, Opening, TaskRecord
 
+_AWAITING = "A person must approve this before it runs. Do not send it again: tell the user that it waits."
+_CANCELLING = ("cancelled", "approval_rejected", "approval_expired")
+
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(jsonio.canonical(_by_value(list(parts)))).hexdigest()[:32]
@@ -33,7 +38,7 @@ def _by_value(value: Any) -> Any:
 
 def key_of(call: Call) -> str | None:
     key = call.metadata.idempotency_key or call.nonce
-    if not key or (call.action.effect == "read" and call.mode != "async"):
+    if not key or (call.action.effect == "read" and call.mode != "async" and call.action.approval is None):
         return None
     return digest(call.app.id, key)
 
@@ -55,7 +60,7 @@ def opening_for(call: Call) -> Opening:
         version_id=action.version.id,
         effect=action.effect,
         trace_id=call.trace_id,
-        state="PENDING" if call.mode == "async" else "EXECUTING",
+        state=_first_state(call),
         attempt=attempt,
         uncertain=in_doubt is not None,
         key=key_of(call),
@@ -80,18 +85,31 @@ def opening_for(call: Call) -> Opening:
     pasted = [call.params, about.reason]
     if is_sensitive(call) or credentials_of(call).clean(pasted) is not pasted:
         task.request["sensitive"] = list(call.inherited)
+    also = [partial(runs.start, record=task)] if task.state == "WAITING" else []
+    if call.place is not None:
+        task.request["parent"] = call.parent
+        also.append(partial(runs.link, place=call.place, task_id=task.id))
     if in_doubt:
         # It is the same request under the same id, and the twin in its way would be itself.
-        return Opening(task, blocked_by_unfinished=False, blocked_by_recent=False)
-    if about.allow_duplicate or action.effect != "write":
-        return Opening(task, action.spec.keyed and not about.allow_duplicate, blocked_by_recent=False)
-    return Opening(task, True, blocked_by_recent=about.from_model or not about.idempotency_key)
+        unfinished = recent = False
+    elif about.allow_duplicate or action.effect != "write":
+        unfinished, recent = action.spec.keyed and not about.allow_duplicate, False
+    else:
+        unfinished, recent = True, about.from_model or not about.idempotency_key
+    return Opening(task, unfinished, recent, also, action.approval.expires_after if action.approval else 0.0)
+
+
+def _first_state(call: Call) -> TaskState:
+    if call.held:
+        return "AWAITING_APPROVAL"
+    return "WAITING" if call.action.calls else "PENDING" if call.mode == "async" else "EXECUTING"
 
 
 def current_reply(task: TaskRecord) -> Reply:
     """Not yet shaped."""
     if task.state in UNFINISHED:
-        return Reply("accepted", trace_id=task.trace_id, task_id=task.id)
+        warnings = [_AWAITING] if task.state == "AWAITING_APPROVAL" else []
+        return Reply("accepted", trace_id=task.trace_id, task_id=task.id, warnings=warnings)
     reply = Reply.from_dict(task.result)
     # An unknown task may hold data for its probe.
     return reply if reply.ok else replace(reply, data=None)
@@ -102,13 +120,9 @@ def state_for(reply: Reply) -> TaskState:
         return "SUCCEEDED" if reply.ok else "WAITING"
     if reply.status == "unknown":
         return "UNKNOWN"
-    return (
-        "TIMEOUT"
-        if reply.error.code == "timeout"
-        else "CANCELLED"
-        if reply.error.code == "cancelled"
-        else "FAILED"
-    )
+    if reply.status == "partial":
+        return "FAILED"
+    return "TIMEOUT" if reply.error.code == "timeout" else "CANCELLED" if reply.error.code in _CANCELLING else "FAILED"
 
 
 async def call_for(task: TaskRecord, catalog: Catalog) -> Call:

@@ -45,6 +45,7 @@ class Runner:
         self.room = Room("calls under way")
         # Between admission and the workers: a task was queued; these queues take no more.
         self.queued = asyncio.Event()
+        self.run_due = endings.run_due
         self.full_lanes: set[str] = set()
 
     async def read(self, call: Call) -> Reply:

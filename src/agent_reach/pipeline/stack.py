@@ -1,5 +1,6 @@
 """The way of a call, from top to bottom."""
 
+from agent_reach.pipeline.approval import approval
 from collections.abc import Callable
 from functools import reduce
 from typing import TypeVar
@@ -63,12 +64,13 @@ def admission(
         replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
         enabled(catalog),
         prepare,
+        approval,  # Before fallback and cache, so that neither answers a call that a person must see.
         fallback(fallbacks),
         pace,
         limit(limiter, tasks),  # After validation, so that mending a call's params costs nothing.
         cache(revision),  # Inside limits, so that a model that loops on a cached read is stopped too.
         breaker(breakers, witness),  # After replay, so that a finished key answers while it is open.
-        inner=ledger(tasks, runner),  # Last, so that a refusal is never stored. It runs `execution`.
+        inner=ledger(tasks, runner, watcher, alerts),  # Last, so that a refusal is never stored.
     )
 
 

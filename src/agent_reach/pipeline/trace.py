@@ -83,6 +83,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         "app": caller.app,
         "address": call.address,
         "agent_id": caller.agent_id,
+        "parent": call.parent,
         "mode": call.mode,
         "reason": about.reason,
         "idempotency_key": about.idempotency_key,

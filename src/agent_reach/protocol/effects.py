@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from agent_reach.protocol.replies import Reply, ReplyError
 
+# From the weakest to the strongest.
+STRENGTH = ("read", "idempotent", "write")
 _READING_TAGS = (".query", ".read", ".get", ".list", ".search")
 
 

@@ -161,6 +161,7 @@ class BaseConnector:
     min_interval: float | None
     cache_ttl: float | None
     deferred: dict[str, str] | None
+    approval: dict[str, Any] | bool
     fallback: dict[str, Any] | None
     breaker: dict[str, float] | bool
     # Each is a dict as in a manifest, or `async def NAME(self, ctx, params[, data])`.

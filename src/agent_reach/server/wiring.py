@@ -1,5 +1,8 @@
 """The one place that builds the gateway's parts and connects them."""
 
+from agent_reach.tasks.approvals import Approvals
+from agent_reach.tasks.workflows.driver import TURNS_PER_CONNECTOR, Driver
+from agent_reach.tasks.workflows.undoing import Undoing
 import asyncio
 import time
 from collections.abc import AsyncIterator
@@ -139,6 +142,9 @@ async def running(
             database, revision, directory, alerts, settings.alert_webhook, settings.callback_delays
         )
         stack.push_async_callback(courier.close)
+        control = Control(database, ledger, catalog, runner, endings, watcher)
+        undoing = Undoing(database, ledger, catalog, control, alerts)
+        driver = Driver(database, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued)
         await recovery.sweep()
 
         # These go on while calls drain.
@@ -159,6 +165,7 @@ async def running(
         intake.pump(queue, worker.run, settings.task_concurrency, runner.queued, limiter.reserve)
         intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
+        intake.pump(queues.due_runs(database), driver.turn, TURNS_PER_CONNECTOR, endings.run_due)
         intake.every(0.25, health.turn)
         intake.every(1, judge.turn, wake=judge.decided)
         intake.every(1, lambda: witness.compare(execute), wake=witness.wake)
@@ -205,7 +212,8 @@ async def running(
             traces=traces,
             alerts=alerts,
             database=database,
-            control=Control(ledger, catalog, runner, endings, watcher),
+            control=control,
+            approvals=Approvals(catalog, endings, runner),
             notices=notices,
             reconciler=reconciler,
             breakers=breakers,

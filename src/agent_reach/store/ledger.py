@@ -1,6 +1,6 @@
 """The ledger: the record of every task. Each state change is one statement, guarded by state and attempt."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -9,8 +9,8 @@ from sqlalchemy import RowMapping, bindparam, insert, select, text, update
 from agent_reach.protocol.replies import TaskState
 from agent_reach.store import dialects, sealing
 from agent_reach.store.batching import Batcher
-from agent_reach.store.database import Database, Transaction, Wanted
-from agent_reach.store.tables import callback, notice, task
+from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.tables import callback, notice, task, workflow_run
 from agent_reach.store.traces import TraceEntry, insert_entries
 
 # Too short, and a busy process is taken for dead. Too long, and a crash stays unnoticed that long.
@@ -57,7 +57,8 @@ class TaskRecord:
     # When to ask the system what really happened.
     check_at: float | None = None
     blocks_until: float | None = None
-    # While `EXECUTING`, when its process is taken for dead. While `WAITING`, its deadline.
+    # While `EXECUTING`, when its process is taken for dead. While it waits for a system or a
+    # person, when its time is up.
     lease_until: float | None = None
     # The reply before shaping, which still has the fields that the output schema hides.
     result: dict[str, Any] | None = None
@@ -91,6 +92,10 @@ class Opening:
     task: TaskRecord
     blocked_by_unfinished: bool
     blocked_by_recent: bool
+    # Done in the same transaction, if the task is stored.
+    also: Sequence[Callable[[Transaction], object]] = ()
+    # For a task that awaits approval.
+    expires_after: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,6 +213,8 @@ class Ledger:
             tx.change(update(task).where(text("state = 'UNKNOWN'"), checks).values(check_at=tx.now))
             deliveries = callback.c.due_at.between(tx.now, tx.now + CALLBACK_LEASE)
             tx.change(update(callback).where(deliveries).values(due_at=tx.now))
+            turns = update(workflow_run).where(workflow_run.c.lease_until > 0)
+            tx.change(turns.values(lease_until=0.0, wake_at=0.0))
 
         await self._database.transact(expire)
 
@@ -226,6 +233,11 @@ class Ledger:
             return [TaskRecord.of(row) for row in connection.execute(overdue).mappings()]
 
         return await self._database.read(query)
+
+    async def awaiting(self, tenants: Wanted, limit: int) -> list[TaskRecord]:
+        """Those that await approval, the first to expire first."""
+        held = select(task).where(task.c.lease_until.is_not(None), *matching(task, state="AWAITING_APPROVAL", tenant=tenants))
+        return list(map(TaskRecord.of, await self._database.rows(held.order_by(task.c.lease_until).limit(limit))))
 
     async def by_key(self, key: str) -> TaskRecord | None:
         found: TaskRecord | None = await self._lookups.submit(key)
@@ -270,13 +282,15 @@ def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | Key
         for twin in blockers.get(record.fingerprint, ()):
             if twin.task_id == record.id:
                 continue
-            if opening.blocked_by_recent if twin.state == "SUCCEEDED" else opening.blocked_by_unfinished:
+            if opening.blocked_by_recent if twin.state in ("SUCCEEDED", "FAILED") else opening.blocked_by_unfinished:
                 return twin
         record.created_at = record.created_at or tx.now
         record.updated_at = tx.now
         record.blocks_until = FOREVER if record.fingerprint else None
         if record.state == "EXECUTING":
             record.lease_until, record.deadline = tx.now + LEASE, tx.now + record.budget
+        elif record.state == "AWAITING_APPROVAL":
+            record.lease_until = tx.now + opening.expires_after
         row = record.stored({name: getattr(record, name) for name in _COLUMNS})
         if record.attempt == 1:
             new_rows.append(row)
@@ -285,6 +299,8 @@ def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | Key
             guard = {"task_id": record.id, "at_attempt": record.attempt - 1, "from_states": ended}
             if not tx.change(_GUARDED, row | guard):
                 return KeyTaken()
+        for step in opening.also:
+            step(tx)
         if record.key:
             holders[record.key] = record.attempt
         if record.fingerprint:
@@ -304,6 +320,9 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
         blocks_until = None
         if record.fingerprint and move.state not in ("FAILED", "TIMEOUT", "CANCELLED"):
             blocks_until = tx.now + record.duplicate_window if move.state == "SUCCEEDED" else FOREVER
+        elif record.fingerprint and move.result and move.result["status"] == "partial":
+            # A repeat would do again the steps that are left in place.
+            blocks_until = tx.now + record.duplicate_window
         guard = {"task_id": record.id, "at_attempt": record.attempt, "from_states": list(move.from_states)}
         values = {
             "state": move.state,

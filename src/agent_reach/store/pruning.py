@@ -3,7 +3,7 @@
 from sqlalchemy import ColumnElement, Table, delete, select
 
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.tables import alert, callback, evidence, notice, task, trace
+from agent_reach.store.tables import alert, callback, evidence, notice, task, trace, workflow_step
 
 BATCH = 500
 
@@ -21,8 +21,8 @@ async def prune(database: Database, table: Table, before: float, after_id: str) 
             delete(table).where(table.c.id.in_(ids), _done_with(table, before)).returning(table.c.id)
         )
         if table is task and gone:
-            for owned in (callback, evidence):
-                tx.change(delete(owned).where(owned.c.task_id.in_([row["id"] for row in gone])))
+            for owner in (callback.c.task_id, evidence.c.task_id, workflow_step.c.run_id):
+                tx.change(delete(owner.table).where(owner.in_([row["id"] for row in gone])))
 
     await database.transact(remove)
     last: str = ids[-1]
@@ -42,7 +42,7 @@ def _done_with(table: Table, before: float) -> ColumnElement[bool]:
             callback.c.task_id == task.c.id, callback.c.state.in_(["pending", "dead"])
         )
         # An alert has its key only while it is open.
-        keys = [f"{kind}/" + task.c.tenant + "/" + task.c.id for kind in ("mismatch", "compensation_failed")]
+        keys = [f"{kind}/" + task.c.tenant + "/" + task.c.id for kind in ("mismatch", "compensation_failed", "partial")]
         disputed = select(alert.c.id).where(alert.c.key.in_(keys)).correlate(task)
         final = task.c.state.in_(["SUCCEEDED", "FAILED", "TIMEOUT", "CANCELLED"])
         return (
@@ -51,6 +51,8 @@ def _done_with(table: Table, before: float) -> ColumnElement[bool]:
             & task.c.check_at.is_(None)
             & ~owed.exists()
             & ~disputed.exists()
+            # A step is kept for as long as its workflow's task.
+            & ~select(workflow_step.c.run_id).where(workflow_step.c.task_id == task.c.id).exists()
         )
     if table is trace:
         return ~select(task.c.id).where(task.c.id == trace.c.task_id).exists()

@@ -19,7 +19,7 @@ from sqlalchemy import (
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.ledger import CALLBACK_LEASE, CHECK_LEASE, LEASE
-from agent_reach.store.tables import callback, task
+from agent_reach.store.tables import callback, task, workflow_run
 
 _NOW = bindparam("now", type_=Double)
 
@@ -115,6 +115,18 @@ def due_checks(database: Database, *, unknown: bool) -> Queue:
         due=[task.c.check_at <= _NOW],
         order=[task.c.check_at],
         claim={"check_at": _NOW + CHECK_LEASE},
+    )
+
+
+def due_runs(database: Database) -> Queue:
+    run = workflow_run.c
+    return Queue(
+        database,
+        workflow_run,
+        member="1 = 1",
+        due=[run.wake_at <= _NOW, run.lease_until <= _NOW],
+        order=[run.wake_at, run.id],
+        claim={"turn": run.turn + 1, "wake_at": _NOW + LEASE, "lease_until": _NOW + LEASE},
     )
 
 

@@ -11,7 +11,8 @@ from agent_reach.pipeline.runner import Runner
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply
-from agent_reach.store import evidence
+from agent_reach.store import evidence, runs
+from agent_reach.store.database import Database
 from agent_reach.store.audit import Audit
 from agent_reach.store.ledger import UNFINISHED, Ledger, TaskRecord
 
@@ -21,8 +22,9 @@ _CANCEL_WAIT = 3.0
 
 class Control:
     def __init__(
-        self, ledger: Ledger, catalog: Catalog, runner: Runner, endings: Endings, watcher: Watcher
+        self, database: Database, ledger: Ledger, catalog: Catalog, runner: Runner, endings: Endings, watcher: Watcher
     ) -> None:
+        self._database = database
         self._ledger = ledger
         self._catalog = catalog
         self._runner = runner
@@ -32,6 +34,8 @@ class Control:
     async def cancel(self, task: TaskRecord) -> TaskRecord:
         """Certain while it is pending, and a request while it runs. A task that has ended stays as it is."""
         while task.state in UNFINISHED:
+            if await self._stop_run(task):
+                return await self._watcher.latest(task, _CANCEL_WAIT)
             if task.state != "EXECUTING":
                 await self._cancel_idle(task)
             elif await self._ledger.request_cancel(task.id):
@@ -41,6 +45,12 @@ class Control:
                     return task
             task = await self._reread(task)
         return task
+
+    async def withdraw(self, task: TaskRecord) -> None:
+        """Cancel it where that leaves no doubt."""
+        unsent = task.state in ("AWAITING_APPROVAL", "PENDING") and not task.uncertain
+        if not await self._stop_run(task) and unsent:
+            await self._cancel_idle(task)
 
     async def resolve(
         self, task: TaskRecord, *, applied: bool, data: Any, operator: str, reason: str | None
@@ -65,6 +75,14 @@ class Control:
                 return await self._reread(task)
         state = (await self._reread(task)).state
         raise Refusal("conflict", f"Task {task.id} is {state}. Only an UNKNOWN task can be resolved.")
+
+    async def _stop_run(self, task: TaskRecord) -> bool:
+        """False unless it is a workflow under way, which ends once it has undone its steps."""
+        if task.state != "WAITING" or not (await call_for(task, self._catalog)).action.calls:
+            return False
+        await self._database.transact(partial(runs.cancel, run_id=task.id))
+        self._endings.run_due.set()
+        return True
 
     async def _cancel_idle(self, task: TaskRecord) -> None:
         sent = task.state == "WAITING"

@@ -1,5 +1,10 @@
 """Asking a system, through an action's `reconcile`, whether a write took effect."""
 
+from agent_reach.pipeline.approval import with_request
+from agent_reach.pipeline.records import opening_for
+from agent_reach.observe.alerts import Alerts
+from agent_reach.store.ledger import Opening, TaskRecord
+from agent_reach.pipeline.approval import hold_if_needed
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -65,7 +70,16 @@ def companion_call(
     call.params, call.repairs = prepared(call, action)
     if problems := action.spec.unsendable(call.params):
         raise Refusal("invalid_params", " ".join(problems))
+    if isinstance(rule, Compensate):
+        hold_if_needed(call)
     return call
+
+
+def opening_to_undo(call: Call, done: TaskRecord, alerts: Alerts) -> Opening:
+    """An undo is no duplicate of anything."""
+    opening = with_request(opening_for(call), alerts)
+    opening.task.request["undoes"] = done.id
+    return replace(opening, blocked_by_unfinished=False, blocked_by_recent=False)
 
 
 class Prober:

@@ -17,7 +17,7 @@ from agent_reach.protocol.replies import Refusal, Reply, ReplyError
 from agent_reach.store import evidence
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.ledger import UNFINISHED, Ledger, Move, Opening, TaskRecord, open_tasks
-from agent_reach.tasks.probe import Finding, Prober, companion_call
+from agent_reach.tasks.probe import Finding, Prober, companion_call, opening_to_undo
 from agent_reach.tasks.recovery import requeued
 from agent_reach.tasks.rivals import rival_of
 
@@ -178,17 +178,17 @@ class Reconciler:
         rule = check.call.action.spec.compensate
         assert rule is not None
         try:
-            undo = opening_for(companion_call(self._catalog, check.call, rule, check.finding.data, "async"))
+            call = companion_call(self._catalog, check.call, rule, check.finding.data, "async")
         except Refusal as refusal:
             why = Mask(check.call, Reply("success", check.finding.data)).clean(str(refusal))
             await self._note(
                 check, check.alert("mismatch", f"failed but took effect, and cannot be undone: {why}")
             )
             return
-        undo.task.request["undoes"] = check.task.id
+        undo = opening_to_undo(call, check.task, self._alerts)
         move = await self._plan(check, reply_for(replace(_UNDONE, details={"task_id": undo.task.id}), "read"))
         move.supersede, move.check_in = True, None
-        move.also.append(partial(open_tasks, openings=[Opening(undo.task, False, False)]))
+        move.also.append(partial(open_tasks, openings=[undo]))
         await self._commit(
             check, move, check.alert("compensated", f"failed but took effect. Task {undo.task.id} undoes it.")
         )

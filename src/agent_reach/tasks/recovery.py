@@ -1,5 +1,6 @@
-"""Finds the tasks whose process died, and the deferred tasks whose time is up."""
+"""Finds the tasks whose process died, and those that waited too long for a system or a person."""
 
+from agent_reach.tasks.approvals import EXPIRED
 import asyncio
 
 from agent_reach.catalog.catalog import Catalog
@@ -44,6 +45,9 @@ class Recovery:
             move = await self._endings.plan(
                 call, reply_for(_NO_NOTICE, task.effect), ["WAITING"], "settlement"
             )
+        elif task.state == "AWAITING_APPROVAL":
+            reply = reply_for(EXPIRED, task.effect, uncertain=task.uncertain)
+            move = await self._endings.plan(call, reply, [task.state], "settlement")
         elif task.request.get("held") == task.attempt:
             # It was waiting for a breaker, and had sent nothing.
             move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))

@@ -1,5 +1,6 @@
 """Tasks."""
 
+from agent_reach.store.runs import steps_of
 from functools import partial
 from typing import Any
 
@@ -26,29 +27,34 @@ class Resolution(Body):
     reason: str | None = Field(None, max_length=2000)
 
 
-def add_routes(router: APIRouter, services: Services) -> None:
-    async def existing(warrant: Warrant, task_id: str) -> TaskRecord:
-        task = await services.ledger.by_id(task_id)
-        missing = Refusal("not_found", f"There is no task {task_id}. See `task list`.")
-        if task is None:
-            raise missing
-        warrant.require_over(task.tenant, missing)
-        return task
+async def existing_task(services: Services, warrant: Warrant, task_id: str) -> TaskRecord:
+    task = await services.ledger.by_id(task_id)
+    missing = Refusal("not_found", f"There is no task {task_id}. See `task list`.")
+    if task is None:
+        raise missing
+    warrant.require_over(task.tenant, missing)
+    return task
 
+
+async def in_full(services: Services, task: TaskRecord) -> Response:
+    steps = await steps_of(services.database, task.id, task.attempt)
+    details = {
+        **await masked_view_of(task, services.catalog),
+        "parent": task.request.get("parent"),
+        "steps": [summary_of(each) | {"step": place, "undo": undo} for place, undo, each in steps],
+        "checks": await evidence_of(services.database, task.id),
+        "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
+    }
+    return JsonResponse(summary_of(task) | details)
+
+
+def add_routes(router: APIRouter, services: Services) -> None:
     async def asked(verb: str, warrant: Warrant, task_id: str) -> TaskRecord:
         """Audits a request first, as what comes of it can take several commits."""
-        task = await existing(warrant, task_id)
+        task = await existing_task(services, warrant, task_id)
         audit = Audit(f"task.{verb}", task.tenant, task.id)
         await services.database.transact(partial(audit.keep, before={"state": task.state}))
         return task
-
-    async def in_full(task: TaskRecord) -> Response:
-        details = {
-            **await masked_view_of(task, services.catalog),
-            "checks": await evidence_of(services.database, task.id),
-            "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
-        }
-        return JsonResponse(_summary(task) | details)
 
     @router.get("/tasks")
     async def list_tasks(
@@ -64,21 +70,21 @@ def add_routes(router: APIRouter, services: Services) -> None:
         found = await services.ledger.find(
             limit=limit, tenant=warrant.tenants(tenant), app_id=app_id, action=action, state=state
         )
-        return [_summary(task) for task in found]
+        return [summary_of(task) for task in found]
 
     @router.get("/tasks/{task_id}")
     async def show_task(warrant: Viewer, task_id: InPath) -> Response:
-        return await in_full(await existing(warrant, task_id))
+        return await in_full(services, await existing_task(services, warrant, task_id))
 
     @router.post("/tasks/{task_id}/cancel")
     async def cancel_task(warrant: Maintainer, task_id: InPath) -> Response:
-        return await in_full(await services.control.cancel(await asked("cancel", warrant, task_id)))
+        return await in_full(services, await services.control.cancel(await asked("cancel", warrant, task_id)))
 
     @router.post("/tasks/{task_id}/resolve")
     async def resolve_task(warrant: Maintainer, task_id: InPath, body: Resolution) -> Response:
         """Settle an `UNKNOWN` write."""
-        task = await existing(warrant, task_id)
-        return await in_full(
+        task = await existing_task(services, warrant, task_id)
+        return await in_full(services, 
             await services.control.resolve(task, operator=warrant.operator.name, **dict(body))
         )
 
@@ -86,7 +92,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def reconcile_task(warrant: Maintainer, task_id: InPath) -> Response:
         """Ask the system now, and answer with the task as it then is."""
         await services.reconciler.check_one(await asked("reconcile", warrant, task_id))
-        return await in_full(await existing(warrant, task_id))
+        return await in_full(services, await existing_task(services, warrant, task_id))
 
     @router.post("/reconcile")
     async def reconcile_all(warrant: Maintainer, tenant: Filter = None) -> dict[str, int]:
@@ -101,7 +107,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return {"queued": total}
 
 
-def _summary(task: TaskRecord) -> dict[str, Any]:
+def summary_of(task: TaskRecord) -> dict[str, Any]:
     shown = (
         "state",
         "tenant",

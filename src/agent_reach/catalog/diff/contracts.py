@@ -10,7 +10,7 @@ from agent_reach.connectors.manifest import ActionSpec, Manifest
 from agent_reach.protocol import jsonio
 
 # They break no caller, but they steer a model or guard a call, so a reviewer must see them.
-_REVIEWED = ("description", "capability_tags", "aliases", "bind")
+_REVIEWED = ("description", "capability_tags", "aliases", "bind", "approval", "fallback", "steps", "output")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +64,8 @@ def _differences(old: ActionSpec, new: ActionSpec) -> Iterator[Difference]:
 
     before, now = (spec.model_dump(mode="json", include=set(_REVIEWED)) for spec in (old, new))
     for key in _REVIEWED:
-        if before[key] != now[key]:
-            yield _edited(key, before[key], now[key])
+        if before.get(key) != now.get(key):
+            yield _edited(key, before.get(key), now.get(key))
 
 
 def _edits(path: str, old: Any, new: Any) -> Iterator[Difference]:

@@ -48,6 +48,8 @@ def require_companions(filename: str, new: Sequence[Version], others: Iterable[V
             named = actions.get(rule.action)
             if named is None:
                 problem = "no such action is in this file or this tenant; correct the name"
+            elif named.calls and key == "reconcile":
+                problem = "a workflow cannot be a probe; name one action"
             elif (named.effect == "read") != (key == "reconcile"):
                 problem = f"it must be {'a read' if key == 'reconcile' else 'a write'}; check its effect"
             else:

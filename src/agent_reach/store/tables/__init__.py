@@ -1,5 +1,6 @@
 """The schema. A change here needs a migration. Times are Unix seconds on the database's clock."""
 
+from agent_reach.store.tables.workflows import workflow_run, workflow_step
 from agent_reach.store.tables.access import app, tenant
 from agent_reach.store.tables.base import metadata, revision
 from agent_reach.store.tables.connectors import connector, connector_version, credential_origin
@@ -30,4 +31,6 @@ __all__ = [
     "tenant",
     "tenant_limits",
     "trace",
+    "workflow_run",
+    "workflow_step",
 ]

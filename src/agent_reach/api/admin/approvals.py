@@ -1,0 +1,46 @@
+"""Calls that await a person's approval."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from agent_reach.access.warrants import Warrant
+from agent_reach.api.admin.models import Body, Limit
+from agent_reach.api.admin.roles import Maintainer, Viewer
+from agent_reach.api.admin.tasks import existing_task, in_full, summary_of
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse
+from agent_reach.pipeline.records import masked_view_of
+from agent_reach.store.ledger import TaskRecord
+
+
+class Decision(Body):
+    reason: str | None = Field(None, max_length=1000)
+
+
+def add_routes(router: APIRouter, services: Services) -> None:
+    async def asked(task: TaskRecord) -> dict[str, Any]:
+        view, version = await masked_view_of(task, services.catalog), await services.catalog.version(task.version_id)
+        shown = {"version": version.number, "params": view["params"], "metadata": view["metadata"]}
+        return summary_of(task) | shown | {"expires_at": task.lease_until}
+
+    async def decided(warrant: Warrant, task_id: str, body: Decision | None, approve: bool) -> Response:
+        decide = services.approvals.approve if approve else services.approvals.reject
+        await decide(await existing_task(services, warrant, task_id), warrant.operator.name, body.reason if body else None)
+        return await in_full(services, await existing_task(services, warrant, task_id))
+
+    @router.get("/approvals")
+    async def list_approvals(warrant: Viewer, tenant: Filter = None, limit: Limit = 50) -> Response:
+        """Those that expire first come first."""
+        return JsonResponse([await asked(each) for each in await services.ledger.awaiting(warrant.tenants(tenant), limit)])
+
+    @router.post("/approvals/{task_id}/approve")
+    async def approve_call(warrant: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:
+        return await decided(warrant, task_id, body, approve=True)
+
+    @router.post("/approvals/{task_id}/reject")
+    async def reject_call(warrant: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:
+        """The app is told the reason."""
+        return await decided(warrant, task_id, body, approve=False)

@@ -1,0 +1,123 @@
+"""A workflow's steps, and the checks of what they refer to."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from agent_reach.connectors.expressions import expression, fields_below, root_fields
+from agent_reach.connectors.manifest import ActionSpec, Manifest, Part
+
+AboutRun = Annotated[str, expression("params", "caller", "steps")]
+# These are about reaching a system, which each step's own action does.
+_FOR_STEPS = (
+    "timeout",
+    "attempt_timeout",
+    "retry",
+    "no_effect",
+    "response",
+    "deferred",
+    "reconcile",
+    "fallback",
+    "cache_ttl",
+    "health_check",
+    "breaker",
+)
+
+
+class Step(Part):
+    id: Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$", max_length=64)]
+    action: str
+    params: Annotated[str, expression("params", "caller", "steps", "item")] | None = None
+    # None: the step before it.
+    needs: list[str] | None = None
+    when: AboutRun | None = None
+    for_each: AboutRun | None = None
+    max_items: int = Field(100, ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _item_needs_a_list(self) -> Self:
+        uses_item = self.params is not None and "item" in root_fields(self.params)
+        if self.for_each is None and (uses_item or "max_items" in self.model_fields_set):
+            raise ValueError("`item` and `max_items` go with `for_each`; add it")
+        return self
+
+
+class Workflow(ActionSpec):
+    steps: list[Step] = Field(min_length=1, max_length=100)
+    output: AboutRun | None = None
+
+    @cached_property
+    def needs(self) -> dict[str, list[str]]:
+        ids = [step.id for step in self.steps]
+        return {
+            step.id: ids[place - 1 : place] if step.needs is None else step.needs
+            for place, step in enumerate(self.steps)
+        }
+
+    @cached_property
+    def in_order(self) -> list[Step]:
+        """Each after those that it needs."""
+        by_id = {step.id: step for step in self.steps}
+        return [by_id[each] for each in TopologicalSorter(self.needs).static_order()]
+
+    @property
+    def keyed(self) -> bool:
+        return True
+
+    @property
+    def calls(self) -> dict[str, bool]:
+        always = {step.action for step in self.steps if step.when is None}
+        return {step.action: step.action in always for step in self.steps}
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        _refuse_keys_for_steps(self)
+        ids = [step.id for step in self.steps]
+        if len(self.needs) < len(ids):
+            raise ValueError(f"two steps have the id {max(ids, key=ids.count)}; rename one")
+        for name, needs in self.needs.items():
+            if strangers := set(needs).difference(ids):
+                raise ValueError(f"step {name} needs {min(strangers)}, which is no step; correct the id")
+        try:
+            steps = self.in_order
+        except CycleError as error:
+            raise ValueError(f"these steps need each other: {', '.join(error.args[1])}; break the cycle") from None
+        before: dict[str, set[str]] = {}
+        for step in steps:
+            before[step.id] = {each for need in self.needs[step.id] for each in (need, *before[need])}
+            for source in filter(None, (step.params, step.when, step.for_each)):
+                self._check_references(f"step {step.id}", source, before[step.id])
+        if self.output:
+            self._check_references("output", self.output, ids)
+        return self
+
+    def _check_references(self, who: str, source: str, earlier: Collection[str]) -> None:
+        steps = fields_below(source, "steps")
+        if steps is None and who != "output":
+            raise ValueError(f"{who} reads all of `steps`; name each one, as in steps.export")
+        for name in sorted(set(steps or ()).difference(earlier)):
+            fix = "which may not have run; add it to `needs`" if name in self.needs else "which is no step"
+            raise ValueError(f"{who} reads steps.{name}, {fix}")
+        schema = self.input_schema
+        if "properties" in schema and not schema.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}:
+            for name in sorted((fields_below(source, "params") or set()).difference(schema["properties"], self.bind)):
+                raise ValueError(f"{who} reads params.{name}, which is not in input_schema; add it there")
+
+
+class WorkflowManifest(Manifest):
+    kind: Literal["workflow"]
+    actions: Sequence[Workflow] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _no_system(self) -> Self:
+        _refuse_keys_for_steps(self)
+        return self
+
+
+def _refuse_keys_for_steps(part: Part) -> None:
+    for key in part.model_fields_set.intersection(_FOR_STEPS):
+        fix = "use async_timeout" if key == "timeout" else "put it on the action of a step"
+        raise ValueError(f"`{key}` does not apply to a workflow; {fix}")

@@ -1,0 +1,73 @@
+"""Taking back a stopped run's writes, the last one first."""
+
+from functools import partial
+
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.observe.alerts import Alert, Alerts
+from agent_reach.pipeline.masking import Mask
+from agent_reach.pipeline.records import opening_for
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store import runs
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.ledger import Ledger, Opening
+from agent_reach.store.runs import Place, Run
+from agent_reach.tasks.control import Control
+from agent_reach.tasks.probe import companion_call, opening_to_undo
+from agent_reach.tasks.workflows.steps import Begun, Steps
+
+
+class Undoing:
+    def __init__(
+        self, database: Database, ledger: Ledger, catalog: Catalog, control: Control, alerts: Alerts
+    ) -> None:
+        self._database = database
+        self._ledger = ledger
+        self._catalog = catalog
+        self._control = control
+        self._alerts = alerts
+
+    async def advance(self, run: Run, steps: Steps, depth: int) -> bool:
+        """Whether all that can be undone is. The run's `not_undone` says why a place has no undo."""
+        if unsettled := [each for each in steps.forward.values() if not each.settled]:
+            # A write that was sent is left to end, as cutting it short would only make it unknown.
+            for step in unsettled:
+                await self._control.withdraw(step.task)
+            return False
+        not_undone = run.progress.setdefault("not_undone", {})
+        for step in reversed(steps.forward.values()):
+            if not step.took_effect or step.place in not_undone:
+                continue
+            if undo := steps.undos.get(step.place):
+                if undo.settled:
+                    continue
+                return False
+            if (reason := await self._begin(step, Place(run, step.place, True, depth))) is None:
+                return False
+            not_undone[step.place] = reason
+        return True
+
+    async def _begin(self, step: Begun, place: Place) -> str | None:
+        """Why it cannot be undone, if it cannot."""
+        rule = step.call.action.spec.compensate
+        if step.fell_back:
+            return "A fallback was called in its place."
+        if not step.reply.ok:
+            return "It is a workflow that left some of its own steps."
+        if rule is None:
+            return f"{step.task.action} has no `compensate`."
+        try:
+            call = companion_call(self._catalog, step.call, rule, step.reply.data, "async")
+        except Refusal as refusal:
+            reason = f"Its undo cannot be made: {Mask(step.call, step.reply).clean(str(refusal))}"
+            await self._database.transact(partial(self._raise_alert, step, place.run, reason))
+            return reason
+        call.place = place
+        await self._ledger.open(opening_to_undo(call, step.task, self._alerts))
+        return None
+
+    def _raise_alert(self, step: Begun, run: Run, reason: str, tx: Transaction) -> None:
+        runs.keep(tx, run)
+        task = step.task
+        message = f"Task {task.id} of {task.action} was not undone. {reason}"
+        details = {"task_id": task.id, "trace_id": task.trace_id}
+        self._alerts.store(tx, Alert("compensation_failed", task.tenant, task.id, message, details))
