@@ -137,6 +137,12 @@ def test_the_examples_of_limits(reader):
     reader.shell("echo limits: {} > none.yaml; agent-reach limit replace none.yaml --tenant shop")
 
 
+def test_the_examples_of_workflows_and_approvals(reader):
+    assert (
+        reader.follow(reader.open("docs/workflows.md")) + reader.follow(reader.open("docs/approvals.md")) == 3
+    )
+
+
 def test_every_kind_of_alert_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     kinds = set(re.findall(r'\b[Aa]lert\(\s*"(\w+)"', source))

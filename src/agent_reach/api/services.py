@@ -1,6 +1,5 @@
 """What the routes are given to work with."""
 
-from agent_reach.tasks.approvals import Approvals
 from dataclasses import dataclass
 
 from agent_reach.access.authentication import Authenticator
@@ -25,6 +24,7 @@ from agent_reach.pipeline.watcher import Watcher
 from agent_reach.store.database import Database
 from agent_reach.store.ledger import Ledger
 from agent_reach.store.revision import Revision
+from agent_reach.tasks.approvals import Approvals
 from agent_reach.tasks.control import Control
 from agent_reach.tasks.notices import Notices
 from agent_reach.tasks.reconciler import Reconciler

@@ -130,7 +130,9 @@ class Catalog:
 
     def _in_steps(self, app: App, workflow: Action, session: str | None) -> str | None:
         """What would stop every run half way. Each step is checked again as it starts."""
-        steps = (self.companion(app, workflow, name, session) for name, always in workflow.calls.items() if always)
+        steps = (
+            self.companion(app, workflow, name, session) for name, always in workflow.calls.items() if always
+        )
         return next(filter(None, (_obstacle(app, step) for step in steps if step)), None)
 
     def _suggestion(self, app: App, name: str, session: str | None) -> str:

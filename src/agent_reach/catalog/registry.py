@@ -1,6 +1,5 @@
 """Registering connectors. A version, once registered, never changes."""
 
-from agent_reach.catalog.workflows import with_effects
 import asyncio
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -20,6 +19,7 @@ from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.release import Release, Review, Rollout
 from agent_reach.catalog.releases.ties import new_ties, tie
 from agent_reach.catalog.versions import Version
+from agent_reach.catalog.workflows import with_effects
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import InvalidConnector
 from agent_reach.connectors.loading import load_manifest
@@ -114,7 +114,12 @@ class Registry:
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
         others = (each for each in self._catalog.offers(submission.tenant) if each.name != manifest.name)
-        served = {action.name: action.spec for other in others for version in other.live for action in version.offered}
+        served = {
+            action.name: action.spec
+            for other in others
+            for version in other.live
+            for action in version.offered
+        }
         return [with_effects(filename, manifest, served)], warnings
 
     async def history(self, offer: Offer) -> list[dict[str, Any]]:

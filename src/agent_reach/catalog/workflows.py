@@ -15,7 +15,9 @@ def with_effects(filename: str, manifest: Manifest, served: Mapping[str, ActionS
         return manifest
     specs = {**served, **own}
     try:
-        order = list(TopologicalSorter({name: spec.calls for name, spec in specs.items() if spec.calls}).static_order())
+        order = list(
+            TopologicalSorter({name: spec.calls for name, spec in specs.items() if spec.calls}).static_order()
+        )
     except CycleError as error:
         problem = f"these workflows call each other: {', '.join(error.args[1])}; break the cycle"
         raise Refusal("invalid_request", f"{filename}: {problem}") from None

@@ -7,6 +7,7 @@ import typer
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, Tenant, group
 from agent_reach.cli.output import AsJson, emit, print_document, table
+from agent_reach.cli.trace_tree import print_trace
 
 trace = group("Traces: what each call did.")
 
@@ -59,4 +60,4 @@ def list_traces(
 @trace.command("show")
 def show_trace(trace_id: str, as_json: AsJson = False) -> None:
     """Show the calls under a trace id, with their params, attempts and results."""
-    emit(AdminClient.find().get("traces", trace_id), as_json, print_document)
+    emit(AdminClient.find().get("traces", trace_id), as_json, print_trace)

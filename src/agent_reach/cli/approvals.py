@@ -15,14 +15,18 @@ Reason = Annotated[str | None, typer.Option(help="Why. It goes in the audit trai
 @approval.command("list")
 def list_approvals(tenant: AnyTenant = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """List the calls that await approval, with their params."""
-    shown = table("task_id", "tenant", "app", "action", "expires_at", "params", empty="Nothing awaits approval.")
+    shown = table(
+        "task_id", "tenant", "app", "action", "expires_at", "params", empty="Nothing awaits approval."
+    )
     emit(AdminClient.find().get("approvals", tenant=tenant, limit=limit), as_json, shown)
 
 
 @approval.command()
 def approve(task: str, reason: Reason = None, as_json: AsJson = False) -> None:
     """Let the call run, once, with exactly its params and version."""
-    emit(AdminClient.find().post("approvals", task, "approve", body={"reason": reason}), as_json, _print_state)
+    emit(
+        AdminClient.find().post("approvals", task, "approve", body={"reason": reason}), as_json, _print_state
+    )
 
 
 @approval.command()

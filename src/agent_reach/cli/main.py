@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import activity, approvals, apps, credentials, keys, limits, mcp, operators, releases, tasks
+from agent_reach.cli import (
+    activity,
+    approvals,
+    apps,
+    credentials,
+    keys,
+    limits,
+    mcp,
+    operators,
+    releases,
+    tasks,
+)
 from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 

@@ -23,7 +23,9 @@ def hold_if_needed(call: Call) -> None:
     if (rule := call.action.approval) is None:
         return
     try:
-        skipped = rule.when and evaluate(rule.when, {"params": call.params, "caller": asdict(call.caller)}) is False
+        skipped = (
+            rule.when and evaluate(rule.when, {"params": call.params, "caller": asdict(call.caller)}) is False
+        )
     except ExpressionError:
         skipped = False
     if not skipped:

@@ -1,6 +1,5 @@
 """A call on its way through the layers, and the one shape that layers have."""
 
-from agent_reach.store.runs import Place
 import asyncio
 import math
 import time
@@ -17,6 +16,7 @@ from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Reply
 from agent_reach.protocol.requests import DEFAULT_WAIT, Caller, Metadata, Mode
 from agent_reach.store.ledger import TaskRecord
+from agent_reach.store.runs import Place
 
 T = TypeVar("T")
 
@@ -122,7 +122,7 @@ class Call:
     def parent(self) -> dict[str, Any] | None:
         """The run that it belongs to, as its task and its traces name it."""
         if (place := self.place) is not None:
-            return {"task_id": place.run.id, "step": place.name, "undo": place.undo, "depth": place.depth}
+            return {"task_id": place.run.id, "step": place.name, "undo": place.undo > 0, "depth": place.depth}
         return self.task.request.get("parent") if self.task else None
 
     @property

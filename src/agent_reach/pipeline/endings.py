@@ -1,7 +1,5 @@
 """The one way in which a task gets an outcome, with the trace, callback, alert and check that go with it."""
 
-from agent_reach.pipeline.approval import request_for
-from agent_reach.store import runs
 import asyncio
 import time
 from collections.abc import Collection
@@ -11,6 +9,7 @@ from functools import partial
 from agent_reach.access.origins import origin_of
 from agent_reach.catalog.results import cut_to_size
 from agent_reach.observe.alerts import Alert, Alerts, withdraw
+from agent_reach.pipeline.approval import request_for
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import state_for
@@ -19,7 +18,7 @@ from agent_reach.pipeline.trace import entry_for
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, Task, TaskState
-from agent_reach.store import callbacks
+from agent_reach.store import callbacks, runs
 from agent_reach.store.database import Transaction
 from agent_reach.store.ledger import UNFINISHED, Ledger, Move, TaskRecord
 
@@ -85,6 +84,8 @@ class Endings:
             move.deadline_in = max(call.clock + allowed - time.monotonic(), 0.0)
         if parent := task.request.get("parent"):
             move.also.append(partial(runs.wake, run_id=parent["task_id"]))
+        if (undoes := task.request.get("undoes")) and told.ok:
+            move.also.append(partial(withdraw, alert=Alert("compensation_failed", task.tenant, undoes, "")))
         if task.state == "AWAITING_APPROVAL":
             move.also.append(partial(withdraw, alert=request_for(task)))
         if rule := call.action.spec.reconcile:

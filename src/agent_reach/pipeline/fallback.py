@@ -7,8 +7,7 @@ execution, so that a task which fails after its caller has gone gets it too.
 import time
 from dataclasses import asdict, replace
 
-from agent_reach.access.apps import App
-from agent_reach.access.directory import Directory, is_operator_app
+from agent_reach.access.directory import Directory
 from agent_reach.connectors.expressions import ExpressionError, evaluate
 from agent_reach.connectors.manifest import Fallback
 from agent_reach.observe.logs import log

@@ -1,14 +1,14 @@
 """Commits a task to the ledger before anything is sent, and refuses a write's duplicates."""
 
-from agent_reach.observe.alerts import Alerts
-from agent_reach.pipeline.approval import with_request
-from agent_reach.pipeline.watcher import Watcher
 from dataclasses import replace
 
 from agent_reach.access.origins import origin_of
+from agent_reach.observe.alerts import Alerts
+from agent_reach.pipeline.approval import with_request
 from agent_reach.pipeline.call import Call, Handler
-from agent_reach.pipeline.records import current_reply, lane_of, opening_for
+from agent_reach.pipeline.records import lane_of, opening_for, reply_taken_by
 from agent_reach.pipeline.runner import Runner
+from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.store.database import CommitInDoubt
@@ -47,7 +47,7 @@ def ledger(tasks: Ledger, runner: Runner, watcher: Watcher, alerts: Alerts) -> H
         if runs_here:
             return await runner.run(call)
         (runner.run_due if call.action.calls else runner.queued).set()
-        return current_reply(await watcher.latest(call.task, call.patience))
+        return reply_taken_by(call, await watcher.latest(call.task, call.patience))
 
     return handle
 

@@ -1,9 +1,8 @@
 """Between a call and its row in the ledger."""
 
-from functools import partial
-from agent_reach.store import runs
 import hashlib
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from agent_reach.pipeline.shape import shaped
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, Task, TaskState
 from agent_reach.protocol.requests import Metadata
-from agent_reach.store import sealing
+from agent_reach.store import runs, sealing
 from agent_reach.store.ledger import UNFINISHED, Opening, TaskRecord
 
 _AWAITING = "A person must approve this before it runs. Do not send it again: tell the user that it waits."
@@ -115,6 +114,12 @@ def current_reply(task: TaskRecord) -> Reply:
     return reply if reply.ok else replace(reply, data=None)
 
 
+def reply_taken_by(call: Call, task: TaskRecord) -> Reply:
+    """A workflow's result can hold sensitive values of its steps, which this call's trace must mask too."""
+    call.inherited = (*call.inherited, *task.request.get("sensitive", ()))
+    return current_reply(task)
+
+
 def state_for(reply: Reply) -> TaskState:
     if reply.error is None:
         return "SUCCEEDED" if reply.ok else "WAITING"
@@ -122,7 +127,13 @@ def state_for(reply: Reply) -> TaskState:
         return "UNKNOWN"
     if reply.status == "partial":
         return "FAILED"
-    return "TIMEOUT" if reply.error.code == "timeout" else "CANCELLED" if reply.error.code in _CANCELLING else "FAILED"
+    return (
+        "TIMEOUT"
+        if reply.error.code == "timeout"
+        else "CANCELLED"
+        if reply.error.code in _CANCELLING
+        else "FAILED"
+    )
 
 
 async def call_for(task: TaskRecord, catalog: Catalog) -> Call:

@@ -3,7 +3,7 @@
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.pipeline.prepare import prepared
-from agent_reach.pipeline.records import current_reply, digest, key_of, lane_of
+from agent_reach.pipeline.records import current_reply, digest, key_of, lane_of, reply_taken_by
 from agent_reach.pipeline.room import Room
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.replies import Refusal, Reply
@@ -66,7 +66,7 @@ def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
             return reply.status == "unknown" and reply.error is not None and reply.error.retryable
 
         async def answer(call: Call, task: TaskRecord) -> Reply:
-            reply = current_reply(await watcher.latest(task, call.patience))
+            reply = reply_taken_by(call, await watcher.latest(task, call.patience))
             reply.replayed = True
             return reply
 

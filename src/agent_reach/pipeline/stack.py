@@ -1,6 +1,5 @@
 """The way of a call, from top to bottom."""
 
-from agent_reach.pipeline.approval import approval
 from collections.abc import Callable
 from functools import reduce
 from typing import TypeVar
@@ -11,6 +10,7 @@ from agent_reach.credentials.keeper import Keeper
 from agent_reach.limits.limiter import Limiter
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.pipeline.approval import approval
 from agent_reach.pipeline.attempt import attempt, time_limit
 from agent_reach.pipeline.authorize import authorize
 from agent_reach.pipeline.breaker import Breakers, breaker, tally

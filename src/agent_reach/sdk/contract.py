@@ -18,7 +18,7 @@ _EXAMPLES = {
     "input_schema": '{"type": "object", "properties": {}}',
 }
 # Accepting one of these would let its author count on a safeguard that is not there.
-_NOT_ENFORCED = ("approval", "idempotency_header", "rate_limit")
+_NOT_ENFORCED = ("idempotency_header", "rate_limit")
 _SYNONYMS = {
     "tags": "capability_tags",
     "scopes": "required_scopes",

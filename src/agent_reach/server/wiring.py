@@ -1,8 +1,5 @@
 """The one place that builds the gateway's parts and connects them."""
 
-from agent_reach.tasks.approvals import Approvals
-from agent_reach.tasks.workflows.driver import TURNS_PER_CONNECTOR, Driver
-from agent_reach.tasks.workflows.undoing import Undoing
 import asyncio
 import time
 from collections.abc import AsyncIterator
@@ -47,6 +44,7 @@ from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.ledger import LEASE, Ledger
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision, Siblings
+from agent_reach.tasks.approvals import Approvals
 from agent_reach.tasks.callbacks import DELIVERIES_PER_ORIGIN, Courier
 from agent_reach.tasks.control import Control
 from agent_reach.tasks.notices import Notices
@@ -55,6 +53,8 @@ from agent_reach.tasks.reconciler import CHECKS_PER_CONNECTOR, Reconciler
 from agent_reach.tasks.recovery import Recovery
 from agent_reach.tasks.retention import Retention
 from agent_reach.tasks.worker import Worker
+from agent_reach.tasks.workflows.driver import TURNS_PER_CONNECTOR, Driver
+from agent_reach.tasks.workflows.undoing import Undoing
 
 REVISION_POLL = 0.25
 
@@ -144,7 +144,9 @@ async def running(
         stack.push_async_callback(courier.close)
         control = Control(database, ledger, catalog, runner, endings, watcher)
         undoing = Undoing(database, ledger, catalog, control, alerts)
-        driver = Driver(database, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued)
+        driver = Driver(
+            database, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued
+        )
         await recovery.sweep()
 
         # These go on while calls drain.

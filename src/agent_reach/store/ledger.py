@@ -236,8 +236,12 @@ class Ledger:
 
     async def awaiting(self, tenants: Wanted, limit: int) -> list[TaskRecord]:
         """Those that await approval, the first to expire first."""
-        held = select(task).where(task.c.lease_until.is_not(None), *matching(task, state="AWAITING_APPROVAL", tenant=tenants))
-        return list(map(TaskRecord.of, await self._database.rows(held.order_by(task.c.lease_until).limit(limit))))
+        held = select(task).where(
+            task.c.lease_until.is_not(None), *matching(task, state="AWAITING_APPROVAL", tenant=tenants)
+        )
+        return list(
+            map(TaskRecord.of, await self._database.rows(held.order_by(task.c.lease_until).limit(limit)))
+        )
 
     async def by_key(self, key: str) -> TaskRecord | None:
         found: TaskRecord | None = await self._lookups.submit(key)
@@ -282,7 +286,11 @@ def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | Key
         for twin in blockers.get(record.fingerprint, ()):
             if twin.task_id == record.id:
                 continue
-            if opening.blocked_by_recent if twin.state in ("SUCCEEDED", "FAILED") else opening.blocked_by_unfinished:
+            if (
+                opening.blocked_by_recent
+                if twin.state in ("SUCCEEDED", "FAILED")
+                else opening.blocked_by_unfinished
+            ):
                 return twin
         record.created_at = record.created_at or tx.now
         record.updated_at = tx.now

@@ -42,7 +42,10 @@ def _done_with(table: Table, before: float) -> ColumnElement[bool]:
             callback.c.task_id == task.c.id, callback.c.state.in_(["pending", "dead"])
         )
         # An alert has its key only while it is open.
-        keys = [f"{kind}/" + task.c.tenant + "/" + task.c.id for kind in ("mismatch", "compensation_failed", "partial")]
+        keys = [
+            f"{kind}/" + task.c.tenant + "/" + task.c.id
+            for kind in ("mismatch", "compensation_failed", "partial")
+        ]
         disputed = select(alert.c.id).where(alert.c.key.in_(keys)).correlate(task)
         final = task.c.state.in_(["SUCCEEDED", "FAILED", "TIMEOUT", "CANCELLED"])
         return (

@@ -38,7 +38,8 @@ class Place:
 
     run: Run
     name: str
-    undo: bool
+    # 0 for the step itself, and from 1 for each try at undoing it.
+    undo: int
     # 1 in a workflow that no workflow called.
     depth: int
 
@@ -89,8 +90,8 @@ def finish(tx: Transaction, run: Run) -> None:
         raise TurnLost
 
 
-async def steps_of(database: Database, run_id: str, attempt: int) -> list[tuple[str, bool, TaskRecord]]:
-    """Each one's place, whether it undoes that place, and its task, in the order of their latest changes."""
+async def steps_of(database: Database, run_id: str, attempt: int) -> list[tuple[str, int, TaskRecord]]:
+    """Each one's place, which undo of that place it is, and its task, in the order of their last changes."""
     linked = select(steps.c.place, steps.c.undo, task).join_from(steps, task, steps.c.task_id == task.c.id)
     wanted = linked.where(steps.c.run_id == run_id, steps.c.attempt == attempt)
     rows = await database.rows(wanted.order_by(task.c.updated_at, task.c.id))

@@ -17,7 +17,9 @@ from agent_reach.store.database import Transaction
 from agent_reach.store.ledger import Move, TaskRecord
 
 _ADVICE = "Do not send it again: tell the user."
-EXPIRED = Failure("business", "approval_expired", f"Nobody approved this in time, so it was not done. {_ADVICE}")
+EXPIRED = Failure(
+    "business", "approval_expired", f"Nobody approved this in time, so it was not done. {_ADVICE}"
+)
 
 
 class Approvals:
@@ -29,9 +31,18 @@ class Approvals:
     async def approve(self, task: TaskRecord, operator: str, reason: str | None) -> None:
         """The task holds its params and its version, so this covers exactly those, and one run of them."""
         call = await call_for(task, self._catalog)
-        entry = entry_for(call, Reply("accepted", task_id=task.id, warnings=["An operator approved it."]), "settlement")
+        entry = entry_for(
+            call, Reply("accepted", task_id=task.id, warnings=["An operator approved it."]), "settlement"
+        )
         is_workflow = bool(call.action.spec.calls)
-        move = Move(task, ["AWAITING_APPROVAL"], "WAITING" if is_workflow else "PENDING", None, entry, deadline_in=None)
+        move = Move(
+            task,
+            ["AWAITING_APPROVAL"],
+            "WAITING" if is_workflow else "PENDING",
+            None,
+            entry,
+            deadline_in=None,
+        )
         move.also += [partial(_require_in_time, task), partial(withdraw, alert=request_for(task))]
         if is_workflow:
             move.also.append(partial(runs.start, record=task))
@@ -41,8 +52,12 @@ class Approvals:
     async def reject(self, task: TaskRecord, operator: str, reason: str | None) -> None:
         why = f" Their reason: {reason.rstrip('.。')}." if reason else ""
         message = f"An operator rejected this, so it was not done.{why} {_ADVICE}"
-        reply = reply_for(Failure("business", "approval_rejected", message), task.effect, uncertain=task.uncertain)
-        move = await self._endings.plan(await call_for(task, self._catalog), reply, ["AWAITING_APPROVAL"], "settlement")
+        reply = reply_for(
+            Failure("business", "approval_rejected", message), task.effect, uncertain=task.uncertain
+        )
+        move = await self._endings.plan(
+            await call_for(task, self._catalog), reply, ["AWAITING_APPROVAL"], "settlement"
+        )
         await self._commit("reject", move, operator, reason)
 
     async def _commit(self, verb: str, move: Move, operator: str, reason: str | None) -> None:
@@ -50,7 +65,12 @@ class Approvals:
         after = {"state": move.state, "action": task.action, "version": move.trace.version, "reason": reason}
         audit = Audit(f"approval.{verb}", task.tenant, task.id, operator)
         move.also += [
-            partial(evidence.keep, task_id=task.id, finding=finding, detail={"operator": operator, "reason": reason}),
+            partial(
+                evidence.keep,
+                task_id=task.id,
+                finding=finding,
+                detail={"operator": operator, "reason": reason},
+            ),
             partial(audit.keep, before={"state": task.state}, after=after),
         ]
         if task.state != "AWAITING_APPROVAL" or not await self._endings.commit(move):

@@ -12,8 +12,8 @@ from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store import evidence, runs
-from agent_reach.store.database import Database
 from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database
 from agent_reach.store.ledger import UNFINISHED, Ledger, TaskRecord
 
 # Long enough for another process to renew its lease, and so learn of the request.
@@ -22,7 +22,13 @@ _CANCEL_WAIT = 3.0
 
 class Control:
     def __init__(
-        self, database: Database, ledger: Ledger, catalog: Catalog, runner: Runner, endings: Endings, watcher: Watcher
+        self,
+        database: Database,
+        ledger: Ledger,
+        catalog: Catalog,
+        runner: Runner,
+        endings: Endings,
+        watcher: Watcher,
     ) -> None:
         self._database = database
         self._ledger = ledger

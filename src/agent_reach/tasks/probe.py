@@ -1,10 +1,5 @@
 """Asking a system, through an action's `reconcile`, whether a write took effect."""
 
-from agent_reach.pipeline.approval import with_request
-from agent_reach.pipeline.records import opening_for
-from agent_reach.observe.alerts import Alerts
-from agent_reach.store.ledger import Opening, TaskRecord
-from agent_reach.pipeline.approval import hold_if_needed
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -12,13 +7,17 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.results import cut_to_size
 from agent_reach.connectors.expressions import ExpressionError, evaluate, root_fields
 from agent_reach.connectors.manifest import Compensate, Reconcile
+from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.pipeline.approval import hold_if_needed, with_request
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.prepare import prepared
+from agent_reach.pipeline.records import opening_for
 from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Metadata, Mode
+from agent_reach.store.ledger import Opening, TaskRecord
 
 # Under the lease of a claimed check.
 PROBE_TIMEOUT = 30.0

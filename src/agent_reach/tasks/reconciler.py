@@ -11,12 +11,12 @@ from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.masking import Mask
-from agent_reach.pipeline.records import call_for, opening_for
+from agent_reach.pipeline.records import call_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply, ReplyError
 from agent_reach.store import evidence
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import UNFINISHED, Ledger, Move, Opening, TaskRecord, open_tasks
+from agent_reach.store.ledger import UNFINISHED, Ledger, Move, TaskRecord, open_tasks
 from agent_reach.tasks.probe import Finding, Prober, companion_call, opening_to_undo
 from agent_reach.tasks.recovery import requeued
 from agent_reach.tasks.rivals import rival_of

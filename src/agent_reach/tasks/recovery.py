@@ -1,6 +1,5 @@
 """Finds the tasks whose process died, and those that waited too long for a system or a person."""
 
-from agent_reach.tasks.approvals import EXPIRED
 import asyncio
 
 from agent_reach.catalog.catalog import Catalog
@@ -13,6 +12,7 @@ from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError
 from agent_reach.store.ledger import OWNER_IS_DEAD, Ledger, Move, TaskRecord
+from agent_reach.tasks.approvals import EXPIRED
 
 _BATCH = 500
 _INTERRUPTED = Failure("maybe_done", "interrupted", "The gateway stopped while this was running.", True)

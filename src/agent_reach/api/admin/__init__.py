@@ -1,12 +1,12 @@
 """The admin API. The CLI is a thin client of it."""
 
-from agent_reach.api.admin import approvals
 from fastapi import APIRouter, FastAPI, Request
 
 from agent_reach.access.warrants import Warrant
 from agent_reach.api.admin import (
     activity,
     alerts,
+    approvals,
     apps,
     connectors,
     credentials,
@@ -38,7 +38,19 @@ def admin_app(services: Services) -> FastAPI:
         return body
 
     router = APIRouter(prefix="/admin/v1", route_class=guarded_by(guard), responses=REFUSALS)
-    for part in (operators, apps, credentials, connectors, releases, activity, tasks, approvals, alerts, keys, limits):
+    for part in (
+        operators,
+        apps,
+        credentials,
+        connectors,
+        releases,
+        activity,
+        tasks,
+        approvals,
+        alerts,
+        keys,
+        limits,
+    ):
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)

@@ -22,19 +22,28 @@ class Decision(Body):
 
 def add_routes(router: APIRouter, services: Services) -> None:
     async def asked(task: TaskRecord) -> dict[str, Any]:
-        view, version = await masked_view_of(task, services.catalog), await services.catalog.version(task.version_id)
+        view, version = (
+            await masked_view_of(task, services.catalog),
+            await services.catalog.version(task.version_id),
+        )
         shown = {"version": version.number, "params": view["params"], "metadata": view["metadata"]}
         return summary_of(task) | shown | {"expires_at": task.lease_until}
 
     async def decided(warrant: Warrant, task_id: str, body: Decision | None, approve: bool) -> Response:
         decide = services.approvals.approve if approve else services.approvals.reject
-        await decide(await existing_task(services, warrant, task_id), warrant.operator.name, body.reason if body else None)
+        await decide(
+            await existing_task(services, warrant, task_id),
+            warrant.operator.name,
+            body.reason if body else None,
+        )
         return await in_full(services, await existing_task(services, warrant, task_id))
 
     @router.get("/approvals")
     async def list_approvals(warrant: Viewer, tenant: Filter = None, limit: Limit = 50) -> Response:
         """Those that expire first come first."""
-        return JsonResponse([await asked(each) for each in await services.ledger.awaiting(warrant.tenants(tenant), limit)])
+        return JsonResponse(
+            [await asked(each) for each in await services.ledger.awaiting(warrant.tenants(tenant), limit)]
+        )
 
     @router.post("/approvals/{task_id}/approve")
     async def approve_call(warrant: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:

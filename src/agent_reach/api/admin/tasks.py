@@ -1,6 +1,5 @@
 """Tasks."""
 
-from agent_reach.store.runs import steps_of
 from functools import partial
 from typing import Any
 
@@ -19,6 +18,7 @@ from agent_reach.store.audit import Audit
 from agent_reach.store.callbacks import find_callbacks
 from agent_reach.store.evidence import evidence_of
 from agent_reach.store.ledger import TaskRecord
+from agent_reach.store.runs import steps_of
 
 
 class Resolution(Body):
@@ -41,7 +41,7 @@ async def in_full(services: Services, task: TaskRecord) -> Response:
     details = {
         **await masked_view_of(task, services.catalog),
         "parent": task.request.get("parent"),
-        "steps": [summary_of(each) | {"step": place, "undo": undo} for place, undo, each in steps],
+        "steps": [summary_of(each) | {"step": place, "undo": undo > 0} for place, undo, each in steps],
         "checks": await evidence_of(services.database, task.id),
         "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
     }
@@ -84,8 +84,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def resolve_task(warrant: Maintainer, task_id: InPath, body: Resolution) -> Response:
         """Settle an `UNKNOWN` write."""
         task = await existing_task(services, warrant, task_id)
-        return await in_full(services, 
-            await services.control.resolve(task, operator=warrant.operator.name, **dict(body))
+        return await in_full(
+            services, await services.control.resolve(task, operator=warrant.operator.name, **dict(body))
         )
 
     @router.post("/tasks/{task_id}/reconcile")

@@ -84,7 +84,9 @@ class Workflow(ActionSpec):
         try:
             steps = self.in_order
         except CycleError as error:
-            raise ValueError(f"these steps need each other: {', '.join(error.args[1])}; break the cycle") from None
+            raise ValueError(
+                f"these steps need each other: {', '.join(error.args[1])}; break the cycle"
+            ) from None
         before: dict[str, set[str]] = {}
         for step in steps:
             before[step.id] = {each for need in self.needs[step.id] for each in (need, *before[need])}
@@ -102,8 +104,16 @@ class Workflow(ActionSpec):
             fix = "which may not have run; add it to `needs`" if name in self.needs else "which is no step"
             raise ValueError(f"{who} reads steps.{name}, {fix}")
         schema = self.input_schema
-        if "properties" in schema and not schema.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}:
-            for name in sorted((fields_below(source, "params") or set()).difference(schema["properties"], self.bind)):
+        if "properties" in schema and not schema.keys() & {
+            "additionalProperties",
+            "allOf",
+            "anyOf",
+            "oneOf",
+            "$ref",
+        }:
+            for name in sorted(
+                (fields_below(source, "params") or set()).difference(schema["properties"], self.bind)
+            ):
                 raise ValueError(f"{who} reads params.{name}, which is not in input_schema; add it there")
 
 

@@ -1,6 +1,5 @@
 """The schema. A change here needs a migration. Times are Unix seconds on the database's clock."""
 
-from agent_reach.store.tables.workflows import workflow_run, workflow_step
 from agent_reach.store.tables.access import app, tenant
 from agent_reach.store.tables.base import metadata, revision
 from agent_reach.store.tables.connectors import connector, connector_version, credential_origin
@@ -10,6 +9,7 @@ from agent_reach.store.tables.limits import tenant_limits
 from agent_reach.store.tables.operators import audit, operator
 from agent_reach.store.tables.records import alert, trace
 from agent_reach.store.tables.tasks import callback, evidence, notice, task
+from agent_reach.store.tables.workflows import workflow_run, workflow_step
 
 __all__ = [
     "alert",

@@ -27,6 +27,7 @@ workflow_step = Table(
     Column("run_id", Text, primary_key=True),
     Column("attempt", Integer, primary_key=True),
     Column("place", Text, primary_key=True),
-    Column("undo", Boolean, primary_key=True),
+    # 0 for the step itself, and from 1 for each try at undoing it.
+    Column("undo", Integer, primary_key=True),
     Column("task_id", Text, nullable=False, index=True),
 )

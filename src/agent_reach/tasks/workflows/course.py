@@ -34,7 +34,9 @@ class Course:
     results: dict[str, Any] = field(default_factory=dict)
 
 
-def course_of(workflow: Workflow, facts: dict[str, Any], begun: Collection[str], done: Mapping[str, Any]) -> Course:
+def course_of(
+    workflow: Workflow, facts: dict[str, Any], begun: Collection[str], done: Mapping[str, Any]
+) -> Course:
     """`begun` and `done` are by place. Raises `Impasse`."""
     course = Course()
     facts = facts | {"steps": course.results}

@@ -100,8 +100,10 @@ class Driver:
                 return outcome
             # The next turn undoes, as it sees the steps that this one has just started.
             progress["cause"], turn.rest = asdict(outcome), 0.0
-        elif await self._undoing.advance(turn.run, turn.steps, turn.depth):
+        elif (rest := await self._undoing.advance(turn.run, turn.steps, turn.depth, turn.now)) is None:
             return stopped(Cause(**progress["cause"]), turn.steps, progress["not_undone"])
+        else:
+            turn.rest = min(turn.rest, rest)
         return None
 
     def _reason_to_stop(self, turn: _Turn) -> Cause | None:
@@ -124,7 +126,9 @@ class Driver:
         try:
             course = course_of(turn.workflow, facts, forward, done)
         except Impasse as impasse:
-            return Cause("invalid_step", f"Step {impasse.step.id} cannot start. {impasse}", step=impasse.step.id)
+            return Cause(
+                "invalid_step", f"Step {impasse.step.id} cannot start. {impasse}", step=impasse.step.id
+            )
         if len(course.results) == len(turn.workflow.steps):
             return finished(turn.workflow, facts | {"steps": course.results}, turn.steps)
         if cut := [place for place in done if forward[place].reply.truncated]:
@@ -140,10 +144,12 @@ class Driver:
     async def _start(self, turn: _Turn, start: Start) -> Cause | None:
         about, progress = turn.call.metadata, turn.run.progress
         # With a key, only an identical write that is unfinished or unknown stands in its way.
-        metadata = Metadata(new_id(), about.session_id, about.user_id, about.agent_id, priority=about.priority)
+        metadata = Metadata(
+            new_id(), about.session_id, about.user_id, about.agent_id, priority=about.priority
+        )
         app = self._directory.as_it_is_now(turn.call.app)
         call = Call(app or turn.call.app, start.action, start.params, metadata, turn.call.trace_id, "async")
-        call.place, call.inherited = Place(turn.run, start.place, False, turn.depth), turn.call.inherited
+        call.place, call.inherited = Place(turn.run, start.place, 0, turn.depth), turn.call.inherited
         reply = self._refusal(turn, call) or await self._admit(call)
         if call.task is not None:
             progress.pop("refused_at", None)
@@ -172,9 +178,13 @@ class Driver:
         except Refusal as refusal:
             return refusal.reply
         if STRENGTH.index(action.effect) > STRENGTH.index(workflow.effect):
-            return rejected("conflict", f"It has become a {action.effect}. An operator must register the workflow anew.")
+            return rejected(
+                "conflict", f"It has become a {action.effect}. An operator must register the workflow anew."
+            )
         if turn.depth > MAX_DEPTH:
-            return rejected("conflict", f"Workflows call each other more than {MAX_DEPTH} deep. Tell an operator.")
+            return rejected(
+                "conflict", f"Workflows call each other more than {MAX_DEPTH} deep. Tell an operator."
+            )
         return None
 
     async def _is_own(self, turn: _Turn, task_id: str | None) -> bool:
@@ -205,6 +215,9 @@ def _time_left(turn: _Turn) -> float:
     """Each step has its own time. The run has a limit only if its manifest or its caller sets one."""
     progress, call = turn.run.progress, turn.call
     progress["paused"] = progress.get("paused", 0.0) + turn.now - progress.pop("paused_at", turn.now)
-    limits = (turn.workflow.async_timeout or call.action.version.manifest.async_timeout, call.metadata.timeout)
+    limits = (
+        turn.workflow.async_timeout or call.action.version.manifest.async_timeout,
+        call.metadata.timeout,
+    )
     allowed = min(filter(None, limits), default=float("inf"))
     return float(allowed + progress["paused"] + progress["began_at"] - turn.now)

@@ -17,6 +17,7 @@ from agent_reach.store.ledger import UNFINISHED, TaskRecord
 @dataclass
 class Begun:
     place: str
+    undo: int
     task: TaskRecord
     call: Call
     fallback_writes: bool
@@ -61,6 +62,7 @@ class Begun:
 class Steps:
     # By place, in the order in which they ended.
     forward: dict[str, Begun]
+    # The last try for each place.
     undos: dict[str, Begun]
 
     @classmethod
@@ -68,7 +70,9 @@ class Steps:
         steps = cls({}, {})
         for place, undo, task in await runs.steps_of(database, run.id, run.attempt):
             call = await call_for(task, catalog)
-            (steps.undos if undo else steps.forward)[place] = Begun(place, task, call, _fallback_writes(catalog, call))
+            (steps.undos if undo else steps.forward)[place] = Begun(
+                place, undo, task, call, _fallback_writes(catalog, call)
+            )
         return steps
 
 

@@ -1,19 +1,22 @@
 """Taking back a stopped run's writes, the last one first."""
 
+import math
 from functools import partial
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.pipeline.masking import Mask
-from agent_reach.pipeline.records import opening_for
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import runs
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import Ledger, Opening
+from agent_reach.store.ledger import Ledger
 from agent_reach.store.runs import Place, Run
 from agent_reach.tasks.control import Control
 from agent_reach.tasks.probe import companion_call, opening_to_undo
 from agent_reach.tasks.workflows.steps import Begun, Steps
+
+# Before each further try of an undo that certainly did not happen.
+PAUSES = (1.0, 5.0)
 
 
 class Undoing:
@@ -26,25 +29,29 @@ class Undoing:
         self._control = control
         self._alerts = alerts
 
-    async def advance(self, run: Run, steps: Steps, depth: int) -> bool:
-        """Whether all that can be undone is. The run's `not_undone` says why a place has no undo."""
+    async def advance(self, run: Run, steps: Steps, depth: int, now: float) -> float | None:
+        """None once all that can be undone is. Else how long the run may rest, if no step ends sooner."""
         if unsettled := [each for each in steps.forward.values() if not each.settled]:
             # A write that was sent is left to end, as cutting it short would only make it unknown.
             for step in unsettled:
                 await self._control.withdraw(step.task)
-            return False
+            return math.inf
         not_undone = run.progress.setdefault("not_undone", {})
         for step in reversed(steps.forward.values()):
             if not step.took_effect or step.place in not_undone:
                 continue
             if undo := steps.undos.get(step.place):
-                if undo.settled:
+                if not undo.settled:
+                    return math.inf
+                if undo.undo > len(PAUSES) or not (undo.reply.error and undo.reply.error.retryable):
                     continue
-                return False
-            if (reason := await self._begin(step, Place(run, step.place, True, depth))) is None:
-                return False
+                if (wait := undo.task.updated_at + PAUSES[undo.undo - 1] - now) > 0:
+                    return wait
+            place = Place(run, step.place, undo.undo + 1 if undo else 1, depth)
+            if (reason := await self._begin(step, place)) is None:
+                return math.inf
             not_undone[step.place] = reason
-        return True
+        return None
 
     async def _begin(self, step: Begun, place: Place) -> str | None:
         """Why it cannot be undone, if it cannot."""

@@ -230,6 +230,30 @@ def upgrade() -> None:
     )
     op.create_index("trace_by_trace_id", "trace", ["trace_id"], unique=False)
     op.create_table(
+        "workflow_run",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("turn", sa.Integer(), nullable=False),
+        sa.Column("wake_at", sa.Double(), nullable=False),
+        sa.Column("lease_until", sa.Double(), nullable=False),
+        sa.Column("cancelled", sa.Boolean(), nullable=False),
+        sa.Column("progress", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("workflow_run_queue", "workflow_run", ["lane", "wake_at"], unique=False)
+    op.create_table(
+        "workflow_step",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("undo", sa.Integer(), nullable=False),
+        sa.Column("task_id", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "attempt", "place", "undo"),
+    )
+    op.create_index(op.f("ix_workflow_step_task_id"), "workflow_step", ["task_id"], unique=False)
+    op.create_table(
         "app",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("tenant", sa.Text(), nullable=False),
