@@ -10,8 +10,11 @@ import pytest
 from pydantic import ValidationError
 
 from agent_reach.credentials.aws import AwsSecretConfig
+from agent_reach.credentials.chores import Chores
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.providers import Means
 from tests.support.aws import KEYS, aws_server
+from tests.support.gateway import action
 from tests.support.services import free_port
 from tests.support.upstream import Gate, answer, hang_up
 
@@ -28,7 +31,7 @@ def stored(aws, value):
 
 
 def opened(config, learn=lambda _: None):
-    return AwsSecretConfig.model_validate(config).open(learn)
+    return AwsSecretConfig.model_validate(config).open(Means(learn, Chores(), None))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +47,7 @@ async def test_a_secret_or_a_key_of_it_is_lent_and_made_known_to_the_scrubber(aw
     learnt = []
     provider = opened(aws.provider(stored(aws, value), key=key, region=None, cache=0), learnt.append)
     assert [await provider.fetch(None), await provider.fetch(None)] == [lent, lent]
-    assert learnt == [lent]
+    assert set(learnt) == {lent}
 
 
 async def test_a_value_is_kept_until_the_system_refuses_it_and_stages_choose_a_version(aws):
@@ -146,10 +149,26 @@ def test_boto3_is_imported_only_when_used_and_named_when_missing(aws):
     script = f"""
 import asyncio, sys
 from agent_reach.credentials.aws import AwsSecretConfig
-provider = AwsSecretConfig.model_validate_json({json.dumps(aws.provider("s"))!r}).open(print)
+from agent_reach.credentials.chores import Chores
+from agent_reach.credentials.providers import Means
+means = Means(print, Chores(), None)
+provider = AwsSecretConfig.model_validate_json({json.dumps(aws.provider("s"))!r}).open(means)
 assert "botocore" not in sys.modules
 sys.modules["boto3"] = sys.modules["botocore"] = None
 asyncio.run(provider.fetch(None))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "CredentialError: AWS needs the `aws` extra" in done.stderr
+
+
+async def test_a_secret_set_from_the_cli_reaches_the_system_and_not_the_agent(aws, shop, upstream, tmp_path):
+    (file := tmp_path / "aws.json").write_text(json.dumps(aws.provider(stored(aws, "kept-in-aws"))))
+    done = shop.gateway.cli(
+        "credential", "set", "crm", "--tenant", shop.name, "--connector", "*", "--file", file
+    )
+    assert done.returncode == 0, done.stderr
+    await shop.register(action("find", "GET"), auth={"type": "bearer", "credential": "crm"})
+    upstream.on("/find", lambda received: {"saw": received.headers["Authorization"]})
+
+    assert (await shop.invoke("find", wait=30)).data == {"saw": "Bearer [redacted]"}
+    assert upstream.received[0].headers["Authorization"] == "Bearer kept-in-aws"

@@ -1,14 +1,13 @@
 """A secret in AWS Secrets Manager: read when needed, and kept for a short while."""
 
-import asyncio
-import time
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, HttpUrl, StringConstraints, model_validator
+from pydantic import HttpUrl, StringConstraints, model_validator
 
 from agent_reach.credentials.aws_client import AwsClient, AwsKeys, region_of
+from agent_reach.credentials.cached import Cached, CacheTime, Key, trimmed, value_under
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Learn, Provider, ProviderConfig, Secret, Text
+from agent_reach.credentials.providers import Means, Provider, ProviderConfig, Secret, Text
 from agent_reach.protocol import jsonio
 
 Region = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[a-z]+(-[a-z0-9]+){1,4}$")]
@@ -21,11 +20,11 @@ class AwsSecretConfig(ProviderConfig):
     secret_id: Annotated[Text, StringConstraints(max_length=2048)]
     # Default: the ARN's.
     region: Region | None = None
-    # For a secret that is a JSON object. Several are joined by colons, as in `user:password`.
-    key: Text | Annotated[list[Text], Field(min_length=1, max_length=4)] | None = None
+    # For a secret that is a JSON object.
+    key: Key | None = None
     version_stage: Annotated[Text, StringConstraints(max_length=256)] = "AWSCURRENT"
-    # AWS charges for each read. A value that the system refuses is dropped sooner.
-    cache: float = Field(60.0, ge=0, le=3600)
+    # AWS charges for each read.
+    cache: CacheTime = 60.0
     endpoint_url: HttpUrl | None = None
     access_key_id: _HeaderText | None = None
     secret_access_key: Secret | None = None
@@ -52,52 +51,26 @@ class AwsSecretConfig(ProviderConfig):
     def secrets(self) -> list[str]:
         return [each for each in (self.secret_access_key, self.session_token) if each]
 
-    def open(self, learn: Learn) -> Provider:
-        return _AwsSecret(self, learn)
+    def open(self, means: Means) -> Provider:
+        return _AwsSecret(self, means)
 
 
-class _AwsSecret(Provider):
-    def __init__(self, config: AwsSecretConfig, learn: Learn) -> None:
+class _AwsSecret(Cached):
+    def __init__(self, config: AwsSecretConfig, means: Means) -> None:
+        super().__init__(means)
         self._config = config
-        self._learn = learn
         keys = None
         if config.access_key_id and config.secret_access_key:
             keys = AwsKeys(config.access_key_id, config.secret_access_key, config.session_token)
         endpoint = str(config.endpoint_url) if config.endpoint_url else None
         self._aws = AwsClient("secretsmanager", config.region or region_of(config.secret_id), endpoint, keys)
-        self._value, self._good_until = "", 0.0
-        self._reading: asyncio.Task[str | CredentialError] | None = None
 
-    async def fetch(self, scope: str | None) -> str:
-        if time.monotonic() < self._good_until:
-            return self._value
-        self._reading = self._reading or asyncio.create_task(self._read())
-        # One caller's deadline must not cancel the request that the others wait for.
-        result = await asyncio.shield(self._reading)
-        if isinstance(result, CredentialError):
-            raise CredentialError(str(result), transient=result.transient)
-        return result
-
-    def discard(self, value: str) -> bool:
-        if value == self._value:
-            self._good_until = 0.0
-        return True
-
-    async def _read(self) -> str | CredentialError:
+    async def read(self) -> tuple[str, float]:
         config = self._config
-        try:
-            answer = await self._aws.call(
-                "get_secret_value", SecretId=config.secret_id, VersionStage=config.version_stage
-            )
-            value = _value_in(_text_of(answer), config.key)
-        except CredentialError as error:
-            return error
-        finally:
-            self._reading = None
-        if value != self._value:
-            self._learn(value)
-        self._value, self._good_until = value, time.monotonic() + config.cache
-        return value
+        answer = await self._aws.call(
+            "get_secret_value", SecretId=config.secret_id, VersionStage=config.version_stage
+        )
+        return _value_in(_text_of(answer), config.key), config.cache
 
 
 def _text_of(answer: dict[str, Any]) -> str:
@@ -105,13 +78,12 @@ def _text_of(answer: dict[str, Any]) -> str:
         text = answer.get("SecretString") or answer.get("SecretBinary", b"").decode()
     except UnicodeDecodeError:
         raise CredentialError("its AWS secret is not UTF-8 text; store it as text") from None
-    # One that was stored from a file often brings a byte order mark or a line break along.
-    if not isinstance(text, str) or not (text := text.removeprefix("\ufeff").strip()):
+    if not isinstance(text, str) or not (text := trimmed(text)):
         raise CredentialError("AWS gave no value for its secret; check the secret and the endpoint")
     return text
 
 
-def _value_in(text: str, key: str | list[str] | None) -> str:
+def _value_in(text: str, key: Key | None) -> str:
     if key is None:
         return text
     try:
@@ -120,9 +92,4 @@ def _value_in(text: str, key: str | list[str] | None) -> str:
         fields = None
     if not isinstance(fields, dict):
         raise CredentialError("its AWS secret is not a JSON object; remove `key` to use all of it")
-    parts = []
-    for name in [key] if isinstance(key, str) else key:
-        if type(fields.get(name)) not in (str, int) or not (part := str(fields[name]).strip()):
-            raise CredentialError(f"its AWS secret has no text under the key {name}; correct `key`")
-        parts.append(part)
-    return ":".join(parts)
+    return value_under(fields, key, "its AWS secret")

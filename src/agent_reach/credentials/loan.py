@@ -4,32 +4,51 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from agent_reach.connectors.manifest import Effect
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.keeper import Keeper
-from agent_reach.credentials.providers import Provider
+from agent_reach.credentials.leases import Lease
+from agent_reach.credentials.providers import Issuer, Provider
 from agent_reach.credentials.scrubber import Scrubber
 
 _scrubber_of = lru_cache(maxsize=256)(Scrubber)
 
 
 class Loan:
-    __slots__ = ("_connector", "_keeper", "_lent", "_tenant")
+    """Leaving its `with` block revokes what was issued for it. `effect` is None where there is no action."""
 
-    def __init__(self, keeper: Keeper, tenant: str, connector: str) -> None:
+    __slots__ = ("_connector", "_deadline", "_effect", "_keeper", "_leases", "_lent", "_over", "_tenant")
+
+    def __init__(
+        self, keeper: Keeper, tenant: str, connector: str, deadline: float, effect: Effect | None = None
+    ) -> None:
         self._keeper, self._tenant, self._connector = keeper, tenant, connector
-        self._lent: dict[str, Provider] = {}
+        self._deadline, self._effect = deadline, effect
+        self._lent: dict[str, Provider | Issuer] = {}
+        self._leases: dict[tuple[str, str | None], Lease] = {}
+        self._over = False
+
+    def __enter__(self) -> None:
+        self._over = False
+
+    def __exit__(self, *_: object) -> None:
+        self._over = True
+        while self._leases:
+            self._leases.popitem()[1].ended.set()
 
     async def lend(self, name: str, scope: str | None) -> str:
+        source, scope = self._keeper.source(self._tenant, self._connector, name, scope, self._effect)
         try:
-            provider, value = await self._keeper.lend(self._tenant, self._connector, name, scope)
+            value = await (self._lease(source, name, scope) if source.per_call else source.fetch(scope))
         except CredentialError as error:
-            raise CredentialError(self.cleaner()(str(error)), transient=error.transient) from None
-        self._lent[value] = provider
+            message = self.cleaner()(f"Credential {name} failed: {error}.")
+            raise CredentialError(message, transient=error.transient) from None
+        self._lent[value] = source
         return value
 
     def discard(self) -> bool:
         """The system refused them. Says whether borrowing again may give better ones."""
-        renewable = [provider.discard(value) for value, provider in self._lent.items()]
+        renewable = [source.per_call or source.discard(value) for value, source in self._lent.items()]
         return any(renewable)
 
     def cleaner(self, disguises: tuple[str, ...] = ()) -> Callable[[Any], Any]:
@@ -39,3 +58,16 @@ class Loan:
     def scrubber(self, disguises: tuple[str, ...] = ()) -> Scrubber:
         known = self._keeper.scrubber(self._tenant, self._connector, self._lent)
         return known | _scrubber_of(disguises) if disguises else known
+
+    async def _lease(self, issuer: Issuer, name: str, scope: str | None) -> str:
+        if not self._over and (name, scope) not in self._leases:
+            begun = await self._keeper.leases.begin(self._tenant, issuer, scope, self._deadline)
+            # While it waited for room, the call may have ended or asked again.
+            if self._over or self._leases.setdefault((name, scope), begun) is not begun:
+                begun.ended.set()
+        if self._over:
+            raise CredentialError("the call that asked for it is over")
+        lease = self._leases[name, scope]
+        value = await lease.value()
+        self._lent |= dict.fromkeys(lease.secrets, issuer)
+        return value

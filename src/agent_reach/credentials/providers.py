@@ -1,12 +1,20 @@
 """Where a credential's value comes from."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, HttpUrl, StringConstraints
 
+from agent_reach.credentials.chores import Chores
+from agent_reach.credentials.record import Record
 from agent_reach.egress.addresses import refusal
+
+# Of one credential, in one process. Further calls wait for room, within their deadline.
+_MAX_LEASES = 256
 
 
 def _not_a_number(value: Any) -> Any:
@@ -31,7 +39,20 @@ Learn = Callable[[str], None]
 """Tells the scrubber of a secret that a provider was issued, before it is used for anything."""
 
 
+@dataclass(frozen=True, slots=True)
+class Means:
+    """What the gateway gives a provider that it opens."""
+
+    learn: Learn
+    chores: Chores
+    record: Record
+
+
 class Provider(ABC):
+    """Gives a value that calls share."""
+
+    per_call: Literal[False] = False
+
     @abstractmethod
     async def fetch(self, scope: str | None) -> str:
         """The value to present to the system. Raises `CredentialError`."""
@@ -41,6 +62,20 @@ class Provider(ABC):
         return False
 
 
+class Issuer(ABC):
+    """Gives each call a value of its own. `scopes` is empty if all values are alike."""
+
+    per_call: Literal[True] = True
+
+    def __init__(self, scopes: list[str]) -> None:
+        self.scopes = scopes
+        self.room = asyncio.Semaphore(_MAX_LEASES)
+
+    @abstractmethod
+    def issued(self, scope: str | None, deadline: float, learn: Learn) -> AbstractAsyncContextManager[str]:
+        """The value, which is revoked on leaving, or else soon after a crash. Raises `CredentialError`."""
+
+
 class ProviderConfig(BaseModel, ABC):
     model_config = ConfigDict(
         extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True
@@ -48,12 +83,22 @@ class ProviderConfig(BaseModel, ABC):
 
     type: str
 
+    @property
+    def touches_host(self) -> bool:
+        """It reads the gateway's machine or acts as the gateway, so only an admin may set it."""
+        return False
+
+    @property
+    def grant(self) -> str | None:
+        """Names the grant whose tokens it keeps in its `Record`."""
+        return None
+
     @abstractmethod
     def secrets(self) -> list[str]:
         """The secrets in this configuration."""
 
     @abstractmethod
-    def open(self, learn: Learn) -> Provider: ...
+    def open(self, means: Means) -> Provider | Issuer: ...
 
 
 class StaticConfig(ProviderConfig):
@@ -63,7 +108,7 @@ class StaticConfig(ProviderConfig):
     def secrets(self) -> list[str]:
         return [self.value]
 
-    def open(self, learn: Learn) -> Provider:
+    def open(self, means: Means) -> Provider:
         return _Static(self.value)
 
 

@@ -96,25 +96,25 @@ class VaultClient:
         What Vault issues dies with the token that asked for it, which should last `lasting` seconds more.
         """
         if self._access.token:
-            return await self._send(method, path, body, self._token)
+            return await self.send(method, path, body, self._token)
         before = self._token
         token = await self._login(lasting)
         try:
-            return await self._send(method, path, body, token)
+            return await self.send(method, path, body, token)
         except VaultError as error:
             if error.status != 403 or token != before:
                 raise
         # The token may have been revoked since it was issued.
         if self._token == token:
             self._renew_at = -math.inf
-        return await self._send(method, path, body, await self._login(lasting))
+        return await self.send(method, path, body, await self._login(lasting))
 
     async def _login(self, lasting: float) -> str:
         async with self._logging_in:
             now, access = time.monotonic(), self._access
             if now >= self._renew_at or now + lasting >= self._ends_at:
                 login = {"role_id": access.role_id, "secret_id": access.secret_id}
-                answer = await self._send("POST", f"auth/{access.approle_mount}/login", login, None)
+                answer = await self.send("POST", f"auth/{access.approle_mount}/login", login, None)
                 match answer.get("auth"):
                     case {"client_token": str(token), "lease_duration": int(life)} if token.isprintable():
                         self._learn(token)
@@ -124,9 +124,10 @@ class VaultClient:
                         raise VaultError("Vault's login gave no token; check the address", 200)
             return self._token
 
-    async def _send(
+    async def send(
         self, method: str, path: str, body: dict[str, Any] | None, token: str | None
     ) -> dict[str, Any]:
+        """Like `request`, under the given token."""
         access = self._access
         url = URL(f"{str(access.address).rstrip('/')}/v1/{quote(path)}", encoded=True)
         named = {"X-Vault-Request": "true", "X-Vault-Token": token, "X-Vault-Namespace": access.namespace}
@@ -152,7 +153,7 @@ class VaultClient:
             return answer
         errors = answer.get("errors") if isinstance(answer, dict) else ["not JSON; check the address"]
         said = " ".join(" ".join(map(str, errors)).split()) if isinstance(errors, list) else ""
-        cause = Scrubber([*access.secrets(), self._token]).clean(said)[:200]
+        cause = Scrubber([*access.secrets(), self._token, token or ""]).clean(said)[:200]
         # 412: a replica has not caught up yet.
         transient = status >= 500 or status in (412, 429)
         message = f"Vault answered {status} for {path}" + (f" ({cause})" if cause else "")

@@ -13,14 +13,16 @@ from agent_reach.pipeline.call import Attempt, AttemptLayer, Call
 def credentials(keeper: Keeper) -> AttemptLayer:
     def layer(inner: Attempt) -> Attempt:
         async def handle(call: Call) -> Outcome:
-            invocation, loan = call.invocation, Loan(keeper, call.caller.tenant, call.action.version.name)
+            invocation, action = call.invocation, call.action
+            loan = Loan(keeper, call.caller.tenant, action.version.name, invocation.deadline, action.effect)
             invocation.get_credential = loan.lend
             chunks = None
             if emit := invocation.emit:
                 chunks = ChunkScrubber(emit, lambda: loan.scrubber(invocation.disguises))
                 invocation.emit = chunks.put
             try:
-                outcome = await inner(call)
+                with loan:
+                    outcome = await inner(call)
             finally:
                 if chunks:
                     chunks.close()

@@ -27,6 +27,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def set_credential(warrant: Maintainer, body: NewCredential) -> dict[str, Any]:
         """Store or replace a credential. Its value is never shown back."""
         warrant.require(body.tenant)
+        if body.provider.touches_host:
+            warrant.require_admin("This provider reads the gateway's machine or uses the gateway's identity")
         return await keeper.set(body.tenant, body.name, body.provider, body.connectors, body.scopes)
 
     @router.get("/credentials")

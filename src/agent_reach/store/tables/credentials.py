@@ -12,5 +12,7 @@ credential = Table(
     Column("connectors", Json, nullable=False),
     Column("scopes", Json, nullable=False),
     Column("sealed", Text, nullable=False),
+    # While one process refreshes its OAuth token.
+    Column("locked_until", Double),
     Column("updated_at", Double, nullable=False),
 )

@@ -1,0 +1,110 @@
+"""A credential's row: its sealed provider, and the tokens that all processes share through it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, RowMapping, delete, insert, select, update
+
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.store import dialects
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.tables import credential
+
+Tokens = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """What a process found in the row, at `now` on the database's clock."""
+
+    tokens: Tokens
+    now: float
+    # The end of the lock, if this look took it.
+    lock: float | None = None
+    # The holder before never gave the lock back.
+    lapsed: bool = False
+
+
+class Record:
+    """`grant` names the OAuth grant that the tokens belong to. They last as long as the row names it."""
+
+    def __init__(self, database: Database, cipher: Cipher, tenant: str, name: str, grant: str | None) -> None:
+        self._database, self._cipher, self._grant = database, cipher, grant
+        self._names = {"tenant": tenant, "name": name}
+        self._place = _place(tenant, name)
+        self._this: ColumnElement[bool] = (credential.c.tenant == tenant) & (credential.c.name == name)
+
+    def replace(
+        self, tx: Transaction, provider: dict[str, Any], connectors: list[str], scopes: list[str]
+    ) -> dict[str, Any] | None:
+        """Gives what it was, for the audit trail."""
+        row, before = self._current(tx)
+        content, lock = {"provider": provider, "grant": self._grant, "tokens": {}}, None
+        if row and self._grant and before["grant"] == self._grant:
+            # The refresh token in the operator's file may have been spent long ago.
+            content["tokens"], lock = before["tokens"] | {"good_until": 0.0}, row["locked_until"]
+        tx.change(delete(credential).where(self._this))
+        values = {"connectors": connectors, "scopes": scopes, "locked_until": lock, "updated_at": tx.now}
+        tx.change(insert(credential), self._names | values | {"sealed": self._seal(content)})
+        return _summary(row, before)
+
+    def remove(self, tx: Transaction) -> dict[str, Any] | None:
+        """Gives what it was, for the audit trail."""
+        row, before = self._current(tx)
+        tx.change(delete(credential).where(self._this))
+        return _summary(row, before)
+
+    async def look(self, enough: Callable[[Tokens, float], bool], lock_for: float) -> Look:
+        """Takes the lock if the tokens are not `enough` and nobody holds it."""
+
+        def look(tx: Transaction) -> Look:
+            row, content = self._current(tx)
+            if row is None or content["grant"] != self._grant:
+                raise CredentialError("it was replaced or deleted during the call", transient=True)
+            tokens, held_until = content["tokens"], row["locked_until"]
+            if enough(tokens, tx.now) or (held_until is not None and tx.now < held_until):
+                return Look(tokens, tx.now)
+            tx.change(update(credential).where(self._this).values(locked_until=tx.now + lock_for))
+            return Look(tokens, tx.now, tx.now + lock_for, held_until is not None)
+
+        return await self._database.transact(look)
+
+    async def release(self, look: Look, tokens: Tokens) -> None:
+        """Adds `tokens`, even after the lock has lapsed, unless a later refresh token is there by now."""
+
+        def release(tx: Transaction) -> None:
+            row, content = self._current(tx)
+            if row is None or content["grant"] != self._grant:
+                return
+            this = update(credential).where(self._this)
+            if tokens and content["tokens"].get("refresh_token") == look.tokens.get("refresh_token"):
+                tx.change(this.values(sealed=self._seal(content | {"tokens": content["tokens"] | tokens})))
+            tx.change(this.where(credential.c.locked_until == look.lock).values(locked_until=None))
+
+        await self._database.transact(release)
+
+    def _current(self, tx: Transaction) -> tuple[RowMapping | None, dict[str, Any]]:
+        dialects.lock(tx.connection, [self._place])
+        for row in tx.rows(select(credential).where(self._this)):
+            return row, content_of(self._cipher, row)
+        return None, {}
+
+    def _seal(self, content: dict[str, Any]) -> str:
+        return self._cipher.seal(content, self._place)
+
+
+def content_of(cipher: Cipher, row: RowMapping) -> dict[str, Any]:
+    content: dict[str, Any] = cipher.unseal(row["sealed"], _place(row["tenant"], row["name"]))
+    return content
+
+
+def _place(tenant: str, name: str) -> str:
+    return f"credential/{tenant}/{name}"
+
+
+def _summary(row: RowMapping | None, content: dict[str, Any]) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    return {"type": content["provider"]["type"], "connectors": row["connectors"], "scopes": row["scopes"]}
