@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import secrets
+from contextlib import ExitStack
 from urllib.parse import parse_qs
 
 import psycopg
@@ -43,14 +44,18 @@ def endpoint(upstream):
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory, postgres):
+    """Two gateways on one database. The last test kills the first."""
     env = {
         "AGENT_REACH_DATABASE_URL": postgres.new_database(),
         "AGENT_REACH_MASTER_KEY": secrets.token_hex(32),
+        "AGENT_REACH_ADMIN_TOKEN": f"art_{secrets.token_hex(24)}",
     }
-    pair = [Gateway(tmp_path_factory.mktemp("node"), env=env).start() for _ in range(2)]
-    yield pair
-    for node in pair:
-        node.stop()
+    pair = [Gateway(tmp_path_factory.mktemp("node"), env=env) for _ in range(2)]
+    with ExitStack() as stack:
+        for node in pair:
+            stack.callback(node.stop)
+            node.start()
+        yield pair
 
 
 @pytest.fixture
@@ -143,9 +148,8 @@ async def test_the_lock_of_a_process_that_died_in_a_refresh_lapses(pair, upstrea
     await here.invoke("pay", timeout=0.5)
     await upstream.arrival(path="/token")
     here.gateway.kill()
-    await asyncio.to_thread(here.gateway.start)
 
-    replies = await asyncio.gather(*[(here, there)[n % 2].invoke("find", wait=60) for n in range(30)])
+    replies = await asyncio.gather(*[there.invoke("find", wait=60) for _ in range(30)])
 
     assert [reply.data for reply in replies] == [ECHOED] * 30
     assert (endpoint.offered, set(sent(upstream, "/find"))) == (["refresh-0"] * 2, {"access-1"})

@@ -176,9 +176,9 @@ async def test_a_stored_secret_is_read_again_once_the_system_refuses_it(shop, up
     assert sent(upstream, "/pay") == ["stored-first", "stored-second"]
 
     await shop.credential("crm", documented("vault_kv", **login, key="tokn"))
-    assert "no text under the key tokn" in (await refusal(shop)).message
+    assert "no text under the key tokn" in (await refusal(shop, "find")).message
     await shop.credential("crm", documented("vault_dynamic", **login, path="secret/data/shop/crm"))
-    assert "no lease" in (await refusal(shop)).message
+    assert "no lease" in (await refusal(shop, "find")).message
 
 
 @pytest.mark.parametrize("kind", ["vault_kv", "vault_dynamic", "vault_token"])

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 from sqlalchemy import RowMapping, select
 
-from agent_reach.connectors.manifest import Effect
 from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.chores import Chores
 from agent_reach.credentials.cipher import Cipher
@@ -137,7 +136,7 @@ class Keeper:
         ]
 
     def source(
-        self, tenant: str, connector: str, name: str, scope: str | None, effect: Effect | None
+        self, tenant: str, connector: str, name: str, scope: str | None, effect: str | None
     ) -> tuple[Provider | Issuer, str | None]:
         """Where this connector gets this credential, and in which scope. Raises `CredentialError`."""
         if obstacle := self.obstacle(tenant, connector, name, scope):
@@ -221,7 +220,7 @@ class Keeper:
         }
 
 
-def _implied_scope(effect: Effect | None, offered: list[str]) -> str:
+def _implied_scope(effect: str | None, offered: list[str]) -> str:
     if effect is None and offered and "read" not in offered:
         return offered[0]  # A health check has no action to go by.
     return "read" if effect in (None, "read") else "write"

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from agent_reach.connectors.manifest import Effect
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.leases import Lease
@@ -20,7 +19,7 @@ class Loan:
     __slots__ = ("_connector", "_deadline", "_effect", "_keeper", "_leases", "_lent", "_over", "_tenant")
 
     def __init__(
-        self, keeper: Keeper, tenant: str, connector: str, deadline: float, effect: Effect | None = None
+        self, keeper: Keeper, tenant: str, connector: str, deadline: float, effect: str | None = None
     ) -> None:
         self._keeper, self._tenant, self._connector = keeper, tenant, connector
         self._deadline, self._effect = deadline, effect
