@@ -138,7 +138,7 @@ async def test_a_token_is_not_used_until_the_next_is_saved_and_a_spent_one_is_ne
 async def test_after_a_refresh_that_hangs_one_more_serves_both_processes(pair, upstream, endpoint):
     upstream.on("/token", silence, endpoint.exchange)
     replies = await asyncio.gather(*[pair[n % 2].invoke("find", wait=60) for n in range(30)])
-    assert [reply.data for reply in replies] == [ECHOED] * 30
+    assert [reply.error or reply.data for reply in replies] == [ECHOED] * 30
     assert (endpoint.offered, set(sent(upstream, "/find"))) == (["refresh-0"] * 2, {"access-1"})
 
 
@@ -151,5 +151,5 @@ async def test_the_lock_of_a_process_that_died_in_a_refresh_lapses(pair, upstrea
 
     replies = await asyncio.gather(*[there.invoke("find", wait=60) for _ in range(30)])
 
-    assert [reply.data for reply in replies] == [ECHOED] * 30
+    assert [reply.error or reply.data for reply in replies] == [ECHOED] * 30
     assert (endpoint.offered, set(sent(upstream, "/find"))) == (["refresh-0"] * 2, {"access-1"})

@@ -7,3 +7,7 @@ class CredentialError(Exception):
     def __init__(self, message: str, *, transient: bool = False) -> None:
         super().__init__(message)
         self.transient = transient
+
+
+class ProviderSilent(CredentialError):
+    """The provider's time ran out with no answer."""

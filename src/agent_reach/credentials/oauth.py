@@ -11,7 +11,7 @@ import aiohttp
 from pydantic import Field, HttpUrl, field_validator
 
 from agent_reach.credentials.cached import Cached
-from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.errors import CredentialError, ProviderSilent
 from agent_reach.credentials.providers import Means, Provider, ProviderConfig, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.egress.bodies import BodyTooLarge, read_body
@@ -65,7 +65,10 @@ class OAuthClient(ProviderConfig):
                 session.post(str(self.token_url), data=form, headers=headers) as response,
             ):
                 body = await read_body(response, 1024 * 1024)
-        except (aiohttp.ClientError, TimeoutError, BodyTooLarge) as error:
+        except TimeoutError:
+            message = f"its token endpoint did not answer in {self.timeout:g} s"
+            raise ProviderSilent(message, transient=True) from None
+        except (aiohttp.ClientError, BodyTooLarge) as error:
             message = f"its token endpoint did not answer ({type(error).__name__})"
             raise CredentialError(message, transient=True) from None
         try:

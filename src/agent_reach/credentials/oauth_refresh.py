@@ -6,7 +6,7 @@ import time
 from typing import Literal
 
 from agent_reach.credentials.cached import Cached
-from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.errors import CredentialError, ProviderSilent
 from agent_reach.credentials.oauth import OAuthClient, access_token_in, usable_for
 from agent_reach.credentials.providers import Means, Provider, Secret
 from agent_reach.credentials.record import Look, Tokens
@@ -50,6 +50,13 @@ class _Refreshed(Cached):
         return super().discard(value)
 
     async def read(self) -> tuple[str, float]:
+        try:
+            return await self._take_turn()
+        except ProviderSilent:
+            # More calls have gathered behind it than the retry budget would let try again.
+            return await self._take_turn()
+
+    async def _take_turn(self) -> tuple[str, float]:
         lock_for = self._config.timeout + _LOCK_MARGIN + _LAST_CHANCE
         give_up = time.monotonic() + 2 * lock_for
         while time.monotonic() < give_up:
