@@ -47,7 +47,11 @@ class Library:
         catalog = Catalog(database, revision, Defaults())
         self._tenants = Tenants(database, revision)
         self._registry = Registry(
-            database, Desk(revision, catalog), catalog, Keeper(database, revision, cipher), self._tenants
+            database,
+            Desk(revision, catalog),
+            catalog,
+            Keeper(database, revision, cipher, lambda _: False),
+            self._tenants,
         )
         self.search = Search(catalog)
 

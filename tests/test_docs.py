@@ -49,7 +49,7 @@ class Reader:
             elif kind == "text":
                 assert re.search(".*".join(map(re.escape, code.strip().split("…"))), printed, re.S), printed
                 checked += 1
-            elif kind != "mermaid":
+            elif kind not in ("mermaid", "hcl"):
                 printed = self.shell(code) if kind == "sh" else self.run(sys.executable, "-c", code)
         return checked
 
@@ -114,6 +114,10 @@ def test_the_examples_of_apps(reader):
 def test_the_examples_of_encryption(reader):
     program("openssl")
     assert reader.follow(reader.open("docs/encryption.md")) == 2
+
+
+def test_the_examples_of_credentials(reader):
+    assert reader.follow(reader.open("docs/credentials.md")) == 1
 
 
 def test_the_examples_of_tasks(reader):

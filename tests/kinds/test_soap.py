@@ -247,7 +247,8 @@ async def test_headers_carry_credentials_which_never_come_back(shop, upstream, d
     login = {"@xmlns": "'urn:t'", "@for": "params.branch", "#text": "credentials.erp.password"}
     keys = {"soap_headers": {"Login": login}, "ws_security": {"credential": "erp", "digest": digest}}
     bound = {"bind": {"名称": "caller.user_id"}}
-    assert (await shop.register_file("s.json", manifest(upstream.url, bound, **keys)))["warnings"] == []
+    [warning] = (await shop.register_file("s.json", manifest(upstream.url, bound, **keys)))["warnings"]
+    assert "erp is static" in warning
     upstream.on("/soap", fault("e:Client", said=f"<![CDATA[wrong: {PASSWORD}]]>"))
     reply = await shop.invoke("echo", {"branch": '"北京"'}, user_id="u-3")
     assert reply.status == "business_error"

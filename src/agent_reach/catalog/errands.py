@@ -19,8 +19,8 @@ class Errand:
     """Lends credentials as a call would. Pass whatever the system said through `clean`."""
 
     def __init__(self, keeper: Keeper, tenant: str, connector: str, timeout: float) -> None:
-        self._loan, self._timeout = Loan(keeper, tenant, connector), timeout
         trace_id, deadline = trace_id_of(None), time.monotonic() + timeout
+        self._loan, self._timeout = Loan(keeper, tenant, connector, deadline), timeout
         caller = Caller(tenant, "gateway", "gateway")
         self.invocation = Invocation(
             CHECK, {}, caller, trace_id, traceparent_for(trace_id), None, deadline, self._loan.lend
@@ -33,7 +33,8 @@ class Errand:
         """A failure, and an `InvalidConnector` that it raises, are already clean."""
         try:
             async with asyncio.timeout(self._timeout):
-                result = await work(self.invocation)
+                with self._loan:
+                    result = await work(self.invocation)
         except TimeoutError:
             return Failure("not_done", "timeout", f"The system did not answer in {self._timeout:g} s.", True)
         except CredentialError as error:

@@ -185,6 +185,8 @@ class Registry:
         version, before, after = entry.version, entry.before, entry.after
         credentials = version.manifest.credential_names()
         found = [self._keeper.obstacle(before.owner, version.name, name) for name in credentials]
+        changes = [action.name for action in version.actions.values() if action.effect != "read"]
+        found += self._keeper.static_warnings(before.owner, version.name, credentials, changes)
         for stage, was in (("canary", before.canary), ("review", before.review)):
             if was and was.number not in after.versions:
                 found.append(f"This ends the {stage} of {version.name} {was.number}.")

@@ -81,7 +81,10 @@ async def running(
 
         tenants, operators = Tenants(database, revision), Operators(database, revision)
         directory = Directory(database, revision, cipher)
-        keeper = Keeper(database, revision, cipher)
+        keeper = Keeper(
+            database, revision, cipher, lambda name: tenants.named(name).rules.require_dynamic_credentials
+        )
+        stack.push_async_callback(keeper.close)
         catalog = Catalog(database, revision, settings.defaults)
         desk = Desk(revision, catalog)
         limits = LimitBook(database, revision)
