@@ -79,7 +79,7 @@ if __name__ == "__main__":
         ("timeout = 5", "import os; os._exit(4)", 1, "exit code 4"),
         ("timeout = 5", "timout = 5", 8, "write `timeout`"),
         ("timeout = 5", "outputSchema = {}", 8, "write `output_schema`"),
-        ("timeout = 5", "approval = True", 8, "does not enforce `approval`"),
+        ("timeout = 5", "rate_limit = 5", 8, "does not enforce `rate_limit`"),
         ("timeout = 5", "timeout = -1", 8, "Stock.timeout"),
         ("timeout = 5", "timeout = object()", 8, "plain JSON"),
         ("timeout = 5", "def __init__(self, url): ...", 8, "no arguments"),

@@ -26,8 +26,13 @@ def print_trace(trace: dict[str, Any]) -> None:
                 place = call.get("parent")
                 step = f"{'undo ' if place['undo'] else ''}{place['step']}: " if place else ""
                 outcome = " ".join(filter(None, (call["status"], call["code"])))
-                line = f"{step}{call['action']}  {outcome}  {call['duration_ms']:.0f} ms  {call['task_id'] or ''}"
-                print(printable("  " * depth + line))
+                parts = (
+                    step + str(call["action"]),
+                    outcome,
+                    f"{call['duration_ms']:.0f} ms",
+                    call["task_id"] or "",
+                )
+                print(printable("  " * depth + "  ".join(parts)))
                 branch(key, depth + 1)
 
     branch(None, 0)
