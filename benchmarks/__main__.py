@@ -1,19 +1,17 @@
 """Starts the servers, runs the rounds and prints the table. Progress goes to stderr."""
 
 import argparse
-import os
-import signal
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 
 from benchmarks import report
 from benchmarks.load import Sample, check_auth, measure
 from benchmarks.paths import PATHS
-from benchmarks.servers import HERE, BenchError, Servers, on_core, program
+from benchmarks.servers import Servers, on_core, prepare, run
 
 WARM_UP = 2
 
@@ -28,17 +26,7 @@ def _options() -> argparse.Namespace:
 
 
 def _run(stack: ExitStack, options: argparse.Namespace) -> None:
-    if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2:
-        raise BenchError("It needs Linux and two cores: one for the server, one for the load.")
-    program("nginx")
-    program("wrk")
-    cores = sorted(os.sched_getaffinity(0))
-    server_core, load_core = cores[-1], cores[0]
-
-    # Not in /tmp, which is often in memory, where an fsync costs nothing.
-    build = HERE.resolve().parent / "build"
-    build.mkdir(exist_ok=True)
-    folder = Path(stack.enter_context(TemporaryDirectory(prefix="bench-", dir=build)))
+    folder, server_core, load_core = prepare(stack)
     machine = report.machine(folder, options.fastmcp_python)
     busy = psutil.cpu_percent(interval=1)
 
@@ -76,20 +64,5 @@ def _run(stack: ExitStack, options: argparse.Namespace) -> None:
         print(f"The machine was {busy:.0f}% busy before the run, so these figures are not reliable.")
 
 
-def main() -> None:
-    options = _options()
-    # These would point the gateway and its commands at a real database or gateway.
-    for name in [name for name in os.environ if name.upper().startswith("AGENT_REACH_")]:
-        del os.environ[name]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with ExitStack() as stack:
-            _run(stack, options)
-    except BenchError as error:
-        sys.exit(f"The benchmark stopped. {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-
-
 if __name__ == "__main__":
-    main()
+    run(partial(_run, options=_options()))

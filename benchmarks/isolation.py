@@ -48,7 +48,7 @@ def admin(gateway: Launched, method: str, path: str, **body: Any) -> Any:
 
 def new_tenant(gateway: Launched, name: str, url: str, token: str, limits: dict[str, Any]) -> str:
     """Gives its app's API key."""
-    manifest = (HERE / "shop.yaml").read_text().replace("${UPSTREAM_URL}", url)
+    manifest = (HERE / "shop.yaml").read_text().replace("UPSTREAM_URL", url)
     provider = {"type": "static", "value": token}
     admin(gateway, "POST", "tenants", name=name)
     admin(gateway, "POST", "credentials", tenant=name, name="shop", connectors=["*"], provider=provider)

@@ -41,6 +41,7 @@ def measure(path: CallPath, server: Server, upstream: Server, *, seconds: int, c
         *(secrets.token_hex(4), path.method, path.body_text, *path.expect),
     ]
     received_before, cpu_before = _requests_received(upstream), _cpu_seconds(server)
+    traces_before = _traces_stored(server)
     wrk = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=seconds + 30)
     time.sleep(SETTLE)
     cpu = _cpu_seconds(server) - cpu_before
@@ -57,6 +58,8 @@ def measure(path: CallPath, server: Server, upstream: Server, *, seconds: int, c
     # wrk leaves up to one call on each connection unanswered when it stops.
     if not calls <= received <= calls + connections:
         raise BenchError(f"{path.name}: {calls:.0f} replies, but the upstream got {received} requests.")
+    if server.home and (traces := _traces_stored(server) - traces_before) < calls:
+        raise BenchError(f"{path.name}: {calls:.0f} replies, but only {traces} traces were stored.")
     return Sample(calls / duration_us * 1e6, p50_us / 1000, p99_us / 1000, cpu / received * 1e6)
 
 
@@ -64,6 +67,13 @@ def _cpu_seconds(server: Server) -> float:
     """User and system time of the server and all its children, ended ones too."""
     process = psutil.Process(server.pid)
     return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+
+
+def _traces_stored(server: Server) -> int:
+    if server.home is None:
+        return 0
+    with server.database() as database:
+        return int(database.execute("SELECT count(*) FROM trace").fetchone()[0])
 
 
 def _requests_received(upstream: Server) -> int:

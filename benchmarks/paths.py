@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.servers import CUSTOMER_NAME, TICKET_ID
 
-MCP_VERSION = "2026-07-28"
+NEW, OLD = "2026-07-28", "2025-11-25"
 UNIQUE = "@N@"  # load.lua makes it differ in every request, so that nothing is replayed or refused.
 
 
@@ -33,16 +33,18 @@ def _invoke(name: str, body: dict[str, Any], result: str) -> CallPath:
     return CallPath(name, "gateway", "/v1/invoke", expect, body, {"Content-Type": "application/json"})
 
 
-def _tools_call(name: str, server: str, tool: str, arguments: dict[str, Any], result: str) -> CallPath:
+def _tools_call(
+    name: str, server: str, tool: str, arguments: dict[str, Any], result: str, era: str = NEW
+) -> CallPath:
     meta = {
-        "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
+        "io.modelcontextprotocol/protocolVersion": era,
         "io.modelcontextprotocol/clientCapabilities": {},
     }
-    params = {"name": tool, "arguments": arguments, "_meta": meta}
+    params = {"name": tool, "arguments": arguments, **({"_meta": meta} if era == NEW else {})}
     headers = {
         "Content-Type": "application/json",
         "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": MCP_VERSION,
+        "MCP-Protocol-Version": era,
         "Mcp-Method": "tools/call",
         "Mcp-Name": tool,
     }
@@ -60,7 +62,17 @@ PATHS = [
         {"action": "ticket.create", "params": _TICKET, "metadata": {"idempotency_key": UNIQUE}},
         TICKET_ID,
     ),
-    _tools_call("FastMCP, read", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME),
+    _tools_call(f"Agent-Reach, read over MCP {NEW}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME),
+    _tools_call(
+        f"Agent-Reach, read over MCP {OLD}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME, OLD
+    ),
+    _invoke(
+        "Agent-Reach, read by a Python connector",
+        {"action": "customer.code", "params": _CUSTOMER},
+        CUSTOMER_NAME,
+    ),
+    _tools_call(f"FastMCP, read over MCP {NEW}", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME),
+    _tools_call(f"FastMCP, read over MCP {OLD}", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME, OLD),
     _tools_call("FastMCP, write with no record", "fastmcp", "ticket_create", _TICKET, TICKET_ID),
     CallPath("nginx as a plain proxy", "proxy", "/customers/C-1001", [CUSTOMER_NAME]),
 ]

@@ -26,7 +26,7 @@ def table(samples: dict[str, list[Sample]], peers: list[str]) -> str:
             name,
             f"{median(rates[name]):,.0f}",
             f"{min(rates[name]):,.0f}–{max(rates[name]):,.0f}",
-            f"{median(sample.p50_ms for sample in rounds):.1f}",
+            f"{median(sample.p50_ms for sample in rounds):.2f}",
             f"{median(sample.p99_ms for sample in rounds):.1f}",
             f"{median(sample.cpu_us for sample in rounds):,.0f}",
             f"{median(rates[name]) / best:.2f}×",

@@ -4,14 +4,18 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from agent_reach.server.launch import launch
 
@@ -29,6 +33,24 @@ class Server:
     url: str
     pid: int
     token: str  # Callers send it as a bearer token.
+    home: Path | None = None  # A gateway's.
+
+    def cli(self, *args: str, stdin: str = "") -> Any:
+        command = [sys.executable, "-m", "agent_reach", *args, "--json"]
+        env = {**os.environ, "AGENT_REACH_HOME": str(self.home)}
+        done = subprocess.run(command, input=stdin, env=env, text=True, capture_output=True, timeout=300)
+        if done.returncode:
+            raise BenchError(f"agent-reach {' '.join(args)} failed: {done.stdout}{done.stderr}")
+        return json.loads(done.stdout)
+
+    def register(self, filename: str, text: str) -> None:
+        assert self.home is not None
+        (file := self.home.with_name(filename)).write_text(text)
+        self.cli("connector", "register", str(file), "--tenant=bench")
+
+    def database(self) -> closing[sqlite3.Connection]:
+        assert self.home is not None
+        return closing(sqlite3.connect(self.home / "gateway.db", timeout=60, isolation_level=None))
 
 
 def program(name: str) -> str:
@@ -46,6 +68,32 @@ def on_core(core: int) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
+
+
+def prepare(stack: ExitStack) -> tuple[Path, int, int]:
+    """A folder for the run, the core for the server under test, and the core for the load."""
+    if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        raise BenchError("It needs Linux and two cores: one for the server, one for the load.")
+    program("nginx")
+    program("wrk")
+    # Not in /tmp, which is often in memory, where an fsync costs nothing.
+    build = HERE.resolve().parent / "build"
+    build.mkdir(exist_ok=True)
+    return Path(stack.enter_context(TemporaryDirectory(prefix="bench-", dir=build))), cores[-1], cores[0]
+
+
+def run(benchmark: Callable[[ExitStack], None]) -> None:
+    # These would point the gateway and its commands at a real database or gateway.
+    for name in [name for name in os.environ if name.upper().startswith("AGENT_REACH_")]:
+        del os.environ[name]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with ExitStack() as stack:
+            benchmark(stack)
+    except BenchError as error:
+        sys.exit(f"The benchmark stopped. {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 class Servers:
@@ -77,28 +125,24 @@ class Servers:
         env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_HOME": str(self._folder / "fastmcp")}
         return self._start("fastmcp", command, port, token, env)
 
-    def gateway(self, upstream: Server) -> Server:
+    def gateway(self, upstream: Server, name: str = "gateway") -> Server:
         """With default settings, and set up by the commands that an operator would type."""
-        home = self._folder / "gateway"
-        log = self._folder / "gateway.log"
+        home = self._folder / name
+        log = self._folder / f"{name}.log"
         try:
             gateway = self._stack.enter_context(launch(home, log=self._stack.enter_context(log.open("wb"))))
         except RuntimeError as error:
             raise BenchError(f"{error}\n{log.read_text()[-2000:]}") from None
-        env = {**os.environ, "AGENT_REACH_HOME": str(home), "UPSTREAM_URL": upstream.url}
-
-        def cli(*args: str, stdin: str = "") -> str:
-            command = [sys.executable, "-m", "agent_reach", *args, "--json"]
-            done = subprocess.run(command, input=stdin, env=env, text=True, capture_output=True, timeout=60)
-            if done.returncode:
-                raise BenchError(f"agent-reach {' '.join(args)} failed: {done.stdout}{done.stderr}")
-            return done.stdout
-
-        cli("tenant", "create", "bench")
-        cli("credential", "set", "shop", "--tenant=bench", "--connector=*", "--stdin", stdin=upstream.token)
-        cli("connector", "register", str(HERE / "shop.yaml"), "--tenant=bench")
-        app = cli("app", "create", "bench", "--tenant=bench", "--scope=customer.*", "--scope=ticket.*")
-        return Server(gateway.url, gateway.process.pid, json.loads(app)["api_key"])
+        server = Server(gateway.url, gateway.process.pid, "", home)
+        server.cli("tenant", "create", "bench")
+        server.cli(
+            "credential", "set", "shop", "--tenant=bench", "--connector=*", "--stdin", stdin=upstream.token
+        )
+        server.cli("limit", "set", "rate", "--tenant=bench", "--per=app", "--rate=10000000")
+        for file in ("shop.yaml", "shop_code.py"):
+            server.register(file, (HERE / file).read_text().replace("UPSTREAM_URL", upstream.url))
+        app = server.cli("app", "create", "bench", "--tenant=bench", "--scope=customer.*", "--scope=ticket.*")
+        return replace(server, token=app["api_key"])
 
     def _nginx(self, name: str, locations: str, pool: str = "") -> Server:
         port, token = _free_port(), secrets.token_hex(16)

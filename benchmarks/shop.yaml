@@ -1,7 +1,7 @@
 kind: http
 name: shop
 version: 1.0.0
-base_url: ${UPSTREAM_URL}
+base_url: UPSTREAM_URL
 auth: {type: bearer, credential: shop}
 actions:
   - name: customer.query

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from agent_reach.api.invoke import refused
+from agent_reach.api.mcp import shortcut
 from agent_reach.api.mcp.calls import Sender
 from agent_reach.api.mcp.origins import check_origin
 from agent_reach.api.mcp.results import error_for
@@ -38,18 +39,24 @@ class McpEndpoint:
             app = visit.app
             await services.cluster_nonces.use(headers)
             visit.admit(headers)
-            if scope["method"] == "POST":
-                # The SDK's parser would let through NaN, and nesting deeper than validators can take.
-                parse_json(body)
-            if self._server is None:
+            # The SDK's parser would let through NaN, and nesting deeper than validators can take.
+            document: Any = parse_json(body) if scope["method"] == "POST" else None
+            plain = len(headers) == len(scope["headers"]) and shortcut.is_plain_call(headers, document)
+            if self._server is None and not plain:
                 self._server = await asyncio.to_thread(_load, self._toolset)
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
-            body = b""
+            body, document = b"", None
             reply = await refused(services, scope, app, error, trace_id_of(headers.get("traceparent")))
             await _as_response(reply)(scope, receive, send)
+            return
+        sender = Sender(app, headers, len(body))
+        if plain:
+            await JsonResponse(await shortcut.answer(self._toolset, sender, document))(scope, receive, send)
         else:
-            again = _replaying(body.removeprefix(codecs.BOM_UTF8), receive)
-            await self._server.answer(Sender(app, headers, len(body)), scope, again, send)
+            assert self._server is not None
+            await self._server.answer(
+                sender, scope, _replaying(body.removeprefix(codecs.BOM_UTF8), receive), send
+            )
 
 
 def _load(toolset: Toolset) -> "SdkServer":

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from agent_reach import __version__
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.for_models import for_model, is_error
 from agent_reach.protocol.replies import Reply
 
+SERVER_INFO = {"name": "agent-reach", "title": "Agent-Reach", "version": __version__}
 META_PREFIX = "agent-reach/"
 # Most clients give up on a call after 60 s.
 DEFAULT_WAIT = 50.0

@@ -8,9 +8,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from agent_reach import __version__
 from agent_reach.api.mcp.calls import Sender, session_of
-from agent_reach.api.mcp.results import ProtocolError
+from agent_reach.api.mcp.results import SERVER_INFO, ProtocolError
 from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.protocol.replies import Refusal
 
@@ -23,9 +22,9 @@ class SdkServer:
     def __init__(self, toolset: Toolset) -> None:
         self._toolset = toolset
         self._server: Server[Any] = Server(
-            "agent-reach",
-            title="Agent-Reach",
-            version=__version__,
+            SERVER_INFO["name"],
+            title=SERVER_INFO["title"],
+            version=SERVER_INFO["version"],
             instructions=toolset.instructions,
             on_list_tools=self._list,
             on_call_tool=self._call,
