@@ -1,0 +1,88 @@
+"""`schedule`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.options import AnyTenant, Limit, Tenant, group
+from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+
+schedule = group("Schedules: actions that run by the clock, as an app.")
+
+
+@schedule.command()
+def create(
+    name: str,
+    tenant: Tenant,
+    app: Annotated[str, typer.Option(help="Run as this app, with its scopes.")],
+    action: Annotated[str, typer.Option(help="The action to run.")],
+    cron: Annotated[str, typer.Option(help="Such as '0 9 * * MON'. With six fields, seconds come first.")],
+    timezone: Annotated[str, typer.Option(help="An IANA name, such as Asia/Shanghai.")] = "UTC",
+    params: Annotated[str, typer.Option(help="One JSON object.")] = "{}",
+    slot_params: Annotated[
+        str | None, typer.Option(help="JMESPath for params that vary, such as '{week: last_week.name}'.")
+    ] = None,
+    user_id: Annotated[str | None, typer.Option(help="The user that its calls are for.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a schedule, after checking the action, the app's scopes and the params."""
+    try:
+        fixed = json.loads(params)
+    except ValueError as error:
+        raise CommandError(f"--params is not valid JSON ({error}). Give one JSON object.") from None
+    body = {"tenant": tenant, "name": name, "app": app, "action": action, "cron": cron, "timezone": timezone}
+    body |= {"params": fixed, "slot_params": slot_params, "user_id": user_id}
+    emit(AdminClient.find().post("schedules", body=body), as_json, _print_one)
+
+
+@schedule.command("list")
+def list_schedules(tenant: AnyTenant = None, limit: Limit = 1000, as_json: AsJson = False) -> None:
+    """List schedules, with the next run and the last task of each."""
+    columns = ("name", "tenant", "action", "cron", "next_run", "last_run", "last_task_id", "last_task_state")
+    show = table(*columns, empty="No schedules.")
+    found = AdminClient.find().get("schedules", tenant=tenant, limit=limit)
+    emit(found, as_json, lambda rows: show([_for_people(row) for row in rows]))
+
+
+@schedule.command()
+def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Show a schedule, with its params and what came of its last slot."""
+    emit(AdminClient.find().get("schedules", name, tenant=tenant), as_json, _print_one)
+
+
+@schedule.command()
+def pause(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Start no more runs. One that has begun goes on."""
+    emit(AdminClient.find().post("schedules", name, "pause", tenant=tenant), as_json, _print_one)
+
+
+@schedule.command()
+def resume(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Go on from the next slot. Those that passed meanwhile are not run."""
+    emit(AdminClient.find().post("schedules", name, "resume", tenant=tenant), as_json, _print_one)
+
+
+@schedule.command()
+def run(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Queue one extra run, even if the schedule is paused."""
+    emit(AdminClient.find().post("schedules", name, "run", tenant=tenant), as_json, _print_one)
+
+
+@schedule.command()
+def delete(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """Delete a schedule. Its tasks stay, and one that has begun goes on."""
+    emit(AdminClient.find().request("DELETE", ("schedules", name), None, {"tenant": tenant}), as_json)
+
+
+def _print_one(found: dict[str, Any]) -> None:
+    print_fields(_for_people(found))
+
+
+def _for_people(found: dict[str, Any]) -> dict[str, Any]:
+    last = found["last_run"] or {}
+    shown = {name: value for name, value in found.items() if name not in ("app_id", "paused", "next_at")}
+    shown |= {"next_run": found["next_run"] or "paused", "last_run": last.get("outcome")}
+    shown["last_slot_at"] = last.get("slot_at")
+    return shown | ({"last_error": last["error"]["message"]} if last.get("error") else {})
