@@ -60,7 +60,9 @@ async def test_two_processes_run_each_slot_once_and_one_goes_on_alone(own_gatewa
         async with new_tenant(second, upstream) as shop:
             await shop.register(action("send"))
             for name in names:
-                await create(shop, name, cron=EVERY_SECOND, params={"job": name}, slot_params="{slot: slot.unix}")
+                await create(
+                    shop, name, cron=EVERY_SECOND, params={"job": name}, slot_params="{slot: slot.unix}"
+                )
             await eventually(lambda: all([job for job, _ in sent()].count(name) >= 2 for name in names), 60)
             first.kill()
             killed_at = time.time()
@@ -142,6 +144,15 @@ async def test_a_run_that_is_refused_for_a_while_is_offered_again(shop, upstream
     assert (await eventually(last_run))["outcome"] == "retrying"
     await shop.admin("POST", "connectors/crm/enable", {}, tenant=shop.name)
     leave_row(shop, lease_until=0)
+    await upstream.arrival()
+
+
+async def test_a_run_waits_for_approval(shop, upstream):
+    await shop.register(action("send", approval=True))
+    await create(shop)
+    ran = await do(shop, "run")
+    assert (ran["last_task_state"], upstream.received) == ("AWAITING_APPROVAL", [])
+    await shop.admin("POST", f"approvals/{ran['last_task_id']}/approve", {"reason": "Expected."})
     await upstream.arrival()
 
 

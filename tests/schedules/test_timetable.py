@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -43,13 +44,13 @@ def test_slots_around_a_change_of_the_clocks(zone, day):
     start = int(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp()) - 86400
     moments = range(start, start + 3 * 86400, 60)
     faces = [(at, datetime.fromtimestamp(at, ZoneInfo(zone)).replace(tzinfo=None)) for at in moments]
-    assert any(b - a != MINUTE for (_, a), (_, b) in zip(faces, faces[1:], strict=False))
+    assert any(b - a != MINUTE for (_, a), (_, b) in pairwise(faces))
     for turn in range(9):
         minutes = chance.sample([0, 1, 15, 29, 30, 45, 59], chance.randint(1, 3))
         hours = chance.sample([23, 0, 1, 2, 3], chance.randint(1, 4)) if turn % 3 else range(24)
         cron = f"{'0 ' * (turn % 2)}{','.join(map(str, minutes))} {','.join(map(str, hours))} * * *"
         timetable, slots = Timetable(cron, zone), watched(faces, minutes, hours)
-        for before, slot in zip(slots, slots[1:], strict=False):
+        for before, slot in pairwise(slots):
             between = chance.uniform(before, slot)
             assert timetable.after(before) == timetable.after(between) == slot, (cron, between)
         for _ in range(5):

@@ -33,8 +33,8 @@ def create(
     except ValueError as error:
         raise CommandError(f"--params is not valid JSON ({error}). Give one JSON object.") from None
     body = {"tenant": tenant, "name": name, "app": app, "action": action, "cron": cron, "timezone": timezone}
-    body |= {"params": fixed, "slot_params": slot_params, "user_id": user_id}
-    emit(AdminClient.find().post("schedules", body=body), as_json, _print_one)
+    order = {"params": fixed, "slot_params": slot_params, "user_id": user_id}
+    emit(AdminClient.find().post("schedules", body=body | order), as_json, _print_one)
 
 
 @schedule.command("list")

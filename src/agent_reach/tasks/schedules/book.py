@@ -59,13 +59,21 @@ class Schedules:
         order = order.checked(app, datetime.fromtimestamp(first, timetable.zone), self._catalog)
         schedule_id, audit = new_id(), Audit("schedule.create", app.tenant, order.schedule)
         terms = {"app_id": app.id, "action": order.action, "cron": cron, "timezone": timezone}
-        row = {"id": schedule_id, "tenant": app.tenant, "name": order.schedule, "next_at": first, "going": False}
+        row = {
+            "id": schedule_id,
+            "tenant": app.tenant,
+            "name": order.schedule,
+            "next_at": first,
+            "going": False,
+        }
         sealed = order.sealed(schedule_id, self._cipher)
 
         def create(tx: Transaction) -> None:
             count = select(func.count().label("n")).where(schedule.c.tenant == app.tenant)
             if tx.rows(count.where(schedule.c.name == order.schedule))[0]["n"]:
-                raise Refusal("conflict", f"Schedule {order.schedule} already exists. To change it, delete it first.")
+                raise Refusal(
+                    "conflict", f"Schedule {order.schedule} already exists. To change it, delete it first."
+                )
             if tx.rows(count)[0]["n"] >= MAX_PER_TENANT:
                 raise Refusal("conflict", f"A tenant may have {MAX_PER_TENANT} schedules. Delete one first.")
             tx.change(insert(schedule).values(**row, **terms, sealed_order=sealed, created_at=tx.now))
@@ -127,7 +135,9 @@ class Schedules:
             return await self._afresh(row)
         except StoreUnavailable:
             # The claim is committed, so it is taken up again. To say that it was not run would be false.
-            return self.in_full(row) | {"last_run": {"slot_at": claim.slot, "outcome": "retrying", "error": None}}
+            return self.in_full(row) | {
+                "last_run": {"slot_at": claim.slot, "outcome": "retrying", "error": None}
+            }
 
     async def _change(self, row: RowMapping, work: Callable[[Transaction, RowMapping], T]) -> T:
         def if_there(tx: Transaction) -> T:
@@ -141,7 +151,9 @@ class Schedules:
         return self.in_full(next(iter(await self._rows(1, schedule.c.id == row["id"])), row))
 
     async def _rows(self, limit: int, *conditions: ColumnElement[bool]) -> list[RowMapping]:
-        return await self._database.rows(_WITH_TASK.where(*conditions).order_by(schedule.c.id.desc()).limit(limit))
+        return await self._database.rows(
+            _WITH_TASK.where(*conditions).order_by(schedule.c.id.desc()).limit(limit)
+        )
 
     def _summary(self, row: RowMapping) -> dict[str, Any]:
         app, due = self._directory.app_by_id(row["app_id"]), row["next_at"]

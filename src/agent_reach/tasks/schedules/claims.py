@@ -98,7 +98,9 @@ class Claims:
             if not claim.by_hand:
                 message = f"Schedule {row['name']} was refused: {outcome.message}"
                 details = {"slot_at": claim.slot, "code": outcome.code}
-                self._alerts.store(tx, Alert("schedule_refused", row["tenant"], row["name"], message, details))
+                self._alerts.store(
+                    tx, Alert("schedule_refused", row["tenant"], row["name"], message, details)
+                )
 
     def _still_going(self, tx: Transaction, row: RowMapping) -> bool:
         if not row["going"]:
@@ -116,7 +118,9 @@ class Claims:
 
     def _missed(self, tx: Transaction, row: RowMapping, first: int) -> None:
         message = f"Schedule {row['name']} missed one or more slots, which will not be run."
-        self._alerts.store(tx, Alert("schedule_missed", row["tenant"], row["name"], message, {"slot_at": first}))
+        self._alerts.store(
+            tx, Alert("schedule_missed", row["tenant"], row["name"], message, {"slot_at": first})
+        )
 
 
 def again_at(claim: Claim, refusal: ReplyError, now: float, next_at: float | None) -> float | None:
@@ -133,7 +137,11 @@ def _hold(tx: Transaction, row: RowMapping, claim: Claim) -> Claim:
 
 
 def _run(slot: int, outcome: str, error: ReplyError | None = None) -> dict[str, Any]:
-    return {"slot_at": slot, "outcome": outcome, "error": error and {"code": error.code, "message": error.message}}
+    return {
+        "slot_at": slot,
+        "outcome": outcome,
+        "error": error and {"code": error.code, "message": error.message},
+    }
 
 
 def _new_key() -> str:

@@ -76,7 +76,7 @@ class Order:
         return replace(self, action=call.name, sensitive=list(Mask(call).values))
 
     def masked(self, app: App, slot: datetime, catalog: Catalog) -> dict[str, Any]:
-        """As an operator sees it. While the app cannot call the action, nothing says which values are safe."""
+        """As an operator sees it. While the app cannot call the action, no value is known to be safe."""
         fixed = self._mask(app, self.params, catalog)
         try:
             computed = self._computed(slot)
@@ -98,7 +98,9 @@ class Order:
     def _call(self, app: App, params: dict[str, Any], key: str | None) -> Call:
         # A session of its own keeps its writes from being duplicates of the app's, or of another schedule's.
         about = Metadata(idempotency_key=key, session_id=f"schedule:{self.schedule}", user_id=self.user_id)
-        return Call(app, self.action, params, about, new_id(), "async", inherited=tuple(self.sensitive), once=True)
+        return Call(
+            app, self.action, params, about, new_id(), "async", inherited=tuple(self.sensitive), once=True
+        )
 
     def _computed(self, slot: datetime) -> dict[str, Any]:
         if self.slot_params is None:

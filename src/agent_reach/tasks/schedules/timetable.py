@@ -67,7 +67,8 @@ def require_zone(name: str) -> None:
     """The first call reads the disk."""
     if name not in _zones():
         raise Refusal(
-            "invalid_request", f"There is no time zone {name}. Give an IANA name, such as Asia/Shanghai or UTC."
+            "invalid_request",
+            f"There is no time zone {name}. Give an IANA name, such as Asia/Shanghai or UTC.",
         )
 
 
