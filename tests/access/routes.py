@@ -31,8 +31,10 @@ CHANGES_NOTHING = {"POST /admin/v1/connectors/{name}/doctor", "POST /admin/v1/di
 # Values for required fields of a body or a query. `<app>` stands for a new app of the tenant's, and so on.
 FIELDS = {
     "action": "<tool>",
+    "app": "<app>",
     "applied": True,
     "connectors": ["*"],
+    "cron": "0 0 1 1 *",
     "filename": "crm.json",
     "name": "<name>",
     "provider": {"type": "static", "value": SECRET},

@@ -90,6 +90,9 @@ class World:
                 await ours.admin("POST", f"connectors/{name}/share", {"tenant": self.partner})
             case "operator":
                 await new_operator(ours, "viewer", name)
+            case "schedule":
+                body = {"tenant": ours.name, "name": name, "app": "agent", "action": "books.find"}
+                await ours.admin("POST", "schedules", body | {"cron": "0 0 1 1 *"})
             case "task":
                 name = (await ours.invoke("books.pay", {"ref": name})).task_id
             case "trace":

@@ -28,6 +28,7 @@ from agent_reach.tasks.approvals import Approvals
 from agent_reach.tasks.control import Control
 from agent_reach.tasks.notices import Notices
 from agent_reach.tasks.reconciler import Reconciler
+from agent_reach.tasks.schedules.book import Schedules
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,4 +58,5 @@ class Services:
     notices: Notices
     reconciler: Reconciler
     breakers: Breakers
+    schedules: Schedules
     invoke: Handler

@@ -16,6 +16,7 @@ from agent_reach.cli import (
     mcp,
     operators,
     releases,
+    schedules,
     tasks,
 )
 from agent_reach.cli.openapi import import_openapi
@@ -94,6 +95,7 @@ cli.add_typer(releases.connector, name="connector")
 cli.add_typer(limits.limit, name="limit")
 cli.add_typer(tasks.task, name="task")
 cli.add_typer(approvals.approval, name="approval")
+cli.add_typer(schedules.schedule, name="schedule")
 cli.add_typer(tasks.callback, name="callback")
 cli.add_typer(tasks.alert, name="alert")
 cli.add_typer(activity.trace, name="trace")

@@ -58,6 +58,8 @@ class Call:
     version: str | None = None
     # Its action is no longer served, so it may be told its task's outcome but may not run.
     replay_only: bool = False
+    # If its key has a task, that is the answer, even where running it again would be safe.
+    once: bool = False
     params: dict[str, Any] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     # Sensitive values of the call that this one was made from, which its own contract may not mark.

@@ -26,7 +26,7 @@ def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
             if (key := key_of(call)) is None:
                 return await inner(call)
             task = await look_up(key, lane_of(call))
-            if task is not None and (not await runs_again(call, task) or call.replay_only):
+            if task is not None and (not await runs_again(call, task) or call.replay_only or call.once):
                 return await answer(call, task)
             if call.replay_only:
                 raise Refusal(

@@ -52,6 +52,8 @@ from agent_reach.tasks.probe import Prober
 from agent_reach.tasks.reconciler import CHECKS_PER_CONNECTOR, Reconciler
 from agent_reach.tasks.recovery import Recovery
 from agent_reach.tasks.retention import Retention
+from agent_reach.tasks.schedules.book import Schedules
+from agent_reach.tasks.schedules.scheduler import SCHEDULE_POLL, Scheduler
 from agent_reach.tasks.worker import Worker
 from agent_reach.tasks.workflows.driver import TURNS_PER_CONNECTOR, Driver
 from agent_reach.tasks.workflows.undoing import Undoing
@@ -150,6 +152,7 @@ async def running(
         driver = Driver(
             database, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued
         )
+        scheduler = Scheduler(database, revision, directory, cipher, ledger, alerts, invoke)
         await recovery.sweep()
 
         # These go on while calls drain.
@@ -175,6 +178,7 @@ async def running(
         intake.every(1, judge.turn, wake=judge.decided)
         intake.every(1, lambda: witness.compare(execute), wake=witness.wake)
         intake.every(1, recovery.sweep)
+        intake.every(SCHEDULE_POLL, scheduler.turn)
         intake.every(1, notices.sweep, wake=endings.deferred)
         if settings.search_model:
             intake.every(0.5, search.embed, wake=search.more_to_embed)
@@ -222,6 +226,7 @@ async def running(
             notices=notices,
             reconciler=reconciler,
             breakers=breakers,
+            schedules=Schedules(database, revision, directory, catalog, cipher, scheduler),
             invoke=invoke,
         )
 

@@ -14,6 +14,7 @@ from agent_reach.api.admin import (
     limits,
     operators,
     releases,
+    schedules,
     tasks,
 )
 from agent_reach.api.admin.roles import role_of
@@ -45,6 +46,7 @@ def admin_app(services: Services) -> FastAPI:
         connectors,
         releases,
         activity,
+        schedules,
         tasks,
         approvals,
         alerts,

@@ -8,6 +8,7 @@ from agent_reach.store.tables.keys import data_key, secret
 from agent_reach.store.tables.limits import tenant_limits
 from agent_reach.store.tables.operators import audit, operator
 from agent_reach.store.tables.records import alert, trace
+from agent_reach.store.tables.schedules import schedule
 from agent_reach.store.tables.tasks import callback, evidence, notice, task
 from agent_reach.store.tables.workflows import workflow_run, workflow_step
 
@@ -26,6 +27,7 @@ __all__ = [
     "notice",
     "operator",
     "revision",
+    "schedule",
     "secret",
     "task",
     "tenant",
