@@ -330,6 +330,33 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("tenant", "credential", "origin"),
     )
     op.create_table(
+        "schedule",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("app_id", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("cron", sa.Text(), nullable=False),
+        sa.Column("timezone", sa.Text(), nullable=False),
+        sa.Column("sealed_order", sa.Text(), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=True),
+        sa.Column("claim", sa.Text(), nullable=True),
+        sa.Column("lease_until", sa.Double(), nullable=True),
+        sa.Column("last_run", sa.Text(), nullable=True),
+        sa.Column("task_id", sa.Text(), nullable=True),
+        sa.Column("going", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["tenant"],
+            ["tenant.name"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("tenant", "name", name="schedule_name"),
+    )
+    op.create_index(op.f("ix_schedule_going"), "schedule", ["going"], unique=False)
+    op.create_index(op.f("ix_schedule_lease_until"), "schedule", ["lease_until"], unique=False)
+    op.create_index(op.f("ix_schedule_next_at"), "schedule", ["next_at"], unique=False)
+    op.create_table(
         "tenant_limits",
         sa.Column("tenant", sa.Text(), nullable=False),
         sa.Column("document", sa.Text(), nullable=False),
