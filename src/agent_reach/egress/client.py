@@ -17,7 +17,7 @@ from yarl import URL
 from agent_reach.egress.dns import Lookup, system_lookup
 from agent_reach.egress.policy import Egress, Endpoint, hop_of
 from agent_reach.egress.route import Link, Route
-from agent_reach.egress.session import MAX_CONNECTIONS, new_session
+from agent_reach.egress.session import connection_limit, new_session
 
 # The system's own, and those that its redirects lead to.
 _MAX_ORIGINS = 32
@@ -89,7 +89,7 @@ class _Handler(ResponseHandler):
 
 class _Connector(aiohttp.BaseConnector):
     def __init__(self, home: Endpoint, policy: Egress, lookup: Lookup) -> None:
-        super().__init__(limit=MAX_CONNECTIONS, keepalive_timeout=policy.idle_timeout)
+        super().__init__(limit=connection_limit(), keepalive_timeout=policy.idle_timeout)
         self._home, self._policy, self._lookup = home, policy, lookup
         self.routes = {home: Route(home, policy, lookup)}
         self.doubt_before = -math.inf

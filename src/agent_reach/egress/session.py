@@ -1,6 +1,7 @@
 """An aiohttp session that sends each request once, to the address given, and remembers nothing."""
 
 import errno
+import resource
 import socket
 import warnings
 from collections.abc import Coroutine
@@ -10,8 +11,7 @@ import aiohttp
 
 from agent_reach.egress.addresses import ADMIN_PORTS, refusal
 
-# Calls beyond this wait for a free connection, within their deadline and provably unsent.
-MAX_CONNECTIONS = 1024
+MAX_CONNECTIONS = 8192
 # With aiohttp's 8 KiB, one long cookie in the answer would turn a finished write into an unknown one.
 _MAX_HEADER_BYTES = 64 * 1024
 
@@ -20,10 +20,16 @@ class ConnectionLost(aiohttp.ClientConnectionError):
     """The connection died before an answer came. The request may have been acted on."""
 
 
+def connection_limit() -> int:
+    """Calls beyond it wait for a free connection, within their deadline and provably unsent."""
+    # Each has its caller's socket too, and one hanging system must leave files for the others.
+    return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
+
+
 def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.ClientSession:
     """A pooled session with no resends, redirects, cookies, proxy or timeout: the caller bounds the wait."""
     return _Session(
-        connector=connector or aiohttp.TCPConnector(limit=MAX_CONNECTIONS, socket_factory=allowed_socket),
+        connector=connector or aiohttp.TCPConnector(limit=connection_limit(), socket_factory=allowed_socket),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         trust_env=False,
