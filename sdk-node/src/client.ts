@@ -14,7 +14,12 @@ interface Abortable {
   signal?: AbortSignal | undefined;
 }
 
-type Filters = { tag?: string | undefined } & Abortable;
+type Filters = {
+  tag?: string | undefined;
+  /** Those of the calls to come, for the versions that they will get. */
+  sessionId?: string | null | undefined;
+  userId?: string | null | undefined;
+} & Abortable;
 type Search = { limit?: number | undefined } & Filters;
 
 /** Calls a gateway as one app. Make one and keep it: it reuses connections. */
@@ -93,7 +98,7 @@ export class Client {
     options: { format: Format } & Filters,
   ): Promise<ToolDefinitions[Format][]>;
   async generateToolDefinitions(options: { format?: string } & Filters = {}): Promise<unknown> {
-    checkOptions(options, ["format", "tag", "signal"]);
+    checkOptions(options, ["format", "tag", "sessionId", "userId", "signal"]);
     return fetchTools(this.#endpoint, "/v1/tools", options);
   }
 
@@ -104,7 +109,7 @@ export class Client {
     options: { format: Format } & Search,
   ): Promise<ToolDefinitions[Format][]>;
   async searchTools(text: string, options: { format?: string } & Search = {}): Promise<unknown> {
-    checkOptions(options, ["format", "limit", "tag", "signal"]);
+    checkOptions(options, ["format", "limit", "tag", "sessionId", "userId", "signal"]);
     if (options.format === "openapi") {
       throw new TypeError("`openapi` is a document, not a list. Get it from generateToolDefinitions.");
     }

@@ -29,10 +29,10 @@ export async function fetchTools(
   path: string,
   options: Record<string, any>,
 ): Promise<unknown> {
-  const { signal, format = "openai", ...filters } = options;
+  const { signal, format = "openai", sessionId, userId, ...filters } = options;
   const request = {
     method: "GET",
-    target: path + query({ format, ...filters }),
+    target: path + query({ format, ...filters, session_id: sessionId, user_id: userId }),
     patience: GRACE,
     signal,
   } as const;

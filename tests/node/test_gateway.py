@@ -3,6 +3,7 @@
 import json
 
 from agent_reach import Client
+from tests.support.canary import split_callers
 from tests.support.gateway import action
 from tests.support.keys import key_pair
 from tests.support.upstream import Gate, answer, hang_up, silence
@@ -282,3 +283,18 @@ async def test_a_private_key_signs_as_text_as_a_file_or_from_the_environment(nod
         file=str(tmp_path / "key.pem"),
     )
     assert statuses == ["success", "success", "success", "rejected"]
+
+
+async def test_tools_are_listed_in_the_version_that_a_session_or_user_gets(node, shop):
+    await node(
+        """
+        for (const [version, name] of Object.entries(given.callers)) {
+          for (const who of [{ sessionId: name, userId: "someone" }, { userId: name }]) {
+            const [listed] = await reach.generateToolDefinitions({ format: "reach", ...who });
+            const [found] = await reach.searchTools("stock", { format: "reach", ...who });
+            assert.deepEqual([listed.version, found.version], [version, version]);
+          }
+        }
+        """,
+        callers=await split_callers(shop),
+    )

@@ -17,8 +17,8 @@ def mcp(
     search: Annotated[
         bool, typer.Option("--search", help="Offer tools to search for and call the rest.")
     ] = False,
-    user: Annotated[str | None, typer.Option(help="The user_id of every call.")] = None,
-    session: Annotated[str | None, typer.Option(help="The session_id of every call.")] = None,
+    user: Annotated[str | None, typer.Option(help="The user_id of every call and tool list.")] = None,
+    session: Annotated[str | None, typer.Option(help="The session_id of every call and tool list.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Bridge MCP on stdin and stdout to a gateway.

@@ -87,7 +87,7 @@ class Bridge:
     def _answer(self, request: Json) -> Json:
         method, params = request["method"], _object(request.get("params"))
         meta = _object(params.get("_meta"))
-        if method == "tools/call" and self._about:
+        if method in ("tools/call", "tools/list") and self._about:
             request = request | {"params": params | {"_meta": meta | self._about}}
         try:
             answer = self._link.send(jsonio.dumps(request), self._headers(method, params), _patience(meta))

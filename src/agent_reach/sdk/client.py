@@ -94,21 +94,24 @@ class Client:
 
     @overload
     async def generate_tool_definitions(
-        self, format: ToolFormat = "openai", tag: str | None = None
+        self, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
     ) -> list[Any]: ...
     @overload
     async def generate_tool_definitions(
-        self, format: Literal["openapi"], tag: str | None = None
+        self, format: Literal["openapi"], tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
     ) -> dict[str, Any]: ...
-    async def generate_tool_definitions(self, format: str = "openai", tag: str | None = None) -> Any:
-        """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document."""
-        return await self._run(self._plans.tools(format, tag))
+    async def generate_tool_definitions(self, format: str = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None) -> Any:
+        """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document.
+
+        Give the `session_id` and `user_id` of the calls to come, for the versions that they will get.
+        """
+        return await self._run(self._plans.tools(format, tag=tag, session_id=session_id, user_id=user_id))
 
     async def search_tools(
-        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None
+        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
     ) -> list[Any]:
         """The tools that best fit a request in plain words, best first."""
-        return await self._run(self._plans.search(query, limit, format, tag))
+        return await self._run(self._plans.search(query, limit, format, tag=tag, session_id=session_id, user_id=user_id))
 
     async def run_tool_calls(
         self, answer: object, *, concurrency: int = 8, **metadata: Unpack[TurnMetadata]
@@ -236,21 +239,24 @@ class SyncClient:
 
     @overload
     def generate_tool_definitions(
-        self, format: ToolFormat = "openai", tag: str | None = None
+        self, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
     ) -> list[Any]: ...
     @overload
     def generate_tool_definitions(
-        self, format: Literal["openapi"], tag: str | None = None
+        self, format: Literal["openapi"], tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
     ) -> dict[str, Any]: ...
-    def generate_tool_definitions(self, format: str = "openai", tag: str | None = None) -> Any:
-        """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document."""
-        return self._run(self._plans.tools(format, tag))
+    def generate_tool_definitions(self, format: str = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None) -> Any:
+        """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document.
+
+        Give the `session_id` and `user_id` of the calls to come, for the versions that they will get.
+        """
+        return self._run(self._plans.tools(format, tag=tag, session_id=session_id, user_id=user_id))
 
     def search_tools(
-        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None
+        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
     ) -> list[Any]:
         """The tools that best fit a request in plain words, best first."""
-        return self._run(self._plans.search(query, limit, format, tag))
+        return self._run(self._plans.search(query, limit, format, tag=tag, session_id=session_id, user_id=user_id))
 
     def run_tool_calls(
         self, answer: object, *, concurrency: int = 8, **metadata: Unpack[TurnMetadata]

@@ -136,14 +136,14 @@ class Planner:
     def get_trace(self, trace_id: str) -> Plan[dict[str, Any]]:
         return self._ask("GET", f"/v1/traces/{_segment(trace_id, 'trace_id')}", dict[str, Any])
 
-    def tools(self, format: str, tag: str | None) -> Plan[Any]:
-        target = f"/v1/tools{_query(format=format, tag=tag)}"
+    def tools(self, format: str, **filters: str | None) -> Plan[Any]:
+        target = f"/v1/tools{_query(format=format, **filters)}"
         return self._ask("GET", target, dict[str, Any]) if format == "openapi" else self._list(target)
 
-    def search(self, query: str, limit: int, format: str, tag: str | None) -> Plan[list[dict[str, Any]]]:
+    def search(self, query: str, limit: int, format: str, **filters: str | None) -> Plan[list[dict[str, Any]]]:
         if format == "openapi":
             raise ValueError("`openapi` is a document, not a list. Get it from generate_tool_definitions.")
-        return self._list(f"/v1/tools/search{_query(q=query, limit=limit, format=format, tag=tag)}")
+        return self._list(f"/v1/tools/search{_query(q=query, limit=limit, format=format, **filters)}")
 
     def _list(self, target: str) -> Plan[list[dict[str, Any]]]:
         found = yield from self._ask("GET", target, _Tools)
