@@ -1,0 +1,1 @@
+"""`apply`: making the gateway match a folder."""

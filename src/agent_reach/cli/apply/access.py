@@ -1,0 +1,52 @@
+"""The difference in a tenant's rules and apps. A rule that the folder leaves unsaid is never loosened."""
+
+from agent_reach.access.tenants import TenantRules
+from agent_reach.cli.apply.folder import AppEntry, TenantFile
+from agent_reach.cli.apply.plan import Change, Note, Plan, differences, saying
+from agent_reach.cli.apply.state import Row, State
+
+_GRANTS = ("scopes", "callback_origins")
+_APP_RULES = ("require_signature", "allow_from")
+
+
+def plan_tenant(plan: Plan, state: State, name: str, wanted: TenantFile) -> None:
+    rules = wanted.model_dump(include=set(TenantRules.model_fields), exclude_unset=True)
+    about = name, "tenant", name
+    if (now := state.tenants.get(name)) is None:
+        plan.changes.append(Change(*about, saying("create", rules), ("tenants",), {"name": name} | rules))
+        return
+    if detail := differences(now, rules):
+        plan.changes.append(Change(*about, detail, ("tenants", name), rules, "PATCH"))
+        if not state.is_admin:
+            plan.problems.append(f"{name}: only an admin may change a tenant's rules ({detail}). Ask one.")
+    if unsaid := {key: now[key] for key in TenantRules.model_fields if key not in rules and now[key]}:
+        plan.left.append(Note(*about, saying("has", unsaid)))
+
+
+def plan_apps(plan: Plan, state: State, tenant: str, wanted: dict[str, AppEntry]) -> None:
+    for name, entry in wanted.items():
+        if now := state.apps.get((tenant, name)):
+            _plan_app(plan, now, entry)
+        else:
+            given = entry.model_dump(exclude_defaults=True)
+            body = {"tenant": tenant, "name": name} | given
+            plan.changes.append(Change(tenant, "app", name, saying("create", given), ("apps",), body))
+    plan.left += [
+        Note(tenant, "app", name, "not in the folder")
+        for where, name in state.apps
+        if where == tenant and name not in wanted
+    ]
+
+
+def _plan_app(plan: Plan, now: Row, entry: AppEntry) -> None:
+    about, wanted = (now["tenant"], "app", now["name"]), entry.model_dump()
+    rules = entry.model_dump(include=set(_APP_RULES), exclude_unset=True)
+    if detail := differences(now, rules):
+        plan.changes.append(Change(*about, detail, ("apps", now["app_id"], "set"), rules))
+    # Granting first, so that `crm.*` can give way to `crm.read` with no call refused between the two.
+    for verb, these, those in (("grant", wanted, now), ("revoke", now, wanted)):
+        body = {key: extra for key in _GRANTS if (extra := sorted(set(these[key]).difference(those[key])))}
+        if body:
+            plan.changes.append(Change(*about, saying(verb, body), ("apps", now["app_id"], verb), body))
+    if unsaid := {key: now[key] for key in (*_APP_RULES, "disabled", "expired") if key not in rules and now[key]}:
+        plan.left.append(Note(*about, saying("has", unsaid)))

@@ -1,0 +1,203 @@
+"""The difference in connectors: their versions, canaries and sharing."""
+
+from typing import Any
+
+from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.apply.folder import CanaryEntry, Folder, Listing, Source
+from agent_reach.cli.apply.holds import why_held
+from agent_reach.cli.apply.order import in_order, providers
+from agent_reach.cli.apply.plan import Change, Note, Plan
+from agent_reach.cli.apply.state import Row, State
+from agent_reach.cli.output import CommandError
+
+
+class ConnectorPlanner:
+    def __init__(self, plan: Plan, state: State, folder: Folder, admin: AdminClient, new_origin: bool) -> None:
+        self._plan = plan
+        self._state = state
+        self._folder = folder
+        self._admin = admin
+        self._consent = {"allow_new_origin": new_origin}
+        # Files that will not be served when the plan is done: held, or in review.
+        self._unserved: set[Source] = set()
+
+    def run(self) -> None:
+        listings = self._folder.listings
+        for listing in in_order(listings, self._state, self._plan.problems):
+            try:
+                self._listing(listing)
+            except CommandError as error:
+                self._plan.problems.append(f"{listing.tenant}: connector {listing.names[0]}: {error}")
+        listed = {(listing.tenant, name) for listing in listings for name in listing.names}
+        self._plan.left += [
+            Note(tenant, "connector", name, "not in the folder")
+            for (tenant, name), row in self._state.connectors.items()
+            if row["owner"] == tenant and (tenant, name) not in listed
+        ]
+
+    def _listing(self, listing: Listing) -> None:
+        first, *canary = listing.sources
+        rows = self._rows(listing)
+        for name, row in rows.items():
+            for receiver in sorted(set(row["shared_with"]).difference(listing.shared_with)):
+                self._share(listing, name, "unshare", {"tenant": receiver})
+            self._note_the_rest(listing, row)
+
+        # A connector must exist to be shared, and be shared for another tenant to get its canary.
+        registered = False
+        if first.canary is None:
+            registered = self._release(listing, first, None)
+        elif len(rows) == len(listing.names):
+            canary = [first]
+        else:
+            own = first.canary.model_copy(update={"tenants": self._sharing_now(listing, first.canary)})
+            registered = self._release(listing, first, own)
+            canary = [first] if registered and own != first.canary else []
+        for name in listing.names if registered else rows:
+            for receiver in listing.shared_with:
+                if name not in rows or receiver not in rows[name]["shared_with"]:
+                    self._require_sharable(listing, receiver)
+                    self._share(listing, name, "share", {"tenant": receiver} | self._consent)
+        for source in canary:
+            # A new stable version ends the canary, which must then be registered again.
+            self._release(listing, source, source.canary, anyway=registered)
+
+    def _release(
+        self, listing: Listing, source: Source, canary: CanaryEntry | None, *, anyway: bool = False
+    ) -> bool:
+        """Whether the file is to be registered."""
+        about = listing.tenant, "connector", ", ".join(listing.names)
+        versions = ", ".join(dict.fromkeys(each.version for each in source.manifests))
+        if reason := why_held(self._state, listing, source) or self._why_waiting(listing, source, versions):
+            self._unserved.add(source)
+            self._plan.held.append(Note(*about, reason))
+            return False
+
+        body = source.upload | self._consent | _options(canary)
+        changes, stages = self._try(listing, source, canary)
+        reviewed = self._is_reviewed(listing, source, stages)
+        if reviewed:
+            self._unserved.add(source)
+        if changes or anyway or ("review" in stages and not reviewed):
+            detail = f"serve {versions}{_audience(canary)}{', once it is approved' if reviewed else ''}"
+            self._plan.changes.append(Change(*about, detail, ("connectors",), body))
+            return True
+        if reviewed:
+            self._plan.held.append(Note(*about, f"{versions} awaits `connector approve`."))
+        return False
+
+    def _try(self, listing: Listing, source: Source, canary: CanaryEntry | None) -> tuple[bool, set[str]]:
+        """Whether registering changes anything, and the stages it gives, if the gateway can tell yet."""
+        known = canary and canary.model_copy(
+            update={"apps": self._apps_now(listing, canary), "tenants": self._sharing_now(listing, canary)}
+        )
+        if listing.tenant not in self._state.tenants:
+            return True, set()
+        try:
+            body = source.upload | self._consent | _options(known) | {"dry_run": True}
+            answer = self._admin.post("connectors", body=body)
+        except CommandError as error:
+            to_come = source.references.difference(self._state.served(listing.tenant))
+            if error.document["error"]["code"] == "invalid_request" and any(
+                f"names {action}," in str(error) for action in to_come
+            ):
+                return True, set()
+            raise
+        self._plan.warnings += answer["warnings"]
+        return bool(answer["would_change"]) or known != canary, {each["stage"] for each in answer["connectors"]}
+
+    def _why_waiting(self, listing: Listing, source: Source, versions: str) -> str | None:
+        stable = listing.sources[0]
+        if source is not stable and stable in self._unserved and not why_held(self._state, listing, stable):
+            # There is one place in review, and the two would take it from each other.
+            return f"{versions} waits until {stable.path.name} is served. Apply again then."
+        for action in sorted(source.references.difference(self._state.served(listing.tenant))):
+            found = providers(action, listing, self._folder.listings)
+            files = [each for one in found for each in one.sources if action in each.actions or not each.actions]
+            if files and self._unserved.issuperset(files):
+                return f"{versions} waits until {action} is served. Apply again then."
+        return None
+
+    def _is_reviewed(self, listing: Listing, source: Source, stages: set[str]) -> bool:
+        """Whether it will be in review, under the rules as they are to be."""
+        rows = self._rows(listing)
+        shared = {tenant for row in rows.values() for tenant in row["shared_with"]}
+        tenants = [listing.tenant, *shared.intersection(listing.shared_with)]
+        # The rule of a tenant where the caller has no role shows only in the gateway's answer.
+        if not self._state.tenants.keys() >= set(tenants[1:]) and "review" in stages:
+            return True
+        if not any(map(self._reviews, tenants)):
+            return False
+        if stages and any(self._state.tenants.get(each, {}).get("reviews") for each in tenants):
+            return "review" in stages
+        return not all(
+            each.name in rows and any(each.version == old["version"] for old in rows[each.name]["versions"])
+            for each in source.manifests
+        )
+
+    def _reviews(self, tenant: str) -> int:
+        wanted = self._folder.tenants.get(tenant)
+        if wanted and "reviews" in wanted.model_fields_set:
+            return wanted.reviews
+        return int(self._state.tenants.get(tenant, {}).get("reviews", 0))
+
+    def _rows(self, listing: Listing) -> dict[str, Row]:
+        rows = (self._state.connectors.get((listing.tenant, name)) for name in listing.names)
+        return {row["name"]: row for row in rows if row and row["owner"] == listing.tenant}
+
+    def _sharing_now(self, listing: Listing, canary: CanaryEntry) -> list[str]:
+        shared = {tenant for row in self._rows(listing).values() for tenant in row["shared_with"]}
+        return [each for each in canary.tenants if each == listing.tenant or each in shared]
+
+    def _apps_now(self, listing: Listing, canary: CanaryEntry) -> list[str]:
+        """The canary's apps, less those that the plan makes."""
+        made = {
+            name
+            for tenant, wanted in self._folder.tenants.items()
+            for name in wanted.apps
+            if tenant in listing.tenants and not {(tenant, name), (listing.tenant, name)} & self._state.apps.keys()
+        }
+        existing = {row[key] for row in self._state.apps.values() for key in ("name", "app_id")}
+        if unknown := set(canary.apps) - made - existing:
+            raise CommandError(f"Its canary goes to {min(unknown)}, which is no app. List it under `apps`.")
+        return [name for name in canary.apps if name not in made]
+
+    def _require_sharable(self, listing: Listing, receiver: str) -> None:
+        state = self._state
+        if not state.maintains(receiver):
+            raise CommandError(f"Sharing it takes a maintainer of {receiver} too. Ask one, or an admin.")
+        if receiver not in state.tenants and receiver not in self._folder.tenants:
+            raise CommandError(f"There is no tenant {receiver} to share it with. Add {receiver}/tenant.yaml.")
+        on_host = any(each.touches_host for source in listing.sources for each in source.manifests)
+        if not state.is_admin and (on_host or self._reviews(receiver)):
+            raise CommandError(f"Only an admin may share it with {receiver}. Ask one.")
+
+    def _share(self, listing: Listing, name: str, verb: str, body: dict[str, Any]) -> None:
+        about, path = (listing.tenant, "connector", name), ("connectors", name, verb)
+        detail = f"{verb} with {body['tenant']}"
+        self._plan.changes.append(Change(*about, detail, path, body, query={"tenant": listing.tenant}))
+
+    def _note_the_rest(self, listing: Listing, row: Row) -> None:
+        about = listing.tenant, "connector", row["name"]
+        listed = {
+            each.version for source in listing.sources for each in source.manifests if each.name == row["name"]
+        }
+        # Any other version that the folder lists will take the canary's place.
+        if row["canary"] and listed == {row["stable"]}:
+            self._plan.left.append(Note(*about, f"has the canary {row['canary']['version']}"))
+        if row["state"] == "disabled":
+            self._plan.left.append(Note(*about, "is disabled"))
+
+
+def _options(canary: CanaryEntry | None) -> dict[str, Any]:
+    if canary is None:
+        return {}
+    return {"canary_percent": canary.percent or 0, "canary_apps": canary.apps, "canary_tenants": canary.tenants}
+
+
+def _audience(canary: CanaryEntry | None) -> str:
+    if canary is None:
+        return ""
+    share = [f"{canary.percent:g}% of sessions"] if canary.percent else []
+    named = [*(f"app {each}" for each in canary.apps), *(f"tenant {each}" for each in canary.tenants)]
+    return f" as a canary to {', '.join([*share, *named]) or 'nobody yet'}"

@@ -1,0 +1,204 @@
+"""Reading a folder, and every check that needs no gateway."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
+
+from agent_reach.access.networks import network_of
+from agent_reach.access.origins import origin_of
+from agent_reach.access.tenants import TenantRules
+from agent_reach.catalog.releases.comparing import report
+from agent_reach.cli.connectors import upload
+from agent_reach.cli.files import filled_text, manifests_in
+from agent_reach.cli.output import CommandError
+from agent_reach.connectors.base import InvalidConnector
+from agent_reach.connectors.documents import Lines, read_document
+from agent_reach.connectors.loading import load_manifest, validated
+from agent_reach.connectors.manifest import Manifest, Name, Part, Scope
+from agent_reach.limits.document import Limit
+
+
+class AppEntry(Part):
+    scopes: list[Scope] = Field([], max_length=10_000)
+    callback_origins: list[Annotated[str, AfterValidator(origin_of)]] = []
+    require_signature: bool = False
+    allow_from: list[Annotated[str, AfterValidator(network_of)]] = Field([], max_length=1000)
+
+
+class CanaryEntry(Part):
+    file: str
+    percent: float | None = Field(None, ge=0, le=100)
+    apps: list[Name] = []
+    tenants: list[Name] = []
+
+    @model_validator(mode="after")
+    def _for_someone(self) -> Self:
+        if self.percent is None and not (self.apps or self.tenants):
+            raise ValueError("say who gets the canary, with percent, apps or tenants")
+        return self
+
+
+class ConnectorEntry(Part):
+    file: str | None = None
+    canary: CanaryEntry | None = None
+    shared_with: list[Name] = []
+
+    @model_validator(mode="after")
+    def _has_a_version(self) -> Self:
+        if self.file is None and self.canary is None:
+            raise ValueError("give file, canary or both")
+        return self
+
+
+class TenantFile(TenantRules):
+    apps: dict[Name, AppEntry] = {}
+    limits: dict[Name, Limit] = {}
+    connectors: list[ConnectorEntry] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A connector's file. A Python file may hold several connectors."""
+
+    path: Path
+    upload: dict[str, str]
+    manifests: list[Manifest]
+    # None: for everyone.
+    canary: CanaryEntry | None
+
+    @property
+    def actions(self) -> set[str]:
+        return {action.name for manifest in self.manifests for action in manifest.actions}
+
+    @property
+    def references(self) -> set[str]:
+        """The actions outside this file that it names."""
+        return {
+            rule.action
+            for manifest in self.manifests
+            for action in manifest.actions
+            for rule in (action.reconcile, action.compensate, action.fallback, *getattr(action, "steps", ()))
+            if rule and rule.action
+        } - self.actions
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """An entry of `connectors`, with its files read."""
+
+    tenant: str
+    # The stable version before the canary.
+    sources: list[Source]
+    shared_with: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(manifest.name for manifest in self.sources[0].manifests)
+
+    @property
+    def tenants(self) -> list[str]:
+        return [self.tenant, *self.shared_with]
+
+    @property
+    def actions(self) -> set[str]:
+        return {name for source in self.sources for name in source.actions}
+
+    @property
+    def references(self) -> set[str]:
+        return {name for source in self.sources for name in source.references}
+
+
+@dataclass(frozen=True)
+class Folder:
+    tenants: dict[str, TenantFile]
+    listings: list[Listing]
+
+
+def read_folder(root: Path, problems: list[str]) -> Folder:
+    folder = Folder({}, [])
+    files = [file for file in sorted(root.glob("[!.]*/tenant.*")) if file.suffix in (".yaml", ".yml")]
+    if not files:
+        problems.append(f"{root} holds no TENANT/tenant.yaml. Name the folder above the tenants' folders.")
+    for file in files:
+        name = file.parent.name
+        try:
+            if name in folder.tenants:
+                raise CommandError(f"{file}: there is a tenant.yaml too; keep one")
+            folder.tenants[name] = _tenant_in(file)
+        except (CommandError, InvalidConnector) as error:
+            problems.append(str(error))
+            continue
+        for entry in folder.tenants[name].connectors:
+            try:
+                folder.listings.append(_listing(file, entry))
+            except (CommandError, InvalidConnector) as error:
+                problems.append(str(error))
+    problems += _clashes(folder.listings)
+    return folder
+
+
+def _tenant_in(file: Path) -> TenantFile:
+    try:
+        TypeAdapter(Name).validate_python(file.parent.name)
+    except ValidationError:
+        raise CommandError(
+            f"{file.parent}: a tenant's name has only letters, digits, `_`, `.` and `-`; rename the folder"
+        ) from None
+    text = filled_text(file)
+    if all(line.strip()[:1] in ("", "#") for line in text.splitlines()):
+        return TenantFile()
+    document = read_document(text, str(file))
+    return validated(TenantFile, document, lambda path: f"{file}:{Lines(text, str(file)).of(path)}")
+
+
+def _listing(file: Path, entry: ConnectorEntry) -> Listing:
+    tenant, canary = file.parent.name, entry.canary
+    sources = [_source(file.parent / entry.file, tenant, None)] if entry.file is not None else []
+    if canary:
+        sources.append(_source(file.parent / canary.file, tenant, canary))
+    listing = Listing(tenant, sources, sorted(set(entry.shared_with)))
+    if tenant in listing.shared_with:
+        raise CommandError(f"{file}: {listing.names[0]} is {tenant}'s own; remove {tenant} from shared_with")
+    if canary and (outside := set(canary.tenants).difference(listing.tenants)):
+        raise CommandError(f"{file}: the canary goes to {min(outside)}; add that tenant to shared_with")
+    if len(sources) == 2:
+        _require_successor(*sources)
+    return listing
+
+
+def _source(path: Path, tenant: str, canary: CanaryEntry | None) -> Source:
+    body = upload(path, tenant)
+    is_python = path.suffix.lower() == ".py"
+    manifests = manifests_in(path) if is_python else [load_manifest(body["text"], str(path))]
+    return Source(path, body, manifests, canary)
+
+
+def _require_successor(stable: Source, canary: Source) -> None:
+    before = {manifest.name: manifest for manifest in stable.manifests}
+    if before.keys() != {manifest.name for manifest in canary.manifests}:
+        raise CommandError(f"{canary.path}: a canary must hold the same connectors as {stable.path.name}")
+    for new in canary.manifests:
+        old = before[new.name]
+        if new.version == old.version:
+            raise CommandError(f"{canary.path}: {stable.path.name} is {old.version} too; raise the version")
+        if old.actions and new.actions and not report(old, new)["allowed"]:
+            raise CommandError(
+                f"{canary.path}: it would break callers of {old.version}. "
+                "Undo that, or give it a new major version. See `connector diff`."
+            )
+
+
+def _clashes(listings: list[Listing]) -> list[str]:
+    holders: dict[tuple[str, str], Listing] = {}
+    return [
+        f"{listing.sources[0].path}: {tenant} gets the {thing} from {holder.sources[0].path} too; keep one"
+        for listing in listings
+        for tenant in listing.tenants
+        for thing in (
+            *(f"connector {name}" for name in listing.names),
+            *(f"action {name}" for name in sorted(listing.actions)),
+        )
+        if (holder := holders.setdefault((tenant, thing), listing)) is not listing
+    ]

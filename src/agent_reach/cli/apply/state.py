@@ -1,0 +1,49 @@
+"""The gateway as the caller may see it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from agent_reach.cli.admin_client import AdminClient
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class State:
+    operator: Row
+    tenants: dict[str, Row]
+    # By tenant and name. A shared connector is under each tenant that gets it.
+    apps: dict[tuple[str, str], Row]
+    connectors: dict[tuple[str, str], Row]
+    limits: dict[str, dict[str, Row]]
+
+    @classmethod
+    def read(cls, admin: AdminClient, listed: set[str]) -> Self:
+        tenants = {row["name"]: row for row in admin.get("tenants")}
+        return cls(
+            admin.get("whoami"),
+            tenants,
+            {(row["tenant"], row["name"]): row for row in admin.get("apps")},
+            {
+                (row["tenant"], row["name"]): admin.get("connectors", row["name"], tenant=row["tenant"])
+                for row in admin.get("connectors")
+                if row["tenant"] in listed
+            },
+            {name: admin.get("tenants", name, "limits")["limits"] for name in tenants if name in listed},
+        )
+
+    @property
+    def is_admin(self) -> bool:
+        return bool(self.operator["admin"])
+
+    def maintains(self, tenant: str) -> bool:
+        return self.is_admin or self.operator["roles"].get(tenant) == "maintainer"
+
+    def served(self, tenant: str) -> dict[str, str]:
+        """Each action that a connector of this tenant may name, with its connector."""
+        return {
+            action["name"]: name
+            for (where, name), row in self.connectors.items()
+            if where == tenant and (row["stable"] or row["canary"])
+            for action in row["manifest"]["actions"]
+        }
