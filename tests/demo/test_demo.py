@@ -90,6 +90,13 @@ def test_the_scenes_go_as_told_and_the_users_own_gateway_is_left_alone(env, scra
     assert outline("A sick CRM") == [*["success"] * 4, 4, 5, "success"]
     replies = [step["reply"] for step in scenes["A sick CRM"] if "reply" in step]
     assert [reply["degraded"] for reply in replies] == [True, True, True, True, False]
+    _, broken, alert, mended = scenes["A bad canary"]
+    assert broken["metadata"] == mended["metadata"]
+    assert [(step["reply"]["version"], step["reply"]["status"]) for step in (broken, mended)] == [
+        ("1.1.0", "business_error"),
+        ("1.0.0", "success"),
+    ]
+    assert "Canary reports 1.1.0 was withdrawn" in alert["text"]
     lost, _, found, _ = scenes["A lost reply"]
     assert (found["reply"]["task_id"], found["reply"]["data"]) == (lost["reply"]["task_id"], {"id": "T-1"})
     assert list(tmp_path.iterdir()) == [scratch]

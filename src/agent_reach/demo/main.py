@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent_reach.demo.business import Business, serving
-from agent_reach.demo.onboarding import TENANT, CommandFailed, onboard
+from agent_reach.demo.onboarding import TENANT, CommandFailed, Operator, onboard
 from agent_reach.demo.scenes import SCENES
 from agent_reach.demo.stage import Record, Stage
 from agent_reach.demo.telling import Teller
@@ -45,13 +45,14 @@ def _show(stack: ExitStack, as_json: bool) -> None:
     business = Business()
     business_url = stack.enter_context(serving(business))
     gateway = _start_gateway(stack, home)
-    app = onboard(home, business, business_url)
+    operator = Operator(home, {"BUSINESS_URL": business_url, "CRM_CLIENT_SECRET": business.crm_client_secret})
+    app = onboard(operator, business)
     agent = stack.enter_context(SyncClient(gateway.url, app["app_id"], app["app_secret"], TENANT))
 
     records = []
     for number, scene in enumerate(SCENES, 1):
         records.append(record := Record(scene.name, scene.story))
-        scene.play(Stage(agent, business, record))
+        scene.play(Stage(agent, operator, business, record))
         teller.scene(number, record)
     failed = [record.name for record in records if record.surprises]
     if as_json:

@@ -44,27 +44,26 @@ class Operator:
         return json.loads(done.stdout)
 
 
-def onboard(home: Path, business: Business, business_url: str) -> dict[str, str]:
-    """Create the tenant, its credentials, its connectors and one app. Returns the app's keys."""
-    operator = Operator(home, {"BUSINESS_URL": business_url, "CRM_CLIENT_SECRET": business.crm_client_secret})
-    operator.run("tenant", "create", TENANT)
-
+def onboard(operator: Operator, business: Business) -> dict[str, str]:
+    """Create the tenant, its connectors, its credentials and one app. Returns the app's keys."""
+    (folder := operator.home / "folder" / TENANT).mkdir(parents=True)
     # `${VAR}` is for manifests, so the Python connector gets this run's port in a copy.
-    stock = home / "stock.py"
+    stock = folder / "stock.py"
     source = (CONNECTORS / stock.name).read_text(encoding="utf-8")
-    stock.write_text(source.replace("http://127.0.0.1:9000", business_url), encoding="utf-8")
-    files = [stock, *(CONNECTORS / f"{name}.yaml" for name in ("tickets", "reports", "mail"))]
+    source = source.replace("http://127.0.0.1:9000", operator.variables["BUSINESS_URL"])
+    stock.write_text(source, encoding="utf-8")
+    files = [stock, *(CONNECTORS / f"{name}.yaml" for name in ("crm", "tickets", "reports", "mail"))]
+    tenant = {"apps": {"assistant": {"scopes": SCOPES}}, "connectors": [{"file": str(each)} for each in files]}
+    (folder / "tenant.yaml").write_text(json.dumps(tenant), encoding="utf-8")
+    [app] = operator.run("apply", str(folder.parent))["new_apps"]
 
     office = [f"--connector={name}" for name in ("tickets", "stock.*", "reports", "mail")]
-    commands: list[tuple[list[str], str]] = [
-        (["app", "create", "assistant", *(f"--scope={scope}" for scope in SCOPES)], ""),
-        (["credential", "set", "crm", "--connector=crm", f"--file={CONNECTORS}/crm-credential.yaml"], ""),
-        (["credential", "set", "office", *office, "--stdin"], business.api_key),
-        *((["connector", "register", str(file)], "") for file in files),
+    credentials = [
+        (["crm", "--connector=crm", f"--file={CONNECTORS}/crm-credential.yaml"], ""),
+        (["office", *office, "--stdin"], business.api_key),
     ]
     # Side by side, as most of a command's time is Python starting.
-    with ThreadPoolExecutor(4) as pool:
-        app, *_ = pool.map(lambda each: operator.run(*each[0], "--tenant", TENANT, stdin=each[1]), commands)
-    # Last, as its fallback is an action of the help desk.
-    operator.run("connector", "register", str(CONNECTORS / "crm.yaml"), "--tenant", TENANT)
+    with ThreadPoolExecutor() as pool:
+        command = "credential", "set", "--tenant", TENANT
+        list(pool.map(lambda each: operator.run(*command, *each[0], stdin=each[1]), credentials))
     return dict(app)

@@ -4,10 +4,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from agent_reach.demo.onboarding import CONNECTORS, TENANT
 from agent_reach.demo.stage import Stage
 
 # As in crm.yaml.
 _CRM_COOLDOWN = 2
+# About 40 are enough.
+_MOST_SESSIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,34 @@ def _sick_crm(stage: Stage) -> None:
     stage.check("whether the reply is degraded", reply.degraded, expect=False)
 
 
+def _bad_canary(stage: Stage) -> None:
+    source = (CONNECTORS / "reports.yaml").read_text(encoding="utf-8")
+    broken = stage.operator.home / "reports.yaml"
+    broken.write_text(source.replace("1.0.0", "1.1.0").replace("/sales", "/sale"), encoding="utf-8")
+    stage.operator.run("connector", "register", str(broken), "--tenant", TENANT, "--canary-percent", "20")
+    stage.remark("agent-reach connector register reports.yaml --tenant shop --canary-percent 20")
+
+    week, unlucky = {"week_number": 51}, None
+    for session in (f"chat-{number}" for number in range(_MOST_SESSIONS)):
+        reply = stage.agent.invoke("report.sales", week, session_id=session)
+        if unlucky is None and not reply.ok:
+            unlucky = session
+            stage.call("report.sales", week, session_id=unlucky, expect="business_error")
+        elif unlucky and not _gets_the_canary(stage, unlucky):
+            break
+    alerts = [each for each in stage.operator.run("alert", "list") if each["kind"] == "canary_withdrawn"]
+    stage.check("alerts of a withdrawn canary", len(alerts), expect=1)
+    for alert in alerts:
+        stage.remark(f"Alert: {alert['message']}")
+    reply = stage.call("report.sales", week, session_id=unlucky, expect="success")
+    stage.check("the version", reply.version, expect="1.0.0")
+
+
+def _gets_the_canary(stage: Stage, session: str) -> bool:
+    tools = stage.agent.generate_tool_definitions("reach", session_id=session)
+    return any(tool["version"] == "1.1.0" for tool in tools)
+
+
 SCENES = [
     Scene(
         "A success",
@@ -110,5 +141,10 @@ SCENES = [
         "A sick CRM",
         "While it is down, the gateway leaves a message instead, and soon stops asking. Then it recovers.",
         _sick_crm,
+    ),
+    Scene(
+        "A bad canary",
+        "One session in five gets reports 1.1.0, whose path has a typo. The gateway withdraws it by itself.",
+        _bad_canary,
     ),
 ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from agent_reach.demo.business import Business
+from agent_reach.demo.onboarding import Operator
 from agent_reach.protocol.replies import Reply
 from agent_reach.sdk.calls import CallMetadata
 from agent_reach.sdk.client import SyncClient
@@ -38,16 +39,24 @@ class Count:
 
 
 @dataclass
+class Remark:
+    """What an operator did or was told."""
+
+    text: str
+
+
+@dataclass
 class Record:
     name: str
     story: str
-    steps: list[Call | Wait | Count] = field(default_factory=list)
+    steps: list[Call | Wait | Count | Remark] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Stage:
     agent: SyncClient
+    operator: Operator
     business: Business
     record: Record
 
@@ -72,6 +81,9 @@ class Stage:
         self.record.steps.append(Wait(why, round(time.monotonic() - start, 1), reply))
         self.check("the task", reply.status, expect=expect)
         return reply
+
+    def remark(self, text: str) -> None:
+        self.record.steps.append(Remark(text))
 
     def count(self, what: str, found: int, *, expect: int) -> None:
         self.record.steps.append(Count(what, found))

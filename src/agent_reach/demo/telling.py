@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_reach.demo.onboarding import CONNECTORS
-from agent_reach.demo.stage import Call, Record, Wait
+from agent_reach.demo.stage import Call, Record, Remark, Wait
 from agent_reach.protocol.replies import Reply
 
 _COLOURS = {"success": "green", "unknown": "yellow", "accepted": "cyan"}
@@ -30,6 +30,8 @@ class Teller:
             elif isinstance(step, Wait):
                 self.say(f"   ~ {step.why} ({step.seconds} s)", "dim")
                 self._reply(step.reply)
+            elif isinstance(step, Remark):
+                self.say(f"   * {step.text}", "yellow")
             else:
                 self.say(f"   = {step.what}: {step.found}", "bold")
         for surprise in record.surprises:
