@@ -79,11 +79,19 @@ def falling_back(name, to):
 
 async def test_a_whole_folder_is_made_in_the_order_of_its_references_and_once(folder, shop):
     home, outlet = f"商店{shop.name}", f"a{shop.name}"
-    write = action("pay", reconcile={"action": "books.get", "applied": "data.ok"}, compensate={"action": "undo"})
+    write = action(
+        "pay", reconcile={"action": "books.get", "applied": "data.ok"}, compensate={"action": "undo"}
+    )
     canary = {"file": folder.manifest("books", version="1.1.0"), "apps": ["助手"], "tenants": [outlet]}
     folder.write(
         home,
-        apps={"助手": {"scopes": ["*"], "callback_origins": ["https://a.example"], "allow_from": ["127.0.0.1/32"]}},
+        apps={
+            "助手": {
+                "scopes": ["*"],
+                "callback_origins": ["https://a.example"],
+                "allow_from": ["127.0.0.1/32"],
+            }
+        },
         limits={"overall": {"rate": 600, "per": ["user", "app"]}},
         connectors=[
             {"file": folder.manifest("pay", write)},
@@ -115,7 +123,9 @@ async def test_omitted_grants_and_sharing_end_and_what_is_not_listed_is_left(fol
         connectors=[{"file": crm, "shared_with": [other]}, {"file": folder.manifest("mail")}],
     )
     await folder.apply()
-    folder.write(apps={"agent": {"scopes": ["crm.get"]}}, limits={"a": {"daily": 9}}, connectors=[{"file": crm}])
+    folder.write(
+        apps={"agent": {"scopes": ["crm.get"]}}, limits={"a": {"daily": 9}}, connectors=[{"file": crm}]
+    )
     left = [each for each in (await folder.apply())["left"] if each["tenant"] == shop.name]
     assert details(left).splitlines() == [
         f"tenant {shop.name}: has require_dynamic_credentials true",
@@ -214,7 +224,9 @@ async def test_a_maintainer_stays_within_their_role(folder, shop, as_maintainer)
 async def test_new_secrets_are_shown_even_if_a_later_change_is_refused(folder, shop):
     # Only the gateway checks that a write is undone by a write, and it cannot before `books` exists.
     pay = folder.manifest("pay", action("pay", compensate={"action": "books.get"}))
-    folder.write(apps={"fresh": {"scopes": ["*"]}}, connectors=[{"file": pay}, {"file": folder.manifest("books")}])
+    folder.write(
+        apps={"fresh": {"scopes": ["*"]}}, connectors=[{"file": pay}, {"file": folder.manifest("books")}]
+    )
     done = await asyncio.to_thread(shop.gateway.cli, "apply", folder.root, "--json")
     assert done.returncode == 1
     assert "2 of 3 changes were made" in done.stderr

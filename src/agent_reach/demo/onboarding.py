@@ -53,7 +53,10 @@ def onboard(operator: Operator, business: Business) -> dict[str, str]:
     source = source.replace("http://127.0.0.1:9000", operator.variables["BUSINESS_URL"])
     stock.write_text(source, encoding="utf-8")
     files = [stock, *(CONNECTORS / f"{name}.yaml" for name in ("crm", "tickets", "reports", "mail"))]
-    tenant = {"apps": {"assistant": {"scopes": SCOPES}}, "connectors": [{"file": str(each)} for each in files]}
+    tenant = {
+        "apps": {"assistant": {"scopes": SCOPES}},
+        "connectors": [{"file": str(each)} for each in files],
+    }
     (folder / "tenant.yaml").write_text(json.dumps(tenant), encoding="utf-8")
     [app] = operator.run("apply", str(folder.parent))["new_apps"]
 

@@ -94,13 +94,30 @@ class Client:
 
     @overload
     async def generate_tool_definitions(
-        self, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self,
+        format: ToolFormat = "openai",
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> list[Any]: ...
     @overload
     async def generate_tool_definitions(
-        self, format: Literal["openapi"], tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self,
+        format: Literal["openapi"],
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> dict[str, Any]: ...
-    async def generate_tool_definitions(self, format: str = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None) -> Any:
+    async def generate_tool_definitions(
+        self,
+        format: str = "openai",
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+    ) -> Any:
         """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document.
 
         Give the `session_id` and `user_id` of the calls to come, for the versions that they will get.
@@ -108,10 +125,19 @@ class Client:
         return await self._run(self._plans.tools(format, tag=tag, session_id=session_id, user_id=user_id))
 
     async def search_tools(
-        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self,
+        query: str,
+        limit: int = 5,
+        format: ToolFormat = "openai",
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> list[Any]:
         """The tools that best fit a request in plain words, best first."""
-        return await self._run(self._plans.search(query, limit, format, tag=tag, session_id=session_id, user_id=user_id))
+        return await self._run(
+            self._plans.search(query, limit, format, tag=tag, session_id=session_id, user_id=user_id)
+        )
 
     async def run_tool_calls(
         self, answer: object, *, concurrency: int = 8, **metadata: Unpack[TurnMetadata]
@@ -239,13 +265,30 @@ class SyncClient:
 
     @overload
     def generate_tool_definitions(
-        self, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self,
+        format: ToolFormat = "openai",
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> list[Any]: ...
     @overload
     def generate_tool_definitions(
-        self, format: Literal["openapi"], tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self,
+        format: Literal["openapi"],
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> dict[str, Any]: ...
-    def generate_tool_definitions(self, format: str = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None) -> Any:
+    def generate_tool_definitions(
+        self,
+        format: str = "openai",
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+    ) -> Any:
         """The tools that this app may call now, as a provider's `tools` argument, or an OpenAPI document.
 
         Give the `session_id` and `user_id` of the calls to come, for the versions that they will get.
@@ -253,10 +296,19 @@ class SyncClient:
         return self._run(self._plans.tools(format, tag=tag, session_id=session_id, user_id=user_id))
 
     def search_tools(
-        self, query: str, limit: int = 5, format: ToolFormat = "openai", tag: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self,
+        query: str,
+        limit: int = 5,
+        format: ToolFormat = "openai",
+        tag: str | None = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> list[Any]:
         """The tools that best fit a request in plain words, best first."""
-        return self._run(self._plans.search(query, limit, format, tag=tag, session_id=session_id, user_id=user_id))
+        return self._run(
+            self._plans.search(query, limit, format, tag=tag, session_id=session_id, user_id=user_id)
+        )
 
     def run_tool_calls(
         self, answer: object, *, concurrency: int = 8, **metadata: Unpack[TurnMetadata]

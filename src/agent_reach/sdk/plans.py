@@ -140,7 +140,9 @@ class Planner:
         target = f"/v1/tools{_query(format=format, **filters)}"
         return self._ask("GET", target, dict[str, Any]) if format == "openapi" else self._list(target)
 
-    def search(self, query: str, limit: int, format: str, **filters: str | None) -> Plan[list[dict[str, Any]]]:
+    def search(
+        self, query: str, limit: int, format: str, **filters: str | None
+    ) -> Plan[list[dict[str, Any]]]:
         if format == "openapi":
             raise ValueError("`openapi` is a document, not a list. Get it from generate_tool_definitions.")
         return self._list(f"/v1/tools/search{_query(q=query, limit=limit, format=format, **filters)}")

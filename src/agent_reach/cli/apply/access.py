@@ -48,5 +48,7 @@ def _plan_app(plan: Plan, now: Row, entry: AppEntry) -> None:
         body = {key: extra for key in _GRANTS if (extra := sorted(set(these[key]).difference(those[key])))}
         if body:
             plan.changes.append(Change(*about, saying(verb, body), ("apps", now["app_id"], verb), body))
-    if unsaid := {key: now[key] for key in (*_APP_RULES, "disabled", "expired") if key not in rules and now[key]}:
+    if unsaid := {
+        key: now[key] for key in (*_APP_RULES, "disabled", "expired") if key not in rules and now[key]
+    }:
         plan.left.append(Note(*about, saying("has", unsaid)))

@@ -50,7 +50,7 @@ def _carry_out(admin: AdminClient, plan: Plan, report: dict[str, Any], as_json: 
                 _print_outcome(report)
             stopped = CommandError(
                 f"{_line(change.describe())}: {str(error) or 'Interrupted.'}\n"
-                f"{len(report['changes'])} of {len(plan.changes)} changes were made. Apply again for the rest."
+                f"{len(report['changes'])} of {len(plan.changes)} changes were made. Apply again to go on."
             )
             stopped.document |= report
             raise stopped from None

@@ -12,7 +12,9 @@ from agent_reach.cli.output import CommandError
 
 
 class ConnectorPlanner:
-    def __init__(self, plan: Plan, state: State, folder: Folder, admin: AdminClient, new_origin: bool) -> None:
+    def __init__(
+        self, plan: Plan, state: State, folder: Folder, admin: AdminClient, new_origin: bool
+    ) -> None:
         self._plan = plan
         self._state = state
         self._folder = folder
@@ -104,7 +106,9 @@ class ConnectorPlanner:
                 return True, set()
             raise
         self._plan.warnings += answer["warnings"]
-        return bool(answer["would_change"]) or known != canary, {each["stage"] for each in answer["connectors"]}
+        return bool(answer["would_change"]) or known != canary, {
+            each["stage"] for each in answer["connectors"]
+        }
 
     def _why_waiting(self, listing: Listing, source: Source, versions: str) -> str | None:
         stable = listing.sources[0]
@@ -113,7 +117,9 @@ class ConnectorPlanner:
             return f"{versions} waits until {stable.path.name} is served. Apply again then."
         for action in sorted(source.references.difference(self._state.served(listing.tenant))):
             found = providers(action, listing, self._folder.listings)
-            files = [each for one in found for each in one.sources if action in each.actions or not each.actions]
+            files = [
+                each for one in found for each in one.sources if action in each.actions or not each.actions
+            ]
             if files and self._unserved.issuperset(files):
                 return f"{versions} waits until {action} is served. Apply again then."
         return None
@@ -155,7 +161,8 @@ class ConnectorPlanner:
             name
             for tenant, wanted in self._folder.tenants.items()
             for name in wanted.apps
-            if tenant in listing.tenants and not {(tenant, name), (listing.tenant, name)} & self._state.apps.keys()
+            if tenant in listing.tenants
+            and not {(tenant, name), (listing.tenant, name)} & self._state.apps.keys()
         }
         existing = {row[key] for row in self._state.apps.values() for key in ("name", "app_id")}
         if unknown := set(canary.apps) - made - existing:
@@ -180,11 +187,15 @@ class ConnectorPlanner:
     def _note_the_rest(self, listing: Listing, row: Row) -> None:
         about = listing.tenant, "connector", row["name"]
         listed = {
-            each.version for source in listing.sources for each in source.manifests if each.name == row["name"]
+            each.version
+            for source in listing.sources
+            for each in source.manifests
+            if each.name == row["name"]
         }
-        # Any other version that the folder lists will take the canary's place.
-        if row["canary"] and listed == {row["stable"]}:
-            self._plan.left.append(Note(*about, f"has the canary {row['canary']['version']}"))
+        # Any other version that the folder lists can take these places.
+        for stage in ("canary", "review"):
+            if row[stage] and listed == {row["stable"]}:
+                self._plan.left.append(Note(*about, f"has {row[stage]['version']} in {stage}"))
         if row["state"] == "disabled":
             self._plan.left.append(Note(*about, "is disabled"))
 
@@ -192,7 +203,11 @@ class ConnectorPlanner:
 def _options(canary: CanaryEntry | None) -> dict[str, Any]:
     if canary is None:
         return {}
-    return {"canary_percent": canary.percent or 0, "canary_apps": canary.apps, "canary_tenants": canary.tenants}
+    return {
+        "canary_percent": canary.percent or 0,
+        "canary_apps": canary.apps,
+        "canary_tenants": canary.tenants,
+    }
 
 
 def _audience(canary: CanaryEntry | None) -> str:

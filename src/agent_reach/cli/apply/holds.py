@@ -9,9 +9,10 @@ def why_held(state: State, listing: Listing, source: Source) -> str | None:
     canaries = {each.name: each.version for each in canary.manifests} if canary.canary else {}
     for manifest in source.manifests:
         row = state.connectors.get((listing.tenant, manifest.name))
-        if row and row["owner"] == listing.tenant:
-            if reason := _reason(row, manifest.version, canaries.get(manifest.name)):
-                return f"{manifest.version} {reason}"
+        if row is None or row["owner"] != listing.tenant:
+            continue
+        if reason := _reason(row, manifest.version, canaries.get(manifest.name)):
+            return f"{manifest.version} {reason}"
     return None
 
 

@@ -9,7 +9,9 @@ from agent_reach.cli.apply.state import State
 def providers(action: str, user: Listing, listings: list[Listing]) -> list[Listing]:
     """Those that list the action, or else those that take their actions from their system."""
     others = [each for each in listings if each is not user and user.tenant in each.tenants]
-    return [each for each in others if action in each.actions] or [each for each in others if not each.actions]
+    return [each for each in others if action in each.actions] or [
+        each for each in others if not each.actions
+    ]
 
 
 def in_order(listings: list[Listing], state: State, problems: list[str]) -> list[Listing]:
@@ -33,5 +35,7 @@ def in_order(listings: list[Listing], state: State, problems: list[str]) -> list
             return list(TopologicalSorter(graph).static_order())
         except CycleError as error:
             cycle = " > ".join(str(each.sources[0].path) for each in error.args[1])
-    problems.append(f"These name each other's actions: {cycle}. Add one of the references in a later version.")
+    problems.append(
+        f"These name each other's actions: {cycle}. Add one of the references in a later version."
+    )
     return []

@@ -30,7 +30,9 @@ def plan_for(root: Path, admin: AdminClient, new_origin: bool) -> Plan:
     ConnectorPlanner(plan, state, folder, admin, new_origin).run()
     _require_no_problems(plan)
     plan.left += [
-        Note(name, "tenant", name, "not in the folder") for name in state.tenants if name not in folder.tenants
+        Note(name, "tenant", name, "not in the folder")
+        for name in state.tenants
+        if name not in folder.tenants
     ]
     return plan
 
