@@ -231,3 +231,13 @@ async def test_new_secrets_are_shown_even_if_a_later_change_is_refused(folder, s
     assert done.returncode == 1
     assert "2 of 3 changes were made" in done.stderr
     assert (await shop.invoke("books.get", app=json.loads(done.stdout)["new_apps"][0])).ok
+
+
+async def test_a_workflow_is_registered_after_its_steps(folder, shop):
+    steps = [{"id": "look", "action": "crm.get"}]
+    flow = {"name": "flow", "description": "Looks.", "input_schema": {"type": "object"}, "steps": steps}
+    document = {"kind": "workflow", "name": "flow", "version": "1.0.0", "actions": [flow]}
+    (folder.root / "flow.yaml").write_text(json.dumps(document))
+    folder.write(connectors=[{"file": "../flow.yaml"}, {"file": folder.manifest("crm")}])
+    assert [each["name"] for each in (await folder.apply())["changes"]] == ["crm", "flow"]
+    await folder.idle()
