@@ -128,6 +128,10 @@ def test_the_examples_of_releases(reader):
     assert reader.follow(reader.open("docs/releases.md")) == 3
 
 
+def test_the_examples_of_applying(reader):
+    assert reader.follow(reader.open("docs/apply.md")) == 2
+
+
 def test_the_example_of_sensitive_data(reader):
     assert reader.follow(reader.open("docs/sensitive-data.md")) == 1
 

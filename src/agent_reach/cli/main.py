@@ -19,6 +19,7 @@ from agent_reach.cli import (
     schedules,
     tasks,
 )
+from agent_reach.cli.apply.command import apply
 from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
@@ -83,6 +84,7 @@ def demo(as_json: AsJson = False) -> None:
 
 
 cli.command()(activity.call)
+cli.command()(apply)
 cli.command()(mcp.mcp)
 cli.add_typer(operators.tenant, name="tenant")
 cli.add_typer(apps.app, name="app")

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import jsonschema_rs
 from pydantic import BaseModel, ValidationError
@@ -20,6 +20,7 @@ __all__ = ["Locate", "check_manifest", "fill_variables", "load_manifest", "read_
 Locate = Callable[[Path], str]
 """Takes a path such as `("actions", 0, "input_schema")` and gives its `file:line`."""
 
+_Model = TypeVar("_Model", bound=BaseModel)
 _Problem = tuple[Path, str]
 _MAX_PROBLEMS = 20
 _EXPECTED = {
@@ -56,7 +57,7 @@ def load_manifest(text: str, filename: str) -> Manifest:
     return manifest
 
 
-def validated(model: type[Manifest], document: dict[str, Any], locate: Locate) -> Manifest:
+def validated(model: type[_Model], document: dict[str, Any], locate: Locate) -> _Model:
     """`model.model_validate`, with its errors put as problems for the file's author."""
     try:
         return model.model_validate(document)
