@@ -1,12 +1,15 @@
 """Writing traces behind the calls, so that a read waits for no disk."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from agent_reach.observe.logs import log
+from agent_reach.observe.tally import Tally
 from agent_reach.store.database import Database, StoreUnavailable, Wanted
-from agent_reach.store.traces import TraceEntry, find_entries, insert_entries
+from agent_reach.store.trace_search import find_entries
+from agent_reach.store.traces import TraceEntry, insert_entries
 
 FLUSH_INTERVAL = 0.1
 MAX_BUFFERED_BYTES = 32 * 1024 * 1024
@@ -22,8 +25,22 @@ class Traces:
         self._flushing = asyncio.Lock()
         self._reported = 0
         self.dropped = 0
+        self.tally = Tally(database)
+        # Hears of every entry, if spans are exported.
+        self.export: Callable[[TraceEntry], None] | None = None
 
-    def add(self, entry: TraceEntry) -> None:
+    def committed(self, entry: TraceEntry, ended_after: float | None) -> None:
+        """The ledger stored this one. A call that has a task is counted here, when the task first ends."""
+        if ended_after is not None:
+            self.tally.count(entry, ended_after)
+        if self.export:
+            self.export(entry)
+
+    def add(self, entry: TraceEntry, *, has_task: bool = False) -> None:
+        if entry.kind == "call" and not has_task:
+            self.tally.count(entry)
+        if self.export:
+            self.export(entry)
         if self._bytes > MAX_BUFFERED_BYTES:
             self.dropped += 1
         else:
@@ -44,10 +61,10 @@ class Traces:
         del self._buffer[: len(entries)]
         self._bytes -= sum(len(entry.detail) + _ENTRY_OVERHEAD for entry in entries)
 
-    async def find(self, *, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
+    async def find(self, *, limit: int, **wanted: Any) -> list[dict[str, Any]]:
         with suppress(StoreUnavailable):
             await self.flush()
-        return await find_entries(self._database, limit=limit, **equal)
+        return await find_entries(self._database, limit=limit, **wanted)
 
     async def under(self, trace_id: str, **equal: Wanted) -> list[dict[str, Any]]:
         """The entries of one trace, oldest first."""

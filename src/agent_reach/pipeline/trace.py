@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from msgspec import Raw
+
 from agent_reach.access.apps import App
 from agent_reach.catalog.results import cut_to_size
 from agent_reach.credentials.scrubber import Scrubber
@@ -33,9 +35,8 @@ def trace(traces: Traces) -> Layer:
                 reply.version = reply.version or call.version
                 if not call.traced:
                     heavy = call.size > BULKY and is_sensitive(call)
-                    traces.add(
-                        await call.compute(entry_for, call, reply) if heavy else entry_for(call, reply)
-                    )
+                    entry = await call.compute(entry_for, call, reply) if heavy else entry_for(call, reply)
+                    traces.add(entry, has_task=call.task is not None)
                 if reply.error:
                     say = log.warning if reply.status in ("system_error", "unknown") else log.debug
                     message = reply.error.message
@@ -78,7 +79,7 @@ def _reply_after(error: Exception, call: Call) -> Reply:
 
 
 def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
-    caller, about = call.caller, call.metadata
+    caller, about, result = call.caller, call.metadata, jsonio.dumps(reply.data)
     detail = {
         "app": caller.app,
         "address": call.address,
@@ -91,7 +92,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         "params": call.params,
         "repairs": call.repairs,
         "attempts": call.attempts,
-        "result": reply.data,
+        "result": Raw(result),
         "error": reply.error,
         "replayed": reply.replayed,
         "truncated": reply.truncated,
@@ -114,7 +115,11 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         reply.error.code if reply.error else None,
         call.started_at,
         round((time.monotonic() - call.clock) * 1000, 3),
+        call.action.version.name if call.version else None,
         _bounded(detail, credentials_of(call)),
+        call.mode,
+        "replayed" if reply.replayed else "degraded" if reply.degraded and reply.ok else reply.status,
+        len(jsonio.dumps(reply.error) if reply.error else result),
     )
 
 
@@ -137,7 +142,13 @@ def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) 
         started_at=time.time(),
         duration_ms=0.0,
         detail=jsonio.text(detail),
-        **dict.fromkeys(("session_id", "user_id", "action", "version", "task_id")),
+        size=len(jsonio.dumps(reply.error)),
+        session_id=None,
+        user_id=None,
+        action=None,
+        version=None,
+        task_id=None,
+        connector=None,
     )
 
 
@@ -165,6 +176,8 @@ def _bounded(detail: dict[str, Any], credentials: Scrubber) -> str:
         detail = {part: credentials.clean(value) for part, value in jsonio.trusted_loads(encoded).items()}
         encoded = jsonio.dumps(detail)
     if len(encoded) > MAX_PART_BYTES:
+        if isinstance(detail["result"], Raw):
+            detail["result"] = jsonio.trusted_loads(detail["result"])
         cuts = {
             part: cut_to_size(detail[part], MAX_PART_BYTES)
             for part in ("reason", "params_sent", "params", "result")

@@ -1,12 +1,11 @@
 """Stored trace entries."""
 
 from functools import lru_cache
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agent_reach.store import dialects
-from agent_reach.store.database import Database, Transaction, Wanted
-from agent_reach.store.tables import trace
+from agent_reach.store.database import Transaction
+from agent_reach.store.facets import facet_of
 
 _ROWS_PER_STATEMENT = 64
 
@@ -28,14 +27,27 @@ class TraceEntry(NamedTuple):
     code: str | None
     started_at: float
     duration_ms: float
+    # None unless the action was found and allowed.
+    connector: str | None
     # JSON text.
     detail: str
+
+    # The rest is for statistics, and is not stored.
+    mode: str = "sync"
+    # Its status, or else `replayed` or `degraded`.
+    counts_as: str = "rejected"
+    # The bytes of the result or the error that the caller was given.
+    size: int = 0
+
+
+SHOWN = TraceEntry._fields[: TraceEntry._fields.index("detail")]
+_COLUMNS = (*SHOWN, "detail", "facet")
 
 
 @lru_cache(maxsize=2 * _ROWS_PER_STATEMENT)
 def _insert(rows: int, marker: str) -> str:
-    row = f"({','.join([marker] * len(TraceEntry._fields))})"
-    columns, values = ",".join(TraceEntry._fields), ",".join([row] * rows)
+    row = f"({','.join([marker] * len(_COLUMNS))})"
+    columns, values = ",".join(_COLUMNS), ",".join([row] * rows)
     # A batch whose commit went unconfirmed is written again.
     return f"INSERT INTO trace ({columns}) VALUES {values} ON CONFLICT DO NOTHING"
 
@@ -45,9 +57,10 @@ def insert_entries(transaction: Transaction, entries: list[TraceEntry]) -> None:
     marker = "?" if dialects.is_sqlite(transaction.connection) else "%s"
     for start in range(0, len(entries), _ROWS_PER_STATEMENT):
         chunk = entries[start : start + _ROWS_PER_STATEMENT]
-        transaction.connection.exec_driver_sql(_insert(len(chunk), marker), tuple(chain.from_iterable(chunk)))
-
-
-async def find_entries(database: Database, *, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
-    rows = await database.newest(trace, limit, **equal)
-    return [{name: row[name] for name in TraceEntry._fields[:-1]} | row["detail"] for row in rows]
+        values: list[object] = []
+        for each in chunk:
+            values += each[: len(_COLUMNS) - 1]
+            values.append(
+                facet_of(each.tenant, each.app_id, each.connector, each.version, each.action, each.status)
+            )
+        transaction.connection.exec_driver_sql(_insert(len(chunk), marker), tuple(values))

@@ -5,7 +5,7 @@ import time
 
 from sqlalchemy import Table
 
-from agent_reach.store import pruning, tables
+from agent_reach.store import pruning, stats, tables
 from agent_reach.store.database import Database
 
 # An idempotency key is promised to hold this long.
@@ -38,6 +38,7 @@ class Retention:
         if not self._cursors:
             self._cursors, self._next_pass = dict.fromkeys(self._periods, ""), start + _REST
             await pruning.prune_notices(self._database, now - MIN_TASK_RETENTION)
+            await stats.prune_sums(self._database, now)
         while self._cursors and time.monotonic() < start + _TURN:
             table, after = next(iter(self._cursors.items()))
             if cursor := await pruning.prune(self._database, table, now - self._periods[table], after):

@@ -1,9 +1,9 @@
 """An operator's own calls, and the traces of everyone's."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from agent_reach.api.admin.models import Limit, Name
 from agent_reach.api.admin.roles import Maintainer, Viewer
@@ -14,6 +14,8 @@ from agent_reach.api.wire import JsonResponse, respond
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal, Reply, Status
 from agent_reach.store.audit import Audit
+
+Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Unix seconds.")]
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
@@ -41,19 +43,29 @@ def add_routes(router: APIRouter, services: Services) -> None:
         tenant: Filter = None,
         app: Filter = None,
         action: Filter = None,
-        status: Status | None = None,
+        connector: Filter = None,
+        version: Filter = None,
+        status: Annotated[list[Status] | None, Query(max_length=20)] = None,
+        trace_id: Filter = None,
         session_id: Filter = None,
         user_id: Filter = None,
+        since: Moment = None,
+        until: Moment = None,
+        before: Annotated[str | None, Query(pattern="^[0-9a-f]{32}$")] = None,
         limit: Limit = 50,
     ) -> Response:
-        """Newest first."""
+        """Newest first. For the next page, give the last entry's `id` as `before`."""
         caller = {
             "tenant": warrant.tenants(tenant),
             "app_id": directory.app_filter(app, warrant.tenants(tenant)),
             "session_id": session_id,
             "user_id": user_id,
         }
-        return JsonResponse(await services.traces.find(limit=limit, action=action, status=status, **caller))
+        called = {"action": action, "connector": connector, "version": version, "trace_id": trace_id}
+        when = {"since": since, "until": until, "before": before}
+        return JsonResponse(
+            await services.traces.find(limit=limit, status=status, **caller, **called, **when)
+        )
 
     @router.get("/traces/{trace_id}")
     async def show_trace(warrant: Viewer, trace_id: InPath) -> Response:

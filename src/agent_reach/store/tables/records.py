@@ -21,6 +21,8 @@ alert = Table(
     Column("notified_at", Double, nullable=False),
     Column("acknowledged_at", Double),
     partial_index("alert_key", "key", where="key IS NOT NULL", unique=True),
+    partial_index("alert_open", "id", "tenant", where="key IS NOT NULL"),
+    Index("alert_by_tenant", "tenant", "id"),
 )
 
 # Append only. Ids begin with the time, so the primary key also serves listing and pruning.
@@ -41,6 +43,12 @@ trace = Table(
     Column("code", Text),
     Column("started_at", Double, nullable=False),
     Column("duration_ms", Double, nullable=False),
+    Column("connector", Text),
+    # See `store/facets.py`.
+    Column("facet", BigInteger, nullable=False),
     Column("detail", Json, nullable=False),
     Index("trace_by_trace_id", "trace_id"),
+    Index("trace_by_facet", "facet", "id"),
+    partial_index("trace_by_session", "session_id", "id", where="session_id IS NOT NULL"),
+    partial_index("trace_by_user", "user_id", "id", where="user_id IS NOT NULL"),
 )

@@ -1,0 +1,68 @@
+"""Counting calls in memory, and adding the counts to the database behind them."""
+
+import asyncio
+from bisect import bisect_left
+from functools import partial
+from itertools import islice
+from operator import add
+
+from agent_reach.store.database import CommitInDoubt, Database
+from agent_reach.store.stats import MINUTE, Series, add_sums
+from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
+from agent_reach.store.traces import TraceEntry
+
+TALLY_INTERVAL = 1.0
+_MAX_WAITING = 50_000
+_SERIES_PER_COMMIT = 100
+_PLACES = {status: place for place, status in enumerate(STATUSES)}
+_BYTES, _TIME = SUMS.index("bytes"), SUMS.index("microseconds")
+
+
+class Tally:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._sums: dict[tuple[int, Series], list[int]] = {}
+        self._flushing = asyncio.Lock()
+
+    def count(self, entry: TraceEntry, task_age: float = 0.0) -> None:
+        """Once for a call, when it has its first outcome. `task_age` is its seconds in the ledger."""
+        status = entry.counts_as
+        if status not in _PLACES:
+            return
+        waited = entry.mode == "async" or entry.kind == "settlement"
+        # A name that was not found in the catalog is anybody's text, and must not make a series.
+        known = entry.connector is not None
+        series = (
+            entry.tenant or "",
+            entry.app_id or "",
+            (known and entry.action) or "",
+            entry.connector or "",
+            (known and entry.version) or "",
+            "async" if waited else "sync",
+        )
+        key = int(entry.started_at + entry.duration_ms / 1000) // MINUTE * MINUTE, series
+        if (sums := self._sums.get(key)) is None:
+            if len(self._sums) >= _MAX_WAITING:
+                return
+            sums = self._sums[key] = [0] * len(SUMS)
+        sums[_PLACES[status]] += 1
+        sums[_BYTES] += entry.size
+        if status != "rejected" and status != "replayed":
+            ms = max(task_age * 1000, entry.duration_ms) if waited else entry.duration_ms
+            sums[_TIME] += int(ms * 1000)
+            sums[_TIME + 1 + bisect_left(BOUNDS, ms)] += 1
+
+    async def flush(self) -> None:
+        """If the database is away this raises, and the counts wait for the next flush."""
+        async with self._flushing:
+            for _ in range(0, len(self._sums), _SERIES_PER_COMMIT):
+                batch = {key: self._sums.pop(key) for key in list(islice(self._sums, _SERIES_PER_COMMIT))}
+                try:
+                    await self._database.transact(partial(add_sums, sums=batch))
+                except CommitInDoubt:
+                    # They may be stored, and are better lost than counted twice.
+                    raise
+                except Exception:
+                    for key, sums in batch.items():
+                        self._sums[key] = list(map(add, sums, self._sums.get(key, [0] * len(SUMS))))
+                    raise

@@ -1,0 +1,86 @@
+"""What a tenant's calls should achieve, and the alert when they do not."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from agent_reach.observe.alerts import Alert, Alerts
+from agent_reach.observe.figures import Figures, slower_than
+from agent_reach.store.database import Database
+from agent_reach.store.stats import MINUTE, dead_callbacks, summed
+
+WINDOW = 15 * MINUTE
+# With fewer, one bad moment would raise an alert.
+MIN_CALLS, MIN_MISSES = 20, 5
+
+
+class Targets(BaseModel):
+    """Part of a tenant's rules."""
+
+    success_target: float = Field(0.995, ge=0, le=1)
+    sync_p95_target: float = Field(2.0, gt=0, le=21_600)
+    async_p95_target: float = Field(60.0, gt=0, le=21_600)
+    undelivered_target: int = Field(0, ge=0)
+
+
+TargetsByTenant = Callable[[], Mapping[str, Targets]]
+RULES = {
+    "success_rate": "success_target",
+    "p95_sync": "sync_p95_target",
+    "p95_async": "async_p95_target",
+    "undelivered": "undelivered_target",
+}
+
+
+def against(totals: dict[str, Any], targets: Targets) -> dict[str, dict[str, Any]]:
+    """Each measure beside its target. `met` is None where there is nothing to measure."""
+    judged = {}
+    for measure, rule in RULES.items():
+        value, target = totals[measure], getattr(targets, rule)
+        met = None if value is None else value >= target if measure == "success_rate" else value <= target
+        judged[measure] = {"value": value, "target": target, "met": met}
+    return judged
+
+
+def missed(figures: Figures, undelivered: int, targets: Targets) -> Iterator[tuple[str, int, str]]:
+    """Each target that is missed beyond doubt: its measure, the number of misses, and a sentence."""
+    counts, lately = figures.counts(), f"In the last {WINDOW // MINUTE} minutes"
+    failed, calls = counts["failed"], counts["failed"] + counts["success"]
+    if calls >= MIN_CALLS and failed >= MIN_MISSES and counts["success_rate"] < targets.success_target:
+        aim = f"{targets.success_target * 100:g}% success"
+        yield "success_rate", failed, f"{lately}, {failed} of {calls} calls failed. The target is {aim}."
+    for mode, target in (("sync", targets.sync_p95_target), ("async", targets.async_p95_target)):
+        slow, calls = slower_than(figures.histograms[mode], target), sum(figures.histograms[mode])
+        if calls >= MIN_CALLS and slow >= max(MIN_MISSES, math.floor(calls / 20) + 1):
+            took = f"{slow} of {calls} {mode} calls took over {target:g} s"
+            yield f"p95_{mode}", slow, f"{lately}, {took}. The target is at most 5%."
+    if undelivered > targets.undelivered_target:
+        aim = f"The target is {targets.undelivered_target}. See `callback list --state dead`."
+        yield "undelivered", undelivered, f"Undelivered callbacks: {undelivered}. {aim}"
+
+
+class TargetWatch:
+    def __init__(self, database: Database, alerts: Alerts, targets: TargetsByTenant) -> None:
+        self._database = database
+        self._alerts = alerts
+        self._targets = targets
+        self._misses: dict[tuple[str, str], int] = {}
+
+    async def turn(self) -> None:
+        since = int(await self._database.now() - WINDOW) // MINUTE * MINUTE
+        figures: dict[str, Figures] = defaultdict(Figures)
+        for tenant, mode, *sums in await summed(self._database, "tenant", ("tenant", "mode"), since):
+            figures[tenant].add(mode, sums)
+        dead: Counter[str] = Counter()
+        for tenant, _, count in await dead_callbacks(self._database, None):
+            dead[tenant] += count
+        before, self._misses, targets = self._misses, {}, self._targets()
+        for tenant in (figures.keys() | dead.keys()) & targets.keys():
+            for measure, misses, message in missed(figures[tenant], dead[tenant], targets[tenant]):
+                self._misses[tenant, measure] = misses
+                # Trouble that is over stays in the window, and must not reopen an acknowledged alert.
+                if misses > before.get((tenant, measure), 0):
+                    self._alerts.note(Alert("target_missed", tenant, measure, message))

@@ -1,0 +1,109 @@
+"""Sums of calls. Every process adds to the same rows, so they are the whole cluster's.
+
+A call is added at each grain and span, so that a report reads few rows however many calls there were.
+"""
+
+from collections.abc import Sequence
+from operator import add
+from typing import Any, Literal
+
+from sqlalchemy import BigInteger, ColumnElement, cast, delete, func, select, text, union_all
+
+from agent_reach.store import dialects
+from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.tables import callback, stat
+from agent_reach.store.tables.stats import NAMES, SUMS
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+# The span of a row that counts from the beginning.
+EVER = 0
+KEPT = {MINUTE: 7 * HOUR, HOUR: 8 * DAY, DAY: 92 * DAY, EVER: 92 * DAY}
+
+Grain = Literal["tenant", "version", "app", "action"]
+# In the order of `NAMES`.
+Series = tuple[str, ...]
+_TIMED = (MINUTE, HOUR, DAY)
+_GRAINS: dict[Grain, tuple[tuple[str, ...], tuple[int, ...]]] = {
+    "tenant": (("tenant", "mode"), _TIMED),
+    "version": (("tenant", "connector", "version", "mode"), _TIMED),
+    "app": (("tenant", "app_id", "action", "connector", "version"), _TIMED),
+    "action": (("tenant", "action", "mode"), (EVER,)),
+}
+_KEY = ("grain", "span", "start", *NAMES)
+_COLUMNS = (*_KEY, "last_at", *SUMS)
+_ADD = (
+    f"INSERT INTO stat ({','.join(_COLUMNS)}) VALUES ({','.join('?' * len(_COLUMNS))}) "
+    f"ON CONFLICT ({','.join(_KEY)}) DO UPDATE SET last_at = excluded.last_at, "
+    + ",".join(f"{name} = stat.{name} + excluded.{name}" for name in SUMS)
+)
+
+
+def add_sums(tx: Transaction, sums: dict[tuple[int, Series], list[int]]) -> None:
+    """`sums` are by the start of a minute and a series, each in the order of `SUMS`."""
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    for (minute, series), values in sums.items():
+        for grain, (names, spans) in _GRAINS.items():
+            kept = [value if name in names else "" for name, value in zip(NAMES, series, strict=True)]
+            for span in spans:
+                key = (grain, span, span and minute - minute % span, *kept)
+                rows[key] = list(map(add, rows[key], values)) if key in rows else values
+    statement = _ADD if dialects.is_sqlite(tx.connection) else _ADD.replace("?", "%s")
+    # In one order, so that two processes cannot deadlock.
+    tx.connection.exec_driver_sql(statement, [(*key, int(tx.now), *rows[key]) for key in sorted(rows)])
+
+
+async def summed(
+    database: Database,
+    grain: Grain,
+    by: Sequence[str],
+    since: int = 0,
+    *,
+    span: int | None = None,
+    sums: Sequence[str] = SUMS,
+    **equal: Wanted,
+) -> list[tuple[Any, ...]]:
+    """Rows of the columns `by`, then `sums`. With no `span`, the longest buckets that fit are read."""
+    start = stat.c.start
+    stretches: list[tuple[int, ColumnElement[bool]]]
+    if span is None:
+        hour, day = since + -since % HOUR, since + -since % DAY
+        stretches = [
+            (MINUTE, start.between(since, hour - 1)),
+            (HOUR, start.between(hour, day - 1)),
+            (DAY, start >= day),
+        ]
+    else:
+        stretches = [(span, start >= since)]
+    wanted = select(*stat.c[(*by, *sums)]).where(stat.c.grain == grain, *matching(stat, **equal))
+    rows = union_all(*(wanted.where(stat.c.span == each, when) for each, when in stretches)).subquery()
+    groups = [rows.c[name] for name in by]
+    query = select(*groups, *(cast(func.sum(rows.c[name]), BigInteger) for name in sums)).group_by(*groups)
+    return await database.read(lambda connection: list(map(tuple, connection.execute(query))))
+
+
+async def dead_callbacks(database: Database, tenant: Wanted) -> list[tuple[str, int, int]]:
+    """How many wait for an operator: by tenant, and the start of the minute in which they were owed."""
+    minute = cast(callback.c.created_at, BigInteger) // MINUTE
+    dead = (
+        select(callback.c.tenant, minute.label("minute"))
+        .where(text("state = 'dead'"), callback.c.tenant.is_not(None), *matching(callback, tenant=tenant))
+        .subquery()
+    )
+    rows = await database.rows(select(*dead.c, func.count().label("dead")).group_by(*dead.c))
+    return [(row["tenant"], row["minute"] * MINUTE, row["dead"]) for row in rows]
+
+
+async def prune_sums(database: Database, now: float) -> None:
+    for grain, (_, spans) in _GRAINS.items():
+        for span in spans:
+            age = stat.c.start if span else stat.c.last_at
+            own = (stat.c.grain == grain, stat.c.span == span)
+            [row] = await database.rows(select(func.min(age).label("oldest")).where(*own))
+            if row["oldest"] is not None and row["oldest"] < now - KEPT[span]:
+                # A few buckets at a time, since calls wait for the same writer.
+                before = int(min(now - KEPT[span], row["oldest"] + 60 * (span or DAY)))
+                await database.write(_run, delete(stat).where(*own, age < before))
+
+
+def _run(tx: Transaction, statements: list[Any]) -> list[int]:
+    return [tx.change(statement) for statement in statements]
