@@ -1,15 +1,23 @@
-"""`call` and `trace`."""
+"""`call`, `trace` and `stats`."""
 
-from typing import Annotated
+import re
+import time
+from datetime import datetime
+from typing import Annotated, Any
 
 import typer
 
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, Tenant, group
-from agent_reach.cli.output import AsJson, emit, print_document, table
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, table, warn
 from agent_reach.cli.trace_tree import print_trace
 
 trace = group("Traces: what each call did.")
+stats = group("Statistics of calls.")
+
+Moment = Annotated[str | None, typer.Option(help="A time such as 2026-03-01T09:30, or an age: 30m, 2h, 7d.")]
+Period = Annotated[str, typer.Option(help="1h, 6h, 24h, 7d, 30d or 90d.")]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def call(
@@ -44,20 +52,77 @@ def list_traces(
     tenant: AnyTenant = None,
     app: OfApp = None,
     action: OfAction = None,
-    status: Annotated[str | None, typer.Option(help="Only with this status, such as unknown.")] = None,
+    connector: Annotated[str | None, typer.Option(help="Only this connector's.")] = None,
+    version: Annotated[str | None, typer.Option(help="Only on this version of a connector.")] = None,
+    status: Annotated[list[str] | None, typer.Option(help="Only with this status. Repeatable.")] = None,
     session_id: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
     user_id: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    since: Moment = None,
+    until: Moment = None,
+    before: Annotated[str | None, typer.Option(help="The next page: the `id` of the last entry.")] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List calls."""
     caller = {"tenant": tenant, "app": app, "session_id": session_id, "user_id": user_id}
-    found = AdminClient.find().get("traces", **caller, action=action, status=status, limit=limit)
+    called = {"action": action, "connector": connector, "version": version, "status": status}
+    when = {"since": _seconds(since), "until": _seconds(until), "before": before}
+    found = AdminClient.find().get("traces", **caller, **called, **when, limit=limit)
     columns = ("started_at", "trace_id", "tenant", "app", "action", "status", "code", "duration_ms")
     emit(found, as_json, table(*columns, empty="No such calls."))
+    if len(found) == limit and not as_json:
+        warn(f"For older calls, add --before {found[-1]['id']}")
 
 
 @trace.command("show")
 def show_trace(trace_id: str, as_json: AsJson = False) -> None:
     """Show the calls under a trace id, with their params, attempts and results."""
     emit(AdminClient.find().get("traces", trace_id), as_json, print_trace)
+
+
+@stats.command()
+def overview(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson = False) -> None:
+    """Show each tenant's success rate, p95 in seconds and undelivered callbacks, and missed targets."""
+    report = AdminClient.find().get("stats", "overview", tenant=tenant, period=period)
+    rows = [
+        each | each["totals"] | {"missed": [name for name, own in each["targets"].items() if own["met"] is False]}
+        for each in report["tenants"]
+    ]
+    columns = ("calls", "success_rate", "business_error", "rejected", "p95_sync", "p95_async", "undelivered")
+    emit(report, as_json, lambda _: _figures(rows, "tenant", *columns, "missed"))
+
+
+@stats.command()
+def connectors(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson = False) -> None:
+    """Show calls, success rate and p95 in seconds, by connector and version."""
+    report = AdminClient.find().get("stats", "connectors", tenant=tenant, period=period)
+    rows = [each | version for each in report["connectors"] for version in each["versions"]]
+    columns = ("tenant", "connector", "version", "calls", "success_rate", "p95_sync", "p95_async")
+    emit(report, as_json, lambda _: _figures(rows, *columns))
+
+
+@stats.command()
+def usage(tenant: AnyTenant = None, app: OfApp = None, period: Period = "24h", as_json: AsJson = False) -> None:
+    """Show calls, and bytes given to models, by app and action."""
+    report = AdminClient.find().get("stats", "usage", tenant=tenant, app=app, period=period)
+    emit(report, as_json, lambda _: _figures(report["usage"], "tenant", "app", "action", "calls", "bytes"))
+
+
+def _figures(rows: list[dict[str, Any]], *columns: str) -> None:
+    formats = {"success_rate": ".2%", "p95_sync": ".3f", "p95_async": ".3f"}
+    shown = [
+        row | {name: format(row[name], how) for name, how in formats.items() if row.get(name) is not None}
+        for row in rows
+    ]
+    table(*columns, empty="No calls in this period.")(shown)
+
+
+def _seconds(moment: str | None) -> float | None:
+    if moment is None:
+        return None
+    if age := re.fullmatch(r"([0-9]{1,9})([smhd])", moment):
+        return max(time.time() - int(age[1]) * _UNITS[age[2]], 0)
+    try:
+        return datetime.fromisoformat(moment).timestamp()
+    except ValueError:
+        raise CommandError(f"{moment} is not a time. Give one such as 2026-03-01T09:30, or 2h.") from None

@@ -8,7 +8,7 @@ from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Attempt, Call
-from agent_reach.protocol.ids import traceparent_for
+from agent_reach.protocol.ids import span_id_of, traceparent_for
 
 # With a retry to come, an attempt gets this much of the time that is left.
 SHARE = 2 / 3
@@ -67,6 +67,7 @@ def _record(call: Call, start: float, outcome: str, code: str | None) -> None:
             "duration_ms": round((time.monotonic() - start) * 1000, 3),
             "outcome": outcome,
             "code": code,
+            "span_id": span_id_of(call.invocation.traceparent),
             **call.invocation.facts,
         }
     )

@@ -98,6 +98,8 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         "truncated": reply.truncated,
         "warnings": reply.warnings,
     }
+    if call.traceparent:
+        detail["traceparent"] = call.traceparent
     if is_sensitive(call):
         detail |= _masked(call, reply)
     return TraceEntry(

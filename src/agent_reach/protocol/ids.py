@@ -17,10 +17,18 @@ def new_id() -> str:
 
 def trace_id_of(traceparent: str | None) -> str:
     """The caller's trace id if its header is valid, else a new one."""
-    match = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
-    if match is None or (match[1] == "00" and match[4]):
-        return new_id()
-    return match[2]
+    valid = valid_traceparent(traceparent)
+    return valid[3:35] if valid else new_id()
+
+
+def valid_traceparent(header: str | None) -> str | None:
+    """Without what a later version of the format may add."""
+    match = _TRACEPARENT.fullmatch(header) if header else None
+    return None if match is None or (match[1] == "00" and match[4]) else match[0][:55]
+
+
+def span_id_of(traceparent: str) -> str:
+    return traceparent[36:52]
 
 
 def traceparent_for(trace_id: str) -> str:

@@ -4,6 +4,7 @@ A call is added at each grain and span, so that a report reads few rows however 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from operator import add
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from sqlalchemy import BigInteger, ColumnElement, cast, delete, func, select, te
 
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction, Wanted, matching
-from agent_reach.store.tables import callback, stat
+from agent_reach.store.tables import callback, stat, task
 from agent_reach.store.tables.stats import NAMES, SUMS
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -93,6 +94,15 @@ async def dead_callbacks(database: Database, tenant: Wanted) -> list[tuple[str, 
     return [(row["tenant"], row["minute"] * MINUTE, row["dead"]) for row in rows]
 
 
+async def tasks_in(database: Database, states: list[str], tenant: Wanted) -> dict[tuple[str, str], int]:
+    """How many, by state and tenant."""
+    counted = select(task.c.state, task.c.tenant, func.count().label("tasks")).where(
+        text("state <> ''"), *matching(task, state=states, tenant=tenant)
+    )
+    rows = await database.rows(counted.group_by(task.c.state, task.c.tenant))
+    return {(row["state"], row["tenant"]): row["tasks"] for row in rows}
+
+
 async def prune_sums(database: Database, now: float) -> None:
     for grain, (_, spans) in _GRAINS.items():
         for span in spans:
@@ -101,9 +111,6 @@ async def prune_sums(database: Database, now: float) -> None:
             [row] = await database.rows(select(func.min(age).label("oldest")).where(*own))
             if row["oldest"] is not None and row["oldest"] < now - KEPT[span]:
                 # A few buckets at a time, since calls wait for the same writer.
-                before = int(min(now - KEPT[span], row["oldest"] + 60 * (span or DAY)))
-                await database.write(_run, delete(stat).where(*own, age < before))
-
-
-def _run(tx: Transaction, statements: list[Any]) -> list[int]:
-    return [tx.change(statement) for statement in statements]
+                before = int(min(now - KEPT[span], row["oldest"] + 30 * (span or DAY)))
+                old = delete(stat).where(*own, age < before)
+                await database.transact(partial(Transaction.change, statement=old))

@@ -1,0 +1,77 @@
+import asyncio
+import json
+
+import pytest
+
+from tests.support.gateway import AdminRefused, action
+from tests.support.upstream import Gate, answer, eventually, hang_up
+
+
+async def totals(shop, calls):
+    async def counted():
+        report = await shop.admin("GET", "stats/overview", tenant=shop.name, period="1h")
+        return report if report["totals"]["calls"] >= calls else None
+
+    return await eventually(counted)
+
+
+async def test_each_call_counts_once_whichever_way_it_ends(each_shop):
+    shop, gate = each_shop, Gate()
+    await shop.register(action("look", "GET"), *map(action, ("save", "slow", "no", "lost")))
+    shop.upstream.on("/slow", gate)
+    shop.upstream.on("/no", answer({}, 400))
+    shop.upstream.on("/lost", hang_up)
+    await shop.invoke("look")
+    await shop.invoke("save", idempotency_key="k")
+    assert (await shop.invoke("save", idempotency_key="k")).replayed
+    await shop.invoke("no")
+    await shop.invoke("nonsense")
+    lost = await shop.invoke("lost")
+    await shop.admin("POST", f"tasks/{lost.task_id}/resolve", {"applied": True})
+    slow = [await shop.invoke("slow", {"n": 1}, wait=0), await shop.invoke("slow", {"n": 2}, mode="async")]
+    await asyncio.sleep(0.21)
+    gate.open()
+    for reply in slow:
+        assert (await shop.task(reply.task_id, 30))["state"] == "SUCCEEDED"
+
+    report = await totals(shop, 8)
+    expected = {"calls": 8, "success": 4, "replayed": 1, "business_error": 1, "rejected": 1, "unknown": 1}
+    assert {name: report["totals"][name] for name in expected} == expected
+    assert report["targets"]["success_rate"] == {"value": 0.8, "target": 0.995, "met": False}
+    assert report["totals"]["p95_async"] > 0.2
+    assert sum(point["calls"] for point in report["series"]) == 8
+    for period in ("6h", "24h", "7d", "30d", "90d"):
+        other = await shop.admin("GET", "stats/overview", tenant=shop.name, period=period)
+        assert other["totals"] == other["tenants"][0]["totals"] == report["totals"]
+    [crm] = (await shop.admin("GET", "stats/connectors", tenant=shop.name))["connectors"]
+    assert [(each["version"], each["calls"]) for each in crm["versions"]] == [("1.0.0", 7)]
+    usage = {row["action"]: row for row in (await shop.admin("GET", "stats/usage", tenant=shop.name))["usage"]}
+    assert usage.keys() == {"look", "save", "slow", "no", "lost", None}
+    assert (usage["save"]["app"], usage["save"]["bytes"]) == ("agent", 2 * len('{"ok":true}'))
+
+
+async def test_a_missed_target_alerts(shop):
+    await shop.register(action("look", "GET", retry={"max": 0}))
+    await shop.admin("PATCH", f"tenants/{shop.name}", {"success_target": 0.9})
+    with pytest.raises(AdminRefused, match="success_target"):
+        await shop.admin("PATCH", f"tenants/{shop.name}", {"success_target": 99.5})
+    shop.upstream.on("/look", *[{}, {}, {}, answer({}, 500)] * 5)
+    for _ in range(20):
+        await shop.invoke("look")
+
+    async def raised():
+        alerts = await shop.admin("GET", "alerts", tenant=shop.name)
+        return [each["message"] for each in alerts if each["subject"] == "success_rate"]
+
+    [message] = await eventually(raised)
+    assert "5 of 20 calls failed. The target is 90% success" in message
+
+
+async def test_the_command_line_shows_figures_and_pages_traces(shop):
+    await shop.register(action("look", "GET"))
+    first, _ = await shop.invoke("look"), await shop.invoke("look")
+    assert "100.00%" in shop.gateway.cli("stats", "overview", "--tenant", shop.name).stdout
+    [last] = await shop.admin("GET", "traces", tenant=shop.name, limit=1)
+    wanted = ("--connector", "crm", "--status", "success", "--status", "unknown", "--since", "1h")
+    page = shop.gateway.cli("trace", "list", "--tenant", shop.name, *wanted, "--before", last["id"], "--json")
+    assert [each["trace_id"] for each in json.loads(page.stdout)] == [first.trace_id]
