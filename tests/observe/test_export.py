@@ -74,7 +74,9 @@ async def test_a_viewer_sees_only_the_figures_of_their_tenants(shop):
     async with new_tenant(shop.gateway, shop.upstream) as other:
         await other.invoke("anything")
         await other.admin("GET", "stats/overview")
-    viewer = await shop.admin("POST", "operators", {"name": shop.name, "role": "viewer", "tenants": [shop.name]})
+    viewer = await shop.admin(
+        "POST", "operators", {"name": shop.name, "role": "viewer", "tenants": [shop.name]}
+    )
     status, text = await scrape(shop, viewer["token"])
     assert (status, shop.name in text, other.name in text) == (200, True, False)
     assert (await scrape(shop, shop.app["api_key"]))[0] == 401
@@ -86,7 +88,9 @@ async def test_a_viewer_sees_only_the_figures_of_their_tenants(shop):
 
 def test_promtool_accepts_the_rules_and_the_queries_of_the_dashboard(tmp_path):
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    queries = [each["expr"].replace("$__rate_interval", "5m") for panel in panels for each in panel["targets"]]
+    queries = [
+        each["expr"].replace("$__rate_interval", "5m") for panel in panels for each in panel["targets"]
+    ]
     rules = [{"record": f"query{number}", "expr": query} for number, query in enumerate(queries)]
     (tmp_path / "queries.yaml").write_text(yaml.safe_dump({"groups": [{"name": "all", "rules": rules}]}))
     promtool("check", "rules", MONITORING / "rules.yaml", tmp_path / "queries.yaml")
@@ -101,7 +105,12 @@ def test_the_rules_alert_on_many_failures_and_not_on_a_few_that_two_nodes_report
             name = f'agent_reach_calls_total{{{own},action="look",status="{status}"}}'
             yield {"series": name, "values": f"0+{step}x30"}
 
-    given = [each for node in "ab" for own in (("many", 9, 1), ("few", 9, 0.2)) for each in series(own[0], node, *own[1:])]
+    given = [
+        each
+        for node in "ab"
+        for own in (("many", 9, 1), ("few", 9, 0.2))
+        for each in series(own[0], node, *own[1:])
+    ]
     firing = {"labels": '{tenant="many"}', "value": 1}
     query = {"expr": 'count by (tenant) (ALERTS{alertstate="firing"})', "eval_time": "25m"}
     test = {"interval": "1m", "input_series": given, "promql_expr_test": [query | {"exp_samples": [firing]}]}

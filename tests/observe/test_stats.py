@@ -45,7 +45,9 @@ async def test_each_call_counts_once_whichever_way_it_ends(each_shop):
         assert other["totals"] == other["tenants"][0]["totals"] == report["totals"]
     [crm] = (await shop.admin("GET", "stats/connectors", tenant=shop.name))["connectors"]
     assert [(each["version"], each["calls"]) for each in crm["versions"]] == [("1.0.0", 7)]
-    usage = {row["action"]: row for row in (await shop.admin("GET", "stats/usage", tenant=shop.name))["usage"]}
+    usage = {
+        row["action"]: row for row in (await shop.admin("GET", "stats/usage", tenant=shop.name))["usage"]
+    }
     assert usage.keys() == {"look", "save", "slow", "no", "lost", None}
     assert (usage["save"]["app"], usage["save"]["bytes"]) == ("agent", 2 * len('{"ok":true}'))
 

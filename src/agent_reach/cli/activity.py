@@ -85,7 +85,9 @@ def overview(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson =
     """Show each tenant's success rate, p95 in seconds and undelivered callbacks, and missed targets."""
     report = AdminClient.find().get("stats", "overview", tenant=tenant, period=period)
     rows = [
-        each | each["totals"] | {"missed": [name for name, own in each["targets"].items() if own["met"] is False]}
+        each
+        | each["totals"]
+        | {"missed": [name for name, own in each["targets"].items() if own["met"] is False]}
         for each in report["tenants"]
     ]
     columns = ("calls", "success_rate", "business_error", "rejected", "p95_sync", "p95_async", "undelivered")
@@ -102,7 +104,9 @@ def connectors(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson
 
 
 @stats.command()
-def usage(tenant: AnyTenant = None, app: OfApp = None, period: Period = "24h", as_json: AsJson = False) -> None:
+def usage(
+    tenant: AnyTenant = None, app: OfApp = None, period: Period = "24h", as_json: AsJson = False
+) -> None:
     """Show calls, and bytes given to models, by app and action."""
     report = AdminClient.find().get("stats", "usage", tenant=tenant, app=app, period=period)
     emit(report, as_json, lambda _: _figures(report["usage"], "tenant", "app", "action", "calls", "bytes"))

@@ -73,7 +73,9 @@ class _Search:
             column = people[0][1]
             return self.along(connection, column, [(self.equal[column], _END)])
         fits, used = facets.fitting(self.equal), connection.execute(_FACETS, {"before": self.before})
-        return self.along(connection, "facet", [(facet, last) for facet, last in used if last and fits(facet)])
+        return self.along(
+            connection, "facet", [(facet, last) for facet, last in used if last and fits(facet)]
+        )
 
     def _count(self, connection: Connection, column: str) -> int:
         own = select(trace.c[column]).where(*matching(trace, **{column: self.equal[column]})).limit(_FEW)
