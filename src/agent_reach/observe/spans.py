@@ -1,6 +1,5 @@
 """Spans made from trace entries. They hold names, times and outcomes, and never params or results."""
 
-import os
 from typing import Any
 
 from opentelemetry.context import Context
@@ -38,7 +37,7 @@ class SpanSender:
 
     def __init__(self) -> None:
         self._ids = _GivenIds()
-        ours = {"service.name": "agent-reach", "service.version": __version__, "process.pid": os.getpid()}
+        ours = {"service.name": "agent-reach", "service.version": __version__}
         resource = Resource.create(ours).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
