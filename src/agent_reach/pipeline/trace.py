@@ -117,11 +117,12 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         reply.error.code if reply.error else None,
         call.started_at,
         round((time.monotonic() - call.clock) * 1000, 3),
-        call.action.version.name if call.version else None,
         _bounded(detail, credentials_of(call)),
+        call.action.version.name if call.version else None,
         call.mode,
         "replayed" if reply.replayed else "degraded" if reply.degraded and reply.ok else reply.status,
-        len(jsonio.dumps(reply.error) if reply.error else result),
+        # A step answers to its workflow, and not to a model.
+        0 if call.parent else len(jsonio.dumps(reply.error) if reply.error else result),
     )
 
 
@@ -150,7 +151,6 @@ def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) 
         action=None,
         version=None,
         task_id=None,
-        connector=None,
     )
 
 

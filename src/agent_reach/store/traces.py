@@ -27,10 +27,10 @@ class TraceEntry(NamedTuple):
     code: str | None
     started_at: float
     duration_ms: float
-    # None unless the action was found and allowed.
-    connector: str | None
     # JSON text.
     detail: str
+    # None unless the action was found and allowed.
+    connector: str | None = None
 
     # The rest is for statistics, and is not stored.
     mode: str = "sync"
@@ -40,8 +40,9 @@ class TraceEntry(NamedTuple):
     size: int = 0
 
 
-SHOWN = TraceEntry._fields[: TraceEntry._fields.index("detail")]
-_COLUMNS = (*SHOWN, "detail", "facet")
+_STORED = TraceEntry._fields[: TraceEntry._fields.index("mode")]
+_COLUMNS = (*_STORED, "facet")
+SHOWN = tuple(name for name in _STORED if name != "detail")
 
 
 @lru_cache(maxsize=2 * _ROWS_PER_STATEMENT)
@@ -59,7 +60,7 @@ def insert_entries(transaction: Transaction, entries: list[TraceEntry]) -> None:
         chunk = entries[start : start + _ROWS_PER_STATEMENT]
         values: list[object] = []
         for each in chunk:
-            values += each[: len(_COLUMNS) - 1]
+            values += each[: len(_STORED)]
             values.append(
                 facet_of(each.tenant, each.app_id, each.connector, each.version, each.action, each.status)
             )
