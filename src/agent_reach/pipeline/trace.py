@@ -102,6 +102,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         detail["traceparent"] = call.traceparent
     if is_sensitive(call):
         detail |= _masked(call, reply)
+    is_step = call.parent or (call.task and call.task.request.get("parent"))
     return TraceEntry(
         new_id(),
         call.trace_id,
@@ -122,7 +123,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         call.mode,
         "replayed" if reply.replayed else "degraded" if reply.degraded and reply.ok else reply.status,
         # A step answers to its workflow, and not to a model.
-        0 if call.parent else len(jsonio.dumps(reply.error) if reply.error else result),
+        0 if is_step else len(jsonio.dumps(reply.error) if reply.error else result),
     )
 
 
