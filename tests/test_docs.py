@@ -155,6 +155,10 @@ def test_the_examples_of_workflows_and_approvals(reader):
     )
 
 
+def test_the_examples_of_monitoring(reader):
+    assert reader.follow(reader.open("docs/monitoring.md")) == 2
+
+
 def test_every_kind_of_alert_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     kinds = set(re.findall(r'\b[Aa]lert\(\s*"(\w+)"', source))

@@ -10,6 +10,7 @@ from sqlalchemy import update
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Defaults
 from agent_reach.observe.alerts import Alerts
+from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.server.home import Home
@@ -106,7 +107,7 @@ async def recover(database, stale):
             pass
 
     ledger = Behind(database)
-    endings = Endings(ledger, Watcher(ledger), Alerts(database, has_webhook=False))
+    endings = Endings(ledger, Watcher(ledger), Alerts(database, has_webhook=False), Traces(database))
     await Recovery(ledger, Catalog(database, Unfollowed(), Defaults()), endings).sweep()
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 from sqlalchemy import insert, select, update
 
+from agent_reach.observe.targets import Targets
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
@@ -13,7 +14,7 @@ from agent_reach.store.revision import Revision
 from agent_reach.store.tables import tenant as table
 
 
-class TenantRules(BaseModel):
+class TenantRules(Targets):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     # An action that changes something may not use a static credential.
@@ -47,6 +48,9 @@ class Tenants:
         if name not in self.by_name:
             raise no_such_tenant(name)
         return self.by_name[name]
+
+    def targets(self) -> dict[str, Targets]:
+        return {name: tenant.rules for name, tenant in self.by_name.items()}
 
     async def create(self, name: str, rules: dict[str, Any]) -> Tenant:
         audit = Audit("tenant.create", name, name)

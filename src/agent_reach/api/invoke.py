@@ -13,7 +13,7 @@ from agent_reach.api.visits import identify
 from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.trace import entry_for_unread, refusal_for
-from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
 
@@ -37,6 +37,7 @@ class Invoke:
             reply = await refused(services, scope, app, error, trace_id)
         else:
             call.size = len(body)
+            call.traceparent = valid_traceparent(headers.get("traceparent"))
             call.nonce = headers.get("x-reach-nonce") if "x-reach-signature" in headers else None
             if call.mode == "stream":
                 await stream_reply(services.invoke, call, scope, receive, send)

@@ -17,6 +17,7 @@ from agent_reach.credentials.keyring import Keyring
 from agent_reach.limits.book import LimitBook
 from agent_reach.limits.nonces import ClusterNonces
 from agent_reach.observe.alerts import Alerts
+from agent_reach.observe.reports import Reports
 from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.breaker import Breakers
 from agent_reach.pipeline.call import Handler
@@ -51,6 +52,7 @@ class Services:
     ledger: Ledger
     watcher: Watcher
     traces: Traces
+    reports: Reports
     alerts: Alerts
     database: Database
     control: Control

@@ -12,6 +12,7 @@ from agent_reach.api.wire import headers_of, parse_json, respond
 from agent_reach.catalog.export import FORMATS, Exporter
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_trace
+from agent_reach.protocol.ids import valid_traceparent
 from agent_reach.protocol.replies import Refusal, Reply
 
 MAX_FOUND = 100
@@ -78,6 +79,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
             "metadata": {**who, "wait": _WAIT, "from_model": True},
         }
         call = call_of(app, document, current_trace.get() or "", headers.get("idempotency-key"))
+        call.traceparent = valid_traceparent(headers.get("traceparent"))
         call.size = len(body)
         call.nonce = headers["x-reach-nonce"] if signed else None
         return respond(await services.invoke(call))

@@ -101,6 +101,7 @@ cli.add_typer(schedules.schedule, name="schedule")
 cli.add_typer(tasks.callback, name="callback")
 cli.add_typer(tasks.alert, name="alert")
 cli.add_typer(activity.trace, name="trace")
+cli.add_typer(activity.stats, name="stats")
 
 
 def main() -> None:

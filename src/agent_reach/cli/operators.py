@@ -46,9 +46,21 @@ def create_tenant(
 
 
 @tenant.command("set")
-def set_rules(name: str, reviews: Reviews = None, dynamic: Dynamic = None, as_json: AsJson = False) -> None:
+def set_rules(
+    name: str,
+    reviews: Reviews = None,
+    dynamic: Dynamic = None,
+    success_target: Annotated[float | None, typer.Option(help="The success rate, such as 0.995.")] = None,
+    sync_p95_target: Annotated[float | None, typer.Option(help="Seconds.")] = None,
+    async_p95_target: Annotated[float | None, typer.Option(help="Seconds, with the wait.")] = None,
+    undelivered_target: Annotated[int | None, typer.Option(help="Dead callbacks.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Change a tenant's rules."""
-    if not (rules := _given(reviews=reviews, require_dynamic_credentials=dynamic)):
+    rules = _given(reviews=reviews, require_dynamic_credentials=dynamic)
+    rules |= _given(success_target=success_target, undelivered_target=undelivered_target)
+    rules |= _given(sync_p95_target=sync_p95_target, async_p95_target=async_p95_target)
+    if not rules:
         raise CommandError("Say which rule to change. See `tenant set --help`.")
     emit(AdminClient.find().request("PATCH", ("tenants", name), rules, {}), as_json)
 

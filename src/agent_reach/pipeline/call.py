@@ -47,6 +47,8 @@ class Call:
     nonce: str | None = None
     # The client's, for a call that came in by the agents' port.
     address: str | None = None
+    # The caller's, if it sent a valid one.
+    traceparent: str | None = None
     # Roughly the bytes of the request, and later of the result if that is larger.
     size: int = 0
     started_at: float = field(default_factory=time.time)

@@ -9,6 +9,7 @@ from functools import partial
 from agent_reach.access.origins import origin_of
 from agent_reach.catalog.results import cut_to_size
 from agent_reach.observe.alerts import Alert, Alerts, withdraw
+from agent_reach.observe.traces import Traces
 from agent_reach.pipeline.approval import request_for
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.masking import Mask
@@ -27,7 +28,8 @@ FIRST_CHECK = 1.0
 
 
 class Endings:
-    def __init__(self, ledger: Ledger, watcher: Watcher, alerts: Alerts) -> None:
+    def __init__(self, ledger: Ledger, watcher: Watcher, alerts: Alerts, traces: Traces) -> None:
+        self._traces = traces
         self._ledger = ledger
         self._watcher = watcher
         self._alerts = alerts
@@ -46,7 +48,10 @@ class Endings:
 
     async def commit(self, move: Move) -> bool:
         """False if the task had moved on."""
-        if not await self._ledger.move(move):
+        made = await self._ledger.move(move)
+        if made or move.trace.kind != "settlement":
+            self._traces.committed(move.trace, move.ended_after)
+        if not made:
             return False
         if move.state not in UNFINISHED:
             self._watcher.notice(replace(move.task, state=move.state, result=move.result))

@@ -105,6 +105,7 @@ class Fallbacks:
         )
         other = Call(app, rule.action, params, metadata, call.trace_id, nonce=key, size=call.size)
         other.stands_in, other.inherited = call.action.version.tenant, Mask(call).values
+        other.traceparent = call.traceparent
         return await self.admit(other)
 
     async def _fell_back_before(self, call: Call, rule: Fallback) -> bool:

@@ -73,6 +73,7 @@ def opening_for(call: Call) -> Opening:
             "params": call.params,
             **({"nonce": call.nonce} if action.spec.fallback else {}),
             **({"stands_in": call.stands_in} if call.stands_in else {}),
+            **({"traceparent": call.traceparent} if call.traceparent else {}),
             # The system may still hold the completion URL of a run that is in doubt.
             "round": in_doubt.request["round"] if in_doubt else attempt,
         },
@@ -146,6 +147,7 @@ async def call_for(task: TaskRecord, catalog: Catalog) -> Call:
     call.params, call.task, call.uncertain = request["params"], task, task.uncertain
     call.reached, call.inherited = task.reached, tuple(request.get("sensitive", ()))
     call.stands_in = request.get("stands_in")
+    call.traceparent = request.get("traceparent")
     return call
 
 

@@ -24,6 +24,10 @@ from agent_reach.credentials.signing_key import load_signing_key
 from agent_reach.limits.book import LimitBook
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
+from agent_reach.observe.export import exporting
+from agent_reach.observe.reports import Reports
+from agent_reach.observe.tally import TALLY_INTERVAL, Tally
+from agent_reach.observe.targets import TargetWatch
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
 from agent_reach.pipeline import masking
 from agent_reach.pipeline.breaker import Breakers
@@ -99,6 +103,8 @@ async def running(
         stack.callback(nonces.close)
         traces = Traces(database)
         stack.push_async_callback(_last_flush, traces)
+        stack.push_async_callback(_last_flush, traces.tally)
+        await stack.enter_async_context(exporting(traces))
         alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
         stack.push_async_callback(_last_flush, alerts)
         limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
@@ -122,7 +128,7 @@ async def running(
             breakers=breakers,
         )
         watcher = Watcher(ledger)
-        endings = Endings(ledger, watcher, alerts)
+        endings = Endings(ledger, watcher, alerts, traces)
         runner = Runner(ledger, endings, watcher, fallbacks.around(execute))
         invoke = fallbacks.admit = admission(
             traces=traces,
@@ -160,6 +166,7 @@ async def running(
         stack.push_async_callback(upkeep.stop)
         upkeep.every(REVISION_POLL, revision.refresh)
         upkeep.every(FLUSH_INTERVAL, traces.flush)
+        upkeep.every(TALLY_INTERVAL, traces.tally.flush)
         upkeep.every(POLL_INTERVAL, watcher.poll)
         upkeep.every(LEASE / 4, runner.renew_leases)
         upkeep.every(0.5, alerts.flush)
@@ -183,6 +190,7 @@ async def running(
         if settings.search_model:
             intake.every(0.5, search.embed, wake=search.more_to_embed)
         intake.every(60, keyring.end_handovers)
+        intake.every(5, TargetWatch(database, alerts, tenants.targets).turn)
         intake.every(15, worker.measure_queues)
         intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
 
@@ -220,6 +228,7 @@ async def running(
             watcher=watcher,
             traces=traces,
             alerts=alerts,
+            reports=Reports(database, traces.tally, tenants.targets),
             database=database,
             control=control,
             approvals=Approvals(catalog, endings, runner),
@@ -251,7 +260,7 @@ async def _admit_first_operator(settings: Settings, home: Home, operators: Opera
         home.admin_token.unlink(missing_ok=True)
 
 
-async def _last_flush(buffer: Traces | Alerts) -> None:
+async def _last_flush(buffer: Traces | Tally | Alerts) -> None:
     try:
         await buffer.flush()
     except StoreUnavailable as error:

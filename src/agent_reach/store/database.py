@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Table, select
+from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Table, TextClause, select
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from agent_reach.store import dialects
@@ -64,7 +64,7 @@ class Database:
         return await self.read(lambda connection: list(connection.execute(statement, params).mappings()))
 
     async def newest(
-        self, table: Table, limit: int, *conditions: ColumnElement[bool], **equal: Any
+        self, table: Table, limit: int, *conditions: ColumnElement[bool] | TextClause, **equal: Any
     ) -> list[RowMapping]:
         """The newest rows that are `matching`."""
         wanted = matching(table, **equal)

@@ -129,6 +129,8 @@ class Move:
     columns: dict[str, Any] = field(default_factory=dict)
     # Done in the same transaction, if the move is made: its callback, an alert, evidence.
     also: list[Callable[[Transaction], object]] = field(default_factory=list)
+    # Set as it is made, if it gives a call its first outcome: the seconds since the task was stored.
+    ended_after: float | None = None
 
 
 _ENDED = select(task).where(task.c.id.in_(bindparam("ids", expanding=True)), task.c.state.not_in(UNFINISHED))
@@ -254,7 +256,8 @@ class Ledger:
         return [TaskRecord.of(row) for row in await self._database.rows(_ENDED, {"ids": ids})]
 
     async def find(self, *, limit: int, **equal: Wanted) -> list[TaskRecord]:
-        return [TaskRecord.of(row) for row in await self._database.newest(task, limit, **equal)]
+        indexed = [text("state <> ''")] if equal.get("state") else []
+        return [TaskRecord.of(row) for row in await self._database.newest(task, limit, *indexed, **equal)]
 
     async def _by_keys(self, keys: list[str]) -> list[TaskRecord | None]:
         found = {row["key"]: TaskRecord.of(row) for row in await self._database.rows(_BY_KEY, {"keys": keys})}
@@ -331,7 +334,7 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
         elif record.fingerprint and move.result and move.result["status"] == "partial":
             # A repeat would do again the steps that are left in place.
             blocks_until = tx.now + record.duplicate_window
-        guard = {"task_id": record.id, "at_attempt": record.attempt, "from_states": list(move.from_states)}
+        guard = {"task_id": record.id, "at_attempt": record.attempt}
         values = {
             "state": move.state,
             "attempt": record.attempt + move.supersede,
@@ -344,9 +347,13 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
         }
         if move.if_lapsed:
             guard["now"] = tx.now
-        if not tx.change(
-            _IF_LAPSED if move.if_lapsed else _GUARDED, guard | record.stored(values | move.columns)
-        ):
+        statement = _IF_LAPSED if move.if_lapsed else _GUARDED
+        guard |= record.stored(values | move.columns)
+        unfinished = [state for state in move.from_states if state in UNFINISHED]
+        ended = [state for state in move.from_states if state not in UNFINISHED]
+        first = bool(unfinished and tx.change(statement, guard | {"from_states": unfinished}))
+        move.ended_after = tx.now - record.created_at if first and move.state not in UNFINISHED else None
+        if not first and not (ended and tx.change(statement, guard | {"from_states": ended})):
             return False
         for step in move.also:
             step(tx)

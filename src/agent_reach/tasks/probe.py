@@ -64,6 +64,7 @@ def companion_call(
     about = write.metadata
     metadata = Metadata(user_id=about.user_id, session_id=about.session_id, agent_id=about.agent_id)
     call = Call(write.app, action.name, params, metadata, write.trace_id, mode)
+    call.traceparent = write.traceparent
     call.use(action)
     call.inherited = Mask(write, Reply("success", data)).values
     call.params, call.repairs = prepared(call, action)

@@ -12,9 +12,11 @@ from agent_reach.api.admin import (
     credentials,
     keys,
     limits,
+    metrics,
     operators,
     releases,
     schedules,
+    stats,
     tasks,
 )
 from agent_reach.api.admin.roles import role_of
@@ -49,6 +51,7 @@ def admin_app(services: Services) -> FastAPI:
         schedules,
         tasks,
         approvals,
+        stats,
         alerts,
         keys,
         limits,
@@ -56,4 +59,7 @@ def admin_app(services: Services) -> FastAPI:
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)
+    root = APIRouter(route_class=guarded_by(guard), responses=REFUSALS)
+    metrics.add_routes(root, services)
+    app.include_router(root)
     return app

@@ -11,7 +11,7 @@ from agent_reach.access.apps import App
 from agent_reach.api import invoke
 from agent_reach.api.mcp.results import DEFAULT_WAIT, META_PREFIX
 from agent_reach.pipeline.call import Call
-from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Label, Metadata
 
@@ -33,9 +33,13 @@ class Sender:
 
 
 def trace_id_for(sender: Sender, params: Mapping[str, Any]) -> str:
+    return trace_id_of(_traceparent(sender, params))
+
+
+def _traceparent(sender: Sender, params: Mapping[str, Any]) -> str | None:
     """`_meta` comes first: a header may belong to the connection, and `_meta` to this call."""
     parent = (params.get("_meta") or {}).get("traceparent")
-    return trace_id_of(parent if isinstance(parent, str) else sender.headers.get("traceparent"))
+    return valid_traceparent(parent if isinstance(parent, str) else sender.headers.get("traceparent"))
 
 
 def call_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Call:
@@ -47,6 +51,7 @@ def call_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Call:
     }
     call = invoke.call_of(sender.app, request, trace_id, sender.headers.get("idempotency-key"))
     call.size = sender.size
+    call.traceparent = _traceparent(sender, params)
     call.nonce = sender.headers["x-reach-nonce"] if sender.signed else None
     return call
 

@@ -9,6 +9,7 @@ from agent_reach.store.tables.limits import tenant_limits
 from agent_reach.store.tables.operators import audit, operator
 from agent_reach.store.tables.records import alert, trace
 from agent_reach.store.tables.schedules import schedule
+from agent_reach.store.tables.stats import stat
 from agent_reach.store.tables.tasks import callback, evidence, notice, task
 from agent_reach.store.tables.workflows import workflow_run, workflow_step
 
@@ -29,6 +30,7 @@ __all__ = [
     "revision",
     "schedule",
     "secret",
+    "stat",
     "task",
     "tenant",
     "tenant_limits",

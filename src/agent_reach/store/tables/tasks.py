@@ -36,6 +36,8 @@ task = Table(
     Column("updated_at", Double, nullable=False),
     partial_index("task_key", "key", where="key IS NOT NULL", unique=True),
     partial_index("task_duplicates", "fingerprint", "blocks_until", where="blocks_until IS NOT NULL"),
+    # It holds every row. Only listings say its condition, so no queue's query is drawn to it.
+    partial_index("task_by_state", "state", "id", "tenant", where="state <> ''"),
     partial_index("task_leases", "lease_until", where="lease_until IS NOT NULL"),
     partial_index("task_queue", "lane", "rank", "id", where="state = 'PENDING'"),
     partial_index(

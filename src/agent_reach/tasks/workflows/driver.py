@@ -149,6 +149,7 @@ class Driver:
         )
         app = self._directory.as_it_is_now(turn.call.app)
         call = Call(app or turn.call.app, start.action, start.params, metadata, turn.call.trace_id, "async")
+        call.traceparent = turn.call.traceparent
         call.place, call.inherited = Place(turn.run, start.place, 0, turn.depth), turn.call.inherited
         reply = self._refusal(turn, call) or await self._admit(call)
         if call.task is not None:
