@@ -24,11 +24,20 @@ def upgrade() -> None:
         sa.Column("acknowledged_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("alert_by_tenant", "alert", ["tenant", "id"], unique=False)
     op.create_index(
         "alert_key",
         "alert",
         ["key"],
         unique=True,
+        sqlite_where=sa.text("key IS NOT NULL"),
+        postgresql_where=sa.text("key IS NOT NULL"),
+    )
+    op.create_index(
+        "alert_open",
+        "alert",
+        ["id", "tenant"],
+        unique=False,
         sqlite_where=sa.text("key IS NOT NULL"),
         postgresql_where=sa.text("key IS NOT NULL"),
     )
@@ -125,6 +134,64 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
+        "stat",
+        sa.Column("grain", sa.Text(), nullable=False),
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("start", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("app_id", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("connector", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("last_at", sa.BigInteger(), nullable=False),
+        sa.Column("success", sa.BigInteger(), nullable=False),
+        sa.Column("business_error", sa.BigInteger(), nullable=False),
+        sa.Column("system_error", sa.BigInteger(), nullable=False),
+        sa.Column("unknown", sa.BigInteger(), nullable=False),
+        sa.Column("partial", sa.BigInteger(), nullable=False),
+        sa.Column("rejected", sa.BigInteger(), nullable=False),
+        sa.Column("degraded", sa.BigInteger(), nullable=False),
+        sa.Column("replayed", sa.BigInteger(), nullable=False),
+        sa.Column("bytes", sa.BigInteger(), nullable=False),
+        sa.Column("microseconds", sa.BigInteger(), nullable=False),
+        sa.Column("ms_1", sa.BigInteger(), nullable=False),
+        sa.Column("ms_2", sa.BigInteger(), nullable=False),
+        sa.Column("ms_5", sa.BigInteger(), nullable=False),
+        sa.Column("ms_10", sa.BigInteger(), nullable=False),
+        sa.Column("ms_20", sa.BigInteger(), nullable=False),
+        sa.Column("ms_30", sa.BigInteger(), nullable=False),
+        sa.Column("ms_50", sa.BigInteger(), nullable=False),
+        sa.Column("ms_75", sa.BigInteger(), nullable=False),
+        sa.Column("ms_100", sa.BigInteger(), nullable=False),
+        sa.Column("ms_150", sa.BigInteger(), nullable=False),
+        sa.Column("ms_200", sa.BigInteger(), nullable=False),
+        sa.Column("ms_300", sa.BigInteger(), nullable=False),
+        sa.Column("ms_500", sa.BigInteger(), nullable=False),
+        sa.Column("ms_750", sa.BigInteger(), nullable=False),
+        sa.Column("ms_1000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_1500", sa.BigInteger(), nullable=False),
+        sa.Column("ms_2000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_3000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_5000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_7500", sa.BigInteger(), nullable=False),
+        sa.Column("ms_10000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_15000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_30000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_60000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_120000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_300000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_600000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_1800000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_3600000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_21600000", sa.BigInteger(), nullable=False),
+        sa.Column("ms_more", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "grain", "span", "start", "tenant", "app_id", "action", "connector", "version", "mode"
+        ),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "task",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("tenant", sa.Text(), nullable=False),
@@ -161,6 +228,14 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("state <> 'UNKNOWN' AND check_at IS NOT NULL"),
         postgresql_where=sa.text("state <> 'UNKNOWN' AND check_at IS NOT NULL"),
+    )
+    op.create_index(
+        "task_by_state",
+        "task",
+        ["state", "id", "tenant"],
+        unique=False,
+        sqlite_where=sa.text("state <> ''"),
+        postgresql_where=sa.text("state <> ''"),
     )
     op.create_index(
         "task_duplicates",
@@ -225,10 +300,29 @@ def upgrade() -> None:
         sa.Column("code", sa.Text(), nullable=True),
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("duration_ms", sa.Double(), nullable=False),
+        sa.Column("connector", sa.Text(), nullable=True),
+        sa.Column("facet", sa.BigInteger(), nullable=False),
         sa.Column("detail", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("trace_by_facet", "trace", ["facet", "id"], unique=False)
+    op.create_index(
+        "trace_by_session",
+        "trace",
+        ["session_id", "id"],
+        unique=False,
+        sqlite_where=sa.text("session_id IS NOT NULL"),
+        postgresql_where=sa.text("session_id IS NOT NULL"),
+    )
     op.create_index("trace_by_trace_id", "trace", ["trace_id"], unique=False)
+    op.create_index(
+        "trace_by_user",
+        "trace",
+        ["user_id", "id"],
+        unique=False,
+        sqlite_where=sa.text("user_id IS NOT NULL"),
+        postgresql_where=sa.text("user_id IS NOT NULL"),
+    )
     op.create_table(
         "workflow_run",
         sa.Column("id", sa.Text(), nullable=False),
