@@ -150,7 +150,7 @@ async def test_a_write_that_could_not_be_undone_stays_until_its_alert_is_acknowl
 
     await Retention(store, tasks=DAY, traces=DAY).turn()
     assert await store.count(tables.task) == 1
-    await alerts.acknowledge(alert["id"])
+    await alerts.acknowledge(alert["id"], None)
     await Retention(store, tasks=DAY, traces=DAY).turn()
     assert await store.count(tables.task) == 0
 
