@@ -1,0 +1,70 @@
+"""`backup`, `restore` and `move`. They open the database themselves, with the gateway's settings."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.output import AsJson, CommandError, emit, warn
+
+_STREAM = Path("-")
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to make, or - for standard output.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the database to a file, while the gateway serves."""
+    from agent_reach.server.backup import back_up, back_up_to
+
+    if file == _STREAM and (as_json or sys.stdout.isatty()):
+        raise CommandError("With -, the backup itself is the output. Redirect it, and leave out --json.")
+    with _or_else(f"No backup was made in {file}"):
+        summary = back_up(sys.stdout.buffer) if file == _STREAM else back_up_to(file)
+    if file != _STREAM:
+        emit(summary, as_json)
+    if not as_json:
+        warn(f"The master key, {summary['master_key']}, is not in the backup. A restore needs both.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup, or - for standard input.")],
+    as_json: AsJson = False,
+) -> None:
+    """Fill an empty database from a backup. It needs the master key."""
+    from agent_reach.server.backup import restore
+
+    try:
+        opened = nullcontext(sys.stdin.buffer) if file == _STREAM else file.open("rb")
+    except OSError as error:
+        raise CommandError(f"{file}: {error.strerror}. Check the path.") from None
+    with _or_else("The restore failed"), opened as source:
+        emit(restore(source), as_json)
+    if not as_json:
+        warn(
+            "Start the gateway, then see `task list --state UNKNOWN`. It knows nothing of what came after the "
+            "backup: a write that is repeated under a key from that time is sent again."
+        )
+
+
+def move(as_json: AsJson = False) -> None:
+    """Move a stopped home's SQLite database into AGENT_REACH_DATABASE_URL."""
+    from agent_reach.server.backup import move
+
+    with _or_else("The move failed"):
+        emit(move(), as_json)
+    if not as_json:
+        warn("Start the gateway with the same AGENT_REACH_DATABASE_URL and master key.")
+
+
+@contextmanager
+def _or_else(outcome: str) -> Iterator[None]:
+    from agent_reach.store.copying import CannotCopy
+
+    try:
+        yield
+    except CannotCopy as error:
+        raise CommandError(f"{outcome}: {error}.") from None

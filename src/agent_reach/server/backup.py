@@ -1,0 +1,121 @@
+"""Backing up, restoring and moving the database that the settings name. All raise `CannotCopy`."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from agent_reach.credentials.keyring import Keyring
+from agent_reach.credentials.master_keys import MasterKeyError
+from agent_reach.server.home import Home, HomeUnusable
+from agent_reach.server.keys import master_keys
+from agent_reach.server.settings import CannotStart, Settings, load_settings
+from agent_reach.store import archive, copying
+from agent_reach.store.audit import Audit
+from agent_reach.store.copying import CannotCopy, Label
+from agent_reach.store.dialects import StoreMisconfigured
+from agent_reach.store.doubts import doubt_unfinished_writes, pause_due_schedules
+
+
+def back_up(file: IO[bytes]) -> dict[str, Any]:
+    with _configured() as (settings, home), copying.snapshot(_place(settings, home)) as (label, parts):
+        return _summary(label, archive.write(file, label, parts))
+
+
+def back_up_to(path: Path) -> dict[str, Any]:
+    """The file is there only once it is whole and on disk."""
+    if os.path.lexists(path):
+        raise CannotCopy(f"{path} exists: choose another name")
+    with _configured(), tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            summary = back_up(file)
+            file.flush()
+            os.fsync(file)
+        draft.rename(path)
+        _sync(path.parent)
+    return summary
+
+
+def restore(file: IO[bytes]) -> dict[str, Any]:
+    with (
+        _configured() as (settings, home),
+        _alone_in(home),
+        copying.vacant(_place(settings, home)) as target,
+        archive.read(file) as (label, parts),
+    ):
+        asyncio.run(_try_master_key(settings, home, label))
+        tx, rows = copying.fill(target, label, parts)
+        doubts = {"writes_in_doubt": doubt_unfinished_writes(tx), "paused_schedules": pause_due_schedules(tx)}
+        summary = _summary(label, rows) | doubts
+        Audit("database.restore", None, "database").keep(tx, after=summary)
+    return summary
+
+
+def move() -> dict[str, Any]:
+    """From the home's SQLite file into PostgreSQL."""
+    with _configured() as (settings, home), _alone_in(home):
+        if settings.database_url is None:
+            raise CannotCopy("there is no target: set AGENT_REACH_DATABASE_URL to an empty PostgreSQL database")
+        kept = home.database.with_name("moved.db")
+        if kept.exists() and home.database.exists():
+            raise CannotCopy(f"{kept} is left from an earlier move: take it out of the home folder")
+        with copying.snapshot(home.database) as (label, parts):
+            asyncio.run(_try_master_key(settings, home, label))
+            with copying.vacant(_place(settings, home)) as target:
+                tx, rows = copying.fill(target, label, parts)
+                Audit("database.move", None, "database").keep(tx, after=_summary(label, rows))
+        # A gateway that was started without the setting would run every queued write a second time.
+        for suffix in ("", "-wal", "-shm"):
+            if (file := Path(f"{home.database}{suffix}")).exists():
+                file.rename(f"{kept}{suffix}")
+        _sync(home.path)
+    return _summary(label, rows) | {"kept": str(kept)}
+
+
+@contextmanager
+def _configured() -> Iterator[tuple[Settings, Home]]:
+    umask = os.umask(0o077)
+    try:
+        yield load_settings(), Home()
+    except (CannotStart, HomeUnusable, MasterKeyError, StoreMisconfigured) as error:
+        raise CannotCopy(str(error)) from None
+    except OSError as error:
+        raise CannotCopy(f"{error.strerror}: check the path, its owner and the free space") from None
+    finally:
+        os.umask(umask)
+
+
+@contextmanager
+def _alone_in(home: Home) -> Iterator[None]:
+    """A gateway that starts meanwhile waits."""
+    home.create()
+    with home.occupied() as occupancy:
+        if not occupancy.alone:
+            raise CannotCopy(f"a gateway is running in {home.path}: stop it first")
+        yield
+
+
+def _place(settings: Settings, home: Home) -> str | Path:
+    return settings.database_url.get_secret_value() if settings.database_url else home.database
+
+
+async def _try_master_key(settings: Settings, home: Home, label: Label) -> None:
+    for key in label.data_keys:
+        await Keyring.unwrap(key, master_keys(settings, home, first=False))
+
+
+def _summary(label: Label, rows: int) -> dict[str, Any]:
+    master = label.data_keys[0]["master"] if label.data_keys else None
+    return {"taken_at": label.taken_at, "schema": label.schema, "rows": rows, "master_key": master}
+
+
+def _sync(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
