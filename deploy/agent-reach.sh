@@ -1,7 +1,7 @@
 #!/bin/sh
 # The image's `agent-reach`. It is no mere entry point, since `docker compose exec` needs the addresses too.
 set -eu
-passwords="$AGENT_REACH_HOME/passwords"
+passwords=/var/lib/agent-reach/passwords
 if [ -z "${AGENT_REACH_DATABASE_URL:-}" ] && [ -n "${POSTGRES_ADDRESS:-}" ]; then
     AGENT_REACH_DATABASE_URL="postgresql://agent_reach:$(cat "$passwords/postgres")@$POSTGRES_ADDRESS/agent_reach"
     export AGENT_REACH_DATABASE_URL

@@ -62,8 +62,9 @@ def test_passwords_are_made_once_and_reach_the_settings(tmp_path):
     (tmp_path / "agent-reach").symlink_to("/usr/bin/env")
 
     def run(script, **more):
-        text = (ROOT / "deploy" / script).read_text().replace("/opt/agent-reach/bin", str(tmp_path))
-        env = {"PATH": os.defpath, "AGENT_REACH_HOME": str(tmp_path), **more}
+        text = (ROOT / "deploy" / script).read_text()
+        text = re.sub("/opt/agent-reach/bin|/var/lib/agent-reach", str(tmp_path), text)
+        env = {"PATH": os.defpath, **more}
         lines = subprocess.check_output(["sh", "-c", text], env=env, text=True).splitlines()
         found = dict(line.split("=", 1) for line in lines)
         return {name: found.get(f"AGENT_REACH_{name.upper()}") for name in Settings.model_fields}

@@ -5,7 +5,9 @@ import io
 import json
 import os
 import sqlite3
+import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from unittest import mock
 
 import psycopg
@@ -37,6 +39,19 @@ def key_of(gateway):
 def contents(place):
     with copying.snapshot(place) as (_, parts):
         return {part.table: sorted(map(tuple, part.rows), key=repr) for part in parts}
+
+
+def with_a_slot_due(data):
+    """As if the backup had been made before the last new year."""
+
+    def earlier(part):
+        at = part.columns.index("next_at")
+        return replace(part, rows=([*row[:at], row[at] - 400 * 86400, *row[at + 1 :]] for row in part.rows))
+
+    with archive.read(io.BytesIO(data)) as (label, parts):
+        changed = (earlier(part) if part.table == "schedule" else part for part in parts)
+        archive.write(file := io.BytesIO(), label, changed)
+    return file.getvalue()
 
 
 def printed(done):
@@ -79,6 +94,9 @@ async def test_what_was_unfinished_in_a_backup_is_reconciled_and_never_sent(
         rejected = await shop.invoke("put", {"n": 2}, wait=0)
         run = await shop.invoke("flow", mode="async")
 
+        yearly = {"name": "yearly", "app": "agent", "action": "a", "cron": "0 0 1 1 *", "timezone": "UTC"}
+        await shop.admin("POST", "schedules", yearly | {"tenant": shop.name})
+
         file = tmp_path / "monday.backup"
         assert printed(old.cli("backup", file, "--json", env=database_env))["rows"] > 10
         assert file.stat().st_mode & 0o777 == 0o600
@@ -93,7 +111,9 @@ async def test_what_was_unfinished_in_a_backup_is_reconciled_and_never_sent(
         env = {"AGENT_REACH_MASTER_KEY": database_env.get("AGENT_REACH_MASTER_KEY") or key_of(old)}
         env |= {} if database_env else {"AGENT_REACH_DATABASE_URL": postgres.new_database()}
         shop.gateway = new = Gateway(tmp_path, env=env | {"AGENT_REACH_ADMIN_TOKEN": old.admin_token})
-        assert printed(new.cli("restore", file, "--json", env=env))["writes_in_doubt"] >= 5
+        file.write_bytes(with_a_slot_due(file.read_bytes()))
+        restored = printed(new.cli("restore", file, "--json", env=env))
+        assert restored["writes_in_doubt"] >= 5 and restored["skipped_schedules"] == [f"{shop.name}/yearly"]
         new.start()
         try:
             for reply in (queued, approved, run):
@@ -107,6 +127,8 @@ async def test_what_was_unfinished_in_a_backup_is_reconciled_and_never_sent(
             assert (await shop.invoke("mail", {"to": "张三"}, idempotency_key="done")).replayed
             assert (await shop.invoke("refund", idempotency_key="refund")).status == "unknown"
             assert (await shop.invoke("mail")).error.code == "duplicate_write"
+            [kept] = await shop.admin("GET", "schedules", tenant=shop.name)
+            assert kept["next_at"] > time.time() and kept["last_run"] is None
             alerts = await shop.admin("GET", "alerts", tenant=shop.name)
             assert "approval_requested" not in {alert["kind"] for alert in alerts}
         finally:
@@ -169,7 +191,7 @@ def test_a_refused_restore_leaves_the_target_ready_for_another(sound, database_e
     with pytest.raises(CannotCopy, match="master key is missing"):
         restore(whole, "")
     assert restore(whole)["writes_in_doubt"] == 0
-    with pytest.raises(CannotCopy, match="is not empty|is running"):
+    with pytest.raises(CannotCopy, match=r"is not empty|is running"):
         restore(whole)
 
 

@@ -45,8 +45,8 @@ def restore(
         emit(restore(source), as_json)
     if not as_json:
         warn(
-            "Start the gateway, then see `task list --state UNKNOWN`. It knows nothing of what came after the "
-            "backup: a write that is repeated under a key from that time is sent again."
+            "Start the gateway, then see `task list --state UNKNOWN`. It knows nothing of what came after "
+            "the backup: a write that is repeated under a key from that time is sent again."
         )
 
 

@@ -17,12 +17,15 @@ from agent_reach.store import archive, copying
 from agent_reach.store.audit import Audit
 from agent_reach.store.copying import CannotCopy, Label
 from agent_reach.store.dialects import StoreMisconfigured
-from agent_reach.store.doubts import doubt_unfinished_writes, pause_due_schedules
+from agent_reach.store.doubts import doubt_unfinished_writes, skip_due_slots
+from agent_reach.tasks.schedules.timetable import Timetable
 
 
 def back_up(file: IO[bytes]) -> dict[str, Any]:
     with _configured() as (settings, home), copying.snapshot(_place(settings, home)) as (label, parts):
-        return _summary(label, archive.write(file, label, parts))
+        rows = archive.write(file, label, parts)
+        file.flush()
+    return _summary(label, rows)
 
 
 def back_up_to(path: Path) -> dict[str, Any]:
@@ -33,7 +36,6 @@ def back_up_to(path: Path) -> dict[str, Any]:
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
             summary = back_up(file)
-            file.flush()
             os.fsync(file)
         draft.rename(path)
         _sync(path.parent)
@@ -49,7 +51,10 @@ def restore(file: IO[bytes]) -> dict[str, Any]:
     ):
         asyncio.run(_try_master_key(settings, home, label))
         tx, rows = copying.fill(target, label, parts)
-        doubts = {"writes_in_doubt": doubt_unfinished_writes(tx), "paused_schedules": pause_due_schedules(tx)}
+        doubts = {
+            "writes_in_doubt": doubt_unfinished_writes(tx),
+            "skipped_schedules": skip_due_slots(tx, lambda cron, zone: Timetable(cron, zone).after(tx.now)),
+        }
         summary = _summary(label, rows) | doubts
         Audit("database.restore", None, "database").keep(tx, after=summary)
     return summary
@@ -59,7 +64,9 @@ def move() -> dict[str, Any]:
     """From the home's SQLite file into PostgreSQL."""
     with _configured() as (settings, home), _alone_in(home):
         if settings.database_url is None:
-            raise CannotCopy("there is no target: set AGENT_REACH_DATABASE_URL to an empty PostgreSQL database")
+            raise CannotCopy(
+                "there is no target: set AGENT_REACH_DATABASE_URL to an empty PostgreSQL database"
+            )
         kept = home.database.with_name("moved.db")
         if kept.exists() and home.database.exists():
             raise CannotCopy(f"{kept} is left from an earlier move: take it out of the home folder")

@@ -1,7 +1,7 @@
 """The backup file: gzipped lines of JSON.
 
-A label comes first. Then each table has a heading, an array for each row, and an empty line. gzip's own checksum
-and length show damage, but only at the end, so nothing that was read counts until then.
+A label comes first. Then each table has a heading, an array for each row, and an empty line. gzip's
+checksum and length show damage, but only at the end, so nothing that was read counts until then.
 """
 
 import gzip

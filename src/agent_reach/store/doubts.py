@@ -1,10 +1,12 @@
 """What a restored database must not act on: the gateway that it came from may have done all of it since."""
 
+from collections.abc import Callable
+
 from sqlalchemy import delete, select, update
 
 from agent_reach.store.database import Transaction
 from agent_reach.store.ledger import RESTORED
-from agent_reach.store.tables import alert, metadata, task, workflow_run
+from agent_reach.store.tables import alert, schedule, task, workflow_run
 
 
 def doubt_unfinished_writes(tx: Transaction) -> int:
@@ -16,7 +18,9 @@ def doubt_unfinished_writes(tx: Transaction) -> int:
         | task.c.id.in_(select(workflow_run.c.id))
     )
     requests = (alert.c.kind == "approval_requested") & alert.c.subject.in_(select(task.c.id).where(doubted))
-    tx.change(update(alert).where(requests, alert.c.key.is_not(None)).values(key=None, acknowledged_at=tx.now))
+    tx.change(
+        update(alert).where(requests, alert.c.key.is_not(None)).values(key=None, acknowledged_at=tx.now)
+    )
     # No worker claims a running task, and nobody can approve one.
     count = tx.change(update(task).where(doubted).values(state="EXECUTING", lease_until=RESTORED))
     # A run's next step or undo has no row that could be doubted, so the run gets no further turn.
@@ -29,11 +33,14 @@ def doubt_unfinished_writes(tx: Transaction) -> int:
     return count
 
 
-def pause_due_schedules(tx: Transaction) -> list[str]:
-    """A slot that has come may have been run, under a key that the backup lacks. Names them, with tenants."""
-    if (schedule := metadata.tables.get("schedule")) is None:
-        return []
-    at = schedule.c
-    tx.change(update(schedule).values(claim=None, lease_until=None))
-    paused = tx.rows(update(schedule).where(at.next_at <= tx.now).values(next_at=None).returning(schedule))
-    return sorted(f"{row['tenant']}/{row['name']}" for row in paused)
+def skip_due_slots(tx: Transaction, slot_after: Callable[[str, str], float | None]) -> list[str]:
+    """A slot that has come may have been run, under a key that the backup lacks. Names the schedules.
+
+    `slot_after` gives the next slot of a cron line in a time zone.
+    """
+    at, free = schedule.c, {"claim": None, "lease_until": None}
+    due = tx.rows(select(schedule).where((at.next_at <= tx.now) | at.lease_until.is_not(None)))
+    for row in due:
+        next_at = row["next_at"] and slot_after(row["cron"], row["timezone"])
+        tx.change(update(schedule).where(at.id == row["id"]).values(next_at=next_at, **free))
+    return sorted(f"{row['tenant']}/{row['name']}" for row in due)
