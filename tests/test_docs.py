@@ -116,6 +116,10 @@ def test_the_examples_of_encryption(reader):
     assert reader.follow(reader.open("docs/encryption.md")) == 2
 
 
+def test_the_example_of_backup(reader):
+    assert reader.follow(reader.open("docs/backup.md").partition("\n## ")[0]) == 1
+
+
 def test_the_examples_of_credentials(reader):
     assert reader.follow(reader.open("docs/credentials.md")) == 1
 

@@ -10,6 +10,7 @@ from agent_reach.cli import (
     activity,
     approvals,
     apps,
+    backup,
     credentials,
     keys,
     limits,
@@ -86,6 +87,9 @@ def demo(as_json: AsJson = False) -> None:
 cli.command()(activity.call)
 cli.command()(apply)
 cli.command()(mcp.mcp)
+cli.command()(backup.backup)
+cli.command()(backup.restore)
+cli.command()(backup.move)
 cli.add_typer(operators.tenant, name="tenant")
 cli.add_typer(apps.app, name="app")
 cli.add_typer(operators.operator, name="operator")

@@ -5,7 +5,7 @@ A data key is never deleted, so whatever it sealed stays readable wherever that 
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -66,7 +66,7 @@ class Keyring:
         audit, before = Audit("key.rotate-data", None, "data key"), _sealing(rows)
         key_id, key = new_id(), os.urandom(32)
         # Under the master key that wraps the others, which is the one that every process can start with.
-        master = (await self._unwrap(before, self._masters(False)))[0]
+        master = (await self.unwrap(before, self._masters(False)))[0]
         added = await _wrapped(master, key_id, key) | {
             "handover": f"{before['id']}:{encrypt(AESGCM(self._keys[before['id']]), key, key_id)}"
         }
@@ -89,7 +89,7 @@ class Keyring:
         rows, masters = self._rows, self._masters(False)
         audit, before = Audit("key.rotate-master", None, "master key"), _sealing(rows)
         # A process whose settings are out of date must not undo a rotation, and lock the others out.
-        await self._unwrap(before, masters)
+        await self.unwrap(before, masters)
         wrapped = {row["id"]: await _wrapped(masters[0], row["id"], self._keys[row["id"]]) for row in rows}
 
         def replace(tx: Transaction) -> None:
@@ -137,11 +137,12 @@ class Keyring:
                 self._keys[row["id"]] = decrypt(AESGCM(self._keys[earlier]), handed, row["id"])
             else:
                 masters = masters or self._masters(False)
-                self._keys[row["id"]] = (await self._unwrap(row, masters))[1]
+                self._keys[row["id"]] = (await self.unwrap(row, masters))[1]
         self._rows = rows
         return str(_sealing(rows)["id"])
 
-    async def _unwrap(self, row: RowMapping, masters: Sequence[MasterKey]) -> tuple[MasterKey, bytes]:
+    @staticmethod
+    async def unwrap(row: Mapping[Any, Any], masters: Sequence[MasterKey]) -> tuple[MasterKey, bytes]:
         stored, failures = row["master"], []
         for master in masters:
             # A KMS key has several names: its id, its ARN and its aliases.

@@ -1,6 +1,7 @@
 """Finding the master key, and opening the data keys with it."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -14,20 +15,22 @@ from agent_reach.store.database import Database
 from agent_reach.store.revision import Revision
 
 
-async def open_keyring(settings: Settings, home: Home, database: Database, revision: Revision) -> Keyring:
-    def masters(first: bool) -> list[MasterKey]:
-        # The files are read each time, so that a rotation needs no restart.
-        if first and not settings.master_key:
-            home.secret(home.master_key)
-        current = _find(settings.master_key, "AGENT_REACH_MASTER_KEY", home, home.master_key)
-        if current is None:
-            raise MasterKeyError(
-                f"the master key is missing: restore {home.master_key}, or set AGENT_REACH_MASTER_KEY to the "
-                "key that this database was encrypted under"
-            )
-        old = _find(settings.old_master_key, "AGENT_REACH_OLD_MASTER_KEY", home, home.path / "master.key.old")
-        return [current, old] if old else [current]
+def master_keys(settings: Settings, home: Home, first: bool) -> list[MasterKey]:
+    # The files are read each time, so that a rotation needs no restart.
+    if first and not settings.master_key:
+        home.secret(home.master_key)
+    current = _find(settings.master_key, "AGENT_REACH_MASTER_KEY", home, home.master_key)
+    if current is None:
+        raise MasterKeyError(
+            f"the master key is missing: restore {home.master_key}, or set AGENT_REACH_MASTER_KEY to the "
+            "key that this database was encrypted under"
+        )
+    old = _find(settings.old_master_key, "AGENT_REACH_OLD_MASTER_KEY", home, home.path / "master.key.old")
+    return [current, old] if old else [current]
 
+
+async def open_keyring(settings: Settings, home: Home, database: Database, revision: Revision) -> Keyring:
+    masters = partial(master_keys, settings, home)
     keyring = Keyring(database, revision, masters)
     try:
         await keyring.open()

@@ -20,6 +20,8 @@ CHECK_LEASE = 40.0
 CALLBACK_LEASE = 20.0
 FOREVER = 1e12
 OWNER_IS_DEAD = 0.0
+# The lease of a write that was unfinished in a backup.
+RESTORED = -1.0
 UNFINISHED: tuple[TaskState, ...] = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING")
 
 
@@ -206,7 +208,7 @@ class Ledger:
 
     async def expire_leases(self) -> None:
         """For a gateway that knows that no other process is running."""
-        running = update(task).where(task.c.lease_until.is_not(None), task.c.state == "EXECUTING")
+        running = update(task).where(task.c.lease_until > OWNER_IS_DEAD, task.c.state == "EXECUTING")
 
         def expire(tx: Transaction) -> None:
             tx.change(running.values(lease_until=OWNER_IS_DEAD))

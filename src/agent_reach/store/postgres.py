@@ -23,6 +23,8 @@ class Connection(psycopg.Connection[Any]):
 
 def connect(arguments: list[Any], options: dict[str, Any], lock_wait: int) -> Connection:
     defaults: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+    # By this, a restore sees that a gateway is running.
+    defaults["application_name"] = "agent-reach"
     connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
     # A frozen process must not hold its locks for ever, and a commit must mean that it is on disk.
     connection.execute(

@@ -11,11 +11,14 @@ from agent_reach.pipeline.records import call_for
 from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError
-from agent_reach.store.ledger import OWNER_IS_DEAD, Ledger, Move, TaskRecord
+from agent_reach.store.ledger import OWNER_IS_DEAD, RESTORED, Ledger, Move, TaskRecord
 from agent_reach.tasks.approvals import EXPIRED
 
 _BATCH = 500
 _INTERRUPTED = Failure("maybe_done", "interrupted", "The gateway stopped while this was running.", True)
+_RESTORED = Failure(
+    "maybe_done", "restored", "The gateway was restored from a backup made before this ended."
+)
 _NO_NOTICE = Failure("maybe_done", "timeout", "The system did not report the task's end in time.", True)
 
 
@@ -41,7 +44,10 @@ class Recovery:
 
     async def _recover(self, task: TaskRecord) -> bool:
         call = await call_for(task, self._catalog)
-        if task.state == "WAITING":
+        if task.lease_until == RESTORED:
+            # Not even an idempotent one may be repeated: its system may have forgotten the key by now.
+            move = await self._endings.plan(call, reply_for(_RESTORED, "write"), ["EXECUTING"], "settlement")
+        elif task.state == "WAITING":
             move = await self._endings.plan(
                 call, reply_for(_NO_NOTICE, task.effect), ["WAITING"], "settlement"
             )

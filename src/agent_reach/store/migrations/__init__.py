@@ -13,10 +13,10 @@ HEAD = "0001"
 def migrate(transaction: Transaction) -> None:
     """Processes that start together migrate once: the others wait, then find nothing to do."""
     with dialects.unhurried(transaction.connection):
-        _upgrade(transaction.connection)
+        upgrade(transaction.connection)
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, to: str = HEAD) -> None:
     dialects.lock(connection, ["migrations"])
     if inspect(connection).has_table("alembic_version"):
         found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
@@ -31,4 +31,4 @@ def _upgrade(connection: Connection) -> None:
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    command.upgrade(settings, HEAD)
+    command.upgrade(settings, to)
