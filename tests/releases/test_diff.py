@@ -89,3 +89,10 @@ def test_the_rest_of_a_contract(new, kinds):
 def test_a_renamed_input_is_still_there_under_its_alias():
     renamed = {"input_schema": record("id", id=TEXT), "aliases": {"id": ["cid"]}}
     assert breaks({"input_schema": record("cid", cid=TEXT)}, renamed) == []
+
+
+@pytest.mark.parametrize(
+    "rule", [{"compensate": {"action": "b"}}, {"reconcile": {"action": "b", "applied": "data"}}]
+)
+def test_a_call_that_needs_no_scope_is_shown_to_reviewers(rule):
+    assert breaks({}, rule) == []

@@ -265,3 +265,23 @@ async def test_a_credential_goes_to_a_new_origin_only_with_an_admin_s_consent(sh
             await shop.admin("POST", "connectors", body | {"allow_new_origin": True})
             assert (await shop.invoke("find")).ok
             assert len(elsewhere.received) == 1
+
+
+async def test_a_canary_whose_tasks_wait_for_its_breaker_is_withdrawn_and_they_end_unsent(shop):
+    tester = await shop.new_app("*", name="tester")
+    shop.upstream.on("/1.1.0", answer(status=500))
+    await release(shop, "1.0.0")
+    await release(shop, "1.1.0", canary_apps=["tester"], keys={"breaker": {"failures": 1, "cooldown": 600}})
+    await shop.invoke("find", app=tester, wait=60)
+    queued = [await shop.invoke("find", app=tester, mode="async") for _ in range(8)]
+
+    async def withdrawn():
+        await shop.invoke("find")
+        return (await shop.admin("GET", "connectors/crm", tenant=shop.name))["canary"] is None
+
+    await eventually(withdrawn)
+
+    for each in queued:
+        _, task = await shop.request("GET", f"/v1/tasks/{each.task_id}?wait=20", tester)
+        assert task["result"]["status"] == "system_error"
+    assert len(shop.upstream.at("/1.1.0")) == 1

@@ -71,7 +71,7 @@ class Catalog:
             and (version := offer.version_for(app, session))
             and (app.tenant, version.id) not in self.unhealthy
             for action in version.offered
-            if _obstacle(app, action) is None and not (action.calls and self._in_steps(app, action, session))
+            if _obstacle(app, action) is None and (not action.calls or self._can_finish(app, action, session))
         ]
 
     def in_use(self) -> list[tuple[str, Version]]:
@@ -82,6 +82,11 @@ class Catalog:
     def is_disabled(self, version: Version) -> bool:
         offer = self.owned.get((version.tenant, version.name))
         return offer is not None and offer.release.disabled
+
+    def is_stopped(self, version: Version) -> bool:
+        """Disabled or rolled back."""
+        offer = self.owned.get((version.tenant, version.name))
+        return offer is not None and (offer.release.disabled or offer.release.withdrawn == version.number)
 
     def action_for(self, app: App, name: str, session: str | None = None) -> Action:
         """The action of this name or tool name. Raises `Refusal` unless the app may call it."""
@@ -98,6 +103,14 @@ class Catalog:
         found = of.version.actions.get(name) or self._action(app, name, session)
         # Or whoever shares a connector could reach the actions of the tenants that use it.
         return found if found and of.version.tenant in (app.tenant, found.version.tenant) else None
+
+    def missing_step(self, app: App, workflow: Action, session: str | None) -> str | None:
+        """An action that every run needs, and that is disabled or not served."""
+        for name in (name for name, always in workflow.calls.items() if always):
+            step = self.companion(app, workflow, name, session)
+            if step is None or self.is_disabled(step.version):
+                return name
+        return None
 
     async def version(self, version_id: str) -> Version:
         """Any version that was ever registered, for a task that began on it."""
@@ -127,6 +140,9 @@ class Catalog:
         offer = self._by_action.get((app.tenant, name))
         version = offer and offer.version_for(app, session)
         return version.by_any_name.get(name) if version else None
+
+    def _can_finish(self, app: App, workflow: Action, session: str | None) -> bool:
+        return not (self._in_steps(app, workflow, session) or self.missing_step(app, workflow, session))
 
     def _in_steps(self, app: App, workflow: Action, session: str | None) -> str | None:
         """What would stop every run half way. Each step is checked again as it starts."""

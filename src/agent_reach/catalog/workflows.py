@@ -9,7 +9,7 @@ from agent_reach.protocol.replies import Refusal
 
 
 def with_effects(filename: str, manifest: Manifest, served: Mapping[str, ActionSpec]) -> Manifest:
-    """The manifest with each workflow's effect written in: that of its strongest step. Raises `Refusal`."""
+    """Writes in each workflow's effect: the strongest of its steps and their fallbacks. Raises `Refusal`."""
     own = {spec.name: spec for spec in manifest.actions}
     if not any(spec.calls for spec in own.values()):
         return manifest
@@ -25,7 +25,9 @@ def with_effects(filename: str, manifest: Manifest, served: Mapping[str, ActionS
         if missing := [name for name in spec.calls if name not in specs]:
             problem = f"a step names {missing[0]}, but this tenant has no such action; register it first"
             raise Refusal("invalid_request", f"{filename}: {spec.name}: {problem}")
-        effects: list[Effect] = [specs[name].effect or specs[name].implied_effect() for name in spec.calls]
+        stand_ins = [rule.action for name in spec.calls if (rule := specs[name].fallback)]
+        reached = [specs[name] for name in (*spec.calls, *stand_ins) if name and name in specs]
+        effects: list[Effect] = [each.effect or each.implied_effect() for each in reached]
         strongest = max(effects, key=STRENGTH.index)
         if STRENGTH.index(spec.effect or strongest) < STRENGTH.index(strongest):
             problem = f"one of its steps is a {strongest}; remove `effect`"

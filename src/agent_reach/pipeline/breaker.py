@@ -103,7 +103,7 @@ def tally(breakers: Breakers) -> AttemptLayer:
     def layer(inner: Attempt) -> Attempt:
         async def handle(call: Call) -> Outcome:
             if call.barred:
-                message = "The system kept failing for as long as this task could wait, so it was not sent."
+                message = "The system kept failing while this task waited, so it was not sent."
                 return Failure("not_done", "timeout", message, True, details=dict(BREAKER_OPEN))
             if (permit := call.permit) is None:
                 return await inner(call)

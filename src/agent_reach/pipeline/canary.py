@@ -31,7 +31,8 @@ class Witness:
         self.wake = asyncio.Event()
 
     def saw(self, call: Call, reply: Reply) -> None:
-        if result := _result_of(call, reply):
+        # A task that waited for its breaker was heard as it began to.
+        if not call.barred and (result := _result_of(call, reply)):
             self.hear(call, result)
 
     def hear(self, call: Call, result: Result) -> None:

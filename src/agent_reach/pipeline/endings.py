@@ -88,9 +88,11 @@ class Endings:
             allowed = max(call.time_allowed(True), task.budget)
             move.deadline_in = max(call.clock + allowed - time.monotonic(), 0.0)
         if parent := task.request.get("parent"):
-            move.also.append(partial(runs.wake, run_id=parent["task_id"]))
+            wrote = task.effect != "read" and told.status in ("success", "partial")
+            move.also.append(partial(runs.wake, run_id=parent["task_id"], step_id=task.id, took_effect=wrote))
         if (undoes := task.request.get("undoes")) and told.ok:
             move.also.append(partial(withdraw, alert=Alert("compensation_failed", task.tenant, undoes, "")))
+            move.also.append(partial(runs.mark_undone, task_id=undoes))
         if task.state == "AWAITING_APPROVAL":
             move.also.append(partial(withdraw, alert=request_for(task)))
         if rule := call.action.spec.reconcile:
@@ -124,7 +126,7 @@ def _alerts_for(call: Call, task: TaskRecord, told: Reply) -> list[Alert]:
     if undoes := task.request.get("undoes"):
         message = f"{task.action} did not undo task {undoes}: {Mask(call, told).clean(told.error.message)}"
         alerts.append(Alert("compensation_failed", task.tenant, undoes, message, about))
-    if told.status == "partial":
+    if told.status == "partial" and call.action.calls:
         message = f"A run of {task.action} stopped with steps left in place. See `task show {task.id}`."
         alerts.append(Alert("partial", task.tenant, task.id, message, about))
     elif told.error.code == "timeout":

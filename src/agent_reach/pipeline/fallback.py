@@ -13,7 +13,7 @@ from agent_reach.connectors.manifest import Fallback
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.pipeline.masking import Mask
-from agent_reach.pipeline.records import current_reply, digest, key_of, opening_for
+from agent_reach.pipeline.records import current_reply, digest, key_of, may_fall_back, opening_for
 from agent_reach.pipeline.shape import shaped
 from agent_reach.protocol.replies import Reply, ReplyError, rejected
 from agent_reach.protocol.requests import Metadata
@@ -64,7 +64,7 @@ class Fallbacks:
             answer = Reply("success", rule.data)
         else:
             answer = await self._invoke(call, rule, wait)
-        if answer.error is None or answer.status == "unknown":
+        if answer.error is None or answer.status in ("unknown", "partial"):
             return _marked(call, rule, answer)
         if answer.error.code == "forbidden":
             # The app is not told of an action that it may not use.
@@ -106,6 +106,8 @@ class Fallbacks:
         other = Call(app, rule.action, params, metadata, call.trace_id, nonce=key, size=call.size)
         other.stands_in, other.inherited = call.action.version.tenant, Mask(call).values
         other.traceparent = call.traceparent
+        if call.running is not None:
+            other.slots_of = call.action.version.name
         return await self.admit(other)
 
     async def _fell_back_before(self, call: Call, rule: Fallback) -> bool:
@@ -115,7 +117,7 @@ class Fallbacks:
         if call.previous and call.previous.state == "UNKNOWN":
             return False
         task = await self._tasks.by_key(digest(call.app.id, _key_for(call)))
-        return task is not None and current_reply(task).status in ("success", *_UNSETTLED)
+        return task is not None and current_reply(task).status in ("success", "partial", *_UNSETTLED)
 
     async def _has_twin(self, call: Call) -> bool:
         """A call that the breaker refuses never meets the duplicate guard."""
@@ -139,9 +141,8 @@ def fallback(fallbacks: Fallbacks) -> Layer:
 
 
 def _rule_of(call: Call) -> Fallback | None:
-    """A fallback has none of its own, so no chain can grow. Nothing stands in for an undo."""
     rule = call.action.spec.fallback
-    if rule is None or call.stands_in or (call.task is not None and "undoes" in call.task.request):
+    if rule is None or call.stands_in or (call.task is not None and not may_fall_back(call.task.request)):
         return None
     return rule
 

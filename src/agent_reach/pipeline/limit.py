@@ -28,8 +28,14 @@ def limit(limiter: Limiter, tasks: Ledger) -> Layer:
             charges = tariff.charges(caller, action) if tariff else []
             if interval:
                 charges = [*charges, interval_charge(caller, action, interval)]
-            # A queued task gets its slots when a worker takes it.
-            caps = tariff.caps(action.version.name) if tariff and call.mode != "async" else []
+            # A queued task gets its slots when a worker takes it, as do a workflow's steps.
+            caps = (
+                tariff.caps(action.version.name)
+                if tariff and call.mode != "async" and not action.calls
+                else []
+            )
+            if tariff and call.slots_of:
+                caps = [each for each in caps if each not in tariff.caps(call.slots_of)]
             if not charges and not caps:
                 return await inner(call)
             if not (key := call.metadata.idempotency_key) or (

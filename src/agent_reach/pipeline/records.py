@@ -88,6 +88,8 @@ def opening_for(call: Call) -> Opening:
     also = [partial(runs.start, record=task)] if task.state == "WAITING" else []
     if call.place is not None:
         task.request["parent"] = call.parent
+        if call.place.no_fallback:
+            task.request["no_fallback"] = True
         also.append(partial(runs.link, place=call.place, task_id=task.id))
     if in_doubt:
         # It is the same request under the same id, and the twin in its way would be itself.
@@ -103,6 +105,11 @@ def _first_state(call: Call) -> TaskState:
     if call.held:
         return "AWAITING_APPROVAL"
     return "WAITING" if call.action.calls else "PENDING" if call.mode == "async" else "EXECUTING"
+
+
+def may_fall_back(request: dict[str, Any]) -> bool:
+    """Not a fallback, so that no chain can grow, nor an undo, nor a step of either."""
+    return request.keys().isdisjoint(("stands_in", "undoes", "no_fallback"))
 
 
 def current_reply(task: TaskRecord) -> Reply:

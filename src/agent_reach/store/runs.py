@@ -7,12 +7,13 @@ from sqlalchemy import ColumnElement, case, delete, insert, select, update
 
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import TaskRecord
+from agent_reach.store.ledger import FOREVER, TaskRecord
 from agent_reach.store.tables import task
 from agent_reach.store.tables import workflow_run as runs
 from agent_reach.store.tables import workflow_step as steps
 
 _WOKEN = 0.0
+_STOPPED = ("FAILED", "TIMEOUT", "CANCELLED")
 
 
 @dataclass(slots=True)
@@ -42,6 +43,8 @@ class Place:
     undo: int
     # 1 in a workflow that no workflow called.
     depth: int
+    # The run is a fallback or an undo, so nothing stands in for its steps.
+    no_fallback: bool = False
 
 
 class TurnLost(Refusal):
@@ -49,14 +52,32 @@ class TurnLost(Refusal):
         super().__init__("unavailable", "Another process has taken this run over.")
 
 
-def start(tx: Transaction, record: TaskRecord) -> None:
+def start(tx: Transaction, record: TaskRecord, **progress: Any) -> None:
     row = {"id": record.id, "attempt": record.attempt, "trace_id": record.trace_id, "lane": record.lane}
-    unclaimed = {"turn": 0, "wake_at": _WOKEN, "lease_until": 0.0, "cancelled": False}
-    tx.change(insert(runs), row | unclaimed | {"progress": {"began_at": tx.now}})
+    unclaimed = {"turn": 0, "wake_at": _WOKEN, "lease_until": 0.0}
+    tx.change(
+        insert(runs), row | unclaimed | {"cancelled": False, "progress": {"began_at": tx.now, **progress}}
+    )
 
 
-def wake(tx: Transaction, run_id: str) -> None:
-    tx.change(update(runs).where(runs.c.id == run_id).values(wake_at=_WOKEN))
+def wake(tx: Transaction, run_id: str, step_id: str, took_effect: bool) -> None:
+    """A step has ended. If its run has stopped without it, the run is reopened to undo it or to say so."""
+    if tx.change(update(runs).where(runs.c.id == run_id).values(wake_at=_WOKEN)) or not took_effect:
+        return
+    for step in tx.rows(select(steps).where(steps.c.task_id == step_id, steps.c.undo == 0)):
+        stopped = (task.c.id == run_id, task.c.attempt == step["attempt"], task.c.state.in_(_STOPPED))
+        reopened = (
+            update(task).where(*stopped).values(state="WAITING", blocks_until=FOREVER, updated_at=tx.now)
+        )
+        for row in tx.rows(reopened.returning(task)):
+            start(tx, TaskRecord.of(row), late_step=step["place"])
+
+
+def mark_undone(tx: Transaction, task_id: str) -> None:
+    """It is no reason to refuse an identical write."""
+    tx.change(
+        update(task).where(task.c.id == task_id, task.c.blocks_until > tx.now).values(blocks_until=tx.now)
+    )
 
 
 def cancel(tx: Transaction, run_id: str) -> None:
@@ -85,8 +106,8 @@ def rest(tx: Transaction, run: Run, seconds: float) -> None:
 
 
 def finish(tx: Transaction, run: Run) -> None:
-    """Raises `TurnLost`."""
-    if not tx.change(delete(runs).where(*_held(run))):
+    """Raises `TurnLost`, also if a step has changed during the turn."""
+    if not tx.change(delete(runs).where(*_held(run), runs.c.wake_at != _WOKEN)):
         raise TurnLost
 
 
@@ -98,5 +119,17 @@ async def steps_of(database: Database, run_id: str, attempt: int) -> list[tuple[
     return [(row["place"], row["undo"], TaskRecord.of(row)) for row in rows]
 
 
+async def is_taken_back(database: Database, task_id: str) -> bool:
+    """Whether a run has begun to undo this step, or a workflow that it is part of."""
+    while links := await database.rows(select(steps).where(steps.c.task_id == task_id, steps.c.undo == 0)):
+        same_place = (steps.c[name] == links[0][name] for name in ("run_id", "attempt", "place"))
+        if await database.rows(select(steps.c.undo).where(*same_place, steps.c.undo > 0)):
+            return True
+        task_id = links[0]["run_id"]
+    return False
+
+
 def _held(run: Run) -> list[ColumnElement[bool]]:
-    return [runs.c.id == run.id, runs.c.attempt == run.attempt, runs.c.turn == run.turn]
+    # A reopened run counts its turns anew, so the number alone does not tell them apart.
+    turn = [runs.c.turn == run.turn, runs.c.lease_until == run.lease_until]
+    return [runs.c.id == run.id, runs.c.attempt == run.attempt, *turn]

@@ -54,7 +54,9 @@ class Control:
 
     async def withdraw(self, task: TaskRecord) -> None:
         """Cancel it where that leaves no doubt."""
-        unsent = task.state in ("AWAITING_APPROVAL", "PENDING") and not task.uncertain
+        # One that waits for a breaker begins another attempt before it sends, so this cannot hit that one.
+        held = task.state == "EXECUTING" and task.request.get("held") == task.attempt
+        unsent = (held or task.state in ("AWAITING_APPROVAL", "PENDING")) and not task.uncertain
         if not await self._stop_run(task) and unsent:
             await self._cancel_idle(task)
 
@@ -100,7 +102,8 @@ class Control:
         if sent:
             # The outside system knows nothing of this, and may take all the time that it was given.
             move.deadline_in = None
-        await self._endings.commit(move)
+        if await self._endings.commit(move):
+            self._runner.cancel(task.id)
 
     async def _reread(self, task: TaskRecord) -> TaskRecord:
         return await self._ledger.by_id(task.id) or task

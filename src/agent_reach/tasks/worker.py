@@ -8,6 +8,7 @@ from agent_reach.access.directory import Directory, is_operator_app
 from agent_reach.catalog.catalog import Catalog, require_permission
 from agent_reach.pipeline.breaker import Breakers, give_back
 from agent_reach.pipeline.call import Call
+from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.records import call_for
 from agent_reach.pipeline.runner import Runner
@@ -32,6 +33,7 @@ class Worker:
         runner: Runner,
         endings: Endings,
         breakers: Breakers,
+        witness: Witness,
     ) -> None:
         self._queue = queue
         self._revision = revision
@@ -40,6 +42,7 @@ class Worker:
         self._runner = runner
         self._endings = endings
         self._breakers = breakers
+        self._witness = witness
 
     async def run(self, row: RowMapping, claimed_at: float) -> None:
         task = TaskRecord.of(row)
@@ -57,13 +60,18 @@ class Worker:
             give_back(call)
 
     async def _wait_for_breaker(self, call: Call) -> bool:
-        """Whether the task is still ours. If its time ran out it stays `barred`, and fails unsent."""
+        """Whether the task is still ours. If it gives up it stays `barred`, and fails unsent."""
         assert call.budget is not None
         deadline = call.clock + call.budget
         give_up = deadline - min(_LAST_MOMENT, call.budget / 10)
-        ours = await self._runner.hold(
-            call, lambda: time.monotonic() >= give_up or self._breakers.admit(call)
-        )
+        self._witness.hear(call, "refused")
+
+        def ready() -> bool:
+            # Waiting for a version that was taken back would keep its places from the one that is served.
+            hopeless = time.monotonic() >= give_up or self._catalog.is_stopped(call.action.version)
+            return hopeless or self._breakers.admit(call)
+
+        ours = await self._runner.hold(call, ready)
         call.started_at, call.clock = time.time(), time.monotonic()
         call.budget = deadline - call.clock
         return ours

@@ -10,7 +10,18 @@ from agent_reach.connectors.manifest import ActionSpec, Manifest
 from agent_reach.protocol import jsonio
 
 # They break no caller, but they steer a model or guard a call, so a reviewer must see them.
-_REVIEWED = ("description", "capability_tags", "aliases", "bind", "approval", "fallback", "steps", "output")
+_REVIEWED = (
+    "description",
+    "capability_tags",
+    "aliases",
+    "bind",
+    "approval",
+    "fallback",
+    "reconcile",
+    "compensate",
+    "steps",
+    "output",
+)
 
 
 @dataclass(frozen=True, slots=True)

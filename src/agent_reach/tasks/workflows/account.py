@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from agent_reach.connectors.expressions import ExpressionError, evaluate
+from agent_reach.connectors.expressions import ExpressionError
 from agent_reach.connectors.workflow.manifest import Workflow
 from agent_reach.pipeline.masking import Mask
 from agent_reach.protocol.replies import Reply, ReplyError, Status
+from agent_reach.tasks.workflows.course import json_of
 from agent_reach.tasks.workflows.steps import Begun, Steps
 
 _NAMED = 5
+_NOTHING_LEFT = "Nothing is left in place."
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,9 @@ class Cause:
 
 def cause_in(place: str, action: str, reply: Reply, mask: Mask) -> Cause:
     assert reply.error is not None
-    said = mask.clean(reply.error.message).partition(" Nothing was changed.")[0]
+    said = mask.clean(reply.error.message)
+    # True of the step, but perhaps not of the run.
+    said = said.partition(" Nothing was changed.")[0].removesuffix(f" {_NOTHING_LEFT}")
     system = reply.status == "system_error" or reply.error.code in ("rate_limited", "unavailable")
     return Cause(reply.error.code, f"Step {place} ({action}) failed: {said}", system, place)
 
@@ -34,7 +38,7 @@ def finished(workflow: Workflow, facts: dict[str, Any], steps: Steps) -> Reply:
     degraded = [each.place for each in steps.forward.values() if each.reply.degraded]
     warnings = [f"A fallback answered in place of these steps: {_some(degraded)}."] if degraded else []
     try:
-        data = evaluate(workflow.output, facts) if workflow.output else facts["steps"]
+        data = json_of(workflow.output, facts) if workflow.output else facts["steps"]
     except ExpressionError as error:
         data, warnings = None, [*warnings, f"Every step was done, but the output could not be made: {error}."]
     return Reply("success", data, degraded=bool(degraded), warnings=warnings)
@@ -65,7 +69,7 @@ def stopped(cause: Cause, steps: Steps, not_undone: dict[str, str]) -> Reply:
             "Do not send this again: tell the user what was done."
         )
     else:
-        sentences.append("Nothing is left in place.")
+        sentences.append(_NOTHING_LEFT)
     retryable = cause.system and not left
     status: Status = "partial" if left else "system_error" if cause.system else "business_error"
     return Reply(status, error=ReplyError(cause.code, " ".join(sentences), retryable, None, details))

@@ -1,11 +1,12 @@
 """What a workflow does next, given how far its steps have come. Pure."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from agent_reach.connectors.expressions import ExpressionError, evaluate
 from agent_reach.connectors.workflow.manifest import Step, Workflow
+from agent_reach.protocol import jsonio
 
 # How many items of one `for_each` are under way at once.
 ITEMS_AT_ONCE = 8
@@ -56,6 +57,14 @@ def course_of(
     return course
 
 
+def json_of(source: str, facts: dict[str, Any]) -> Any:
+    """JMESPath can give what cannot be stored, such as `&name`. Raises `ExpressionError`."""
+    try:
+        return jsonio.trusted_loads(jsonio.dumps(evaluate(source, facts)))
+    except (TypeError, UnicodeError):
+        raise ExpressionError(f"`{source}` does not give JSON") from None
+
+
 def _holds(value: Any) -> bool:
     """JMESPath's truth, in which 0 is true."""
     return value is not False and value not in (None, "", [], {})
@@ -71,14 +80,14 @@ def _items(step: Step, source: str, facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _params(step: Step, facts: dict[str, Any]) -> dict[str, Any]:
-    params = _value(step, step.params, facts) if step.params else {}
+    params = _value(step, step.params, facts, json_of) if step.params else {}
     if not isinstance(params, dict):
         raise Impasse(step, f"`{step.params}` does not give an object.")
     return params
 
 
-def _value(step: Step, source: str, facts: dict[str, Any]) -> Any:
+def _value(step: Step, source: str, facts: dict[str, Any], read: Callable[..., Any] = evaluate) -> Any:
     try:
-        return evaluate(source, facts)
+        return read(source, facts)
     except ExpressionError as error:
         raise Impasse(step, f"{error}.") from None

@@ -1,7 +1,6 @@
 """Gives a run its turn: reads its steps, and starts, undoes or ends what is due. A turn can be repeated."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.canary import Witness
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.masking import Mask
-from agent_reach.pipeline.records import call_for
+from agent_reach.pipeline.records import call_for, may_fall_back
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal, Reply, rejected
@@ -23,6 +22,7 @@ from agent_reach.protocol.requests import Metadata
 from agent_reach.store import runs
 from agent_reach.store.database import Database
 from agent_reach.store.ledger import Ledger
+from agent_reach.store.revision import Revision
 from agent_reach.store.runs import Place, Run, TurnLost
 from agent_reach.tasks.workflows.account import Cause, cause_in, finished, stopped
 from agent_reach.tasks.workflows.course import Impasse, Start, course_of
@@ -56,6 +56,7 @@ class Driver:
     def __init__(
         self,
         database: Database,
+        revision: Revision,
         ledger: Ledger,
         catalog: Catalog,
         directory: Directory,
@@ -66,6 +67,7 @@ class Driver:
         queued: asyncio.Event,
     ) -> None:
         self._database = database
+        self._revision = revision
         self._ledger = ledger
         self._catalog = catalog
         self._directory = directory
@@ -85,12 +87,14 @@ class Driver:
         handed_on = (value for step in steps.forward.values() for value in step.sensitive_values)
         call.inherited = tuple(dict.fromkeys([*Mask(call).values, *handed_on]))
         turn = _Turn(run, call, call.action.spec, steps, await self._database.now(), task.request)
-        with suppress(TurnLost):
+        try:
             if reply := await self._advance(turn):
                 await self._end(turn, reply)
-            else:
-                await self._database.transact(partial(runs.rest, run=run, seconds=turn.rest))
-                self._queued.set()
+                return
+        except TurnLost:
+            turn.rest = 0.0
+        await self._database.transact(partial(runs.rest, run=run, seconds=turn.rest))
+        self._queued.set()
 
     async def _advance(self, turn: _Turn) -> Reply | None:
         progress = turn.run.progress
@@ -107,6 +111,9 @@ class Driver:
         return None
 
     def _reason_to_stop(self, turn: _Turn) -> Cause | None:
+        if late := turn.run.progress.get("late_step"):
+            message = f"Step {late} was found to have taken effect after the run had stopped."
+            return Cause("interrupted", message, system=True, step=late)
         for step in turn.steps.forward.values():
             if step.failed:
                 return cause_in(step.place, step.task.action, step.reply, Mask(step.call, step.reply))
@@ -118,6 +125,11 @@ class Driver:
 
     async def _go_forward(self, turn: _Turn) -> Reply | Cause | None:
         forward, call = turn.steps.forward, turn.call
+        if not forward:
+            # Another process may have admitted the run under a grant or a connector that this one lacks.
+            await self._revision.refresh()
+            if name := self._catalog.missing_step(call.app, call.action, call.session):
+                return Cause("unavailable", f"It needs {name}, which is disabled or not served.", system=True)
         if any(step.task.state == "UNKNOWN" for step in forward.values()):
             _pause(turn)
             return None
@@ -150,7 +162,8 @@ class Driver:
         app = self._directory.as_it_is_now(turn.call.app)
         call = Call(app or turn.call.app, start.action, start.params, metadata, turn.call.trace_id, "async")
         call.traceparent = turn.call.traceparent
-        call.place, call.inherited = Place(turn.run, start.place, 0, turn.depth), turn.call.inherited
+        call.place = Place(turn.run, start.place, 0, turn.depth, not may_fall_back(turn.request))
+        call.inherited = turn.call.inherited
         reply = self._refusal(turn, call) or await self._admit(call)
         if call.task is not None:
             progress.pop("refused_at", None)
@@ -158,11 +171,13 @@ class Driver:
                 _pause(turn)
             return None
         assert reply.error is not None
-        own_twin = reply.error.code == "duplicate_write" and await self._is_own(turn, reply.task_id)
-        if own_twin or reply.error.retryable or reply.status == "unknown":
-            wait = reply.error.retry_after or 1.0
+        wait = reply.error.retry_after or 1.0
+        if reply.error.code == "duplicate_write" and await self._is_own(turn, reply.task_id):
+            turn.rest = min(turn.rest, wait)
+            return None
+        if reply.error.retryable or reply.status == "unknown":
             waited = turn.now - progress.setdefault("refused_at", turn.now)
-            if own_twin or (waited + wait <= _MAX_REFUSED and reply.error.details != {"reason": "disabled"}):
+            if waited + wait <= _MAX_REFUSED and reply.error.details != {"reason": "disabled"}:
                 turn.rest = min(turn.rest, wait)
                 return None
         return cause_in(start.place, start.action, reply, Mask(turn.call))

@@ -39,7 +39,7 @@ class Begun:
     def took_effect(self) -> bool:
         if self.fell_back:
             return self.fallback_writes
-        return self.task.effect != "read" and self.reply.status in ("success", "partial")
+        return self.reply.status == "partial" or (self.reply.ok and self.task.effect != "read")
 
     @property
     def fell_back(self) -> bool:

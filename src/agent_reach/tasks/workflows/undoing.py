@@ -17,6 +17,8 @@ from agent_reach.tasks.workflows.steps import Begun, Steps
 
 # Before each further try of an undo that certainly did not happen.
 PAUSES = (1.0, 5.0)
+# A step that a worker has just taken may turn out to wait for a breaker, and can then be withdrawn.
+_LOOK_AGAIN = 2.0
 
 
 class Undoing:
@@ -35,7 +37,11 @@ class Undoing:
             # A write that was sent is left to end, as cutting it short would only make it unknown.
             for step in unsettled:
                 await self._control.withdraw(step.task)
-            return math.inf
+            return (
+                _LOOK_AGAIN
+                if any(each.task.state in ("PENDING", "EXECUTING") for each in unsettled)
+                else math.inf
+            )
         not_undone = run.progress.setdefault("not_undone", {})
         for step in reversed(steps.forward.values()):
             if not step.took_effect or step.place in not_undone:
@@ -64,12 +70,14 @@ class Undoing:
             return f"{step.task.action} has no `compensate`."
         try:
             call = companion_call(self._catalog, step.call, rule, step.reply.data, "async")
-        except Refusal as refusal:
+            call.place = place
+            opening = opening_to_undo(call, step.task, self._alerts)
+        except (Refusal, TypeError, ValueError) as refusal:
+            # The last two: its `params` gave something that is not JSON.
             reason = f"Its undo cannot be made: {Mask(step.call, step.reply).clean(str(refusal))}"
             await self._database.transact(partial(self._raise_alert, step, place.run, reason))
             return reason
-        call.place = place
-        await self._ledger.open(opening_to_undo(call, step.task, self._alerts))
+        await self._ledger.open(opening)
         return None
 
     def _raise_alert(self, step: Begun, run: Run, reason: str, tx: Transaction) -> None:
