@@ -6,7 +6,7 @@ from collections import Counter
 from aiohttp import web
 
 from tests.support.gateway import action, new_tenant
-from tests.support.upstream import eventually
+from tests.support.upstream import answer, eventually, silence
 from tests.workflows.flows import flow, step
 
 ORDER = ["a", "b", "c", "unb", "una"]
@@ -57,3 +57,20 @@ async def test_each_effect_is_done_once_and_undone_once(own_gateway, upstream):
             details = (await shop.task(accepted.task_id, wait=60))["result"]["error"]["details"]
             assert ([each["step"] for each in details["undone"]], details["left"]) == (["b", "a"], [])
             assert [effects[run, name] for name in ORDER] == [1, 1, 0, 1, 1]
+
+
+async def test_a_step_that_had_fallen_back_is_not_done_as_well(own_gateway, upstream):
+    gateway = await asyncio.to_thread(own_gateway)
+    upstream.on("/order", answer(status=403), {})
+    upstream.on("/note", silence)
+    async with new_tenant(gateway, upstream) as shop:
+        await shop.register(action("order", effect="idempotent", fallback={"action": "note"}), action("note"))
+        await flow(shop, step("order"))
+        accepted = await shop.invoke("flow", mode="async")
+        await upstream.arrival(path="/note")
+
+        gateway.kill()
+        await asyncio.to_thread(gateway.start)
+
+        assert (await shop.task(accepted.task_id, wait=60))["result"]["status"] == "partial"
+        assert [each.path for each in upstream.received] == ["/order", "/note"]

@@ -15,6 +15,7 @@ from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import current_reply, digest, key_of, may_fall_back, opening_for
 from agent_reach.pipeline.shape import shaped
+from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError, rejected
 from agent_reach.protocol.requests import Metadata
 from agent_reach.store.ledger import Ledger
@@ -22,6 +23,7 @@ from agent_reach.store.ledger import Ledger
 # How long a task waits for its fallback's end, before it ends with the id of the fallback's task.
 _TASK_WAITS = 60.0
 _UNSETTLED = ("accepted", "unknown")
+_FAILED_BEFORE = Failure("not_done", "interrupted", "It had failed before the gateway stopped.")
 
 
 class Fallbacks:
@@ -34,9 +36,16 @@ class Fallbacks:
 
     def around(self, execute: Handler) -> Handler:
         async def handle(call: Call) -> Reply:
-            reply = await execute(call)
-            if (rule := _rule_of(call)) is None or call.cancelled or (call.stream and call.stream.begun):
-                return reply
+            if (rule := _rule_of(call)) is None:
+                return await execute(call)
+            # A task that runs again after a crash may have got as far as its fallback.
+            resumed = call.previous is None and call.task is not None and call.task.attempt > 1
+            if resumed and rule.action and await self._stands(call):
+                reply = reply_for(_FAILED_BEFORE, call.action.effect)
+            else:
+                reply = await execute(call)
+                if call.cancelled or (call.stream and call.stream.begun):
+                    return reply
             # A read whose result does not fit its schema has failed too.
             judged = await call.compute(shaped, reply, call.action, None)
             if judged.status != "system_error" or (judged.error and judged.error.code == "disabled"):
@@ -116,6 +125,10 @@ class Fallbacks:
             return False
         if call.previous and call.previous.state == "UNKNOWN":
             return False
+        return await self._stands(call)
+
+    async def _stands(self, call: Call) -> bool:
+        """Whether this call's fallback has a task that took effect, or may."""
         task = await self._tasks.by_key(digest(call.app.id, _key_for(call)))
         return task is not None and current_reply(task).status in ("success", "partial", *_UNSETTLED)
 
