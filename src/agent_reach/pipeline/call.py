@@ -96,6 +96,8 @@ class Call:
     barred: bool = False
     # If it is another call's fallback, the tenant that owns that call's connector.
     stands_in: str | None = None
+    # The connector whose concurrency slots that other call still holds.
+    slots_of: str | None = None
     # Its fallback's reply, where that is `accepted` or `unknown`.
     handed_over: Reply | None = None
     # The runner's latest work for it, which may outlast its reply.

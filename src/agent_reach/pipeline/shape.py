@@ -39,7 +39,8 @@ def shaped(reply: Reply, action: Action, fields: list[str] | None) -> Reply:
     if reply.status == "accepted":
         return replace(reply, data=None)
     # A fallback's result has the shape of its own action.
-    if reply.status != "success" or reply.degraded or (reply.data is None and reply.warnings):
+    stood_in = reply.degraded and not action.calls
+    if reply.status != "success" or stood_in or (reply.data is None and reply.warnings):
         return reply
     try:
         data, problems = (reply.data, []) if reply.truncated else action.results.conform(reply.data)

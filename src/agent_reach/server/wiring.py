@@ -145,7 +145,7 @@ async def running(
         )
 
         queue = queues.pending_tasks(database)
-        worker = Worker(queue, revision, directory, catalog, runner, endings, breakers)
+        worker = Worker(queue, revision, directory, catalog, runner, endings, breakers, witness)
         recovery = Recovery(ledger, catalog, endings)
         notices = Notices(database, completions, cipher, keeper, catalog, endings)
         reconciler = Reconciler(database, ledger, catalog, Prober(catalog, execute, traces), endings, alerts)
@@ -156,7 +156,7 @@ async def running(
         control = Control(database, ledger, catalog, runner, endings, watcher)
         undoing = Undoing(database, ledger, catalog, control, alerts)
         driver = Driver(
-            database, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued
+            database, revision, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued
         )
         scheduler = Scheduler(database, revision, directory, cipher, ledger, alerts, invoke)
         await recovery.sweep()

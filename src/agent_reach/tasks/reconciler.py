@@ -14,7 +14,7 @@ from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import call_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply, ReplyError
-from agent_reach.store import evidence
+from agent_reach.store import evidence, runs
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.ledger import UNFINISHED, Ledger, Move, TaskRecord, open_tasks
 from agent_reach.tasks.probe import Finding, Prober, companion_call, opening_to_undo
@@ -157,7 +157,8 @@ class Reconciler:
 
     async def _not_there(self, check: _Check) -> None:
         task = check.task
-        if task.state not in ("UNKNOWN", "SUCCEEDED"):
+        undone = "parent" in task.request and await runs.is_taken_back(self._database, task.id)
+        if undone or task.state not in ("UNKNOWN", "SUCCEEDED"):
             await self._note(check)
         elif check.rule.on_mismatch == "retry" and task.attempt < MAX_RUNS and not task.cancel_requested:
             move = requeued(check.call, task, ReplyError(_NOT_APPLIED.code, _NOT_APPLIED.message))
