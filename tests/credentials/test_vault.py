@@ -14,7 +14,9 @@ from agent_reach.connectors.variables import fill_variables
 from agent_reach.credentials.keeper import AnyProviderConfig
 from tests.credentials.calls import ECHOED, connect, refusal, sent, token_of
 from tests.gateway.test_credentials import CARELESS
+from tests.gateway.test_sensitive import TALKER, assert_absent, echoes, kept
 from tests.kinds.manuals import action, health, register
+from tests.support.gateway import action as http_action
 from tests.support.gateway import new_tenant
 from tests.support.services import free_port
 from tests.support.upstream import Gate, answer, eventually
@@ -163,6 +165,39 @@ async def test_a_python_connector_cannot_show_its_token(shop, login):
     assert reply.data == {"token": "[redacted]"}
     await eventually(lambda: shop.gateway.log.count("printed ") > printed)
     assert "hvs." not in shop.gateway.log + json.dumps(await shop.trace(reply.trace_id))
+
+
+@pytest.mark.parametrize("kind", ["vault_dynamic", "vault_token"])
+async def test_a_dynamic_secret_echoed_in_every_way_is_found_nowhere(shop, upstream, login, database, kind):
+    await shop.credential("crm", documented(kind, **login))
+    issued, statuses = [], (200, 400, 500)
+
+    def echoed(lent):
+        # A system that is given user:password may quote the password alone.
+        issued.append(lent.rpartition(":")[2])
+        return echoes(issued[-1])
+
+    for status in statuses:
+        upstream.on(
+            f"/e{status}", lambda got, n=status: answer({"message": " ".join(echoed(token_of(got)))}, n)(got)
+        )
+    upstream.on("/talk", lambda received: echoed(received.json))
+    auth = {"type": "bearer", "credential": "crm"}
+    await shop.register(*[http_action(f"e{n}") for n in statuses], auth=auth)
+    await shop.register_file("talker.py", TALKER)
+
+    replies = [await shop.invoke(f"e{n}", callback_url=f"{upstream.url}/cb", wait=30) for n in statuses]
+    await upstream.arrival(3, "/cb")
+    body = {"action": "talker", "params": {"url": f"{upstream.url}/talk"}, "mode": "stream"}
+    headers = {"Authorization": f"Bearer {shop.app['api_key']}"}
+    async with shop.http.post(f"{shop.gateway.url}/v1/invoke", json=body, headers=headers) as response:
+        lines = (await response.text()).splitlines()
+    streamed = "".join(json.loads(line[6:]).get("delta", "") for line in lines if line.startswith("data: "))
+
+    assert len(set(issued)) == 4
+    assert streamed.count("[redacted]") == replies[0].data["message"].count("[redacted]") == 12
+    told = json.dumps([streamed, [r.to_dict() for r in replies], [each.json for each in upstream.at("/cb")]])
+    assert_absent(told + await kept(shop, *replies), *issued, login["secret_id"])
 
 
 async def test_a_stored_secret_is_read_again_once_the_system_refuses_it(shop, upstream, vault, login):

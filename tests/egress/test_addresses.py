@@ -32,8 +32,8 @@ def test_the_admin_port_is_refused_on_this_machine_only(host):
     def own(address):
         return str(address) == "10.0.0.5"
 
-    assert "admin port" in refusal(host, 8081, {8081}, own)
-    assert refusal("10.0.0.6", 8081, {8081}, own) is None
+    assert "admin port" in refusal(host, 8081, {8081}, own=own)
+    assert refusal("10.0.0.6", 8081, {8081}, own=own) is None
 
 
 @pytest.mark.parametrize("address", [("169.254.169.254", 80), ("127.0.0.1", 8081)])
@@ -45,7 +45,7 @@ def test_a_session_is_given_no_socket_for_a_refused_address(address, monkeypatch
 
 async def test_every_session_makes_its_sockets_through_that_check(wire, monkeypatch):
     checked = []
-    monkeypatch.setattr(session, "refusal", lambda host, port, _: checked.append((host, port)))
+    monkeypatch.setattr(session, "refusal", lambda host, port, *_: checked.append((host, port)))
     async with session.new_session() as http, http.get(wire.url):
         assert checked == [("127.0.0.1", wire.port)]
 

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import HttpUrl, StringConstraints, model_validator
+from pydantic import StringConstraints, model_validator
 
 from agent_reach.credentials.aws_client import AwsClient, AwsKeys, region_of
 from agent_reach.credentials.cached import Cached, CacheTime, Key, trimmed, value_under
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Means, Provider, ProviderConfig, Secret, Text
+from agent_reach.credentials.providers import Means, Provider, ProviderConfig, ProviderUrl, Secret, Text
 from agent_reach.protocol import jsonio
 
 Region = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[a-z]+(-[a-z0-9]+){1,4}$")]
@@ -25,7 +25,7 @@ class AwsSecretConfig(ProviderConfig):
     version_stage: Annotated[Text, StringConstraints(max_length=256)] = "AWSCURRENT"
     # AWS charges for each read.
     cache: CacheTime = 60.0
-    endpoint_url: HttpUrl | None = None
+    endpoint_url: ProviderUrl | None = None
     access_key_id: _HeaderText | None = None
     secret_access_key: Secret | None = None
     session_token: _HeaderText | None = None
@@ -39,8 +39,6 @@ class AwsSecretConfig(ProviderConfig):
             )
         if not (self.region or region_of(self.secret_id)):
             raise ValueError("give a region, such as eu-west-1, or the secret's ARN as secret_id")
-        if self.endpoint_url and (self.endpoint_url.username or self.endpoint_url.password):
-            raise ValueError("take the user and password out of endpoint_url")
         return self
 
     @property

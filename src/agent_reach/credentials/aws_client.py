@@ -13,7 +13,7 @@ import aiohttp
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.session import new_session
+from agent_reach.egress.session import new_session, was_refused
 
 TIMEOUT = 10
 _MAX_ANSWER_BYTES = 1024 * 1024
@@ -48,7 +48,10 @@ class AwsClient:
             async with asyncio.timeout(2 * TIMEOUT):
                 return await loop.run_in_executor(_threads, self._call, loop, operation, params)
         except (aiohttp.ClientError, TimeoutError, BodyTooLarge) as error:
-            raise CredentialError(f"AWS did not answer ({_cause(error)})", transient=True) from None
+            if was_refused(error):
+                message = "the gateway never calls that address; correct `endpoint_url`"
+                raise CredentialError(message) from None
+            raise CredentialError(f"AWS did not answer ({type(error).__name__})", transient=True) from None
 
     def _call(self, loop: asyncio.AbstractEventLoop, operation: str, params: Any) -> dict[str, Any]:
         try:
@@ -133,10 +136,3 @@ async def _send(request: Any) -> tuple[int, Any, bytes]:
         session.request(request.method, request.url, data=request.body, headers=headers) as response,
     ):
         return response.status, dict(response.headers), await read_body(response, _MAX_ANSWER_BYTES)
-
-
-def _cause(error: Exception) -> str:
-    forbidden = isinstance(error, aiohttp.ClientConnectorError) and isinstance(
-        error.os_error, PermissionError
-    )
-    return str(getattr(error, "strerror", "")) if forbidden else type(error).__name__

@@ -8,14 +8,14 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl, quote_plus
 
 import aiohttp
-from pydantic import Field, HttpUrl, field_validator
+from pydantic import Field
 
 from agent_reach.credentials.cached import Cached
 from agent_reach.credentials.errors import CredentialError, ProviderSilent
-from agent_reach.credentials.providers import Means, Provider, ProviderConfig, Secret, Text
+from agent_reach.credentials.providers import Means, Provider, ProviderConfig, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.session import new_session
+from agent_reach.egress.session import new_session, was_refused
 from agent_reach.protocol import jsonio
 
 # A token that ends sooner than this without saying so is replaced on the system's first 401.
@@ -23,7 +23,7 @@ ASSUMED_LIFETIME = 3600.0
 
 
 class OAuthClient(ProviderConfig):
-    token_url: HttpUrl
+    token_url: ProviderUrl
     client_id: Text
     # A public client has none.
     client_secret: Secret | None = None
@@ -35,13 +35,6 @@ class OAuthClient(ProviderConfig):
     # Further form fields, such as `audience`.
     params: dict[str, str] = {}
     timeout: float = Field(10.0, ge=1, le=60)
-
-    @field_validator("token_url")
-    @classmethod
-    def _no_login(cls, url: HttpUrl) -> HttpUrl:
-        if url.username or url.password:
-            raise ValueError("take the user and password out, and give them as client_id and client_secret")
-        return url
 
     def secrets(self) -> list[str]:
         return [self.client_secret] if self.client_secret else []
@@ -69,6 +62,8 @@ class OAuthClient(ProviderConfig):
             message = f"its token endpoint did not answer in {self.timeout:g} s"
             raise ProviderSilent(message, transient=True) from None
         except (aiohttp.ClientError, BodyTooLarge) as error:
+            if was_refused(error):
+                raise CredentialError("the gateway never calls that address; correct `token_url`") from None
             message = f"its token endpoint did not answer ({type(error).__name__})"
             raise CredentialError(message, transient=True) from None
         try:

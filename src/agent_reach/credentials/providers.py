@@ -26,7 +26,7 @@ def _not_a_number(value: Any) -> Any:
 def _callable(url: HttpUrl) -> HttpUrl:
     if url.username or url.password:
         raise ValueError("take the user and password out; the login has keys of its own")
-    # Names, and the admin port, are checked on connecting.
+    # Names, and the gateway's own ports, are checked on connecting.
     if problem := refusal((url.host or "").strip("[]"), 0, ()):
         raise ValueError(problem)
     return url

@@ -15,7 +15,7 @@ from agent_reach.credentials.providers import Learn, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.egress.bodies import BodyTooLarge, read_body
 from agent_reach.egress.policy import Egress
-from agent_reach.egress.session import new_session
+from agent_reach.egress.session import new_session, was_refused
 from agent_reach.egress.tls import shared_context
 from agent_reach.protocol import jsonio
 
@@ -143,6 +143,8 @@ class VaultClient:
         except aiohttp.ClientConnectorCertificateError:
             raise VaultError("Vault's certificate is not trusted; give its authority's", None) from None
         except (aiohttp.ClientError, TimeoutError, BodyTooLarge) as error:
+            if was_refused(error):
+                raise VaultError("the gateway never calls that address; correct `address`", None) from None
             raise VaultError(f"Vault did not answer ({type(error).__name__})", None, transient=True) from None
         try:
             answer = jsonio.loads(raw or b"{}")

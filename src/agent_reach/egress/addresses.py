@@ -8,6 +8,8 @@ Address = IPv4Address | IPv6Address
 
 # This process's admin port. The server fills it in.
 ADMIN_PORTS: set[int] = set()
+# The IP addresses and ports of its PostgreSQL and Redis. `Stores` keeps it current.
+STORES: set[tuple[str, int]] = set()
 
 # Clouds hand out their credentials on link-local addresses, and on these.
 _METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
@@ -25,21 +27,33 @@ def is_own(address: Address) -> bool:
 
 
 def refusal(
-    host: str, port: int, admin_ports: Collection[int], own: Callable[[Address], bool] = is_own
+    host: str,
+    port: int,
+    admin_ports: Collection[int],
+    stores: Collection[tuple[str, int]] = (),
+    own: Callable[[Address], bool] = is_own,
 ) -> str | None:
     """Why no connection may be made there. A name passes: check what it resolves to."""
     try:
-        address = _unwrapped(ip_address(host.partition("%")[0]))
+        address = _parsed(host)
     except ValueError:
         return None
     if address.is_link_local or address in _METADATA:
         return f"{host} is a link-local or cloud metadata address, which the gateway never calls"
-    if port in admin_ports and (address.is_loopback or address.is_unspecified or own(address)):
+
+    def is_here(each: Address) -> bool:
+        return each.is_loopback or each.is_unspecified or own(each)
+
+    if port in admin_ports and is_here(address):
         return f"port {port} of {host} is the gateway's own admin port, which it never calls"
+    for store in (_parsed(each) for each, its_port in stores if its_port == port):
+        if address == store or (is_here(store) and is_here(address)):
+            return f"port {port} of {host} is the gateway's own PostgreSQL or Redis; use another server"
     return None
 
 
-def _unwrapped(address: Address) -> Address:
+def _parsed(host: str) -> Address:
+    address = ip_address(host.partition("%")[0])
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

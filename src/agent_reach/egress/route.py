@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from socket import socket
 from typing import Any, Literal, Protocol, TypeVar
 
-from agent_reach.egress.addresses import ADMIN_PORTS, refusal
+from agent_reach.egress.addresses import ADMIN_PORTS, STORES, refusal
 from agent_reach.egress.dns import Lookup, Name, system_lookup
 from agent_reach.egress.policy import Egress, Endpoint, Hop, authority, hop_of
 from agent_reach.egress.sockets import connect, tunnel
@@ -190,8 +190,9 @@ class Route:
         deadline: float,
     ) -> T:
         start, facts["address"] = time.monotonic(), authority(address, way.port)
-        behind = refusal(self.endpoint.host, self.endpoint.port, ADMIN_PORTS) if way.is_proxy else None
-        if problem := behind or refusal(address, way.port, ADMIN_PORTS):
+        system = self.endpoint
+        behind = refusal(system.host, system.port, ADMIN_PORTS, STORES) if way.is_proxy else None
+        if problem := behind or refusal(address, way.port, ADMIN_PORTS, STORES):
             facts["error"] = problem
             raise Unreachable("refused", "The system's address is one that the gateway never calls.")
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from agent_reach.egress.addresses import ADMIN_PORTS, refusal
+from agent_reach.egress.addresses import ADMIN_PORTS, STORES, refusal
 
 MAX_CONNECTIONS = 8192
 # With aiohttp's 8 KiB, one long cookie in the answer would turn a finished write into an unknown one.
@@ -41,9 +41,14 @@ def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.Clien
 def allowed_socket(resolved: aiohttp.AddrInfoType) -> socket.socket:
     """An unconnected socket for an address that the gateway may call."""
     family, kind, protocol, _, address = resolved
-    if problem := refusal(address[0], address[1], ADMIN_PORTS):
+    if problem := refusal(address[0], address[1], ADMIN_PORTS, STORES):
         raise PermissionError(errno.EACCES, problem)
     return socket.socket(family, kind, protocol)
+
+
+def was_refused(error: BaseException) -> bool:
+    """Whether a request failed for its address, so that another try would too."""
+    return isinstance(error, aiohttp.ClientConnectorError) and error.os_error.errno == errno.EACCES
 
 
 async def _send_once(
