@@ -16,7 +16,10 @@ from tests.access.world import new_operator, new_world, send
 EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 6)), int(os.environ.get("FUZZ_SEED", 1))
 ADDRESS = re.compile(r"url|uri|origin|host|addr|endpoint|proxy", re.I)
 # Others may find an address of their own, as a cloud's SDK does.
-CONTAINED_PROVIDERS = ("static", "oauth2_client_credentials")
+CONTAINED_PROVIDERS = (
+    *("static", "oauth2_client_credentials", "oauth2_refresh_token"),
+    *("vault_kv", "vault_dynamic", "vault_token"),
+)
 # Generating costs more than sending, so both databases get the same ones.
 CASES = {}
 

@@ -145,6 +145,6 @@ async def test_a_maintainers_credential_cannot_draw_on_the_gateways_own_access(s
         },
     ):
         body = {"tenant": shop.name, "name": "x", "connectors": ["*"], "provider": provider}
-        assert (await ask(shop, mei, "POST", "credentials", body)).status in (400, 403), provider
+        assert (await ask(shop, mei, "POST", "credentials", body)).status == 403, provider
 
     assert await shop.admin("GET", "credentials", tenant=shop.name) == []

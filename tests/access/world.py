@@ -21,6 +21,7 @@ def manifest(name, url):
     actions = [
         action(f"{name}.pay", path="/pay", reconcile=probe),
         action(f"{name}.send", path="/pay"),
+        action(f"{name}.refund", path="/refund", approval=True),
         action(f"{name}.find", "GET", "/find"),
     ]
     return {"kind": "http", "name": name, "version": "1.0.0", "base_url": url, "actions": actions}
@@ -95,6 +96,8 @@ class World:
                 await ours.admin("POST", "schedules", body | {"cron": "0 0 1 1 *"})
             case "task":
                 name = (await ours.invoke("books.pay", {"ref": name})).task_id
+            case "approval":
+                name = (await ours.invoke("books.refund", {"ref": name})).task_id
             case "trace":
                 name = (await ours.invoke("books.pay", {"ref": name})).trace_id
             case "alert":
@@ -140,5 +143,5 @@ async def new_world(gateway):
         world = World(ours, theirs)
         await ours.admin("POST", "tenants", {"name": world.partner})
         kinds = ("tool", "app", "credential", "connector", "operator", "task", "trace", "alert", "callback")
-        world.things = {kind: await world.make(kind) for kind in (*kinds, "tenant")}
+        world.things = {kind: await world.make(kind) for kind in (*kinds, "approval", "tenant")}
         yield world
