@@ -66,7 +66,7 @@ class Scene:
 
         async def refused(path: str, body: Any = None) -> float:
             async with asyncio.timeout(30):
-                while (status := (await self._ask(f"{url}/{path}", key, body))[0]) == 200:
+                while (status := (await self._ask(f"{url}/{path}", key, body))[0]) == 200:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
             if status != 401:
                 raise BenchError(f"{path} answered {status}")
@@ -80,7 +80,7 @@ class Scene:
         await self.admin(f"apps/{app['app_id']}/disable", {})
         call, poll = await watching
         async with asyncio.timeout(120):
-            while (task := await self.admin(f"tasks/{last}"))["state"] in ("PENDING", "EXECUTING"):
+            while (task := await self.admin(f"tasks/{last}"))["state"] in ("PENDING", "EXECUTING"):  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
         if task["state"] == "SUCCEEDED":
             raise BenchError("The whole queue ran.")

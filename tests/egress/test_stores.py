@@ -7,7 +7,7 @@ import pytest
 from agent_reach.egress import dns, route, session
 from agent_reach.egress.addresses import STORES, refusal
 from agent_reach.egress.policy import Egress, Endpoint
-from agent_reach.egress.stores import Stores, postgres_places, redis_places
+from agent_reach.server.stores import Stores, postgres_places, redis_places
 from tests.egress.calls import Resolver
 from tests.support.upstream import eventually
 
