@@ -36,6 +36,7 @@ FIELDS = {
     "connectors": ["*"],
     "cron": "0 0 1 1 *",
     "filename": "crm.json",
+    "limits": {"roomy": {"concurrency": 1000}},
     "name": "<name>",
     "provider": {"type": "static", "value": SECRET},
     "q": "pay",
@@ -62,6 +63,7 @@ REQUESTS = {
         "query": {"tenant": "<tenant>"},
         "json": {"tenant": "<partner>"},
     },
+    "PUT /admin/v1/tenants/{tenant}/limits/{name}": {"json": {"concurrency": 999}},
     "POST /admin/v1/callbacks/{verb}": {"query": {"id": "<callback>"}},
     "POST /admin/v1/operators/{name}/revoke": {"json": {"tenants": ["<tenant>"]}},
 }

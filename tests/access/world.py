@@ -89,6 +89,8 @@ class World:
             case "shared":
                 name = await self.make("connector")
                 await ours.admin("POST", f"connectors/{name}/share", {"tenant": self.partner})
+            case "limit":
+                await ours.admin("PUT", f"tenants/{ours.name}/limits/{name}", {"concurrency": 1000})
             case "operator":
                 await new_operator(ours, "viewer", name)
             case "schedule":
