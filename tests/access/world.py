@@ -90,7 +90,8 @@ class World:
                 name = await self.make("connector")
                 await ours.admin("POST", f"connectors/{name}/share", {"tenant": self.partner})
             case "limit":
-                await ours.admin("PUT", f"tenants/{ours.name}/limits/{name}", {"concurrency": 1000})
+                limit = {"concurrency": 1000, "locked": False}
+                await ours.admin("PUT", f"tenants/{ours.name}/limits/{name}", limit)
             case "operator":
                 await new_operator(ours, "viewer", name)
             case "schedule":
