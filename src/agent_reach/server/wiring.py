@@ -43,6 +43,7 @@ from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
 from agent_reach.server.limiting import open_limits
 from agent_reach.server.settings import CannotStart, Settings
+from agent_reach.server.stores import Stores, postgres_places, redis_places
 from agent_reach.store import queues, sealing
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.ledger import LEASE, Ledger
@@ -98,6 +99,9 @@ async def running(
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
 
+        stores = _stores(settings)
+        stack.push_async_callback(stores.close)
+        await stores.refresh()
         search = await _search(settings, catalog)
         nonces = Nonces(home.nonces)
         stack.callback(nonces.close)
@@ -171,6 +175,7 @@ async def running(
         upkeep.every(LEASE / 4, runner.renew_leases)
         upkeep.every(0.5, alerts.flush)
         upkeep.every(1, instances.close_replaced)
+        upkeep.every(1, stores.refresh)
         upkeep.pump(
             queues.due_callbacks(database), courier.deliver, DELIVERIES_PER_ORIGIN, endings.callback_owed
         )
@@ -238,6 +243,11 @@ async def running(
             schedules=Schedules(database, revision, directory, catalog, cipher, scheduler),
             invoke=invoke,
         )
+
+
+def _stores(settings: Settings) -> Stores:
+    places = postgres_places(url.get_secret_value()) if (url := settings.database_url) else []
+    return Stores(places + (redis_places(url.get_secret_value()) if (url := settings.redis_url) else []))
 
 
 async def _search(settings: Settings, catalog: Catalog) -> Search:
