@@ -117,9 +117,7 @@ def _run(stack: ExitStack, options: argparse.Namespace) -> None:
             flush=True,
         )
         if options.soak >= SOAK_STEP:
-            print(
-                f"| each fifth of a {options.soak} s soak | {soak(soaked, upstream, options.soak)} |"
-            )
+            print(f"| each fifth of a {options.soak} s soak | {soak(soaked, upstream, options.soak)} |")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,17 @@
 """The gateway's own PostgreSQL and Redis are refused. These test the check alone: nothing connects."""
 
+import json
 import socket
 
 import pytest
 
+from agent_reach.connectors.loading import load_manifest
 from agent_reach.egress import dns, route, session
 from agent_reach.egress.addresses import STORES, refusal
 from agent_reach.egress.policy import Egress, Endpoint
 from agent_reach.server.stores import Stores, postgres_places, redis_places
 from tests.egress.calls import Resolver
+from tests.support.gateway import new_tenant
 from tests.support.upstream import eventually
 
 
@@ -86,3 +89,20 @@ async def test_routes_and_sessions_follow_a_stores_name(monkeypatch):
 def test_a_gateway_closes_its_database_as_it_starts(postgres_gateway, postgres):
     [line] = [line for line in postgres_gateway.log.splitlines() if "closed to connectors" in line]
     assert f"127.0.0.1:{postgres.port}" in line
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+async def test_only_an_admin_s_word_lets_sql_reach_the_gateways_own_server(
+    postgres_gateway, postgres, upstream, allowed
+):
+    one = {"name": "one", "description": "One.", "input_schema": {"type": "object"}, "effect": "read"}
+    manifest = {"kind": "sql", "name": "db", "version": "1.0.0", "tls": "none", "gateway_server": allowed}
+    manifest |= {"url": f"postgresql://127.0.0.1:{postgres.port}/postgres", "auth": {"credential": "login"}}
+    text = json.dumps(manifest | {"actions": [one | {"statement": "SELECT 1 AS n"}]})
+    async with new_tenant(postgres_gateway, upstream) as shop:
+        await shop.credential("login", "postgres:a-password")
+        await shop.register_file("db.json", text)
+
+        assert (
+            (await shop.invoke("one", wait=30)).ok == allowed == load_manifest(text, "db.json").touches_host
+        )

@@ -22,6 +22,7 @@ from agent_reach.catalog.versions import Version
 from agent_reach.catalog.workflows import with_effects
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import InvalidConnector
+from agent_reach.connectors.kinds import kind_named
 from agent_reach.connectors.loading import load_manifest
 from agent_reach.connectors.manifest import Manifest
 from agent_reach.credentials.keeper import Keeper
@@ -107,8 +108,11 @@ class Registry:
             # Asking a system for its actions already sends it the credential.
             offer = self._offer(submission.tenant, written.name)
             consent = _consent(submission, offer)
+            asks = kind_named(written.kind).discover is not None
+            # An admin's slip ties nothing. Anyone else's use is on record, even if nothing is registered.
+            check = tie if asks and not warrant.operator.admin else new_ties
             await self._database.transact(
-                lambda tx: new_ties(tx, warrant.operator, consent, written, offer.tenants)
+                lambda tx: check(tx, warrant.operator, consent, written, offer.tenants)
             )
             manifest, warnings = await discovered(self._keeper, submission.tenant, written, filename)
         except InvalidConnector as error:

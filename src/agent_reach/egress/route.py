@@ -67,8 +67,11 @@ class _Way:
 
 
 class Route:
-    def __init__(self, endpoint: Endpoint, policy: Egress, lookup: Lookup = system_lookup) -> None:
+    def __init__(
+        self, endpoint: Endpoint, policy: Egress, lookup: Lookup = system_lookup, *, to_stores: bool = False
+    ) -> None:
         self.endpoint, self.policy = endpoint, policy
+        self._closed_stores = () if to_stores else STORES
         first = hop_of(policy.proxy) if policy.proxy else Hop(endpoint.host, None, False)
         self._ways = []
         for rank, hop in enumerate([first, *map(hop_of, policy.backups)]):
@@ -192,7 +195,7 @@ class Route:
         start, facts["address"] = time.monotonic(), authority(address, way.port)
         system = self.endpoint
         behind = refusal(system.host, system.port, ADMIN_PORTS, STORES) if way.is_proxy else None
-        if problem := behind or refusal(address, way.port, ADMIN_PORTS, STORES):
+        if problem := behind or refusal(address, way.port, ADMIN_PORTS, self._closed_stores):
             facts["error"] = problem
             raise Unreachable("refused", "The system's address is one that the gateway never calls.")
         try:

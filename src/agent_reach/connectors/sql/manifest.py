@@ -52,6 +52,8 @@ class SqlManifest(NetworkManifest):
     url: str
     auth: Login | None = None
     tls: Literal["required", "none"] = "required"
+    # Its database is on the server that holds the gateway's own, which may trust the gateway's address.
+    gateway_server: bool = False
     actions: Sequence[SqlAction] = Field(min_length=1)
 
     @field_validator("url")
@@ -77,7 +79,7 @@ class SqlManifest(NetworkManifest):
     @model_validator(mode="after")
     def _keys_that_apply(self) -> Self:
         if self.is_sqlite:
-            if useless := self.model_fields_set & {"auth", "tls", "egress"}:
+            if useless := self.model_fields_set & {"auth", "tls", "egress", "gateway_server"}:
                 raise ValueError(f"a SQLite file has no use for `{min(useless)}`; remove it")
         elif self.auth is None:
             raise ValueError(
@@ -113,4 +115,4 @@ class SqlManifest(NetworkManifest):
 
     @property
     def touches_host(self) -> bool:
-        return self.is_sqlite
+        return self.is_sqlite or self.gateway_server

@@ -40,7 +40,7 @@ class _Unusable(Exception):
 class PostgresConnector:
     def __init__(self, manifest: SqlManifest) -> None:
         self._manifest = manifest
-        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._route = Route(manifest.endpoints()[0], manifest.egress, to_stores=manifest.gateway_server)
         self._pool = Pool(self._route, CONNECTIONS, Session.is_alive, self._drop)
         self._closing: set[asyncio.Task[None]] = set()
 
