@@ -17,6 +17,7 @@ from agent_reach.observe.logs import current_trace
 from agent_reach.pipeline.trace import refusal_for
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.store.database import CommitInDoubt
 
 # No database takes every control character, and no name holds one.
 _PRINTABLE = r"^[^\x00-\x1f]*$"
@@ -62,14 +63,11 @@ def new_app(title: str, services: Services) -> FastAPI:
         """The process is alive."""
         return {"status": "ok"}
 
-    @app.get("/readyz", responses={503: {"model": Reply}}, openapi_extra={"security": []})
-    async def readyz() -> Any:
-        """The database answers, and this process serves its latest changes."""
-        try:
-            await services.revision.refresh()
-        except Exception as error:  # noqa: BLE001 - whatever it is, this process is not ready
-            return respond(refusal_for(error))
-        return {"status": "ready"}
+    @app.get("/readyz", openapi_extra={"security": []})
+    async def readyz() -> dict[str, str]:
+        """This process takes calls. It is `degraded` while the database is away, and then serves reads."""
+        # Always 200: all nodes lose the database together, and a balancer would drop every one of them.
+        return {"status": "degraded" if services.revision.stale else "ready"}
 
     return app
 
@@ -126,6 +124,12 @@ class _ReadRequest(Request):
 
 
 def _as_refusal(error: Exception) -> Exception:
+    if isinstance(error, CommitInDoubt):
+        return Refusal(
+            "unavailable",
+            "The gateway lost its database while storing this, so it may have taken effect. "
+            "Look before you repeat it.",
+        )
     if isinstance(error, HTTPException) and isinstance(error.__cause__, Refusal):
         return error.__cause__
     if isinstance(error, RequestValidationError):

@@ -4,7 +4,7 @@ import asyncio
 import multiprocessing
 import signal
 import time
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable, MutableSequence, Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
@@ -13,14 +13,18 @@ from agent_reach.server.settings import CannotStart
 
 _CATCH_UP_LIMIT = 30.0
 _RESTART_PAUSE = 1.0
+_BEAT = 0.5
+# A frozen worker may hold a lock that all need, such as SQLite's, and only its death frees that.
+SILENCE_LIMIT = 30.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Slot:
     """One worker's place in the memory that they share. It holds the revision served, or 0 while starting."""
 
-    def __init__(self, revisions: MutableSequence[int], index: int) -> None:
+    def __init__(self, revisions: MutableSequence[int], index: int, beats: MutableSequence[int] | None = None) -> None:
         self._revisions = revisions
+        self._beats = beats
         self._index = index
         self._revision = 0
         self._serving = False
@@ -32,11 +36,42 @@ class Slot:
     def serving(self, serving: bool) -> None:
         self._serving = serving
         self.announce(self._revision)
+        self._beat()
+
+    def _beat(self) -> None:
+        if self._serving and self._beats is not None:
+            self._beats[self._index] += 1
+            asyncio.get_running_loop().call_later(_BEAT, self._beat)
 
     async def caught_up(self, revision: int) -> None:
         give_up = time.monotonic() + _CATCH_UP_LIMIT
         while any(0 < served < revision for served in self._revisions) and time.monotonic() < give_up:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+
+class _Watch:
+    """Finds a serving worker whose event loop has stopped."""
+
+    def __init__(self, revisions: Sequence[int], beats: Sequence[int]) -> None:
+        self._revisions = revisions
+        self._beats = beats
+        self._seen = list(beats)
+        self._silences = [0.0] * len(beats)
+        self._looked_at = time.monotonic()
+
+    def frozen(self) -> int | None:
+        now = time.monotonic()
+        # Time in which the supervisor was stopped too says nothing about a worker.
+        passed, self._looked_at = min(now - self._looked_at, _BEAT), now
+        for index, beat in enumerate(self._beats):
+            silent = self._revisions[index] and beat == self._seen[index]
+            self._silences[index] = self._silences[index] + passed if silent else 0.0
+            self._seen[index] = beat
+        if (longest := max(self._silences)) < SILENCE_LIMIT:
+            return None
+        # The others may only be waiting for this one's lock.
+        index, self._silences = self._silences.index(longest), [0.0] * len(self._silences)
+        return index
 
 
 def supervise(
@@ -46,15 +81,17 @@ def supervise(
     on_stop: Callable[[], None],
     patience: float,
 ) -> None:
-    """Run `count` workers, replacing any that dies, until a signal gives them `patience` to stop."""
+    """Run `count` workers, replacing any that dies or freezes, until a signal. They have `patience` to stop."""
     context = multiprocessing.get_context("spawn")
     revisions: MutableSequence[int] = context.RawArray("q", count)
+    beats: MutableSequence[int] = context.RawArray("q", count)
+    watch = _Watch(revisions, beats)
     signals: list[int] = []
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda number, _frame: signals.append(number))
 
     def start(index: int) -> BaseProcess:
-        process = context.Process(target=work, args=(Slot(revisions, index),))
+        process = context.Process(target=work, args=(Slot(revisions, index, beats),))
         process.start()
         return process
 
@@ -66,6 +103,9 @@ def supervise(
             if not ready and all(revisions):
                 ready = True
                 on_ready()
+            if (frozen := watch.frozen()) is not None:
+                log.error("a worker is frozen, and is being killed", pid=workers[frozen].pid)
+                workers[frozen].kill()
             for index, worker in enumerate(workers):
                 if worker.is_alive() or signals:
                     continue

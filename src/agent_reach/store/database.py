@@ -1,10 +1,12 @@
 """The database as the event loop sees it: queries on a few threads, writes group-committed on one."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +22,9 @@ Wanted = str | list[str] | None
 
 READERS = 3
 MAX_QUEUED_WRITES = 20_000
-_DEADLOCK = "40P01"
+# How long a shared commit waits for another process's row lock, and how long each of its writes then does.
+_SHARED_WAIT = 0.25
+_NO_WAIT = 0.001
 
 
 class StoreUnavailable(Exception):
@@ -52,10 +56,16 @@ _Write = tuple[Operation[Any, Any], Any]
 class Database:
     def __init__(self, place: str | Path) -> None:
         """`place` is a PostgreSQL address, or a SQLite file."""
-        self._engine = dialects.engine_for(place, pool_size=READERS + 1)
+        self._engine = dialects.engine_for(place, pool_size=READERS + 2)
         self._readers = ThreadPoolExecutor(READERS, "db-read")
         self._writer = ThreadPoolExecutor(1, "db-write")
-        self._writes: Batcher[_Write] = Batcher(lambda writes: self._in(self._writer, self._commit, writes))
+        self._waiter = ThreadPoolExecutor(1, "db-wait")
+        self._writes = self._batcher(self._writer, _SHARED_WAIT)
+        # Writes that met a lock wait for it here, where they keep no other write waiting.
+        self._held_up = self._batcher(self._waiter, dialects.LOCK_WAIT)
+        # While the server is silent, everything is refused at once and only the probe waits for it.
+        self._silent = False
+        self._probe: Future[None] | None = None
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         return await self._in(self._readers, self._query, query)
@@ -77,77 +87,123 @@ class Database:
 
     async def write(self, operation: Operation[T, R], item: T) -> R:
         """Returns once the item is on disk. Concurrent writes share one transaction and one fsync."""
-        if len(self._writes) >= MAX_QUEUED_WRITES:
+        if len(self._writes) + len(self._held_up) >= MAX_QUEUED_WRITES:
             raise StoreUnavailable("too many writes are waiting for the database")
-        result: R = await self._writes.submit((operation, item))
+        try:
+            result: R = await self._writes.submit((operation, item))
+        except _HeldUp:
+            result = await self._held_up.submit((operation, item))
         return result
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """Like `write`, for work that gains nothing from batching. If it raises, it changes nothing.
 
-        It may be run twice, the first time rolled back, so it must touch nothing but the database.
+        It may be rolled back and run again, so it must touch nothing but the database.
         """
         result: T = await self.write(_each, work)
         return result
 
+    async def end_stalled(self) -> None:
+        """Roll back the transactions of gateway processes that have stopped in the middle of one."""
+        if ended := await self.read(dialects.end_stalled):
+            logging.getLogger(__name__).warning("ended %d transactions of a process that is frozen", ended)
+
     async def close(self) -> None:
         await self._writes.drained()
-        self._readers.shutdown()
-        self._writer.shutdown()
+        await self._held_up.drained()
+        for threads in (self._readers, self._writer, self._waiter):
+            threads.shutdown()
         self._engine.dispose()
 
+    def _batcher(self, thread: ThreadPoolExecutor, lock_wait: float) -> Batcher[_Write]:
+        return Batcher(partial(self._in, thread, partial(self._commit, lock_wait=lock_wait)))
+
     async def _in(self, threads: ThreadPoolExecutor, work: Callable[[Any], T], argument: Any) -> T:
+        def once() -> T:
+            if self._silent:
+                raise StoreUnavailable(dialects.SILENT)
+            return work(argument)
+
         def guarded() -> T:
             try:
                 try:
-                    return work(argument)
-                except _NeverBegan:
-                    return work(argument)
-            except _NeverBegan as error:
-                raise StoreUnavailable(str(error)) from None
-            except (OperationalError, InterfaceError) as error:
+                    return once()
+                except _Lost:
+                    return once()
+            except (OperationalError, InterfaceError, _Lost) as error:
                 raise StoreUnavailable(_cause(error)) from None
 
+        if self._silent:
+            if self._probe is None or self._probe.done():
+                self._probe = self._readers.submit(self._listen)
+            raise StoreUnavailable(dialects.SILENT)
         return await asyncio.get_running_loop().run_in_executor(threads, guarded)
 
+    def _listen(self) -> None:
+        try:
+            with self._engine.connect() as connection:
+                dialects.clock(connection)
+        except DBAPIError as error:
+            # A refusal costs no wait, so there is no need to keep calls from it.
+            self._silent = dialects.is_silence(error)
+        else:
+            self._silent = False
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        with self._unless_lost(_Lost), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def _unless_lost(self, then: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            if dialects.is_silence(error):
+                self._silent = True
+            if error.connection_invalidated:
+                raise then(_cause(error)) from None
+            raise
+
     def _query(self, query: Callable[[Connection], T]) -> T:
-        with self._engine.connect() as connection, _unless_lost(_NeverBegan):
+        with self._connected() as connection:
             return query(connection)
 
-    def _commit(self, writes: list[_Write]) -> list[Any]:
+    def _commit(self, writes: list[_Write], lock_wait: float) -> list[Any]:
         try:
-            return self._commit_together(writes)
+            return self._commit_together(writes, lock_wait)
         except Exception as error:
-            away = isinstance(error, OperationalError | InterfaceError | _NeverBegan | CommitInDoubt)
-            deadlocked = getattr(getattr(error, "orig", None), "sqlstate", None) == _DEADLOCK
-            if len(writes) == 1 or (away and not deadlocked):
+            if dialects.met_lock(error):
+                lock_wait = _NO_WAIT
+            elif len(writes) == 1 or isinstance(error, _AWAY):
                 raise
-        # One write's fault must not fail those that only shared its commit.
-        return [self._commit_alone(write) for write in writes]
+        # One write's fault, or the lock that it needs, must not fail those that only shared its commit.
+        return [self._commit_alone(write, lock_wait) for write in writes]
 
-    def _commit_alone(self, write: _Write) -> Any:
+    def _commit_alone(self, write: _Write, lock_wait: float) -> Any:
+        if self._silent:
+            return StoreUnavailable(dialects.SILENT)
         try:
-            return self._commit_together([write])[0]
-        except (OperationalError, InterfaceError, _NeverBegan) as error:
-            return StoreUnavailable(_cause(error))
+            return self._commit_together([write], lock_wait)[0]
+        except (OperationalError, InterfaceError, _Lost) as error:
+            return (_HeldUp if dialects.met_lock(error) else StoreUnavailable)(_cause(error))
         except Exception as error:  # noqa: BLE001 - raised to the write's caller
             return error
 
-    def _commit_together(self, writes: list[_Write]) -> list[Any]:
+    def _commit_together(self, writes: list[_Write], lock_wait: float) -> list[Any]:
         places: dict[Operation[Any, Any], list[int]] = {}
         for place, (operation, _) in enumerate(writes):
             places.setdefault(operation, []).append(place)
         results: list[Any] = [None] * len(writes)
-        with self._engine.connect() as connection:
-            with _unless_lost(_NeverBegan):
-                dialects.begin(connection)
+        with self._connected() as connection:
             try:
+                dialects.begin(connection, lock_wait)
                 transaction = Transaction(connection, dialects.clock(connection))
                 for operation, own in places.items():
                     done = operation(transaction, [writes[place][1] for place in own])
                     for place, result in zip(own, done, strict=True):
                         results[place] = result
-                with _unless_lost(CommitInDoubt):
+                with self._unless_lost(CommitInDoubt):
                     connection.exec_driver_sql("COMMIT")
             except BaseException:
                 if not connection.invalidated:
@@ -167,18 +223,18 @@ def matching(table: Table, **equal: Wanted) -> list[ColumnElement[bool]]:
     ]
 
 
-class _NeverBegan(Exception):
-    """A pooled connection had died, as all do when PostgreSQL restarts. A new one is worth a try."""
+class _Lost(Exception):
+    """The connection died before any commit, so nothing was stored and a new one is worth a try.
+
+    All do when PostgreSQL restarts, and so does one whose process was frozen in a transaction.
+    """
 
 
-@contextmanager
-def _unless_lost(then: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except DBAPIError as error:
-        if error.connection_invalidated:
-            raise then(_cause(error)) from None
-        raise
+class _HeldUp(StoreUnavailable):
+    """Another process holds a lock that the write needs."""
+
+
+_AWAY = (OperationalError, InterfaceError, _Lost, CommitInDoubt)
 
 
 def _cause(error: Exception) -> str:

@@ -8,10 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 # How long a write waits for someone else's lock before the call is refused.
 LOCK_WAIT = 3
+# A process that says nothing for this long in a transaction loses it, and so its locks. Below the lease,
+# or it could keep healthy processes from renewing theirs.
+STALL_LIMIT = 5
+SILENT = "PostgreSQL does not answer"
+APPLICATION = "agent-reach"
+
+_LOCK_TIMEOUT, _DEADLOCK = "55P03", "40P01"
+# The server's own limit misses a client that stops half way through a batch of statements, or a result.
+_END_STALLED = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    f"WHERE datname = current_database() AND usename = session_user AND application_name = '{APPLICATION}' "
+    "AND wait_event_type = 'Client' AND xact_start IS NOT NULL "
+    "AND state_change < clock_timestamp() - make_interval(secs => :limit)"
+)
 
 _ADVISORY_LOCKS = text("SELECT pg_advisory_xact_lock(n) FROM unnest(CAST(:numbers AS bigint[])) AS n")
 
@@ -48,7 +62,7 @@ def engine_for(place: str | Path, pool_size: int) -> Engine:
             "PostgreSQL needs the `postgres` extra: install agent-reach-gateway[postgres]"
         ) from None
     engine = create_engine(url.set(drivername="postgresql+psycopg"), **options)
-    event.listen(engine, "do_connect", lambda _, __, args, kwargs: postgres.connect(args, kwargs, LOCK_WAIT))
+    event.listen(engine, "do_connect", lambda _, __, args, kwargs: postgres.connect(args, kwargs))
     return engine
 
 
@@ -60,8 +74,27 @@ def is_sqlite(connection: Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
-def begin(connection: Connection) -> None:
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite(connection) else "BEGIN")
+def begin(connection: Connection, lock_wait: float = LOCK_WAIT) -> None:
+    """SQLite has one lock for everything, and always waits `LOCK_WAIT` for it."""
+    connection.exec_driver_sql(
+        "BEGIN IMMEDIATE" if is_sqlite(connection) else f"BEGIN; SET LOCAL lock_timeout = '{lock_wait}s'"
+    )
+
+
+def met_lock(error: Exception) -> bool:
+    """Whether a row or a name was locked by someone else. Other writes may well succeed."""
+    return getattr(getattr(error, "orig", None), "sqlstate", None) in (_LOCK_TIMEOUT, _DEADLOCK)
+
+
+def is_silence(error: DBAPIError) -> bool:
+    """Whether it came of waiting in vain for the server, as the next try would."""
+    return str(error.orig) == SILENT
+
+
+def end_stalled(connection: Connection) -> int:
+    if is_sqlite(connection):
+        return 0
+    return sum(connection.scalars(_END_STALLED, {"limit": STALL_LIMIT}))
 
 
 def clock(connection: Connection) -> float:
@@ -83,8 +116,12 @@ def unhurried(connection: Connection) -> Iterator[None]:
     if is_sqlite(connection):
         yield
         return
-    for limit in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout"):
-        connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
+    # Others wait for its locks without limit, so it still must not keep them for ever if it is frozen.
+    connection.exec_driver_sql(
+        "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;"
+        "SET LOCAL idle_in_transaction_session_timeout = '60s';"
+        f"SET LOCAL application_name = '{APPLICATION} (unhurried)'"
+    )
     driver: Any = connection.connection.driver_connection
     driver.patience = None
     try:

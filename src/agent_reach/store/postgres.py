@@ -4,6 +4,8 @@ from typing import Any
 
 import psycopg
 
+from agent_reach.store.dialects import APPLICATION, LOCK_WAIT, SILENT, STALL_LIMIT
+
 STATEMENT_LIMIT = 8.0
 
 
@@ -18,18 +20,20 @@ class Connection(psycopg.Connection[Any]):
             return super().wait(gen, interval, timeout or self.patience)
         except psycopg.errors._WaitTimeout:
             self.close()
-            raise psycopg.OperationalError("PostgreSQL does not answer") from None
+            raise psycopg.OperationalError(SILENT) from None
 
 
-def connect(arguments: list[Any], options: dict[str, Any], lock_wait: int) -> Connection:
+def connect(arguments: list[Any], options: dict[str, Any]) -> Connection:
     defaults: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-    # By this, a restore sees that a gateway is running.
-    defaults["application_name"] = "agent-reach"
-    connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
+    defaults["application_name"] = APPLICATION
+    try:
+        connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
+    except psycopg.errors.ConnectionTimeout:
+        raise psycopg.OperationalError(SILENT) from None
     # A frozen process must not hold its locks for ever, and a commit must mean that it is on disk.
     connection.execute(
-        f"SET lock_timeout = '{lock_wait}s'; SET statement_timeout = '{STATEMENT_LIMIT}s';"
-        "SET idle_in_transaction_session_timeout = '10s';"
+        f"SET lock_timeout = '{LOCK_WAIT}s'; SET statement_timeout = '{STATEMENT_LIMIT}s';"
+        f"SET idle_in_transaction_session_timeout = '{STALL_LIMIT}s';"
         "SELECT set_config('synchronous_commit', 'on', false) "
         "WHERE current_setting('synchronous_commit') = 'off'"
     )

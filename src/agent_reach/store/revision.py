@@ -1,15 +1,20 @@
 """Keeping every process's in-memory copy of apps, credentials and connectors current."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from sqlalchemy import select, update
 
 from agent_reach.store import tables
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, StoreUnavailable, Transaction
 
 T = TypeVar("T")
+
+# Many polls in a row have failed or hung by then.
+_STALE_AFTER = 3.0
 
 _NUMBER = select(tables.revision.c.number)
 _BUMP = (
@@ -34,6 +39,12 @@ class Revision:
         self._reloads: list[Callable[[], Awaitable[None]]] = []
         self._loaded = 0
         self._loading = asyncio.Lock()
+        self._confirmed_at = 0.0
+
+    @property
+    def stale(self) -> bool:
+        """The database has not answered lately, so the snapshots may lack changes."""
+        return time.monotonic() - self._confirmed_at > _STALE_AFTER
 
     def follow(self, reload: Callable[[], Awaitable[None]]) -> None:
         self._reloads.append(reload)
@@ -46,6 +57,7 @@ class Revision:
                     await reload()
                 self._loaded = number
                 self._siblings.announce(number)
+            self._confirmed_at = time.monotonic()
 
     async def change(self, work: Callable[[Transaction], T]) -> T:
         """Commit `work`, one change at a time, and return once this gateway serves it."""
@@ -55,6 +67,8 @@ class Revision:
             return transaction.rows(_BUMP)[0]["number"], work(transaction)
 
         number, result = await self._database.transact(numbered)
-        await self.refresh()
-        await self._siblings.caught_up(number)
+        # It is committed, and must not be reported as refused. The next poll loads it.
+        with suppress(StoreUnavailable):
+            await self.refresh()
+            await self._siblings.caught_up(number)
         return result
