@@ -1,36 +1,55 @@
 """The system behind the gateway and the receiver of its callbacks. Their own counts are the truth."""
 
 import asyncio
+import random
 from collections import Counter, defaultdict
 from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
+from yarl import URL
 
-from tests.crash.plan import ACTIONS
+from tests.crash.plan import ACTIONS, steps_of
 from tests.support.upstream import hang_up
 
 
 class Outside:
-    def __init__(self, shop, calls):
+    def __init__(self, shop, calls, nodes):
         self._shop = shop
-        self._calls = {call.ref: call for call in calls}
+        self._calls = {each.ref: each for call in calls for each in (call, *steps_of(call))}
+        self._nodes = nodes
         self._keys = set()
         self._deliveries = Counter()
         self.requests = Counter()
         self.effects = Counter()
+        self.undone = Counter()
+        # Writes that were done while in place, or undone while not.
+        self.twice = set()
         self.in_flight = 0
         self.notices = defaultdict(list)
         # For each call, the bodies that the receiver took.
         self.callbacks = defaultdict(list)
         self.bad_signatures = []
         for each in ACTIONS:
-            shop.upstream.on(f"/{each['name']}", self._find if each["name"] == "find" else self._serve)
+            shop.upstream.on(f"/{each['name']}", self._serve)
+        shop.upstream.on("/find", self._find)
+        shop.upstream.on("/undo", self._undo)
         shop.upstream.on("/callback", self._receive)
 
     def notifying(self):
         return [notice for notices in self.notices.values() for notice in notices if not notice.done()]
+
+    def in_place(self, ref):
+        return self.effects[ref] - self.undone[ref]
+
+    async def _undo(self, received):
+        ref = received.json["ref"]
+        if self.in_place(ref) != 1:
+            self.twice.add(ref)
+        self.undone[ref] += 1
+        await asyncio.sleep(self._calls[ref].delay)
+        return {}
 
     async def _serve(self, received):
         call = self._calls[(received.query or received.json)["ref"]]
@@ -58,6 +77,8 @@ class Outside:
             return
         if key:
             self._keys.add(key)
+        if self.in_place(call.ref):
+            self.twice.add(call.ref)
         self.effects[call.ref] += 1
         if call.action == "deferred":
             self.notices[call.ref].append(asyncio.create_task(self._notify(call, received.json["notify"])))
@@ -65,7 +86,10 @@ class Outside:
     async def _notify(self, call, url):
         """Until it is acknowledged, and then never again. Some overtake the answer to their request."""
         await asyncio.sleep(call.delay / 2)
+        rng = random.Random(call.ref)
         while True:
+            # As through a balancer.
+            url = URL(url).with_port(URL(rng.choice(self._nodes).url).port)
             with suppress(aiohttp.ClientError):
                 async with self._shop.http.post(url, json={"data": {"ref": call.ref}}) as response:
                     if response.status == 200:
@@ -74,7 +98,7 @@ class Outside:
 
     def _find(self, received):
         ref = received.query["ref"]
-        return {"found": self.effects[ref] > 0, "ref": ref}
+        return {"found": self.in_place(ref) > 0, "ref": ref}
 
     async def _receive(self, received):
         call = self._calls[received.query["ref"]]

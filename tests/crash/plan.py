@@ -1,7 +1,7 @@
 """The actions of a run, and what its seed decides about each call."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.support.gateway import action
 
@@ -20,10 +20,22 @@ ACTIONS = [
     action("idempotent", idempotency_header="Key", reconcile=_PROBE | {"on_mismatch": "retry"}, **_WRITE),
     action("deferred", deferred={"param": "notify"}, **_WRITE),
     action("find", "GET", **_LIMITS),
+    action("step", reconcile=_PROBE, compensate={"action": "undo", "params": "{ref: params.ref}"}, **_WRITE),
+    action("undo", reconcile=_PROBE | {"applied": "data.found == `false`"}, **_WRITE),
 ]
+STEPS = ("a", "b", "c")
+WORKFLOW = {
+    "name": "workflow",
+    "description": "Does three steps, or none.",
+    "input_schema": {"type": "object"},
+    "steps": [
+        {"id": name, "action": "step", "params": f"{{ref: join('/', [params.ref, '{name}'])}}"} for name in STEPS
+    ],
+    "output": "{ref: params.ref}",
+}
 WITH_PROBE = [each["name"] for each in ACTIONS if "reconcile" in each]
 
-_MIX = {"read": 2, "write": 3, "probed": 3, "idempotent": 2, "deferred": 2}
+_MIX = {"read": 2, "write": 3, "probed": 3, "idempotent": 2, "deferred": 2, "workflow": 1}
 _CONDUCT = {
     "done": 8,
     "slow, then done": 3,
@@ -53,6 +65,17 @@ class Planned:
     rebuffs: int
 
 
+def steps_of(call):
+    """The system treats a workflow's last step as it would have the call, and is slow over the others."""
+    if call.action != "workflow":
+        return []
+    conducts = [("slow, then done",), ("done, then slow",), call.conduct]
+    return [
+        replace(call, ref=f"{call.ref}/{name}", action="step", conduct=conduct)
+        for name, conduct in zip(STEPS, conducts, strict=True)
+    ]
+
+
 def plan(calls, seed):
     rng = random.Random(seed)
 
@@ -64,8 +87,8 @@ def plan(calls, seed):
             ref=f"call-{number}",
             action=name,
             mode=rng.choice(["sync", "async"]),
-            # An idempotent action is safe to repeat only under its key.
-            keyed=rng.random() < 0.7 or name == "idempotent",
+            # An idempotent action is safe to repeat only under its key, and so is a slow workflow.
+            keyed=rng.random() < 0.7 or name in ("idempotent", "workflow"),
             wait=rng.choice([0.05, 30, 30]),
             callback=rng.random() < 0.5,
             conduct=tuple(draw(_CONDUCT, rng.choice([1, 1, 2]))),

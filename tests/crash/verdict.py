@@ -20,6 +20,8 @@ class Story:
     effects: int
     # Task ids and states.
     callbacks: list[tuple[str, str]]
+    # For a workflow, whose `effects` is 1 if all its steps are in place: those that are.
+    steps_in_place: tuple[str, ...] = ()
 
 
 def broken_promises(story):
@@ -32,13 +34,23 @@ def broken_promises(story):
         yield "it got another call's result"
     for task_id, state in story.states.items():
         if state is None:
-            yield "its task was lost"
+            if not _maybe_never_queued(story, task_id):
+                yield "its task was lost"
         elif state in UNFINISHED:
             yield f"its task is still {state}"
         elif call.callback and (task_id, state) not in story.callbacks:
             yield f"no callback said {state}"
     if call.action != "read":
         yield from _about_the_write(story)
+    if story.steps_in_place and not story.effects:
+        yield f"it left only {', '.join(story.steps_in_place)} in place"
+
+
+def _maybe_never_queued(story, task_id):
+    """The answer is `unknown` if the database was lost in the very commit that would have queued it."""
+    reply = story.reply or {}
+    in_doubt = reply.get("status") == "unknown" and "while queueing" in reply["error"]["message"]
+    return in_doubt and reply["task_id"] == task_id and not story.effects
 
 
 def _about_the_write(story):

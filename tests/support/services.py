@@ -7,9 +7,10 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 
@@ -28,6 +29,23 @@ def program(name, *folders):
     """The path of a program that is in one of `folders` or on PATH."""
     search = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
     return shutil.which(name, path=search) or missing(name)
+
+
+@contextmanager
+def frozen(pid):
+    """SIGSTOP for a process and all below it. Their connections stay open, and hang."""
+    parent = psutil.Process(pid)
+    parent.suspend()
+    family = [parent, *parent.children(recursive=True)]
+    try:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        yield
+    finally:
+        for process in reversed(family):
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 class Postgres:
@@ -49,6 +67,9 @@ class Postgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "immediate")
+
+    def frozen(self):
+        return frozen(int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0]))
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
