@@ -112,7 +112,10 @@ class _Run:
             while True:
                 try:
                     async with asyncio.timeout(PATIENCE):
-                        answers = (await shop.invoke("steady")).status, (await shop.request("GET", "/readyz"))[0]
+                        answers = (
+                            (await shop.invoke("steady")).status,
+                            (await shop.request("GET", "/readyz"))[0],
+                        )
                 except (TimeoutError, aiohttp.ClientError) as error:
                     answers = repr(error)
                 self._counts["reads and readiness checks during a fault"] += 1

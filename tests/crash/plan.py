@@ -29,7 +29,8 @@ WORKFLOW = {
     "description": "Does three steps, or none.",
     "input_schema": {"type": "object"},
     "steps": [
-        {"id": name, "action": "step", "params": f"{{ref: join('/', [params.ref, '{name}'])}}"} for name in STEPS
+        {"id": name, "action": "step", "params": f"{{ref: join('/', [params.ref, '{name}'])}}"}
+        for name in STEPS
     ],
     "output": "{ref: params.ref}",
 }

@@ -85,7 +85,12 @@ async def test_a_restart_takes_up_an_interrupted_probe_and_callback_at_once(own_
         ({"states": {"t": None}}, ["its task was lost"]),
         ({"callbacks": [("t", "UNKNOWN")]}, ["no callback said SUCCEEDED"]),
         (
-            {"effects": 0, "steps_in_place": ("a",), "states": {"t": "FAILED"}, "callbacks": [("t", "FAILED")]},
+            {
+                "effects": 0,
+                "steps_in_place": ("a",),
+                "states": {"t": "FAILED"},
+                "callbacks": [("t", "FAILED")],
+            },
             ["it left only a in place"],
         ),
         ({"reply": None, "states": {}}, ["it was never answered"]),

@@ -22,7 +22,9 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class Slot:
     """One worker's place in the memory that they share. It holds the revision served, or 0 while starting."""
 
-    def __init__(self, revisions: MutableSequence[int], index: int, beats: MutableSequence[int] | None = None) -> None:
+    def __init__(
+        self, revisions: MutableSequence[int], index: int, beats: MutableSequence[int] | None = None
+    ) -> None:
         self._revisions = revisions
         self._beats = beats
         self._index = index
@@ -81,7 +83,7 @@ def supervise(
     on_stop: Callable[[], None],
     patience: float,
 ) -> None:
-    """Run `count` workers, replacing any that dies or freezes, until a signal. They have `patience` to stop."""
+    """Run `count` workers, replacing any that dies or freezes. A signal gives them `patience` to stop."""
     context = multiprocessing.get_context("spawn")
     revisions: MutableSequence[int] = context.RawArray("q", count)
     beats: MutableSequence[int] = context.RawArray("q", count)
