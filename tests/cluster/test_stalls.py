@@ -120,6 +120,7 @@ async def test_once_the_server_is_silent_nothing_waits_for_it(database, postgres
 
 _SUPERVISOR = """
 import asyncio, os
+from agent_reach.observe import logs
 from agent_reach.server import workers
 
 async def serve(slot):
@@ -132,6 +133,7 @@ def work(slot):
     asyncio.run(serve(slot))
 
 if __name__ == "__main__":
+    logs.configure("error")
     workers.SILENCE_LIMIT = 2
     workers.supervise(1, work, lambda: os.write(1, b"ready\\n"), lambda: None, 1)
 """
