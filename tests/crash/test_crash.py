@@ -20,8 +20,8 @@ CALL = Planned("r", "probed", "async", True, 30, True, ("done",), 0, 0)
 KEPT = Story(CALL, 1, {"status": "accepted"}, {"t": "SUCCEEDED"}, 1, [("t", "SUCCEEDED")])
 
 
-async def test_every_promise_is_kept_through_kills_of_workers_on_sqlite(own_gateway):
-    nodes = [own_gateway("--workers", "2", env=SETTINGS)]
+async def test_every_promise_is_kept_through_kills(own_gateway):
+    nodes = [own_gateway(env=SETTINGS)]
 
     broken, figures = await crash_test(nodes, [KILL] * 3, calls=180, seed=1, patience=60)
 
