@@ -41,6 +41,8 @@ async def shops(nodes, upstream):
             action("pay", timeout=120),
             action("export", deferred={"param": "notify"}),
             action("refund", approval=True),
+            action("hurry", timeout=0.5),
+            breaker={"failures": 1},
         )
         await caught_up(shop, nodes)
         yield [through(shop, node) for node in nodes]
@@ -110,16 +112,21 @@ async def test_of_approvals_at_all_nodes_at_once_one_counts(shops, upstream):
     assert len(upstream.received) == 1
 
 
-async def test_nodes_stay_ready_and_serve_reads_while_the_database_is_frozen(shops, postgres):
+async def test_nodes_stay_ready_and_serve_reads_while_the_database_is_frozen(shops, postgres, upstream):
     async def all_are(status):
         answers = [await shop.request("GET", "/readyz") for shop in shops]
         assert {code for code, _ in answers} == {200}
         return all(body == {"status": status} for _, body in answers)
 
     with postgres.frozen():
+        writing = asyncio.create_task(shops[0].invoke("hurry"))
         await eventually(lambda: all_are("degraded"))
         reads = [await shop.invoke("look") for shop in shops]
     await eventually(lambda: all_are("ready"))
 
     assert [read.status for read in reads] == ["success", "success"]
+    # The write's time ran out unsent, which is not held against its system.
+    assert (await writing).error.code in ("timeout", "unavailable")
+    assert (await shops[0].invoke("look")).status == "success"
+    assert upstream.at("/hurry") == []
     await eventually(lambda: shops[0].admin("GET", "traces", tenant=shops[0].name))

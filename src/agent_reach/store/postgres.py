@@ -1,6 +1,6 @@
 """Connections to PostgreSQL that never wait for ever. Imported only when the database is one."""
 
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 
@@ -23,9 +23,17 @@ class Connection(psycopg.Connection[Any]):
             raise psycopg.OperationalError(SILENT) from None
 
 
+class Cursor(psycopg.Cursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        if query == "COMMIT":
+            # Preparing is a round trip of its own, and its loss would pass for a commit in doubt.
+            options["prepare"] = False
+        return super().execute(query, params, **options)
+
+
 def connect(arguments: list[Any], options: dict[str, Any]) -> Connection:
     defaults: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-    defaults["application_name"] = APPLICATION
+    defaults |= {"application_name": APPLICATION, "cursor_factory": Cursor}
     try:
         connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
     except psycopg.errors.ConnectionTimeout:
