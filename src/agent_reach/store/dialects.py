@@ -16,7 +16,8 @@ LOCK_WAIT = 3
 # or it could keep healthy processes from renewing theirs.
 STALL_LIMIT = 5
 SILENT = "PostgreSQL does not answer"
-APPLICATION = "agent-reach"
+# Names the store's own sessions, and not those of an `sql` connector. By it a restore sees a running gateway.
+APPLICATION = "agent-reach store"
 
 _LOCK_TIMEOUT, _DEADLOCK = "55P03", "40P01"
 # The server's own limit misses a client that stops half way through a batch of statements, or a result.
@@ -116,10 +117,11 @@ def unhurried(connection: Connection) -> Iterator[None]:
     if is_sqlite(connection):
         yield
         return
-    # Others wait for its locks without limit, so it still must not keep them for ever if it is frozen.
+    # Others wait for a writer's locks without limit, so it must not keep them for ever if it is frozen.
     connection.exec_driver_sql(
         "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;"
-        "SET LOCAL idle_in_transaction_session_timeout = '60s';"
+        "SELECT set_config('idle_in_transaction_session_timeout', "
+        "CASE current_setting('transaction_read_only') WHEN 'on' THEN '0' ELSE '60s' END, true);"
         f"SET LOCAL application_name = '{APPLICATION} (unhurried)'"
     )
     driver: Any = connection.connection.driver_connection
