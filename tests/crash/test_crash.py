@@ -37,7 +37,8 @@ def test_every_promise_is_kept_on_three_nodes(tmp_path):
         # A lease that a fault orphans lapses during those that follow.
         faults = [faults[name] for name in ("kill", "postgres-restart", "freeze", "redis-restart")]
         with cluster(tmp_path, 3, postgres, env=SETTINGS | redis.env) as nodes:
-            broken, figures = asyncio.run(crash_test(nodes, faults, calls=160, seed=1))
+            # With this seed the system refuses the last step of several workflows.
+            broken, figures = asyncio.run(crash_test(nodes, faults, calls=160, seed=4))
 
     assert broken == []
     assert figures["requests at the system when a fault struck"] > 0
