@@ -200,7 +200,7 @@ def test_a_target_that_a_gateway_runs_on_is_refused(sound, gateway, postgres, tm
         backup.restore(io.BytesIO(sound[1]))
     url = postgres.new_database()
     with (
-        psycopg.connect(url, application_name="agent-reach"),
+        psycopg.connect(url, application_name="agent-reach store"),
         settings(tmp_path, database_url=url),
         pytest.raises(CannotCopy, match="stop every node"),
     ):

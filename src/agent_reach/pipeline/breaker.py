@@ -135,6 +135,9 @@ def give_back(call: Call) -> None:
 def _was_hurried(call: Call) -> bool:
     """It had less time than the manifest allows the system, so its timeout says nothing of the system."""
     action = call.action
+    if call.clock + call.attempts[-1]["offset_ms"] / 1000 >= call.deadline:
+        # A database that hung, or a freeze of this process, used up all its time.
+        return True
     due = min(action.timeout, action.async_timeout) if call.mode == "async" else action.timeout
     if action.attempt_timeout is not None and call.invocation.deadline < call.deadline:
         return False

@@ -173,6 +173,8 @@ async def running(
         upkeep.every(TALLY_INTERVAL, traces.tally.flush)
         upkeep.every(POLL_INTERVAL, watcher.poll)
         upkeep.every(LEASE / 4, runner.renew_leases)
+        if settings.database_url:
+            upkeep.every(1, database.end_stalled)
         upkeep.every(0.5, alerts.flush)
         upkeep.every(1, instances.close_replaced)
         upkeep.every(1, stores.refresh)

@@ -13,13 +13,20 @@ HEAD = "0001"
 def migrate(transaction: Transaction) -> None:
     """Processes that start together migrate once: the others wait, then find nothing to do."""
     with dialects.unhurried(transaction.connection):
-        upgrade(transaction.connection)
+        # The usual start takes no lock, so that a node which freezes in it holds up no other.
+        if _schema(transaction.connection) != HEAD:
+            upgrade(transaction.connection)
+
+
+def _schema(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return str(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
 
 
 def upgrade(connection: Connection, to: str = HEAD) -> None:
     dialects.lock(connection, ["migrations"])
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
+    if found := _schema(connection):
         if found == HEAD:
             return
         if found > HEAD:
