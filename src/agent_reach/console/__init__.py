@@ -1,0 +1,1 @@
+"""The console: pages over the admin API. They translate and decide nothing."""

@@ -1,0 +1,82 @@
+"""What a browser posted, read as the values that the admin API takes."""
+
+import math
+from typing import Any
+
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import Message
+
+from agent_reach.api.wire import headers_of, read_body
+from agent_reach.console.language import Mistake
+from agent_reach.protocol import jsonio
+
+_MAX_FIELDS = 2000
+
+
+class Form(dict[str, str]):
+    """A field that was not sent is empty. An upload is its text, and its name is `<field>.name`."""
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+    def text(self, name: str) -> str | None:
+        return self[name].strip() or None
+
+    def words(self, name: str) -> list[str]:
+        return self[name].replace(",", " ").replace("，", " ").split()
+
+    def number(self, name: str) -> int | float | None:
+        if (text := self.text(name)) is None:
+            return None
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise Mistake("{name} must be a number.", name=name)
+        return int(value) if value.is_integer() else value
+
+    def json(self, name: str, label: str | None = None) -> Any:
+        try:
+            return jsonio.loads(self[name]) if self.text(name) else None
+        except jsonio.JsonError as error:
+            raise Mistake("{name} is not valid JSON: {cause}", name=label or name, cause=error) from None
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """Without what was left empty, so that the API's defaults apply."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+async def read_form(request: Request, limit: int) -> Form:
+    body = await read_body(request.receive, headers_of(request.scope), limit)
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": body}
+
+    form = Form()
+    try:
+        reading = Request(request.scope, replay).form(
+            max_files=1, max_fields=_MAX_FIELDS, max_part_size=limit
+        )
+        async with reading as fields:
+            for name, value in fields.items():
+                if not isinstance(value, UploadFile):
+                    # Browsers send every line end as CR LF, whatever was typed.
+                    form[name] = value.replace("\r\n", "\n")
+                elif value.filename:
+                    form[f"{name}.name"] = value.filename
+                    form[name] = _decoded(await value.read())
+    except (HTTPException, ValueError):
+        raise Mistake("The form could not be read. Reload the page, and send it again.") from None
+    return form
+
+
+def _decoded(content: bytes) -> str:
+    """Empty if it is not text."""
+    try:
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        return ""

@@ -1,0 +1,57 @@
+"""The debug call. It is a real one."""
+
+from typing import Any
+
+from agent_reach.console.forms import given
+from agent_reach.console.language import Mistake
+from agent_reach.console.page import Context, page
+from agent_reach.console.schema_form import fields_of, params_of
+from agent_reach.console.visit import Visit
+from agent_reach.protocol.ids import new_id
+
+
+@page("/connectors/{name}/call", "call.html")
+async def call(visit: Visit) -> Context:
+    connector, action = await _chosen(visit)
+    return {
+        "connector": connector,
+        "action": action,
+        "fields": fields_of(action),
+        "apps": await visit.admin.get("apps", tenant=connector["tenant"]),
+        # Sending one form twice replays the first answer.
+        "key": new_id(),
+    }
+
+
+@call.does("call")
+async def make_call(visit: Visit) -> Context:
+    form = visit.form
+    connector, action = await _chosen(visit)
+    if action["effect"] != "read" and "confirmed" not in form:
+        raise Mistake("This call changes a real system. Tick the box to confirm it.")
+    params = form.json("params") if form.text("params") else params_of(fields_of(action), form)
+    metadata = given(
+        idempotency_key=form.text("key"), user_id=form.text("user_id"), session_id=form.text("session_id")
+    )
+    body = {
+        "action": action["name"],
+        "params": params,
+        "mode": form.text("mode") or "sync",
+        "metadata": metadata,
+    }
+    _, reply = await visit.admin.exchange("POST", "invoke", body, tenant=connector["tenant"], app=form["app"])
+    return {"reply": reply, "sent": form}
+
+
+def actions_of(connector: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each as the manifest has it, with the effect and scopes that the gateway gave it."""
+    written = {each["name"]: each for each in connector["manifest"].get("actions", ())}
+    return [written.get(each["name"], {"input_schema": {}}) | each for each in connector["actions"]]
+
+
+async def _chosen(visit: Visit) -> tuple[dict[str, Any], dict[str, Any]]:
+    connector = await visit.admin.get(("connectors", visit.path["name"]), tenant=visit.tenant)
+    for action in actions_of(connector):
+        if visit.query["action"] in ("", action["name"]):
+            return connector, action
+    raise Mistake("This connector has no such action.", status=404)

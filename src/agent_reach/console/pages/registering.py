@@ -1,0 +1,69 @@
+"""Registering a connector's file, and making one from an OpenAPI document."""
+
+import asyncio
+
+from agent_reach.connectors.base import InvalidConnector
+from agent_reach.console.forms import Form, given
+from agent_reach.console.language import Mistake
+from agent_reach.console.page import Context, page
+from agent_reach.console.visit import Visit
+from agent_reach.protocol.replies import Refusal
+
+# An import takes seconds of this process's time, so only one runs at once.
+_IMPORTING = asyncio.Semaphore()
+
+
+@page("/register", "register.html")
+async def register(_: Visit) -> Context:
+    return {}
+
+
+@register.does("register")
+async def register_file(visit: Visit) -> Context:
+    form = visit.form
+    _take_upload(form)
+    file = {
+        "tenant": form["tenant"],
+        "filename": form.text("filename") or "connector.yaml",
+        "text": form["text"],
+        "allow_new_origin": "allow_new_origin" in form,
+    }
+    if "compare" in form:
+        return {"compared": await visit.admin.post("diff", file), "draft": form}
+    canary = given(canary_percent=form.number("canary_percent"), canary_apps=form.words("canary_apps"))
+    return {"registered": await visit.admin.post("connectors", file | canary)}
+
+
+@register.does("import")
+async def import_document(visit: Visit) -> Context:
+    """Changes nothing: the manifest is offered in the form that registers it."""
+    from agent_reach.connectors.openapi import import_openapi
+
+    form = visit.form
+    if not visit.may_change():
+        raise Mistake("Only a maintainer or an admin may import a document.", status=403)
+    _take_upload(form)
+    name = form["name"].strip()
+    try:
+        async with _IMPORTING:
+            imported = await asyncio.to_thread(
+                import_openapi,
+                form["text"],
+                form.text("filename") or "openapi.yaml",
+                name=name,
+                base_url=form["base_url"].strip(),
+                include=form.words("include"),
+            )
+    except InvalidConnector as error:
+        raise Refusal("invalid_request", str(error)) from None
+    return {"imported": imported.report(), "draft": Form(text=imported.manifest, filename=f"{name}.yaml")}
+
+
+def _take_upload(form: Form) -> None:
+    """As if it had been pasted, since a browser cannot be given a file back after a refusal."""
+    if form["file.name"]:
+        if not form["file"]:
+            raise Mistake("The file is empty, or is not text. Save it as UTF-8.")
+        form.update(text=form["file"], filename=form["file.name"])
+    if not form.text("text"):
+        raise Mistake("Choose a file, or paste its text.")

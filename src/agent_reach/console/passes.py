@@ -1,0 +1,109 @@
+"""Sessions and one-time links. They are rows, so every worker and node knows them. Only hashes are kept."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from sqlalchemy import ColumnElement, and_, delete, insert, select, update
+
+from agent_reach.access.apps import token_hash
+from agent_reach.access.operators import FIRST_OPERATOR, Operator
+from agent_reach.store import dialects
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.tables import console_pass as passes
+from agent_reach.store.tables import operator as operators
+
+SESSION_LIFE = 12 * 3600
+LINK_LIFE = 15 * 60
+SESSIONS_PER_OPERATOR = 50
+
+_HOLDER = and_(
+    operators.c.name == passes.c.operator,
+    operators.c.token_hash == passes.c.token_hash,
+    ~operators.c.disabled,
+)
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(32)
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """Signs the first operator in. It is made before the workers start, and each of them offers it."""
+
+    code: str = field(default_factory=new_secret, repr=False)
+    expires_at: float = field(default_factory=lambda: time.time() + LINK_LIFE)
+
+    def url(self, admin_url: str) -> str:
+        return f"{admin_url}/console/sign-in?code={self.code}"
+
+
+class Passes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def offer(self, link: Link) -> None:
+        """A used link keeps its row until it expires, so a worker that restarts cannot bring it back."""
+        hashed = token_hash(link.code)
+
+        def offer(tx: Transaction) -> None:
+            dialects.lock(tx.connection, [hashed])
+            tx.change(delete(passes).where(passes.c.expires_at <= tx.now))
+            if not tx.rows(select(passes).where(passes.c.secret_hash == hashed)):
+                for row in tx.rows(select(operators).where(operators.c.name == FIRST_OPERATOR)):
+                    holder = {"operator": row["name"], "token_hash": row["token_hash"]}
+                    life = {"secret_hash": hashed, "kind": "link", "expires_at": link.expires_at}
+                    tx.change(insert(passes), holder | life)
+
+        await self._database.transact(offer)
+
+    async def begin_with_token(self, token: str) -> str | None:
+        """The session's secret, or None if the token is no enabled operator's."""
+        theirs = operators.c.token_hash == token_hash(token.strip())
+        # Read first, so that a wrong guess never takes the write lock.
+        if not await self._database.rows(select(operators.c.name).where(theirs)):
+            return None
+        return await self._database.transact(lambda tx: _begin(tx, theirs, "token"))
+
+    async def begin_with_link(self, code: str) -> str | None:
+        """The session's secret, or None if the link is unknown, used or expired."""
+        unused = passes.c.secret_hash == token_hash(code), passes.c.kind == "link"
+        if not await self._database.rows(select(passes.c.kind).where(*unused)):
+            return None
+
+        def use(tx: Transaction) -> str | None:
+            using = update(passes).where(*unused, passes.c.expires_at > tx.now).values(kind="used_link")
+            used = tx.rows(using.returning(passes.c.token_hash))
+            return _begin(tx, operators.c.token_hash == used[0]["token_hash"], "link") if used else None
+
+        return await self._database.transact(use)
+
+    async def holder_of(self, secret: str) -> Operator | None:
+        live = passes.c.kind == "session", passes.c.expires_at > time.time()
+        rows = await self._database.rows(
+            select(operators).join(passes, _HOLDER).where(passes.c.secret_hash == token_hash(secret), *live)
+        )
+        return Operator.of(rows[0]) if rows else None
+
+    async def end(self, secret: str) -> None:
+        ending = delete(passes).where(passes.c.secret_hash == token_hash(secret), passes.c.kind == "session")
+        await self._database.transact(lambda tx: tx.change(ending))
+
+
+def _begin(tx: Transaction, who: ColumnElement[bool], means: str) -> str | None:
+    if not (rows := tx.rows(select(operators).where(who, ~operators.c.disabled))):
+        return None
+    name, secret = rows[0]["name"], new_secret()
+    surplus = (
+        select(passes.c.secret_hash)
+        .where(passes.c.operator == name, passes.c.kind == "session")
+        .order_by(passes.c.expires_at.desc())
+        .offset(SESSIONS_PER_OPERATOR - 1)
+    )
+    tx.change(delete(passes).where((passes.c.expires_at <= tx.now) | passes.c.secret_hash.in_(surplus)))
+    session = {"secret_hash": token_hash(secret), "kind": "session", "expires_at": tx.now + SESSION_LIFE}
+    tx.change(insert(passes), session | {"operator": name, "token_hash": rows[0]["token_hash"]})
+    Audit("operator.sign-in", None, name, name).keep(tx, None, {"with": means})
+    return secret

@@ -1,0 +1,83 @@
+"""A form for an action's input schema, and the params that it gives. Validation is the gateway's."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agent_reach.console.forms import Form
+from agent_reach.protocol import jsonio
+
+MAX_FIELDS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    param: str
+    control: Literal["text", "number", "choice", "json"]
+    required: bool
+    description: str
+    type: str
+    # Each as JSON, and as it is shown.
+    choices: list[tuple[str, str]]
+
+    @property
+    def name(self) -> str:
+        return f"param.{self.param}"
+
+
+def fields_of(action: dict[str, Any]) -> list[Field]:
+    """Its top-level params, required ones first, without those that the gateway binds."""
+    schema = action["input_schema"]
+    top = _resolved(schema, schema)
+    fields = [
+        _field(param, _resolved(part, schema), param in top.get("required", ()))
+        for param, part in top.get("properties", {}).items()
+        if param not in action.get("bind", ())
+    ]
+    return sorted(fields, key=lambda field: not field.required)[:MAX_FIELDS]
+
+
+def params_of(fields: list[Field], form: Form) -> dict[str, Any]:
+    """An empty field is left out."""
+    params = {}
+    for field in fields:
+        if not (text := form[field.name]):
+            continue
+        if field.control == "json":
+            params[field.param] = form.json(field.name, field.param)
+        else:
+            params[field.param] = text if field.control == "text" else _value(text)
+    return params
+
+
+def _value(text: str) -> Any:
+    try:
+        return jsonio.loads(text)
+    except jsonio.JsonError:
+        return text
+
+
+def _field(param: str, schema: dict[str, Any], required: bool) -> Field:
+    declared = schema.get("type", [])
+    kinds = [each for each in ([declared] if isinstance(declared, str) else declared) if each != "null"]
+    values = schema.get("enum") or ([True, False] if kinds == ["boolean"] else [])
+    choices = [(jsonio.text(each), each if isinstance(each, str) else jsonio.text(each)) for each in values]
+    control: Literal["text", "number", "choice", "json"] = "json"
+    if choices:
+        control = "choice"
+    elif kinds == ["string"]:
+        control = "text"
+    elif kinds in (["integer"], ["number"]):
+        control = "number"
+    return Field(param, control, required, schema.get("description", ""), " | ".join(kinds), choices)
+
+
+def _resolved(part: Any, root: dict[str, Any]) -> dict[str, Any]:
+    """With one local `$ref` followed."""
+    if not isinstance(part, dict):
+        return {}
+    target: Any = None
+    if (ref := part.get("$ref", "")).startswith("#/"):
+        target = root
+        for key in ref[2:].split("/"):
+            target = target.get(key) if isinstance(target, dict) else None
+    return target | part if isinstance(target, dict) else part
