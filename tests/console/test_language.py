@@ -74,7 +74,7 @@ def test_no_template_has_words_that_are_not_marked(name):
     tree = TEMPLATES.parse(SOURCES[name])
     marked = {id(call.args[0]) for call in marked_calls(tree)}
     constants = (each.value for each in tree.find_all(nodes.Const) if id(each) not in marked)
-    assert [each for each in constants if re.match(r"[A-Z][a-z]+\b", str(each))] == []
+    assert [each for each in constants if isinstance(each, str) and re.match(r"[A-Z][a-z]+\b", each)] == []
 
 
 @pytest.mark.parametrize(
