@@ -68,7 +68,7 @@ class Run:
         for tenant in list(TARGETS)[1:]:
             await self._admin("POST", "tenants", {"name": tenant})
         # A canary that breaks its callers, so that the diff has to look for them.
-        manifest = (HERE / "shop.yaml").read_text().replace("${UPSTREAM_URL}", upstream.url)
+        manifest = (HERE / "shop.yaml").read_text().replace("UPSTREAM_URL", upstream.url)
         text = manifest.replace("1.0.0", "2.0.0").replace(", level: {type: string}", "")
         await self._admin(
             "POST",
@@ -125,9 +125,9 @@ class Run:
 
     async def _json(self, method: str, url: str, token: str, body: Any) -> Any:
         headers = {"Authorization": f"Bearer {token}"}
-        async with self._http.request(
-            method, url, json=body, headers=headers, raise_for_status=True
-        ) as response:
+        async with self._http.request(method, url, json=body, headers=headers) as response:
+            if not response.ok:
+                raise BenchError(f"{url}: {await response.text()}")
             return await response.json()
 
 
@@ -145,9 +145,8 @@ async def measure(count: int, gateway: Server, upstream: Server, home: Home) -> 
         for name, browsed in (("alone", []), ("while browsing", pages)):
             times = await run.calls(browsed)
             p99.append(statistics.quantiles(times, n=100)[-1])
-            print(
-                f"{len(times)} calls {name}: p50 {statistics.median(times):.1f}, p99 {p99[-1]:.1f}, most {max(times):.1f} ms"
-            )
+            spread = f"p50 {statistics.median(times):.1f}, p99 {p99[-1]:.1f}, most {max(times):.1f} ms"
+            print(f"{len(times)} calls {name}: {spread}")
     return missed + ["calls while browsing"] * (p99[1] - p99[0] > STALL_LIMIT_MS)
 
 

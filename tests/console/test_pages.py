@@ -63,6 +63,18 @@ async def test_every_link_leads_to_a_page_where_markup_is_text(each_shop):
     run = await shop.invoke("outer", wait=30)
     await shop.request("POST", "/v1/invoke", data="not JSON")
     await shop.credential("crm", "a-secret-value")
+    canary = {
+        "kind": "http",
+        "name": "crm",
+        "version": "2.0.0",
+        "base_url": shop.upstream.url,
+        "actions": [action("find", "GET")],
+    }
+    await shop.admin(
+        "POST",
+        "connectors",
+        {"tenant": shop.name, "filename": "crm.json", "text": json.dumps(canary), "canary_percent": 1},
+    )
     timetable = {
         "name": "yearly",
         "app": "agent",
@@ -85,6 +97,8 @@ async def test_every_link_leads_to_a_page_where_markup_is_text(each_shop):
         assert page.headers["Cache-Control"] == "no-store"
         assert "a-secret-value" not in page.html
         assert not page.tree.xpath("//main//form[@method='post']//button"), page.path
+
+    assert f"agent {shop.name} lost 1" in (await viewer.open("connectors/crm/diff")).text
 
     def tree(page):
         rows = page.tree.xpath("//td[a[@class='mono']]")
@@ -247,6 +261,7 @@ async def test_an_uploaded_openapi_document_is_imported_reviewed_and_promoted(sh
     await keeper.submit(draft, "register", text=text, canary_percent="10")
     assert (await keeper.submit(await keeper.open("connectors/pets/diff"), "approve")).status == 403
     await (await signed_in(shop)).do(f"connectors/pets/diff?tenant={shop.name}", "approve")
+    assert (await keeper.submit(await keeper.open("connectors/pets"), "promote", id="1.0.9")).status == 409
     await keeper.do("connectors/pets", "promote")
     assert "Connected to" in (await keeper.do("connectors/pets", "doctor")).text
     assert (await shop.invoke("pets.list")).version == "1.1.0"
@@ -269,7 +284,8 @@ async def test_tasks_callbacks_and_alerts_are_dealt_with(shop, keeper):
     [alert, *_] = await eventually(lambda: shop.admin("GET", "alerts", tenant=shop.name))
     assert alert["id"] not in (await keeper.do("alerts", "ack", alert["id"])).html
 
-    held = await shop.invoke("held", mode="async")
+    held = await shop.invoke("held", {"to": "\u202eabc"}, mode="async")
+    assert r'"\u202eabc"' in (await keeper.open("approvals")).text
     await keeper.do("approvals", "decide", verdict="reject", reason="Too much.")
     assert "Too much." in (await shop.task(held.task_id))["result"]["error"]["message"]
 

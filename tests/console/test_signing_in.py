@@ -6,12 +6,12 @@ import aiohttp
 import pytest
 import trustme
 
-from agent_reach.console.passes import SESSIONS_PER_OPERATOR, Link, Passes
 from agent_reach.access.operators import Operators
+from agent_reach.console.passes import SESSIONS_PER_OPERATOR, Link, Passes
+from agent_reach.server.workers import Slot
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
-from agent_reach.server.workers import Slot
 from tests.access.world import new_operator
 from tests.console.visitor import Visitor, signed_in
 

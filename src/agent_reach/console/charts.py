@@ -63,7 +63,7 @@ def stacked(layers: dict[str, list[int]], label: Callable[[float], str]) -> Char
 
 
 def _grid(low: float, high: float, label: Callable[[float], str]) -> list[tuple[float, str]]:
-    return [(0, label(high)), (50, label((low + high) / 2)), (100, label(low))]
+    return [(0, label(high)), (50, label((low + high) / 2)), (100, label(low) if low else "0")]
 
 
 def _round_up(value: float) -> float:

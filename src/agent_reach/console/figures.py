@@ -1,6 +1,16 @@
-"""Numbers as people read them. Anything that is not a number is a dash."""
+"""Values as people read them. Where a number is missing, there is a dash."""
 
+import json
 import math
+import re
+
+# These hide or reorder text, and would let params look like others to whoever approves them.
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    text = json.dumps(value, indent=indent, ensure_ascii=False, default=lambda _: None)
+    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def number(value: object) -> str:
@@ -15,7 +25,8 @@ def percent(share: object) -> str:
 def duration(ms: object) -> str:
     if not isinstance(ms, int | float):
         return "–"
-    return _scaled(ms, ((3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")))
+    units = (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")
+    return _scaled(ms, units if ms >= 300_000 else units[2:])
 
 
 def seconds(value: object) -> str:
@@ -29,7 +40,7 @@ def brief(count: float) -> str:
 def size(count: object) -> str:
     if not isinstance(count, int | float):
         return "–"
-    return _scaled(count, ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")))
+    return _scaled(round(count), ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")))
 
 
 def _scaled(value: float, units: tuple[tuple[int, str], ...]) -> str:

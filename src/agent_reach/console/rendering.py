@@ -1,7 +1,6 @@
 """From a template and its context to a response."""
 
 import asyncio
-import json
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -37,8 +36,8 @@ TEMPLATES = Environment(
 )
 TEMPLATES.globals |= {"url": url, "asset": assets.url_of, "version": __version__, "tones": TONES}
 TEMPLATES.filters |= {
-    "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=lambda _: None),
-    "compact": lambda value: json.dumps(value, ensure_ascii=False, default=lambda _: None),
+    "pretty": partial(figures.as_json, indent=2),
+    "compact": figures.as_json,
     "as_choices": lambda names: [(name, name) for name in names],
     "number": figures.number,
     "percent": figures.percent,
@@ -53,7 +52,7 @@ async def render(
 ) -> Response:
     say = partial(translate, visit.language)
     status, problem = _problem(visit, error) if error else (200, None)
-    notice = visit.cookie("notice")
+    notice = visit.cookie("notice") or ""
     common = {
         "visit": visit,
         "_": say,

@@ -16,6 +16,7 @@ async def call(visit: Visit) -> Context:
     return {
         "connector": connector,
         "action": action,
+        "may_write": _may_write(connector, action),
         "fields": fields_of(action),
         "apps": await visit.admin.get("apps", tenant=connector["tenant"]),
         # Sending one form twice replays the first answer.
@@ -27,8 +28,8 @@ async def call(visit: Visit) -> Context:
 async def make_call(visit: Visit) -> Context:
     form = visit.form
     connector, action = await _chosen(visit)
-    if action["effect"] != "read" and "confirmed" not in form:
-        raise Mistake("This call changes a real system. Tick the box to confirm it.")
+    if _may_write(connector, action) and "confirmed" not in form:
+        raise Mistake("This call can change a real system. Tick the box to confirm it.")
     params = form.json("params") if form.text("params") else params_of(fields_of(action), form)
     metadata = given(
         idempotency_key=form.text("key"), user_id=form.text("user_id"), session_id=form.text("session_id")
@@ -47,6 +48,11 @@ def actions_of(connector: dict[str, Any]) -> list[dict[str, Any]]:
     """Each as the manifest has it, with the effect and scopes that the gateway gave it."""
     written = {each["name"]: each for each in connector["manifest"].get("actions", ())}
     return [written.get(each["name"], {"input_schema": {}}) | each for each in connector["actions"]]
+
+
+def _may_write(connector: dict[str, Any], action: dict[str, Any]) -> bool:
+    """The page knows neither a canary's effect nor a fallback's."""
+    return bool(action["effect"] != "read" or action.get("fallback") or connector["canary"])
 
 
 async def _chosen(visit: Visit) -> tuple[dict[str, Any], dict[str, Any]]:
