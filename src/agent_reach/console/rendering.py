@@ -52,7 +52,7 @@ async def render(
 ) -> Response:
     say = partial(translate, visit.language)
     status, problem = _problem(visit, error) if error else (200, None)
-    notice = visit.cookie("notice") or ""
+    notice = visit.cookie("notice")
     common = {
         "visit": visit,
         "_": say,
@@ -60,7 +60,7 @@ async def render(
         "clock": lambda at, form="%Y-%m-%d %H:%M:%S": datetime.fromtimestamp(at, visit.zone).strftime(form),
         "problem": problem,
         "refused": lambda verb, id="": bool(error) and (visit.form["do"], visit.form["id"]) == (verb, id),
-        "notice": say(notice) if notice in CHINESE else None,
+        "notice": say(notice) if notice and notice in CHINESE else None,
     }
     # In a thread, so that a long page does not hold up the calls that this process serves.
     text = await asyncio.to_thread(lambda: TEMPLATES.get_template(template).render(common | context))
