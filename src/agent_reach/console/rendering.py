@@ -56,7 +56,7 @@ async def render(
     common = {
         "visit": visit,
         "_": say,
-        "word": lambda code: say(WORDS.get(code, code)),
+        "word": lambda code: say(WORDS[code]) if code in WORDS else code,
         "clock": lambda at, form="%Y-%m-%d %H:%M:%S": datetime.fromtimestamp(at, visit.zone).strftime(form),
         "problem": problem,
         "refused": lambda verb, id="": bool(error) and (visit.form["do"], visit.form["id"]) == (verb, id),
