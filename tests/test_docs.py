@@ -176,7 +176,9 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(
         r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())
     ):
-        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.M)
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / file if file else page).read_text(errors="replace"), re.M
+        )
         assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)]
 
 

@@ -18,11 +18,17 @@ from agent_reach.api.admin import admin_app
 from agent_reach.api.admin.roles import role_of
 from agent_reach.api.gateway import gateway_app
 from agent_reach.api.services import Services
+from agent_reach.console.site import with_console
 from tests.access.world import SECRET, manifest
 from tests.mcp.clients import CALL, OLD, headers_for, message
 
 # For anyone.
 OPEN = {"GET /healthz", "GET /readyz", "GET /openapi.json"}
+# The console's. They show nothing of the gateway.
+CONSOLE_OPEN = {
+    *("GET /", "GET /console", "GET /console/prefer", "GET /console/static/{name}"),
+    *("GET /console/sign-in", "POST /console/sign-in"),
+}
 # Neither an app's key nor an operator's token opens these.
 OWN_TOKEN = {"POST /v1/tasks/{task_id}/complete"}
 # Not a GET, and yet nothing to audit. Only these may be open to viewers.
@@ -158,3 +164,5 @@ def _routes(app, admin_port):
 
 _SERVICES = Services(**{each.name: MagicMock() for each in fields(Services) if each.init})
 ROUTES = [*_routes(gateway_app(_SERVICES), False), *_routes(admin_app(_SERVICES), True)]
+_WITH_CONSOLE = _routes(with_console(admin_app(_SERVICES), _SERVICES, ""), True)
+CONSOLE = [each for each in _WITH_CONSOLE if str(each) not in set(map(str, ROUTES))]

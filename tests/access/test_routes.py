@@ -1,13 +1,26 @@
 """No route of either port is open, serves the wrong role or tenant, or changes anything unaudited."""
 
 import json
+import re
 import time
 
 import pytest
 import pytest_asyncio
 
-from tests.access.routes import CHANGES_NOTHING, HEADERS, OPEN, OWN_TOKEN, REQUESTS, ROUTES, add_a_line
+from agent_reach.console.pages import PAGES
+from tests.access.routes import (
+    CHANGES_NOTHING,
+    CONSOLE,
+    CONSOLE_OPEN,
+    HEADERS,
+    OPEN,
+    OWN_TOKEN,
+    REQUESTS,
+    ROUTES,
+    add_a_line,
+)
 from tests.access.world import ANY_SECRET, new_operator, new_world, send
+from tests.console.visitor import Visitor, signed_in
 from tests.support.gateway import Gateway
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -163,9 +176,39 @@ async def try_operators(world, route, trial):
             assert entry["tenant"] in (world.ours.name, world.partner), "Give the `Audit` its tenant."
 
 
+@pytest.mark.parametrize("route", [each for each in CONSOLE if str(each) not in CONSOLE_OPEN], ids=str)
+async def test_a_console_route_needs_a_session_and_keeps_to_its_role_and_tenant(world, route):
+    ours, nobody = world.ours, Visitor(world.ours.http, world.ours.gateway.admin_url)
+    path = await world.fill(re.sub(r"(\w+)s/\{\w+\}", r"\1s/<\1>", route.path))
+    for token in ("", ours.app["api_key"], world.staff["admin"]["token"]):
+        seen = await nobody.request(route.method, path, {"Authorization": f"Bearer {token}"}, follow=False)
+        assert (seen.status, seen.html) == (303, ""), f"{route} answered without a session."
+        assert seen.headers["Location"].startswith("/console/sign-in")
+
+    viewer, stranger = [
+        await signed_in(ours, each["token"]) for each in (world.staff["viewer"], world.stranger)
+    ]
+    if route.method == "GET":
+        for query in ({}, {"tenant": ours.name}):
+            seen = await stranger.request("GET", path, params=query)
+            assert not [each for each in world.private if each in seen.html and each not in f"{path}{query}"]
+        assert not ANY_SECRET.search((await viewer.request("GET", path)).html)
+        return
+    admin = await signed_in(ours)
+    assert (await admin.request("POST", path, data={"do": "create"})).status == 403, "It needs no CSRF token."
+    trail = await ours.admin("GET", "audit", actor=world.staff["viewer"]["name"])
+    form = {"csrf": (await viewer.open("")).tree.xpath("//*[@name='csrf']/@value")[0], "id": "x", "name": "x"}
+    form |= {"tenant": ours.name, "text": "x", "verdict": "approve", "confirmed": "on"}
+    for verb in (verb for page in PAGES if f"/console{page.path}" == route.path for verb in page.actions):
+        seen = await viewer.request("POST", path, data=form | {"do": verb})
+        assert seen.status == 403 or "needs the role" in seen.text, f"A viewer may {verb} at {route}."
+    assert await ours.admin("GET", "audit", actor=world.staff["viewer"]["name"]) == trail
+
+
 async def test_the_tables_have_every_documented_route_and_no_other(world):
     known, gateway = set(map(str, ROUTES)), world.ours.gateway
     for url in (gateway.url, gateway.admin_url):
         paths = (await send(world.ours, None, "GET", f"{url}/openapi.json")).json["paths"]
         assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} <= known
+    assert set(map(str, CONSOLE)) >= CONSOLE_OPEN
     assert {*OPEN, *OWN_TOKEN, *CHANGES_NOTHING, *REQUESTS} <= known

@@ -31,6 +31,7 @@ class Gateway:
             up.admin_token,
             up.process,
         )
+        self.sign_in_url = up.sign_in_url
         return self
 
     def stop(self):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from sqlalchemy import RowMapping, insert, select, update
+from sqlalchemy import RowMapping, delete, insert, select, update
 
 from agent_reach.access.apps import token_hash
 from agent_reach.observe.logs import log
@@ -13,6 +13,7 @@ from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
+from agent_reach.store.tables import console_pass
 from agent_reach.store.tables import operator as table
 
 Role = Literal["viewer", "maintainer", "admin"]
@@ -146,6 +147,13 @@ class Operators:
             tx.change(update(table).where(this).values(**after, **columns))
             if not tx.rows(select(table).where(table.c.admin, ~table.c.disabled)):
                 raise Refusal("conflict", f"{name} is the last admin. Make another one first.")
+            if after["disabled"]:
+                # Enabling them again must not bring their sessions back.
+                tx.change(
+                    delete(console_pass).where(
+                        console_pass.c.operator == name, console_pass.c.kind == "session"
+                    )
+                )
             audit.keep(tx, asdict(before), after)
             return after
 

@@ -65,6 +65,7 @@ def serve(
             "Agent-Reach is serving.",
             f"agents  {at['url']}",
             f"admin   {at['admin_url']}",
+            f"console {at['sign_in_url']} (signs you in once, within 15 minutes)",
             f"home    {at['home']}",
             f"sandbox {at['sandbox']}: Python connectors {can} read the home folder or the gateway's memory",
         )

@@ -124,7 +124,8 @@ async def _export(year: int, notify_url: str) -> None:
     await asyncio.sleep(EXPORT_SECONDS)
     with suppress(ClientError):  # The demo may be stopping.
         async with ClientSession() as http:
-            await http.post(notify_url, json={"data": {"file": f"sales-{year}.csv", "rows": 52}})
+            answer = await http.post(notify_url, json={"data": {"file": f"sales-{year}.csv", "rows": 52}})
+            answer.release()
 
 
 def _error(status: int, message: str) -> web.Response:

@@ -63,7 +63,7 @@ def _show(stack: ExitStack, as_json: bool) -> None:
     teller.connectors()
     if sys.stdout.isatty() and not as_json:
         with suppress(KeyboardInterrupt):
-            teller.invitation(gateway.url, app["api_key"], str(home))
+            teller.invitation(gateway.url, app["api_key"], str(home), gateway.sign_in_url)
             status = gateway.process.wait()
             sys.exit(f"The demo's gateway stopped with status {status}.")
 

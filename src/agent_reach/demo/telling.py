@@ -40,11 +40,13 @@ class Teller:
     def connectors(self) -> None:
         self.say(f"\nTo write your own connector, copy one from {CONNECTORS}")
 
-    def invitation(self, url: str, api_key: str, home: str) -> None:
+    def invitation(self, url: str, api_key: str, home: str, sign_in_url: str) -> None:
         body = json.dumps({"action": "customer.query", "params": {"customer_id": "C-1002"}})
         curl = ["curl", f"{url}/v1/invoke", "-H", f"Authorization: Bearer {api_key}"]
         self.say("\nThe gateway is still serving. In another terminal, try:\n")
         self.say(shlex.join([*curl, "-H", "Content-Type: application/json", "-d", body]), "cyan")
+        self.say("\nSee these calls in the console. The link works once, within 15 minutes:\n")
+        self.say(sign_in_url, "cyan")
         self.say(f"\nFor `agent-reach` commands, set AGENT_REACH_HOME={shlex.quote(home)}")
         self.say("Ctrl-C stops the demo and deletes its data.")
 

@@ -22,6 +22,7 @@ class Launched:
     admin_url: str
     admin_token: str
     process: subprocess.Popen[bytes]
+    sign_in_url: str
 
 
 @contextmanager
@@ -42,7 +43,7 @@ def launch(
                 raise RuntimeError("The gateway did not start. Its log says why.")
             time.sleep(0.02)
         token = environment.get("AGENT_REACH_ADMIN_TOKEN") or folder.admin_token.read_text().strip()
-        yield Launched(found["url"], found["admin_url"], token, process)
+        yield Launched(found["url"], found["admin_url"], token, process, found["sign_in_url"])
     finally:
         process.terminate()
         try:

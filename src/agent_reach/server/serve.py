@@ -23,6 +23,8 @@ from starlette.types import ASGIApp
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
 from agent_reach.connectors.sandbox import folders, walls
+from agent_reach.console.passes import Link, Passes
+from agent_reach.console.site import with_console
 from agent_reach.egress.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
@@ -44,6 +46,7 @@ class _Ports:
     gateway: socket.socket
     admin: socket.socket
     certificate: Certificate | None
+    sign_in: Link
 
     def url_of(self, listener: socket.socket) -> str:
         host, port = listener.getsockname()[:2]
@@ -75,8 +78,9 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     with _listen(host, port, "--") as gateway, _listen(admin_host, admin_port, "--admin-") as admin:
-        ports = _Ports(gateway, admin, certificate)
+        ports = _Ports(gateway, admin, certificate, Link())
         addresses = {"url": ports.url_of(gateway), "admin_url": ports.url_of(admin)}
+        addresses["sign_in_url"] = ports.sign_in.url(addresses["admin_url"])
 
         def ready() -> None:
             home.publish(**addresses, pid=os.getpid(), certificate=certificate and certificate.own)
@@ -138,9 +142,12 @@ async def _serve(
         loop.add_reader(supervisor.sentinel, os.kill, os.getpid(), signal.SIGKILL)
 
     async with running(settings, home, slot, ports.url_of(ports.gateway), stop) as services:
+        await Passes(services.database).offer(ports.sign_in)
+        agents_url = str(settings.public_url or ports.url_of(ports.gateway)).rstrip("/")
+        admin = with_console(admin_app(services), services, agents_url)
         servers = [
             _Server(gateway_app(services), ports.gateway, ports.certificate, settings),
-            _Server(admin_app(services), ports.admin, ports.certificate, settings),
+            _Server(admin, ports.admin, ports.certificate, settings),
         ]
         # What exists now lives for ever, so the collector need not look at it again and again.
         gc.collect()

@@ -31,11 +31,14 @@ MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
 
 def admin_app(services: Services) -> FastAPI:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
-        services.authenticator.operator(headers)
+        # The console calls these routes in this process, for the operator whose session it has just checked.
+        signed_in = request.scope.get("operator")
+        if signed_in is None:
+            services.authenticator.operator(headers)
         body = await read_body(request.receive, headers, MAX_ADMIN_BODY_BYTES)
         # An operator may have just changed something through another node.
         await services.revision.refresh()
-        operator = services.authenticator.operator(headers)
+        operator = signed_in or services.authenticator.operator(headers)
         request.state.warrant = Warrant(operator, role_of(request.scope["route"]), services.tenants)
         current_actor.set(operator.name)
         return body

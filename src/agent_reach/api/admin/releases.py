@@ -45,7 +45,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         tenants = [
             each for each in (offer.tenants if offer else ()) if warrant.operator.holds("viewer", each)
         ]
-        await services.traces.flush()
+        await services.traces.tally.flush()
         return found | {"apps": await recent_callers(services.database, tenants, broken)}
 
     @router.post("/diff")
@@ -90,8 +90,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return await moved(warrant, name, tenant, controls.reject, version)
 
     @router.post("/connectors/{name}/promote")
-    async def promote_canary(warrant: Maintainer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
-        return await moved(warrant, name, tenant, controls.promote)
+    async def promote_canary(
+        warrant: Maintainer, name: InPath, tenant: Filter = None, version: Filter = None
+    ) -> dict[str, Any]:
+        """With `version`, only if that is the canary."""
+        return await moved(warrant, name, tenant, controls.promote, version)
 
     @router.post("/connectors/{name}/rollback")
     async def roll_back(

@@ -3,14 +3,18 @@
 import time
 from collections.abc import Collection
 from dataclasses import asdict
+from functools import reduce
+from operator import add
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import BigInteger, Double, cast, func, select
 
 from agent_reach.catalog.diff import changes_between, is_new_major
 from agent_reach.connectors.manifest import Manifest
 from agent_reach.store.database import Database
-from agent_reach.store.tables import app, trace
+from agent_reach.store.stats import HOUR
+from agent_reach.store.tables import app, stat
+from agent_reach.store.tables.stats import STATUSES
 
 LATELY = 7 * 86400
 
@@ -31,16 +35,16 @@ def report(old: Manifest | None, new: Manifest) -> dict[str, Any]:
 async def recent_callers(
     database: Database, tenants: list[str], actions: Collection[str]
 ) -> list[dict[str, Any]]:
-    """The apps whose calls of these actions are in the last week's traces."""
+    """The apps that called these actions in the last week. From the sums, as traces may be millions."""
     if not actions:
         return []
-    who = (app.c.tenant, app.c.name.label("app"), trace.c.action)
-    first_id = f"{int((time.time() - LATELY) * 1000):012x}"
+    who = (app.c.tenant, app.c.name.label("app"), stat.c.action)
+    calls = cast(func.sum(reduce(add, stat.c[STATUSES])), BigInteger)
     query = (
-        select(*who, func.count().label("calls"), func.max(trace.c.started_at).label("last_at"))
-        .join_from(trace, app, trace.c.app_id == app.c.id)
-        .where(trace.c.id >= first_id, trace.c.tenant.in_(tenants), trace.c.action.in_(actions))
-        .where(trace.c.kind == "call", trace.c.version.is_not(None))
+        select(*who, calls.label("calls"), cast(func.max(stat.c.last_at), Double).label("last_at"))
+        .join_from(stat, app, stat.c.app_id == app.c.id)
+        .where(stat.c.grain == "app", stat.c.span == HOUR, stat.c.start > int(time.time() - LATELY - HOUR))
+        .where(stat.c.tenant.in_(tenants), stat.c.action.in_(actions))
         .group_by(*who)
         .order_by(*who)
     )

@@ -27,10 +27,12 @@ class Controls:
         self._catalog = catalog
         self._tenants = tenants
 
-    async def promote(self, warrant: Warrant, offer: Offer) -> None:
+    async def promote(self, warrant: Warrant, offer: Offer, version: str | None = None) -> None:
         def promoted(now: Offer) -> Release:
             if now.release.canary is None:
                 raise Refusal("conflict", f"{now.name} has no canary. Register one with --canary-percent.")
+            if version not in (None, now.release.canary.version):
+                raise Refusal("conflict", f"{version} is not the canary. See `connector show`.")
             return now.release.launched(now.release.canary.version, None)
 
         await self._move("promote", warrant, offer, promoted)

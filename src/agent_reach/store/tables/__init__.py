@@ -3,6 +3,7 @@
 from agent_reach.store.tables.access import app, tenant
 from agent_reach.store.tables.base import metadata, revision
 from agent_reach.store.tables.connectors import connector, connector_version, credential_origin
+from agent_reach.store.tables.console import console_pass
 from agent_reach.store.tables.credentials import credential
 from agent_reach.store.tables.keys import data_key, secret
 from agent_reach.store.tables.limits import tenant_limits
@@ -20,6 +21,7 @@ __all__ = [
     "callback",
     "connector",
     "connector_version",
+    "console_pass",
     "credential",
     "credential_origin",
     "data_key",
