@@ -89,6 +89,15 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_callback_task_id"), "callback", ["task_id"], unique=False)
     op.create_table(
+        "console_pass",
+        sa.Column("secret_hash", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("operator", sa.Text(), nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("secret_hash"),
+    )
+    op.create_table(
         "data_key",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("master", sa.Text(), nullable=False),
