@@ -1,12 +1,12 @@
 """Reading requests and writing responses, the same way on every route."""
 
-import asyncio
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
+from agent_reach.pipeline.timers import TimeLimit
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, http_status
 
@@ -56,7 +56,7 @@ async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> by
         raise _too_large(limit)
     body = bytearray()
     try:
-        async with asyncio.timeout(BODY_TIMEOUT):
+        async with TimeLimit(BODY_TIMEOUT):
             while True:
                 message = await receive()
                 if message["type"] == "http.disconnect":

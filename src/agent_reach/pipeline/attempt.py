@@ -8,6 +8,7 @@ from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Attempt, Call
+from agent_reach.pipeline.timers import TimeLimit
 from agent_reach.protocol.ids import span_id_of, traceparent_for
 
 # With a retry to come, an attempt gets this much of the time that is left.
@@ -53,7 +54,7 @@ def time_limit(inner: Attempt) -> Attempt:
     async def handle(call: Call) -> Outcome:
         if (left := call.invocation.deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        async with asyncio.timeout(left):
+        async with TimeLimit(left):
             return await inner(call)
 
     return handle

@@ -1,7 +1,6 @@
 """Owns the calls that this process is running, so that they outlive their callers."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.endings import Endings
 from agent_reach.pipeline.records import current_reply, lane_of, opening_for
 from agent_reach.pipeline.room import Room
+from agent_reach.pipeline.timers import until_done
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, TaskState
@@ -51,7 +51,7 @@ class Runner:
     async def read(self, call: Call) -> Reply:
         """Execute a read. It touches the ledger only if it outlasts the caller's patience, or is deferred."""
         execution = self._own(call, self._execute(call))
-        await _wait(execution, call.patience)
+        await until_done(execution, call.patience)
         if execution.cancelled():
             return reply_for(_STOPPED, "read")
         if execution.done() and execution.result().status != "accepted":
@@ -71,7 +71,7 @@ class Runner:
         run = _Run(call, attended=True)
         running = self._own(call, self._finish(run, execution))
         try:
-            await _wait(running, call.patience)
+            await until_done(running, call.patience)
             if run.ending and not running.done():
                 await asyncio.wait([running])
         finally:
@@ -177,7 +177,3 @@ def _open_to(reply: Reply, call: Call) -> tuple[TaskState, ...]:
         if reply.ok and call.action.effect != "read"
         else ("EXECUTING", "UNKNOWN")
     )
-
-
-async def _wait(running: asyncio.Task[Reply], patience: float) -> None:
-    await asyncio.wait([running], timeout=None if patience == math.inf else max(patience, 0))

@@ -60,5 +60,7 @@ def shaped(reply: Reply, action: Action, fields: list[str] | None) -> Reply:
         warnings.append(f"The result was cut to {action.max_response_bytes} bytes. {again}")
     elif data is reply.data and not warnings:
         return reply
-    warnings = list(dict.fromkeys(reply.warnings + warnings))
-    return replace(reply, data=data, truncated=truncated or reply.truncated, warnings=warnings)
+    warnings, truncated = list(dict.fromkeys(reply.warnings + warnings)), truncated or reply.truncated
+    # Spelt out, since `replace` is several times slower.
+    about = (reply.trace_id, reply.task_id, reply.version, reply.replayed)
+    return Reply(reply.status, data, reply.error, *about, truncated, reply.degraded, warnings)

@@ -14,7 +14,7 @@ from agent_reach.pipeline.call import BULKY, Call, Handler, Layer
 from agent_reach.pipeline.masking import Mask, credentials_of, is_sensitive
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure, reply_for
-from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.ids import new_id, quick_id
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.store.database import StoreUnavailable
 from agent_reach.store.traces import TraceEntry
@@ -104,7 +104,7 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         detail |= _masked(call, reply)
     is_step = call.parent or (call.task and call.task.request.get("parent"))
     return TraceEntry(
-        new_id(),
+        quick_id(),
         call.trace_id,
         kind,
         caller.tenant,

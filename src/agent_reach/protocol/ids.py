@@ -15,10 +15,15 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
+def quick_id() -> str:
+    """Like `new_id` with no system call, for what nobody gains by guessing."""
+    return f"{time.time_ns() // 1_000_000:012x}{random.getrandbits(80):020x}"
+
+
 def trace_id_of(traceparent: str | None) -> str:
     """The caller's trace id if its header is valid, else a new one."""
     valid = valid_traceparent(traceparent)
-    return valid[3:35] if valid else new_id()
+    return valid[3:35] if valid else quick_id()
 
 
 def valid_traceparent(header: str | None) -> str | None:

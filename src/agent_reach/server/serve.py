@@ -28,6 +28,7 @@ from agent_reach.console.site import with_console
 from agent_reach.egress.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
+from agent_reach.server.http import Protocol
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.server.tls import Certificate, load_certificate
 from agent_reach.server.wiring import running
@@ -173,7 +174,7 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http="httptools",
+            http=Protocol,
             ws="none",
             lifespan="off",
             log_config=None,
