@@ -18,7 +18,7 @@ def completion_routes(services: Services) -> APIRouter:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
         token = request.query_params.get("token", "")
         request.state.round = services.notices.require_token(request.path_params["task_id"], token)
-        return await read_body(request.receive, headers, MAX_BODY_BYTES)
+        return await read_body(request.scope, request.receive, headers, MAX_BODY_BYTES)
 
     router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)
 

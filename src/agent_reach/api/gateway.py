@@ -45,7 +45,7 @@ def gateway_app(services: Services) -> ASGIApp:
 
 def _routes(services: Services) -> APIRouter:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
-        body = await read_body(request.receive, headers, MAX_BODY_BYTES)
+        body = await read_body(request.scope, request.receive, headers, MAX_BODY_BYTES)
         visit = identify(services, request.scope, headers, body)
         await services.cluster_nonces.use(headers)
         visit.admit(headers)

@@ -10,7 +10,7 @@ from agent_reach.access.authentication import BadCredential
 from agent_reach.api.events import stream_reply
 from agent_reach.api.services import Services
 from agent_reach.api.visits import identify
-from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond
+from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond, send_json
 from agent_reach.pipeline.call import Call
 from agent_reach.pipeline.trace import entry_for_unread, refusal_for
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent
@@ -26,7 +26,7 @@ class Invoke:
         services, headers, app = self._services, headers_of(scope), None
         trace_id = trace_id_of(headers.get("traceparent"))
         try:
-            body = await read_body(receive, headers, MAX_BODY_BYTES)
+            body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             visit = identify(services, scope, headers, body)
             app = visit.app
             await services.cluster_nonces.use(headers)
@@ -43,7 +43,7 @@ class Invoke:
                 await stream_reply(services.invoke, call, scope, receive, send)
                 return
             reply = await services.invoke(call)
-        await respond(reply)(scope, receive, send)
+        await (send_json(send, reply) if reply.ok else respond(reply)(scope, receive, send))
 
 
 async def refused(

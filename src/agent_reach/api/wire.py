@@ -4,12 +4,14 @@ from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Receive, Scope
+from starlette.types import Receive, Scope, Send
 
 from agent_reach.pipeline.timers import TimeLimit
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, http_status
 
+# The server puts this key in the scope once all of the request is here, so that reading it needs no timer.
+ARRIVED = "agent_reach.arrived"
 BODY_TIMEOUT = 30.0
 _MAX_DISCARDED = 32 * 1024 * 1024
 _MAX_ADDRESS = 64
@@ -31,6 +33,14 @@ def respond(reply: Reply) -> Response:
     return JsonResponse(reply, status, headers)
 
 
+async def send_json(send: Send, content: Any) -> None:
+    """A 200, at less cost than a `Response`."""
+    body = jsonio.dumps(content)
+    headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
 def headers_of(scope: Scope) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
 
@@ -48,12 +58,14 @@ def target_of(scope: Scope) -> str:
     return target.decode(errors="replace")
 
 
-async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> bytes:
+async def read_body(scope: Scope, receive: Receive, headers: dict[str, str], limit: int) -> bytes:
     declared = int(headers.get("content-length", 0))
     # On a connection that is about to close, an unread body would reset it before the refusal is read.
     hear_out = declared <= _MAX_DISCARDED and headers.get("connection", "").lower() == "close"
     if declared > limit and not (hear_out and "expect" not in headers):
         raise _too_large(limit)
+    if 0 < declared <= limit and ARRIVED in scope and (whole := (await receive()).get("body")):
+        return bytes(whole)
     body = bytearray()
     try:
         async with TimeLimit(BODY_TIMEOUT):

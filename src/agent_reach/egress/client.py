@@ -17,10 +17,12 @@ from yarl import URL
 from agent_reach.egress.dns import Lookup, system_lookup
 from agent_reach.egress.policy import Egress, Endpoint, hop_of
 from agent_reach.egress.route import Link, Route
-from agent_reach.egress.session import connection_limit, new_session
+from agent_reach.egress.session import MAX_HEADER_BYTES, connection_limit
 
 # The system's own, and those that its redirects lead to.
 _MAX_ORIGINS = 32
+# The caller bounds the wait.
+_NO_TIMEOUT = aiohttp.ClientTimeout()
 # With any proxy set, aiohttp writes the whole URL in the request line, as a proxy needs.
 _SOME_PROXY = URL("http://proxy")
 
@@ -46,7 +48,6 @@ _trip: ContextVar[_Trip] = ContextVar("trip")
 class Client:
     def __init__(self, home: Endpoint, policy: Egress, lookup: Lookup = system_lookup) -> None:
         self._connector = _Connector(home, policy, lookup)
-        self._session = new_session(self._connector)
 
     async def send(
         self, sender: Sender, method: str, url: URL, options: dict[str, Any]
@@ -60,7 +61,22 @@ class Client:
         trip = _Trip(sender)
         token = _trip.set(trip)
         try:
-            return await self._session.request(method, url, **options)
+            # A session would cost a tenth of a read. Without one, nothing can resend or redirect.
+            request = aiohttp.ClientRequest(method, url, loop=asyncio.get_running_loop(), **options)
+            connection = await self._connector.connect(request, [], _NO_TIMEOUT)
+            response = None
+            try:
+                assert connection.protocol is not None
+                connection.protocol.set_response_params(
+                    skip_payload=method == "HEAD", read_until_eof=True, max_field_size=MAX_HEADER_BYTES
+                )
+                response = await request.send(connection)
+                return await response.start(connection)
+            except BaseException:
+                if response is not None:
+                    response.close()
+                connection.close()
+                raise
         except BaseException:
             if trip.reused and trip.began is not None:
                 # What silently dropped this one has dropped its neighbours, and the retry must miss them.
@@ -72,7 +88,7 @@ class Client:
             sender.facts["response_ms"] = waited
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connector.close()
         for route in list(self._connector.routes.values()):
             await route.close()
 

@@ -13,7 +13,7 @@ from agent_reach.egress.addresses import ADMIN_PORTS, STORES, refusal
 
 MAX_CONNECTIONS = 8192
 # With aiohttp's 8 KiB, one long cookie in the answer would turn a finished write into an unknown one.
-_MAX_HEADER_BYTES = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 
 
 class ConnectionLost(aiohttp.ClientConnectionError):
@@ -34,7 +34,7 @@ def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.Clien
         timeout=aiohttp.ClientTimeout(),
         trust_env=False,
         middlewares=(_send_once,),
-        max_field_size=_MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
     )
 
 

@@ -1,5 +1,6 @@
 """Marks a call that a person must allow. The ledger then holds it."""
 
+from collections.abc import Awaitable
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -11,10 +12,10 @@ from agent_reach.store.ledger import Opening, TaskRecord
 
 
 def approval(inner: Handler) -> Handler:
-    async def handle(call: Call) -> Reply:
+    def handle(call: Call) -> Awaitable[Reply]:
         if call.action.approval is not None:
             hold_if_needed(call)
-        return await inner(call)
+        return inner(call)
 
     return handle
 

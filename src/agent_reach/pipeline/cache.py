@@ -4,10 +4,10 @@ import hashlib
 import math
 import time
 from collections import OrderedDict
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from agent_reach.pipeline.call import Call, Handler, Layer
-from agent_reach.pipeline.records import lane_of
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply
 from agent_reach.store.revision import Revision
@@ -60,20 +60,23 @@ def cache(revision: Revision) -> Layer:
     revision.follow(outdate_all)
 
     def layer(inner: Handler) -> Handler:
-        async def handle(call: Call) -> Reply:
+        def handle(call: Call) -> Awaitable[Reply]:
             if (ttl := call.action.spec.cache_ttl) and call.mode == "sync":
-                return await read(call, ttl)
+                return read(call, ttl)
+            return inner(call) if call.action.effect == "read" else write(call)
+
+        async def write(call: Call) -> Reply:
             try:
                 return await inner(call)
             finally:
-                if changed and call.action.effect != "read":
-                    outdate(lane := lane_of(call))
+                if changed:
+                    outdate(call.lane)
                     if call.running is not None and not call.running.done():
-                        call.running.add_done_callback(lambda _: outdate(lane))
+                        call.running.add_done_callback(lambda _: outdate(call.lane))
 
         async def read(call: Call, ttl: float) -> Reply:
             key, now = await call.compute(_key, call), time.monotonic()
-            since = max(changed.setdefault(lane_of(call), -math.inf), now - ttl)
+            since = max(changed.setdefault(call.lane, -math.inf), now - ttl)
             if (kept := answers.get(key)) and kept.asked_at > since:
                 age = f"This is a saved answer, from {math.ceil(now - kept.asked_at)} s ago."
                 return Reply("success", jsonio.trusted_loads(kept.data), warnings=[age])

@@ -58,6 +58,8 @@ class Call:
     # Set by `authorize`, with `version`, which says whether it got that far.
     action: Action = field(init=False)
     version: str | None = None
+    # Its tenant and connector.
+    lane: str = field(init=False)
     # Its action is no longer served, so it may be told its task's outcome but may not run.
     replay_only: bool = False
     # If its key has a task, that is the answer, even where running it again would be safe.
@@ -110,6 +112,7 @@ class Call:
 
     def use(self, action: Action) -> None:
         self.action, self.name, self.version = action, action.name, action.version.number
+        self.lane = f"{self.app.tenant}/{action.version.name}"
 
     @property
     def task_id(self) -> str:
@@ -153,8 +156,13 @@ class Call:
         return await asyncio.to_thread(work, *arguments) if self.size > BULKY else work(*arguments)
 
 
+# A layer that usually has nothing to do afterwards is a plain function, which saves every call a frame.
 Handler = Callable[[Call], Awaitable[Reply]]
 Layer = Callable[[Handler], Handler]
 # Below `verdict` there is no reply yet, only what the system did.
 Attempt = Callable[[Call], Awaitable[Outcome]]
 AttemptLayer = Callable[[Attempt], Attempt]
+
+
+async def at_once(answer: T) -> T:
+    return answer

@@ -1,13 +1,15 @@
 """Gives all the attempts of a call one budget of time."""
 
+from collections.abc import Awaitable
+
 from agent_reach.connectors.base import Outcome
 from agent_reach.pipeline.call import Attempt, Call
 
 
 def deadline(inner: Attempt) -> Attempt:
-    async def handle(call: Call) -> Outcome:
+    def handle(call: Call) -> Awaitable[Outcome]:
         # Counted from before the ledger's commit, so a process that froze in between sends nothing late.
         call.deadline = call.clock + (call.time_allowed(False) if call.budget is None else call.budget)
-        return await inner(call)
+        return inner(call)
 
     return handle

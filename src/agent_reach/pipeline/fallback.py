@@ -5,13 +5,14 @@ execution, so that a task which fails after its caller has gone gets it too.
 """
 
 import time
+from collections.abc import Awaitable
 from dataclasses import asdict, replace
 
 from agent_reach.access.directory import Directory
 from agent_reach.connectors.expressions import ExpressionError, evaluate
 from agent_reach.connectors.manifest import Fallback
 from agent_reach.observe.logs import log
-from agent_reach.pipeline.call import Call, Handler, Layer
+from agent_reach.pipeline.call import Call, Handler, Layer, at_once
 from agent_reach.pipeline.masking import Mask
 from agent_reach.pipeline.records import current_reply, digest, key_of, may_fall_back, opening_for
 from agent_reach.pipeline.shape import shaped
@@ -35,9 +36,10 @@ class Fallbacks:
         self._tasks = tasks
 
     def around(self, execute: Handler) -> Handler:
-        async def handle(call: Call) -> Reply:
-            if (rule := _rule_of(call)) is None:
-                return await execute(call)
+        def handle(call: Call) -> Awaitable[Reply]:
+            return execute(call) if (rule := _rule_of(call)) is None else backed(call, rule)
+
+        async def backed(call: Call, rule: Fallback) -> Reply:
             # A task that runs again after a crash may have got as far as its fallback.
             resumed = call.previous is None and call.task is not None and call.task.attempt > 1
             if resumed and rule.action and await self._stands(call):
@@ -141,12 +143,12 @@ class Fallbacks:
 
 def fallback(fallbacks: Fallbacks) -> Layer:
     def layer(inner: Handler) -> Handler:
-        async def handle(call: Call) -> Reply:
+        def handle(call: Call) -> Awaitable[Reply]:
             if call.stands_in and call.stands_in != call.action.version.tenant:
                 # Else whoever shares a connector could call the actions of the tenants that use it.
-                return rejected("forbidden", "A fallback must belong to the tenant that owns the connector.")
+                return at_once(rejected("forbidden", "A fallback must belong to the connector's owner."))
             rule = _rule_of(call)
-            return await (inner(call) if rule is None else fallbacks.admitting(call, rule, inner))
+            return inner(call) if rule is None else fallbacks.admitting(call, rule, inner)
 
         return handle
 

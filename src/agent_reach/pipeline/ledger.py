@@ -6,7 +6,7 @@ from agent_reach.access.origins import origin_of
 from agent_reach.observe.alerts import Alerts
 from agent_reach.pipeline.approval import with_request
 from agent_reach.pipeline.call import Call, Handler
-from agent_reach.pipeline.records import lane_of, opening_for, reply_taken_by
+from agent_reach.pipeline.records import opening_for, reply_taken_by
 from agent_reach.pipeline.runner import Runner
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
@@ -26,10 +26,10 @@ def ledger(tasks: Ledger, runner: Runner, watcher: Watcher, alerts: Alerts) -> H
             call.metadata.callback_url = call.previous.request["metadata"].get("callback_url")
         runs_here = call.mode != "async" and not call.action.calls
         if runs_here:
-            runner.room.require(lane_of(call), call.metadata.priority)
+            runner.room.require(call.lane, call.metadata.priority)
         if runs_here and call.action.effect == "read":
             return await runner.read(call)
-        if call.mode == "async" and lane_of(call) in runner.full_lanes:
+        if call.mode == "async" and call.lane in runner.full_lanes:
             return rejected(
                 "unavailable", "Too many tasks are queued for this connector. Try later.", retry_after=30
             )

@@ -42,10 +42,6 @@ def key_of(call: Call) -> str | None:
     return digest(call.app.id, key)
 
 
-def lane_of(call: Call) -> str:
-    return f"{call.caller.tenant}/{call.action.version.name}"
-
-
 def opening_for(call: Call) -> Opening:
     action, caller, about, previous = call.action, call.caller, call.metadata, call.previous
     identity = (caller.app_id, caller.user_id or None, caller.session_id or None, action.name, call.params)
@@ -77,7 +73,7 @@ def opening_for(call: Call) -> Opening:
             # The system may still hold the completion URL of a run that is in doubt.
             "round": in_doubt.request["round"] if in_doubt else attempt,
         },
-        lane=lane_of(call),
+        lane=call.lane,
         rank=-(about.priority or 0),
         budget=call.time_allowed(call.mode == "async"),
         created_at=previous.created_at if previous else 0.0,

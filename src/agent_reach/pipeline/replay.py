@@ -1,9 +1,11 @@
 """Answers a repeated idempotency key with its task's reply, or lets the task run again where that is safe."""
 
+from collections.abc import Awaitable
+
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.pipeline.call import Call, Handler, Layer
 from agent_reach.pipeline.prepare import prepared
-from agent_reach.pipeline.records import current_reply, digest, key_of, lane_of, reply_taken_by
+from agent_reach.pipeline.records import current_reply, digest, key_of, reply_taken_by
 from agent_reach.pipeline.room import Room
 from agent_reach.pipeline.watcher import Watcher
 from agent_reach.protocol.replies import Refusal, Reply
@@ -22,10 +24,11 @@ def replay(ledger: Ledger, catalog: Catalog, watcher: Watcher) -> Layer:
             room.leave(lane)
 
     def layer(inner: Handler) -> Handler:
-        async def handle(call: Call) -> Reply:
-            if (key := key_of(call)) is None:
-                return await inner(call)
-            task = await look_up(key, lane_of(call))
+        def handle(call: Call) -> Awaitable[Reply]:
+            return inner(call) if (key := key_of(call)) is None else keyed(call, key)
+
+        async def keyed(call: Call, key: str) -> Reply:
+            task = await look_up(key, call.lane)
             if task is not None and (not await runs_again(call, task) or call.replay_only or call.once):
                 return await answer(call, task)
             if call.replay_only:

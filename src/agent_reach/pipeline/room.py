@@ -21,7 +21,7 @@ class Room:
 
     def fits(self, lane: str, priority: int | None = None) -> bool:
         share = self._free * 2 ** (priority / (abs(priority) + 4)) if priority else self._free
-        return self._held[lane] < share and self._held[_tenant(lane)] < 3 * share
+        return self._held[lane] < share and self._held[lane.partition("/")[0]] < 3 * share
 
     def require(self, lane: str, priority: int | None = None) -> None:
         if not self.fits(lane, priority):
@@ -33,17 +33,10 @@ class Room:
             refusal.reply.error.retry_after = 1
             raise refusal
 
-    def enter(self, lane: str) -> None:
-        self._count(lane, 1)
+    def enter(self, lane: str, count: int = 1) -> None:
+        self._free -= count
+        self._held[lane] += count
+        self._held[lane.partition("/")[0]] += count
 
     def leave(self, lane: str) -> None:
-        self._count(lane, -1)
-
-    def _count(self, lane: str, change: int) -> None:
-        self._free -= change
-        self._held[lane] += change
-        self._held[_tenant(lane)] += change
-
-
-def _tenant(lane: str) -> str:
-    return lane.partition("/")[0]
+        self.enter(lane, -1)

@@ -9,7 +9,7 @@ from typing import Any
 from agent_reach.observe.logs import log
 from agent_reach.pipeline.call import Call, Handler
 from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.records import current_reply, lane_of, opening_for
+from agent_reach.pipeline.records import current_reply, opening_for
 from agent_reach.pipeline.room import Room
 from agent_reach.pipeline.timers import until_done
 from agent_reach.pipeline.watcher import Watcher
@@ -128,12 +128,12 @@ class Runner:
         running: asyncio.Task[Reply] = asyncio.ensure_future(work)
         self._running[running] = call
         call.running = running
-        self.room.enter(lane_of(call))
+        self.room.enter(call.lane)
         running.add_done_callback(self._disown)
         return running
 
     def _disown(self, running: asyncio.Task[Reply]) -> None:
-        self.room.leave(lane_of(self._running.pop(running)))
+        self.room.leave(self._running.pop(running).lane)
 
     async def _finish(self, run: _Run, execution: Awaitable[Reply] | None) -> Reply:
         call = run.call

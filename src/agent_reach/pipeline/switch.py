@@ -1,8 +1,10 @@
 """Stops the calls of a disabled connector."""
 
+from collections.abc import Awaitable
+
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.connectors.base import Failure, Outcome
-from agent_reach.pipeline.call import Attempt, AttemptLayer, Call, Handler, Layer
+from agent_reach.pipeline.call import Attempt, AttemptLayer, Call, Handler, Layer, at_once
 from agent_reach.protocol.replies import Reply, rejected
 
 _MESSAGE = "An operator has disabled this action. Tell the user that it is not available now."
@@ -10,10 +12,12 @@ _MESSAGE = "An operator has disabled this action. Tell the user that it is not a
 
 def enabled(catalog: Catalog) -> Layer:
     def layer(inner: Handler) -> Handler:
-        async def handle(call: Call) -> Reply:
+        def handle(call: Call) -> Awaitable[Reply]:
             if catalog.is_disabled(call.action.version):
-                return rejected("unavailable", _MESSAGE, retry_after=60, details={"reason": "disabled"})
-            return await inner(call)
+                return at_once(
+                    rejected("unavailable", _MESSAGE, retry_after=60, details={"reason": "disabled"})
+                )
+            return inner(call)
 
         return handle
 
@@ -24,10 +28,10 @@ def still_enabled(catalog: Catalog) -> AttemptLayer:
     """For queued tasks, retries and probes."""
 
     def layer(inner: Attempt) -> Attempt:
-        async def handle(call: Call) -> Outcome:
+        def handle(call: Call) -> Awaitable[Outcome]:
             if catalog.is_disabled(call.action.version):
-                return Failure("not_done", "disabled", _MESSAGE)
-            return await inner(call)
+                return at_once(Failure("not_done", "disabled", _MESSAGE))
+            return inner(call)
 
         return handle
 

@@ -5,6 +5,8 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from agent_reach.api.wire import ARRIVED
+
 
 class _Joining:
     """A transport that holds the head of a 200 of known length, as its body follows at once."""
@@ -39,6 +41,11 @@ class Protocol(HttpToolsProtocol):
         super().connection_made(transport)
         self._joining = _Joining(transport)
         self.transport = cast(asyncio.Transport, self._joining)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if self.cycle is not None and not self.cycle.more_body:
+            cast(dict[str, Any], self.scope)[ARRIVED] = True
 
     def on_response_complete(self) -> None:
         self._joining.flush()

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any
 
 from sqlalchemy import RowMapping, bindparam, insert, select, text, update
 
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import TaskState
 from agent_reach.store import dialects, sealing
 from agent_reach.store.batching import Batcher
 from agent_reach.store.database import Database, Transaction, Wanted, matching
-from agent_reach.store.tables import callback, notice, task, workflow_run
+from agent_reach.store.tables import callback, task, workflow_run
 from agent_reach.store.traces import TraceEntry, insert_entries
 
 # Too short, and a busy process is taken for dead. Too long, and a crash stays unnoticed that long.
@@ -147,10 +149,6 @@ _GUARDED = update(task).where(
     task.c.id == bindparam("task_id"),
     task.c.attempt == bindparam("at_attempt"),
     task.c.state.in_(bindparam("from_states", expanding=True)),
-)
-_IF_LAPSED = _GUARDED.where(
-    task.c.lease_until < bindparam("now"),
-    (task.c.state != "WAITING") | ~select(notice.c.task_id).where(notice.c.task_id == task.c.id).exists(),
 )
 _RENEWED_AT_ONCE = 1000
 _RENEW = (
@@ -326,6 +324,26 @@ def open_tasks(tx: Transaction, openings: list[Opening]) -> list[Duplicate | Key
     return obstacles
 
 
+@cache
+def _update(columns: tuple[str, ...], states: tuple[str, ...], if_lapsed: bool, marker: str) -> str:
+    settings, listed = ", ".join(f"{name} = ?" for name in columns), ", ".join(map(repr, states))
+    sql = f"UPDATE task SET {settings} WHERE id = ? AND attempt = ? AND state IN ({listed})"
+    if if_lapsed:
+        sql += """ AND lease_until < ?
+            AND (state <> 'WAITING' OR NOT EXISTS (SELECT 1 FROM notice WHERE notice.task_id = task.id))"""
+    return sql.replace("?", marker)
+
+
+def _changed(tx: Transaction, move: Move, values: dict[str, Any], states: Sequence[str]) -> bool:
+    # Every write pays for this, so it skips SQLAlchemy's compiler.
+    sql = _update(
+        tuple(values), tuple(states), move.if_lapsed, "?" if dialects.is_sqlite(tx.connection) else "%s"
+    )
+    columns = [jsonio.text(value) if isinstance(value, dict) else value for value in values.values()]
+    guard = (move.task.id, move.task.attempt, *([tx.now] if move.if_lapsed else ()))
+    return bool(tx.connection.exec_driver_sql(sql, (*columns, *guard)).rowcount)
+
+
 def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
     def make(move: Move) -> bool:
         record = move.task
@@ -336,8 +354,7 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
         elif record.fingerprint and move.result and move.result["status"] == "partial":
             # A repeat would do again the steps that are left in place.
             blocks_until = tx.now + record.duplicate_window
-        guard = {"task_id": record.id, "at_attempt": record.attempt}
-        values = {
+        values: dict[str, Any] = {
             "state": move.state,
             "attempt": record.attempt + move.supersede,
             "result": move.result,
@@ -347,15 +364,12 @@ def _move(tx: Transaction, moves: list[Move]) -> list[bool]:
             "check_at": None if move.check_in is None else tx.now + move.check_in,
             "updated_at": tx.now,
         }
-        if move.if_lapsed:
-            guard["now"] = tx.now
-        statement = _IF_LAPSED if move.if_lapsed else _GUARDED
-        guard |= record.stored(values | move.columns)
+        values = record.stored(values | move.columns)
         unfinished = [state for state in move.from_states if state in UNFINISHED]
         ended = [state for state in move.from_states if state not in UNFINISHED]
-        first = bool(unfinished and tx.change(statement, guard | {"from_states": unfinished}))
+        first = bool(unfinished and _changed(tx, move, values, unfinished))
         move.ended_after = tx.now - record.created_at if first and move.state not in UNFINISHED else None
-        if not first and not (ended and tx.change(statement, guard | {"from_states": ended})):
+        if not first and not (ended and _changed(tx, move, values, ended)):
             return False
         for step in move.also:
             step(tx)

@@ -35,7 +35,7 @@ def admin_app(services: Services) -> FastAPI:
         signed_in = request.scope.get("operator")
         if signed_in is None:
             services.authenticator.operator(headers)
-        body = await read_body(request.receive, headers, MAX_ADMIN_BODY_BYTES)
+        body = await read_body(request.scope, request.receive, headers, MAX_ADMIN_BODY_BYTES)
         # An operator may have just changed something through another node.
         await services.revision.refresh()
         operator = signed_in or services.authenticator.operator(headers)

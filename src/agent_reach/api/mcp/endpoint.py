@@ -15,7 +15,7 @@ from agent_reach.api.mcp.results import error_for
 from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.api.services import Services
 from agent_reach.api.visits import identify
-from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body
+from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body, send_json
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Reply, http_status
 from agent_reach.protocol.requests import MAX_BODY_BYTES
@@ -33,7 +33,7 @@ class McpEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services, headers, app = self._services, headers_of(scope), None
         try:
-            body = await read_body(receive, headers, MAX_BODY_BYTES)
+            body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             check_origin(headers.get("origin"))
             visit = identify(services, scope, headers, body)
             app = visit.app
@@ -51,7 +51,7 @@ class McpEndpoint:
             return
         sender = Sender(app, headers, len(body))
         if plain:
-            await JsonResponse(await shortcut.answer(self._toolset, sender, document))(scope, receive, send)
+            await send_json(send, await shortcut.answer(self._toolset, sender, document))
         else:
             assert self._server is not None
             await self._server.answer(
