@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import Connection, Double, Executable, RowMapping, bindparam, select
 
 from agent_reach.access.directory import Directory
 from agent_reach.credentials.cipher import Cipher
@@ -85,10 +85,15 @@ class Scheduler:
         return error and replace(error, details=None)
 
 
-def _needing_attention(connection: Connection) -> list[RowMapping]:
-    """Those with a slot due, a lapsed claim, or a task that has ended."""
-    now, at = dialects.clock(connection), schedule.c
+@cache
+def _attention_query() -> Executable:
+    now, at = bindparam("now", type_=Double), schedule.c
     unfinished = select(task.c.id).where(task.c.id == at.task_id, task.c.state.in_(UNFINISHED)).exists()
     due = (at.next_at <= now) & at.lease_until.is_(None)
     wanted = select(schedule).where(due | (at.lease_until <= now) | (at.going & ~unfinished))
-    return list(connection.execute(wanted.order_by(at.next_at).limit(_AT_ONCE)).mappings())
+    return wanted.order_by(at.next_at).limit(_AT_ONCE)
+
+
+def _needing_attention(connection: Connection) -> list[RowMapping]:
+    """Those with a slot due, a lapsed claim, or a task that has ended."""
+    return list(connection.execute(_attention_query(), {"now": dialects.clock(connection)}).mappings())
