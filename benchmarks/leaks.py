@@ -38,6 +38,7 @@ class Relay(BaseConnector):
     version = "1.0.0"
     description = "Passes a call on."
     effect = "write"
+    breaker = False
     input_schema = {"type": "object"}
 
     async def execute(self, ctx, params):
@@ -127,6 +128,7 @@ async def _set_up(gateway: Launched, port: int, dead_port: int, folder: str) -> 
         "command": [sys.executable, "-S", mcp_scripted.__file__, folder],
         "egress": {"idle_timeout": IDLE_TIMEOUT},
         "health_check": None,
+        "breaker": False,
     }
 
     def manifest(port: int, **methods: str) -> str:
@@ -138,6 +140,7 @@ async def _set_up(gateway: Launched, port: int, dead_port: int, folder: str) -> 
             "kind": "http",
             "name": f"at{port}",
             "version": "1.0.0",
+            "breaker": False,
             "egress": {"idle_timeout": IDLE_TIMEOUT},
         }
         return json.dumps(head | {"base_url": f"http://127.0.0.1:{port}", "actions": actions})
@@ -147,7 +150,7 @@ async def _set_up(gateway: Launched, port: int, dead_port: int, folder: str) -> 
         "live.json": manifest(port, read="GET", write="POST"),
         "dead.json": manifest(dead_port, dead="POST"),
         "command.json": json.dumps(
-            {"kind": "command", "name": "sh", "version": "1.0.0", "actions": [script]}
+            {"kind": "command", "name": "sh", "version": "1.0.0", "breaker": False, "actions": [script]}
         ),
         "mcp.json": json.dumps({"kind": "mcp", "name": "mcp", "version": "1.0.0", **program}),
         "relay.py": _PYTHON.replace("UPSTREAM", f"http://127.0.0.1:{port}"),

@@ -51,7 +51,7 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 async def read_form(request: Request, limit: int) -> Form:
-    body = await read_body(request.receive, headers_of(request.scope), limit)
+    body = await read_body(request.scope, request.receive, headers_of(request.scope), limit)
 
     async def replay() -> Message:
         return {"type": "http.request", "body": body}
