@@ -1,5 +1,6 @@
 """`agent-reach demo`, run as a user runs it."""
 
+import io
 import json
 import os
 import pty
@@ -13,6 +14,9 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
+from pypdf import PdfReader
+
+from agent_reach.demo.pdf import pdf_of
 
 DEMO = [sys.executable, "-m", "agent_reach", "demo"]
 
@@ -88,6 +92,9 @@ def test_the_scenes_go_as_told_and_the_users_own_gateway_is_left_alone(env, scra
     assert outline("A slow export") == ["accepted", "success", 1]
     assert outline("A lost reply") == ["unknown", "rejected", "success", 1]
     assert outline("A sick CRM") == [*["success"] * 4, 4, 5, "success"]
+    started, before, _, ended, arrived = scenes["A workflow, with approval"]
+    assert (started["reply"]["status"], before["found"], arrived["found"]) == ("accepted", 0, 1)
+    assert ended["reply"]["data"] == {"sent_to": ["finance@example.com"]}
     replies = [step["reply"] for step in scenes["A sick CRM"] if "reply" in step]
     assert [reply["degraded"] for reply in replies] == [True, True, True, True, False]
     _, broken, alert, mended = scenes["A bad canary"]
@@ -155,3 +162,8 @@ def test_stopping_it_while_the_gateway_starts_leaves_nothing(env, scratch, numbe
         demo.send_signal(number)
         assert demo.wait(60) == 130
     assert_nothing_left(scratch)
+
+
+def test_the_report_is_a_real_pdf():
+    [page] = PdfReader(io.BytesIO(pdf_of(["Sales", "week: 51"])), strict=True).pages
+    assert page.extract_text().split() == ["Sales", "week:", "51"]

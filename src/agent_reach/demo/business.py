@@ -1,4 +1,4 @@
-"""The example business: five small systems on one port. It keeps its own records, which scenes count."""
+"""The example business: five small systems and a mail server. Scenes count what its own records hold."""
 
 import asyncio
 import base64
@@ -6,10 +6,15 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from email import message_from_bytes, policy
+from email.message import EmailMessage
 from typing import Any
 
 from aiohttp import ClientError, ClientSession, web
 from aiohttp.typedefs import Handler
+from aiosmtpd.smtp import SMTP, Envelope
+
+from agent_reach.demo.pdf import pdf_of
 
 EXPORT_SECONDS = 0.5
 
@@ -31,6 +36,8 @@ class Business:
         self.crm_is_sick = False
         self.crm_failures = 0
         self.messages: list[dict[str, Any]] = []
+        self.files: dict[str, bytes] = {}
+        self.inbox: list[EmailMessage] = []
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[self._check_caller])
@@ -44,6 +51,8 @@ class Business:
                 web.get("/stock/{warehouse:north|south}", self._count_stock),
                 web.get("/reports/sales", self._report_sales),
                 web.post("/reports/exports", self._start_export),
+                web.post("/reports/pdfs", self._make_pdf),
+                web.get("/files/{name:.+}", self._give_file),
                 web.post("/mail/messages", self._send_mail),
                 web.post("/messages", self._leave_message),
             ]
@@ -58,6 +67,8 @@ class Business:
             known = authorization == f"Basic {client}"
         elif request.path.startswith("/crm/"):
             known = authorization.removeprefix("Bearer ") in self.crm_tokens
+        elif request.path.startswith("/files/"):
+            known = request.match_info.get("name") in self.files
         else:
             known = request.headers.get("X-Api-Key") == self.api_key
         return await handler(request) if known else _error(401, "Unknown caller")
@@ -103,9 +114,21 @@ class Business:
         return web.json_response({"units": shelves[request.query["sku"]]})
 
     async def _report_sales(self, request: web.Request) -> web.Response:
-        week = int(request.query["week_number"])
-        orders = 100 + 3 * week
-        return web.json_response({"week": week, "orders": orders, "revenue": orders * 45})
+        return web.json_response(_sales(int(request.query["week_number"])))
+
+    async def _make_pdf(self, request: web.Request) -> web.Response:
+        sales = _sales((await request.json())["week_number"])
+        name = f"{secrets.token_hex(8)}/sales-week-{sales['week']}.pdf"
+        self.files[name] = pdf_of(["Sales", *(f"{key}: {value}" for key, value in sales.items())])
+        return web.json_response({"url": f"{request.url.origin()}/files/{name}"}, status=201)
+
+    async def _give_file(self, request: web.Request) -> web.Response:
+        return web.Response(body=self.files[request.match_info["name"]], content_type="application/pdf")
+
+    async def handle_DATA(self, _server: SMTP, _session: object, envelope: Envelope) -> str:
+        """The mail server calls this with each mail."""
+        self.inbox.append(message_from_bytes(envelope.original_content or b"", policy=policy.default))
+        return "250 Queued"
 
     async def _start_export(self, request: web.Request) -> web.Response:
         job = await request.json()
@@ -120,6 +143,11 @@ class Business:
         return web.json_response({"errcode": 0, "id": f"M-{len(self.mails)}"})
 
 
+def _sales(week: int) -> dict[str, int]:
+    orders = 100 + 3 * week
+    return {"week": week, "orders": orders, "revenue": orders * 45}
+
+
 async def _export(year: int, notify_url: str) -> None:
     await asyncio.sleep(EXPORT_SECONDS)
     with suppress(ClientError):  # The demo may be stopping.
@@ -132,19 +160,29 @@ def _error(status: int, message: str) -> web.Response:
     return web.json_response({"message": message}, status=status)
 
 
+async def _mail_server(business: Business) -> asyncio.Server:
+    loop = asyncio.get_running_loop()
+    return await loop.create_server(lambda: SMTP(business, hostname="localhost", loop=loop), "127.0.0.1", 0)
+
+
 @contextmanager
-def serving(business: Business) -> Iterator[str]:
-    """Serve it from a thread, on a free loopback port. Yields its URL."""
+def serving(business: Business) -> Iterator[dict[str, str]]:
+    """Serve it from a thread, on free loopback ports. Yields the variables that its manifests name."""
     with asyncio.Runner() as runner:
         site = web.AppRunner(business.app(), access_log=None, shutdown_timeout=1)
         runner.run(site.setup())
         runner.run(web.TCPSite(site, "127.0.0.1", 0).start())
         loop = runner.get_loop()
+        post = runner.run(_mail_server(business))
         thread = threading.Thread(target=loop.run_forever, name="business", daemon=True)
         thread.start()
         try:
-            yield f"http://127.0.0.1:{site.addresses[0][1]}"
+            yield {
+                "BUSINESS_URL": f"http://127.0.0.1:{site.addresses[0][1]}",
+                "SMTP_PORT": str(post.sockets[0].getsockname()[1]),
+            }
         finally:
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
+            post.close()
             runner.run(site.cleanup())

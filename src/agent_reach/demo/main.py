@@ -43,9 +43,9 @@ def _show(stack: ExitStack, as_json: bool) -> None:
     teller.say("Starting a gateway and an example business: CRM, tickets, stock, reports and mail.")
     home = Path(stack.enter_context(TemporaryDirectory(prefix="agent-reach-demo-")))
     business = Business()
-    business_url = stack.enter_context(serving(business))
+    addresses = stack.enter_context(serving(business))
     gateway = _start_gateway(stack, home)
-    operator = Operator(home, {"BUSINESS_URL": business_url, "CRM_CLIENT_SECRET": business.crm_client_secret})
+    operator = Operator(home, addresses | {"CRM_CLIENT_SECRET": business.crm_client_secret})
     app = onboard(operator, business)
     agent = stack.enter_context(SyncClient(gateway.url, app["app_id"], app["app_secret"], TENANT))
 

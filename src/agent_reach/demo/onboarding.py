@@ -52,7 +52,10 @@ def onboard(operator: Operator, business: Business) -> dict[str, str]:
     source = (CONNECTORS / stock.name).read_text(encoding="utf-8")
     source = source.replace("http://127.0.0.1:9000", operator.variables["BUSINESS_URL"])
     stock.write_text(source, encoding="utf-8")
-    files = [stock, *(CONNECTORS / f"{name}.yaml" for name in ("crm", "tickets", "reports", "mail"))]
+    files = [
+        stock,
+        *(CONNECTORS / f"{name}.yaml" for name in ("crm", "tickets", "reports", "mail", "post", "weekly")),
+    ]
     tenant = {
         "apps": {"assistant": {"scopes": SCOPES}},
         "connectors": [{"file": str(each)} for each in files],

@@ -10,6 +10,7 @@ from agent_reach.demo.stage import Stage
 # As in crm.yaml.
 _CRM_COOLDOWN = 2
 # About 40 are enough.
+_MOST_LOOKS = 20
 _MOST_SESSIONS = 1000
 
 
@@ -69,6 +70,20 @@ def _lost_reply(stage: Stage) -> None:
     found = stage.wait("the gateway asks the help desk what became of the first", lost, expect="success")
     stage.check("the ticket", found.data, expect={"id": f"T-{before + 1}"})
     stage.count("tickets that the help desk opened", len(stage.business.tickets) - before, expect=1)
+
+
+def _approved_workflow(stage: Stage) -> None:
+    order = {"week_number": 51, "to": "finance@example.com"}
+    accepted = stage.call("report.mail", order, wait=0, expect="accepted")
+    held = next(filter(None, (stage.operator.run("approval", "list") for _ in range(_MOST_LOOKS))), [])
+    stage.count("mails sent before anyone approved", len(stage.business.inbox), expect=0)
+    for each in held:
+        stage.operator.run("approval", "approve", each["task_id"], "--reason", "Finance asked for it.")
+        stage.remark(f"agent-reach approval approve {each['task_id']}")
+    stage.wait("the gateway fetches the PDF, and mails it", accepted, expect="success")
+    attached = [part.get_content() for mail in stage.business.inbox for part in mail.iter_attachments()]
+    stage.check("the attachments", attached, expect=list(stage.business.files.values()))
+    stage.count("PDFs that the mail server received", len(attached), expect=1)
 
 
 def _sick_crm(stage: Stage) -> None:
@@ -136,6 +151,11 @@ SCENES = [
         "A lost reply",
         "The help desk opens the ticket, then the line drops. The model tries again.",
         _lost_reply,
+    ),
+    Scene(
+        "A workflow, with approval",
+        "One call exports last week's sales as a PDF and mails it to finance, once a person allows the mail.",
+        _approved_workflow,
     ),
     Scene(
         "A sick CRM",

@@ -39,3 +39,17 @@ actions:
     # The service answers 202 at once, and later posts the result to the URL that it got in notify_url.
     deferred: {param: notify_url}
     async_timeout: 60
+
+  - name: report.pdf
+    description: Make a PDF of one week's sales, and give its link.
+    required_scopes: [reports.export]
+    input_schema:
+      type: object
+      properties:
+        week_number: {type: integer, minimum: 1, maximum: 53, description: The ISO week}
+      required: [week_number]
+    output_schema:
+      type: object
+      properties:
+        url: {type: string}
+    request: {method: POST, path: /pdfs}

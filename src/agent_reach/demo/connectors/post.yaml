@@ -1,0 +1,21 @@
+kind: smtp
+name: post
+version: 1.0.0
+host: 127.0.0.1
+port: ${SMTP_PORT}
+tls: none
+from: reports@example.com
+actions:
+  - name: mail.document
+    description: Mail one of the company's documents to one address. A person approves each mail.
+    required_scopes: [mail.send]
+    input_schema:
+      type: object
+      properties:
+        to: {type: string, description: One mail address}
+        subject: {type: string, description: One line}
+        url: {type: string, description: The document's link}
+      required: [to, subject, url]
+    message: {text: "'The document is attached.'", attachments: "[{url: params.url}]"}
+    attachment_origins: ["${BUSINESS_URL}"]
+    approval: true

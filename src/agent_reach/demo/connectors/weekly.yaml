@@ -1,0 +1,19 @@
+kind: workflow
+name: weekly
+version: 1.0.0
+actions:
+  - name: report.mail
+    description: Export one week's sales as a PDF and mail it.
+    required_scopes: [reports.export]
+    input_schema:
+      type: object
+      properties:
+        week_number: {type: integer, description: The ISO week}
+        to: {type: string, description: One mail address}
+      required: [week_number, to]
+    steps:
+      - {id: export, action: report.pdf, params: "{week_number: params.week_number}"}
+      - id: mail
+        action: mail.document
+        params: "{to: params.to, subject: 'Weekly sales', url: steps.export.url}"
+    output: "{sent_to: steps.mail.recipients}"
