@@ -11,7 +11,7 @@ import pytest
 from agent_reach.console import charts
 from tests.access.world import new_operator
 from tests.console.visitor import signed_in
-from tests.support.gateway import action
+from tests.support.gateway import action, new_tenant
 from tests.support.upstream import answer, eventually, hang_up
 
 MARKUP = '<img src=x class="injected">'
@@ -108,6 +108,21 @@ async def test_every_link_leads_to_a_page_where_markup_is_text(each_shop):
     assert tree(await viewer.open(f"tasks/{run.task_id}")) == {(0, "flow"), (1, "find")}
 
 
+async def test_a_shared_connector_shows_nothing_of_its_owners_calls(shop, keeper):
+    async with new_tenant(shop.gateway, shop.upstream) as owner:
+        await owner.register(action("查询", "GET", "/find"), name="会员")
+        await owner.admin("POST", "connectors/会员/share", {"tenant": shop.name}, tenant=owner.name)
+        theirs = await owner.invoke("查询", session_id="chat", user_id="their-user")
+    page = await keeper.open("connectors/会员")
+    assert f"shared by {owner.name}" in page.text
+    assert page.tree.xpath("//main//*[@name='do']/@value") == ["doctor"]
+    assert (await keeper.submit(page, "doctor", do="disable")).status in (403, 404)
+    assert "Success" in (await keeper.do("connectors/会员/call", "call")).text
+    assert "their-user" not in (await keeper.open("session", id="chat")).html
+    for path in (f"traces/{theirs.trace_id}", f"apps/{owner.app['app_id']}", f"usage?tenant={owner.name}"):
+        assert (await keeper.open(path)).status == 404, path
+
+
 async def test_empty_pages_say_what_to_do_in_the_browsers_language(shop, keeper):
     for name in ("traces", "usage", "approvals", "tasks", "callbacks", "schedules", "alerts", "connectors"):
         page = await keeper.request("GET", f"/console/{name}", {"Accept-Language": "zh-CN"})
@@ -175,7 +190,7 @@ async def test_traces_are_searched_paged_and_read_as_a_session(shop, keeper):
     assert "Nothing matches" in (await keeper.open("traces", until="2020-01-01T00:00")).text
     assert re.findall(r'"n": (\d+)', (await keeper.open("session", id="chat")).text) == ["0", "1", "2"]
     trace_id = replies[0].trace_id
-    for pasted in (f" {trace_id.upper()} ", f"00-{trace_id}-{'1' * 16}-01"):
+    for pasted in (f" {trace_id.upper()} ", f"00-{trace_id}-{'1' * 16}-01", f"积分不对，追踪号{trace_id}。"):
         assert (await keeper.open("traces", id=pasted)).path == f"/console/traces/{trace_id}"
     assert "Success 52" in (await keeper.open("")).text
     assert "find 52 100%" in (await keeper.open("usage")).text
@@ -188,20 +203,35 @@ async def test_a_debug_write_needs_its_tick_and_is_sent_once(shop, keeper):
         "rush": {"type": "boolean"},
         "tags": {"type": "array"},
         "note": {"type": "string"},
+        "to": {"anyOf": [{"type": "string"}, {"type": "null"}]},
         "by": {"type": "string"},
     }
-    await shop.register(
-        action("pay", input_schema={"type": "object", "properties": properties}, bind={"by": "caller.tenant"})
-    )
+    pay = action("pay", input_schema={"type": "object", "properties": properties}, bind={"by": "caller.tenant"})
+    await shop.register(pay)
     page = await keeper.open("connectors/crm/call")
     typed = {"param.count": "2", "param.code": "007", "param.rush": "false", "param.tags": '["a"]'}
+    typed["param.to"] = "Li Lei"
     assert "param.by" not in page.html
     assert "Tick the box" in (await keeper.submit(page, "call", **typed)).problem
     assert not shop.upstream.received
+    await shop.register(action("other"), pay, version="1.1.0")
     for _ in range(2):
         assert "Success" in (await keeper.submit(page, "call", confirmed="on", **typed)).text
     [received] = shop.upstream.received
-    assert received.json == {"count": 2, "code": "007", "rush": False, "tags": ["a"], "by": shop.name}
+    assert received.json == {"count": 2, "code": "007", "rush": False, "tags": ["a"], "to": "Li Lei", "by": shop.name}
+    for link in (await keeper.open("usage")).tree.xpath("//tbody//a/@href"):
+        assert "pay" in (await keeper.request("GET", link)).text, link
+    assert "pay" in (await keeper.open("traces", app=f"operator:{keeper.name}")).text
+
+
+async def test_a_fallbacks_answer_is_marked_and_a_refusal_shows_no_repair(shop, keeper):
+    shop.upstream.on("/points", answer({}, 500))
+    await shop.register(action("points", "GET", retry={"max": 0}, fallback={"data": {"points": 0}}))
+    degraded, refused = await shop.invoke("points"), await shop.invoke("absent", {"id": 1})
+    for path in ("traces", f"traces/{degraded.trace_id}"):
+        assert "From a fallback" in (await keeper.open(path)).text
+    assert "a fallback answered in this period: 1" in (await keeper.open("connectors/crm")).text
+    assert "repaired" not in (await keeper.open(f"traces/{refused.trace_id}")).text
 
 
 async def test_an_apps_snippet_runs_and_its_rights_are_changed(shop, keeper):

@@ -30,6 +30,8 @@ async def test_a_link_works_once_on_any_worker_and_cookies_suit_tls(own_gateway,
         assert sum("used or has expired" in page.problem for page in pages) == 5
         [winner] = [each for each in visitors if await each.is_signed_in()]
         assert all([await winner.is_signed_in() for _ in range(8)])
+    # A TLS connection takes a few turns of the loop to close, and the loop ends with the test.
+    await asyncio.to_thread(gateway.stop)
     for cookie in winner.set_cookies:
         assert cookie.startswith("__Host-")
         assert {"Secure", "HttpOnly", "Path=/", "SameSite=lax"} <= set(cookie.split("; "))

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.gateway import AdminRefused, action
 from tests.support.upstream import Gate, answer, eventually, hang_up
+from tests.workflows.flows import end_of, flow, step, task_in
 
 
 async def totals(shop, calls):
@@ -50,6 +51,43 @@ async def test_each_call_counts_once_whichever_way_it_ends(each_shop):
     }
     assert usage.keys() == {"look", "save", "slow", "no", "lost", None}
     assert (usage["save"]["app"], usage["save"]["bytes"]) == ("agent", 2 * len('{"ok":true}'))
+
+
+async def test_a_call_that_falls_back_is_a_failure_whose_bytes_count_once(shop):
+    shop.upstream.on("/down", answer({}, 500))
+    await shop.register(action("spare", "GET"), action("held", approval=True), name="office")
+    await shop.register(
+        action("look", "GET", "/down", retry={"max": 0}, fallback={"action": "spare"}),
+        action("ask", "POST", "/down", fallback={"action": "held"}),
+        breaker={"failures": 1, "cooldown": 600},
+    )
+    assert (await shop.invoke("look")).degraded
+    assert (await shop.invoke("ask", wait=0)).status == "accepted"
+    usage = (await shop.admin("GET", "stats/usage", tenant=shop.name))["usage"]
+    assert {row["action"]: (row["calls"], row["failed"], row["bytes"]) for row in usage} == {
+        "look": (1, 1, len('{"ok":true}')),
+        "spare": (1, 0, 0),
+        "ask": (1, 1, len("null")),
+    }
+
+
+async def test_a_run_that_is_reopened_counts_once(shop):
+    await shop.register(action("seen", "GET"), action("pay", reconcile={"action": "seen", "applied": "data.seen", "settle_after": 3600}))
+    await flow(shop, step("pay"))
+    shop.upstream.on("/pay", hang_up)
+    run = await shop.invoke("flow", mode="async")
+    lost = await task_in(shop, "UNKNOWN")
+    await shop.admin("POST", f"tasks/{lost}/resolve", {"applied": False})
+    assert (await end_of(shop, run))["status"] == "system_error"
+    shop.upstream.on("/seen", {"seen": True})
+    await shop.admin("POST", f"tasks/{lost}/reconcile")
+
+    async def reopened():
+        return (await end_of(shop, run))["status"] == "partial"
+
+    await eventually(reopened)
+    usage = (await shop.admin("GET", "stats/usage", tenant=shop.name))["usage"]
+    assert {row["action"]: row["calls"] for row in usage} == {"flow": 1, "pay": 1}
 
 
 async def test_a_missed_target_alerts(shop):

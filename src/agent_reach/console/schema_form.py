@@ -29,7 +29,7 @@ def fields_of(action: dict[str, Any]) -> list[Field]:
     schema = action["input_schema"]
     top = _resolved(schema, schema)
     fields = [
-        _field(param, _resolved(part, schema), param in top.get("required", ()))
+        _field(param, _unless_null(_resolved(part, schema), schema), param in top.get("required", ()))
         for param, part in top.get("properties", {}).items()
         if param not in action.get("bind", ())
     ]
@@ -69,6 +69,13 @@ def _field(param: str, schema: dict[str, Any], required: bool) -> Field:
     elif kinds in (["integer"], ["number"]):
         control = "number"
     return Field(param, control, required, schema.get("description", ""), " | ".join(kinds), choices)
+
+
+def _unless_null(part: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+    """Schemas made from Python types write an optional param as a choice between its type and null."""
+    branches = [_resolved(each, root) for each in part.get("anyOf") or part.get("oneOf") or ()]
+    others = [each for each in branches if each.get("type") != "null"]
+    return others[0] | part if len(others) == 1 else part
 
 
 def _resolved(part: Any, root: dict[str, Any]) -> dict[str, Any]:

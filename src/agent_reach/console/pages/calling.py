@@ -57,7 +57,9 @@ def _may_write(connector: dict[str, Any], action: dict[str, Any]) -> bool:
 
 async def _chosen(visit: Visit) -> tuple[dict[str, Any], dict[str, Any]]:
     connector = await visit.admin.get(("connectors", visit.path["name"]), tenant=visit.tenant)
+    # A form names the action that it showed, which another version may not list first.
+    wanted = visit.form["shown"] or visit.query["action"]
     for action in actions_of(connector):
-        if visit.query["action"] in ("", action["name"]):
+        if wanted in ("", action["name"]):
             return connector, action
     raise Mistake("This connector has no such action.", status=404)

@@ -1,5 +1,6 @@
 """Finding calls, and reading one trace or one session."""
 
+import re
 from contextlib import suppress
 from typing import get_args
 
@@ -8,10 +9,11 @@ from agent_reach.console.page import Context, page
 from agent_reach.console.paging import newest, slice_of
 from agent_reach.console.visit import Visit, url
 from agent_reach.console.waterfall import axis_of, tree_of
-from agent_reach.protocol.replies import Refusal, Status
+from agent_reach.protocol.replies import Refusal, Status, http_status
 
 _FILTERS = ("tenant", "app", "action", "connector", "status", "session_id", "user_id")
 _MOST_TASKS = 10
+_ID = re.compile("(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 
 
 @page("/traces", "traces.html")
@@ -58,10 +60,14 @@ async def session(visit: Visit) -> Context:
 
 
 async def _address_of(visit: Visit, pasted: str) -> str:
-    """Of a task's id, a trace's id or a whole `traceparent`."""
-    wanted = pasted.split("-")[1] if pasted.count("-") == 3 else pasted
-    for kind in ("tasks", "traces"):
-        with suppress(Refusal):
-            await visit.admin.get((kind, wanted))
-            return url(kind, wanted)
+    """Of the first task's or trace's id in the text, which may be a `traceparent` or a line of a ticket."""
+    if found := _ID.search(pasted):
+        for kind in ("tasks", "traces"):
+            try:
+                await visit.admin.get((kind, found[0]))
+            except Refusal as refusal:
+                if http_status(refusal.reply) != 404:
+                    raise
+            else:
+                return url(kind, found[0])
     raise Mistake("No trace or task has this id. It may be older than what is kept.", status=404)
