@@ -206,7 +206,9 @@ async def test_a_debug_write_needs_its_tick_and_is_sent_once(shop, keeper):
         "to": {"anyOf": [{"type": "string"}, {"type": "null"}]},
         "by": {"type": "string"},
     }
-    pay = action("pay", input_schema={"type": "object", "properties": properties}, bind={"by": "caller.tenant"})
+    pay = action(
+        "pay", input_schema={"type": "object", "properties": properties}, bind={"by": "caller.tenant"}
+    )
     await shop.register(pay)
     page = await keeper.open("connectors/crm/call")
     typed = {"param.count": "2", "param.code": "007", "param.rush": "false", "param.tags": '["a"]'}
@@ -218,7 +220,14 @@ async def test_a_debug_write_needs_its_tick_and_is_sent_once(shop, keeper):
     for _ in range(2):
         assert "Success" in (await keeper.submit(page, "call", confirmed="on", **typed)).text
     [received] = shop.upstream.received
-    assert received.json == {"count": 2, "code": "007", "rush": False, "tags": ["a"], "to": "Li Lei", "by": shop.name}
+    assert received.json == {
+        "count": 2,
+        "code": "007",
+        "rush": False,
+        "tags": ["a"],
+        "to": "Li Lei",
+        "by": shop.name,
+    }
     for link in (await keeper.open("usage")).tree.xpath("//tbody//a/@href"):
         assert "pay" in (await keeper.request("GET", link)).text, link
     assert "pay" in (await keeper.open("traces", app=f"operator:{keeper.name}")).text

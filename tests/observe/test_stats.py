@@ -72,7 +72,10 @@ async def test_a_call_that_falls_back_is_a_failure_whose_bytes_count_once(shop):
 
 
 async def test_a_run_that_is_reopened_counts_once(shop):
-    await shop.register(action("seen", "GET"), action("pay", reconcile={"action": "seen", "applied": "data.seen", "settle_after": 3600}))
+    await shop.register(
+        action("seen", "GET"),
+        action("pay", reconcile={"action": "seen", "applied": "data.seen", "settle_after": 3600}),
+    )
     await flow(shop, step("pay"))
     shop.upstream.on("/pay", hang_up)
     run = await shop.invoke("flow", mode="async")
