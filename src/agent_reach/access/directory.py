@@ -63,6 +63,14 @@ class Directory:
 
     def app_filter(self, name_or_id: str | None, tenants: list[str] | None) -> str | None:
         """The id by which to narrow a listing, if an app is named."""
+        if name_or_id and is_operator_app(name_or_id):
+            if "@" in name_or_id:
+                return name_or_id
+            if tenants and len(tenants) == 1:
+                return f"{name_or_id}@{tenants[0]}"
+            raise Refusal(
+                "invalid_request", f"{name_or_id} may have called in several tenants. Add --tenant."
+            )
         return self.app_named(name_or_id, tenants).id if name_or_id else None
 
     async def create_app(

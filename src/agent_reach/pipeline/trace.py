@@ -100,9 +100,13 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
     }
     if call.traceparent:
         detail["traceparent"] = call.traceparent
+    counts_as: str = reply.status
+    if reply.degraded:
+        detail["degraded"] = True
+        # An accepted fallback is a task of its own, whose end would not count this call.
+        counts_as = "degraded" if reply.error is None else counts_as
     if is_sensitive(call):
         detail |= _masked(call, reply)
-    is_step = call.parent or (call.task and call.task.request.get("parent"))
     return TraceEntry(
         quick_id(),
         call.trace_id,
@@ -121,9 +125,9 @@ def entry_for(call: Call, reply: Reply, kind: str = "call") -> TraceEntry:
         _bounded(detail, credentials_of(call)),
         call.action.version.name if call.version else None,
         call.mode,
-        "replayed" if reply.replayed else "degraded" if reply.degraded and reply.ok else reply.status,
-        # A step answers to its workflow, and not to a model.
-        0 if is_step else len(jsonio.dumps(reply.error) if reply.error else result),
+        "replayed" if reply.replayed else counts_as,
+        # A step or a fallback answers to another call, and not to a model.
+        0 if call.parent or call.stands_in else len(jsonio.dumps(reply.error) if reply.error else result),
     )
 
 

@@ -217,6 +217,9 @@ class Driver:
         call.started_at, call.clock = began_at, call.clock - (turn.now - began_at)
         move = await self._endings.plan(call, reply, ["WAITING"], "run")
         move.columns["request"] = call.task.request
+        if "late_step" in turn.run.progress:
+            # It was counted when it first ended.
+            move.trace = move.trace._replace(counts_as="")
         move.also.append(partial(runs.finish, run=turn.run))
         if await self._endings.commit(move):
             self._witness.saw(call, reply)
