@@ -16,14 +16,16 @@ from agent_reach.api.wire import JsonResponse, address_of, headers_of, parse_jso
 from agent_reach.observe.logs import current_trace
 from agent_reach.pipeline.trace import refusal_for
 from agent_reach.protocol.ids import trace_id_of
-from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.protocol.replies import Refusal, rejected
 from agent_reach.store.database import CommitInDoubt
 
 # No database takes every control character, and no name holds one.
 _PRINTABLE = r"^[^\x00-\x1f]*$"
 InPath = Annotated[str, Path(pattern=_PRINTABLE, max_length=255)]
 Filter = Annotated[str | None, Query(pattern=_PRINTABLE, max_length=255)]
-REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Reply}, 503: {"model": Reply}}
+# By reference: naming the model would have FastAPI build its validator anew for every route.
+_A_REPLY = {"application/json": {"schema": {"$ref": "#/components/schemas/Reply"}}}
+REFUSALS: dict[int | str, dict[str, Any]] = {status: {"content": _A_REPLY} for status in ("4XX", 503)}
 
 Guard = Callable[[Request, dict[str, str]], Awaitable[bytes]]
 """Authenticates a request, given its headers, and returns its body. Raises `Refusal`."""

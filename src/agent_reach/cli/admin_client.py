@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -48,6 +49,8 @@ class AdminClient:
 
     def request(self, method: str, path: tuple[str, ...], body: Any, query: dict[str, Any]) -> Any:
         """The answer's JSON. A refusal raises `CommandError`."""
+        # Without its own command line, which would take a third of this command's time to import.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         import httpx  # Here, so that `--help` is quick.
 
         segments = "/".join(quote(segment, safe="", errors="replace") for segment in path)

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -56,6 +57,8 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Run the gateway."""
+    # Nearly all that start-up makes is kept, so looking for garbage only slows it. Serving enables it.
+    gc.disable()
     from agent_reach.server.serve import serve
     from agent_reach.server.settings import CannotStart
 

@@ -95,6 +95,7 @@ def serve(
             if workers == 1:
                 _work(settings, home, ports, Slot([0], 0), ready)
             else:
+                gc.enable()
                 work = partial(_worker, settings, home, ports)
                 supervise(workers, work, ready, stop_listening, settings.drain_timeout + _CLOSING_TIME)
         finally:
@@ -154,6 +155,7 @@ async def _serve(
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
+        gc.enable()
         slot.serving(True)
         await services.revision.refresh()
         async with asyncio.TaskGroup() as group:

@@ -4,11 +4,21 @@ A call is added at each grain and span, so that a report reads few rows however 
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from operator import add
 from typing import Any, Literal
 
-from sqlalchemy import BigInteger, ColumnElement, cast, delete, func, select, text, union_all
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    cast,
+    delete,
+    func,
+    literal_column,
+    select,
+    text,
+)
 
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction, Wanted, matching
@@ -75,11 +85,24 @@ async def summed(
         ]
     else:
         stretches = [(span, start >= since)]
-    wanted = select(*stat.c[(*by, *sums)]).where(stat.c.grain == grain, *matching(stat, **equal))
-    rows = union_all(*(wanted.where(stat.c.span == each, when) for each, when in stretches)).subquery()
-    groups = [rows.c[name] for name in by]
-    query = select(*groups, *(cast(func.sum(rows.c[name]), BigInteger) for name in sums)).group_by(*groups)
-    return await database.read(lambda connection: list(map(tuple, connection.execute(query))))
+    # A subquery over so many columns would take SQLAlchemy a tenth of a second to build.
+    groups = [stat.c[name] for name in by]
+    wanted = select(*groups, *map(_total_of, sums)).where(stat.c.grain == grain, *matching(stat, **equal))
+
+    def query(connection: Connection) -> list[tuple[Any, ...]]:
+        totals: dict[tuple[Any, ...], Sequence[int]] = {}
+        for each, when in stretches:
+            for row in connection.execute(wanted.where(stat.c.span == each, when).group_by(*groups)):
+                key, values = row[: len(by)], row[len(by) :]
+                totals[key] = list(map(add, totals[key], values)) if key in totals else values
+        return [(*key, *values) for key, values in totals.items()]
+
+    return await database.read(query)
+
+
+@cache
+def _total_of(name: str) -> ColumnElement[int]:
+    return literal_column(f"CAST(sum({name}) AS BIGINT)")
 
 
 async def dead_callbacks(database: Database, tenant: Wanted) -> list[tuple[str, int, int]]:
