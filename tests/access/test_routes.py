@@ -1,5 +1,6 @@
 """No route of either port is open, serves the wrong role or tenant, or changes anything unaudited."""
 
+import itertools
 import json
 import re
 import time
@@ -24,13 +25,16 @@ from tests.console.visitor import Visitor, signed_in
 from tests.support.gateway import Gateway
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+SOURCES = itertools.count(1)
 ROLES = ["viewer", "maintainer", "admin"]
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def world(tmp_path_factory):
     # Its own gateway, since some routes act on every tenant.
-    gateway = Gateway(tmp_path_factory.mktemp("gateway")).start()
+    gateway = Gateway(
+        tmp_path_factory.mktemp("gateway"), env={"AGENT_REACH_TRUSTED_PROXIES": "127.0.0.1"}
+    ).start()
     try:
         async with new_world(gateway) as world:
             ours, theirs = world.ours, world.theirs
@@ -64,12 +68,13 @@ class Trial:
         gateway, request = self.world.ours.gateway, self.request
         url = (gateway.admin_url if self.route.admin_port else gateway.url) + request["path"]
         options = {"params": request["query"] | query, "json": request["json"]}
-        return await send(self.world.ours, token, self.route.method, url, HEADERS, **options)
+        # Said to be from a new address each time, or the many wrong tokens would be slowed.
+        headers = HEADERS | {"X-Forwarded-For": f"2001:db8:{next(SOURCES):x}::1"}
+        return await send(self.world.ours, token, self.route.method, url, headers, **options)
 
     async def unidentified(self, token):
         answer = await self.send(token)
-        # After many wrong tokens, an address may be told to slow down.
-        if answer.status not in (401, 429):
+        if answer.status != 401:
             problem = (
                 f"{self.route} answered {answer.status} to no valid identity. Guard it, unless that is meant."
             )
@@ -136,7 +141,7 @@ async def try_operators(world, route, trial):
         add_a_line(problem, "CHANGES_NOTHING", f'"{route}",')
     trail = await trial.audited()
 
-    for token in (world.ours.app["api_key"], world.disabled["token"]):
+    for token in (world.ours.app["api_key"], world.ours.app["app_secret"], world.disabled["token"]):
         await trial.unidentified(token)
     for role in ROLES[: ROLES.index(route.role)]:
         answer = await trial.send(world.staff[role]["token"])
@@ -191,7 +196,9 @@ async def test_a_console_route_needs_a_session_and_keeps_to_its_role_and_tenant(
     if route.method == "GET":
         for query in ({}, {"tenant": ours.name}):
             seen = await stranger.request("GET", path, params=query)
-            assert not [each for each in world.private if each in seen.html and each not in f"{path}{query}"]
+            # Their own traces name the tool that their app was refused.
+            asked = f"{path}{query}{world.things['tool']}"
+            assert not [each for each in world.private if each in seen.html and each not in asked]
         assert not ANY_SECRET.search((await viewer.request("GET", path)).html)
         return
     admin = await signed_in(ours)

@@ -40,7 +40,7 @@ def actions_of(*schemas, **keys):
         "base_url": "http://127.0.0.1",
         "actions": specs,
     }
-    return Version("v", "t", HttpManifest.model_validate(manifest), Defaults()).offered
+    return Version("v", "t", HttpManifest.model_validate(manifest), Defaults(), "admin").offered
 
 
 async def listed(actions, format):

@@ -50,23 +50,6 @@ async def test_only_a_hash_of_an_api_key_is_stored(shop, gateway):
         assert secret not in shown + gateway.log
 
 
-async def test_every_route_refuses_a_missing_or_wrong_token(shop, gateway):
-    ports = {gateway.url: gateway.admin_token, gateway.admin_url: shop.app["api_key"]}
-    tried = 0
-    for url, other_ports_token in ports.items():
-        async with shop.http.get(f"{url}/openapi.json") as response:
-            paths = (await response.json())["paths"]
-        for path in paths.keys() - {"/healthz", "/readyz"}:
-            for method in paths[path]:
-                for token in ("", "ark_wrong", shop.app["app_secret"], other_ports_token):
-                    headers = {"Authorization": f"Bearer {token}"} if token else {}
-                    async with shop.http.request(method, url + path, headers=headers, json={}) as response:
-                        assert response.status == 401, (method, path)
-                        assert (await response.json())["error"]["code"] == "unauthenticated"
-                tried += 1
-    assert tried > 20
-
-
 async def test_a_signature_covers_every_part_of_the_request(shop, upstream):
     await shop.register(action("pay"))
     other = await shop.new_app("*")

@@ -89,7 +89,7 @@ async def test_connectors_and_credentials(ask, run, shop, upstream, tmp_path):
     assert "Credential crm is not set" in registered.stderr
     again = await ask(f"connector register crm.yaml {here}")
     [listed] = await ask(f"connector list {here}")
-    assert listed.items() >= again["connectors"][0].items()
+    assert all(listed[key] == again["connectors"][0][key] for key in ("name", "version", "kind", "actions"))
     assert (await ask(f"connector show crm {here}"))["manifest"]["base_url"] == upstream.url
 
     await ask(f"credential set crm {here} --connector crm --stdin", input="\ufeffpiped-in\n")

@@ -21,7 +21,7 @@ def tool(name, **keys):
 
 
 async def register(shop, where, **keys):
-    manifest = {"kind": "mcp", "name": "up", "version": "1.0.0", "health_check": None}
+    manifest = {"kind": "mcp", "name": "up", "version": "1.0.0", "health_check": None, "breaker": False}
     return await shop.register_file("up.json", json.dumps(manifest | where | keys))
 
 

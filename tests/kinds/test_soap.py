@@ -204,7 +204,7 @@ async def test_a_wsdl_and_its_schema_come_from_files_beside_the_manifest(shop, u
 
 
 async def test_faults_are_sorted_by_what_they_prove(shop, upstream):
-    await shop.register_file("s.json", manifest(upstream.url))
+    await shop.register_file("s.json", manifest(upstream.url, breaker=False))
     subcode = "<e:Subcode><e:Value>FailedAuthentication</e:Value></e:Subcode>"
     code = f"<e:Code><e:Value>e:Sender</e:Value>{subcode}</e:Code>"
     cases = [

@@ -114,7 +114,10 @@ def test_the_docs_example_needs_no_gateway_and_no_variables(gateway, tmp_path):
 def test_the_demos_manifests_pass():
     files = [file for file in DEMO.glob("*.yaml") if "credential" not in file.name]
     texts = [file.read_text().replace("${BUSINESS_URL}", "http://127.0.0.1:9000") for file in files]
-    assert lint([load_manifest(text, "demo.yaml") for text in texts]) == {"actions": 7, "findings": []}
+    assert lint([load_manifest(text.replace("${SMTP_PORT}", "25"), "demo.yaml") for text in texts]) == {
+        "actions": 11,
+        "findings": [],
+    }
 
 
 def test_the_demos_python_file_passes_and_a_broken_file_is_named(gateway, tmp_path):

@@ -96,7 +96,9 @@ class Tenant:
 
     async def register_file(self, filename, text):
         return await self.admin(
-            "POST", "connectors", {"tenant": self.name, "filename": filename, "text": text}
+            "POST",
+            "connectors",
+            {"tenant": self.name, "filename": filename, "text": text, "allow_new_origin": True},
         )
 
     async def register(self, *actions, **keys):

@@ -44,7 +44,7 @@ def contract_of(cls: type[BaseConnector]) -> dict[str, Any]:
         if attribute.startswith("_") or attribute.isupper():
             continue
         if attribute in _NOT_ENFORCED:
-            raise ContractError(attribute, f"this release does not enforce `{attribute}`; remove it")
+            raise ContractError(attribute, f"the gateway does not enforce `{attribute}` for code; remove it")
         if inspect.isroutine(value):
             for method in difflib.get_close_matches(attribute, METHODS, n=1, cutoff=0.85):
                 if not hasattr(cls, method):
