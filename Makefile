@@ -55,7 +55,7 @@ $(BIN)/uv: | $(BIN)/pip
 # pip rather than uv, because it follows the mirror that a machine is already set up for.
 $(READY): requirements.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing the pinned packages in .venv. The first time takes about a minute."
-	@$(PIP) install -qq --no-deps --requirement requirements.txt
+	@$(PIP) install -qq --no-deps --no-compile --requirement requirements.txt
 	@$(PIP) install -qq --no-deps --no-build-isolation --editable .
 	@problems=$$($(PIP) check) || { echo "$$problems"; echo "If pyproject.toml changed, run: make pin"; exit 1; }
 	@touch $@

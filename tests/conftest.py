@@ -7,6 +7,8 @@ from tests.support.services import postgres_server
 from tests.support.upstream import upstream_server
 
 DATABASES = ["sqlite", "postgres"]
+# A shared gateway ends with calls that tests left hanging.
+HURRIED = {"AGENT_REACH_DRAIN_TIMEOUT": "1"}
 
 
 @pytest.fixture(scope="session")
@@ -18,14 +20,14 @@ def postgres():
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory):
     """Shared by all tests that do not stop or reconfigure it. Each takes a tenant of its own."""
-    running = Gateway(tmp_path_factory.mktemp("gateway")).start()
+    running = Gateway(tmp_path_factory.mktemp("gateway"), env=HURRIED).start()
     yield running
     running.stop()
 
 
 @pytest.fixture(scope="session")
 def postgres_gateway(tmp_path_factory, postgres):
-    running = Gateway(tmp_path_factory.mktemp("gateway"), env=_on_postgres(postgres)).start()
+    running = Gateway(tmp_path_factory.mktemp("gateway"), env=HURRIED | _on_postgres(postgres)).start()
     yield running
     running.stop()
 

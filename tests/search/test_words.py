@@ -93,7 +93,7 @@ async def test_search_follows_the_catalog_and_reads_each_tool_once(library, tool
     assert sorted(await library.names(app, "letter")) == ["fax", "mail"]
     assert read == ["mail", "fax"]
     for minor in range(1, 8):
-        await library.register("shop", [tool(f"post{minor}", "Send a parcel.")], "mail", f"1.{minor}.0")
+        await library.register("shop", [tool(f"post{minor}", "Send a parcel.")], "mail", f"{minor + 1}.0.0")
         assert await library.names(app, "send") == [f"post{minor}"]
     assert await library.names(app, "letter") == ["fax"]
     assert len(library.search._indexes["shop"].rows) <= 4

@@ -75,7 +75,9 @@ def _lost_reply(stage: Stage) -> None:
 def _approved_workflow(stage: Stage) -> None:
     order = {"week_number": 51, "to": "finance@example.com"}
     accepted = stage.call("report.mail", order, wait=0, expect="accepted")
-    held = next(filter(None, (stage.operator.run("approval", "list") for _ in range(_MOST_LOOKS))), [])
+    held: list[dict[str, str]] = next(
+        filter(None, (stage.operator.run("approval", "list") for _ in range(_MOST_LOOKS))), []
+    )
     stage.count("mails sent before anyone approved", len(stage.business.inbox), expect=0)
     for each in held:
         stage.operator.run("approval", "approve", each["task_id"], "--reason", "Finance asked for it.")

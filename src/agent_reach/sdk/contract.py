@@ -72,7 +72,7 @@ def methods_of(cls: type[BaseConnector]) -> list[str]:
 
 
 def _ignored(attribute: str, meant: str) -> ContractError:
-    fix = f"write `{meant}`" if meant in KEYS else f"this release does not enforce `{meant}`"
+    fix = f"write `{meant}`" if meant in KEYS else f"the gateway does not enforce `{meant}`"
     return ContractError(
         attribute, f"`{attribute}` would be ignored: {fix}. If it is your own, name it `_{attribute}`"
     )

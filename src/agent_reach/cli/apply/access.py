@@ -19,7 +19,8 @@ def plan_tenant(plan: Plan, state: State, name: str, wanted: TenantFile) -> None
         plan.changes.append(Change(*about, detail, ("tenants", name), rules, "PATCH"))
         if not state.is_admin:
             plan.problems.append(f"{name}: only an admin may change a tenant's rules ({detail}). Ask one.")
-    if unsaid := {key: now[key] for key in TenantRules.model_fields if key not in rules and now[key]}:
+    defaults = TenantRules().model_dump()
+    if unsaid := {key: now[key] for key in defaults if key not in rules and now[key] != defaults[key]}:
         plan.left.append(Note(*about, saying("has", unsaid)))
 
 
