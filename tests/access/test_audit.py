@@ -93,7 +93,7 @@ async def test_the_database_refuses_to_change_or_remove_an_entry(each_shop):
         "DELETE FROM audit",
         f"INSERT {copy} WHERE true ON CONFLICT (id) DO UPDATE SET actor = 'x'",
     ]
-    if shop.gateway.env:
+    if "AGENT_REACH_DATABASE_URL" in shop.gateway.env:
         statements.append("TRUNCATE audit")
 
     with connect(shop.gateway) as database:

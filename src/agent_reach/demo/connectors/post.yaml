@@ -16,6 +16,11 @@ actions:
         subject: {type: string, description: One line}
         url: {type: string, description: The document's link}
       required: [to, subject, url]
+    output_schema:
+      type: object
+      properties:
+        message_id: {type: string}
+        recipients: {type: array, items: {type: string}}
     message: {text: "'The document is attached.'", attachments: "[{url: params.url}]"}
     attachment_origins: ["${BUSINESS_URL}"]
     approval: true

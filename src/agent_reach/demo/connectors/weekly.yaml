@@ -11,6 +11,10 @@ actions:
         week_number: {type: integer, description: The ISO week}
         to: {type: string, description: One mail address}
       required: [week_number, to]
+    output_schema:
+      type: object
+      properties:
+        sent_to: {type: array, items: {type: string}}
     steps:
       - {id: export, action: report.pdf, params: "{week_number: params.week_number}"}
       - id: mail
