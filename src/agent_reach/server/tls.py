@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import (
@@ -18,6 +18,9 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from agent_reach.server.settings import CannotStart
+
+if TYPE_CHECKING:
+    from cryptography import x509
 
 _CERT, _KEY = "AGENT_REACH_TLS_CERT", "AGENT_REACH_TLS_KEY"
 _MAX_FILE = 1024 * 1024
@@ -64,7 +67,9 @@ def load_certificate(cert_file: Path | None, key_file: Path | None) -> Certifica
     return certificate
 
 
-def _chain(file: Path) -> list[x509.Certificate]:
+def _chain(file: Path) -> "list[x509.Certificate]":
+    from cryptography import x509  # Here, so that a gateway with no TLS does not hold it in memory.
+
     try:
         chain = x509.load_pem_x509_certificates(_read(file, _CERT))
     except ValueError:
