@@ -34,7 +34,7 @@ def megabytes(pid: int) -> float:
 
 def start_up(home: Path) -> tuple[float, float]:
     began = time.perf_counter()
-    with launch(home) as gateway:
+    with launch(home, env={"AGENT_REACH_LOG_LEVEL": "warning"}) as gateway:
         seconds = time.perf_counter() - began
         time.sleep(2)
         return seconds, megabytes(gateway.process.pid)
@@ -86,13 +86,13 @@ async def hold(gateway: Server, count: int) -> str:
 
 
 def soak(gateway: Server, upstream: Server, seconds: int) -> str:
-    sizes, calls = [], 0.0
+    sizes, calls = [], 0
     paths = cycle(path for path in PATHS if path.server == "gateway")
     for _ in range(seconds // SOAK_STEP):
-        calls += measure(next(paths), gateway, upstream, seconds=SOAK_STEP, connections=32).calls_per_second
+        calls += measure(next(paths), gateway, upstream, seconds=SOAK_STEP, connections=32).calls
         sizes.append(megabytes(gateway.pid))
     fifths = (f"{sizes[max(len(sizes) * part // 5 - 1, 0)]:.0f}" for part in range(1, 6))
-    return f"{', '.join(fifths)} MB, over {calls * SOAK_STEP:,.0f} calls"
+    return f"{', '.join(fifths)} MB, over {calls:,} calls"
 
 
 def _run(stack: ExitStack, options: argparse.Namespace) -> None:

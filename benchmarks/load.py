@@ -21,6 +21,7 @@ class Sample:
     p50_ms: float
     p99_ms: float
     cpu_us: float
+    calls: int
 
 
 def check_auth(path: CallPath, server: Server) -> None:
@@ -40,11 +41,11 @@ def measure(path: CallPath, server: Server, upstream: Server, *, seconds: int, c
         *(f"--script={HERE / 'load.lua'}", server.url + path.route, "--"),
         *(secrets.token_hex(4), path.method, path.body_text, *path.expect),
     ]
-    received_before, cpu_before = _requests_received(upstream), _cpu_seconds(server)
+    received_before, cpu_before = _requests_received(upstream), cpu_seconds(server.pid)
     traces_before = _traces_stored(server)
     wrk = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=seconds + 30)
     time.sleep(SETTLE)
-    cpu = _cpu_seconds(server) - cpu_before
+    cpu = cpu_seconds(server.pid) - cpu_before
     # Asking for the count is a request too.
     received = _requests_received(upstream) - received_before - 1
 
@@ -60,12 +61,12 @@ def measure(path: CallPath, server: Server, upstream: Server, *, seconds: int, c
         raise BenchError(f"{path.name}: {calls:.0f} replies, but the upstream got {received} requests.")
     if server.home and (traces := _traces_stored(server) - traces_before) < calls:
         raise BenchError(f"{path.name}: {calls:.0f} replies, but only {traces} traces were stored.")
-    return Sample(calls / duration_us * 1e6, p50_us / 1000, p99_us / 1000, cpu / received * 1e6)
+    return Sample(calls / duration_us * 1e6, p50_us / 1000, p99_us / 1000, cpu / received * 1e6, received)
 
 
-def _cpu_seconds(server: Server) -> float:
-    """User and system time of the server and all its children, ended ones too."""
-    process = psutil.Process(server.pid)
+def cpu_seconds(pid: int) -> float:
+    """User and system time of a process and all its children, ended ones too."""
+    process = psutil.Process(pid)
     return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
 
 

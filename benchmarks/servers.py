@@ -17,6 +17,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import psycopg
+
 from agent_reach.server.launch import launch
 
 HERE = Path(__file__).parent
@@ -34,6 +36,7 @@ class Server:
     pid: int
     token: str  # Callers send it as a bearer token.
     home: Path | None = None  # A gateway's.
+    database_url: str | None = None  # Of one that is not on SQLite.
 
     def cli(self, *args: str, stdin: str = "") -> Any:
         command = [sys.executable, "-m", "agent_reach", *args, "--json"]
@@ -48,7 +51,9 @@ class Server:
         (file := self.home.with_name(filename)).write_text(text)
         self.cli("connector", "register", str(file), "--tenant=bench")
 
-    def database(self) -> closing[sqlite3.Connection]:
+    def database(self) -> closing[Any]:
+        if self.database_url:
+            return closing(psycopg.connect(self.database_url, autocommit=True))
         assert self.home is not None
         return closing(sqlite3.connect(self.home / "gateway.db", timeout=60, isolation_level=None))
 
@@ -125,15 +130,17 @@ class Servers:
         env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_HOME": str(self._folder / "fastmcp")}
         return self._start("fastmcp", command, port, token, env)
 
-    def gateway(self, upstream: Server, name: str = "gateway") -> Server:
+    def gateway(self, upstream: Server, name: str = "gateway", database_url: str | None = None) -> Server:
         """With default settings, and set up by the commands that an operator would type."""
         home = self._folder / name
         log = self._folder / f"{name}.log"
+        env = {"AGENT_REACH_DATABASE_URL": database_url} if database_url else {}
         try:
-            gateway = self._stack.enter_context(launch(home, log=self._stack.enter_context(log.open("wb"))))
+            output = self._stack.enter_context(log.open("wb"))
+            gateway = self._stack.enter_context(launch(home, env=env, log=output))
         except RuntimeError as error:
             raise BenchError(f"{error}\n{log.read_text()[-2000:]}") from None
-        server = Server(gateway.url, gateway.process.pid, "", home)
+        server = Server(gateway.url, gateway.process.pid, "", home, database_url)
         server.cli("tenant", "create", "bench")
         server.cli(
             "credential", "set", "shop", "--tenant=bench", "--connector=*", "--stdin", stdin=upstream.token
