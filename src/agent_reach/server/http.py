@@ -3,9 +3,12 @@
 import asyncio
 from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from agent_reach.api.wire import ARRIVED
+
+_INVALID = "Invalid HTTP request received."
 
 
 class _Joining:
@@ -41,6 +44,32 @@ class Protocol(HttpToolsProtocol):
         super().connection_made(transport)
         self._joining = _Joining(transport)
         self.transport = cast(asyncio.Transport, self._joining)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserError:
+                self.logger.warning(_INVALID)
+                self.send_400_response(_INVALID)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                # Java's client offers HTTP/2 on plain HTTP, and the parser then skips the request's body.
+                data = self._start_over() + data[offer.args[0] :] if self._should_upgrade() else b""
+
+    def _should_upgrade(self) -> bool:
+        """Asked of a request that offers another protocol. If true, uvicorn leaves it to us."""
+        return self.scope["method"] != "CONNECT"
+
+    def _start_over(self) -> bytes:
+        """Takes a new parser, and gives the request's head without its offer."""
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        method, version = self.scope["method"].encode(), self.scope["http_version"].encode()
+        fields = b"".join(b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade")
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, fields)
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
