@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from agent_reach.connectors.base import Host
+from agent_reach.connectors.http import KIND
 from agent_reach.egress.policy import Egress, Endpoint
 from agent_reach.egress.pool import Pool
 from agent_reach.egress.route import Route
@@ -138,3 +140,16 @@ async def test_a_connection_returned_to_a_closed_pool_is_closed(wire):
         async with lend() as made:
             pool.close()
         assert made.fileno() < 0
+
+
+async def test_a_write_that_gets_its_connection_after_the_deadline_is_not_sent(wire):
+    """As when the process thaws, and this call runs before the timer that would cancel it."""
+    manifest = manifest_of({"method": "POST", "path": "/"}, url=wire.url)
+    connector, late = KIND.open(manifest, Host("shop")), invocation_of(manifest.actions[0], timeout=-1)
+    try:
+        await connector.call(invocation_of(manifest.actions[0]))
+        outcome = await connector.call(late)
+    finally:
+        await connector.close()
+    assert (len(wire.received), late.may_have_left) == (1, False)
+    assert outcome.certainty == "not_done"

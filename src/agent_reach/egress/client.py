@@ -16,7 +16,7 @@ from yarl import URL
 
 from agent_reach.egress.dns import Lookup, system_lookup
 from agent_reach.egress.policy import Egress, Endpoint, hop_of
-from agent_reach.egress.route import Link, Route
+from agent_reach.egress.route import Link, Route, Unreachable
 from agent_reach.egress.session import MAX_HEADER_BYTES, connection_limit
 
 # The system's own, and those that its redirects lead to.
@@ -121,8 +121,12 @@ class _Connector(aiohttp.BaseConnector):
             ):
                 break
             connection.close()
-        trip = _trip.get()
-        trip.began = handler.last_taken = time.monotonic()
+        trip, now = _trip.get(), time.monotonic()
+        if now >= trip.sender.deadline:
+            # After a freeze, this can run before the timer that cancels it.
+            connection.close()
+            raise Unreachable("connect", "The time was up before the request could be sent.")
+        trip.began = handler.last_taken = now
         trip.reused = taken is not None
         handler.link.describe(trip.sender.facts, reused=trip.reused)
         if handler.link.proxied and not handler.route.endpoint.tls:

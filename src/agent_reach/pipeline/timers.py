@@ -38,29 +38,39 @@ class Timer:
     @staticmethod
     def _promote(loop: asyncio.AbstractEventLoop) -> None:
         now, Timer._promoter = time.monotonic(), None
-        for timer in Timer._young:
-            timer._real = loop.call_later(timer._when - now, timer._callback)
-        Timer._young.clear()
+        while Timer._young:
+            timer = Timer._young.pop()
+            if timer._when <= now:
+                # The process was frozen. A few more turns of the loop could send a write after its deadline.
+                timer._callback()
+            else:
+                timer._real = loop.call_later(timer._when - now, timer._callback)
 
 
 class TimeLimit:
     """As `asyncio.timeout`."""
 
-    __slots__ = ("_seconds", "_timeout", "_timer")
+    __slots__ = ("_cancelling", "_expired", "_seconds", "_task", "_timer")
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._timeout = seconds, asyncio.Timeout(None)
+        self._seconds, self._expired = seconds, False
 
     async def __aenter__(self) -> None:
-        await self._timeout.__aenter__()
+        task = asyncio.current_task()
+        assert task is not None
+        self._task, self._cancelling = task, task.cancelling()
         self._timer = Timer(self._seconds, self._expire)
 
-    def __aexit__(self, *raised: Any) -> Any:
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self._timer.cancel()
-        return self._timeout.__aexit__(*raised)
+        # It refers back to this, and the cycle would keep the task until the next collection.
+        del self._timer
+        if self._expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
+            raise TimeoutError from error
 
     def _expire(self) -> None:
-        self._timeout.reschedule(0)
+        self._expired = True
+        self._task.cancel()
 
 
 async def until_done(running: asyncio.Task[Any], patience: float) -> None:
