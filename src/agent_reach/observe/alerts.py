@@ -73,6 +73,8 @@ class Alerts:
         )
         row |= asdict(alert) | {"count": row["count"] + times, "last_at": tx.now}
         del row["send"]
+        # It may quote an outside system, and PostgreSQL refuses text with a NUL in it.
+        row["message"] = alert.message.replace("\0", "\ufffd")
         if notify:
             row["notified_at"] = tx.now
             log.warning(alert.message, alert=alert.kind, tenant=alert.tenant, **alert.details)
