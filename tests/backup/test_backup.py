@@ -155,6 +155,9 @@ async def test_a_move_loses_nothing_and_doubts_nothing(own_gateway, upstream, po
         assert len(set(after.pop("audit")) - set(before.pop("audit"))) == 1
         assert after == before and not (gateway.home / "gateway.db").exists()
         assert contents(gateway.home / "moved.db")["task"] == before["task"]
+        # On a port that is taken, so that it ends either way.
+        forgetful = gateway.cli("serve", "--port", postgres.port)
+        assert "set AGENT_REACH_DATABASE_URL" in forgetful.stderr
 
         gateway.start()
         await shop.admin("POST", f"approvals/{held['task_id']}/approve", {})
@@ -228,6 +231,20 @@ def test_a_failed_backup_leaves_no_file_and_replaces_none(sound, tmp_path):
     with settings(tmp_path), pytest.raises(CannotCopy, match="set AGENT_REACH_HOME"):
         backup.back_up_to(tmp_path / "other")
     assert list(tmp_path.iterdir()) == [kept] and kept.read_text() == "earlier"
+
+
+def test_a_file_that_appears_during_a_backup_is_not_replaced(sound, tmp_path):
+    def write(*_):
+        return file.write_text("another")
+
+    file = tmp_path / "monday.backup"
+    with (
+        settings(sound[0].home),
+        mock.patch.object(archive, "write", write),
+        pytest.raises(CannotCopy, match="choose another name"),
+    ):
+        backup.back_up_to(file)
+    assert list(tmp_path.iterdir()) == [file] and file.read_text() == "another"
 
 
 def test_every_column_is_of_a_kind_that_a_backup_carries():

@@ -30,13 +30,14 @@ def back_up(file: IO[bytes]) -> dict[str, Any]:
 
 def back_up_to(path: Path) -> dict[str, Any]:
     """The file is there only once it is whole and on disk."""
-    if os.path.lexists(path):
-        raise CannotCopy(f"{path} exists: choose another name")
+    _require_free(path)
     with _configured(), tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder:
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
             summary = back_up(file)
             os.fsync(file)
+        # Another backup may have ended meanwhile.
+        _require_free(path)
         draft.rename(path)
         _sync(path.parent)
     return summary
@@ -67,7 +68,7 @@ def move() -> dict[str, Any]:
             raise CannotCopy(
                 "there is no target: set AGENT_REACH_DATABASE_URL to an empty PostgreSQL database"
             )
-        kept = home.database.with_name("moved.db")
+        kept = home.moved
         if kept.exists() and home.database.exists():
             raise CannotCopy(f"{kept} is left from an earlier move: take it out of the home folder")
         with copying.snapshot(home.database) as (label, parts):
@@ -104,6 +105,11 @@ def _alone_in(home: Home) -> Iterator[None]:
         if not occupancy.alone:
             raise CannotCopy(f"a gateway is running in {home.path}: stop it first")
         yield
+
+
+def _require_free(path: Path) -> None:
+    if os.path.lexists(path):
+        raise CannotCopy(f"{path} exists: choose another name")
 
 
 def _place(settings: Settings, home: Home) -> str | Path:

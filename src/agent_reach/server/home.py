@@ -24,6 +24,8 @@ class Home:
         chosen = path or Path(os.environ.get("AGENT_REACH_HOME") or user_data_path("agent-reach"))
         self.path = chosen.expanduser().absolute()
         self.database = self.path / "gateway.db"
+        # The database, once it has moved to PostgreSQL.
+        self.moved = self.path / "moved.db"
         self.master_key = self.path / "master.key"
         self.admin_token = self.path / "admin.token"
         self.nonces = self.path / "nonces"

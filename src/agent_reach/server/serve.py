@@ -66,6 +66,11 @@ def serve(
 ) -> None:
     """Returns after a signal, once drained. Raises `CannotStart`."""
     settings, home = load_settings(), Home()
+    if settings.database_url is None and os.path.lexists(home.moved) and not home.database.exists():
+        raise CannotStart(
+            "this home's database has moved to PostgreSQL: set AGENT_REACH_DATABASE_URL, "
+            f"or take {home.moved} out of the home folder to start with an empty one"
+        )
     logs.configure(settings.log_level)
     certificate = load_certificate(settings.tls_cert, settings.tls_key)
     os.umask(0o077)

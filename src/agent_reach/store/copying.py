@@ -50,7 +50,9 @@ class Part:
 def snapshot(place: str | Path) -> Iterator[tuple[Label, Iterator[Part]]]:
     """It holds up no writer. A table comes after those that it refers to."""
     if isinstance(place, Path) and not place.exists():
-        raise CannotCopy(f"there is no {place}: set AGENT_REACH_HOME as the gateway has it")
+        raise CannotCopy(
+            f"there is no {place}: set AGENT_REACH_HOME and AGENT_REACH_DATABASE_URL as the gateway has them"
+        )
     with _connected(place) as connection:
         isolation = "" if dialects.is_sqlite(connection) else " ISOLATION LEVEL REPEATABLE READ READ ONLY"
         connection.exec_driver_sql(f"BEGIN{isolation}")
