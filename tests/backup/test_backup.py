@@ -247,6 +247,19 @@ def test_a_file_that_appears_during_a_backup_is_not_replaced(sound, tmp_path):
     assert list(tmp_path.iterdir()) == [file] and file.read_text() == "another"
 
 
+def test_a_database_that_cannot_hold_all_text_is_refused_by_name(sound, postgres, tmp_path):
+    def restore_into(encoding):
+        name = f"in_{encoding}".lower()
+        with psycopg.connect(postgres.url(), autocommit=True) as server:
+            server.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
+        with settings(tmp_path, database_url=postgres.url(name), master_key=key_of(sound[0])):
+            backup.restore(io.BytesIO(sound[1]))
+
+    for encoding in ("SQL_ASCII", "LATIN1"):
+        with pytest.raises(CannotCopy, match=f"{encoding}.*--encoding UTF8"):
+            restore_into(encoding)
+
+
 def test_every_column_is_of_a_kind_that_a_backup_carries():
     for table in metadata.tables.values():
         assert table.autoincrement_column is None, "a restore sets no sequence"

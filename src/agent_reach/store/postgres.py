@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import psycopg
 
-from agent_reach.store.dialects import APPLICATION, LOCK_WAIT, SILENT, STALL_LIMIT
+from agent_reach.store.dialects import APPLICATION, LOCK_WAIT, SILENT, STALL_LIMIT, StoreMisconfigured
 
 STATEMENT_LIMIT = 8.0
 
@@ -38,6 +38,13 @@ def connect(arguments: list[Any], options: dict[str, Any]) -> Connection:
         connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
     except psycopg.errors.ConnectionTimeout:
         raise psycopg.OperationalError(SILENT) from None
+    # In another, a write could be done and its answer not fit the ledger.
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        connection.close()
+        raise StoreMisconfigured(
+            f"the database's encoding is {encoding}: make one with "
+            "`createdb --encoding UTF8 --template template0`, and set AGENT_REACH_DATABASE_URL to it"
+        )
     # A frozen process must not hold its locks for ever, and a commit must mean that it is on disk.
     connection.execute(
         f"SET lock_timeout = '{LOCK_WAIT}s'; SET statement_timeout = '{STATEMENT_LIMIT}s';"
