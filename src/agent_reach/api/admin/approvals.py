@@ -8,7 +8,7 @@ from pydantic import Field
 from agent_reach.access.warrants import Warrant
 from agent_reach.api.admin.models import Body, Limit
 from agent_reach.api.admin.roles import Maintainer, Viewer
-from agent_reach.api.admin.tasks import existing_task, in_full, summary_of
+from agent_reach.api.admin.tasks import as_it_stands, existing_task, summary_of
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
@@ -36,7 +36,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
             warrant.operator.name,
             body.reason if body else None,
         )
-        return await in_full(services, await existing_task(services, warrant, task_id))
+        return await as_it_stands(services, warrant, task_id)
 
     @router.get("/approvals")
     async def list_approvals(warrant: Viewer, tenant: Filter = None, limit: Limit = 50) -> Response:

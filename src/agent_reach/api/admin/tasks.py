@@ -36,7 +36,17 @@ async def existing_task(services: Services, warrant: Warrant, task_id: str) -> T
     return task
 
 
-async def in_full(services: Services, task: TaskRecord) -> Response:
+async def as_it_stands(services: Services, warrant: Warrant, task_id: str) -> Response:
+    """Reads again if the task moved meanwhile, so that no check is shown beside the state from before it."""
+    task = await existing_task(services, warrant, task_id)
+    while True:
+        shown, before = await _in_full(services, task), task
+        task = await existing_task(services, warrant, task_id)
+        if (task.state, task.result) == (before.state, before.result):
+            return shown
+
+
+async def _in_full(services: Services, task: TaskRecord) -> Response:
     steps = await steps_of(services.database, task.id, task.attempt)
     details = {
         **await masked_view_of(task, services.catalog),
@@ -74,17 +84,19 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/tasks/{task_id}")
     async def show_task(warrant: Viewer, task_id: InPath) -> Response:
-        return await in_full(services, await existing_task(services, warrant, task_id))
+        return await as_it_stands(services, warrant, task_id)
 
     @router.post("/tasks/{task_id}/cancel")
     async def cancel_task(warrant: Maintainer, task_id: InPath) -> Response:
-        return await in_full(services, await services.control.cancel(await asked("cancel", warrant, task_id)))
+        return await _in_full(
+            services, await services.control.cancel(await asked("cancel", warrant, task_id))
+        )
 
     @router.post("/tasks/{task_id}/resolve")
     async def resolve_task(warrant: Maintainer, task_id: InPath, body: Resolution) -> Response:
         """Settle an `UNKNOWN` write."""
         task = await existing_task(services, warrant, task_id)
-        return await in_full(
+        return await _in_full(
             services, await services.control.resolve(task, operator=warrant.operator.name, **dict(body))
         )
 
@@ -92,7 +104,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def reconcile_task(warrant: Maintainer, task_id: InPath) -> Response:
         """Ask the system now, and answer with the task as it then is."""
         await services.reconciler.check_one(await asked("reconcile", warrant, task_id))
-        return await in_full(services, await existing_task(services, warrant, task_id))
+        return await as_it_stands(services, warrant, task_id)
 
     @router.post("/reconcile")
     async def reconcile_all(warrant: Maintainer, tenant: Filter = None) -> dict[str, int]:
