@@ -175,6 +175,24 @@ def sound(tmp_path_factory):
     return gateway, file.getvalue()
 
 
+def test_a_move_cut_off_after_its_commit_leaves_one_database_to_serve_from(own_gateway, postgres):
+    gateway, url = own_gateway(), postgres.new_database()
+    gateway.kill()
+    with settings(gateway.home, database_url=url):
+        with (
+            mock.patch("pathlib.Path.rename", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            backup.move()
+        with pytest.raises(CannotCopy, match="not empty"):
+            backup.move()
+    # On a port that is taken, so that it ends either way.
+    assert "was cut off" in gateway.cli("serve", "--port", postgres.port).stderr
+
+    gateway.env = {"AGENT_REACH_DATABASE_URL": url}
+    gateway.start()
+
+
 def test_a_refused_restore_leaves_the_target_ready_for_another(sound, database_env, tmp_path):
     gateway, whole = sound
     text, url = gzip.decompress(whole), database_env.get("AGENT_REACH_DATABASE_URL", "")

@@ -76,11 +76,14 @@ def move() -> dict[str, Any]:
             with copying.vacant(_place(settings, home)) as target:
                 tx, rows = copying.fill(target, label, parts)
                 Audit("database.move", None, "database").keep(tx, after=_summary(label, rows))
+                home.moving.touch()
+                _sync(home.path)
         # A gateway that was started without the setting would run every queued write a second time.
         for suffix in ("", "-wal", "-shm"):
             if (file := Path(f"{home.database}{suffix}")).exists():
                 file.rename(f"{kept}{suffix}")
         _sync(home.path)
+        home.moving.unlink()
     return _summary(label, rows) | {"kept": str(kept)}
 
 

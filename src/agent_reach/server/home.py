@@ -26,6 +26,8 @@ class Home:
         self.database = self.path / "gateway.db"
         # The database, once it has moved to PostgreSQL.
         self.moved = self.path / "moved.db"
+        # There from just before a move commits until the database is renamed.
+        self.moving = self.path / "moving"
         self.master_key = self.path / "master.key"
         self.admin_token = self.path / "admin.token"
         self.nonces = self.path / "nonces"

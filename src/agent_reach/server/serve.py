@@ -66,11 +66,8 @@ def serve(
 ) -> None:
     """Returns after a signal, once drained. Raises `CannotStart`."""
     settings, home = load_settings(), Home()
-    if settings.database_url is None and os.path.lexists(home.moved) and not home.database.exists():
-        raise CannotStart(
-            "this home's database has moved to PostgreSQL: set AGENT_REACH_DATABASE_URL, "
-            f"or take {home.moved} out of the home folder to start with an empty one"
-        )
+    if settings.database_url is None:
+        _require_unmoved(home)
     logs.configure(settings.log_level)
     certificate = load_certificate(settings.tls_cert, settings.tls_key)
     os.umask(0o077)
@@ -208,3 +205,16 @@ class _Server(uvicorn.Server):
         self._listener.close()
         self.should_exit = True
         await serving
+
+
+def _require_unmoved(home: Home) -> None:
+    if os.path.lexists(home.moved) and not home.database.exists():
+        raise CannotStart(
+            "this home's database has moved to PostgreSQL: set AGENT_REACH_DATABASE_URL, "
+            f"or take {home.moved} out of the home folder to start with an empty one"
+        )
+    if home.moving.exists():
+        raise CannotStart(
+            "a move to PostgreSQL was cut off, and may have succeeded: set AGENT_REACH_DATABASE_URL and run "
+            "`agent-reach move` again. If that finds the target not empty, it holds all, so serve from it"
+        )
