@@ -54,7 +54,11 @@ def defer(completions: Completions) -> AttemptLayer:
                 invocation.params = call.params | {rule.param: url()}
             if emit := invocation.emit:
                 invocation.emit = lambda chunk: emit(_without(token, chunk))
-            outcome = await inner(call)
+            try:
+                outcome = await inner(call)
+            finally:
+                # `url` holds the call, so the cycle would keep its params and result until a collection.
+                invocation.completion_url = str
             return await call.compute(scrubbed, outcome, partial(_without, token)) if token else outcome
 
         return handle
