@@ -10,8 +10,7 @@ from agent_reach.store.database import StoreUnavailable
 from agent_reach.store.queues import Queue
 from agent_reach.tasks.pump import Pump, Reserve
 
-# How soon work that another process queued is noticed.
-QUEUE_POLL = 0.25
+_PUMP_IDLE = 60.0
 _PUMP_PATIENCE = 2.0
 
 
@@ -20,6 +19,7 @@ class Jobs:
         self._stopping = stopping
         self._loops: list[asyncio.Task[None]] = []
         self._pumps: list[Pump] = []
+        self.wakers: dict[Queue, Callable[[], None]] = {}
 
     def every(
         self, interval: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
@@ -35,9 +35,11 @@ class Jobs:
         wake: asyncio.Event | None = None,
         reserve: Reserve | None = None,
     ) -> None:
+        """It turns at `wake`. Give `wakers` to a `Lookout`, for the rows that nothing here announces."""
         wake = wake or asyncio.Event()
+        self.wakers[queue] = wake.set
         self._pumps.append(Pump(queue, handle, per_lane, wake, reserve))
-        self.every(QUEUE_POLL, self._pumps[-1].turn, wake)
+        self.every(_PUMP_IDLE, self._pumps[-1].turn, wake)
 
     async def ended(self) -> None:
         """Each job finishes its turn, so that none is cut off half way."""

@@ -64,6 +64,8 @@ from agent_reach.tasks.workflows.driver import TURNS_PER_CONNECTOR, Driver
 from agent_reach.tasks.workflows.undoing import Undoing
 
 REVISION_POLL = 0.25
+# How soon work that another process queued is noticed.
+QUEUE_POLL = 0.25
 
 
 @asynccontextmanager
@@ -188,6 +190,7 @@ async def running(
         intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_runs(database), driver.turn, TURNS_PER_CONNECTOR, endings.run_due)
+        upkeep.every(QUEUE_POLL, queues.Lookout(database, upkeep.wakers | intake.wakers).look)
         intake.every(0.25, health.turn)
         intake.every(1, judge.turn, wake=judge.decided)
         intake.every(1, lambda: witness.compare(execute), wake=witness.wake)

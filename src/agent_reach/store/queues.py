@@ -1,6 +1,6 @@
 """Tables used as queues. Rows are in lanes, so that one lane's backlog never hides another's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -41,20 +41,20 @@ class Queue:
         lane, is_member = table.c.lane, text(member)
         # Hops from lane to lane along the index, where DISTINCT would read every row.
         first = select(lane).where(is_member).order_by(lane).limit(1)
-        lanes = select(first.scalar_subquery().label("name")).cte("lanes", recursive=True)
+        lanes = select(first.scalar_subquery().label("name")).cte(recursive=True)
         following = first.where(lane > lanes.c.name).scalar_subquery()
         lanes = lanes.union_all(select(following).where(lanes.c.name.is_not(None)))
         self._lanes = select(lanes.c.name).where(
             select(lane).where(is_member, lane == lanes.c.name, *due).exists()
         )
-        chosen = (
+        self.has_due = self._lanes.exists()
+        self._choose = (
             select(table.c.id)
             .where(is_member, lane == bindparam("in_lane"), *due)
             .order_by(*order)
             .limit(bindparam("room"))
             .with_for_update(skip_locked=True)
         )
-        self._choose = chosen
         self._claim = (
             update(table)
             .where(table.c.id.in_(bindparam("ids", expanding=True)))
@@ -89,6 +89,25 @@ class Queue:
 
     async def depths(self) -> dict[str, int]:
         return await self._database.read(lambda connection: dict(connection.execute(self._depths).all()))
+
+
+class Lookout:
+    """Asks about every queue in one query, so that an idle process has little to do."""
+
+    def __init__(self, database: Database, wakers: Mapping[Queue, Callable[[], None]]) -> None:
+        self._database = database
+        self._wakers = list(wakers.values())
+        self._due = select(*[queue.has_due for queue in wakers])
+
+    async def look(self) -> None:
+        """Call the waker of each queue with a row that is due."""
+
+        def query(connection: Connection) -> Sequence[Any]:
+            return connection.execute(self._due, {"now": dialects.clock(connection)}).one()
+
+        for wake, is_due in zip(self._wakers, await self._database.read(query), strict=True):
+            if is_due:
+                wake()
 
 
 def pending_tasks(database: Database) -> Queue:
