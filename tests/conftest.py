@@ -20,7 +20,7 @@ def postgres():
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory):
     """Shared by all tests that do not stop or reconfigure it. Each takes a tenant of its own."""
-    running = Gateway(tmp_path_factory.mktemp("gateway"), env=HURRIED).start()
+    running = Gateway(tmp_path_factory.mktemp("gateway"), env=HURRIED, fresh=True).start()
     yield running
     running.stop()
 
@@ -48,8 +48,8 @@ def own_gateway(tmp_path_factory):
     """Starts gateways that the test may stop, kill or configure."""
     started = []
 
-    def start(*args, env=None):
-        started.append(Gateway(tmp_path_factory.mktemp("gateway"), *args, env=env))
+    def start(*args, **options):
+        started.append(Gateway(tmp_path_factory.mktemp("gateway"), *args, **options))
         return started[-1].start()
 
     yield start

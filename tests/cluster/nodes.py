@@ -20,7 +20,7 @@ def cluster(folder, count, postgres, *args, env=None):
     nodes = []
     for number in range(count):
         (own := folder / f"node-{number}").mkdir()
-        nodes.append(Gateway(own, *args, env=env))
+        nodes.append(Gateway(own, *args, env=env, fresh=True))
     try:
         _together(Gateway.start, nodes)
         yield nodes

@@ -164,7 +164,7 @@ async def test_a_killed_worker_is_replaced_and_none_outlives_the_supervisor(own_
     ("workers", "stop"), [("1", signal.SIGTERM), ("2", signal.SIGTERM), ("1", signal.SIGINT)]
 )
 async def test_a_signal_closes_the_ports_and_lets_calls_finish(own_gateway, upstream, workers, stop):
-    gateway = own_gateway("--workers", workers)
+    gateway = own_gateway("--workers", workers, fresh=True)
     async with new_tenant(gateway, upstream) as shop:
         await shop.register(action("pay"), action("find", "GET", path="/pay"))
         upstream.on("/pay", gate := Gate())

@@ -11,20 +11,22 @@ import aiohttp
 
 from agent_reach import Reply
 from agent_reach.server.launch import launch
+from tests.support.forked import Forked, can_fork
 from tests.support.services import free_port
 
 
 class Gateway:
-    """Keeps its ports and its home across restarts."""
+    """Keeps its ports and its home across restarts. Unless `fresh`, it is forked where that changes nothing."""
 
-    def __init__(self, folder, *args, env=None):
+    def __init__(self, folder, *args, env=None, fresh=False):
         self.home, self.log_file, self.env = folder / "home", folder / "gateway.log", env or {}
         self._args = ("--port", str(free_port()), "--admin-port", str(free_port()), *args)
-        self._stack = ExitStack()
+        self._stack, self._fresh = ExitStack(), fresh
 
     def start(self):
         log = self._stack.enter_context(self.log_file.open("ab"))
-        up = self._stack.enter_context(launch(self.home, *self._args, env=self.env, log=log))
+        how = {"spawn": Forked} if not self._fresh and can_fork(self._args, self.env) else {}
+        up = self._stack.enter_context(launch(self.home, *self._args, env=self.env, log=log, **how))
         self.url, self.admin_url, self.admin_token, self.process = (
             up.url,
             up.admin_url,

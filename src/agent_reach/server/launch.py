@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,17 +25,23 @@ class Launched:
     sign_in_url: str
 
 
+def _spawn(args: list[str], env: Mapping[str, str], log: IO[Any] | None) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "agent_reach", *args]
+    return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log)
+
+
 @contextmanager
 def launch(
-    home: Path, *args: str, env: Mapping[str, str] | None = None, log: IO[Any] | None = None
+    home: Path,
+    *args: str,
+    env: Mapping[str, str] | None = None,
+    log: IO[Any] | None = None,
+    spawn: Callable[..., subprocess.Popen[bytes]] = _spawn,
 ) -> Iterator[Launched]:
     """On free ports, unless `args` name others. Of the gateway's settings, only those in `env` apply."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AGENT_REACH_")}
     environment = {**inherited, "AGENT_REACH_HOME": str(home), **(env or {})}
-    command = [sys.executable, "-m", "agent_reach", "serve", "--port", "0", "--admin-port", "0", *args]
-    process = subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log
-    )
+    process = spawn(["serve", "--port", "0", "--admin-port", "0", *args], environment, log)
     try:
         folder, give_up = Home(home), time.monotonic() + START_LIMIT
         while (found := folder.addresses()) is None or found["pid"] != process.pid:
