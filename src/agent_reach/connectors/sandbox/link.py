@@ -254,7 +254,7 @@ class Link:
         elif isinstance(head, frames.Loaded):
             if self.loaded is not None:
                 return False
-            self.loaded = head, body
+            self.loaded, self._last_busy = (head, body), time.monotonic()
             if head.problems:
                 self._end_by = 0
                 self.kill("could not load the connector")
