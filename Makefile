@@ -11,7 +11,7 @@ PEER = .venv-fastmcp
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp))
 
-.PHONY: help demo test lint bench crash pin
+.PHONY: help demo setup test lint bench crash pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
@@ -24,10 +24,12 @@ help:
 demo: $(READY)
 	@$(BIN)/agent-reach demo
 
-test: $(READY) $(NODE)
+setup: $(READY) $(NODE)
+
+test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-lint: $(READY) $(NODE)
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
