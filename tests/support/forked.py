@@ -1,35 +1,36 @@
-"""Gateways forked from a process that has done their imports, which are most of the cost of a start."""
+"""The command line, forked from a process that has done its imports, which are most of a start's cost."""
 
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 from multiprocessing.connection import wait
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    [
-        __name__,
-        "agent_reach.cli.main",
-        "agent_reach.server.serve",
-        "agent_reach.store.postgres",
-        "alembic.command",
-    ]
-)
+CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
 
 
-def can_fork(args, env):
-    """Python and libraries read their own variables as they load, and workers load everything anew."""
-    return "--workers" not in args and all(name.startswith("AGENT_REACH_") for name in env)
+def _read_while_loading(env):
+    prefixes = ("PYTHON", "SSL_", "TMPDIR", "LANG", "LC_", "TZ")
+    return {name: value for name, value in env.items() if name.startswith(prefixes)}
+
+
+_AS_LOADED = _read_while_loading(os.environ)
+
+
+def can_fork(env):
+    """Whether these variables, on top of ours, would take effect in a fork."""
+    return _read_while_loading(os.environ | env) == _AS_LOADED
 
 
 class Forked:
-    """Runs the command line, and is handled like a `subprocess.Popen`."""
+    """Is handled like a `subprocess.Popen`. Its streams are files."""
 
-    def __init__(self, args, env, log):
-        self._process = CONTEXT.Process(target=_run, args=(args, env, log.name))
+    def __init__(self, args, env, log, output=os.devnull, typed=os.devnull, cwd=None):
+        self._process = CONTEXT.Process(target=_run, args=(args, env, typed, output, log.name, cwd))
         self._process.start()
         self.pid = self._process.pid
 
@@ -54,12 +55,26 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(args, env, log):
+def run_forked(args, env, input=None, cwd=None):
+    with tempfile.TemporaryDirectory() as folder:
+        typed, output, errors = (Path(folder, name) for name in ("in", "out", "err"))
+        typed.write_text(input or "")
+        with errors.open("ab") as log:
+            process = Forked(args, env, log, output, typed, cwd)
+        try:
+            return subprocess.CompletedProcess(args, process.wait(), output.read_text(), errors.read_text())
+        finally:
+            process.kill()
+
+
+def _run(args, env, typed, output, errors, cwd):
     from agent_reach.cli.main import main
 
     os.environ.clear()
     os.environ.update(env)
-    for descriptor, path in ((1, os.devnull), (2, log)):
+    os.chdir(cwd or ".")
+    sys.stdin = Path(typed).open(newline="")  # noqa: SIM115 - for the life of the process
+    for descriptor, path in ((1, output), (2, errors)):
         with Path(path).open("ab") as file:
             os.dup2(file.fileno(), descriptor)
     sys.argv = ["agent-reach", *args]

@@ -11,7 +11,7 @@ import aiohttp
 
 from agent_reach import Reply
 from agent_reach.server.launch import launch
-from tests.support.forked import Forked, can_fork
+from tests.support.forked import Forked, can_fork, run_forked
 from tests.support.services import free_port
 
 
@@ -25,7 +25,7 @@ class Gateway:
 
     def start(self):
         log = self._stack.enter_context(self.log_file.open("ab"))
-        how = {"spawn": Forked} if not self._fresh and can_fork(self._args, self.env) else {}
+        how = {"spawn": Forked} if not self._fresh and can_fork(self.env) else {}
         up = self._stack.enter_context(launch(self.home, *self._args, env=self.env, log=log, **how))
         self.url, self.admin_url, self.admin_token, self.process = (
             up.url,
@@ -50,7 +50,10 @@ class Gateway:
 
     def cli(self, *args, input=None, env=None, cwd=None):
         environment = {**os.environ, "AGENT_REACH_HOME": str(self.home), **(env or {})}
-        command = [sys.executable, "-m", "agent_reach", *map(str, args)]
+        args = [*map(str, args)]
+        if can_fork(environment):
+            return run_forked(args, environment, input, cwd)
+        command = [sys.executable, "-m", "agent_reach", *args]
         return subprocess.run(command, input=input, env=environment, cwd=cwd, capture_output=True, text=True)
 
 
