@@ -16,7 +16,7 @@ from tests.support.services import free_port
 
 
 class Gateway:
-    """Keeps its ports and its home across restarts. Unless `fresh`, it is forked where that changes nothing."""
+    """Keeps its ports and its home across restarts. It is forked if it can be, unless `fresh`."""
 
     def __init__(self, folder, *args, env=None, fresh=False):
         self.home, self.log_file, self.env = folder / "home", folder / "gateway.log", env or {}
