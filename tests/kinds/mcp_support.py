@@ -12,6 +12,7 @@ from aiohttp import web
 from tests.kinds import mcp_scripted
 from tests.kinds.mcp_scripted import NEW, Script
 from tests.support.gateway import action
+from tests.support.services import free_port
 
 OLD = "2025-11-25"
 
@@ -98,7 +99,7 @@ async def http_server(folder, era=OLD):
     app.router.add_route("*", "/mcp", server.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    await web.TCPSite(runner, "127.0.0.1", free_port()).start()
     server.where = {"base_url": f"http://127.0.0.1:{runner.addresses[0][1]}/mcp"}
     server.stop = runner.cleanup
     try:

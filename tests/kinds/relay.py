@@ -8,11 +8,15 @@ async with relay_to(server_port) as relay:
 import asyncio
 import contextlib
 
+from tests.support.services import free_port
+
 
 class Relay:
     def __init__(self, target_port):
-        self.port = None
+        self.port = free_port()
         self.connections = 0
+        # New connections hear nothing, not even a server that speaks first.
+        self.mute = False
         # Set once the marker has been passed on to the server.
         self.marked = asyncio.Event()
         self._target_port = target_port
@@ -47,8 +51,7 @@ class Relay:
 
     async def start(self):
         """After `stop`, it takes the same port again."""
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", self.port or 0)
-        self.port = self._server.sockets[0].getsockname()[1]
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", self.port)
 
     async def stop(self):
         self._server.close()
@@ -66,7 +69,7 @@ class Relay:
             from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target_port)
         except OSError:
             return
-        losing = hang_up = False
+        losing, hang_up = self.mute, False
 
         async def up():
             nonlocal losing, hang_up

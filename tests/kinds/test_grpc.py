@@ -112,9 +112,9 @@ class Server:
         if reflects:
             reflection.enable_server_reflection(["shop.Orders"], self._server, pool)
         if credentials:
-            self.port = self._server.add_secure_port("127.0.0.1:0", credentials)
+            self.port = self._server.add_secure_port(f"127.0.0.1:{free_port()}", credentials)
         else:
-            self.port = self._server.add_insecure_port("127.0.0.1:0")
+            self.port = self._server.add_insecure_port(f"127.0.0.1:{free_port()}")
 
     def __enter__(self):
         self._server.start()
@@ -296,7 +296,7 @@ async def test_a_server_that_is_down_or_mute_is_a_system_error(shop, server, api
     assert (reply.status, reply.error.code) == ("system_error", "upstream_unreachable")
     async with relay_to(server.port) as relay:
         await register(shop, relay.port, version="1.0.1", egress={"connect_timeout": 0.5}, **keys)
-        relay.lose_reply_after(b"PRI * HTTP/2", hang_up=False)
+        relay.mute = True
         assert (await shop.invoke("place")).status == "system_error"
         await relay.until_idle()
     assert server.orders == []

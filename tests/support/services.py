@@ -1,7 +1,9 @@
 """Real servers for tests, each on a free loopback port."""
 
+import itertools
 import os
 import pwd
+import random
 import shutil
 import socket
 import subprocess
@@ -14,10 +16,25 @@ import psutil
 import pytest
 
 
+def _own_ports():
+    """This worker's share of the ports below those that the kernel hands out, from a random start."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    # Every second one, as Vault also takes the port after its own.
+    ports = range(11000 + 2 * worker, 32767, 2 * workers)
+    return itertools.islice(itertools.cycle(ports), random.SystemRandom().randrange(len(ports)), None)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that no recent test had. A shared gateway goes on calling the servers of finished tests."""
+    for port in itertools.islice(_PORTS, 1000):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("No free port was found on 127.0.0.1")
 
 
 def missing(what):

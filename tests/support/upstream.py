@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from tests.support.services import free_port
+
 
 @dataclass
 class Received:
@@ -92,7 +94,7 @@ async def upstream_server():
     upstream = Upstream()
     runner = web.ServerRunner(web.Server(upstream.handle, access_log=None), shutdown_timeout=0.01)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+    await web.TCPSite(runner, "127.0.0.1", free_port(), backlog=1024).start()
     upstream.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
     try:
         yield upstream
