@@ -19,9 +19,9 @@ from typing import Any
 import aiohttp
 
 from agent_reach.observe.tally import Tally
+from agent_reach.observe.trace_rows import insert_entries
 from agent_reach.server.home import Home
 from agent_reach.store.database import Database
-from agent_reach.store.traces import insert_entries
 from benchmarks.servers import HERE, BenchError, Server, Servers
 from benchmarks.traces import TARGETS, entries
 

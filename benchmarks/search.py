@@ -11,20 +11,20 @@ from contextlib import asynccontextmanager
 from itertools import cycle, islice
 from pathlib import Path
 
-from agent_reach.access.apps import App
-from agent_reach.access.operators import Operator
-from agent_reach.access.tenants import Tenants
-from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.registry import Registry, Submission
-from agent_reach.catalog.releases.desk import Desk
-from agent_reach.catalog.search.finder import Search
+from agent_reach.catalog.releases.store import ReleaseStore
 from agent_reach.catalog.versions import Defaults
 from agent_reach.credentials.cipher import Cipher
-from agent_reach.credentials.keeper import Keeper
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.identity.apps import App
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.operators import Operator
+from agent_reach.identity.tenants import Tenants
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
+from agent_reach.tools.search.finder import Search
 
 DATA = Path(__file__).parents[2] / "shared/data/search"
 SETS = ("bfcl-live", "metatool", "acebench-zh")
@@ -48,9 +48,9 @@ class Library:
         self._tenants = Tenants(database, revision)
         self._registry = Registry(
             database,
-            Desk(revision, catalog),
+            ReleaseStore(revision, catalog),
             catalog,
-            Keeper(database, revision, cipher, lambda _: False),
+            CredentialStore(database, revision, cipher, lambda _: False),
             self._tenants,
         )
         self.search = Search(catalog)
@@ -61,9 +61,9 @@ class Library:
             await self._tenants.create(tenant, {})
         actions = [tool | {"request": {"method": "POST", "path": "/"}} for tool in tools]
         manifest = {"kind": "http", "name": name, "version": version, "base_url": "http://127.0.0.1:9"}
-        warrant = Warrant(Operator("admin", admin=True), "admin", self._tenants)
+        access = OperatorScope(Operator("admin", admin=True), "admin", self._tenants)
         await self._registry.register(
-            Submission(warrant, tenant, "tools.json", json.dumps(manifest | {"actions": actions}))
+            Submission(access, tenant, "tools.json", json.dumps(manifest | {"actions": actions}))
         )
         return App("app", tenant, "agent", ["*"])
 

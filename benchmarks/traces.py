@@ -12,15 +12,15 @@ from pathlib import Path
 
 from sqlalchemy import text
 
+from agent_reach.ledger.store import Ledger
 from agent_reach.observe.metrics import exposition
 from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import Tally
 from agent_reach.observe.targets import Targets
+from agent_reach.observe.trace_rows import TraceEntry, insert_entries
+from agent_reach.observe.trace_search import find_entries
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import Ledger
 from agent_reach.store.migrations import migrate
-from agent_reach.store.trace_search import find_entries
-from agent_reach.store.traces import TraceEntry, insert_entries
 
 WEEK = 7 * 86400
 TARGETS = {f"tenant{number}": Targets() for number in range(5)}

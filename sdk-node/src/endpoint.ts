@@ -9,7 +9,7 @@ import { checkOptions } from "./options.js";
 import { loadPrivateKey, signature } from "./signing.js";
 import { Broken, newAgent, open, type Opened, readText } from "./transport.js";
 
-const VERSION = "0.1.0";
+const VERSION = "0.2.0";
 
 export interface ClientOptions {
   /** Such as `http://127.0.0.1:8080`. Default: AGENT_REACH_URL. */

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from agent_reach.sdk.errors import GatewayError, GatewayUnreachable, InvalidCallback, RequestRefused
     from agent_reach.sdk.prompts import CALL_BUDGET_INSTRUCTION, CALL_BUDGET_INSTRUCTION_ZH
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CALL_BUDGET_INSTRUCTION",

@@ -1,6 +1,6 @@
 """What a package needs to add a kind of connector."""
 
 from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Kind, Success
-from agent_reach.connectors.manifest import ActionSpec, Manifest
+from agent_reach.manifest.models import ActionSpec, Manifest
 
 __all__ = ["ActionSpec", "Connector", "Failure", "Host", "Invocation", "Kind", "Manifest", "Success"]

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agent_reach.catalog.export import Exporter
-from agent_reach.catalog.export.plain import MAX_BYTES
 from agent_reach.catalog.versions import Defaults, Version
 from agent_reach.connectors.http.manifest import HttpManifest
-from agent_reach.connectors.schemas import compile_schema
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
+from agent_reach.schema.compiling import compile_schema
+from agent_reach.tools.export import Exporter
+from agent_reach.tools.export.plain import MAX_BYTES
 from tests.support.examples import problems
 from tests.support.gateway import action
 

@@ -1,6 +1,6 @@
 import pytest
 
-from agent_reach.catalog.marks import Marks, without_marks
+from agent_reach.schema.marks import Marks, without_marks
 
 S, X = {"x-sensitive": True}, "[sensitive]"
 TREE = {"properties": {"pin": S, "next": {"$ref": "#"}}}

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.catalog.params import MAX_MESSAGE, ParamRules
-from agent_reach.connectors.schemas import compile_schema
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
+from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.params import MAX_MESSAGE, ParamRules
 
 INT, STR = {"type": "integer"}, {"type": "string"}
 

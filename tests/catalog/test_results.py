@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.catalog.results import ResultRules, cut_to_size, pick_fields
-from agent_reach.connectors.schemas import compile_schema
 from agent_reach.protocol.jsonio import dumps
+from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.results import ResultRules, cut_to_size, pick_fields
 from tests.catalog.test_params import INT, SCHEMAS, STR, VALUES, obj
 
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.documents import Lines, read_document
-from agent_reach.connectors.variables import fill_variables
+from agent_reach.manifest.documents import Lines, read_document
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.variables import fill_variables
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50))
 

@@ -9,7 +9,7 @@ import pytest
 
 from agent_reach.connectors.base import Success
 from tests.connectors.http_calls import call, invocation_of, manifest_of, run
-from tests.egress.wire import answer, refusing, serving
+from tests.net.wire import answer, refusing, serving
 
 PUT = {"method": "PUT", "path": "/pay"}
 KEY = {"type": "api_key", "credential": "k", "query": "key"}

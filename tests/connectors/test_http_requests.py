@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.base import InvalidConnector, Success
+from agent_reach.connectors.base import Success
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.manifest.errors import InvalidConnector
 from tests.connectors.http_calls import (
     TRACEPARENT,
     call,
@@ -21,7 +22,7 @@ from tests.connectors.http_calls import (
     run,
     stored_and_revived,
 )
-from tests.egress.wire import answer, serving
+from tests.net.wire import answer, serving
 
 GET = {"method": "GET", "path": "/x"}
 POST = {"method": "POST", "path": "/x"}

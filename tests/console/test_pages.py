@@ -9,8 +9,8 @@ import aiohttp
 import pytest
 
 from agent_reach.console import charts
-from tests.access.world import new_operator
 from tests.console.visitor import signed_in
+from tests.identity.world import new_operator
 from tests.support.gateway import action, new_tenant
 from tests.support.upstream import answer, eventually, hang_up
 
@@ -146,7 +146,11 @@ async def test_roles_are_those_of_the_api_and_changes_are_audited_by_name(shop, 
 
 async def test_a_refused_form_keeps_its_input_except_secrets(shop, keeper):
     page = await keeper.submit(
-        await keeper.open("apps"), "create", name='two "words"', scopes="crm.*", require_signature="on"
+        await keeper.open("apps"),
+        "create",
+        name='two "words"',
+        scopes="crm.*",
+        require_signature="on",
     )
     assert (page.status, "a name has up to 128" in page.problem) == (400, True)
     kept = dict(page.form("create").form_values())
@@ -188,7 +192,11 @@ async def test_traces_are_searched_paged_and_read_as_a_session(shop, keeper):
     assert [len(page.tree.xpath("//tbody/tr")) for page in (first, older)] == [50, 2]
     assert len((await keeper.open("traces", session_id="chat")).tree.xpath("//tbody/tr")) == 3
     assert "Nothing matches" in (await keeper.open("traces", until="2020-01-01T00:00")).text
-    assert re.findall(r'"n": (\d+)', (await keeper.open("session", id="chat")).text) == ["0", "1", "2"]
+    assert re.findall(r'"n": (\d+)', (await keeper.open("session", id="chat")).text) == [
+        "0",
+        "1",
+        "2",
+    ]
     trace_id = replies[0].trace_id
     for pasted in (f" {trace_id.upper()} ", f"00-{trace_id}-{'1' * 16}-01", f"积分不对，追踪号{trace_id}。"):
         assert (await keeper.open("traces", id=pasted)).path == f"/console/traces/{trace_id}"

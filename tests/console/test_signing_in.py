@@ -6,14 +6,14 @@ import aiohttp
 import pytest
 import trustme
 
-from agent_reach.access.operators import Operators
-from agent_reach.console.passes import SESSIONS_PER_OPERATOR, Link, Passes
+from agent_reach.console.passes import SESSIONS_PER_OPERATOR, Passes, SignInLink
+from agent_reach.identity.operators import Operators
 from agent_reach.server.workers import Slot
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
-from tests.access.world import new_operator
 from tests.console.visitor import Visitor, signed_in
+from tests.identity.world import new_operator
 
 
 async def test_a_link_works_once_on_any_worker_and_cookies_suit_tls(own_gateway, tmp_path):
@@ -44,7 +44,7 @@ async def test_links_expire_and_stay_used_and_sessions_are_bounded(database_env,
         await database.transact(migrate)
         operators, passes = Operators(database, Revision(database, Slot([0], 0))), Passes(database)
         await operators.admit_first("a-first-token", replace=False)
-        late, link = Link(expires_at=time.time() - 1), Link()
+        late, link = SignInLink(expires_at=time.time() - 1), SignInLink()
         await passes.offer(late)
         assert await passes.begin_with_link(late.code) is None
         await passes.offer(link)

@@ -10,7 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from agent_reach.credentials.aws import AwsSecretConfig
-from agent_reach.credentials.chores import Chores
+from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import Means
 from tests.support.aws import KEYS, aws_server
@@ -31,7 +31,7 @@ def stored(aws, value):
 
 
 def opened(config, learn=lambda _: None):
-    return AwsSecretConfig.model_validate(config).open(Means(learn, Chores(), None))
+    return AwsSecretConfig.model_validate(config).open(Means(learn, BackgroundTasks(), None))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_boto3_is_imported_only_when_used_and_named_when_missing(aws):
     script = f"""
 import asyncio, sys
 from agent_reach.credentials.aws import AwsSecretConfig
-from agent_reach.credentials.chores import Chores
+from agent_reach.credentials.background import Chores
 from agent_reach.credentials.providers import Means
 means = Means(print, Chores(), None)
 provider = AwsSecretConfig.model_validate_json({json.dumps(aws.provider("s"))!r}).open(means)

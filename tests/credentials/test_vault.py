@@ -10,8 +10,8 @@ import pytest
 from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
-from agent_reach.connectors.variables import fill_variables
-from agent_reach.credentials.keeper import AnyProviderConfig
+from agent_reach.credentials.store import AnyProviderConfig
+from agent_reach.manifest.variables import fill_variables
 from tests.credentials.calls import ECHOED, connect, refusal, sent, token_of
 from tests.gateway.test_credentials import CARELESS
 from tests.gateway.test_sensitive import TALKER, assert_absent, echoes, kept

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from agent_reach.pipeline.circuit import Circuit
+from agent_reach.calls.circuit import Circuit
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.upstream import Gate, answer, eventually, hang_up, silence
 

@@ -8,8 +8,8 @@ import pytest
 import trustme
 
 from agent_reach.catalog import doctor
-from agent_reach.egress.policy import Egress, Endpoint
-from agent_reach.egress.route import Route
+from agent_reach.net.policy import Egress, Endpoint
+from agent_reach.net.route import Route
 from tests.support.gateway import action
 from tests.support.services import free_port
 from tests.support.upstream import answer

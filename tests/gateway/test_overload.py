@@ -2,15 +2,16 @@
 
 import asyncio
 
-from agent_reach.pipeline import pace, room
-from agent_reach.store.ledger import Ledger
+from agent_reach.calls import pace
+from agent_reach.ledger import capacity
+from agent_reach.ledger.store import Ledger
 from tests.gateway.test_task_races import database_of
 from tests.support.gateway import action, new_tenant
 from tests.support.upstream import Gate
 
 
 async def test_a_full_lane_is_refused_and_holds_up_no_other(own_gateway, upstream, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("from agent_reach.pipeline import room\nroom.SIZE = 8\n")
+    (tmp_path / "sitecustomize.py").write_text("from agent_reach.ledger import capacity\ncapacity.SIZE = 8\n")
     gateway = own_gateway(env={"PYTHONPATH": str(tmp_path)})
     async with new_tenant(gateway, upstream) as busy, new_tenant(gateway, upstream) as quiet:
         await busy.register(action("job"), action("look", "GET"))
@@ -40,17 +41,17 @@ async def test_a_full_lane_is_refused_and_holds_up_no_other(own_gateway, upstrea
 
 
 def test_a_tenant_with_many_connectors_leaves_room_for_others():
-    shared, held = room.Room("calls"), 0
+    shared, held = capacity.Capacity("calls"), 0
     for lane in (f"busy/{number}" for number in range(50)):
         while shared.fits(lane):
             shared.enter(lane)
             held += 1
 
-    assert (held, shared.fits("quiet/crm")) == (room.SIZE * 3 // 4, True)
+    assert (held, shared.fits("quiet/crm")) == (capacity.SIZE * 3 // 4, True)
 
 
 def test_the_lowest_priority_is_shed_first_and_the_highest_sheds_no_other_tenant():
-    shared, priorities, shed = room.Room("calls"), [-1_000_000, -5, -1, 0, 1, 5, 1_000_000], []
+    shared, priorities, shed = capacity.Capacity("calls"), [-1_000_000, -5, -1, 0, 1, 5, 1_000_000], []
     while shared.fits("busy/crm", priorities[-1]):
         shared.enter("busy/crm")
         shed += [

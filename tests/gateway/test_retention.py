@@ -8,12 +8,13 @@ from itertools import pairwise
 import pytest
 from sqlalchemy import func, insert, select
 
+from agent_reach.ledger import pruning
+from agent_reach.ledger.retention import Retention
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.store import pruning, tables
+from agent_reach.observe.trace_rows import TraceEntry, insert_entries
+from agent_reach.store import tables
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
-from agent_reach.store.traces import TraceEntry, insert_entries
-from agent_reach.tasks.retention import Retention
 from tests.support.gateway import Gateway, action, new_tenant
 from tests.support.upstream import answer, eventually, hang_up, silence
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import update
 
+from agent_reach.calls.endings import Endings
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Defaults
+from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.watcher import Watcher
 from agent_reach.server.home import Home
 from agent_reach.store import tables
 from agent_reach.store.database import Database
-from agent_reach.store.ledger import Ledger
 from agent_reach.tasks.recovery import Recovery
 from tests.gateway.test_reconciliation import FOUND, NOT_FOUND, alert_kinds, once, register, shown
 from tests.support.gateway import action, new_tenant

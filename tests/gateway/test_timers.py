@@ -6,8 +6,8 @@ import time
 import pytest
 import uvloop
 
-from agent_reach.pipeline import timers
-from agent_reach.pipeline.timers import TimeLimit, Timer, until_done
+from agent_reach.calls import timers
+from agent_reach.calls.timers import TimeLimit, Timer, until_done
 
 MOMENT = 0.005
 BOTH = pytest.mark.parametrize("delay", [MOMENT, 4 * MOMENT])

@@ -3,7 +3,7 @@
 import json
 
 from agent_reach import Client
-from agent_reach.connectors.schemas import compile_schema
+from agent_reach.schema.compiling import compile_schema
 from tests.support.examples import problems
 from tests.support.gateway import action
 

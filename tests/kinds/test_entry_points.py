@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agent_reach.connectors import kinds
-from agent_reach.connectors.base import InvalidConnector
+from agent_reach.manifest.errors import InvalidConnector
 from tests.support.gateway import action, new_tenant
 
 BLOCKS = dict(

@@ -4,9 +4,10 @@ import graphql
 import pytest
 from aiohttp import web
 
-from agent_reach.connectors.base import Host, InvalidConnector
+from agent_reach.connectors.base import Host
 from agent_reach.connectors.graphql import KIND
 from agent_reach.connectors.loading import load_manifest
+from agent_reach.manifest.errors import InvalidConnector
 from tests.kinds.web_examples import check_invocation, example
 from tests.support.services import free_port
 from tests.support.upstream import answer, cut_off, hang_up

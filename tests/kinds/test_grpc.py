@@ -16,8 +16,8 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection
 
-from tests.egress.calls import forgetting
 from tests.kinds.relay import relay_to
+from tests.net.calls import forgetting
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port
 from tests.support.upstream import eventually

@@ -5,12 +5,12 @@ from aiohttp import web
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.expressions import evaluate
 from agent_reach.connectors.http.manifest import HttpAction
 from agent_reach.connectors.xml.parsing import decoded, parse
 from agent_reach.connectors.xml.reading import read_document
 from agent_reach.connectors.xml.shapes import Shape
 from agent_reach.connectors.xml.writing import document
+from agent_reach.manifest.expressions import evaluate
 from tests.kinds.web_examples import example
 from tests.support.gateway import AdminRefused, action
 

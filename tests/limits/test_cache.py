@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_reach.pipeline import cache
+from agent_reach.calls import cache
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.upstream import answer, eventually
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from agent_reach.limits import counters as module
-from agent_reach.limits.charges import Tariff
+from agent_reach.limits.charges import TenantLimits
 from agent_reach.limits.document import DAY, Limit
 from agent_reach.protocol.requests import Caller
 
@@ -16,7 +16,7 @@ ACTION = SimpleNamespace(name="look", version=SimpleNamespace(name="crm"))
 
 def charges(session=None, **limit):
     caller = Caller("shop", "app_1", "bot", session_id=session)
-    return Tariff("salt", {"limit": Limit(**limit)}).charges(caller, ACTION)
+    return TenantLimits("salt", {"limit": Limit(**limit)}).charges(caller, ACTION)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from agent_reach.cli.mcp_link import Link
+from agent_reach.cli.mcp_relay import GatewayRelay
 from agent_reach.cli.output import CommandError
 from tests.mcp.clients import CALL, CHECK, MODES, NEW, OLD, code_of, message, told
 from tests.support.gateway import action
@@ -106,7 +106,7 @@ async def test_a_missing_setting_is_named():
     answers, done = await bridge(api_key="k")
     assert (answers, done.returncode, "AGENT_REACH_URL" in done.stderr) == ({}, 1, True)
     with pytest.raises(CommandError, match="AGENT_REACH_APP_SECRET"):
-        Link("http://127.0.0.1:8080", "/mcp", {"AGENT_REACH_APP_ID": "a"})
+        GatewayRelay("http://127.0.0.1:8080", "/mcp", {"AGENT_REACH_APP_ID": "a"})
 
 
 async def test_the_bridge_signs_with_a_private_key(shop):

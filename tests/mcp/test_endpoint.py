@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from agent_reach.access.apps import App
 from agent_reach.api.mcp.calls import Sender, call_of
 from agent_reach.api.mcp.origins import check_origin
+from agent_reach.identity.apps import App
 from agent_reach.protocol.replies import Refusal
 from tests.mcp.clients import NEW, OLD, Wire, headers_for, message
 from tests.support.gateway import action, new_tenant

@@ -3,7 +3,7 @@
 import json
 
 from agent_reach.connectors.loading import fill_variables, load_manifest
-from agent_reach.connectors.openapi import import_openapi
+from agent_reach.importers.openapi import import_openapi
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 

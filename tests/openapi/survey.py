@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_reach.connectors.documents import read_document
-from agent_reach.connectors.variables import fill_variables
+from agent_reach.manifest.documents import read_document
+from agent_reach.manifest.variables import fill_variables
 from tests.openapi import judging
 from tests.openapi.generating import valid_params
 from tests.support.examples import problems

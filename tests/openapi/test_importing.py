@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.documents import read_document
-from agent_reach.connectors.schemas import compile_schema
+from agent_reach.manifest.documents import read_document
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.schema.compiling import compile_schema
 from tests.openapi.documents import (
     NUMBER,
     TEXT,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent_reach.catalog.diff import changes_between
+from agent_reach.catalog.changes import changes_between
 from agent_reach.connectors.loading import load_manifest
 from tests.support.gateway import action
 

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from agent_reach.catalog.releases.trial import Trial
+from agent_reach.catalog.releases.canary_stats import CanaryStats
 
 
 def release(seed, calls, share, result_of):
     """How many calls the canary had got when it was withdrawn, or None."""
-    dice, trial, taken = random.Random(seed), Trial(), 0
+    dice, trial, taken = random.Random(seed), CanaryStats(), 0
     for number in range(calls):
         if dice.random() < share:
             taken += 1
@@ -52,7 +52,7 @@ def test_an_outage_of_both_withdraws_nothing_though_the_canary_s_breaker_closes_
 
 
 def test_the_canary_s_own_breaker_counts_against_it():
-    trial = Trial()
+    trial = CanaryStats()
     for result in ["system_error"] * 2 + ["refused"] * 3:
         trial.canary(result)
     figures = next(filter(None, (trial.stable("success") for _ in range(100))))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.connectors.base import Success
-from agent_reach.connectors.sandbox import frames, link
+from agent_reach.connectors.sandbox import child_link, frames
 
 
 async def until(condition):
@@ -141,7 +141,7 @@ async def test_nothing_has_left_while_the_child_starts_or_when_it_cannot(open_co
 async def test_an_idle_child_is_closed_and_the_next_call_starts_another(
     open_connector, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(link, "IDLE", 0.2)
+    monkeypatch.setattr(child_link, "IDLE", 0.2)
     probe = await open_connector("async def close(self):\n    " + append(tmp_path / "closed"))
     pid = await probe.pid()
     await until(lambda: gone(pid))
@@ -150,7 +150,7 @@ async def test_an_idle_child_is_closed_and_the_next_call_starts_another(
 
 
 async def test_close_is_bounded_and_leaves_nothing(open_connector, monkeypatch):
-    monkeypatch.setattr(link, "CLOSING", 0.3)
+    monkeypatch.setattr(child_link, "CLOSING", 0.3)
     probe = await open_connector("def close(self):\n    while True: pass")
     descriptors = psutil.Process().num_fds()
     pid, folder = (await probe.run("return ok([os.getpid(), os.getcwd()])")).data

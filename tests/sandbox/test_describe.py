@@ -1,8 +1,8 @@
 import pytest
 
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.manifest import ActionSpec
 from agent_reach.connectors.sandbox import describe, describe_file
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import ActionSpec
 from agent_reach.sdk.contract import KEYS
 
 GOOD = """\

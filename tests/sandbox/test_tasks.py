@@ -5,7 +5,7 @@ import pytest
 
 from agent_reach.catalog.versions import Defaults, Version
 from agent_reach.connectors.base import Failure, Pending, Success
-from agent_reach.connectors.expressions import evaluate
+from agent_reach.manifest.expressions import evaluate
 
 METHODS = """
 settle_after = 5

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from agent_reach.protocol.replies import ReplyError
-from agent_reach.tasks.schedules.claims import PATIENCE, Claim, again_at
-from agent_reach.tasks.schedules.order import facts_of
-from agent_reach.tasks.schedules.timetable import Timetable
+from agent_reach.schedules.claims import PATIENCE, Claim, again_at
+from agent_reach.schedules.order import facts_of
+from agent_reach.schedules.timetable import Timetable
 
 # Both directions: by an hour, by half an hour, by two hours, at midnight, and by a whole day.
 CHANGES = {

@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import webhooks
 
 from agent_reach import InvalidCallback, verify_callback
-from agent_reach.access.public_keys import verifies
+from agent_reach.identity.public_keys import verifies
 from agent_reach.protocol.signing import signature, signed_bytes
 from agent_reach.sdk.signers import with_private_key
 

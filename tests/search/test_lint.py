@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.catalog.lint import lint
 from agent_reach.connectors.loading import load_manifest
-from agent_reach.connectors.manifest import Manifest
+from agent_reach.manifest.models import Manifest
+from agent_reach.tools.lint import lint
 from tests.support.gateway import AdminRefused, action
 
 ROOT = Path(__file__).parents[2]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.catalog.search.finder import ModelUnusable
+from agent_reach.tools.search.finder import ModelUnusable
 from tests.support.gateway import action, new_tenant
 from tests.support.services import missing
 
@@ -69,7 +69,7 @@ async def test_a_broken_model_or_a_missing_extra_is_named(library, folder, tmp_p
         await library.search.use_model(str(tmp_path))
 
     for module in ("meaning", "model"):
-        monkeypatch.delitem(sys.modules, f"agent_reach.catalog.search.{module}")
+        monkeypatch.delitem(sys.modules, f"agent_reach.tools.search.{module}")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ModelUnusable, match=r"agent-reach-gateway\[embeddings\]"):
         await library.search.use_model(folder)

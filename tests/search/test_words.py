@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from agent_reach.catalog.search import bm25, finder
 from agent_reach.protocol.replies import Refusal
+from agent_reach.tools.search import bm25, finder
 
 
 @pytest.fixture

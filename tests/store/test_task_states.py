@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from agent_reach.ledger.store import Duplicate, KeyTaken, Ledger, Move, Opening, TaskRecord
+from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Database
-from agent_reach.store.ledger import Duplicate, KeyTaken, Ledger, Move, Opening, TaskRecord
-from agent_reach.store.traces import TraceEntry
 
 RUNNING = ["EXECUTING"]
 

@@ -2,9 +2,9 @@ import random
 import time
 from functools import partial
 
-from agent_reach.store import stats, trace_search
+from agent_reach.observe import stats, trace_search
+from agent_reach.observe.trace_rows import TraceEntry, insert_entries
 from agent_reach.store.tables.stats import SUMS
-from agent_reach.store.traces import TraceEntry, insert_entries
 
 VALUES = {
     "trace_id": ["t1", "t2", "t3"],

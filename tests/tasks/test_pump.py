@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.tasks.pump import LANES_AT_FULL_SPEED, share_out
+from agent_reach.ledger.consumer import LANES_AT_FULL_SPEED, share_out
 
 LANES = st.builds("t{}/c{}".format, st.integers(0, 4), st.integers(0, 30))
 

@@ -9,12 +9,12 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from agent_reach import __version__
-from agent_reach.access.apps import App
-from agent_reach.access.authentication import BadCredential
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, address_of, headers_of, parse_json, respond
+from agent_reach.calls.trace import refusal_for
+from agent_reach.identity.apps import App
+from agent_reach.identity.authentication import BadCredential
 from agent_reach.observe.logs import current_trace
-from agent_reach.pipeline.trace import refusal_for
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Refusal, rejected
 from agent_reach.store.database import CommitInDoubt

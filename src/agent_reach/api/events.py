@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.api.visits import RECHECK, lost_access, parting_reply
+from agent_reach.api.callers import RECHECK, lost_access, parting_reply
 from agent_reach.api.wire import respond
-from agent_reach.pipeline.call import Call, Handler
-from agent_reach.pipeline.stream import Stream
+from agent_reach.calls.call import Call, Handler
+from agent_reach.calls.stream import Stream
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply
 

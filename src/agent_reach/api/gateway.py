@@ -9,15 +9,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach.api import tools
 from agent_reach.api.base import REFUSALS, Caller, InPath, amend_openapi, guarded_by, new_app
+from agent_reach.api.callers import for_visitors, identify, task_ended
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
 from agent_reach.api.mcp.endpoint import McpEndpoint
 from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
 from agent_reach.api.tasks import own_task
-from agent_reach.api.visits import for_visitors, identify, task_ended
 from agent_reach.api.wire import JsonResponse, read_body
-from agent_reach.pipeline.records import view_of
+from agent_reach.calls.records import view_of
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
 from agent_reach.tasks.notices import Notice
@@ -46,10 +46,10 @@ def gateway_app(services: Services) -> ASGIApp:
 def _routes(services: Services) -> APIRouter:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
         body = await read_body(request.scope, request.receive, headers, MAX_BODY_BYTES)
-        visit = identify(services, request.scope, headers, body)
+        principal = identify(services, request.scope, headers, body)
         await services.cluster_nonces.use(headers)
-        visit.admit(headers)
-        request.state.app = visit.app
+        principal.admit(headers)
+        request.state.app = principal.app
         return body
 
     router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)

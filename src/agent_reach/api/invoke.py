@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.access.apps import App
-from agent_reach.access.authentication import BadCredential
+from agent_reach.api.callers import identify
 from agent_reach.api.events import stream_reply
 from agent_reach.api.services import Services
-from agent_reach.api.visits import identify
 from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond, send_json
-from agent_reach.pipeline.call import Call
-from agent_reach.pipeline.trace import entry_for_unread, refusal_for
+from agent_reach.calls.call import Call
+from agent_reach.calls.trace import entry_for_unread, refusal_for
+from agent_reach.identity.apps import App
+from agent_reach.identity.authentication import BadCredential
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
@@ -27,10 +27,10 @@ class Invoke:
         trace_id = trace_id_of(headers.get("traceparent"))
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
-            visit = identify(services, scope, headers, body)
-            app = visit.app
+            principal = identify(services, scope, headers, body)
+            app = principal.app
             await services.cluster_nonces.use(headers)
-            visit.admit(headers)
+            principal.admit(headers)
             call = call_of(app, parse_json(body), trace_id, headers.get("idempotency-key"))
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
             body = b""

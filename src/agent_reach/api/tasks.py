@@ -1,9 +1,9 @@
 """An app sees only its own tasks, by whichever route it asks."""
 
-from agent_reach.access.apps import App
 from agent_reach.api.services import Services
+from agent_reach.identity.apps import App
+from agent_reach.ledger.store import TaskRecord
 from agent_reach.protocol.replies import Refusal
-from agent_reach.store.ledger import TaskRecord
 
 
 async def own_task(services: Services, app: App, task_id: str) -> TaskRecord:

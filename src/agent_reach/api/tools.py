@@ -9,11 +9,11 @@ from agent_reach.api.base import Caller, Filter, InPath
 from agent_reach.api.invoke import call_of
 from agent_reach.api.services import Services
 from agent_reach.api.wire import headers_of, parse_json, respond
-from agent_reach.catalog.export import FORMATS, Exporter
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol.ids import valid_traceparent
 from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.tools.export import FORMATS, Exporter
 
 MAX_FOUND = 100
 # A model behind an OpenAPI document cannot poll a task, and its host gives up within a minute.

@@ -6,7 +6,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.pipeline.timers import TimeLimit
+from agent_reach.calls.timers import TimeLimit
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, http_status
 

@@ -7,10 +7,10 @@ from collections.abc import Collection
 import msgspec
 from sqlalchemy import RowMapping, select
 
-from agent_reach.access.apps import App
 from agent_reach.catalog.releases.offer import Offer, numbers_in
 from agent_reach.catalog.releases.release import Release
 from agent_reach.catalog.versions import Action, Defaults, Version
+from agent_reach.identity.apps import App
 from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables

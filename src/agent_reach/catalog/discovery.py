@@ -3,33 +3,34 @@
 import asyncio
 from functools import partial
 
-from agent_reach.catalog.errands import Errand
-from agent_reach.connectors.base import Failure, Host, InvalidConnector
+from agent_reach.connectors.base import Failure, Host
 from agent_reach.connectors.kinds import kind_named
 from agent_reach.connectors.loading import check_manifest, validated
-from agent_reach.connectors.manifest import Manifest
-from agent_reach.credentials.keeper import Keeper
+from agent_reach.connectors.system_call import SystemCall
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import Manifest
 
 TIME_LIMIT = 45.0
 
 
 async def discovered(
-    keeper: Keeper, tenant: str, written: Manifest, filename: str
+    credential_store: CredentialStore, tenant: str, written: Manifest, filename: str
 ) -> tuple[Manifest, list[str]]:
     """The manifest to store, and warnings for its author. Raises `InvalidConnector`."""
     kind = kind_named(written.kind)
     if kind.discover is None:
         return written, []
-    errand = Errand(keeper, tenant, written.name, TIME_LIMIT)
+    system_call = SystemCall(credential_store, tenant, written.name, TIME_LIMIT)
     try:
-        found = await errand.run(partial(kind.discover, written, Host(tenant)))
+        found = await system_call.run(partial(kind.discover, written, Host(tenant)))
     except InvalidConnector as error:
         raise InvalidConnector(*(f"{filename}: {problem}" for problem in error.problems)) from None
     if isinstance(found, Failure):
         raise InvalidConnector(f"{filename}: the system could not be asked for its actions. {found.message}")
     if found is None:
         return written, []
-    document = errand.clean(found.document)
+    document = system_call.clean(found.document)
     manifest = await asyncio.to_thread(validated, kind.manifest, document, lambda _: filename)
     await asyncio.to_thread(check_manifest, manifest, lambda _: filename)
-    return manifest, errand.clean(found.warnings)
+    return manifest, system_call.clean(found.warnings)

@@ -8,14 +8,14 @@ from functools import partial
 from socket import socket
 from typing import Any, Literal
 
-from agent_reach.catalog.errands import Errand
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors.base import Failure, Invocation
 from agent_reach.connectors.network import NetworkManifest, tls_context
-from agent_reach.credentials.keeper import Keeper
-from agent_reach.egress.policy import Egress, Endpoint, authority, hop_of
-from agent_reach.egress.route import Route, Unreachable
+from agent_reach.connectors.system_call import SystemCall
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.net.policy import Egress, Endpoint, authority, hop_of
+from agent_reach.net.route import Route, Unreachable
 
 _TIME_LIMIT = 15.0
 _CONNECT_ADVICE = {
@@ -44,18 +44,18 @@ class Step:
 
 
 class Doctor:
-    def __init__(self, keeper: Keeper, health: Health) -> None:
-        self._keeper = keeper
+    def __init__(self, credential_store: CredentialStore, health: Health) -> None:
+        self._credential_store = credential_store
         self._health = health
 
     async def examine(self, tenant: str, version: Version) -> list[Step]:
         manifest, steps = version.manifest, []
-        errand = partial(Errand, self._keeper, tenant, version.name, _TIME_LIMIT)
+        system_call = partial(SystemCall, self._credential_store, tenant, version.name, _TIME_LIMIT)
         for endpoint in manifest.endpoints():
             policy = manifest.egress_to(endpoint) if isinstance(manifest, NetworkManifest) else Egress()
             for route in _ways(endpoint, policy):
-                steps += [step async for step in _walk(route, endpoint.host, errand())]
-        steps += [await _credential(name, errand()) for name in manifest.credential_names()]
+                steps += [step async for step in _walk(route, endpoint.host, system_call())]
+        steps += [await _credential(name, system_call()) for name in manifest.credential_names()]
         return [*steps, await self._check(tenant, version, steps)]
 
     async def _check(self, tenant: str, version: Version, before: list[Step]) -> Step:
@@ -83,7 +83,7 @@ def _ways(endpoint: Endpoint, policy: Egress) -> list[Route]:
     return routes
 
 
-async def _walk(route: Route, tls_name: str, errand: Errand) -> AsyncIterator[Step]:
+async def _walk(route: Route, tls_name: str, system_call: SystemCall) -> AsyncIterator[Step]:
     endpoint, policy = route.endpoint, route.policy
     host = hop_of(policy.proxy).host if policy.proxy else endpoint.host
     target = authority(endpoint.host, endpoint.port) + (f" through {policy.proxy}" if policy.proxy else "")
@@ -108,7 +108,7 @@ async def _walk(route: Route, tls_name: str, errand: Errand) -> AsyncIterator[St
         if not endpoint.tls:
             yield Step("tls", "skipped", "The connection does not begin with TLS.")
             return
-        step = await errand.run(partial(_handshake, made, tls_name, policy))
+        step = await system_call.run(partial(_handshake, made, tls_name, policy))
     if isinstance(step, Failure):
         step = Step(
             "tls", "failed", step.message, "Check that the port speaks TLS, and the client certificate."
@@ -135,8 +135,8 @@ async def _handshake(made: socket, name: str, policy: Egress, invocation: Invoca
     return Step("tls", "ok", detail)
 
 
-async def _credential(name: str, errand: Errand) -> Step:
-    value = await errand.run(lambda invocation: invocation.get_credential(name, None))
+async def _credential(name: str, system_call: SystemCall) -> Step:
+    value = await system_call.run(lambda invocation: invocation.get_credential(name, None))
     if isinstance(value, Failure):
         advice = "Check its provider, or set it again with `credential set`."
         return Step("credential", "failed", value.message, advice)

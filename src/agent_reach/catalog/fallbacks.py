@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from agent_reach.catalog.versions import Version
-from agent_reach.connectors.manifest import ActionSpec
+from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol.replies import Refusal
 
 

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.errands import Errand
-from agent_reach.catalog.faults import clip
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors.base import Failure
-from agent_reach.connectors.manifest import HealthCheck
-from agent_reach.credentials.keeper import Keeper
+from agent_reach.connectors.system_call import SystemCall
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.manifest.models import HealthCheck
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
+from agent_reach.schema.faults import clip
 
 # One lost packet should not take a system's tools away.
 FAILURES = 2
@@ -34,10 +34,12 @@ class _State:
 
 
 class Health:
-    def __init__(self, catalog: Catalog, instances: Instances, keeper: Keeper, alerts: Alerts) -> None:
+    def __init__(
+        self, catalog: Catalog, instances: Instances, credential_store: CredentialStore, alerts: Alerts
+    ) -> None:
         self._catalog = catalog
         self._instances = instances
-        self._keeper = keeper
+        self._credential_store = credential_store
         self._alerts = alerts
         self._states: dict[tuple[str, str], _State] = {}
 
@@ -50,9 +52,9 @@ class Health:
 
     async def ask(self, tenant: str, version: Version) -> Failure | None:
         rule = version.manifest.health_check or HealthCheck()
-        errand = Errand(self._keeper, tenant, version.name, rule.timeout)
+        system_call = SystemCall(self._credential_store, tenant, version.name, rule.timeout)
         try:
-            return await errand.run(partial(self._instances.check, version))
+            return await system_call.run(partial(self._instances.check, version))
         except Exception:  # noqa: BLE001 - the boundary between the gateway and a connector
             log.exception("a health check failed inside the gateway", connector=version.name, tenant=tenant)
             return Failure("not_done", "internal_error", "The check failed inside the gateway; see its log.")

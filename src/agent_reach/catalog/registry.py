@@ -7,25 +7,25 @@ from typing import Any
 
 from sqlalchemy import insert, select
 
-from agent_reach.access.tenants import Tenants
-from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
 from agent_reach.catalog.fallbacks import require_fallbacks
 from agent_reach.catalog.releases.checks import compatible_changes, require_companions
 from agent_reach.catalog.releases.controls import approvals_needed
-from agent_reach.catalog.releases.desk import Decision, Desk
 from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.releases.origin_bindings import new_ties, tie
 from agent_reach.catalog.releases.release import Release, Review, Rollout
-from agent_reach.catalog.releases.ties import new_ties, tie
+from agent_reach.catalog.releases.store import Decision, ReleaseStore
 from agent_reach.catalog.versions import Version
 from agent_reach.catalog.workflows import with_effects
 from agent_reach.connectors import sandbox
-from agent_reach.connectors.base import InvalidConnector
 from agent_reach.connectors.kinds import kind_named
 from agent_reach.connectors.loading import load_manifest
-from agent_reach.connectors.manifest import Manifest
-from agent_reach.credentials.keeper import Keeper
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.tenants import Tenants
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import Manifest
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
@@ -37,7 +37,7 @@ _UNNAMED = {"filename": None}
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    warrant: Warrant
+    access: OperatorScope
     tenant: str
     filename: str
     text: str
@@ -56,12 +56,17 @@ class _Entry:
 
 class Registry:
     def __init__(
-        self, database: Database, desk: Desk, catalog: Catalog, keeper: Keeper, tenants: Tenants
+        self,
+        database: Database,
+        release_store: ReleaseStore,
+        catalog: Catalog,
+        credential_store: CredentialStore,
+        tenants: Tenants,
     ) -> None:
         self._database = database
-        self._desk = desk
+        self._release_store = release_store
         self._catalog = catalog
-        self._keeper = keeper
+        self._credential_store = credential_store
         self._tenants = tenants
 
     async def register(self, submission: Submission, *, dry_run: bool = False) -> dict[str, Any]:
@@ -86,9 +91,9 @@ class Registry:
             )
 
         if dry_run:
-            self._desk.require_distinct((await decide()).offers)
+            self._release_store.require_distinct((await decide()).offers)
         else:
-            await self._desk.commit("connector.register", submission.warrant.operator.name, decide)
+            await self._release_store.commit("connector.register", submission.access.operator.name, decide)
         for entry in entries:
             warnings += self._warnings(entry)
         answer = {"connectors": list(map(self._outcome, entries)), "warnings": warnings}
@@ -97,24 +102,26 @@ class Registry:
 
     async def read(self, submission: Submission) -> tuple[list[Manifest], list[str]]:
         """The file's connectors, and warnings for its author."""
-        warrant, filename = submission.warrant, submission.filename
+        access, filename = submission.access, submission.filename
         try:
             if filename.lower().endswith(".py"):
-                warrant.require_admin("A Python connector is code that runs on the gateway's machine")
+                access.require_admin("A Python connector is code that runs on the gateway's machine")
                 return list(await sandbox.describe_file(submission.text, filename)), []
             written = await asyncio.to_thread(load_manifest, submission.text, filename)
             if written.touches_host:
-                warrant.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
+                access.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
             # Asking a system for its actions already sends it the credential.
             offer = self._offer(submission.tenant, written.name)
             consent = _consent(submission, offer)
             asks = kind_named(written.kind).discover is not None
             # An admin's slip ties nothing. Anyone else's use is on record, even if nothing is registered.
-            check = tie if asks and not warrant.operator.admin else new_ties
+            check = tie if asks and not access.operator.admin else new_ties
             await self._database.transact(
-                lambda tx: check(tx, warrant.operator, consent, written, offer.tenants)
+                lambda tx: check(tx, access.operator, consent, written, offer.tenants)
             )
-            manifest, warnings = await discovered(self._keeper, submission.tenant, written, filename)
+            manifest, warnings = await discovered(
+                self._credential_store, submission.tenant, written, filename
+            )
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
         others = (each for each in self._catalog.offers(submission.tenant) if each.name != manifest.name)
@@ -138,10 +145,10 @@ class Registry:
         return self._catalog.owned.get((tenant, name)) or Offer.of(tenant, name, Release(), {})
 
     async def _entry(self, submission: Submission, manifest: Manifest) -> _Entry:
-        before, author = self._offer(submission.tenant, manifest.name), submission.warrant.operator.name
+        before, author = self._offer(submission.tenant, manifest.name), submission.access.operator.name
         if any(each.manifest.touches_host for each in before.versions.values()):
             # Its credentials and its callers would pass to whatever took its name.
-            submission.warrant.require_admin(f"{before.name} runs on the gateway's machine")
+            submission.access.require_admin(f"{before.name} runs on the gateway's machine")
         known = (await self._catalog.numbered(before.owner, before.name, [manifest.version])).get(
             manifest.version
         )
@@ -188,9 +195,9 @@ class Registry:
     def _warnings(self, entry: _Entry) -> list[str]:
         version, before, after = entry.version, entry.before, entry.after
         credentials = version.manifest.credential_names()
-        found = [self._keeper.obstacle(before.owner, version.name, name) for name in credentials]
+        found = [self._credential_store.obstacle(before.owner, version.name, name) for name in credentials]
         changes = [action.name for action in version.actions.values() if action.effect != "read"]
-        found += self._keeper.static_warnings(before.owner, version.name, credentials, changes)
+        found += self._credential_store.static_warnings(before.owner, version.name, credentials, changes)
         for stage, was in (("canary", before.canary), ("review", before.review)):
             if was and was.number not in after.versions:
                 found.append(f"This ends the {stage} of {version.name} {was.number}.")
@@ -206,7 +213,7 @@ def _consent(submission: Submission, before: Offer) -> bool:
 
 def _store(submission: Submission, entry: _Entry, tx: Transaction) -> None:
     version, consent = entry.version, _consent(submission, entry.before)
-    tie(tx, submission.warrant.operator, consent, version.manifest, entry.after.tenants)
+    tie(tx, submission.access.operator, consent, version.manifest, entry.after.tenants)
     if entry.is_new:
         names = {"id": version.id, "tenant": version.tenant, "name": version.name, "version": version.number}
         row = {"manifest": version.manifest.document(), "author": version.author, "created_at": tx.now}

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from sqlalchemy import RowMapping
 
-from agent_reach.catalog.marks import Marks, has_marks
-from agent_reach.catalog.params import ParamRules
-from agent_reach.catalog.results import ResultRules
 from agent_reach.connectors.kinds import kind_named
-from agent_reach.connectors.manifest import ActionSpec, Approval, Manifest
+from agent_reach.manifest.models import ActionSpec, Approval, Manifest
 from agent_reach.protocol.names import tool_name
+from agent_reach.schema.marks import Marks, has_marks
+from agent_reach.schema.params import ParamRules
+from agent_reach.schema.results import ResultRules
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from agent_reach.connectors.manifest import ActionSpec, Effect, Manifest
+from agent_reach.manifest.models import ActionSpec, Effect, Manifest
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.protocol.replies import Refusal
 

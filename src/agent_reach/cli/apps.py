@@ -190,7 +190,7 @@ def _moment(text: str) -> float:
 def _public_key(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
-    from agent_reach.access.public_keys import public_key_of
+    from agent_reach.identity.public_keys import public_key_of
 
     # Checked here too, so that a private key given by mistake does not leave this machine.
     try:

@@ -83,7 +83,7 @@ def lint(
 ) -> None:
     """Find what would mislead a model, in a file, a connector or a whole tenant. Exits 1 on any finding."""
     if target and is_file(target):
-        from agent_reach.catalog.lint import lint as lint_manifests
+        from agent_reach.tools.lint import lint as lint_manifests
 
         report = lint_manifests(manifests_in(Path(target)))
     else:

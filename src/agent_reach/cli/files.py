@@ -11,12 +11,12 @@ from agent_reach.cli.options import read_text
 from agent_reach.cli.output import CommandError
 
 if TYPE_CHECKING:
-    from agent_reach.connectors.manifest import Manifest
+    from agent_reach.manifest.models import Manifest
 
 
 @contextmanager
 def _file_problems() -> Iterator[None]:
-    from agent_reach.connectors.base import InvalidConnector
+    from agent_reach.manifest.errors import InvalidConnector
 
     try:
         yield
@@ -25,14 +25,14 @@ def _file_problems() -> Iterator[None]:
 
 
 def filled_text(file: Path) -> str:
-    from agent_reach.connectors.variables import fill_variables
+    from agent_reach.manifest.variables import fill_variables
 
     with _file_problems():
         return fill_variables(read_text(file), file.name, os.environ, file.parent)
 
 
 def document_in(file: Path) -> dict[str, Any]:
-    from agent_reach.connectors.documents import read_document
+    from agent_reach.manifest.documents import read_document
 
     with _file_problems():
         return read_document(filled_text(file), file.name)
@@ -41,9 +41,9 @@ def document_in(file: Path) -> dict[str, Any]:
 def manifests_in(file: Path) -> "list[Manifest]":
     import asyncio
 
-    from agent_reach.connectors.base import InvalidConnector
     from agent_reach.connectors.loading import fill_variables, load_manifest
     from agent_reach.connectors.sandbox import describe_file
+    from agent_reach.manifest.errors import InvalidConnector
 
     text = read_text(file)
     with _file_problems():

@@ -27,9 +27,9 @@ def mcp(
     AGENT_REACH_APP_SECRET or AGENT_REACH_PRIVATE_KEY.
     """
     from agent_reach.cli.mcp_bridge import Bridge
-    from agent_reach.cli.mcp_link import Link
+    from agent_reach.cli.mcp_relay import GatewayRelay
 
     # Calls under way belong to the gateway, so there is nothing here to finish first.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with Link(url, "/mcp/search" if search else "/mcp", os.environ) as link:
+    with GatewayRelay(url, "/mcp/search" if search else "/mcp", os.environ) as link:
         Bridge(link, sys.stdout.buffer, user_id=user, session_id=session).run(sys.stdin.buffer)

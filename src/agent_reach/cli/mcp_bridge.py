@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from agent_reach.api.mcp.results import DEFAULT_WAIT, META_PREFIX, error_for, result_of
-from agent_reach.cli.mcp_link import Link, NoAnswer
+from agent_reach.cli.mcp_relay import GatewayRelay, NoAnswer
 from agent_reach.cli.output import warn
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, ReplyError, rejected
@@ -28,7 +28,7 @@ Json = dict[str, Any]
 
 
 class Bridge:
-    def __init__(self, link: Link, output: BinaryIO, **about: str | None) -> None:
+    def __init__(self, link: GatewayRelay, output: BinaryIO, **about: str | None) -> None:
         self._link = link
         self._output = output
         self._about = {META_PREFIX + key: value for key, value in about.items() if value}

@@ -23,9 +23,9 @@ def import_openapi(
     as_json: AsJson = False,
 ) -> None:
     """Make a manifest of an OpenAPI document. Needs no running gateway."""
-    from agent_reach.connectors import openapi
-    from agent_reach.connectors.base import InvalidConnector
-    from agent_reach.connectors.documents import is_json
+    from agent_reach.importers import openapi
+    from agent_reach.manifest.documents import is_json
+    from agent_reach.manifest.errors import InvalidConnector
 
     if is_json(output.name):
         raise CommandError(f"The manifest is YAML, so name it {output.with_suffix('.yaml')}.")

@@ -1,10 +1,13 @@
 """The small interface behind which every kind of connector sits. A connector only translates."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
-from agent_reach.connectors.manifest import ActionSpec, Manifest
+from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.protocol.effects import Failure as Failure
 from agent_reach.protocol.effects import failure_for_status as failure_for_status
 from agent_reach.protocol.requests import Caller
@@ -56,12 +59,23 @@ class Invocation:
     # Passes a chunk of plain JSON on to a caller that is streaming. None when nobody is. It never blocks.
     emit: Callable[[Any], None] | None = None
     # Decides what a timeout or an exception means. A connector that can prove that nothing has left
-    # yet clears it, and sets it again before the first byte does.
+    # yet clears it, and calls `leaving` before anything does.
     may_have_left: bool = True
     # Small facts for the trace, such as the upstream's status. Never a secret.
     facts: dict[str, Any] = field(default_factory=dict)
     # Forms in which the connector sent a credential and which only it knows. They are scrubbed too.
     disguises: tuple[str, ...] = ()
+    # Work that `call` began and could not stop, in a thread or a child process. Until each of these is
+    # done the request may still leave, so "not there" does not settle its task.
+    lingering: tuple[asyncio.Future[Any], ...] = ()
+
+    def leaving(self) -> None:
+        """Call it in the step that hands over the bytes which make the request take effect, with no `await`
+        between. Raises `TimeoutError`: after a freeze, that step can come before the timer that cancels it.
+        """
+        if time.monotonic() >= self.deadline:
+            raise TimeoutError
+        self.may_have_left = True
 
 
 class Connector(Protocol):
@@ -82,6 +96,8 @@ class Host:
     tenant: str
     # Tells the operators of trouble that no call reports. Takes the alert's kind and its message.
     alert: Callable[[str, str], None] = lambda kind, message: None
+    # Every child process holds a shared lock on this file. The gateway counts as dead only once it is free.
+    node_lock: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,11 +116,3 @@ class Kind:
     # Completes a manifest once, at registration, by asking its system. It gives None if nothing is
     # missing, and raises `InvalidConnector`. The invocation's action is `CHECK`.
     discover: Callable[[Any, Host, Invocation], Awaitable[Discovered | Failure | None]] | None = None
-
-
-class InvalidConnector(Exception):
-    """A file cannot be registered. Each problem reads `file:line: cause and fix`."""
-
-    def __init__(self, *problems: str) -> None:
-        super().__init__("\n".join(problems))
-        self.problems = problems

@@ -3,7 +3,8 @@
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from agent_reach.connectors.base import InvalidConnector, Kind
+from agent_reach.connectors.base import Kind
+from agent_reach.manifest.errors import InvalidConnector
 
 GROUP = "agent_reach.connector_kinds"
 # Each is a module of this package with a `KIND`. One that needs an extra has the extra's name.

@@ -8,12 +8,12 @@ import jsonschema_rs
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.documents import Lines, Path, read_document
 from agent_reach.connectors.kinds import kind_named, kind_names
-from agent_reach.connectors.manifest import ActionSpec, Manifest
-from agent_reach.connectors.schemas import compile_schema, declared_properties
-from agent_reach.connectors.variables import fill_variables
+from agent_reach.manifest.documents import Lines, Path, read_document
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import ActionSpec, Manifest
+from agent_reach.manifest.variables import fill_variables
+from agent_reach.schema.compiling import compile_schema, declared_properties
 
 __all__ = ["Locate", "check_manifest", "fill_variables", "load_manifest", "read_document", "validated"]
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from agent_reach.connectors.base import Invocation
-from agent_reach.connectors.manifest import Name, Part
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.manifest.models import Name, Part
 
 # Hiding a shorter word would garble ordinary results.
 SHORTEST_HIDDEN = 6

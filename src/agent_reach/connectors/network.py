@@ -6,12 +6,12 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from agent_reach.connectors.base import Failure, Invocation
-from agent_reach.connectors.manifest import Manifest
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.egress.addresses import refusal
-from agent_reach.egress.policy import Egress, Endpoint
-from agent_reach.egress.route import Unreachable
-from agent_reach.egress.tls import UnusableCertificate, shared_context
+from agent_reach.manifest.models import Manifest
+from agent_reach.net.addresses import refusal
+from agent_reach.net.policy import Egress, Endpoint
+from agent_reach.net.route import Unreachable
+from agent_reach.net.tls import UnusableCertificate, shared_context
 
 
 class NetworkManifest(Manifest):

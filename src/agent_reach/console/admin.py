@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from starlette.types import ASGIApp, Message, Scope
 
-from agent_reach.access.operators import Operator
+from agent_reach.identity.operators import Operator
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 

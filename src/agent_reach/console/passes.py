@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, and_, delete, insert, select, update
 
-from agent_reach.access.apps import token_hash
-from agent_reach.access.operators import FIRST_OPERATOR, Operator
+from agent_reach.identity.apps import token_hash
+from agent_reach.identity.operators import FIRST_OPERATOR, Operator
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
@@ -30,7 +30,7 @@ def new_secret() -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class SignInLink:
     """Signs the first operator in. It is made before the workers start, and each of them offers it."""
 
     code: str = field(default_factory=new_secret, repr=False)
@@ -44,7 +44,7 @@ class Passes:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def offer(self, link: Link) -> None:
+    async def offer(self, link: SignInLink) -> None:
         """A used link keeps its row until it expires, so a worker that restarts cannot bring it back."""
         hashed = token_hash(link.code)
 

@@ -7,10 +7,10 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.access.throttle import Throttle
 from agent_reach.api.admin import MAX_ADMIN_BODY_BYTES
 from agent_reach.api.services import Services
 from agent_reach.api.wire import address_of
+from agent_reach.calls.trace import refusal_for
 from agent_reach.console import assets
 from agent_reach.console.forms import read_form
 from agent_reach.console.language import LANGUAGES, Mistake
@@ -19,7 +19,7 @@ from agent_reach.console.pages import PAGES
 from agent_reach.console.passes import SESSION_LIFE, Passes
 from agent_reach.console.rendering import redirect, render
 from agent_reach.console.visit import ROOT, Visit, local, url
-from agent_reach.pipeline.trace import refusal_for
+from agent_reach.identity.throttle import Throttle
 from agent_reach.protocol.replies import Refusal, rejected
 
 _SMALL_FORM = 1024 * 1024

@@ -11,11 +11,11 @@ from zoneinfo import ZoneInfo
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.access.operators import Operator
 from agent_reach.console.admin import Admin
 from agent_reach.console.forms import Form
 from agent_reach.console.language import Mistake, language_of
 from agent_reach.console.passes import new_secret
+from agent_reach.identity.operators import Operator
 
 ROOT = "/console"
 

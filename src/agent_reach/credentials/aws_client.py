@@ -12,8 +12,8 @@ import aiohttp
 
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import Scrubber
-from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.session import new_session, was_refused
+from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.session import new_session, was_refused
 
 TIMEOUT = 10
 _MAX_ANSWER_BYTES = 1024 * 1024

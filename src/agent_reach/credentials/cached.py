@@ -31,7 +31,7 @@ class Cached(Provider):
     async def fetch(self, scope: str | None) -> str:
         if time.monotonic() < self._good_until:
             return self._value
-        self._reading = self._reading or self._means.chores.start(self._renew())
+        self._reading = self._reading or self._means.background.start(self._renew())
         # One caller's deadline must not cancel the request that the others wait for.
         result = await asyncio.shield(self._reading)
         if isinstance(result, CredentialError):

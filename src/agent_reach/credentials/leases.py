@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_reach.credentials.chores import Chores
+from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import Issuer
 from agent_reach.credentials.scrubber import Scrubber
@@ -35,8 +35,8 @@ class Lease:
 class Leases:
     """`changed` is told the tenant whose secrets have grown."""
 
-    def __init__(self, chores: Chores, changed: Callable[[str], None]) -> None:
-        self._chores, self._changed = chores, changed
+    def __init__(self, background: BackgroundTasks, changed: Callable[[str], None]) -> None:
+        self._background, self._changed = background, changed
         self._out: dict[Lease, str] = {}
         self._revoked: deque[tuple[Lease, str]] = deque(maxlen=_REMEMBERED)
         self._scrubber: Scrubber | None = None
@@ -46,7 +46,7 @@ class Leases:
         await issuer.room.acquire()
         lease = Lease()
         self._out[lease] = tenant
-        self._chores.start(self._hold(lease, issuer, scope, deadline))
+        self._background.start(self._hold(lease, issuer, scope, deadline))
         return lease
 
     def secrets(self, tenant: str | None) -> list[str]:

@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.keeper import Keeper
 from agent_reach.credentials.leases import Lease
 from agent_reach.credentials.providers import Issuer, Provider
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.credentials.store import CredentialStore
 
 _scrubber_of = lru_cache(maxsize=256)(Scrubber)
 
@@ -16,12 +16,26 @@ _scrubber_of = lru_cache(maxsize=256)(Scrubber)
 class Loan:
     """Leaving its `with` block revokes what was issued for it. `effect` is None where there is no action."""
 
-    __slots__ = ("_connector", "_deadline", "_effect", "_keeper", "_leases", "_lent", "_over", "_tenant")
+    __slots__ = (
+        "_connector",
+        "_credential_store",
+        "_deadline",
+        "_effect",
+        "_leases",
+        "_lent",
+        "_over",
+        "_tenant",
+    )
 
     def __init__(
-        self, keeper: Keeper, tenant: str, connector: str, deadline: float, effect: str | None = None
+        self,
+        credential_store: CredentialStore,
+        tenant: str,
+        connector: str,
+        deadline: float,
+        effect: str | None = None,
     ) -> None:
-        self._keeper, self._tenant, self._connector = keeper, tenant, connector
+        self._credential_store, self._tenant, self._connector = credential_store, tenant, connector
         self._deadline, self._effect = deadline, effect
         self._lent: dict[str, Provider | Issuer] = {}
         self._leases: dict[tuple[str, str | None], Lease] = {}
@@ -36,7 +50,9 @@ class Loan:
             self._leases.popitem()[1].ended.set()
 
     async def lend(self, name: str, scope: str | None) -> str:
-        source, scope = self._keeper.source(self._tenant, self._connector, name, scope, self._effect)
+        source, scope = self._credential_store.source(
+            self._tenant, self._connector, name, scope, self._effect
+        )
         try:
             value = await (self._lease(source, name, scope) if source.per_call else source.fetch(scope))
         except CredentialError as error:
@@ -55,12 +71,12 @@ class Loan:
         return self.scrubber(disguises).clean
 
     def scrubber(self, disguises: tuple[str, ...] = ()) -> Scrubber:
-        known = self._keeper.scrubber(self._tenant, self._connector, self._lent)
+        known = self._credential_store.scrubber(self._tenant, self._connector, self._lent)
         return known | _scrubber_of(disguises) if disguises else known
 
     async def _lease(self, issuer: Issuer, name: str, scope: str | None) -> str:
         if not self._over and (name, scope) not in self._leases:
-            begun = await self._keeper.leases.begin(self._tenant, issuer, scope, self._deadline)
+            begun = await self._credential_store.leases.begin(self._tenant, issuer, scope, self._deadline)
             # While it waited for room, the call may have ended or asked again.
             if self._over or self._leases.setdefault((name, scope), begun) is not begun:
                 begun.ended.set()

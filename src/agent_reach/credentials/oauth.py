@@ -14,8 +14,8 @@ from agent_reach.credentials.cached import Cached
 from agent_reach.credentials.errors import CredentialError, ProviderSilent
 from agent_reach.credentials.providers import Means, Provider, ProviderConfig, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
-from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.session import new_session, was_refused
+from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.session import new_session, was_refused
 from agent_reach.protocol import jsonio
 
 # A token that ends sooner than this without saying so is replaced on the system's first 401.

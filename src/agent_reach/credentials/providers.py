@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, HttpUrl, StringConstraints
 
-from agent_reach.credentials.chores import Chores
+from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.record import Record
-from agent_reach.egress.addresses import refusal
+from agent_reach.net.addresses import refusal
 
 # Of one credential, in one process. Further calls wait for room, within their deadline.
 _MAX_LEASES = 256
@@ -44,7 +44,7 @@ class Means:
     """What the gateway gives a provider that it opens."""
 
     learn: Learn
-    chores: Chores
+    background: BackgroundTasks
     record: Record
 
 

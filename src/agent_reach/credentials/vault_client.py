@@ -13,10 +13,10 @@ from yarl import URL
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import Learn, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
-from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.policy import Egress
-from agent_reach.egress.session import new_session, was_refused
-from agent_reach.egress.tls import shared_context
+from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.policy import Egress
+from agent_reach.net.session import new_session, was_refused
+from agent_reach.net.tls import shared_context
 from agent_reach.protocol import jsonio
 
 TIMEOUT = 10

@@ -40,7 +40,7 @@ class Denial(NamedTuple):
     meter: Meter
 
 
-class Tariff:
+class TenantLimits:
     """One tenant's limits. `salt` is unknown to other tenants, so none can aim at its keys."""
 
     def __init__(self, salt: str, limits: Mapping[str, Limit]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agent_reach.limits.charges import Charge, Denial
-from agent_reach.limits.link import Link
+from agent_reach.limits.redis_client import RedisClient
 
 # How long a dead node keeps its slots. Too short, and a node that stalls loses those of calls that still run.
 SLOT_LEASE = 10.0
@@ -66,7 +66,7 @@ redis.call('PEXPIRE', KEYS[1], math.ceil(ARGV[1] * 1000))
 
 
 class Cluster:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisClient) -> None:
         self._link = link
         process = secrets.token_hex(8)
         self._names = (f"{process}:{number}" for number in itertools.count())

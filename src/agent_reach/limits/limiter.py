@@ -7,11 +7,11 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from agent_reach.limits.book import LimitBook
 from agent_reach.limits.charges import Charge, Denial
 from agent_reach.limits.cluster import Cluster
 from agent_reach.limits.counters import Counters
 from agent_reach.limits.slots import Slots
+from agent_reach.limits.store import LimitStore
 
 # Gives slots back, and is called once. Its result, if any, is done when other nodes can have them.
 Release = Callable[[], asyncio.Future[object] | None]
@@ -22,8 +22,10 @@ def _nothing() -> None:
 
 
 class Limiter:
-    def __init__(self, book: LimitBook, counters: Counters, slots: Slots, cluster: Cluster | None) -> None:
-        self.book = book
+    def __init__(
+        self, limit_store: LimitStore, counters: Counters, slots: Slots, cluster: Cluster | None
+    ) -> None:
+        self.limit_store = limit_store
         self._counters = counters
         self._slots = slots
         self._cluster = cluster
@@ -57,8 +59,8 @@ class Limiter:
     async def reserve(self, lane: str, most: int) -> list[Release] | None:
         """Slots for up to so many of a lane's queued tasks. None: the lane has no cap."""
         tenant, _, connector = lane.partition("/")
-        tariff = self.book.tariffs.get(tenant)
-        if tariff is None or not (caps := tariff.caps(connector)):
+        tenant_limits = self.limit_store.by_tenant.get(tenant)
+        if tenant_limits is None or not (caps := tenant_limits.caps(connector)):
             return None
         grants = await asyncio.gather(*(self.take((), caps) for _ in range(most)))
         return [grant for grant in grants if not isinstance(grant, Denial)]

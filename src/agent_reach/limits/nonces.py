@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Mapping
 
-from agent_reach.limits.link import Link
+from agent_reach.limits.redis_client import RedisClient
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.signing import MAX_SKEW
 
@@ -14,7 +14,7 @@ _USE = "return redis.call('SET', KEYS[1], 1, 'NX', 'EX', ARGV[1]) and 0 or 1"
 
 
 class ClusterNonces:
-    def __init__(self, link: Link | None) -> None:
+    def __init__(self, link: RedisClient | None) -> None:
         self._link = link
 
     async def use(self, headers: Mapping[str, str]) -> None:

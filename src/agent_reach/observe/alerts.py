@@ -5,11 +5,12 @@ from typing import Any
 
 from sqlalchemy import insert, select, update
 
+from agent_reach.observe import outbox
 from agent_reach.observe.logs import log
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
-from agent_reach.store import callbacks, dialects
+from agent_reach.store import dialects
 from agent_reach.store.audit import Audit, current_actor
 from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.tables import alert as alerts
@@ -79,7 +80,7 @@ class Alerts:
             row["notified_at"] = tx.now
             log.warning(alert.message, alert=alert.kind, tenant=alert.tenant, **alert.details)
             if self._has_webhook and alert.send:
-                callbacks.owe(tx, jsonio.text({"type": "alert", **_shown(row)}), ALERT_LANE)
+                outbox.owe(tx, jsonio.text({"type": "alert", **_shown(row)}), ALERT_LANE)
         tx.change(update(alerts).where(alerts.c.id == row["id"]) if before else insert(alerts), row)
 
     async def find(self, *, limit: int, acknowledged: bool, tenant: Wanted) -> list[dict[str, Any]]:

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from agent_reach.observe.logs import log
+from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
-from agent_reach.store.traces import TraceEntry
 
 _MAX_WAITING = 2000
 

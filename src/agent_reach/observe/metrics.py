@@ -10,8 +10,8 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from agent_reach.observe import stats
 from agent_reach.observe.targets import Targets
-from agent_reach.store import stats
 from agent_reach.store.database import Database
 from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
 

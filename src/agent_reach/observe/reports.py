@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from agent_reach.observe.figures import COUNTS, Figures, counts_of
+from agent_reach.observe.stats import DAY, HOUR, MINUTE, dead_callbacks, summed
 from agent_reach.observe.tally import Tally
 from agent_reach.observe.targets import RULES, Targets, TargetsByTenant, against
 from agent_reach.store.database import Database, StoreUnavailable
-from agent_reach.store.stats import DAY, HOUR, MINUTE, dead_callbacks, summed
 
 Period = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
 # The number of points in a series, the seconds in each, and the span of the rows that they are made of.

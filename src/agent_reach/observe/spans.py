@@ -14,8 +14,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from agent_reach import __version__
 from agent_reach.observe.figures import FAILURES
 from agent_reach.observe.logs import log
+from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.protocol import jsonio
-from agent_reach.store.traces import TraceEntry
 
 _NAMED = ("kind", "tenant", "app_id", "connector", "version", "task_id", "status", "code", "mode")
 

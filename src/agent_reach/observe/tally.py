@@ -6,10 +6,10 @@ from functools import partial
 from itertools import islice
 from operator import add
 
+from agent_reach.observe.stats import MINUTE, Series, add_sums
+from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.store.database import CommitInDoubt, Database
-from agent_reach.store.stats import MINUTE, Series, add_sums
 from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
-from agent_reach.store.traces import TraceEntry
 
 TALLY_INTERVAL = 1.0
 _MAX_WAITING = 50_000

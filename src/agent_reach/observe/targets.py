@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.figures import Figures, slower_than
+from agent_reach.observe.stats import MINUTE, dead_callbacks, summed
 from agent_reach.store.database import Database
-from agent_reach.store.stats import MINUTE, dead_callbacks, summed
 
 WINDOW = 15 * MINUTE
 # With fewer, one bad moment would raise an alert.

@@ -7,9 +7,9 @@ from typing import Any
 
 from agent_reach.observe.logs import log
 from agent_reach.observe.tally import Tally
+from agent_reach.observe.trace_rows import TraceEntry, insert_entries
+from agent_reach.observe.trace_search import find_entries
 from agent_reach.store.database import Database, StoreUnavailable, Wanted
-from agent_reach.store.trace_search import find_entries
-from agent_reach.store.traces import TraceEntry, insert_entries
 
 FLUSH_INTERVAL = 0.1
 MAX_BUFFERED_BYTES = 32 * 1024 * 1024

@@ -10,6 +10,8 @@ from typing import IO, Any
 
 from agent_reach.credentials.keyring import Keyring
 from agent_reach.credentials.master_keys import MasterKeyError
+from agent_reach.ledger.restoring import doubt_unfinished_writes, skip_due_slots
+from agent_reach.schedules.timetable import Timetable
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.keys import master_keys
 from agent_reach.server.settings import CannotStart, Settings, load_settings
@@ -17,8 +19,6 @@ from agent_reach.store import archive, copying
 from agent_reach.store.audit import Audit
 from agent_reach.store.copying import CannotCopy, Label
 from agent_reach.store.dialects import StoreMisconfigured
-from agent_reach.store.doubts import doubt_unfinished_writes, skip_due_slots
-from agent_reach.tasks.schedules.timetable import Timetable
 
 
 def back_up(file: IO[bytes]) -> dict[str, Any]:

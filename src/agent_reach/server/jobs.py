@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from sqlalchemy import RowMapping
 
+from agent_reach.ledger.consumer import QueueConsumer, Reserve
+from agent_reach.ledger.queues import Queue
 from agent_reach.observe.logs import log
 from agent_reach.store.database import StoreUnavailable
-from agent_reach.store.queues import Queue
-from agent_reach.tasks.pump import Pump, Reserve
 
 _PUMP_IDLE = 60.0
 _PUMP_PATIENCE = 2.0
@@ -18,7 +18,7 @@ class Jobs:
     def __init__(self, stopping: asyncio.Event) -> None:
         self._stopping = stopping
         self._loops: list[asyncio.Task[None]] = []
-        self._pumps: list[Pump] = []
+        self._pumps: list[QueueConsumer] = []
         self.wakers: dict[Queue, Callable[[], None]] = {}
 
     def every(
@@ -35,10 +35,10 @@ class Jobs:
         wake: asyncio.Event | None = None,
         reserve: Reserve | None = None,
     ) -> None:
-        """It turns at `wake`. Give `wakers` to a `Lookout`, for the rows that nothing here announces."""
+        """It turns at `wake`. Give `wakers` to a `QueuePoller`, for the rows that nothing here announces."""
         wake = wake or asyncio.Event()
         self.wakers[queue] = wake.set
-        self._pumps.append(Pump(queue, handle, per_lane, wake, reserve))
+        self._pumps.append(QueueConsumer(queue, handle, per_lane, wake, reserve))
         self.every(_PUMP_IDLE, self._pumps[-1].turn, wake)
 
     async def ended(self) -> None:

@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import AsyncExitStack, closing
 
-from agent_reach.limits.book import LimitBook
 from agent_reach.limits.cluster import Cluster
 from agent_reach.limits.counters import Counters
 from agent_reach.limits.limiter import Limiter
-from agent_reach.limits.link import Link, RedisUnusable
 from agent_reach.limits.nonces import ClusterNonces
+from agent_reach.limits.redis_client import RedisClient, RedisUnusable
 from agent_reach.limits.slots import Slots
+from agent_reach.limits.store import LimitStore
 from agent_reach.observe.alerts import Alerts
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
@@ -17,19 +17,19 @@ from agent_reach.server.settings import CannotStart, Settings
 
 
 def open_limits(
-    stack: AsyncExitStack, settings: Settings, home: Home, book: LimitBook, alerts: Alerts
+    stack: AsyncExitStack, settings: Settings, home: Home, limit_store: LimitStore, alerts: Alerts
 ) -> tuple[Limiter, ClusterNonces]:
     """Redis need not be up: a node that starts without it joins when it answers."""
     counters = stack.enter_context(closing(Counters(home.counters)))
     slots = stack.enter_context(closing(Slots(home.slots)))
     if settings.redis_url is None:
-        return Limiter(book, counters, slots, None), ClusterNonces(None)
+        return Limiter(limit_store, counters, slots, None), ClusterNonces(None)
     try:
-        link = Link(settings.redis_url.get_secret_value(), alerts)
+        link = RedisClient(settings.redis_url.get_secret_value(), alerts)
     except RedisUnusable as error:
         raise CannotStart(f"AGENT_REACH_REDIS_URL: {error}") from None
     stack.push_async_callback(link.close)
     cluster, upkeep = Cluster(link), Jobs(asyncio.Event())
     stack.push_async_callback(upkeep.stop)
     upkeep.every(1, cluster.renew_slots)
-    return Limiter(book, counters, slots, cluster), ClusterNonces(link)
+    return Limiter(limit_store, counters, slots, cluster), ClusterNonces(link)

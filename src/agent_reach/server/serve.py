@@ -23,9 +23,9 @@ from starlette.types import ASGIApp
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
 from agent_reach.connectors.sandbox import folders, walls
-from agent_reach.console.passes import Link, Passes
+from agent_reach.console.passes import Passes, SignInLink
 from agent_reach.console.site import with_console
-from agent_reach.egress.addresses import ADMIN_PORTS
+from agent_reach.net.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
@@ -47,7 +47,7 @@ class _Ports:
     gateway: socket.socket
     admin: socket.socket
     certificate: Certificate | None
-    sign_in: Link
+    sign_in: SignInLink
 
     def url_of(self, listener: socket.socket) -> str:
         host, port = listener.getsockname()[:2]
@@ -81,7 +81,7 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     with _listen(host, port, "--") as gateway, _listen(admin_host, admin_port, "--admin-") as admin:
-        ports = _Ports(gateway, admin, certificate, Link())
+        ports = _Ports(gateway, admin, certificate, SignInLink())
         addresses = {"url": ports.url_of(gateway), "admin_url": ports.url_of(admin)}
         addresses["sign_in_url"] = ports.sign_in.url(addresses["admin_url"])
 

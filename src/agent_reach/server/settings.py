@@ -15,10 +15,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from agent_reach.access.networks import proxy_network
 from agent_reach.catalog.versions import Defaults
-from agent_reach.tasks.callbacks import DELAYS, Destination
-from agent_reach.tasks.retention import MIN_TASK_RETENTION
+from agent_reach.identity.networks import proxy_network
+from agent_reach.ledger.retention import MIN_TASK_RETENTION
+from agent_reach.ledger.webhooks import DELAYS, Destination
 
 _DEFAULTS = Defaults()
 _WEEK = 7 * 86400.0

@@ -11,9 +11,9 @@ from sqlalchemy import make_url
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.exc import ArgumentError
 
-from agent_reach.egress.addresses import STORES
-from agent_reach.egress.dns import Lookup, Name, system_lookup
-from agent_reach.egress.policy import authority
+from agent_reach.net.addresses import STORES
+from agent_reach.net.dns import Lookup, Name, system_lookup
+from agent_reach.net.policy import authority
 from agent_reach.observe.logs import log
 
 Place = tuple[str, int]

@@ -5,23 +5,36 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from agent_reach.access.authentication import Authenticator
-from agent_reach.access.directory import Directory
-from agent_reach.access.nonces import Nonces
-from agent_reach.access.operators import Operators
-from agent_reach.access.tenants import Tenants
 from agent_reach.api.services import Services
+from agent_reach.approvals.decisions import Approvals
+from agent_reach.calls import masking
+from agent_reach.calls.breaker import Breakers
+from agent_reach.calls.canary import CanaryObserver
+from agent_reach.calls.defer import Completions
+from agent_reach.calls.endings import Endings
+from agent_reach.calls.fallback import Fallbacks
+from agent_reach.calls.runner import Runner
+from agent_reach.calls.stack import admission, execution
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
-from agent_reach.catalog.releases.controls import Controls
-from agent_reach.catalog.releases.desk import Desk
-from agent_reach.catalog.releases.judge import Judge
-from agent_reach.catalog.search.finder import ModelUnusable, Search
-from agent_reach.credentials.keeper import Keeper
+from agent_reach.catalog.releases.canary_monitor import CanaryMonitor
+from agent_reach.catalog.releases.controls import ReleaseControls
+from agent_reach.catalog.releases.store import ReleaseStore
 from agent_reach.credentials.signing_key import load_signing_key
-from agent_reach.limits.book import LimitBook
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.identity.app_store import AppStore
+from agent_reach.identity.authentication import Authenticator
+from agent_reach.identity.nonces import Nonces
+from agent_reach.identity.operators import Operators
+from agent_reach.identity.tenants import Tenants
+from agent_reach.ledger import queues
+from agent_reach.ledger.retention import Retention
+from agent_reach.ledger.store import LEASE, Ledger
+from agent_reach.ledger.watcher import POLL_INTERVAL, Watcher
+from agent_reach.ledger.webhooks import DELIVERIES_PER_ORIGIN, WebhookSender
+from agent_reach.limits.store import LimitStore
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.export import exporting
@@ -29,39 +42,27 @@ from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import TALLY_INTERVAL, Tally
 from agent_reach.observe.targets import TargetWatch
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
-from agent_reach.pipeline import masking
-from agent_reach.pipeline.breaker import Breakers
-from agent_reach.pipeline.canary import Witness
-from agent_reach.pipeline.defer import Completions
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.fallback import Fallbacks
-from agent_reach.pipeline.runner import Runner
-from agent_reach.pipeline.stack import admission, execution
-from agent_reach.pipeline.watcher import POLL_INTERVAL, Watcher
+from agent_reach.schedules.scheduler import SCHEDULE_POLL, Scheduler
+from agent_reach.schedules.store import ScheduleStore
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
 from agent_reach.server.limiting import open_limits
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.server.stores import Stores, postgres_places, redis_places
-from agent_reach.store import queues, sealing
+from agent_reach.store import sealing
 from agent_reach.store.database import Database, StoreUnavailable
-from agent_reach.store.ledger import LEASE, Ledger
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision, Siblings
-from agent_reach.tasks.approvals import Approvals
-from agent_reach.tasks.callbacks import DELIVERIES_PER_ORIGIN, Courier
 from agent_reach.tasks.control import Control
 from agent_reach.tasks.notices import Notices
 from agent_reach.tasks.probe import Prober
 from agent_reach.tasks.reconciler import CHECKS_PER_CONNECTOR, Reconciler
 from agent_reach.tasks.recovery import Recovery
-from agent_reach.tasks.retention import Retention
-from agent_reach.tasks.schedules.book import Schedules
-from agent_reach.tasks.schedules.scheduler import SCHEDULE_POLL, Scheduler
 from agent_reach.tasks.worker import Worker
-from agent_reach.tasks.workflows.driver import TURNS_PER_CONNECTOR, Driver
-from agent_reach.tasks.workflows.undoing import Undoing
+from agent_reach.tools.search.finder import ModelUnusable, Search
+from agent_reach.workflows.driver import TURNS_PER_CONNECTOR, Driver
+from agent_reach.workflows.undoing import Undoing
 
 REVISION_POLL = 0.25
 # How soon work that another process queued is noticed.
@@ -89,15 +90,15 @@ async def running(
         occupancy.share()
 
         tenants, operators = Tenants(database, revision), Operators(database, revision)
-        directory = Directory(database, revision, cipher)
-        keeper = Keeper(
+        app_store = AppStore(database, revision, cipher)
+        credential_store = CredentialStore(
             database, revision, cipher, lambda name: tenants.named(name).rules.require_dynamic_credentials
         )
-        stack.push_async_callback(keeper.close)
+        stack.push_async_callback(credential_store.close)
         catalog = Catalog(database, revision, settings.defaults)
-        desk = Desk(revision, catalog)
-        limits = LimitBook(database, revision)
-        logs.configure(settings.log_level, keeper.scrub_all)
+        release_store = ReleaseStore(revision, catalog)
+        limits = LimitStore(database, revision)
+        logs.configure(settings.log_level, credential_store.scrub_all)
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
 
@@ -116,21 +117,21 @@ async def running(
         limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
         instances = Instances(catalog, alerts)
         stack.push_async_callback(instances.close)
-        health = Health(catalog, instances, keeper, alerts)
+        health = Health(catalog, instances, credential_store, alerts)
         stack.push_async_callback(health.close)
         signing_key = await load_signing_key(database, cipher)
         sealing.configure(cipher, signing_key)
-        masking.configure(keeper.scrubber)
+        masking.configure(credential_store.scrubber)
         completions = Completions(str(settings.public_url or url), signing_key)
-        breakers, fallbacks = Breakers(alerts), Fallbacks(directory, ledger)
-        judge = Judge(desk, catalog, alerts)
-        witness = Witness(judge, traces)
+        breakers, fallbacks = Breakers(alerts), Fallbacks(app_store, ledger)
+        monitor = CanaryMonitor(release_store, catalog, alerts)
+        observer = CanaryObserver(monitor, traces)
         execute = execution(
-            keeper=keeper,
+            credential_store=credential_store,
             catalog=catalog,
             instances=instances,
             completions=completions,
-            witness=witness,
+            observer=observer,
             breakers=breakers,
         )
         watcher = Watcher(ledger)
@@ -145,26 +146,26 @@ async def running(
             runner=runner,
             breakers=breakers,
             fallbacks=fallbacks,
-            witness=witness,
+            observer=observer,
             limiter=limiter,
             revision=revision,
         )
 
         queue = queues.pending_tasks(database)
-        worker = Worker(queue, revision, directory, catalog, runner, endings, breakers, witness)
+        worker = Worker(queue, revision, app_store, catalog, runner, endings, breakers, observer)
         recovery = Recovery(ledger, catalog, endings)
-        notices = Notices(database, completions, cipher, keeper, catalog, endings)
+        notices = Notices(database, completions, cipher, credential_store, catalog, endings)
         reconciler = Reconciler(database, ledger, catalog, Prober(catalog, execute, traces), endings, alerts)
-        courier = Courier(
-            database, revision, directory, alerts, settings.alert_webhook, settings.callback_delays
+        webhooks = WebhookSender(
+            database, revision, app_store, alerts, settings.alert_webhook, settings.callback_delays
         )
-        stack.push_async_callback(courier.close)
+        stack.push_async_callback(webhooks.close)
         control = Control(database, ledger, catalog, runner, endings, watcher)
         undoing = Undoing(database, ledger, catalog, control, alerts)
         driver = Driver(
-            database, revision, ledger, catalog, directory, invoke, undoing, endings, witness, runner.queued
+            database, revision, ledger, catalog, app_store, invoke, undoing, endings, observer, runner.queued
         )
-        scheduler = Scheduler(database, revision, directory, cipher, ledger, alerts, invoke)
+        scheduler = Scheduler(database, revision, app_store, cipher, ledger, alerts, invoke)
         await recovery.sweep()
 
         # These go on while calls drain.
@@ -181,7 +182,7 @@ async def running(
         upkeep.every(1, instances.close_replaced)
         upkeep.every(1, stores.refresh)
         upkeep.pump(
-            queues.due_callbacks(database), courier.deliver, DELIVERIES_PER_ORIGIN, endings.callback_owed
+            queues.due_callbacks(database), webhooks.deliver, DELIVERIES_PER_ORIGIN, endings.callback_owed
         )
 
         # These take on new work, so they end as soon as the gateway is told to stop.
@@ -190,10 +191,10 @@ async def running(
         intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
         intake.pump(queues.due_runs(database), driver.turn, TURNS_PER_CONNECTOR, endings.run_due)
-        upkeep.every(QUEUE_POLL, queues.Lookout(database, upkeep.wakers | intake.wakers).look)
+        upkeep.every(QUEUE_POLL, queues.QueuePoller(database, upkeep.wakers | intake.wakers).look)
         intake.every(0.25, health.turn)
-        intake.every(1, judge.turn, wake=judge.decided)
-        intake.every(1, lambda: witness.compare(execute), wake=witness.wake)
+        intake.every(1, monitor.turn, wake=monitor.decided)
+        intake.every(1, lambda: observer.compare(execute), wake=observer.wake)
         intake.every(1, recovery.sweep)
         intake.every(SCHEDULE_POLL, scheduler.turn)
         intake.every(1, notices.sweep, wake=endings.deferred)
@@ -219,18 +220,18 @@ async def running(
         stack.callback(stop.set)
 
         yield Services(
-            authenticator=Authenticator(directory, operators, nonces),
+            authenticator=Authenticator(app_store, operators, nonces),
             cluster_nonces=cluster_nonces,
             limits=limits,
             tenants=tenants,
             operators=operators,
-            directory=directory,
+            app_store=app_store,
             cipher=cipher,
             keyring=keyring,
-            keeper=keeper,
+            credential_store=credential_store,
             catalog=catalog,
-            registry=Registry(database, desk, catalog, keeper, tenants),
-            controls=Controls(desk, catalog, tenants),
+            registry=Registry(database, release_store, catalog, credential_store, tenants),
+            controls=ReleaseControls(release_store, catalog, tenants),
             search=search,
             health=health,
             revision=revision,
@@ -245,7 +246,7 @@ async def running(
             notices=notices,
             reconciler=reconciler,
             breakers=breakers,
-            schedules=Schedules(database, revision, directory, catalog, cipher, scheduler),
+            schedules=ScheduleStore(database, revision, app_store, catalog, cipher, scheduler),
             invoke=invoke,
         )
 

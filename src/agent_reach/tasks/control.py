@@ -3,18 +3,18 @@
 from functools import partial
 from typing import Any
 
+from agent_reach.calls.cancellation import CANCELLED
+from agent_reach.calls.endings import Endings
+from agent_reach.calls.records import call_for
+from agent_reach.calls.runner import Runner
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.pipeline.cancellation import CANCELLED
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.records import call_for
-from agent_reach.pipeline.runner import Runner
-from agent_reach.pipeline.watcher import Watcher
+from agent_reach.ledger import evidence, runs
+from agent_reach.ledger.store import UNFINISHED, Ledger, TaskRecord
+from agent_reach.ledger.watcher import Watcher
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply
-from agent_reach.store import evidence, runs
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database
-from agent_reach.store.ledger import UNFINISHED, Ledger, TaskRecord
 
 # Long enough for another process to renew its lease, and so learn of the request.
 _CANCEL_WAIT = 3.0

@@ -9,20 +9,20 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import ColumnElement, RowMapping, delete, insert, select
 
+from agent_reach.calls.credentials import scrubbed
+from agent_reach.calls.defer import Completions
+from agent_reach.calls.endings import Endings
+from agent_reach.calls.records import call_for
+from agent_reach.calls.verdict import reply_to
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.connectors.base import Failure, Outcome, Success
 from agent_reach.credentials.cipher import Cipher
-from agent_reach.credentials.keeper import Keeper
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.ledger.store import TaskRecord
 from agent_reach.observe.alerts import Alert
-from agent_reach.pipeline.credentials import scrubbed
-from agent_reach.pipeline.defer import Completions
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.records import call_for
-from agent_reach.pipeline.verdict import reply_to
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import TaskRecord
 from agent_reach.store.tables import notice, task
 
 _READY = (
@@ -62,14 +62,14 @@ class Notices:
         database: Database,
         completions: Completions,
         cipher: Cipher,
-        keeper: Keeper,
+        credential_store: CredentialStore,
         catalog: Catalog,
         endings: Endings,
     ) -> None:
         self._database = database
         self._completions = completions
         self._cipher = cipher
-        self._keeper = keeper
+        self._credential_store = credential_store
         self._catalog = catalog
         self._endings = endings
 
@@ -108,7 +108,7 @@ class Notices:
             # The system's own word on the whole task ends any doubt about earlier attempts.
             call.uncertain, call.reached = False, True
             call.size = len(row["sealed"])
-            scrubber = self._keeper.scrubber(record.tenant, call.action.version.name, ())
+            scrubber = self._credential_store.scrubber(record.tenant, call.action.version.name, ())
             outcome = await call.compute(lambda: scrubbed(self._outcome(row), scrubber.clean))
             if not await self._endings.settle(call, reply_to(call, outcome), record.state):
                 return

@@ -3,21 +3,21 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from agent_reach.calls.approval import hold_if_needed, with_request
+from agent_reach.calls.call import Call, Handler
+from agent_reach.calls.masking import Mask
+from agent_reach.calls.prepare import prepared
+from agent_reach.calls.records import opening_for
+from agent_reach.calls.trace import entry_for
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.results import cut_to_size
-from agent_reach.connectors.expressions import ExpressionError, evaluate, root_fields
-from agent_reach.connectors.manifest import Compensate, Reconcile
+from agent_reach.ledger.store import Opening, TaskRecord
+from agent_reach.manifest.expressions import ExpressionError, evaluate, root_fields
+from agent_reach.manifest.models import Compensate, Reconcile
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
-from agent_reach.pipeline.approval import hold_if_needed, with_request
-from agent_reach.pipeline.call import Call, Handler
-from agent_reach.pipeline.masking import Mask
-from agent_reach.pipeline.prepare import prepared
-from agent_reach.pipeline.records import opening_for
-from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Metadata, Mode
-from agent_reach.store.ledger import Opening, TaskRecord
+from agent_reach.schema.results import cut_to_size
 
 # Under the lease of a claimed check.
 PROBE_TIMEOUT = 30.0

@@ -5,18 +5,18 @@ from functools import partial
 
 from sqlalchemy import RowMapping
 
+from agent_reach.calls.call import Call
+from agent_reach.calls.endings import Endings
+from agent_reach.calls.masking import Mask
+from agent_reach.calls.records import call_for
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.connectors.manifest import Reconcile
+from agent_reach.ledger import evidence, runs
+from agent_reach.ledger.store import UNFINISHED, Ledger, Move, TaskRecord, open_tasks
+from agent_reach.manifest.models import Reconcile
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.pipeline.call import Call
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.masking import Mask
-from agent_reach.pipeline.records import call_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply, ReplyError
-from agent_reach.store import evidence, runs
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.ledger import UNFINISHED, Ledger, Move, TaskRecord, open_tasks
 from agent_reach.tasks.probe import Finding, Prober, companion_call, opening_to_undo
 from agent_reach.tasks.recovery import requeued
 from agent_reach.tasks.rivals import rival_of

@@ -2,17 +2,17 @@
 
 import asyncio
 
+from agent_reach.approvals.decisions import EXPIRED
+from agent_reach.calls.call import Call
+from agent_reach.calls.cancellation import CANCELLED
+from agent_reach.calls.endings import Endings
+from agent_reach.calls.records import call_for
+from agent_reach.calls.trace import entry_for
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.ledger.store import OWNER_IS_DEAD, RESTORED, Ledger, Move, TaskRecord
 from agent_reach.observe.logs import log
-from agent_reach.pipeline.call import Call
-from agent_reach.pipeline.cancellation import CANCELLED
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.records import call_for
-from agent_reach.pipeline.trace import entry_for
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError
-from agent_reach.store.ledger import OWNER_IS_DEAD, RESTORED, Ledger, Move, TaskRecord
-from agent_reach.tasks.approvals import EXPIRED
 
 _BATCH = 500
 _INTERRUPTED = Failure("maybe_done", "interrupted", "The gateway stopped while this was running.", True)

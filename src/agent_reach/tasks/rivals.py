@@ -8,12 +8,12 @@ import asyncio
 from dataclasses import asdict
 from typing import Any
 
-from agent_reach.connectors.expressions import ExpressionError, evaluate
-from agent_reach.connectors.manifest import Reconcile
+from agent_reach.ledger import evidence
+from agent_reach.ledger.store import TaskRecord
+from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.manifest.models import Reconcile
 from agent_reach.protocol.requests import Caller
-from agent_reach.store import evidence
 from agent_reach.store.database import Database
-from agent_reach.store.ledger import TaskRecord
 from agent_reach.tasks.probe import Finding
 
 

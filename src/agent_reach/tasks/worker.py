@@ -4,18 +4,18 @@ import time
 
 from sqlalchemy import RowMapping
 
-from agent_reach.access.directory import Directory, is_operator_app
+from agent_reach.calls.breaker import Breakers, give_back
+from agent_reach.calls.call import Call
+from agent_reach.calls.canary import CanaryObserver
+from agent_reach.calls.endings import Endings
+from agent_reach.calls.records import call_for
+from agent_reach.calls.runner import Runner
 from agent_reach.catalog.catalog import Catalog, require_permission
-from agent_reach.pipeline.breaker import Breakers, give_back
-from agent_reach.pipeline.call import Call
-from agent_reach.pipeline.canary import Witness
-from agent_reach.pipeline.endings import Endings
-from agent_reach.pipeline.records import call_for
-from agent_reach.pipeline.runner import Runner
+from agent_reach.identity.app_store import AppStore, is_operator_app
+from agent_reach.ledger.queues import Queue
+from agent_reach.ledger.store import TaskRecord
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal
-from agent_reach.store.ledger import TaskRecord
-from agent_reach.store.queues import Queue
 from agent_reach.store.revision import Revision
 
 MAX_QUEUED_PER_LANE = 1_000_000
@@ -28,21 +28,21 @@ class Worker:
         self,
         queue: Queue,
         revision: Revision,
-        directory: Directory,
+        app_store: AppStore,
         catalog: Catalog,
         runner: Runner,
         endings: Endings,
         breakers: Breakers,
-        witness: Witness,
+        observer: CanaryObserver,
     ) -> None:
         self._queue = queue
         self._revision = revision
-        self._directory = directory
+        self._app_store = app_store
         self._catalog = catalog
         self._runner = runner
         self._endings = endings
         self._breakers = breakers
-        self._witness = witness
+        self._observer = observer
 
     async def run(self, row: RowMapping, claimed_at: float) -> None:
         task = TaskRecord.of(row)
@@ -64,7 +64,7 @@ class Worker:
         assert call.budget is not None
         deadline = call.clock + call.budget
         give_up = deadline - min(_LAST_MOMENT, call.budget / 10)
-        self._witness.hear(call, "refused")
+        self._observer.hear(call, "refused")
 
         def ready() -> bool:
             # Waiting for a version that was taken back would keep its places from the one that is served.
@@ -96,7 +96,7 @@ class Worker:
         # An operator's own call has every scope, and an undo is the manifest's decision and not the app's.
         if is_operator_app(task.app_id) or "undoes" in task.request:
             return None
-        app = self._directory.app_by_id(task.app_id)
+        app = self._app_store.app_by_id(task.app_id)
         if app is None:
             return "Its app no longer exists."
         try:

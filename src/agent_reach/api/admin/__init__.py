@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, FastAPI, Request
 
-from agent_reach.access.warrants import Warrant
 from agent_reach.api.admin import (
     activity,
     alerts,
@@ -23,6 +22,7 @@ from agent_reach.api.admin.roles import role_of
 from agent_reach.api.base import REFUSALS, guarded_by, new_app
 from agent_reach.api.services import Services
 from agent_reach.api.wire import read_body
+from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.store.audit import current_actor
 
 # Room for a manifest imported from a large OpenAPI document.
@@ -39,7 +39,7 @@ def admin_app(services: Services) -> FastAPI:
         # An operator may have just changed something through another node.
         await services.revision.refresh()
         operator = signed_in or services.authenticator.operator(headers)
-        request.state.warrant = Warrant(operator, role_of(request.scope["route"]), services.tenants)
+        request.state.access = OperatorScope(operator, role_of(request.scope["route"]), services.tenants)
         current_actor.set(operator.name)
         return body
 

@@ -19,16 +19,16 @@ Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Unix seconds.
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
-    directory = services.directory
+    app_store = services.app_store
 
     @router.post("/invoke", response_model=Reply)
-    async def invoke(warrant: Maintainer, body: dict[str, Any], tenant: Name, app: Filter = None) -> Response:
+    async def invoke(access: Maintainer, body: dict[str, Any], tenant: Name, app: Filter = None) -> Response:
         """Make a real call, as in `/v1/invoke`: with every scope, or as the app that is named."""
-        warrant.require(tenant)
+        access.require(tenant)
         caller = (
-            directory.app_named(app, [tenant])
+            app_store.app_named(app, [tenant])
             if app
-            else directory.operator_app(warrant.operator.name, tenant)
+            else app_store.operator_app(access.operator.name, tenant)
         )
         call = call_of(caller, body, new_id())
         if call.mode == "stream":
@@ -39,7 +39,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/traces")
     async def list_traces(
-        warrant: Viewer,
+        access: Viewer,
         tenant: Filter = None,
         app: Filter = None,
         action: Filter = None,
@@ -56,8 +56,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         """Newest first. For the next page, give the last entry's `id` as `before`."""
         caller = {
-            "tenant": warrant.tenants(tenant),
-            "app_id": directory.app_filter(app, warrant.tenants(tenant)),
+            "tenant": access.tenants(tenant),
+            "app_id": app_store.app_filter(app, access.tenants(tenant)),
             "session_id": session_id,
             "user_id": user_id,
         }
@@ -68,7 +68,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         )
 
     @router.get("/traces/{trace_id}")
-    async def show_trace(warrant: Viewer, trace_id: InPath) -> Response:
-        if not (calls := await services.traces.under(trace_id, tenant=warrant.tenants(None))):
+    async def show_trace(access: Viewer, trace_id: InPath) -> Response:
+        if not (calls := await services.traces.under(trace_id, tenant=access.tenants(None))):
             raise Refusal("not_found", f"There is no trace {trace_id}. See `trace list`.")
         return JsonResponse({"trace_id": trace_id, "calls": calls})

@@ -9,9 +9,9 @@ from agent_reach.api.admin.models import Limit
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.observe.outbox import close_dead, find_callbacks
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
-from agent_reach.store.callbacks import close_dead, find_callbacks
 from agent_reach.store.database import Transaction
 
 
@@ -20,33 +20,33 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/alerts")
     async def list_alerts(
-        warrant: Viewer, tenant: Filter = None, acknowledged: bool = False, limit: Limit = 50
+        access: Viewer, tenant: Filter = None, acknowledged: bool = False, limit: Limit = 50
     ) -> list[dict[str, Any]]:
         """The open ones, newest first. With `acknowledged`, the closed ones too."""
         return await services.alerts.find(
-            limit=limit, acknowledged=acknowledged, tenant=warrant.tenants(tenant)
+            limit=limit, acknowledged=acknowledged, tenant=access.tenants(tenant)
         )
 
     @router.post("/alerts/{alert_id}/ack")
-    async def acknowledge_alert(warrant: Maintainer, alert_id: InPath) -> dict[str, Any]:
-        return await services.alerts.acknowledge(alert_id, warrant.tenants(None))
+    async def acknowledge_alert(access: Maintainer, alert_id: InPath) -> dict[str, Any]:
+        return await services.alerts.acknowledge(alert_id, access.tenants(None))
 
     @router.get("/callbacks")
     async def list_callbacks(
-        warrant: Viewer,
+        access: Viewer,
         tenant: Filter = None,
         state: Literal["pending", "delivered", "dead", "dropped"] | None = None,
         limit: Limit = 50,
     ) -> list[dict[str, Any]]:
         """Newest first."""
-        return await find_callbacks(database, limit, tenant=warrant.tenants(tenant), state=state)
+        return await find_callbacks(database, limit, tenant=access.tenants(tenant), state=state)
 
     @router.post("/callbacks/{verb}")
     async def close_dead_callbacks(
-        warrant: Maintainer, verb: Literal["replay", "drop"], id: Filter = None, tenant: Filter = None
+        access: Maintainer, verb: Literal["replay", "drop"], id: Filter = None, tenant: Filter = None
     ) -> dict[str, int]:
         """Send again, or give up, the dead callback with this `id`, or all dead ones."""
-        tenants, actor = warrant.tenants(tenant), warrant.operator.name
+        tenants, actor = access.tenants(tenant), access.operator.name
 
         def close(tx: Transaction) -> int:
             closed = close_dead(tx, replay=verb == "replay", id=id, tenant=tenants)

@@ -5,15 +5,15 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from agent_reach.access.warrants import Warrant
 from agent_reach.api.admin.models import Body, Limit
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.admin.tasks import as_it_stands, existing_task, summary_of
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
-from agent_reach.pipeline.records import masked_view_of
-from agent_reach.store.ledger import TaskRecord
+from agent_reach.calls.records import masked_view_of
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.ledger.store import TaskRecord
 
 
 class Decision(Body):
@@ -29,27 +29,27 @@ def add_routes(router: APIRouter, services: Services) -> None:
         shown = {"version": version.number, "params": view["params"], "metadata": view["metadata"]}
         return summary_of(task) | shown | {"expires_at": task.lease_until}
 
-    async def decided(warrant: Warrant, task_id: str, body: Decision | None, approve: bool) -> Response:
+    async def decided(access: OperatorScope, task_id: str, body: Decision | None, approve: bool) -> Response:
         decide = services.approvals.approve if approve else services.approvals.reject
         await decide(
-            await existing_task(services, warrant, task_id),
-            warrant.operator.name,
+            await existing_task(services, access, task_id),
+            access.operator.name,
             body.reason if body else None,
         )
-        return await as_it_stands(services, warrant, task_id)
+        return await as_it_stands(services, access, task_id)
 
     @router.get("/approvals")
-    async def list_approvals(warrant: Viewer, tenant: Filter = None, limit: Limit = 50) -> Response:
+    async def list_approvals(access: Viewer, tenant: Filter = None, limit: Limit = 50) -> Response:
         """Those that expire first come first."""
         return JsonResponse(
-            [await asked(each) for each in await services.ledger.awaiting(warrant.tenants(tenant), limit)]
+            [await asked(each) for each in await services.ledger.awaiting(access.tenants(tenant), limit)]
         )
 
     @router.post("/approvals/{task_id}/approve")
-    async def approve_call(warrant: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:
-        return await decided(warrant, task_id, body, approve=True)
+    async def approve_call(access: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:
+        return await decided(access, task_id, body, approve=True)
 
     @router.post("/approvals/{task_id}/reject")
-    async def reject_call(warrant: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:
+    async def reject_call(access: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:
         """The app is told the reason."""
-        return await decided(warrant, task_id, body, approve=False)
+        return await decided(access, task_id, body, approve=False)

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import AfterValidator, Field
 
-from agent_reach.access.networks import network_of
-from agent_reach.access.origins import origin_of
-from agent_reach.access.public_keys import public_key_of
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.identity.networks import network_of
+from agent_reach.identity.origins import origin_of
+from agent_reach.identity.public_keys import public_key_of
 from agent_reach.protocol.replies import Refusal
 
 MAX_OVERLAP = 90 * 86400
@@ -58,56 +58,56 @@ class Rotation(Body):
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
-    directory = services.directory
+    app_store = services.app_store
 
     @router.post("/apps", status_code=201)
-    async def create_app(warrant: Maintainer, body: NewApp) -> dict[str, Any]:
+    async def create_app(access: Maintainer, body: NewApp) -> dict[str, Any]:
         """The answer holds the app's secrets, which are never shown again."""
-        warrant.require(body.tenant)
-        return await directory.create_app(**body.model_dump())
+        access.require(body.tenant)
+        return await app_store.create_app(**body.model_dump())
 
     @router.get("/apps")
-    async def list_apps(warrant: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
-        return [app.describe() for app in directory.apps(warrant.tenants(tenant))]
+    async def list_apps(access: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
+        return [app.describe() for app in app_store.apps(access.tenants(tenant))]
 
     @router.get("/apps/{app}")
-    async def show_app(warrant: Viewer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
+    async def show_app(access: Viewer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
         """`app` is an id, or a name, which needs `tenant` if several tenants use it."""
-        found = directory.app_named(app, warrant.tenants(tenant))
+        found = app_store.app_named(app, access.tenants(tenant))
         return found.describe() | {"actions": [action.name for action in services.catalog.permitted(found)]}
 
     @router.post("/apps/{app}/grant")
-    async def grant(warrant: Maintainer, app: InPath, body: Grants, tenant: Filter = None) -> dict[str, Any]:
-        return await directory.grant(directory.app_named(app, warrant.tenants(tenant)), **body.model_dump())
+    async def grant(access: Maintainer, app: InPath, body: Grants, tenant: Filter = None) -> dict[str, Any]:
+        return await app_store.grant(app_store.app_named(app, access.tenants(tenant)), **body.model_dump())
 
     @router.post("/apps/{app}/revoke")
     async def revoke(
-        warrant: Maintainer, app: InPath, body: Revocation, tenant: Filter = None
+        access: Maintainer, app: InPath, body: Revocation, tenant: Filter = None
     ) -> dict[str, Any]:
-        return await directory.revoke(directory.app_named(app, warrant.tenants(tenant)), **body.model_dump())
+        return await app_store.revoke(app_store.app_named(app, access.tenants(tenant)), **body.model_dump())
 
     @router.post("/apps/{app}/set")
     async def set_app(
-        warrant: Maintainer, app: InPath, body: AppRules, tenant: Filter = None
+        access: Maintainer, app: InPath, body: AppRules, tenant: Filter = None
     ) -> dict[str, Any]:
         """Replaces the rules that are given, and keeps the others."""
-        found = directory.app_named(app, warrant.tenants(tenant))
+        found = app_store.app_named(app, access.tenants(tenant))
         if not (rules := body.model_dump(exclude_unset=True)):
             raise Refusal("invalid_request", f"Say what to set: {', '.join(AppRules.model_fields)}.")
-        return await directory.set_rules(found, **rules)
+        return await app_store.set_rules(found, **rules)
 
     @router.post("/apps/{app}/rotate")
     async def rotate(
-        warrant: Maintainer, app: InPath, body: Rotation | None = None, tenant: Filter = None
+        access: Maintainer, app: InPath, body: Rotation | None = None, tenant: Filter = None
     ) -> dict[str, Any]:
         """New secrets. The old ones stop working after the overlap."""
         given = body.model_dump(exclude_unset=True) if body else {}
-        return await directory.rotate(directory.app_named(app, warrant.tenants(tenant)), **given)
+        return await app_store.rotate(app_store.app_named(app, access.tenants(tenant)), **given)
 
     @router.post("/apps/{app}/disable")
-    async def disable(warrant: Maintainer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
-        return await directory.set_disabled(directory.app_named(app, warrant.tenants(tenant)), True)
+    async def disable(access: Maintainer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
+        return await app_store.set_disabled(app_store.app_named(app, access.tenants(tenant)), True)
 
     @router.post("/apps/{app}/enable")
-    async def enable(warrant: Maintainer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
-        return await directory.set_disabled(directory.app_named(app, warrant.tenants(tenant)), False)
+    async def enable(access: Maintainer, app: InPath, tenant: Filter = None) -> dict[str, Any]:
+        return await app_store.set_disabled(app_store.app_named(app, access.tenants(tenant)), False)

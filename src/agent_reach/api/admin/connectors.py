@@ -7,18 +7,18 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from agent_reach.access.warrants import Warrant
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.doctor import Doctor
-from agent_reach.catalog.lint import lint
 from agent_reach.catalog.registry import Submission
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.release import Rollout
+from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.protocol.replies import Refusal
+from agent_reach.tools.lint import lint
 
 
 class ConnectorFile(Body):
@@ -49,27 +49,27 @@ def describe(services: Services, tenant: str, offer: Offer) -> dict[str, Any]:
 def add_routes(router: APIRouter, services: Services) -> None:
     catalog, registry = services.catalog, services.registry
 
-    def rollout_of(warrant: Warrant, body: Registration) -> Rollout | None:
+    def rollout_of(access: OperatorScope, body: Registration) -> Rollout | None:
         if body.canary_percent is None and not (body.canary_apps or body.canary_tenants):
             return None
-        own = {app.name: app for app in services.directory.apps([body.tenant])}
+        own = {app.name: app for app in services.app_store.apps([body.tenant])}
         apps = (
-            own.get(name) or services.directory.app_named(name, warrant.tenants(None))
+            own.get(name) or services.app_store.app_named(name, access.tenants(None))
             for name in body.canary_apps
         )
         app_ids, tenants = sorted({app.id for app in apps}), sorted(set(body.canary_tenants))
         return Rollout(body.canary_percent or 0.0, tuple(app_ids), tuple(tenants))
 
     @router.post("/connectors")
-    async def register_connector(warrant: Maintainer, body: Registration) -> dict[str, Any]:
+    async def register_connector(access: Maintainer, body: Registration) -> dict[str, Any]:
         """Serve a manifest, or the classes in a file whose name ends in `.py`."""
-        file = warrant.require(body.tenant), body.filename, body.text
-        submission = Submission(warrant, *file, rollout_of(warrant, body), body.allow_new_origin)
+        file = access.require(body.tenant), body.filename, body.text
+        submission = Submission(access, *file, rollout_of(access, body), body.allow_new_origin)
         return await registry.register(submission, dry_run=body.dry_run)
 
     @router.get("/connectors")
-    async def list_connectors(warrant: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
-        tenants = warrant.tenants(tenant)
+    async def list_connectors(access: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
+        tenants = access.tenants(tenant)
         return [
             describe(services, each, offer)
             for each in sorted(services.tenants.by_name if tenants is None else tenants)
@@ -77,28 +77,28 @@ def add_routes(router: APIRouter, services: Services) -> None:
         ]
 
     @router.get("/connectors/{name}")
-    async def show_connector(warrant: Viewer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
-        tenant, offer = catalog.named(name, warrant.tenants(tenant))
+    async def show_connector(access: Viewer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
+        tenant, offer = catalog.named(name, access.tenants(tenant))
         stored = {"versions": await registry.history(offer), "manifest": offer.main.manifest.document()}
         return describe(services, tenant, offer) | stored
 
     @router.post("/connectors/{name}/doctor")
-    async def examine_connector(warrant: Maintainer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
+    async def examine_connector(access: Maintainer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
         """Try DNS, connecting, TLS, the credentials and the health check, from this gateway."""
-        tenant, offer = catalog.named(name, warrant.tenants(tenant))
-        steps = await Doctor(services.keeper, services.health).examine(tenant, offer.main)
+        tenant, offer = catalog.named(name, access.tenants(tenant))
+        steps = await Doctor(services.credential_store, services.health).examine(tenant, offer.main)
         return {"ok": all(step.status != "failed" for step in steps), "steps": list(map(asdict, steps))}
 
     @router.get("/lint")
     async def lint_connectors(
-        warrant: Viewer, tenant: Filter = None, connector: Filter = None
+        access: Viewer, tenant: Filter = None, connector: Filter = None
     ) -> dict[str, Any]:
         """What would mislead a model in a tenant's tools, or in one connector's."""
         if connector is not None:
-            tenant, _ = catalog.named(connector, warrant.tenants(tenant))
+            tenant, _ = catalog.named(connector, access.tenants(tenant))
         elif tenant is None:
             raise Refusal(
                 "invalid_request", "Name a file, a registered connector, or a tenant with --tenant."
             )
-        manifests = [offer.main.manifest for offer in catalog.offers(warrant.require(tenant))]
+        manifests = [offer.main.manifest for offer in catalog.offers(access.require(tenant))]
         return await asyncio.to_thread(lint, manifests, connector)

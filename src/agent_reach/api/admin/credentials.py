@@ -9,7 +9,7 @@ from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
-from agent_reach.credentials.keeper import AnyProviderConfig
+from agent_reach.credentials.store import AnyProviderConfig
 
 
 class NewCredential(Body):
@@ -21,21 +21,21 @@ class NewCredential(Body):
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
-    keeper = services.keeper
+    credential_store = services.credential_store
 
     @router.post("/credentials")
-    async def set_credential(warrant: Maintainer, body: NewCredential) -> dict[str, Any]:
+    async def set_credential(access: Maintainer, body: NewCredential) -> dict[str, Any]:
         """Store or replace a credential. Its value is never shown back."""
-        warrant.require(body.tenant)
+        access.require(body.tenant)
         if body.provider.touches_host:
-            warrant.require_admin("This provider reads the gateway's machine or uses the gateway's identity")
-        return await keeper.set(body.tenant, body.name, body.provider, body.connectors, body.scopes)
+            access.require_admin("This provider reads the gateway's machine or uses the gateway's identity")
+        return await credential_store.set(body.tenant, body.name, body.provider, body.connectors, body.scopes)
 
     @router.get("/credentials")
-    async def list_credentials(warrant: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
-        return keeper.describe(warrant.tenants(tenant))
+    async def list_credentials(access: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:
+        return credential_store.describe(access.tenants(tenant))
 
     @router.delete("/credentials/{name}")
-    async def delete_credential(warrant: Maintainer, name: InPath, tenant: Name) -> dict[str, Any]:
-        await keeper.delete(warrant.require(tenant), name)
+    async def delete_credential(access: Maintainer, name: InPath, tenant: Name) -> dict[str, Any]:
+        await credential_store.delete(access.require(tenant), name)
         return {"tenant": tenant, "name": name, "deleted": True}

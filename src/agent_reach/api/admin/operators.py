@@ -5,12 +5,12 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from agent_reach.access.operators import Role
-from agent_reach.access.tenants import TenantRules
 from agent_reach.api.admin.models import Body, Limit, Name
 from agent_reach.api.admin.roles import Admin, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.identity.operators import Role
+from agent_reach.identity.tenants import TenantRules
 from agent_reach.store.tables import audit
 
 
@@ -46,30 +46,28 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return (await tenants.set_rules(tenant, body.model_dump(exclude_unset=True))).describe()
 
     @router.get("/tenants")
-    async def list_tenants(warrant: Viewer) -> list[dict[str, Any]]:
+    async def list_tenants(access: Viewer) -> list[dict[str, Any]]:
         return [
-            each.describe()
-            for each in tenants.by_name.values()
-            if warrant.operator.holds("viewer", each.name)
+            each.describe() for each in tenants.by_name.values() if access.operator.holds("viewer", each.name)
         ]
 
     @router.get("/whoami")
-    async def whoami(warrant: Viewer) -> dict[str, Any]:
-        return asdict(warrant.operator)
+    async def whoami(access: Viewer) -> dict[str, Any]:
+        return asdict(access.operator)
 
     @router.post("/operators", status_code=201)
-    async def create_operator(warrant: Admin, body: NewOperator) -> dict[str, Any]:
+    async def create_operator(access: Admin, body: NewOperator) -> dict[str, Any]:
         """The answer holds the operator's token, which is never shown again."""
-        return await operators.create(body.name, body.role, list(map(warrant.require, body.tenants)))
+        return await operators.create(body.name, body.role, list(map(access.require, body.tenants)))
 
     @router.get("/operators")
     async def list_operators(_: Admin) -> list[dict[str, Any]]:
         return list(map(asdict, operators.by_name.values()))
 
     @router.post("/operators/{name}/grant")
-    async def grant_role(warrant: Admin, name: InPath, body: RoleGrant) -> dict[str, Any]:
+    async def grant_role(access: Admin, name: InPath, body: RoleGrant) -> dict[str, Any]:
         """It replaces their role in those tenants."""
-        return await operators.grant(name, body.role, list(map(warrant.require, body.tenants)))
+        return await operators.grant(name, body.role, list(map(access.require, body.tenants)))
 
     @router.post("/operators/{name}/revoke")
     async def revoke_role(_: Admin, name: InPath, body: RoleRemoval) -> dict[str, Any]:
@@ -89,7 +87,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/audit")
     async def list_audit(
-        warrant: Viewer,
+        access: Viewer,
         tenant: Filter = None,
         actor: Filter = None,
         change: Filter = None,
@@ -99,5 +97,5 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> list[dict[str, Any]]:
         """Newest first. For the next page, pass the last entry's id as `before`."""
         older = [audit.c.id < before] if before else []
-        wanted = {"tenant": warrant.tenants(tenant), "actor": actor, "change": change, "subject": subject}
+        wanted = {"tenant": access.tenants(tenant), "actor": actor, "change": change, "subject": subject}
         return list(map(dict, await services.database.newest(audit, limit, *older, **wanted)))

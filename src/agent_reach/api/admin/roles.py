@@ -6,23 +6,23 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.routing import APIRoute
 
-from agent_reach.access.operators import Role
-from agent_reach.access.warrants import Warrant
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.operators import Role
 
 
 @dataclass(frozen=True)
 class _Needs:
     role: Role
 
-    async def __call__(self, request: Request) -> Warrant:
-        warrant: Warrant = request.state.warrant
-        return warrant
+    async def __call__(self, request: Request) -> OperatorScope:
+        access: OperatorScope = request.state.access
+        return access
 
 
 # The guard checks that the operator has the role somewhere. The route asks the warrant about the tenant.
-Viewer = Annotated[Warrant, Depends(_Needs("viewer"))]
-Maintainer = Annotated[Warrant, Depends(_Needs("maintainer"))]
-Admin = Annotated[Warrant, Depends(_Needs("admin"))]
+Viewer = Annotated[OperatorScope, Depends(_Needs("viewer"))]
+Maintainer = Annotated[OperatorScope, Depends(_Needs("maintainer"))]
+Admin = Annotated[OperatorScope, Depends(_Needs("admin"))]
 
 
 def role_of(route: APIRoute) -> Role:

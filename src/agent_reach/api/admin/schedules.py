@@ -6,15 +6,15 @@ from fastapi import APIRouter, Response
 from pydantic import AfterValidator, Field
 from sqlalchemy import RowMapping
 
-from agent_reach.access.warrants import Warrant
 from agent_reach.api.admin.models import Body, Limit, Name
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
-from agent_reach.connectors.expressions import expression
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.manifest.expressions import expression
 from agent_reach.protocol import jsonio
-from agent_reach.tasks.schedules.order import FACTS, Order
+from agent_reach.schedules.order import FACTS, Order
 
 MAX_PARAMS_BYTES = 64 * 1024
 
@@ -43,39 +43,39 @@ class NewSchedule(Body):
 def add_routes(router: APIRouter, services: Services) -> None:
     schedules = services.schedules
 
-    async def existing(warrant: Warrant, name: str, tenant: str | None) -> RowMapping:
-        return await schedules.named(name, warrant.tenants(tenant))
+    async def existing(access: OperatorScope, name: str, tenant: str | None) -> RowMapping:
+        return await schedules.named(name, access.tenants(tenant))
 
     @router.post("/schedules", status_code=201)
-    async def create_schedule(warrant: Maintainer, body: NewSchedule) -> dict[str, Any]:
+    async def create_schedule(access: Maintainer, body: NewSchedule) -> dict[str, Any]:
         """Refused unless the app could make the first slot's call."""
-        app = services.directory.app_named(body.app, [warrant.require(body.tenant)])
+        app = services.app_store.app_named(body.app, [access.require(body.tenant)])
         order = Order(body.name, body.action, body.params, body.slot_params, body.user_id)
         return await schedules.create(app, order, body.cron, body.timezone)
 
     @router.get("/schedules")
-    async def list_schedules(warrant: Viewer, tenant: Filter = None, limit: Limit = 1000) -> Response:
+    async def list_schedules(access: Viewer, tenant: Filter = None, limit: Limit = 1000) -> Response:
         """Newest first."""
-        return JsonResponse(await schedules.find(warrant.tenants(tenant), limit))
+        return JsonResponse(await schedules.find(access.tenants(tenant), limit))
 
     @router.get("/schedules/{name}")
-    async def show_schedule(warrant: Viewer, name: InPath, tenant: Filter = None) -> Response:
-        return JsonResponse(schedules.in_full(await existing(warrant, name, tenant)))
+    async def show_schedule(access: Viewer, name: InPath, tenant: Filter = None) -> Response:
+        return JsonResponse(schedules.in_full(await existing(access, name, tenant)))
 
     @router.post("/schedules/{name}/pause")
-    async def pause_schedule(warrant: Maintainer, name: InPath, tenant: Filter = None) -> Response:
-        return JsonResponse(await schedules.set_paused(await existing(warrant, name, tenant), True))
+    async def pause_schedule(access: Maintainer, name: InPath, tenant: Filter = None) -> Response:
+        return JsonResponse(await schedules.set_paused(await existing(access, name, tenant), True))
 
     @router.post("/schedules/{name}/resume")
-    async def resume_schedule(warrant: Maintainer, name: InPath, tenant: Filter = None) -> Response:
+    async def resume_schedule(access: Maintainer, name: InPath, tenant: Filter = None) -> Response:
         """Slots that passed while it was paused are not run."""
-        return JsonResponse(await schedules.set_paused(await existing(warrant, name, tenant), False))
+        return JsonResponse(await schedules.set_paused(await existing(access, name, tenant), False))
 
     @router.post("/schedules/{name}/run")
-    async def run_schedule(warrant: Maintainer, name: InPath, tenant: Filter = None) -> Response:
+    async def run_schedule(access: Maintainer, name: InPath, tenant: Filter = None) -> Response:
         """Queue one extra run, even if it is paused."""
-        return JsonResponse(await schedules.run(await existing(warrant, name, tenant)))
+        return JsonResponse(await schedules.run(await existing(access, name, tenant)))
 
     @router.delete("/schedules/{name}")
-    async def delete_schedule(warrant: Maintainer, name: InPath, tenant: Filter = None) -> Response:
-        return JsonResponse(await schedules.delete(await existing(warrant, name, tenant)))
+    async def delete_schedule(access: Maintainer, name: InPath, tenant: Filter = None) -> Response:
+        return JsonResponse(await schedules.delete(await existing(access, name, tenant)))

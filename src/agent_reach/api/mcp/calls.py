@@ -7,10 +7,10 @@ from urllib.parse import unquote
 
 import msgspec
 
-from agent_reach.access.apps import App
 from agent_reach.api import invoke
 from agent_reach.api.mcp.results import DEFAULT_WAIT, META_PREFIX
-from agent_reach.pipeline.call import Call
+from agent_reach.calls.call import Call
+from agent_reach.identity.apps import App
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Label, Metadata

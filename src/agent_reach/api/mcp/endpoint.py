@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from agent_reach.api.callers import identify
 from agent_reach.api.invoke import refused
 from agent_reach.api.mcp import shortcut
 from agent_reach.api.mcp.calls import Sender
@@ -14,7 +15,6 @@ from agent_reach.api.mcp.origins import check_origin
 from agent_reach.api.mcp.results import error_for
 from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.api.services import Services
-from agent_reach.api.visits import identify
 from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body, send_json
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Reply, http_status
@@ -35,10 +35,10 @@ class McpEndpoint:
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             check_origin(headers.get("origin"))
-            visit = identify(services, scope, headers, body)
-            app = visit.app
+            principal = identify(services, scope, headers, body)
+            app = principal.app
             await services.cluster_nonces.use(headers)
-            visit.admit(headers)
+            principal.admit(headers)
             # The SDK's parser would let through NaN, and nesting deeper than validators can take.
             document: Any = parse_json(body) if scope["method"] == "POST" else None
             plain = len(headers) == len(scope["headers"]) and shortcut.is_plain_call(headers, document)

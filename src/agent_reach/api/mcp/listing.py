@@ -6,12 +6,12 @@ from typing import Any
 
 from agent_reach.api.mcp.results import ProtocolError
 from agent_reach.api.mcp.schemas import input_schema, travels_well
-from agent_reach.catalog.export.definitions import Definitions
-from agent_reach.catalog.export.formats import ANTHROPIC_KEY, Format, named
-from agent_reach.catalog.schema_view import Schema
 from agent_reach.catalog.versions import Action
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import rejected
+from agent_reach.schema.view import Schema
+from agent_reach.tools.export.definitions import Definitions
+from agent_reach.tools.export.formats import ANTHROPIC_KEY, Format, named
 
 Tool = dict[str, Any]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from agent_reach.catalog.schema_view import Schema
+from agent_reach.schema.view import Schema
 
 _CONDITIONS = {"required", "anyOf", "oneOf", "if", "then", "else", "not", "dependentRequired"}
 

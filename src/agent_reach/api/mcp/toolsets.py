@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from agent_reach.access.apps import App
+from agent_reach.api.callers import task_ended
 from agent_reach.api.mcp import own_tools
 from agent_reach.api.mcp.calls import Sender, call_of, checked_name, trace_id_for
 from agent_reach.api.mcp.listing import Listing, bad_cursor
 from agent_reach.api.mcp.results import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS, ProtocolError, result_of
 from agent_reach.api.services import Services
 from agent_reach.api.tasks import own_task
-from agent_reach.api.visits import task_ended
-from agent_reach.pipeline.call import Call
-from agent_reach.pipeline.records import view_of
-from agent_reach.pipeline.trace import entry_for_unread, refusal_for
+from agent_reach.calls.call import Call
+from agent_reach.calls.records import view_of
+from agent_reach.calls.trace import entry_for_unread, refusal_for
+from agent_reach.identity.apps import App
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.database import StoreUnavailable
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from agent_reach.catalog.diff import Change, changes_between, is_new_major
+from agent_reach.catalog.changes import Change, changes_between, is_new_major
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.versions import Version
 from agent_reach.protocol.replies import Refusal

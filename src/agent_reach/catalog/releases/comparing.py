@@ -9,10 +9,10 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Double, cast, func, select
 
-from agent_reach.catalog.diff import changes_between, is_new_major
-from agent_reach.connectors.manifest import Manifest
+from agent_reach.catalog.changes import changes_between, is_new_major
+from agent_reach.manifest.models import Manifest
+from agent_reach.observe.stats import HOUR
 from agent_reach.store.database import Database
-from agent_reach.store.stats import HOUR
 from agent_reach.store.tables import app, stat
 from agent_reach.store.tables.stats import STATUSES
 

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from agent_reach.access.tenants import Tenants
-from agent_reach.access.warrants import Warrant
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.releases.checks import compatible_changes
-from agent_reach.catalog.releases.desk import Decision, Desk
 from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.releases.origin_bindings import tie
 from agent_reach.catalog.releases.release import Release, Review
-from agent_reach.catalog.releases.ties import tie
+from agent_reach.catalog.releases.store import Decision, ReleaseStore
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.tenants import Tenants
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Transaction
 
@@ -21,13 +21,13 @@ def approvals_needed(tenants: Tenants, offer: Offer) -> int:
     return max(tenants.named(name).rules.reviews for name in offer.tenants)
 
 
-class Controls:
-    def __init__(self, desk: Desk, catalog: Catalog, tenants: Tenants) -> None:
-        self._desk = desk
+class ReleaseControls:
+    def __init__(self, release_store: ReleaseStore, catalog: Catalog, tenants: Tenants) -> None:
+        self._release_store = release_store
         self._catalog = catalog
         self._tenants = tenants
 
-    async def promote(self, warrant: Warrant, offer: Offer, version: str | None = None) -> None:
+    async def promote(self, access: OperatorScope, offer: Offer, version: str | None = None) -> None:
         def promoted(now: Offer) -> Release:
             if now.release.canary is None:
                 raise Refusal("conflict", f"{now.name} has no canary. Register one with --canary-percent.")
@@ -35,9 +35,9 @@ class Controls:
                 raise Refusal("conflict", f"{version} is not the canary. See `connector show`.")
             return now.release.launched(now.release.canary.version, None)
 
-        await self._move("promote", warrant, offer, promoted)
+        await self._move("promote", access, offer, promoted)
 
-    async def roll_back(self, warrant: Warrant, offer: Offer, version: str | None) -> None:
+    async def roll_back(self, access: OperatorScope, offer: Offer, version: str | None) -> None:
         """With `version`, a second press of the button does not take back one more."""
 
         def rolled_back(now: Offer) -> Release:
@@ -51,15 +51,15 @@ class Controls:
                 )
             return release
 
-        await self._move("rollback", warrant, offer, rolled_back)
+        await self._move("rollback", access, offer, rolled_back)
 
-    async def set_disabled(self, warrant: Warrant, offer: Offer, disabled: bool) -> None:
+    async def set_disabled(self, access: OperatorScope, offer: Offer, disabled: bool) -> None:
         verb = "disable" if disabled else "enable"
-        await self._move(verb, warrant, offer, lambda now: replace(now.release, disabled=disabled))
+        await self._move(verb, access, offer, lambda now: replace(now.release, disabled=disabled))
 
-    async def approve(self, warrant: Warrant, offer: Offer, version: str | None) -> None:
+    async def approve(self, access: OperatorScope, offer: Offer, version: str | None) -> None:
         def approved(now: Offer) -> Release:
-            review, name = _review_of(now, version), warrant.operator.name
+            review, name = _review_of(now, version), access.operator.name
             if name in review.authors:
                 raise Refusal(
                     "forbidden", f"You registered {review.version}. Ask another operator to approve it."
@@ -74,42 +74,42 @@ class Controls:
                 compatible_changes(now.stable, now.review)
             return now.release.launched(review.version, review.rollout)
 
-        await self._move("approve", warrant, offer, approved)
+        await self._move("approve", access, offer, approved)
 
-    async def reject(self, warrant: Warrant, offer: Offer, version: str | None) -> None:
+    async def reject(self, access: OperatorScope, offer: Offer, version: str | None) -> None:
         def rejected(now: Offer) -> Release:
             return replace(now.release, review=None, withdrawn=_review_of(now, version).version)
 
-        await self._move("reject", warrant, offer, rejected)
+        await self._move("reject", access, offer, rejected)
 
-    async def share(self, warrant: Warrant, offer: Offer, tenant: str, consent: bool) -> None:
-        warrant.require(tenant)
+    async def share(self, access: OperatorScope, offer: Offer, tenant: str, consent: bool) -> None:
+        access.require(tenant)
         if tenant == offer.owner:
             raise Refusal("invalid_request", f"{offer.name} is {tenant}'s own. Name another tenant.")
         if self._tenants.named(tenant).rules.reviews:
-            warrant.require_admin(f"Tenant {tenant} has its connectors reviewed")
+            access.require_admin(f"Tenant {tenant} has its connectors reviewed")
 
         async def decide() -> Decision:
-            now = self._own(warrant, offer)
+            now = self._own(access, offer)
             # Those that a rollback can bring back, too.
             earlier = await self._catalog.numbered(now.owner, now.name, now.release.earlier)
             manifests = [each.manifest for each in (*now.versions.values(), *earlier.values())]
             if any(manifest.touches_host for manifest in manifests):
-                warrant.require_admin(f"{now.name} runs a program or opens a file on the gateway's machine")
+                access.require_admin(f"{now.name} runs a program or opens a file on the gateway's machine")
 
             def tie_all(tx: Transaction) -> None:
                 for manifest in manifests:
-                    tie(tx, warrant.operator, consent, manifest, [tenant])
+                    tie(tx, access.operator, consent, manifest, [tenant])
 
             release = replace(now.release, shared_with=tuple(sorted({*now.release.shared_with, tenant})))
             return Decision([replace(now, release=release)], [tie_all])
 
-        await self._desk.commit("connector.share", warrant.operator.name, decide)
+        await self._release_store.commit("connector.share", access.operator.name, decide)
 
-    async def unshare(self, warrant: Warrant, offer: Offer, tenant: str) -> None:
+    async def unshare(self, access: OperatorScope, offer: Offer, tenant: str) -> None:
         """Either side may end it."""
-        if not warrant.operator.holds("maintainer", offer.owner):
-            warrant.require(tenant)
+        if not access.operator.holds("maintainer", offer.owner):
+            access.require(tenant)
 
         async def decide() -> Decision:
             now = self._catalog.owned[offer.owner, offer.name]
@@ -118,19 +118,21 @@ class Controls:
             others = tuple(each for each in now.release.shared_with if each != tenant)
             return Decision([replace(now, release=replace(now.release, shared_with=others))])
 
-        await self._desk.commit("connector.unshare", warrant.operator.name, decide)
+        await self._release_store.commit("connector.unshare", access.operator.name, decide)
 
-    async def _move(self, verb: str, warrant: Warrant, offer: Offer, to: Callable[[Offer], Release]) -> None:
+    async def _move(
+        self, verb: str, access: OperatorScope, offer: Offer, to: Callable[[Offer], Release]
+    ) -> None:
         async def decide() -> Decision:
-            now = self._own(warrant, offer)
+            now = self._own(access, offer)
             return Decision(
                 [await self._catalog.offer_of(now.owner, now.name, await asyncio.to_thread(to, now))]
             )
 
-        await self._desk.commit(f"connector.{verb}", warrant.operator.name, decide)
+        await self._release_store.commit(f"connector.{verb}", access.operator.name, decide)
 
-    def _own(self, warrant: Warrant, offer: Offer) -> Offer:
-        if not warrant.operator.holds("maintainer", offer.owner):
+    def _own(self, access: OperatorScope, offer: Offer) -> Offer:
+        if not access.operator.holds("maintainer", offer.owner):
             raise Refusal(
                 "forbidden", f"{offer.name} belongs to tenant {offer.owner}. Ask one of its maintainers."
             )

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from hashlib import blake2b
 from typing import Any, Self
 
-from agent_reach.access.apps import App
 from agent_reach.catalog.releases.release import Release
 from agent_reach.catalog.versions import Version
+from agent_reach.identity.apps import App
 
 
 def numbers_in(release: Release) -> list[str]:

@@ -1,9 +1,9 @@
 """The difference in a tenant's rules and apps. A rule that the folder leaves unsaid is never loosened."""
 
-from agent_reach.access.tenants import TenantRules
 from agent_reach.cli.apply.folder import AppEntry, TenantFile
 from agent_reach.cli.apply.plan import Change, Note, Plan, differences, saying
 from agent_reach.cli.apply.state import Row, State
+from agent_reach.identity.tenants import TenantRules
 
 _GRANTS = ("scopes", "callback_origins")
 _APP_RULES = ("require_signature", "allow_from")

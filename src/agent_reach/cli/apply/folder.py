@@ -6,18 +6,18 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from agent_reach.access.networks import network_of
-from agent_reach.access.origins import origin_of
-from agent_reach.access.tenants import TenantRules
 from agent_reach.catalog.releases.comparing import report
 from agent_reach.cli.connectors import upload
 from agent_reach.cli.files import filled_text, manifests_in
 from agent_reach.cli.output import CommandError
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.documents import Lines, read_document
 from agent_reach.connectors.loading import load_manifest, validated
-from agent_reach.connectors.manifest import Manifest, Name, Part, Scope
+from agent_reach.identity.networks import network_of
+from agent_reach.identity.origins import origin_of
+from agent_reach.identity.tenants import TenantRules
 from agent_reach.limits.document import Limit
+from agent_reach.manifest.documents import Lines, read_document
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import Manifest, Name, Part, Scope
 
 
 class AppEntry(Part):

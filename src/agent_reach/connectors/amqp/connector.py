@@ -17,8 +17,8 @@ from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Succ
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.egress.pool import Pool
-from agent_reach.egress.route import Link, Route, Unreachable
+from agent_reach.net.pool import Pool
+from agent_reach.net.route import ConnectionInfo, Route, Unreachable
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ class AmqpConnector:
 
     async def _open(
         self, account: Account, context: ssl.SSLContext | None, invocation: Invocation
-    ) -> tuple[Session, Link]:
+    ) -> tuple[Session, ConnectionInfo]:
         made, link = await self._route.connect(invocation.facts, invocation.deadline)
         name = self._route.endpoint.host if context else None
         async with asyncio.timeout(self._manifest.egress.connect_timeout):

@@ -9,11 +9,11 @@ from pamqp.commands import Basic
 from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
-from agent_reach.connectors.expressions import evaluate, expression
 from agent_reach.connectors.login import Login
-from agent_reach.connectors.manifest import ActionSpec, Part
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.egress.policy import Endpoint
+from agent_reach.manifest.expressions import evaluate, expression
+from agent_reach.manifest.models import ActionSpec, Part
+from agent_reach.net.policy import Endpoint
 from agent_reach.protocol import jsonio
 
 Expression = Annotated[str, expression("params")]

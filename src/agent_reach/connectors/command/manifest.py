@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from agent_reach.connectors.command import arguments
 from agent_reach.connectors.command.arguments import Unrunnable
-from agent_reach.connectors.expressions import ExpressionError, evaluate, expression
-from agent_reach.connectors.manifest import ActionSpec, Manifest, Name, Part
-from agent_reach.connectors.schemas import declared_properties
+from agent_reach.manifest.expressions import ExpressionError, evaluate, expression
+from agent_reach.manifest.models import ActionSpec, Manifest, Name, Part
+from agent_reach.schema.compiling import declared_properties
 
 Code = Annotated[int, Field(ge=0, le=255)]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]

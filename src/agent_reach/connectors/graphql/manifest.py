@@ -6,11 +6,11 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from agent_reach.connectors.expressions import fields_below
 from agent_reach.connectors.graphql.document import Operation, operation_of
 from agent_reach.connectors.http.service import HttpService
-from agent_reach.connectors.manifest import ActionSpec, Effect
-from agent_reach.connectors.schemas import declared_properties
+from agent_reach.manifest.expressions import fields_below
+from agent_reach.manifest.models import ActionSpec, Effect
+from agent_reach.schema.compiling import declared_properties
 
 
 class GraphqlAction(ActionSpec):

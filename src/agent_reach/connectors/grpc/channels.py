@@ -17,9 +17,9 @@ from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Invocation
 from agent_reach.connectors.grpc.manifest import GrpcManifest
 from agent_reach.connectors.network import client_certificate, tls_context
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.egress.policy import authority
-from agent_reach.egress.pool import Pool
-from agent_reach.egress.route import Link, Route, Unreachable
+from agent_reach.net.policy import authority
+from agent_reach.net.pool import Pool
+from agent_reach.net.route import ConnectionInfo, Route, Unreachable
 
 # The gateway's children all run a new program, so gRPC need not stop its threads around a fork.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -70,7 +70,7 @@ class Channels:
 
     async def _open(
         self, secure: grpc.ChannelCredentials | None, invocation: Invocation
-    ) -> tuple[Channel, Link]:
+    ) -> tuple[Channel, ConnectionInfo]:
         handshakes = []
 
         async def opener(address: str, port: int) -> Channel:

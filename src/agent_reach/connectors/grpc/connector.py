@@ -15,7 +15,7 @@ from agent_reach.connectors.grpc.descriptors import Method
 from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
 from agent_reach.connectors.grpc.statuses import failure_for
 from agent_reach.connectors.network import unreachable
-from agent_reach.egress.route import Unreachable
+from agent_reach.net.route import Unreachable
 from agent_reach.protocol import jsonio
 
 T = TypeVar("T")

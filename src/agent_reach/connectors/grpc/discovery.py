@@ -14,21 +14,15 @@ from grpc_reflection.v1alpha.reflection_pb2 import (  # type: ignore[import-unty
     ServerReflectionResponse,
 )
 
-from agent_reach.connectors.base import (
-    MAX_UPSTREAM_BYTES,
-    Discovered,
-    Failure,
-    Host,
-    InvalidConnector,
-    Invocation,
-)
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Discovered, Failure, Host, Invocation
 from agent_reach.connectors.grpc.channels import Channels, Metadata, calling
 from agent_reach.connectors.grpc.descriptors import Descriptors
 from agent_reach.connectors.grpc.manifest import GrpcManifest
 from agent_reach.connectors.grpc.schemas import input_schema, output_schema
 from agent_reach.connectors.grpc.statuses import failure_for
 from agent_reach.connectors.network import unreachable
-from agent_reach.egress.route import Unreachable
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.net.route import Unreachable
 
 _INSTEAD = "give a descriptor set, as `descriptors: ${base64:api.pb}`"
 

@@ -11,9 +11,9 @@ from yarl import URL
 from agent_reach.connectors.grpc.descriptors import Descriptors, Method
 from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer
 from agent_reach.connectors.http.request import PlainHeaderName
-from agent_reach.connectors.manifest import ActionSpec, HealthCheck
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.egress.policy import Endpoint
+from agent_reach.manifest.models import ActionSpec, HealthCheck
+from agent_reach.net.policy import Endpoint
 
 
 def _usable_key(name: str) -> str:

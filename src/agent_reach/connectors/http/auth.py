@@ -7,8 +7,8 @@ from pydantic import Field, StringConstraints, model_validator
 
 from agent_reach.connectors.http.request import HeaderName, HeaderText
 from agent_reach.connectors.http.styles import CONTROL, escaped
-from agent_reach.connectors.manifest import Name, Part
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.manifest.models import Name, Part
 
 
 class Proof(NamedTuple):

@@ -19,12 +19,12 @@ from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.http.signing import Hmac, Signable, rendered
 from agent_reach.connectors.http.styles import escaped
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
-from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.client import Client
-from agent_reach.egress.dns import Lookup, system_lookup
-from agent_reach.egress.policy import Endpoint
-from agent_reach.egress.route import Unreachable
-from agent_reach.egress.tls import shared_context
+from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.client import Client
+from agent_reach.net.dns import Lookup, system_lookup
+from agent_reach.net.policy import Endpoint
+from agent_reach.net.route import Unreachable
+from agent_reach.net.tls import shared_context
 
 _MAX_ERROR_BYTES = 256 * 1024
 # How long before the deadline a slow body is given up, so that the status already received still counts.

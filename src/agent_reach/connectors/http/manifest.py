@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from agent_reach.connectors.expressions import fields_below
 from agent_reach.connectors.http.plan import Plan
 from agent_reach.connectors.http.request import HeaderName, HttpRequest
 from agent_reach.connectors.http.service import HttpService
-from agent_reach.connectors.manifest import ActionSpec, Deferred, Effect
-from agent_reach.connectors.schemas import declared_properties
+from agent_reach.manifest.expressions import fields_below
+from agent_reach.manifest.models import ActionSpec, Deferred, Effect
+from agent_reach.schema.compiling import declared_properties
 
 if TYPE_CHECKING:
     from agent_reach.connectors.http.xml_answers import XmlReader

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, quote
 
 from aiohttp import FormData
 
-from agent_reach.connectors.expressions import ExpressionError, evaluate, field_path, fields_below
 from agent_reach.connectors.http.request import PLACEHOLDER, Content, FormPart, HttpRequest, StyledValue
 from agent_reach.connectors.http.styles import CONTROL, Pairs, escaped, items_of, pairs_of, text_of
+from agent_reach.manifest.expressions import ExpressionError, evaluate, field_path, fields_below
 from agent_reach.protocol import jsonio
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from agent_reach.connectors.expressions import check_expression, expression
 from agent_reach.connectors.http.styles import CONTROL, Style
-from agent_reach.connectors.manifest import Part
+from agent_reach.manifest.expressions import check_expression, expression
+from agent_reach.manifest.models import Part
 from agent_reach.protocol import jsonio
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")

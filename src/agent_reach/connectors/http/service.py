@@ -8,9 +8,9 @@ from yarl import URL
 from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer
 from agent_reach.connectors.http.request import HeaderText, PlainHeaderName
 from agent_reach.connectors.http.signing import Hmac
-from agent_reach.connectors.manifest import HealthCheck
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.egress.policy import Endpoint
+from agent_reach.manifest.models import HealthCheck
+from agent_reach.net.policy import Endpoint
 
 
 def _usable_url(text: str) -> str:

@@ -1,10 +1,10 @@
 """Answers in XML. It is imported when one first arrives, as lxml is slow to load."""
 
 from agent_reach.connectors.base import Success
-from agent_reach.connectors.manifest import ActionSpec
 from agent_reach.connectors.xml.parsing import XmlError, decoded, local_name, parse
 from agent_reach.connectors.xml.reading import read_document
 from agent_reach.connectors.xml.shapes import Shape, shape_for
+from agent_reach.manifest.models import ActionSpec
 
 
 class XmlReader:

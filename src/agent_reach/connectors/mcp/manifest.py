@@ -7,8 +7,8 @@ from pydantic import Field, StringConstraints, model_validator
 
 from agent_reach.connectors.http.request import HeaderName
 from agent_reach.connectors.http.service import BaseUrl, HttpService
-from agent_reach.connectors.manifest import ActionSpec, HealthCheck, Name, Part
-from agent_reach.egress.policy import Endpoint
+from agent_reach.manifest.models import ActionSpec, HealthCheck, Name, Part
+from agent_reach.net.policy import Endpoint
 
 _Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
 _Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]

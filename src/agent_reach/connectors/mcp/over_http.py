@@ -18,7 +18,7 @@ from agent_reach.connectors.mcp.rpc import STATELESS, Failed, Forgotten, Message
 from agent_reach.connectors.mcp.session import Listing, Session
 from agent_reach.connectors.network import disconnected
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.egress.bodies import BodyTooLarge, read_body
+from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.protocol import jsonio
 
 _SESSION = "Mcp-Session-Id"
@@ -159,10 +159,10 @@ class _HttpWire:
     def _soon(self, invocation: Invocation, request: Request) -> None:
         async def send() -> None:
             deadline = time.monotonic() + _COURTESY_SECONDS
-            errand = replace(invocation, action=CHECK, facts={}, deadline=deadline)
+            system_call = replace(invocation, action=CHECK, facts={}, deadline=deadline)
             with suppress(TimeoutError, CredentialError):
                 async with asyncio.timeout(_COURTESY_SECONDS):
-                    await self._exchange.send(errand, request)
+                    await self._exchange.send(system_call, request)
 
         if len(self._courtesies) < _MAX_COURTESIES:
             task = asyncio.create_task(send())

@@ -51,18 +51,18 @@ class Session:
         if self._ready(since):
             return
         # A copy, as none of this is the call itself leaving.
-        errand = replace(invocation, action=CHECK)
+        system_call = replace(invocation, action=CHECK)
         try:
             async with self._turn:
                 if not self._ready(since):
-                    await self._refresh(errand, probe)
+                    await self._refresh(system_call, probe)
         except Failed as error:
             if error.failure.certainty == "business":
                 error.failure.code = "upstream_error"
             error.failure.certainty = "not_done"
             raise
         finally:
-            invocation.disguises = errand.disguises
+            invocation.disguises = system_call.disguises
 
     async def call(self, invocation: Invocation, tool: str) -> Message:
         params = {"name": tool, "arguments": invocation.params}
@@ -71,39 +71,39 @@ class Session:
     def _ready(self, since: float) -> bool:
         return self._wire.version is not None and not self._wire.tools_changed and self._listed_at >= since
 
-    async def _refresh(self, errand: Invocation, probe: bool) -> None:
+    async def _refresh(self, system_call: Invocation, probe: bool) -> None:
         self._listed_at = -math.inf
         if self._wire.version is not None:
             try:
-                return await self._list(errand)
+                return await self._list(system_call)
             except Failed as error:
                 # A server that was restarted may have lost the session, or may speak another era.
                 if not _misunderstood(error) or not self._wire.reopens:
                     raise
         self._wire.version = None
-        self._wire.version = await self._agree(errand, probe)
-        return await self._list(errand)
+        self._wire.version = await self._agree(system_call, probe)
+        return await self._list(system_call)
 
-    async def _agree(self, errand: Invocation, probe: bool) -> str:
-        if probe and await self._is_stateless(errand):
+    async def _agree(self, system_call: Invocation, probe: bool) -> str:
+        if probe and await self._is_stateless(system_call):
             return STATELESS
         hello = {"protocolVersion": WITH_HANDSHAKE[-1], "capabilities": {}, "clientInfo": _CLIENT}
         try:
-            agreed = (await self._ask(errand, "initialize", hello, None)).get("protocolVersion")
+            agreed = (await self._ask(system_call, "initialize", hello, None)).get("protocolVersion")
         except Failed as error:
             # A program that was slow to start has by now taken the first question as the choice of era.
-            if _misunderstood(error) and await self._is_stateless(errand):
+            if _misunderstood(error) and await self._is_stateless(system_call):
                 return STATELESS
             raise
         if agreed not in WITH_HANDSHAKE:
             raise Failed(garbled("The server speaks no revision of MCP that the gateway knows."))
-        await self._wire.send(errand, {"jsonrpc": "2.0", "method": "notifications/initialized"}, agreed)
+        await self._wire.send(system_call, {"jsonrpc": "2.0", "method": "notifications/initialized"}, agreed)
         return str(agreed)
 
-    async def _is_stateless(self, errand: Invocation) -> bool:
+    async def _is_stateless(self, system_call: Invocation) -> bool:
         try:
             async with asyncio.timeout(self._wire.patience):
-                result = await self._ask(errand, "server/discover", {}, STATELESS)
+                result = await self._ask(system_call, "server/discover", {}, STATELESS)
         except TimeoutError:
             return False
         except Failed as error:
@@ -112,12 +112,14 @@ class Session:
             raise
         return isinstance(versions := result.get("supportedVersions"), list) and STATELESS in versions
 
-    async def _list(self, errand: Invocation) -> None:
+    async def _list(self, system_call: Invocation) -> None:
         self._wire.tools_changed = False
         listing, size, agreed = Listing(), 0, self._wire.version
         cursors: list[str] = []
         while True:
-            page = await self._ask(errand, "tools/list", {"cursor": cursors[-1]} if cursors else {}, agreed)
+            page = await self._ask(
+                system_call, "tools/list", {"cursor": cursors[-1]} if cursors else {}, agreed
+            )
             if not isinstance(tools := page.get("tools"), list):
                 raise Failed(garbled("The server's answer has no list of tools."))
             listing.tools += [tool for tool in tools if isinstance(tool, dict)]

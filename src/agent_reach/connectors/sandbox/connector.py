@@ -5,7 +5,7 @@ import time
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.link import MARGIN, Link
+from agent_reach.connectors.sandbox.child_link import MARGIN, ChildLink
 from agent_reach.connectors.sandbox.manifest import PythonManifest
 from agent_reach.connectors.sandbox.output import Output
 
@@ -22,7 +22,7 @@ class PythonConnector:
         self._load = frames.Load(manifest.source, manifest.filename, manifest.class_name, START_LIMIT)
         self._output = Output(connector=manifest.name, version=manifest.version, tenant=host.tenant)
         self._has_check = manifest.health_check is not None
-        self._links: list[Link] = []
+        self._links: list[ChildLink] = []
         self._change = asyncio.Event()
         self._closed = False
 
@@ -63,7 +63,7 @@ class PythonConnector:
         hopeful = next((link for link in self._links if not link.stalled and not link.retired), None)
         if hopeful is None:
             if len(self._links) < MAX_CHILDREN:
-                hopeful = Link(self._load, self._output, self._changed)
+                hopeful = ChildLink(self._load, self._output, self._changed)
                 self._links.append(hopeful)
                 hopeful.task.add_done_callback(self._ended)
             else:

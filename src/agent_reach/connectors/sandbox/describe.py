@@ -4,14 +4,14 @@ import asyncio
 
 import msgspec
 
-from agent_reach.connectors.base import InvalidConnector
-from agent_reach.connectors.documents import Path
 from agent_reach.connectors.loading import check_manifest, validated
-from agent_reach.connectors.manifest import Manifest
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.link import Link
+from agent_reach.connectors.sandbox.child_link import ChildLink
 from agent_reach.connectors.sandbox.manifest import PythonManifest, main_action, method_action
 from agent_reach.connectors.sandbox.output import Output
+from agent_reach.manifest.documents import Path
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import Manifest
 from agent_reach.protocol import jsonio
 from agent_reach.sdk.contract import PROBE_KEYS
 
@@ -50,7 +50,7 @@ async def describe_file(source: str, filename: str) -> list[Manifest]:
 
 async def _import_in_child(source: str, filename: str) -> tuple[list[frames.Described], list[str]]:
     settled = asyncio.Event()
-    link = Link(frames.Load(source, filename, None, IMPORT_LIMIT), Output(file=filename), settled.set)
+    link = ChildLink(frames.Load(source, filename, None, IMPORT_LIMIT), Output(file=filename), settled.set)
     try:
         await settled.wait()
     finally:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES
-from agent_reach.connectors.manifest import ActionSpec, Effect, Manifest
+from agent_reach.manifest.models import ActionSpec, Effect, Manifest
 from agent_reach.protocol.effects import effect_of_tags
 from agent_reach.sdk.contract import METHODS, PROBE_KEYS
 

@@ -1,8 +1,8 @@
 """Turning a child's last frame for a call into an outcome, trusting none of it."""
 
 from agent_reach.connectors.base import Outcome, Pending, Success
-from agent_reach.connectors.manifest import ActionSpec
 from agent_reach.connectors.sandbox import frames
+from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
 from agent_reach.sdk import running
 from agent_reach.sdk.connector import ActionResult

@@ -16,8 +16,8 @@ from agent_reach.connectors.smtp.draft import Unmailable, mailbox_of
 from agent_reach.connectors.smtp.links import Links
 from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
-from agent_reach.egress.pool import Pool
-from agent_reach.egress.route import Link, Route, Unreachable
+from agent_reach.net.pool import Pool
+from agent_reach.net.route import ConnectionInfo, Route, Unreachable
 
 # Mail servers allow a client few connections.
 CONNECTIONS = 8
@@ -88,7 +88,7 @@ class SmtpConnector:
 
     async def _open(
         self, invocation: Invocation, context: ssl.SSLContext | None, account: Account | None
-    ) -> tuple[SMTP, Link]:
+    ) -> tuple[SMTP, ConnectionInfo]:
         endpoint = self._route.endpoint
         sock, link = await self._route.connect(invocation.facts)
         own = sock.getsockname()[0]

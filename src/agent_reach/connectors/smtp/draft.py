@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from yarl import URL
 
-from agent_reach.egress.policy import Endpoint
+from agent_reach.net.policy import Endpoint
 
 MAX_RECIPIENTS = 100
 MAX_ATTACHMENTS = 20

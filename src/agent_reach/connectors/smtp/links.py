@@ -8,8 +8,8 @@ from agent_reach.connectors.base import Failure, Invocation, failure_for_status
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, TOO_LARGE, Attachment
-from agent_reach.egress.bodies import BodyTooLarge, read_body
-from agent_reach.egress.policy import Endpoint
+from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.policy import Endpoint
 
 
 class Links:

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from yarl import URL
 
-from agent_reach.connectors.expressions import ExpressionError, evaluate, expression, fields_below
 from agent_reach.connectors.login import Login
-from agent_reach.connectors.manifest import ActionSpec, Part
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.connectors.schemas import declared_properties
 from agent_reach.connectors.smtp.draft import Draft, Unmailable, draft_of, mailbox_of
-from agent_reach.egress.addresses import refusal
-from agent_reach.egress.policy import Egress, Endpoint
+from agent_reach.manifest.expressions import ExpressionError, evaluate, expression, fields_below
+from agent_reach.manifest.models import ActionSpec, Part
+from agent_reach.net.addresses import refusal
+from agent_reach.net.policy import Egress, Endpoint
+from agent_reach.schema.compiling import declared_properties
 
 FromParams = Annotated[str, expression("params")] | None
 

@@ -3,7 +3,6 @@
 import asyncio
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
-from agent_reach.connectors.expressions import ExpressionError
 from agent_reach.connectors.http.answers import computed
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.soap.headers import header_elements
@@ -11,6 +10,7 @@ from agent_reach.connectors.soap.manifest import SoapAction, SoapManifest
 from agent_reach.connectors.soap.messages import Messages
 from agent_reach.connectors.soap.wsdl import Wsdl
 from agent_reach.connectors.xml.writing import Unwritable
+from agent_reach.manifest.expressions import ExpressionError
 from agent_reach.protocol import jsonio
 
 

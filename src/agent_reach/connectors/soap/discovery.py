@@ -5,15 +5,16 @@ from typing import Any
 
 from yarl import URL
 
-from agent_reach.connectors.base import Discovered, Failure, Host, InvalidConnector, Invocation
-from agent_reach.connectors.expressions import fields_below
+from agent_reach.connectors.base import Discovered, Failure, Host, Invocation
 from agent_reach.connectors.http.exchange import Exchange, Request
-from agent_reach.connectors.schemas import declared_properties
 from agent_reach.connectors.soap.headers import params_in
 from agent_reach.connectors.soap.manifest import SoapAction, SoapManifest
 from agent_reach.connectors.soap.messages import Messages
 from agent_reach.connectors.soap.wsdl import Missing, Wsdl, suggestion
 from agent_reach.connectors.xml.parsing import XmlError, decoded
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.expressions import fields_below
+from agent_reach.schema.compiling import declared_properties
 
 _MAX_DOCUMENTS = 64
 _MAX_CHARACTERS = 8 * 1024 * 1024

@@ -11,16 +11,16 @@ from lxml import etree
 from pydantic import AfterValidator
 
 from agent_reach.connectors.base import Invocation
-from agent_reach.connectors.expressions import (
+from agent_reach.connectors.xml.writing import Unwritable, check_template, elements, trusted, xml_text
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.manifest.expressions import (
     check_expression,
     evaluate,
     field_path,
     fields_below,
     root_fields,
 )
-from agent_reach.connectors.manifest import Name, Part
-from agent_reach.connectors.xml.writing import Unwritable, check_template, elements, trusted, xml_text
-from agent_reach.credentials.errors import CredentialError
+from agent_reach.manifest.models import Name, Part
 
 _WSS = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss"
 SECURITY = f"{_WSS}-wssecurity-secext-1.0.xsd"

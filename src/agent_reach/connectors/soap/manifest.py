@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from agent_reach.connectors.http.service import HttpService
-from agent_reach.connectors.manifest import ActionSpec
 from agent_reach.connectors.soap.headers import Headers, UsernameToken, credentials_in
 from agent_reach.connectors.xml.writing import Unwritable, xml_text
+from agent_reach.manifest.models import ActionSpec
 
 
 class SoapAction(ActionSpec):

@@ -10,9 +10,9 @@ from zeep import Settings
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import SoapBinding
 
-from agent_reach.connectors.base import InvalidConnector
 from agent_reach.connectors.soap.manifest import SoapManifest
 from agent_reach.connectors.xml.parsing import XmlError, local_name, parse
+from agent_reach.manifest.errors import InvalidConnector
 
 _XSD = "http://www.w3.org/2001/XMLSchema"
 _BOUND = "{http://schemas.xmlsoap.org/wsdl/}binding//*[@use='encoded']"

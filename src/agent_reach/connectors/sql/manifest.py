@@ -9,11 +9,11 @@ from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
 from agent_reach.connectors.login import Login
-from agent_reach.connectors.manifest import ActionSpec
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.connectors.schemas import declared_properties
 from agent_reach.connectors.sql.statement import Statement, parse
-from agent_reach.egress.policy import Endpoint
+from agent_reach.manifest.models import ActionSpec
+from agent_reach.net.policy import Endpoint
+from agent_reach.schema.compiling import declared_properties
 
 _SQLITE = "sqlite://"
 

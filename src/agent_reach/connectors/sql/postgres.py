@@ -16,8 +16,8 @@ from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
 from agent_reach.connectors.sql.postgres_session import NotConnected, Refused, Session
 from agent_reach.connectors.sql.postgres_values import bound, loaders_for
 from agent_reach.connectors.sql.rows import Rows, statement_seconds, too_slow
-from agent_reach.egress.pool import Pool
-from agent_reach.egress.route import Route, Unreachable
+from agent_reach.net.pool import Pool
+from agent_reach.net.route import Route, Unreachable
 
 CONNECTIONS = 10
 # Reading this many rows past the cap costs about as much as a new connection.

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from agent_reach.connectors.expressions import expression, fields_below, root_fields
-from agent_reach.connectors.manifest import ActionSpec, Manifest, Part
+from agent_reach.manifest.expressions import expression, fields_below, root_fields
+from agent_reach.manifest.models import ActionSpec, Manifest, Part
 
 AboutRun = Annotated[str, expression("params", "caller", "steps")]
 # These are about reaching a system, which each step's own action does.

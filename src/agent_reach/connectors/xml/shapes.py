@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import jmespath
 
-from agent_reach.connectors.manifest import ActionSpec
+from agent_reach.manifest.models import ActionSpec
 
 Schema = dict[str, Any]
 # A schema, and the document in which its `$ref`s are found.

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from agent_reach.connectors.base import InvalidConnector
 from agent_reach.console.forms import Form, given
 from agent_reach.console.language import Mistake
 from agent_reach.console.page import Context, page
 from agent_reach.console.visit import Visit
+from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.protocol.replies import Refusal
 
 # An import takes seconds of this process's time, so only one runs at once.
@@ -37,7 +37,7 @@ async def register_file(visit: Visit) -> Context:
 @register.does("import")
 async def import_document(visit: Visit) -> Context:
     """Changes nothing: the manifest is offered in the form that registers it."""
-    from agent_reach.connectors.openapi import import_openapi
+    from agent_reach.importers.openapi import import_openapi
 
     form = visit.form
     if not visit.may_change():

@@ -40,7 +40,7 @@ class File:
         self._module.__file__ = self._name
         if load.class_name and re.search(r"\.http\b", source):
             # Now, rather than in the first call, where the pause would hold up the calls behind it.
-            import_module("agent_reach.egress.session")
+            import_module("agent_reach.net.session")
         with self._running():
             self._tree = ast.parse(source, self._name)
             exec(compile(self._tree, self._name, "exec", dont_inherit=True), vars(self._module))

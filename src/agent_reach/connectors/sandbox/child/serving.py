@@ -149,6 +149,6 @@ def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
 
 
 def _new_session() -> "ClientSession":
-    from agent_reach.egress.session import new_session
+    from agent_reach.net.session import new_session
 
     return new_session()

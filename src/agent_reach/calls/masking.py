@@ -1,0 +1,160 @@
+"""What may be shown of a call to anyone but its app: no sensitive value, and no credential.
+
+A marked field is masked where it stands. Its value is then looked for in everything else, which may quote it.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from agent_reach.calls.call import Call, Handler
+from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.observe import logs
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Reply, ReplyError
+from agent_reach.schema.marks import MASKED, hide_all
+
+# Searching costs time for each value and each character. Past this many, all other text is masked unread.
+MAX_VALUES = 256
+# A longer value is known by its two ends, and a text that has either is masked whole.
+_LONG = 128
+_END = 32
+_NO_SECRETS = Scrubber(())
+_JSON_SCALAR = r'\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*))'
+
+
+class _Credentials:
+    scrubber: Callable[[str, str, Collection[str]], Scrubber] | None = None
+
+
+def configure(scrubber: Callable[[str, str, Collection[str]], Scrubber]) -> None:
+    """Takes `CredentialStore.scrubber`. Like the log's, it serves the whole process."""
+    _Credentials.scrubber = scrubber
+
+
+def credentials_of(call: Call) -> Scrubber:
+    if (scrubber := _Credentials.scrubber) is None:
+        return _NO_SECRETS
+    return scrubber(call.caller.tenant, call.action.version.name if call.version else "", ())
+
+
+def is_sensitive(call: Call) -> bool:
+    """Before its action is found and allowed, nothing says that a call's params are harmless."""
+    return call.version is None or call.action.sensitive or bool(call.inherited)
+
+
+class Mask:
+    """One call's masked parts, and `clean` for whatever else may quote them."""
+
+    def __init__(self, call: Call, reply: Reply | None = None) -> None:
+        self._reply = reply = reply or Reply("accepted")
+        self._credentials = credentials_of(call)
+        found: list[Any] = list(call.inherited)
+        self._sent, self._params, self._data = call.sent, call.params, reply.data
+        if call.version is None:
+            self._sent = hide_all(call.sent, found)
+        else:
+            if marks := call.action.input_marks:
+                self._sent = marks.hide(call.sent, found, unchecked=True)
+                self._params = marks.hide(call.params, found) if call.params else call.params
+            if marks := call.action.output_marks:
+                self._data = marks.hide(reply.data, found)
+                found += _quoted(marks.names, reply.error) if reply.error else ()
+        self._found = found
+
+    @cached_property
+    def values(self) -> tuple[str, ...]:
+        """For `Call.inherited` of a call that is made from this one's params or result."""
+        return tuple(dict.fromkeys(_texts(self._found)))
+
+    @property
+    def sent(self) -> Any:
+        return self.clean(self._sent)
+
+    @property
+    def params(self) -> Any:
+        return self.clean(self._params)
+
+    @property
+    def reply(self) -> Reply:
+        reply, error = self._reply, self._reply.error
+        if error:
+            error = replace(error, message=self.clean(error.message), details=self.clean(error.details))
+        return replace(reply, data=self.clean(self._data), error=error, warnings=self.clean(reply.warnings))
+
+    def clean(self, value: Any) -> Any:
+        if not value:
+            return value
+        value = self._credentials.clean(value)
+        if len(self.values) > MAX_VALUES:
+            return _each_scalar(value, lambda _: MASKED)
+        short, ends = self._scrubbers
+        if ends.clean(value) is not value:
+            value = _each_scalar(value, lambda text: text if ends.clean(text) is text else MASKED)
+        value = short.clean(value)
+        return _each_scalar(value, self._uncut) if "…" in jsonio.text(value) else value
+
+    def _uncut(self, text: Any) -> Any:
+        """A text that was cut to size may stop in the middle of a value."""
+        if not isinstance(text, str) or "…" not in text:
+            return text
+        kept, cut, rest = text.rpartition("…")
+        start = self._scrubbers[0].begun_at(kept)
+        return text if start is None else kept[:start] + MASKED + cut + rest
+
+    @cached_property
+    def _scrubbers(self) -> tuple[Scrubber, Scrubber]:
+        ends = (end for text in self.values if len(text) > _LONG for end in (text[:_END], text[-_END:]))
+        return Scrubber((text for text in self.values if len(text) <= _LONG), MASKED), Scrubber(ends)
+
+
+def masked_logs(inner: Handler) -> Handler:
+    """Keeps a call's sensitive params out of what is logged while it runs, by its connector too."""
+
+    async def masked(call: Call) -> Reply:
+        with logs.hiding(call.trace_id, (await call.compute(Mask, call)).clean):
+            return await inner(call)
+
+    def handle(call: Call) -> Awaitable[Reply]:
+        return masked(call) if call.action.sensitive or call.inherited else inner(call)
+
+    return handle
+
+
+def _texts(found: list[Any]) -> Iterator[str]:
+    pending = list(found)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            if value.strip():
+                yield value
+            if value.lstrip()[:1] in ("{", "["):
+                # Repair may read it as the object that it spells.
+                with suppress(jsonio.JsonError):
+                    pending.append(jsonio.loads(value))
+        elif value is not None and not isinstance(value, bool):
+            yield str(value).removesuffix(".0")
+
+
+def _quoted(names: list[str], error: ReplyError) -> list[str]:
+    """A refusal has no result, but may quote the body that would have been one."""
+    if not names:
+        return []
+    name = f"(?:{'|'.join(map(re.escape, names))})"
+    said = f"{error.message}\n{jsonio.text(error.details)}"
+    in_json = [text or number for text, number in re.findall(f'"{name}{_JSON_SCALAR}', said)]
+    # In prose nothing says where the value ends.
+    return in_json + re.findall(rf'(?s)\b{name}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
+
+
+def _each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_scalar(child, change) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_each_scalar(child, change) for child in value]
+    return value if value is None else change(value)

@@ -1,0 +1,39 @@
+"""The chunks of a streamed call, between the connector and a caller who may read slowly."""
+
+import asyncio
+from typing import Any
+
+from agent_reach.protocol import jsonio
+from agent_reach.schema.results import cut_to_size
+
+MAX_UNSENT_BYTES = 8 * 1024 * 1024
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.begun = False
+        self.warnings: set[str] = set()
+        self.changed = asyncio.Event()
+        self._unsent: list[bytes] = []
+        self._bytes = 0
+        self._overflowed = False
+
+    def put(self, chunk: Any, limit: int) -> None:
+        self.begun = True
+        if self._overflowed or self._bytes > MAX_UNSENT_BYTES:
+            # All that follows is dropped too, so that what the caller has is a prefix with no holes.
+            self._overflowed = True
+            self.warnings.add("The later chunks were dropped, as they came faster than they were read.")
+            return
+        chunk, cut = cut_to_size(chunk, limit)
+        if cut:
+            self.warnings.add(f"A chunk was cut to {limit} bytes.")
+        self._unsent.append(jsonio.dumps(chunk))
+        self._bytes += len(self._unsent[-1]) + 64
+        self.changed.set()
+
+    def take(self) -> list[bytes]:
+        """The chunks so far, as JSON."""
+        chunks, self._unsent, self._bytes = self._unsent, [], 0
+        self.changed.clear()
+        return chunks

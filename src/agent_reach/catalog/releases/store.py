@@ -1,0 +1,77 @@
+"""Committing changes to releases. Each is decided on the catalog in memory, and again if that was behind."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, field
+from functools import partial
+
+from sqlalchemy import delete, func, insert, select
+
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.releases.checks import require_distinct
+from agent_reach.catalog.releases.offer import Offer
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Transaction
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import connector
+
+_TRIES = 20
+
+
+@dataclass(slots=True)
+class Decision:
+    # The connectors as they are to be.
+    offers: list[Offer]
+    # What must be committed with them.
+    also: list[Callable[[Transaction], object]] = field(default_factory=list)
+
+
+class _Behind(Exception):
+    """Another process changed a release since this one decided."""
+
+
+class ReleaseStore:
+    def __init__(self, revision: Revision, catalog: Catalog) -> None:
+        self._revision = revision
+        self._catalog = catalog
+        self._turn = asyncio.Lock()
+
+    async def commit(self, change: str, actor: str, decide: Callable[[], Awaitable[Decision]]) -> None:
+        """`change` names it in the audit trail."""
+        async with self._turn:
+            for _ in range(_TRIES):
+                await self._revision.refresh()
+                serial, decision = self._catalog.serial, await decide()
+                self.require_distinct(decision.offers)
+                try:
+                    return await self._revision.change(partial(_store, change, actor, serial, decision))
+                except _Behind:
+                    continue
+        raise Refusal("unavailable", "Connectors are being changed through other nodes. Try again.")
+
+    def require_distinct(self, offers: list[Offer]) -> None:
+        replaced = {(offer.owner, offer.name) for offer in offers}
+        for offer in offers:
+            for tenant in offer.tenants:
+                kept = [
+                    each for each in self._catalog.offers(tenant) if (each.owner, each.name) not in replaced
+                ]
+                beside = [each for each in offers if each is not offer and tenant in each.tenants]
+                require_distinct(offer, tenant, [*kept, *beside])
+
+
+def _store(change: str, actor: str, serial: int, decision: Decision, tx: Transaction) -> None:
+    if (tx.connection.scalar(select(func.max(connector.c.serial))) or 0) != serial:
+        raise _Behind
+    for work in decision.also:
+        work(tx)
+    for offer in decision.offers:
+        this = (connector.c.tenant == offer.owner) & (connector.c.name == offer.name)
+        removed = tx.rows(delete(connector).where(this).returning(connector.c.release))
+        after = asdict(offer.release)
+        row = {"tenant": offer.owner, "name": offer.name, "release": after, "serial": serial + 1}
+        tx.change(insert(connector), row)
+        Audit(change, offer.owner, offer.name, actor).keep(
+            tx, removed[0]["release"] if removed else None, after
+        )

@@ -1,0 +1,295 @@
+"""The gateway's conversation with one child: its calls, whether it still answers, and its end.
+
+What a write's outcome rests on: a child records a call's id in a shared mark and only then checks the
+call's `start_by`. So once that time has passed, or the child is dead, a mark below the id proves that
+the call was never begun and never will be. It can then go to another child.
+"""
+
+import asyncio
+import contextvars
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from agent_reach.connectors.base import Failure, Invocation, Outcome
+from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox.manifest import method_of
+from agent_reach.connectors.sandbox.outcomes import outcome_of
+from agent_reach.connectors.sandbox.output import Output
+from agent_reach.connectors.sandbox.process import Process
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.observe.logs import current_trace
+from agent_reach.protocol import jsonio
+from agent_reach.sdk.running import MAX_CHUNK_BYTES
+
+# A child that does not begin a call, or confirm a cancellation, this quickly is passed over.
+PICKUP = 0.4
+CONFIRM = 0.2
+# A silent child for which no call waits is killed after this. So is one whose `close` does not return.
+SILENCE = 2.0
+CLOSING = 3.0
+IDLE = 300.0
+# `start_by` falls this long before the deadline, so that the proof is in by the time of a timeout.
+MARGIN = 0.005
+_TICK = 0.05
+_STRAYS_PER_READ = 16
+# A chunk weighs as one stray, and one more for each this many bytes.
+_CHUNK_BYTES_PER_STRAY = 8 * 1024
+
+
+@dataclass(slots=True)
+class _Waiting:
+    invocation: Invocation
+    start_by: float
+    outcome: asyncio.Future[Outcome | None]
+    asks: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+class ChildLink:
+    """Starts a child at once. `changed` is called whenever it becomes available, stalls or ends."""
+
+    def __init__(self, load: frames.Load, output: Output, changed: Callable[[], None]) -> None:
+        self.loaded: tuple[frames.Loaded, bytes] | None = None
+        self.ending: str | None = None
+        # It missed a call or a cancellation, and has not answered since.
+        self.stalled = False
+        # It takes no more calls, and ends after those that it has.
+        self.retired = False
+        self._output, self._changed = output, changed
+        self._serves = load.class_name is not None
+        self._loop = asyncio.get_running_loop()
+        self._unpacker = frames.Unpacker[frames.FromChild](frames.FromChild)
+        self._calls: dict[int, _Waiting] = {}
+        self._ids = itertools.count(1)
+        self._pinged: float | None = None
+        self._last_busy = time.monotonic()
+        self._end_by: float | None = None
+        self._verdict: str | None = None
+        self._over = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._resting = False
+        # An empty context, or the child's every log line would carry the trace id of its first call.
+        self._context = contextvars.Context()
+        self.task = asyncio.create_task(self._live(load), context=self._context.copy())
+
+    @property
+    def available(self) -> bool:
+        return self.loaded is not None and self._pinged is None and not self.retired
+
+    @property
+    def abandoned(self) -> bool:
+        return self.stalled and not self._calls
+
+    async def call(self, invocation: Invocation) -> Outcome | None:
+        """Run a call on an available child. None means that it was certainly not begun."""
+        call_id = next(self._ids)
+        start_by = min(time.monotonic() + PICKUP, invocation.deadline - MARGIN)
+        method, params, key = method_of(invocation.action), invocation.params, invocation.idempotency_key
+        head = frames.Call(
+            call_id,
+            start_by,
+            invocation.deadline,
+            invocation.caller,
+            invocation.trace_id,
+            invocation.traceparent,
+            params.get("task_id") if method == "reconcile" else key,
+            method,
+            invocation.completion_url(),
+            invocation.emit is not None,
+        )
+        frame = frames.pack(head, jsonio.dumps(params))
+        waiting = self._calls[call_id] = _Waiting(invocation, start_by, self._loop.create_future())
+        invocation.may_have_left = True
+        self._process.send(frame)
+        if self._resting:
+            self._watch(_TICK)
+        try:
+            return await waiting.outcome
+        except asyncio.CancelledError:
+            if call_id in self._calls:
+                unbegun = time.monotonic() > start_by and self._process.last_begun() < call_id
+                self._forget(call_id)
+                invocation.may_have_left = not unbegun
+                self._process.send(frames.pack(frames.Cancel(call_id)))
+                self._ping()
+            raise
+        finally:
+            if waiting.asks:
+                await asyncio.wait(waiting.asks)
+
+    def stop(self) -> None:
+        """Let the connector's `close` run, for a bounded time. Await `task` for the end."""
+        if self.loaded is None or self.abandoned:
+            self.kill("was stopped")
+        elif self._end_by is None and not self._over.is_set():
+            self.retired = True
+            self._end_by = time.monotonic() + CLOSING
+            self._process.send(frames.pack(frames.Close()))
+            self._watch(_TICK)
+
+    def kill(self, verdict: str | None = None) -> None:
+        if not self._over.is_set():
+            self.retired, self._verdict = True, verdict
+            self._over.set()
+            self._changed()
+
+    async def _live(self, load: frames.Load) -> None:
+        try:
+            self._process = Process(self._output, self._receive, self.kill)
+        except OSError as error:
+            self.kill()
+            self.ending = f"could not be started ({error.strerror})"
+            self._changed()
+            return
+        # The child reports its own overrun, with a line number, unless it is stuck in native code.
+        self._load_by = time.monotonic() + load.time_limit + SILENCE
+        try:
+            await self._process.connect()
+            self._process.send(frames.pack(load))
+            self._watch(_TICK)
+            await self._over.wait()
+        finally:
+            self.kill()
+            if self._timer:
+                self._timer.cancel()
+            exit_status = await self._process.reap()
+            self._end(self._verdict or f"ended with {exit_status}")
+            await self._process.release()
+
+    def _end(self, ending: str) -> None:
+        self.ending = ending
+        if self.loaded is not None and self._serves and self._end_by is None:
+            self._output.log.warning(f"The connector's process {ending}")
+        begun = self._process.last_begun()
+        for call_id, waiting in list(self._calls.items()):
+            if call_id > begun:
+                self._settle(call_id, None)
+                continue
+            message = f"The connector's process {ending} during the call."
+            self._output.log.error(message, trace_id=waiting.invocation.trace_id)
+            self._settle(call_id, Failure("maybe_done", "connector_crashed", message, transient=True))
+        self._changed()
+
+    def _forget(self, call_id: int) -> _Waiting:
+        waiting = self._calls.pop(call_id)
+        self._last_busy = time.monotonic()
+        for ask in waiting.asks:
+            ask.cancel()
+        return waiting
+
+    def _settle(self, call_id: int, outcome: Outcome | None) -> None:
+        waiting = self._forget(call_id)
+        if outcome is None:
+            waiting.invocation.may_have_left = False
+        if not waiting.outcome.done():
+            waiting.outcome.set_result(outcome)
+
+    def _ping(self) -> None:
+        if self._pinged is None:
+            self._pinged = time.monotonic()
+            self._process.send(frames.pack(frames.Ping()))
+
+    def _watch(self, delay: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._resting = delay > _TICK
+        self._timer = self._loop.call_later(delay, self._check, context=self._context)
+
+    def _check(self) -> None:
+        """One timer for the child, rather than one for each call."""
+        now = time.monotonic()
+        if self._process.has_exited():  # A fork of it may hold the pipe open.
+            return self.kill()
+        if self._end_by is not None:
+            return self.kill("did not close in time") if now > self._end_by else self._watch(_TICK)
+        if self.loaded is None:
+            return self.kill("did not load in time") if now > self._load_by else self._watch(_TICK)
+
+        begun = self._process.last_begun()
+        queued = itertools.takewhile(lambda call_id: call_id > begun, reversed(self._calls))
+        missed = [call_id for call_id in queued if now > self._calls[call_id].start_by]
+        for call_id in reversed(missed):
+            self._settle(call_id, None)
+            self._ping()
+        if self._pinged is not None:
+            if not self.stalled and (missed or now - self._pinged > CONFIRM):
+                self.stalled = True
+                self._changed()
+            elif self.abandoned:
+                if now - max(self._pinged, self._last_busy) > SILENCE:
+                    return self.kill("stopped answering and was killed")
+                self._changed()
+        elif not self._calls:
+            rest = self._last_busy + IDLE - now
+            if self.retired or rest <= 0:
+                return self.stop()
+            if now - self._last_busy > 1:
+                return self._watch(rest)
+        return self._watch(_TICK)
+
+    def _receive(self, data: bytes) -> bool:
+        strays = 0
+        try:
+            for head, body in self._unpacker.feed(data):
+                strays += not self._handle(head, body)
+                if isinstance(head, frames.Emitted):
+                    # Reading slowly holds a flood up in the child's own pipe, and loses no chunk.
+                    strays += 1 + len(body) // _CHUNK_BYTES_PER_STRAY
+        except frames.BadFrame as error:
+            self.kill(f"was killed because {error}")
+        return strays <= _STRAYS_PER_READ
+
+    def _handle(self, head: frames.FromChild, body: bytes) -> bool:
+        """False for a frame that nothing was waiting for."""
+        if isinstance(head, frames.Log):
+            return self._output.framed(head)
+        if isinstance(head, frames.Pong):
+            if self._pinged is None:
+                return False
+            self._pinged, self.stalled = None, False
+            self._changed()
+        elif isinstance(head, frames.Loaded):
+            if self.loaded is not None:
+                return False
+            self.loaded, self._last_busy = (head, body), time.monotonic()
+            if head.problems:
+                self._end_by = 0
+                self.kill("could not load the connector")
+            self._changed()
+        elif (waiting := self._calls.get(head.id)) is None:
+            return False
+        elif isinstance(head, frames.Ask):
+            if len(waiting.asks) > 2 * frames.MAX_OPEN_ASKS:  # Answered ones leave a turn later.
+                raise frames.BadFrame("it asked for too many credentials at once")
+            ask = asyncio.create_task(self._answer(head, waiting))
+            waiting.asks.add(ask)
+            ask.add_done_callback(waiting.asks.discard)
+        elif isinstance(head, frames.Emitted):
+            if (emit := waiting.invocation.emit) is not None and len(body) <= MAX_CHUNK_BYTES:
+                with suppress(jsonio.JsonError):  # The child checked it, and told the author.
+                    emit(jsonio.loads(body))
+        elif isinstance(head, frames.Skipped):
+            self._settle(head.id, None)
+        else:
+            if isinstance(head, frames.Raised):
+                trace_id = waiting.invocation.trace_id
+                self._output.log.error("The connector raised", exception=head.traceback, trace_id=trace_id)
+                self.retired |= head.spent
+            self._settle(head.id, outcome_of(head, body, waiting.invocation.action))
+        return True
+
+    async def _answer(self, ask: frames.Ask, waiting: _Waiting) -> None:
+        current_trace.set(waiting.invocation.trace_id)
+        secret = None
+        try:
+            secret = await waiting.invocation.get_credential(ask.name, ask.scope)
+        except CredentialError as error:
+            self._output.framed(
+                frames.Log(logging.WARNING, f"No credential was given: {error}", current_trace.get())
+            )
+        except Exception:  # A guard that crashes denies.
+            self._output.log.exception("Getting a credential failed")
+        self._process.send(frames.pack(frames.Answer(ask.ask, secret)))

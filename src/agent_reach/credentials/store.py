@@ -1,0 +1,230 @@
+"""The tenants' credentials: stored sealed, and lent only to the connectors that each one names."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
+from sqlalchemy import RowMapping, select
+
+from agent_reach.credentials.aws import AwsSecretConfig
+from agent_reach.credentials.background import BackgroundTasks
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.host import EnvConfig, FileConfig
+from agent_reach.credentials.leases import Leases
+from agent_reach.credentials.oauth import ClientCredentialsConfig
+from agent_reach.credentials.oauth_refresh import RefreshTokenConfig
+from agent_reach.credentials.providers import Issuer, Means, Provider, ProviderConfig, StaticConfig
+from agent_reach.credentials.record import Record, content_of
+from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.credentials.vault import VaultDynamicConfig, VaultKvConfig, VaultTokenConfig
+from agent_reach.protocol import globs
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import credential
+
+AnyProviderConfig = Annotated[
+    StaticConfig
+    | EnvConfig
+    | FileConfig
+    | ClientCredentialsConfig
+    | RefreshTokenConfig
+    | VaultKvConfig
+    | VaultDynamicConfig
+    | VaultTokenConfig
+    | AwsSecretConfig,
+    Field(discriminator="type"),
+]
+_CONFIG: TypeAdapter[ProviderConfig] = TypeAdapter(AnyProviderConfig)
+
+# A system may echo a token after it was replaced, so this many earlier ones are scrubbed too.
+_REMEMBERED = 8
+# Another connector's secret is scrubbed only from this length, or a weak password would mangle results.
+_UNMISTAKABLE = 12
+_SHOWN = ("tenant", "name", "connectors", "scopes", "updated_at")
+_BE_DYNAMIC = "An operator sets it with a vault_dynamic or vault_token provider."
+
+
+@dataclass(slots=True)
+class _Credential:
+    row: RowMapping
+    config: ProviderConfig
+    connectors: re.Pattern[str]
+    source: Provider | Issuer
+    issued: deque[str]
+
+
+class CredentialStore:
+    """`strict` says whether a tenant requires dynamic credentials for changes."""
+
+    def __init__(
+        self, database: Database, revision: Revision, cipher: Cipher, strict: Callable[[str], bool]
+    ) -> None:
+        self._database = database
+        self._revision = revision
+        self._cipher = cipher
+        self._strict = strict
+        self._background = BackgroundTasks()
+        self.leases = Leases(self._background, self._forget_scrubbers)
+        self._credentials: dict[tuple[str, str], _Credential] = {}
+        self._scrubbers: dict[tuple[str, str] | None, tuple[frozenset[str], Scrubber]] = {}
+        revision.follow(self._reload)
+
+    async def close(self) -> None:
+        """Waits for the tokens that are being saved and the secrets that are being revoked."""
+        await self._background.finish()
+
+    async def set(
+        self, tenant: str, name: str, config: ProviderConfig, connectors: list[str], scopes: list[str]
+    ) -> dict[str, Any]:
+        audit, record = Audit("credential.set", tenant, name), self._record(tenant, name, config.grant)
+        after = {"type": config.type, "connectors": connectors, "scopes": scopes}
+
+        def store(tx: Transaction) -> None:
+            audit.keep(tx, record.replace(tx, config.model_dump(mode="json"), connectors, scopes), after)
+
+        await self._revision.change(store)
+        return _describe(self._credentials[tenant, name])
+
+    async def delete(self, tenant: str, name: str) -> None:
+        audit = Audit("credential.delete", tenant, name)
+
+        def remove(tx: Transaction) -> None:
+            if (before := self._record(tenant, name).remove(tx)) is None:
+                raise Refusal(
+                    "not_found", f"Tenant {tenant} has no credential {name}. See `credential list`."
+                )
+            audit.keep(tx, before)
+
+        await self._revision.change(remove)
+
+    def describe(self, tenants: list[str] | None) -> list[dict[str, Any]]:
+        held = sorted(self._credentials.items())
+        return [_describe(each) for (tenant, _), each in held if tenants is None or tenant in tenants]
+
+    def obstacle(self, tenant: str, connector: str, name: str, scope: str | None = None) -> str | None:
+        """Why this connector may not have this credential, if it may not."""
+        held = self._credentials.get((tenant, name))
+        if held is None:
+            fix = f"agent-reach credential set {name} --tenant {tenant} --connector {connector} --stdin"
+            return f"Credential {name} is not set. An operator sets it with `{fix}`."
+        if not held.connectors.match(connector):
+            return (
+                f"Credential {name} is not for connector {connector}. An operator adds it with --connector."
+            )
+        if scope is not None and held.row["scopes"] and scope not in held.row["scopes"]:
+            return f"Credential {name} does not have the scope {scope}. An operator adds it with --scope."
+        return None
+
+    def static_warnings(self, tenant: str, connector: str, names: list[str], changes: list[str]) -> list[str]:
+        """For a connector that uses the credentials `names`, and whose actions `changes` are not reads."""
+        if not changes:
+            return []
+        actions = ", ".join(changes[:3]) + (f" and {len(changes) - 3} more" if len(changes) > 3 else "")
+        then = "This tenant refuses such calls." if self._strict(tenant) else "It outlives each call."
+        return [
+            f"Credential {name} is static, and is used for changes by {actions}. {then} {_BE_DYNAMIC}"
+            for name in dict.fromkeys(names)
+            if not self.obstacle(tenant, connector, name)
+            and not self._credentials[tenant, name].source.per_call
+        ]
+
+    def source(
+        self, tenant: str, connector: str, name: str, scope: str | None, effect: str | None
+    ) -> tuple[Provider | Issuer, str | None]:
+        """Where this connector gets this credential, and in which scope. Raises `CredentialError`."""
+        if obstacle := self.obstacle(tenant, connector, name, scope):
+            raise CredentialError(obstacle)
+        held = self._credentials[tenant, name]
+        source, scopes = held.source, held.row["scopes"]
+        if not source.per_call:
+            if effect not in (None, "read") and self._strict(tenant):
+                raise CredentialError(
+                    f"Credential {name} is static, and this tenant requires a dynamic one for an action "
+                    f"that changes something. {_BE_DYNAMIC}"
+                )
+            return source, (scope or " ".join(scopes)) if scopes else None
+        if not source.scopes:
+            return source, None
+        offered = [each for each in source.scopes if not scopes or each in scopes]
+        scope = scope or _implied_scope(effect, offered)
+        if scope not in offered:
+            raise CredentialError(
+                f"Credential {name} is not issued in the scope {scope}. "
+                "An operator adds it to the provider, and to --scope if that is given."
+            )
+        return source, scope
+
+    def scrubber(self, tenant: str, connector: str, lent: Collection[str]) -> Scrubber:
+        """Knows the tenant's secrets, and those in `lent` even if since deleted."""
+        known, scrubber = self._scrubber((tenant, connector))
+        return scrubber if known.issuperset(lent) else Scrubber(known.union(lent))
+
+    def scrub_all(self, value: Any) -> Any:
+        """For the log, which is not any one connector's."""
+        return self._scrubber(None)[1].clean(self.leases.scrub(value))
+
+    def _record(self, tenant: str, name: str, grant: str | None = None) -> Record:
+        return Record(self._database, self._cipher, tenant, name, grant)
+
+    def _scrubber(self, user: tuple[str, str] | None) -> tuple[frozenset[str], Scrubber]:
+        if user not in self._scrubbers:
+            known = frozenset(
+                secret
+                for (tenant, _), held in self._credentials.items()
+                if user is None or tenant == user[0]
+                for secret in (*held.config.secrets(), *held.issued)
+                if user is None or len(secret) >= _UNMISTAKABLE or held.connectors.match(user[1])
+            ).union(self.leases.secrets(user[0]) if user else ())
+            self._scrubbers[user] = known, Scrubber(known)
+        return self._scrubbers[user]
+
+    async def _reload(self) -> None:
+        rows = await self._database.rows(select(credential))
+        loaded = {(row["tenant"], row["name"]): self._load(row) for row in rows}
+        if loaded != self._credentials:
+            self._credentials, self._scrubbers = loaded, {}
+
+    def _load(self, row: RowMapping) -> _Credential:
+        before = self._credentials.get((row["tenant"], row["name"]))
+        if before is not None and before.row["sealed"] == row["sealed"]:
+            return before
+        content = content_of(self._cipher, row)
+        config = _CONFIG.validate_python(content["provider"])
+        if before and before.config == config and all(before.row[each] == row[each] for each in _SHOWN):
+            # Only its tokens, or the key that seals it, have changed.
+            return replace(before, row=row)
+        earlier = [*before.issued, *before.config.secrets()] if before else []
+        tokens = [each for each in content["tokens"].values() if isinstance(each, str)]
+        issued = deque(dict.fromkeys([*earlier, *tokens]), _REMEMBERED + len(row["scopes"]))
+        record = self._record(row["tenant"], row["name"], config.grant)
+        source = config.open(Means(partial(self._learn, issued), self._background, record))
+        return _Credential(row, config, globs.any_of(row["connectors"]), source, issued)
+
+    def _learn(self, issued: deque[str], secret: str) -> None:
+        if secret in issued:
+            issued.remove(secret)  # One that is still in use must be the last to be forgotten.
+        else:
+            self._scrubbers = {}
+        issued.append(secret)
+
+    def _forget_scrubbers(self, tenant: str) -> None:
+        self._scrubbers = {
+            user: each for user, each in self._scrubbers.items() if not user or user[0] != tenant
+        }
+
+
+def _implied_scope(effect: str | None, offered: list[str]) -> str:
+    if effect is None and offered and "read" not in offered:
+        return offered[0]  # A health check has no action to go by.
+    return "read" if effect in (None, "read") else "write"
+
+
+def _describe(held: _Credential) -> dict[str, Any]:
+    return {column: held.row[column] for column in _SHOWN} | {"type": held.config.type}

@@ -1,0 +1,195 @@
+"""Apps, in memory, and the changes that an operator makes to them."""
+
+import base64
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from types import EllipsisType
+from typing import Any
+
+from sqlalchemy import RowMapping, insert, select, update
+
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.identity.apps import App, Keys, token_hash
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store import tables
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.revision import Revision
+
+_OPERATOR_APP = "operator:"
+# A wrong signature is tried against each.
+MAX_OLD_KEYS = 3
+
+
+def is_operator_app(app_id: str) -> bool:
+    return app_id.startswith(_OPERATOR_APP)
+
+
+class AppStore:
+    def __init__(self, database: Database, revision: Revision, cipher: Cipher) -> None:
+        self._database = database
+        self._revision = revision
+        self._cipher = cipher
+        self._apps: dict[str, App] = {}
+        self.by_api_key_hash: dict[str, tuple[App, Keys]] = {}
+        revision.follow(self._reload)
+
+    def app_by_id(self, app_id: str) -> App | None:
+        return self._apps.get(app_id)
+
+    def as_it_is_now(self, caller: App) -> App | None:
+        """A task keeps who made it, and not their scopes."""
+        if is_operator_app(caller.id):
+            return App(caller.id, caller.tenant, caller.name, ["*"])
+        return self._apps.get(caller.id)
+
+    def operator_app(self, operator: str, tenant: str) -> App:
+        """The identity under which an operator's own call is traced. It has no key, and every scope."""
+        return App(f"{_OPERATOR_APP}{operator}@{tenant}", tenant, f"{_OPERATOR_APP}{operator}", ["*"])
+
+    def apps(self, tenants: list[str] | None) -> list[App]:
+        """None stands for all tenants."""
+        return [app for app in self._apps.values() if tenants is None or app.tenant in tenants]
+
+    def app_named(self, name_or_id: str, tenants: list[str] | None) -> App:
+        found = [app for app in self.apps(tenants) if name_or_id in (app.name, app.id)]
+        if not found:
+            raise Refusal("not_found", f"There is no app {name_or_id}. See `app list`.")
+        if len(found) > 1:
+            raise Refusal("invalid_request", f"Several tenants have an app {name_or_id}. Add --tenant.")
+        return found[0]
+
+    def app_filter(self, name_or_id: str | None, tenants: list[str] | None) -> str | None:
+        """The id by which to narrow a listing, if an app is named."""
+        if name_or_id and is_operator_app(name_or_id):
+            if "@" in name_or_id:
+                return name_or_id
+            if tenants and len(tenants) == 1:
+                return f"{name_or_id}@{tenants[0]}"
+            raise Refusal(
+                "invalid_request", f"{name_or_id} may have called in several tenants. Add --tenant."
+            )
+        return self.app_named(name_or_id, tenants).id if name_or_id else None
+
+    async def create_app(
+        self, tenant: str, name: str, public_key: str | None, **rules: Any
+    ) -> dict[str, Any]:
+        """`rules` are columns. The result holds the app's secrets, which are never shown again."""
+        audit = Audit("app.create", tenant, name)
+        app_id = f"app_{secrets.token_hex(10)}"
+        shown, keys = _new_keys(public_key)
+
+        def create(tx: Transaction) -> None:
+            if tx.rows(select(tables.app).where(tables.app.c.tenant == tenant, tables.app.c.name == name)):
+                raise Refusal("conflict", f"App {name} already exists. For new secrets, use `app rotate`.")
+            row = {"id": app_id, "tenant": tenant, "name": name, "disabled": False, "created_at": tx.now}
+            tx.change(insert(tables.app).values(**row, **rules, **self._columns(app_id, keys, [])))
+            audit.keep(tx, None, self._stored(tx, app_id).describe())
+
+        await self._revision.change(create)
+        return self._apps[app_id].describe() | shown
+
+    async def rotate(
+        self, app: App, overlap: float = 0, public_key: str | EllipsisType | None = ...
+    ) -> dict[str, Any]:
+        """Every earlier key ends within `overlap` seconds."""
+        shown, keys = _new_keys(None if public_key is ... else public_key)
+
+        def rotated(row: RowMapping) -> dict[str, Any]:
+            if row["public_key"] and public_key is ...:
+                # After a leak, a rotation that left the private key working must not seem to have worked.
+                raise Refusal(
+                    "invalid_request",
+                    "This app signs with Ed25519. Give its next --public-key, which may be the same one, "
+                    "or --no-public-key to go back to a secret.",
+                )
+            end = time.time() + overlap
+            live = self._app_of(row).live_keys() if overlap else []
+            if len(live) > MAX_OLD_KEYS:
+                raise Refusal(
+                    "conflict",
+                    f"{MAX_OLD_KEYS} earlier rotations still overlap. End them with `app revoke --old-keys`.",
+                )
+            return self._columns(app.id, keys, [replace(old, ends_at=min(old.ends_at, end)) for old in live])
+
+        return await self._update("rotate", app, rotated) | shown
+
+    async def set_rules(self, app: App, **rules: Any) -> dict[str, Any]:
+        return await self._update("set", app, lambda _: rules)
+
+    async def set_disabled(self, app: App, disabled: bool) -> dict[str, Any]:
+        return await self._update("disable" if disabled else "enable", app, lambda _: {"disabled": disabled})
+
+    async def grant(self, app: App, **additions: list[str]) -> dict[str, Any]:
+        """Add to the app's `scopes` and `callback_origins`."""
+        return await self._update(
+            "grant",
+            app,
+            lambda row: {column: list(dict.fromkeys(row[column] + new)) for column, new in additions.items()},
+        )
+
+    async def revoke(self, app: App, old_keys: bool, **removals: list[str]) -> dict[str, Any]:
+        """Take from its `scopes` and `callback_origins`. `old_keys` ends the overlap of a rotation."""
+
+        def without(row: RowMapping) -> dict[str, Any]:
+            for column, gone in removals.items():
+                # Revoking `crm.write` from an app that has `crm.*` must not seem to have worked.
+                if missing := set(gone).difference(row[column]):
+                    has = ", ".join(row[column]) or "none"
+                    raise Refusal(
+                        "invalid_request", f"{min(missing)} was not granted as such. Name one of: {has}."
+                    )
+            return {
+                column: [kept for kept in row[column] if kept not in gone]
+                for column, gone in removals.items()
+            } | (self._columns(app.id, self._app_of(row).keys[0], []) if old_keys else {})
+
+        return await self._update("revoke", app, without)
+
+    async def _update(
+        self, verb: str, app: App, changes: Callable[[RowMapping], dict[str, Any]]
+    ) -> dict[str, Any]:
+        audit, this = Audit(f"app.{verb}", app.tenant, app.name), tables.app.c.id == app.id
+
+        def apply(tx: Transaction) -> None:
+            [row] = tx.rows(select(tables.app).where(this))
+            tx.change(update(tables.app).where(this).values(changes(row)))
+            audit.keep(tx, self._app_of(row).describe(), self._stored(tx, app.id).describe())
+
+        await self._revision.change(apply)
+        return self._apps[app.id].describe()
+
+    def _stored(self, tx: Transaction, app_id: str) -> App:
+        [row] = tx.rows(select(tables.app).where(tables.app.c.id == app_id))
+        return self._app_of(row)
+
+    def _columns(self, app_id: str, keys: Keys, old: list[Keys]) -> dict[str, Any]:
+        # Signing needs these two in the clear, so they are sealed where the API key is hashed.
+        signing = {"app_secret": keys.app_secret, "webhook_secret": keys.webhook_secret}
+        sealed = self._cipher.seal(signing | {"old": [asdict(each) for each in old]}, app_id)
+        return {"api_key_hash": keys.api_key_hash, "public_key": keys.public_key, "sealed_secrets": sealed}
+
+    async def _reload(self) -> None:
+        rows = await self._database.rows(select(tables.app).order_by(tables.app.c.tenant, tables.app.c.name))
+        self._apps = {row["id"]: self._app_of(row) for row in rows}
+        self.by_api_key_hash = {
+            keys.api_key_hash: (app, keys) for app in self._apps.values() for keys in app.keys
+        }
+
+    def _app_of(self, row: RowMapping) -> App:
+        plain = dict(row)
+        signing = self._cipher.unseal(plain.pop("sealed_secrets"), row["id"])
+        old = [Keys(**each) for each in signing.pop("old")]
+        keys = Keys(plain.pop("api_key_hash"), public_key=plain.pop("public_key"), **signing)
+        return App(**plain, keys=(keys, *old))
+
+
+def _new_keys(public_key: str | None) -> tuple[dict[str, str], Keys]:
+    """As they are shown, and as they are kept."""
+    api_key = f"ark_{secrets.token_urlsafe(32)}"
+    app_secret = f"ars_{secrets.token_urlsafe(32)}"
+    webhook_secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+    shown = {"api_key": api_key, "app_secret": app_secret, "webhook_secret": webhook_secret}
+    return shown, Keys(token_hash(api_key), app_secret, webhook_secret, public_key)

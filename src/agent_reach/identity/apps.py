@@ -1,0 +1,96 @@
+"""An app: a calling agent's identity inside a tenant."""
+
+import hashlib
+import math
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_reach.identity.networks import Networks
+from agent_reach.protocol import globs
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Keys:
+    """What one `app create` or `app rotate` issued."""
+
+    api_key_hash: str
+    app_secret: str
+    webhook_secret: str
+    # With one, only an Ed25519 signature proves the app.
+    public_key: str | None = None
+    # The end of the overlap, for keys that have been replaced.
+    ends_at: float = math.inf
+
+
+@dataclass(slots=True)
+class App:
+    id: str
+    tenant: str
+    name: str
+    scopes: list[str]
+    callback_origins: list[str] = field(default_factory=list)
+    require_signature: bool = False
+    # Empty: from anywhere.
+    allow_from: list[str] = field(default_factory=list)
+    expires_at: float | None = None
+    disabled: bool = False
+    created_at: float = 0.0
+    # Newest first.
+    keys: tuple[Keys, ...] = ()
+    _granted: re.Pattern[str] = field(init=False, repr=False)
+    _sources: Networks = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._granted = globs.any_of(self.scopes)
+        self._sources = Networks(self.allow_from)
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+    def lacks(self, required: tuple[str, ...]) -> list[str]:
+        """Those of the required scopes that it was not granted."""
+        return [scope for scope in required if not self._granted.match(scope)]
+
+    def may_call_from(self, address: str) -> bool:
+        return not self.allow_from or address in self._sources
+
+    def accepts(self, proof: str, now: float) -> bool:
+        """Whether this hash of an API key, app secret or public key proves the app at that time."""
+        for keys in self.keys:
+            if now < keys.ends_at and (
+                proof == keys.public_key
+                if keys.public_key
+                else proof == keys.app_secret or (proof == keys.api_key_hash and not self.require_signature)
+            ):
+                return True
+        return False
+
+    def live_keys(self) -> list[Keys]:
+        now = time.time()
+        return [keys for keys in self.keys if now < keys.ends_at]
+
+    def describe(self) -> dict[str, Any]:
+        live = self.live_keys()
+        return {
+            "app_id": self.id,
+            "tenant": self.tenant,
+            "name": self.name,
+            "scopes": self.scopes,
+            "callback_origins": self.callback_origins,
+            "require_signature": self.require_signature,
+            "public_key": live[0].public_key if live else None,
+            "old_keys_end_at": max((keys.ends_at for keys in live[1:]), default=None),
+            "allow_from": self.allow_from,
+            "expires_at": self.expires_at,
+            "expired": self.expired,
+            "disabled": self.disabled,
+            "created_at": self.created_at,
+        }
+
+
+def token_hash(token: str) -> str:
+    """Tokens are long and random, so a fast hash is as safe as a slow one."""
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,168 @@
+"""Who sent a request: an app, by its API key or its signature, or an operator, by their token."""
+
+import hmac
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from agent_reach.identity.app_store import AppStore
+from agent_reach.identity.apps import App, Keys, token_hash
+from agent_reach.identity.nonces import Nonces
+from agent_reach.identity.operators import Operator, Operators
+from agent_reach.identity.public_keys import verifies
+from agent_reach.identity.throttle import Throttle
+from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.signing import MAX_SKEW, signature, signed_bytes
+
+_SIGNATURE_HEADERS = ("x-reach-app", "x-reach-timestamp", "x-reach-nonce", "x-reach-signature")
+
+
+class BadCredential(Refusal):
+    """One that proves nobody, so that it may be a guess. These are throttled."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unauthenticated", message)
+
+
+@dataclass(slots=True)
+class Principal:
+    """A request that has proved its app. While it stays open, it can be asked whether that still holds."""
+
+    app: App
+    address: str
+    _proof: str
+    _app_store: AppStore
+
+    def refusal(self, scopes: tuple[str, ...] = ()) -> Refusal | None:
+        """`scopes` are those under which its call was admitted."""
+        app = self._app_store.app_by_id(self.app.id)
+        if app is None or not app.accepts(self._proof, time.time()):
+            return _unauthenticated("This key has been revoked. Use the app's current one.")
+        if app.disabled:
+            return _unauthenticated("This app is disabled. An operator can enable it with `app enable`.")
+        if app.expired:
+            return _unauthenticated("This app has expired. An operator can extend it with `app set`.")
+        if not app.may_call_from(self.address):
+            return Refusal(
+                "forbidden",
+                f"This app may not call from {self.address}. "
+                "An operator can allow it with `app set --allow-from`.",
+            )
+        if app is not self.app and (missing := app.lacks(scopes)):
+            return Refusal("forbidden", f"This app lost the scope {', '.join(missing)}. Do not try again.")
+        return None
+
+    def admit(self, headers: Mapping[str, str]) -> None:
+        if refusal := self.refusal():
+            raise refusal
+        tenant = headers.get("x-reach-tenant")
+        if tenant is not None and unquote(tenant) != self.app.tenant:
+            raise Refusal("forbidden", "X-Reach-Tenant is not this app's tenant. Name the app's own tenant.")
+
+
+class Authenticator:
+    """Headers are given under lower-case names."""
+
+    def __init__(
+        self,
+        app_store: AppStore,
+        operators: Operators,
+        nonces: Nonces,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._app_store = app_store
+        self._operators = operators
+        self._nonces = nonces
+        self._clock = clock
+        self.throttle = Throttle()
+
+    def identify(
+        self, headers: Mapping[str, str], method: str, target: str, body: bytes, address: str
+    ) -> Principal:
+        """Follow it with `Principal.admit`. The two are apart so that a trace can name whom that refuses."""
+        signed = "x-reach-signature" in headers
+        app, proof = self._by_signature(headers, method, target, body) if signed else self._by_key(headers)
+        return Principal(app, address, proof, self._app_store)
+
+    def operator(self, headers: Mapping[str, str]) -> Operator:
+        token = _bearer(headers)
+        operator = self._operators.by_token(token) if token else None
+        if operator is None or operator.disabled:
+            raise (BadCredential if token else _unauthenticated)(
+                "Send an operator's token as `Authorization: Bearer`. The first is in admin.token, "
+                "in the gateway's home folder."
+            )
+        return operator
+
+    def _by_key(self, headers: Mapping[str, str]) -> tuple[App, str]:
+        api_key = _bearer(headers)
+        if not api_key:
+            raise _unauthenticated("Send the app's API key as `Authorization: Bearer`, or sign the request.")
+        hashed = token_hash(api_key)
+        app, keys = self._app_store.by_api_key_hash.get(hashed, (None, None))
+        if app is None or keys is None or keys.ends_at <= self._clock():
+            raise BadCredential(
+                "This API key is not known. Use the api_key from `app create` or the last `app rotate`."
+            )
+        if app.require_signature or keys.public_key:
+            means = "private key" if keys.public_key else "app_secret"
+            raise _unauthenticated(
+                f"This app must sign its requests. Use the SDK, with its app_id and {means}."
+            )
+        return app, hashed
+
+    def _by_signature(
+        self, headers: Mapping[str, str], method: str, target: str, body: bytes
+    ) -> tuple[App, str]:
+        app_id, timestamp, nonce, given = (headers.get(name, "") for name in _SIGNATURE_HEADERS)
+        if not (app_id and timestamp.isdecimal() and len(timestamp) < 20 and 0 < len(nonce) <= 255):
+            raise _unauthenticated(
+                "A signed request needs X-Reach-App, X-Reach-Timestamp in whole Unix seconds, "
+                "and X-Reach-Nonce of at most 255 characters."
+            )
+        now = self._clock()
+        if abs(now - int(timestamp)) > MAX_SKEW:
+            raise _unauthenticated(
+                "X-Reach-Timestamp is over five minutes from the gateway's time. Set your clock."
+            )
+        app = self._app_store.app_by_id(app_id)
+        message = signed_bytes(
+            app_id=app_id,
+            timestamp=timestamp,
+            nonce=nonce,
+            method=method,
+            target=target,
+            idempotency_key=headers.get("idempotency-key", ""),
+            body=body,
+        )
+        if app is None or (proof := _signed_by(app.keys, given, message, now)) is None:
+            raise BadCredential(
+                "The signature does not match. Check the app_id and app_secret, "
+                "or the private key if the app has a public one."
+            )
+        if not self._nonces.use(app.id, nonce, expires=int(timestamp) + MAX_SKEW, now=now):
+            raise _unauthenticated("This nonce was already used. Sign each request with a new one.")
+        return app, proof
+
+
+def _signed_by(candidates: tuple[Keys, ...], given: str, message: bytes, now: float) -> str | None:
+    """The public key or the secret behind a signature."""
+    for keys in candidates:
+        if keys.ends_at <= now:
+            continue
+        if keys.public_key:
+            if verifies(keys.public_key, given, message):
+                return keys.public_key
+        elif hmac.compare_digest(signature(keys.app_secret, message).encode(), given.encode()):
+            return keys.app_secret
+    return None
+
+
+def _bearer(headers: Mapping[str, str]) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _unauthenticated(message: str) -> Refusal:
+    return Refusal("unauthenticated", message)

@@ -1,0 +1,169 @@
+"""Operators: the people who administer, each with a token and roles."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
+
+from sqlalchemy import RowMapping, delete, insert, select, update
+
+from agent_reach.identity.apps import token_hash
+from agent_reach.observe.logs import log
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import console_pass
+from agent_reach.store.tables import operator as table
+
+Role = Literal["viewer", "maintainer", "admin"]
+_RANK = {None: 0, "viewer": 1, "maintainer": 2, "admin": 3}
+FIRST_OPERATOR = "admin"
+_ISSUED = "aro_"
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    name: str
+    admin: bool = False
+    # From tenant to role.
+    roles: dict[str, Role] = field(default_factory=dict)
+    disabled: bool = False
+
+    @classmethod
+    def of(cls, row: RowMapping) -> Self:
+        return cls(row["name"], row["admin"], row["roles"], row["disabled"])
+
+    def holds(self, role: Role, tenant: str | None) -> bool:
+        """What belongs to no tenant is the admins'."""
+        return self.admin or _RANK[self.roles.get(tenant or "")] >= _RANK[role]
+
+    def holds_somewhere(self, role: Role) -> bool:
+        return self.admin or role == "viewer" or any(self.holds(role, tenant) for tenant in self.roles)
+
+    def given(self, role: Role, tenants: list[str]) -> Self:
+        if (role == "admin") == bool(tenants):
+            raise Refusal(
+                "invalid_request", "A maintainer or viewer needs --tenant, and an admin takes none."
+            )
+        return replace(
+            self, admin=self.admin or role == "admin", roles=self.roles | dict.fromkeys(tenants, role)
+        )
+
+
+class Operators:
+    def __init__(self, database: Database, revision: Revision) -> None:
+        self._database = database
+        self._revision = revision
+        self.by_name: dict[str, Operator] = {}
+        self._by_token: dict[str, Operator] = {}
+        revision.follow(self._reload)
+
+    def by_token(self, token: str) -> Operator | None:
+        return self._by_token.get(token_hash(token))
+
+    async def admit_first(self, token: str, *, replace: bool) -> bool:
+        """Give the first operator this token, if they have none or `replace`. Says whether it is theirs."""
+        if token.strip().startswith(_ISSUED):
+            # Commands read the same variable, so a shell may hold one that was rotated because it leaked.
+            log.warning(
+                "AGENT_REACH_ADMIN_TOKEN is a named operator's token, so it does not become the first "
+                "operator's: unset it for `serve`"
+            )
+            return False
+        hashed, first = token_hash(token.strip()), table.c.name == FIRST_OPERATOR
+        operator = asdict(Operator(FIRST_OPERATOR, admin=True))
+
+        def admit(tx: Transaction) -> None:
+            before = next(iter(tx.rows(select(table).where(first))), None)
+            if before is None:
+                tx.change(insert(table).values(**operator, token_hash=hashed, created_at=tx.now))
+                Audit("operator.create", None, FIRST_OPERATOR).keep(tx, None, operator)
+            elif replace and before["token_hash"] != hashed:
+                tx.change(update(table).where(first).values(**operator, token_hash=hashed))
+                Audit("operator.rotate", None, FIRST_OPERATOR).keep(tx, asdict(Operator.of(before)), operator)
+
+        if hashed not in self._by_token:
+            await self._revision.change(admit)
+        return hashed in self._by_token
+
+    async def create(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
+        """The result holds the token, which is never shown again."""
+        operator, token = asdict(Operator(name).given(role, tenants)), _new_token()
+        audit = Audit("operator.create", None, name)
+
+        def create(tx: Transaction) -> None:
+            if tx.rows(select(table).where(table.c.name == name)):
+                raise Refusal("conflict", f"Operator {name} already exists. See `operator grant`.")
+            tx.change(insert(table).values(**operator, token_hash=token_hash(token), created_at=tx.now))
+            audit.keep(tx, None, operator)
+
+        await self._revision.change(create)
+        return operator | {"token": token}
+
+    async def grant(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
+        return await self._update("grant", name, lambda before: before.given(role, tenants))
+
+    async def revoke(self, name: str, admin: bool, tenants: list[str]) -> dict[str, Any]:
+        def without(before: Operator) -> Operator:
+            if not admin and not tenants:
+                raise Refusal("invalid_request", "Say what to revoke, with --tenant or --admin.")
+            # Taking a tenant from an admin must not seem to have worked.
+            if missing := set(tenants).difference(before.roles):
+                raise Refusal("invalid_request", f"{name} has no role of their own in {min(missing)}.")
+            if admin and not before.admin:
+                raise Refusal("invalid_request", f"{name} is not an admin. Name their tenants with --tenant.")
+            kept = {tenant: role for tenant, role in before.roles.items() if tenant not in tenants}
+            return replace(before, admin=before.admin and not admin, roles=kept)
+
+        return await self._update("revoke", name, without)
+
+    async def set_disabled(self, name: str, disabled: bool) -> dict[str, Any]:
+        verb = "disable" if disabled else "enable"
+        return await self._update(verb, name, lambda before: replace(before, disabled=disabled))
+
+    async def rotate(self, name: str) -> dict[str, Any]:
+        if name == FIRST_OPERATOR:
+            raise Refusal(
+                "invalid_request",
+                "The next start would put the first operator's token back. To change it, restart with a new "
+                "AGENT_REACH_ADMIN_TOKEN, or with admin.token deleted.",
+            )
+        token = _new_token()
+        return await self._update("rotate", name, lambda same: same, token_hash=token_hash(token)) | {
+            "token": token
+        }
+
+    async def _update(
+        self, verb: str, name: str, changed: Callable[[Operator], Operator], **columns: str
+    ) -> dict[str, Any]:
+        audit, this = Audit(f"operator.{verb}", None, name), table.c.name == name
+
+        def apply(tx: Transaction) -> dict[str, Any]:
+            if not (rows := tx.rows(select(table).where(this))):
+                raise Refusal("not_found", f"There is no operator {name}. See `operator list`.")
+            before = Operator.of(rows[0])
+            after = asdict(changed(before))
+            tx.change(update(table).where(this).values(**after, **columns))
+            if not tx.rows(select(table).where(table.c.admin, ~table.c.disabled)):
+                raise Refusal("conflict", f"{name} is the last admin. Make another one first.")
+            if after["disabled"]:
+                # Enabling them again must not bring their sessions back.
+                tx.change(
+                    delete(console_pass).where(
+                        console_pass.c.operator == name, console_pass.c.kind == "session"
+                    )
+                )
+            audit.keep(tx, asdict(before), after)
+            return after
+
+        return await self._revision.change(apply)
+
+    async def _reload(self) -> None:
+        rows = await self._database.rows(select(table).order_by(table.c.name))
+        self._by_token = {row["token_hash"]: Operator.of(row) for row in rows}
+        self.by_name = {operator.name: operator for operator in self._by_token.values()}
+
+
+def _new_token() -> str:
+    return f"{_ISSUED}{secrets.token_urlsafe(32)}"

@@ -1,0 +1,1 @@
+"""Making manifests from other systems' descriptions. Private."""

@@ -1,0 +1,5 @@
+"""Making an `http` manifest of a Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1 document."""
+
+from agent_reach.importers.openapi.importer import Imported, import_openapi
+
+__all__ = ["Imported", "import_openapi"]

@@ -1,0 +1,188 @@
+"""From a document's text to a manifest's text and a report. It reads no file and opens no connection."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from agent_reach.connectors.http.manifest import HttpManifest
+from agent_reach.connectors.loading import check_manifest, validated
+from agent_reach.importers.openapi.answers import output_schema
+from agent_reach.importers.openapi.bodies import Body
+from agent_reach.importers.openapi.bundling import Bundler
+from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, mapping, prose
+from agent_reach.importers.openapi.effects import writing_word
+from agent_reach.importers.openapi.inputs import Inputs
+from agent_reach.importers.openapi.naming import action_names, description
+from agent_reach.importers.openapi.parameters import Parameters, declared_parameters
+from agent_reach.importers.openapi.schemas import Schemas
+from agent_reach.importers.openapi.security import Security
+from agent_reach.importers.openapi.writing import comment, yaml_text
+from agent_reach.manifest.documents import MAX_CHARACTERS
+from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.protocol import globs, jsonio
+
+_MAX_OPERATIONS = 20_000
+# Bytes of named schemas: for all actions together, and the least and the most for one.
+_SCHEMAS, _LEAST, _MOST = 8 * 1024 * 1024, 2 * 1024, 96 * 1024
+# Leaves a person room to edit.
+_MAX_MANIFEST = MAX_CHARACTERS * 3 // 4
+_VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}", re.ASCII)
+_ANY_ACTION = {
+    "name": "any",
+    "description": "Any.",
+    "input_schema": {},
+    "request": {"method": "GET", "path": "/"},
+}
+
+
+@dataclass
+class Imported:
+    manifest: str = ""
+    actions: int = 0
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    flagged: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def report(self) -> Json:
+        return {key: value for key, value in vars(self).items() if key != "manifest"}
+
+
+def import_openapi(
+    text: str, filename: str, *, name: str, base_url: str, include: Sequence[str] = ()
+) -> Imported:
+    """Raises `InvalidConnector` if no action comes of it. Takes seconds, so keep it off the event loop."""
+    document = Document(text, filename)
+    chosen = _chosen(document, filename, name, include)
+    security = Security(document, list(chosen.values()))
+    head = _head(document, name, base_url, security)
+    maker = _Maker(document, security, head, len(chosen))
+    result = Imported(warnings=_warnings(document, name, base_url, security))
+    pieces = [*map(comment, result.warnings), _head_text(head, base_url), "actions:\n"]
+    room = _MAX_MANIFEST
+    for action, operation in chosen.items():
+        try:
+            if room < 0:
+                raise Unusable("the manifest is full; choose fewer operations with --include")
+            written = maker.text(action, operation)
+        except Unusable as problem:
+            result.skipped.append({"operation": operation.label, "reason": str(problem)})
+            pieces += ["\n", comment(f"SKIPPED {operation.label}: {problem}"[:500])]
+            continue
+        room -= len(written.encode())
+        result.actions += 1
+        result.flagged += [{"action": action, "reason": note} for note in operation.notes]
+        pieces += ["\n", *(comment(f"CHECK: {note}") for note in operation.notes), written]
+    if not result.actions:
+        reasons = (f"{filename}: {each['operation']}: {each['reason']}" for each in result.skipped[:20])
+        raise InvalidConnector(f"{filename}: no operation could be imported", *reasons)
+    result.manifest = "".join(pieces)
+    return result
+
+
+class _Maker:
+    def __init__(self, document: Document, security: Security, head: Json, count: int) -> None:
+        self._document, self._security, self._head = document, security, head
+        self._schemas = Schemas(document)
+        self._bundler = Bundler(self._schemas, min(max(_SCHEMAS // count, _LEAST), _MOST))
+
+    def text(self, name: str, operation: Operation) -> str:
+        """An action that registering will accept."""
+        try:
+            action = self._action(name, operation)
+            jsonio.check_depth({"actions": [action]})
+            check_manifest(validated(HttpManifest, self._head | {"actions": [action]}, lambda _: ""))
+            return yaml_text([action])
+        except InvalidConnector as problem:
+            raise Unusable(str(problem).partition("actions[0].")[2] or str(problem)) from None
+        except (jsonio.TooDeep, UnicodeError) as problem:
+            raise Unusable(f"it cannot be written in a manifest ({problem})") from None
+
+    def _action(self, name: str, operation: Operation) -> Json:
+        document, schemas = self._document, self._schemas
+        if operation.method == "*":
+            document.follow(operation.spec)
+        if operation.method in ("TRACE", "QUERY"):
+            raise Unusable(f"the gateway does not send {operation.method} requests")
+        action: Json = {"name": name, "description": description(operation)}
+        if operation.tags:
+            action["capability_tags"] = operation.tags
+        if word := writing_word(operation):
+            action["effect"] = "write"
+            operation.note(
+                f"This {operation.method} looks like a write ({word}), so it is imported as one. "
+                "If it changes nothing, remove `effect`."
+            )
+        inputs = Inputs(operation.method)
+        declared = self._security.without_credential(declared_parameters(document, operation))
+        Parameters(document, schemas, operation, inputs).add(declared)
+        Body(document, schemas, operation, inputs).add(declared)
+        self._security.check(operation)
+        usual, own = document.server(), document.server(operation)
+        if usual and own.startswith(usual + "/"):
+            inputs.request["path"] = own.removeprefix(usual) + inputs.request["path"]
+        elif own != usual:
+            operation.note(f"The document serves it from {own or '/'}. Here it goes to `base_url`.")
+        action["request"] = inputs.request
+        action["input_schema"] = self._bundler.bundle(inputs.schema(), operation)
+        if output := output_schema(document, schemas, operation):
+            action["output_schema"] = output
+        return action
+
+
+def _chosen(document: Document, filename: str, name: str, include: Sequence[str]) -> dict[str, Operation]:
+    operations = list(document.operations())
+    if not operations:
+        raise InvalidConnector(f"{filename}: the document has no operations under `paths`")
+    if len(operations) > _MAX_OPERATIONS:
+        raise InvalidConnector(f"{filename}: the document has over {_MAX_OPERATIONS} operations; split it")
+    # Named before any is left out, so that a name does not depend on what else is included.
+    named = dict(zip(action_names(name, operations), operations, strict=True))
+    wanted = globs.any_of(include or ["*"]).match
+    chosen = {
+        action: each
+        for action, each in named.items()
+        if any(
+            map(wanted, (action, action.removeprefix(f"{name}."), each.id, each.path, each.label, *each.tags))
+        )
+    }
+    if not chosen:
+        raise InvalidConnector(
+            f"{filename}: --include matches no operation. It takes an action's name, an operationId, "
+            f"a tag or a path, such as '{operations[0].path}*'"
+        )
+    return chosen
+
+
+def _head(document: Document, name: str, base_url: str, security: Security) -> Json:
+    head: Json = {"kind": "http", "name": name, "version": "1.0.0"}
+    if title := prose(mapping(document.root.get("info")).get("title"), 200):
+        head["description"] = title.encode(errors="replace").decode()
+    if security.auth:
+        head["auth"] = security.auth | {"credential": name}
+    # A variable has no value until the manifest is registered.
+    head["base_url"] = "http://localhost" if _VARIABLE.search(base_url) else base_url
+    validated(HttpManifest, head | {"actions": [_ANY_ACTION]}, lambda _: "the manifest cannot be made")
+    return head
+
+
+def _head_text(head: Json, base_url: str) -> str:
+    rest = yaml_text({key: value for key, value in head.items() if key != "base_url"})
+    return f"{rest}base_url: {json.dumps(base_url, ensure_ascii=False)}\n"
+
+
+def _warnings(document: Document, name: str, base_url: str, security: Security) -> list[str]:
+    warnings = []
+    server = document.server()
+    path = re.sub(r"^(\w+:)?//[^/]*", "", server)
+    if path.startswith("/") and not _VARIABLE.search(base_url) and not urlsplit(base_url).path.strip("/"):
+        warnings.append(f"The document's server is {server}, so `base_url` may need to end in {path}.")
+    if security.is_unused:
+        warnings.append("No security scheme is both asked for and supported. Add `auth` if it is needed.")
+    elif security.auth and security.auth.get("header", "").lower() == "authorization":
+        warnings.append(
+            f"The credential {name} is sent as the whole Authorization header. "
+            "If the system wants a word such as Bearer before it, set `auth.prefix`."
+        )
+    return warnings

@@ -1,0 +1,79 @@
+"""Every tenant's limits, in memory, and the changes that an operator makes to them."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sqlalchemy import insert, select, update
+
+from agent_reach.limits.charges import TenantLimits
+from agent_reach.limits.document import Limit, settled
+from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import tenant_limits as table
+
+Limits = Mapping[str, Limit]
+
+
+class LimitStore:
+    def __init__(self, database: Database, revision: Revision) -> None:
+        self._database = database
+        self._revision = revision
+        self.by_tenant: dict[str, TenantLimits] = {}
+        revision.follow(self._reload)
+
+    def of(self, tenant: str) -> Limits:
+        return self.by_tenant[tenant].limits if tenant in self.by_tenant else {}
+
+    async def replace(self, tenant: str, limits: Limits, *, by_admin: bool) -> None:
+        await self._change(Audit("limit.replace", tenant, tenant), tenant, lambda _: limits, by_admin)
+
+    async def set(self, tenant: str, name: str, limit: Limit, *, by_admin: bool) -> None:
+        await self._change(
+            Audit("limit.set", tenant, name), tenant, lambda old: {**old, name: limit}, by_admin
+        )
+
+    async def delete(self, tenant: str, name: str, *, by_admin: bool) -> None:
+        def without(old: Limits) -> Limits:
+            if name not in old:
+                raise Refusal("not_found", f"There is no limit {name}. See `limit list`.")
+            return {kept: limit for kept, limit in old.items() if kept != name}
+
+        await self._change(Audit("limit.delete", tenant, name), tenant, without, by_admin)
+
+    async def _change(
+        self, audit: Audit, tenant: str, edit: Callable[[Limits], Limits], by_admin: bool
+    ) -> None:
+        this = table.c.tenant == tenant
+
+        def change(tx: Transaction) -> None:
+            rows = tx.rows(select(table).where(this))
+            before = _parsed(rows[0]["document"]) if rows else {}
+            after = settled(before, edit(before), by_admin=by_admin)
+            if after == before:
+                return
+            write = update(table).where(this) if rows else insert(table).values(salt=secrets.token_hex(16))
+            tx.change(write.values(tenant=tenant, document=as_document(after)))
+            audit.keep(tx, as_document(before), as_document(after))
+
+        await self._revision.change(change)
+
+    async def _reload(self) -> None:
+        by_tenant = {}
+        for row in await self._database.rows(select(table)):
+            tenant = row["tenant"]
+            if limits := _parsed(row["document"]):
+                by_tenant[tenant] = (
+                    self.by_tenant[tenant] if limits == self.of(tenant) else TenantLimits(row["salt"], limits)
+                )
+        self.by_tenant = by_tenant
+
+
+def as_document(limits: Limits) -> dict[str, Any]:
+    return {name: limit.model_dump(exclude_defaults=True) for name, limit in limits.items()}
+
+
+def _parsed(document: dict[str, Any]) -> Limits:
+    return {name: Limit.model_validate(limit) for name, limit in document.items()}

@@ -1,0 +1,1 @@
+"""The manifest language: its models, how files are read, and its expressions. Private."""

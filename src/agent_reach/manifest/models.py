@@ -1,0 +1,233 @@
+"""What every manifest says, whatever its kind. Each kind subclasses these models with its own part."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from agent_reach.manifest.expressions import expression
+from agent_reach.net.policy import Endpoint
+
+Effect = Literal["read", "idempotent", "write"]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
+Scope = Annotated[str, StringConstraints(pattern=r"^\S+$", max_length=255)]
+
+
+class Part(BaseModel):
+    """A part of a manifest. A key that nothing enforces is refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Retry(Part):
+    max: int = Field(ge=0, le=10)
+
+
+class Policy(Part):
+    """Settings with a gateway-wide default, which a connector and then an action override."""
+
+    timeout: Seconds | None = None
+    attempt_timeout: Seconds | None = None
+    async_timeout: Seconds | None = None
+    retry: Retry | None = None
+    max_response_bytes: int | None = Field(None, ge=64, le=16 * 1024 * 1024)
+    duplicate_window: float | None = Field(None, ge=0, le=86400)
+
+
+class ResponseRules(Part):
+    """How to read what the system answered."""
+
+    select: Annotated[str, expression()] | None = None
+    error_when: Annotated[str, expression()] | None = None
+    error_message: Annotated[str, expression()] | None = None
+
+
+AboutTask = Annotated[str, expression("params", "data", "caller", "task")]
+AboutProbe = Annotated[str, expression("params", "data", "error", "task")]
+
+
+class Reconcile(Part):
+    """How to ask the system whether a write took effect. In `applied` and `result`, `data` is the answer."""
+
+    action: str
+    params: AboutTask | None = None
+    applied: AboutProbe
+    result: AboutProbe | None = None
+    # Too short, and a request that is still on its way is taken for one that never arrived.
+    settle_after: float = Field(60.0, ge=0, le=86400)
+    on_mismatch: Literal["alert", "retry", "compensate"] = "alert"
+
+
+class Compensate(Part):
+    """How to undo a write."""
+
+    action: str
+    params: AboutTask | None = None
+
+
+class Deferred(Part):
+    """The system answers at once, and reports the end later to the address that it is given in `param`."""
+
+    param: str
+    when: Annotated[str, expression()] | None = None
+
+
+class Fallback(Part):
+    """What answers when the action fails and certainly did nothing: another action, or fixed `data`."""
+
+    action: str | None = None
+    params: Annotated[str, expression("params", "caller")] | None = None
+    data: JsonValue = None
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if (self.action is not None) == ("data" in self.model_fields_set):
+            raise ValueError("a fallback has either `action` or `data`; give exactly one")
+        if self.params and self.action is None:
+            raise ValueError("`params` goes with `action`; remove it")
+        return self
+
+
+class Approval(Part):
+    """A person must allow the call, unless `when` is plainly false."""
+
+    when: Annotated[str, expression("params", "caller")] | None = None
+    expires_after: Seconds = 86400.0
+
+
+class Breaker(Part):
+    failures: int = Field(5, ge=1, le=1_000_000)
+    cooldown: Seconds = 30.0
+
+
+class HealthCheck(Part):
+    """Each kind adds what it asks its system."""
+
+    interval: float = Field(15.0, ge=0.1, le=86400)
+    timeout: float = Field(5.0, gt=0, le=300)
+
+
+class ActionSpec(Policy):
+    name: str
+    description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None = None
+    capability_tags: list[str] = []
+    required_scopes: Annotated[list[Scope], Field(min_length=1)] | None = None
+    effect: Effect | None = None
+    no_effect: list[Annotated[int, Field(ge=300, le=599)]] = []
+    aliases: dict[str, list[str]] = {}
+    bind: dict[str, Annotated[str, expression("caller", "params")]] = {}
+    response: ResponseRules | None = None
+    deferred: Deferred | None = None
+    reconcile: Reconcile | None = None
+    compensate: Compensate | None = None
+    min_interval: float | None = Field(None, ge=0, le=86400)
+    cache_ttl: float | None = Field(None, ge=0, le=3600)
+    fallback: Fallback | None = None
+    approval: Approval | bool = False
+
+    @field_validator("approval", mode="before")
+    @classmethod
+    def _approval_or_switch(cls, value: Any) -> Any:
+        return value if isinstance(value, bool) else Approval.model_validate(value)
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if not 0 < len(name) <= 128 or "__" in name or " " in name or not name.isprintable():
+            raise ValueError("an action's name has 1 to 128 characters, with no white space and no `__`")
+        return name
+
+    @model_validator(mode="after")
+    def _safe_to_reconcile(self) -> Self:
+        effect = self.effect or self.implied_effect()
+        if effect == "read" and (self.reconcile or self.compensate):
+            raise ValueError("a read has nothing to reconcile or undo; remove the key, or declare `effect`")
+        if effect != "read" and self.cache_ttl:
+            raise ValueError("only a read can be cached; remove `cache_ttl`, or declare `effect: read`")
+        policy = self.reconcile.on_mismatch if self.reconcile else None
+        if policy == "retry" and effect != "idempotent":
+            raise ValueError("`on_mismatch: retry` could do a write twice; it needs an idempotent action")
+        if policy == "compensate" and self.compensate is None:
+            raise ValueError("`on_mismatch: compensate` needs the action's `compensate`; add it")
+        return self
+
+    @property
+    def internal(self) -> bool:
+        """Only the gateway calls it, to reconcile or undo another action. No app sees it."""
+        return False
+
+    @property
+    def keyed(self) -> bool:
+        """It is idempotent only under one task's id, so an identical new task would do it again."""
+        return False
+
+    @property
+    def calls(self) -> dict[str, bool]:
+        """A workflow's: the actions of its steps, and whether each is called in every run."""
+        return {}
+
+    def implied_effect(self) -> Effect:
+        """The effect when none is declared. A kind that knows better overrides this."""
+        return "write"
+
+    def unsendable(self, params: dict[str, Any]) -> list[str]:
+        """Why valid params cannot be put into this kind's protocol, as sentences for a model.
+
+        Asked before the ledger, so such a call is refused as `invalid_params` and nothing is stored.
+        """
+        return []
+
+
+class Manifest(Policy):
+    kind: str
+    name: Name
+    version: Annotated[
+        str, StringConstraints(pattern=r"^\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?$", max_length=64)
+    ]
+    description: str | None = None
+    health_check: HealthCheck | None = None
+    breaker: Breaker | bool = True
+    actions: Sequence[ActionSpec] = Field(min_length=1)
+
+    @field_validator("breaker", mode="before")
+    @classmethod
+    def _breaker_or_switch(cls, value: Any) -> Any:
+        """Left to the union, one mistake would be reported once for each of its members."""
+        return value if isinstance(value, bool) else Breaker.model_validate(value)
+
+    @model_validator(mode="after")
+    def _distinct_actions(self) -> Self:
+        seen: set[str] = set()
+        for action in self.actions:
+            if action.name in seen:
+                raise ValueError(f"two actions are named {action.name}; rename one")
+            seen.add(action.name)
+        return self
+
+    def document(self) -> dict[str, Any]:
+        """As it is stored and shown."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    def credential_names(self) -> list[str]:
+        """The credentials that it is known to need, so that registering can warn of a missing one."""
+        return []
+
+    def endpoints(self) -> list[Endpoint]:
+        """Where its system is, as far as the manifest says."""
+        return []
+
+    @property
+    def touches_host(self) -> bool:
+        """It runs a program on the gateway's machine, or reads a file there."""
+        return False

@@ -1,0 +1,98 @@
+"""A pool for protocols whose connection carries one call at a time."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from agent_reach.net.route import ConnectionInfo, Route
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Idle(Generic[T]):
+    connection: T
+    link: ConnectionInfo
+    identity: object
+    since: float
+
+
+class Pool(Generic[T]):
+    """`alive` says, without I/O, that the server has not closed it. `drop` closes it, and never waits."""
+
+    def __init__(
+        self, route: Route, size: int, alive: Callable[[T], bool], drop: Callable[[T], object]
+    ) -> None:
+        self._route, self._alive, self._drop = route, alive, drop
+        self._room = asyncio.Semaphore(size)
+        self._idle: list[_Idle[T]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._doubt_before = -math.inf
+        self._closed = False
+
+    @asynccontextmanager
+    async def lend(
+        self,
+        opener: Callable[[], Awaitable[tuple[T, ConnectionInfo]]],
+        facts: dict[str, Any],
+        identity: object = None,
+    ) -> AsyncIterator[T]:
+        """A connection that logged in as `identity`. One that an exception or a cancel leaves is dropped."""
+        async with self._room:
+            if idle := self._take(identity):
+                connection, link = idle.connection, idle.link
+                link.describe(facts, reused=True)
+            else:
+                connection, link = await opener()
+            start = time.monotonic()
+            try:
+                yield connection
+            except BaseException:
+                self._drop(connection)
+                if idle:
+                    # What silently dropped this one has dropped its neighbours, and the retry must miss them.
+                    self._doubt_before = max(self._doubt_before, start)
+                raise
+            finally:
+                facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
+            self._idle.append(_Idle(connection, link, identity, time.monotonic()))
+            if self._closed:
+                self.close()
+            self._sweep_soon()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+        while self._idle:
+            self._drop(self._idle.pop().connection)
+
+    def _usable(self, idle: _Idle[T]) -> bool:
+        fresh = idle.since > max(time.monotonic() - self._route.policy.idle_timeout, self._doubt_before)
+        return fresh and self._route.keeps(idle.link) and self._alive(idle.connection)
+
+    def _take(self, identity: object) -> _Idle[T] | None:
+        while self._idle:
+            idle = self._idle.pop()
+            if idle.identity == identity and self._usable(idle):
+                return idle
+            self._drop(idle.connection)
+        return None
+
+    def _sweep_soon(self) -> None:
+        if self._timer is None and self._idle:
+            pause = min(self._route.policy.idle_timeout / 4, 1.0)
+            self._timer = asyncio.get_running_loop().call_later(pause, self._sweep)
+
+    def _sweep(self) -> None:
+        before, self._idle, self._timer = self._idle, [], None
+        for idle in before:
+            if self._usable(idle):
+                self._idle.append(idle)
+            else:
+                self._drop(idle.connection)
+        self._sweep_soon()

@@ -1,0 +1,49 @@
+"""Webhooks that are owed. A row is `pending`, `delivered`, `dead`, or `dropped` by a newer one or by hand."""
+
+from typing import Any
+
+from sqlalchemy import RowMapping, bindparam, insert, update
+
+from agent_reach.protocol.ids import new_id
+from agent_reach.store import sealing
+from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.tables import callback
+
+_INSERT = insert(callback)
+_DROP_OLDER = (
+    update(callback)
+    .where(callback.c.task_id == bindparam("of_task"), callback.c.state.in_(["pending", "dead"]))
+    .values(state="dropped", due_at=None)
+)
+_AFTER_ATTEMPT = update(callback).where(callback.c.id == bindparam("own_id"), callback.c.state == "pending")
+
+
+def owe(tx: Transaction, body: str, lane: str, task: Any = None, url: str | None = None) -> None:
+    row = {"id": new_id(), "lane": lane, "body": body, "state": "pending", "attempts": 0, "url": url}
+    if task is not None:
+        # An old `UNKNOWN` that arrived after the settlement would undo it at the receiver.
+        tx.change(_DROP_OLDER, {"of_task": task.id})
+        row |= {"tenant": task.tenant, "app_id": task.app_id, "task_id": task.id, "trace_id": task.trace_id}
+        if task.sensitive:
+            row["body"] = sealing.sealed_body(task.id, body)
+    tx.change(_INSERT, row | {"due_at": tx.now, "created_at": tx.now})
+
+
+def record_attempt(tx: Transaction, row: RowMapping, error: str | None, again_in: float | None) -> bool:
+    state = "delivered" if error is None else "dead" if again_in is None else "pending"
+    due_at = tx.now + again_in if again_in is not None else None
+    values = {"state": state, "attempts": row["attempts"] + 1, "due_at": due_at, "last_error": error}
+    return bool(tx.change(_AFTER_ATTEMPT, {"own_id": row["id"], **values}))
+
+
+def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | None]:
+    """Send the matching dead callbacks again, from the start, or give them up. Gives each one's tenant."""
+    wanted = matching(callback, **equal)
+    values = {"state": "pending", "attempts": 0, "due_at": tx.now} if replay else {"state": "dropped"}
+    closing = update(callback).where(callback.c.state == "dead", *wanted).values(values)
+    return [row["tenant"] for row in tx.rows(closing.returning(callback.c.tenant))]
+
+
+async def find_callbacks(database: Database, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
+    rows = await database.newest(callback, limit, **equal)
+    return [{name: value for name, value in row.items() if name not in ("body", "lane")} for row in rows]

@@ -1,0 +1,125 @@
+"""What a schedule asks for, and the call that it makes of that for one slot."""
+
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import RowMapping
+
+from agent_reach.calls.call import Call
+from agent_reach.calls.masking import Mask
+from agent_reach.calls.prepare import prepared
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.identity.apps import App
+from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.requests import Metadata
+from agent_reach.schema.marks import MASKED
+
+FACTS = ("slot", "today", "yesterday", "this_week", "last_week", "this_month", "last_month")
+
+
+def facts_of(slot: datetime) -> dict[str, Any]:
+    """Dates are those of the slot's zone. Weeks are ISO weeks, and a period's `end` is its last day."""
+    day, today = timedelta(days=1), slot.date()
+    monday, first = today - today.weekday() * day, today.replace(day=1)
+
+    def period(start: date, following: date, name: str) -> dict[str, str]:
+        return {"name": start.strftime(name), "start": str(start), "end": str(following - day)}
+
+    return {
+        "slot": {"time": slot.isoformat(), "unix": int(slot.timestamp())},
+        "today": str(today),
+        "yesterday": str(today - day),
+        "this_week": period(monday, monday + 7 * day, "%G-W%V"),
+        "last_week": period(monday - 7 * day, monday, "%G-W%V"),
+        "this_month": period(first, (first + 31 * day).replace(day=1), "%Y-%m"),
+        "last_month": period((first - day).replace(day=1), first, "%Y-%m"),
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """It is always stored sealed, since a later version of the action may mark any part of it."""
+
+    schedule: str
+    action: str
+    params: dict[str, Any]
+    slot_params: str | None
+    user_id: str | None
+    # The values that were marked when it was made. They stay masked whatever later versions say.
+    sensitive: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, row: RowMapping, cipher: Cipher) -> "Order":
+        return cls(**cipher.unseal(row["sealed_order"], f"schedule/{row['id']}"))
+
+    def sealed(self, schedule_id: str, cipher: Cipher) -> str:
+        return cipher.seal(asdict(self), f"schedule/{schedule_id}")
+
+    def call(self, app: App, slot: datetime, key: str | None = None) -> Call:
+        """Raises `Refusal` for what authentication would refuse, and for params that cannot be made."""
+        if app.disabled or app.expired:
+            state, fix = ("is disabled", "app enable") if app.disabled else ("has expired", "app set")
+            raise Refusal("forbidden", f"App {app.name} {state}. See `{fix}`.")
+        return self._call(app, self.params | self._computed(slot), key)
+
+    def checked(self, app: App, slot: datetime, catalog: Catalog) -> "Order":
+        """The order to store. Raises `Refusal` if its call for this slot would be refused as it stands."""
+        call = self.call(app, slot)
+        call.use(catalog.action_for(app, call.name, call.session))
+        call.params, _ = prepared(call, call.action)
+        if problems := call.action.spec.unsendable(call.params):
+            raise Refusal("invalid_params", " ".join(problems))
+        return replace(self, action=call.name, sensitive=list(Mask(call).values))
+
+    def masked(self, app: App, slot: datetime, catalog: Catalog) -> dict[str, Any]:
+        """As an operator sees it. While the app cannot call the action, no value is known to be safe."""
+        fixed = self._mask(app, self.params, catalog)
+        try:
+            computed = self._computed(slot)
+            harmless = self._mask(app, computed, catalog).sent == computed
+        except Refusal:
+            harmless = False
+        # An expression can spell a value in pieces, so it is shown whole or not at all.
+        expression = self.slot_params and (fixed.clean(self.slot_params) if harmless else MASKED)
+        return {"params": fixed.sent, "slot_params": expression, "user_id": self.user_id}
+
+    def _mask(self, app: App, params: dict[str, Any], catalog: Catalog) -> Mask:
+        call = self._call(app, params, None)
+        try:
+            call.use(catalog.action_for(app, call.name, call.session))
+        except Refusal:
+            call.version = None
+        return Mask(call)
+
+    def _call(self, app: App, params: dict[str, Any], key: str | None) -> Call:
+        # A session of its own keeps its writes from being duplicates of the app's, or of another schedule's.
+        about = Metadata(idempotency_key=key, session_id=f"schedule:{self.schedule}", user_id=self.user_id)
+        return Call(
+            app, self.action, params, about, new_id(), "async", inherited=tuple(self.sensitive), once=True
+        )
+
+    def _computed(self, slot: datetime) -> dict[str, Any]:
+        if self.slot_params is None:
+            return {}
+        try:
+            computed = evaluate(self.slot_params, facts_of(slot))
+        except ExpressionError:
+            computed = None
+        if not isinstance(computed, dict) or _has_null(computed):
+            raise Refusal(
+                "invalid_params",
+                "slot_params must give an object with no null in it, such as `{week: last_week.name}`. "
+                "A week or month has name, start and end, and slot has time and unix.",
+            )
+        return computed
+
+
+def _has_null(value: Any) -> bool:
+    """A misspelt fact is null, and a null date may mean all dates."""
+    if isinstance(value, dict | list):
+        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
+    return value is None

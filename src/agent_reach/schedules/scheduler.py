@@ -1,0 +1,99 @@
+"""Starts the runs that are due. Every process does, and a claim with its key gives each slot one task."""
+
+import asyncio
+from dataclasses import replace
+from datetime import datetime
+from functools import cache, partial
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, Double, Executable, RowMapping, bindparam, select
+
+from agent_reach.calls.call import Handler
+from agent_reach.calls.masking import Mask
+from agent_reach.calls.records import digest
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.identity.app_store import AppStore
+from agent_reach.ledger.store import UNFINISHED, Ledger
+from agent_reach.observe.alerts import Alerts
+from agent_reach.protocol.replies import Refusal, ReplyError
+from agent_reach.schedules.claims import Claim, Claims
+from agent_reach.schedules.order import Order
+from agent_reach.store import dialects
+from agent_reach.store.database import Database, StoreUnavailable
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import schedule, task
+
+SCHEDULE_POLL = 0.5
+_AT_ONCE = 100
+
+
+class Scheduler:
+    def __init__(
+        self,
+        database: Database,
+        revision: Revision,
+        app_store: AppStore,
+        cipher: Cipher,
+        ledger: Ledger,
+        alerts: Alerts,
+        invoke: Handler,
+    ) -> None:
+        self._database = database
+        self._revision = revision
+        self._app_store = app_store
+        self._cipher = cipher
+        self._ledger = ledger
+        self._invoke = invoke
+        self.claims = Claims(alerts)
+
+    async def turn(self) -> None:
+        if not (rows := await self._database.read(_needing_attention)):
+            return
+        # The app may just have been made, or disabled, through another process.
+        await self._revision.refresh()
+        for result in await asyncio.gather(*map(self._attend, rows), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    async def start(self, row: RowMapping, claim: Claim) -> str | ReplyError | None:
+        """Gives what `Claims.end` takes. If it raises, the claim lapses and is taken up again."""
+        # An earlier holder may have stored the task, which a refusal of this call would hide.
+        earlier = await self._ledger.by_key(digest(row["app_id"], claim.key)) if claim.turn > 1 else None
+        outcome = earlier.id if earlier else None if claim.stale else await self._admit(row, claim)
+        await self._database.transact(lambda tx: self.claims.end(tx, row["id"], claim, outcome))
+        return outcome
+
+    async def _attend(self, row: RowMapping) -> None:
+        if claim := await self._database.transact(partial(self.claims.take, schedule_id=row["id"])):
+            await self.start(row, claim)
+
+    async def _admit(self, row: RowMapping, claim: Claim) -> str | ReplyError | None:
+        if (app := self._app_store.app_by_id(row["app_id"])) is None:
+            return ReplyError("forbidden", "Its app does not exist. Make the schedule again with another.")
+        slot = datetime.fromtimestamp(claim.slot, ZoneInfo(row["timezone"]))
+        try:
+            call = Order.of(row, self._cipher).call(app, slot, claim.key)
+        except Refusal as refusal:
+            return refusal.reply.error
+        reply = await self._invoke(call)
+        if reply.status == "unknown" and not reply.replayed:
+            raise StoreUnavailable("a scheduled task may not have been stored")
+        if reply.status != "rejected" and reply.task_id:
+            return reply.task_id
+        # A refusal of an unknown or forbidden action quotes no param.
+        error = Mask(call, reply).reply.error if call.version else reply.error
+        return error and replace(error, details=None)
+
+
+@cache
+def _attention_query() -> Executable:
+    now, at = bindparam("now", type_=Double), schedule.c
+    unfinished = select(task.c.id).where(task.c.id == at.task_id, task.c.state.in_(UNFINISHED)).exists()
+    due = (at.next_at <= now) & at.lease_until.is_(None)
+    wanted = select(schedule).where(due | (at.lease_until <= now) | (at.going & ~unfinished))
+    return wanted.order_by(at.next_at).limit(_AT_ONCE)
+
+
+def _needing_attention(connection: Connection) -> list[RowMapping]:
+    """Those with a slot due, a lapsed claim, or a task that has ended."""
+    return list(connection.execute(_attention_query(), {"now": dialects.clock(connection)}).mappings())

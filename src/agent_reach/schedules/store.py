@@ -1,0 +1,170 @@
+"""What operators do with schedules."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import ColumnElement, RowMapping, delete, func, insert, select
+
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.identity.app_store import AppStore
+from agent_reach.identity.apps import App
+from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.replies import Refusal, ReplyError
+from agent_reach.schedules.claims import Claim, locked, put
+from agent_reach.schedules.order import Order
+from agent_reach.schedules.scheduler import Scheduler
+from agent_reach.schedules.timetable import Timetable, require_zone
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, StoreUnavailable, Transaction, matching
+from agent_reach.store.revision import Revision
+from agent_reach.store.tables import schedule, task
+
+T = TypeVar("T")
+
+MAX_PER_TENANT = 1000
+_WITH_TASK = select(schedule, task.c.state).outerjoin(task, task.c.id == schedule.c.task_id)
+
+
+def no_such_schedule(name: str) -> Refusal:
+    return Refusal("not_found", f"There is no schedule {name}. See `schedule list`.")
+
+
+class ScheduleStore:
+    def __init__(
+        self,
+        database: Database,
+        revision: Revision,
+        app_store: AppStore,
+        catalog: Catalog,
+        cipher: Cipher,
+        scheduler: Scheduler,
+    ) -> None:
+        self._database = database
+        self._revision = revision
+        self._app_store = app_store
+        self._catalog = catalog
+        self._cipher = cipher
+        self._scheduler = scheduler
+
+    async def create(self, app: App, order: Order, cron: str, timezone: str) -> dict[str, Any]:
+        await asyncio.to_thread(require_zone, timezone)
+        timetable = Timetable(cron, timezone)
+        if (first := timetable.after(await self._database.now())) is None:
+            raise Refusal("invalid_request", "No date matches the cron expression. Check its day and month.")
+        order = order.checked(app, datetime.fromtimestamp(first, timetable.zone), self._catalog)
+        schedule_id, audit = new_id(), Audit("schedule.create", app.tenant, order.schedule)
+        terms = {"app_id": app.id, "action": order.action, "cron": cron, "timezone": timezone}
+        row = {
+            "id": schedule_id,
+            "tenant": app.tenant,
+            "name": order.schedule,
+            "next_at": first,
+            "going": False,
+        }
+        sealed = order.sealed(schedule_id, self._cipher)
+
+        def create(tx: Transaction) -> None:
+            count = select(func.count().label("n")).where(schedule.c.tenant == app.tenant)
+            if tx.rows(count.where(schedule.c.name == order.schedule))[0]["n"]:
+                raise Refusal(
+                    "conflict", f"Schedule {order.schedule} already exists. To change it, delete it first."
+                )
+            if tx.rows(count)[0]["n"] >= MAX_PER_TENANT:
+                raise Refusal("conflict", f"A tenant may have {MAX_PER_TENANT} schedules. Delete one first.")
+            tx.change(insert(schedule).values(**row, **terms, sealed_order=sealed, created_at=tx.now))
+            audit.keep(tx, None, terms | {"paused": False})
+
+        await self._revision.change(create)
+        return self.in_full(await self.named(order.schedule, [app.tenant]))
+
+    async def find(self, tenants: list[str] | None, limit: int) -> list[dict[str, Any]]:
+        return [self._summary(row) for row in await self._rows(limit, *matching(schedule, tenant=tenants))]
+
+    async def named(self, name: str, tenants: list[str] | None) -> RowMapping:
+        if not (found := await self._rows(2, *matching(schedule, name=name, tenant=tenants))):
+            raise no_such_schedule(name)
+        if len(found) > 1:
+            raise Refusal("invalid_request", f"Several tenants have a schedule {name}. Add --tenant.")
+        return found[0]
+
+    def in_full(self, row: RowMapping) -> dict[str, Any]:
+        app = self._app_store.app_by_id(row["app_id"]) or App(row["app_id"], row["tenant"], "", [])
+        slot = datetime.fromtimestamp(row["next_at"] or int(time.time()), ZoneInfo(row["timezone"]))
+        return self._summary(row) | Order.of(row, self._cipher).masked(app, slot, self._catalog)
+
+    async def set_paused(self, row: RowMapping, paused: bool) -> dict[str, Any]:
+        audit = Audit("schedule.pause" if paused else "schedule.resume", row["tenant"], row["name"])
+
+        def switch(tx: Transaction, current: RowMapping) -> None:
+            following = current["next_at"] or Timetable(row["cron"], row["timezone"]).after(tx.now)
+            put(tx, row, next_at=None if paused else following)
+            audit.keep(tx, {"paused": current["next_at"] is None}, {"paused": paused})
+
+        await self._change(row, switch)
+        return await self._afresh(row)
+
+    async def delete(self, row: RowMapping) -> dict[str, Any]:
+        audit = Audit("schedule.delete", row["tenant"], row["name"])
+
+        def remove(tx: Transaction, _: RowMapping) -> None:
+            tx.change(delete(schedule).where(schedule.c.id == row["id"]))
+            audit.keep(tx, {name: row[name] for name in ("app_id", "action", "cron", "timezone")}, None)
+
+        await self._change(row, remove)
+        return {"tenant": row["tenant"], "name": row["name"], "deleted": True}
+
+    async def run(self, row: RowMapping) -> dict[str, Any]:
+        """One run beside the timetable, with the present as its slot."""
+        audit = Audit("schedule.run", row["tenant"], row["name"])
+
+        def take(tx: Transaction, current: RowMapping) -> Claim:
+            claim = self._scheduler.claims.take_by_hand(tx, current)
+            audit.keep(tx, None, {"slot_at": claim.slot})
+            return claim
+
+        claim = await self._change(row, take)
+        try:
+            outcome = await self._scheduler.start(row, claim)
+            if isinstance(outcome, ReplyError):
+                raise Refusal(outcome.code, outcome.message)
+            return await self._afresh(row)
+        except StoreUnavailable:
+            # The claim is committed, so it is taken up again. To say that it was not run would be false.
+            return self.in_full(row) | {
+                "last_run": {"slot_at": claim.slot, "outcome": "retrying", "error": None}
+            }
+
+    async def _change(self, row: RowMapping, work: Callable[[Transaction, RowMapping], T]) -> T:
+        def if_there(tx: Transaction) -> T:
+            if (current := locked(tx, row["id"])) is None:
+                raise no_such_schedule(row["name"])
+            return work(tx, current)
+
+        return await self._revision.change(if_there)
+
+    async def _afresh(self, row: RowMapping) -> dict[str, Any]:
+        return self.in_full(next(iter(await self._rows(1, schedule.c.id == row["id"])), row))
+
+    async def _rows(self, limit: int, *conditions: ColumnElement[bool]) -> list[RowMapping]:
+        return await self._database.rows(
+            _WITH_TASK.where(*conditions).order_by(schedule.c.id.desc()).limit(limit)
+        )
+
+    def _summary(self, row: RowMapping) -> dict[str, Any]:
+        app, due = self._app_store.app_by_id(row["app_id"]), row["next_at"]
+        return {
+            **{name: row[name] for name in ("name", "tenant", "action", "cron", "timezone", "app_id")},
+            "app": app and app.name,
+            "paused": due is None,
+            "next_at": due,
+            "next_run": due and datetime.fromtimestamp(due, ZoneInfo(row["timezone"])).isoformat(),
+            "last_run": row["last_run"],
+            "last_task_id": row["task_id"],
+            "last_task_state": row["state"],
+            "created_at": row["created_at"],
+        }

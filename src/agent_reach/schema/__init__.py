@@ -1,0 +1,1 @@
+"""JSON Schema: one resolver and walker, and on them repair, projection and diff. Private."""

@@ -1,0 +1,139 @@
+"""Comparing two schemas, place by place. An input may only widen, and an output may only narrow."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from types import NoneType
+from typing import NamedTuple
+
+from agent_reach.schema.bounds import narrowings
+from agent_reach.schema.view import Schema, SchemaView, Shape
+
+# Two large recursive schemas have more pairs of places than anyone would read about.
+_MAX_PLACES = 20_000
+_NAMES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    NoneType: "null",
+}
+# No schema declares this key.
+_UNDECLARED = "\0"
+
+
+class Difference(NamedTuple):
+    kind: str
+    breaking: bool
+    message: str
+
+
+def input_differences(old: Schema, new: Schema, aliases: dict[str, list[str]]) -> list[Difference]:
+    """A param that was renamed is still there if its old name is an alias."""
+    renamed = {alias: name for name, known in aliases.items() for alias in known}
+    return _walk(old, new, lambda path, before, now: _in_input(path, before, now, renamed), renamed)
+
+
+def output_differences(old: Schema, new: Schema) -> list[Difference]:
+    return _walk(old, new, _in_output, {})
+
+
+def _walk(
+    old: Schema,
+    new: Schema,
+    compare: Callable[[str, Shape, Shape], Iterator[Difference]],
+    renamed: dict[str, str],
+) -> list[Difference]:
+    found: dict[Difference, None] = {}
+    seen: set[tuple[Shape, Shape]] = set()
+    places = deque([("", SchemaView(old).shape(old), SchemaView(new).shape(new))])
+    while places and len(seen) < _MAX_PLACES:
+        path, before, now = places.popleft()
+        if (before, now) in seen:
+            continue
+        seen.add((before, now))
+        found |= dict.fromkeys(compare(path, before, now))
+        shared = before.types & now.types
+        if list in shared:
+            slots = range(max(before.prefix, now.prefix) + 1)
+            places += ((f"{path}[]", before.item(slot), now.item(slot)) for slot in slots)
+        if dict not in shared:
+            continue
+        for name, field in before.fields.items():
+            if (kept := name if path or name in now.names else renamed.get(name, name)) in now.names:
+                places.append((_at(path, name), field, now.field(kept)))
+        if before.invites_others and now.invites_others:
+            places.append((_at(path, "*"), before.field(_UNDECLARED), now.field(_UNDECLARED)))
+        # The branches of a union differ in what they require, which the union as a whole does not show.
+        for name, tags in before.tags.items():
+            branches = ((before.given(name, tag), now.given(name, tag)) for tag in sorted(tags))
+            places += ((path, was, branch) for was, branch in branches if branch.types)
+    return list(found)
+
+
+def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> Iterator[Difference]:
+    subject = f"Input {path}" if path else "The input"
+    if before.types - now.types:
+        yield Difference("input_narrowed", True, f"{subject} {_retyped(before, now)}.")
+    for kept in sorted(before.types & now.types, key=_NAMES.__getitem__):
+        for how in narrowings(before, now, kept):
+            yield Difference("input_narrowed", True, f"{subject} {how}.")
+    if dict not in before.types & now.types:
+        return
+
+    def current(names: Collection[str]) -> list[str]:
+        return [name if path or name in now.names else renamed.get(name, name) for name in names]
+
+    had, was_required = current(before.names), current(before.required)
+    for name in had:
+        if name not in now.names:
+            yield Difference("input_removed", True, f"Input {_at(path, name)} is removed.")
+    for name in now.names:
+        if name in now.required and name not in was_required:
+            yield Difference("input_required", True, f"Input {_at(path, name)} is now required.")
+        elif name not in had:
+            yield Difference("input_added", False, f"Input {_at(path, name)} is new, and optional.")
+    if _invites(before) and not (now.invites_others or _takes_any_key(now, top=not path)):
+        yield Difference("input_narrowed", True, f"{subject} no longer takes other keys.")
+
+
+def _in_output(path: str, before: Shape, now: Shape) -> Iterator[Difference]:
+    if now.types - before.types and (path or not now.says_nothing):
+        subject = f"Output {path}" if path else "The output"
+        yield Difference("output_retyped", True, f"{subject} {_retyped(before, now)}.")
+    if dict not in before.types & now.types:
+        return
+    for name in before.names:
+        if name not in now.names:
+            yield Difference("output_removed", True, f"Output {_at(path, name)} is removed.")
+        elif name in before.required and name not in now.required:
+            yield Difference("output_removed", True, f"Output {_at(path, name)} may now be missing.")
+    for name in now.names:
+        if name not in before.names:
+            yield Difference("output_added", False, f"Output {_at(path, name)} is new.")
+    if before.invites_others and now.lists_properties and not now.invites_others:
+        yield Difference("output_removed", True, f"Output {_at(path, '*')} is removed.")
+
+
+def _invites(shape: Shape) -> bool:
+    return shape.invites_others or (not shape.lists_properties and bool(shape.field(_UNDECLARED).types))
+
+
+def _takes_any_key(shape: Shape, top: bool) -> bool:
+    """At the top, the gateway refuses an undeclared param even where JSON Schema would not."""
+    return bool(shape.field(_UNDECLARED).types) and not (top and shape.lists_properties)
+
+
+def _retyped(before: Shape, now: Shape) -> str:
+    def words(shape: Shape) -> str:
+        if shape.types >= _NAMES.keys():
+            return "anything"
+        named = shape.types - {int} if float in shape.types else shape.types
+        return " or ".join(word for kind, word in _NAMES.items() if kind in named) or "nothing"
+
+    return f"was {words(before)}, and is {words(now)}"
+
+
+def _at(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,188 @@
+"""The places in a value that its schema marks with `x-sensitive`. In doubt, a place counts as marked."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from agent_reach.protocol import jsonio
+from agent_reach.schema.keys import fold
+from agent_reach.schema.view import Schema, SchemaView, item_schemas
+
+MARK = "x-sensitive"
+MASKED = "[sensitive]"
+_MAX_PLACES = 10_000
+
+
+def has_marks(schema: Any) -> bool:
+    return any(map(_is_marked, _nodes(schema)))
+
+
+def without_marks(node: Any) -> Any:
+    """The mark is the gateway's own, and some providers refuse a keyword that they do not know."""
+    if isinstance(node, list):
+        return [without_marks(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    return {key: without_marks(child) for key, child in node.items() if key != MARK or type(child) is dict}
+
+
+def hide_all(value: Any, found: list[Any]) -> Any:
+    """Only an object's own keys are left."""
+    found.append(value)
+    return dict.fromkeys(value, MASKED) if isinstance(value, dict) else value and MASKED
+
+
+class Marks:
+    """One schema's marks. `spellings` has the other keys that a param may be sent under."""
+
+    def __init__(self, schema: Schema, spellings: Mapping[str, Iterable[str]]) -> None:
+        self.view = SchemaView(schema)
+        self.spellings = spellings
+        self._places: dict[frozenset[int], _Place] = {}
+        self._root = self.place([schema])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the marked properties, at any depth."""
+        lists = (node.get("properties") for node in _nodes(self.view.document))
+        fields = (field for listed in lists if isinstance(listed, dict) for field in listed.items())
+        return [name for name, schema in fields if self.place([schema]).marked]
+
+    def hide(self, value: Any, found: list[Any], *, unchecked: bool = False) -> Any:
+        """A masked copy. What it lacks is added to `found`. `unchecked` is for params as they were sent."""
+        try:
+            return self._root.hide(value, found, unchecked)
+        except RecursionError:
+            # JSON inside strings inside JSON has no bound on its depth.
+            return hide_all(value, found)
+
+    def place(self, schemas: list[Any]) -> "_Place":
+        key = frozenset(map(id, schemas))
+        if (place := self._places.get(key)) is None:
+            place = _Place(self, schemas)
+            if len(self._places) < _MAX_PLACES:
+                self._places[key] = place
+        return place
+
+
+class _Place:
+    """Every subschema that may apply at one place, whichever branch of a union the value takes."""
+
+    def __init__(self, marks: Marks, schemas: list[Any]) -> None:
+        self._marks = marks
+        parts: dict[int, Schema] = {}
+        pending = list(schemas)
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict) and id(node) not in parts:
+                parts[id(node)] = node
+                pending += [node.get(word) for word in ("if", "then", "else")]
+                pending += [part for word in ("allOf", "anyOf", "oneOf") for part in node.get(word, ())]
+                pending += {**node.get("dependencies", {}), **node.get("dependentSchemas", {})}.values()
+                pending.append(self._target(node))
+        self._parts = list(parts.values())
+        self.marked = any(map(_is_marked, self._parts))
+
+    def hide(self, value: Any, found: list[Any], unchecked: bool) -> Any:
+        if value is None or not self._leads_to_mark:
+            return value
+        if not self.marked:
+            if isinstance(value, dict) and (self._has_fields or not self._has_items):
+                return {key: self._hide_field(key, child, found, unchecked) for key, child in value.items()}
+            if isinstance(value, list) and self._has_items:
+                return [self._item(at).hide(child, found, unchecked) for at, child in enumerate(value)]
+            if isinstance(value, str):
+                with suppress(jsonio.JsonError):
+                    if isinstance(decoded := jsonio.loads(value), dict | list):
+                        return jsonio.text(self.hide(decoded, found, unchecked))
+        found.append(value)
+        return MASKED
+
+    def _hide_field(self, key: str, value: Any, found: list[Any], unchecked: bool) -> Any:
+        names = [key]
+        if unchecked and key not in self._names:
+            names += self._readings.get(fold(key), ())
+            if len(names) == 1 and not self._takes_others:
+                # It may be a marked field, misspelt.
+                found.append(value)
+                return MASKED
+        view = self._marks.view
+        schemas = [sub for part in self._parts for name in names for sub in view.property_schemas(part, name)]
+        if key not in self._names:
+            schemas += [part.get("unevaluatedProperties") for part in self._parts]
+        return self._marks.place(schemas).hide(value, found, unchecked)
+
+    def _item(self, index: int) -> "_Place":
+        schemas = []
+        for part in self._parts:
+            leading, rest = item_schemas(part)
+            schemas.append(leading[index] if index < len(leading) else rest)
+            schemas += [part.get("contains"), part.get("unevaluatedItems")]
+        return self._marks.place(schemas)
+
+    def _target(self, node: Schema) -> Any:
+        ref = node.get("$ref", node.get("$dynamicRef"))
+        if not isinstance(ref, str):
+            return None
+        target = self._marks.view.resolve(ref)
+        return _UNRESOLVED if target is True else target
+
+    @cached_property
+    def _leads_to_mark(self) -> bool:
+        seen: set[int] = set()
+        pending: list[Any] = list(self._parts)
+        while pending:
+            for node in _nodes(pending.pop()):
+                if _is_marked(node):
+                    return True
+                if (target := self._target(node)) is not None and id(target) not in seen:
+                    seen.add(id(target))
+                    pending.append(target)
+        return False
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {name for part in self._parts for name in part.get("properties", ())}
+
+    @cached_property
+    def _readings(self) -> dict[str, list[str]]:
+        readings: dict[str, list[str]] = {}
+        for name in self._names:
+            for spelling in (name, *self._marks.spellings.get(name, ())):
+                readings.setdefault(fold(spelling), []).append(name)
+        return readings
+
+    @cached_property
+    def _takes_others(self) -> bool:
+        return self._uses("additionalProperties", "patternProperties", "unevaluatedProperties")
+
+    @cached_property
+    def _has_fields(self) -> bool:
+        return bool(self._names) or self._takes_others
+
+    @cached_property
+    def _has_items(self) -> bool:
+        return self._uses("items", "prefixItems", "contains", "unevaluatedItems")
+
+    def _uses(self, *words: str) -> bool:
+        return any(part.get(word, False) is not False for part in self._parts for word in words)
+
+
+_UNRESOLVED: Schema = {MARK: True}
+
+
+def _is_marked(node: Schema) -> bool:
+    # A quoted "true" counts too. An object under this key is a property of that name.
+    return bool(mark := node.get(MARK)) and not isinstance(mark, dict)
+
+
+def _nodes(schema: Any) -> Iterator[Schema]:
+    pending = [schema]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node

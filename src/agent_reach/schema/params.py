@@ -1,0 +1,141 @@
+"""A call's params: repaired, validated, or refused in words that let a model fix the call in one go."""
+
+from collections.abc import Callable, Collection, Iterator
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal
+from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
+from agent_reach.schema.hiding import without_params
+from agent_reach.schema.keys import fold, stand_ins
+from agent_reach.schema.marks import has_marks, without_marks
+from agent_reach.schema.repair import Repair, Spellings
+from agent_reach.schema.view import SchemaView, Shape
+
+MAX_PROBLEMS = 12
+MAX_MESSAGE = 4000
+
+_ABOUT_THE_VALUE = ("type", "enum", "const", "pattern", "format")
+
+
+class ParamRules:
+    """The rules of one action's input. Nothing is compiled until it is needed."""
+
+    def __init__(self, schema: dict[str, Any], aliases: dict[str, list[str]], bound: Collection[str]) -> None:
+        self._schema = schema
+        self._aliases = aliases
+        self._bound = bound
+        shown = without_marks(schema) if has_marks(schema) else schema
+        self.visible_schema: dict[str, Any] = without_params(shown, bound) if bound else shown
+
+    @cached_property
+    def stand_ins(self) -> dict[str, str]:
+        """For each key that some provider refuses, the one that its model is shown and may send."""
+        return stand_ins(self._schema, chain(self._bound, *self._aliases.values()))
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self._aliases, self._bound, self.stand_ins)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return SchemaView(self._schema).shape(self._schema)
+
+    @cached_property
+    def _is_valid(self) -> Callable[[Any], bool]:
+        return compile_schema(self.visible_schema).is_valid
+
+    @cached_property
+    def _finder(self) -> FaultFinder:
+        return FaultFinder(self.visible_schema)
+
+    def accept(self, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The repaired params, which share unchanged parts with `params`, and a note for each repair."""
+        shape = self._shape
+        repair = Repair(self._spellings)
+        repaired = repair.object(params, shape, ())
+        unknown = []
+        # JSON Schema allows any other name, but a misspelt filter that is ignored does harm unseen.
+        if shape.lists_properties and not (shape.invites_others or shape.patterns):
+            unknown = [key for key in repaired if key not in shape.names]
+        if unknown or repair.conflicts or not self._is_valid(repaired):
+            raise _refusal(self._problems(repaired, repair.conflicts, unknown))
+        return repaired, repair.notes()
+
+    def _problems(
+        self, params: dict[str, Any], conflicts: list[tuple[Path, str]], unknown: list[str]
+    ) -> Iterator[tuple[Path, str]]:
+        yield from conflicts
+        listed: set[Shape] = set()
+        # A flood of unknown names must leave room for what is missing.
+        for key in unknown[: MAX_PROBLEMS // 2]:
+            yield (key,), self._undeclared((key,), listed)
+        if rest := unknown[MAX_PROBLEMS // 2 :]:
+            yield (), f"has more unknown names: {listing(rest, 300)}"
+        if unknown:
+            params = {key: value for key, value in params.items() if key in self._shape.names}
+        if not self._is_valid(params):
+            for fault in self._finder.find(params, MAX_PROBLEMS + 1):
+                yield fault.path, self._explain(fault, listed)
+
+    def _explain(self, fault: Fault, listed: set[Shape]) -> str:
+        if fault.keyword == "undeclared" and isinstance(fault.path[-1], str):
+            return self._undeclared(fault.path, listed)
+        if fault.alternatives:
+            ways = (f"{_named(way.path)} {self._explain(way, listed)}" for way in fault.alternatives)
+            return f"{fault.rule}. Either {'; or '.join(clip(way, 300) for way in dict.fromkeys(ways))}"
+        if fault.keyword in _ABOUT_THE_VALUE:
+            return f"{fault.rule}, not {_shown(fault.value)}"
+        return fault.rule
+
+    def _undeclared(self, path: Path, listed: set[Shape]) -> str:
+        shape = self._shape
+        for step in path[:-1]:
+            shape = shape.item(step) if isinstance(step, int) else shape.field(step)
+        if path[-1] in shape.names:
+            return "is not allowed here"
+        hidden = self._spellings.bound if len(path) == 1 else ()
+        names = [name for name in shape.names if name not in hidden]
+        folded = {fold(name): name for name in names}
+        text = "is not a known name"
+        if close := get_close_matches(fold(str(path[-1])[:64]), folded, n=1):
+            text += f" (did you mean {listing([folded[close[0]]])}?)"
+        if shape not in listed:
+            listed.add(shape)
+            valid = [listing(names, 800)] if names else []
+            valid += [f"those that match {listing(list(shape.patterns))}"] if shape.patterns else []
+            text += f". Valid names: {' and '.join(valid) or 'none'}"
+        return text
+
+
+def _named(path: Path) -> str:
+    return f"`{path_text(path)}`" if path else "The params object"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "an array"
+    # Whole or not at all: a credential that was cut short could no longer be found and scrubbed.
+    text = jsonio.text(value)
+    return text if len(text) <= 80 else "this long value"
+
+
+def _refusal(found: Iterator[tuple[Path, str]]) -> Refusal:
+    problems = list(islice(found, MAX_PROBLEMS + 1))
+    lines = ["The params are not valid, so nothing was run. Fix these and call again:"]
+    details = []
+    room = MAX_MESSAGE - 120
+    for path, rule in dict.fromkeys(problems[:MAX_PROBLEMS]):
+        line = f"- {_named(path)} {rule}."
+        room -= len(line) + 1
+        if room < 0:
+            break
+        lines.append(line)
+        details.append({"path": path_text(path), "problem": rule})
+    if room < 0 or len(problems) > MAX_PROBLEMS:
+        lines.append("There are more problems than these.")
+    return Refusal("invalid_params", "\n".join(lines), details={"problems": details})

@@ -1,0 +1,1 @@
+"""Actions as models see them: export, search and lint. Private."""

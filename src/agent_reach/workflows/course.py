@@ -1,0 +1,93 @@
+"""What a workflow does next, given how far its steps have come. Pure."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_reach.connectors.workflow.manifest import Step, Workflow
+from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.protocol import jsonio
+
+# How many items of one `for_each` are under way at once.
+ITEMS_AT_ONCE = 8
+
+
+class Impasse(Exception):
+    """A step's expressions cannot be used on this run's data."""
+
+    def __init__(self, step: Step, cause: str) -> None:
+        super().__init__(cause)
+        self.step = step
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    # The step's id, with its index in a `for_each`, as in `notify[3]`.
+    place: str
+    action: str
+    params: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Course:
+    starts: list[Start] = field(default_factory=list)
+    # What each step that is over gave. One that was skipped gave null.
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+def course_of(
+    workflow: Workflow, facts: dict[str, Any], begun: Collection[str], done: Mapping[str, Any]
+) -> Course:
+    """`begun` and `done` are by place. Raises `Impasse`."""
+    course = Course()
+    facts = facts | {"steps": course.results}
+    for step in workflow.in_order:
+        if not all(need in course.results for need in workflow.needs[step.id]):
+            continue
+        if step.when and not _holds(_value(step, step.when, facts)):
+            course.results[step.id] = None
+            continue
+        items = _items(step, step.for_each, facts) if step.for_each else {step.id: None}
+        if all(place in done for place in items):
+            course.results[step.id] = [done[place] for place in items] if step.for_each else done[step.id]
+            continue
+        room = max(ITEMS_AT_ONCE - sum(place in begun and place not in done for place in items), 0)
+        for place in [each for each in items if each not in begun][:room]:
+            course.starts.append(Start(place, step.action, _params(step, facts | {"item": items[place]})))
+    return course
+
+
+def json_of(source: str, facts: dict[str, Any]) -> Any:
+    """JMESPath can give what cannot be stored, such as `&name`. Raises `ExpressionError`."""
+    try:
+        return jsonio.trusted_loads(jsonio.dumps(evaluate(source, facts)))
+    except (TypeError, UnicodeError):
+        raise ExpressionError(f"`{source}` does not give JSON") from None
+
+
+def _holds(value: Any) -> bool:
+    """JMESPath's truth, in which 0 is true."""
+    return value is not False and value not in (None, "", [], {})
+
+
+def _items(step: Step, source: str, facts: dict[str, Any]) -> dict[str, Any]:
+    items = _value(step, source, facts)
+    if not isinstance(items, list):
+        raise Impasse(step, f"`{source}` does not give a list.")
+    if len(items) > step.max_items:
+        raise Impasse(step, f"It has {len(items)} items, and takes at most {step.max_items}.")
+    return {f"{step.id}[{index}]": item for index, item in enumerate(items)}
+
+
+def _params(step: Step, facts: dict[str, Any]) -> dict[str, Any]:
+    params = _value(step, step.params, facts, json_of) if step.params else {}
+    if not isinstance(params, dict):
+        raise Impasse(step, f"`{step.params}` does not give an object.")
+    return params
+
+
+def _value(step: Step, source: str, facts: dict[str, Any], read: Callable[..., Any] = evaluate) -> Any:
+    try:
+        return read(source, facts)
+    except ExpressionError as error:
+        raise Impasse(step, f"{error}.") from None
