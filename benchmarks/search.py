@@ -21,6 +21,7 @@ from agent_reach.identity.apps import App
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.operators import Operator
 from agent_reach.identity.tenants import Tenants
+from agent_reach.net.addresses import OffLimits
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
@@ -50,8 +51,9 @@ class Library:
             database,
             ReleaseStore(revision, catalog),
             catalog,
-            CredentialStore(database, revision, cipher, lambda _: False),
+            CredentialStore(database, revision, cipher, lambda _: False, OffLimits.none()),
             self._tenants,
+            OffLimits.none(),
         )
         self.search = Search(catalog)
 

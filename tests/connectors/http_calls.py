@@ -7,6 +7,7 @@ import time
 from agent_reach.connectors.base import Host, Invocation
 from agent_reach.connectors.http import KIND
 from agent_reach.connectors.loading import load_manifest
+from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.requests import Caller
 
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
@@ -38,7 +39,7 @@ def invocation_of(action, params=None, *, secret="s3cret", timeout=20):
 
 
 async def run(manifest, invocation):
-    connector = KIND.open(manifest, Host("shop"))
+    connector = KIND.open(manifest, Host("shop", off_limits=OffLimits.none()))
     try:
         async with asyncio.timeout(invocation.deadline - time.monotonic()):
             return await connector.call(invocation)

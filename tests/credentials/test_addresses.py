@@ -11,6 +11,7 @@ from agent_reach.credentials.providers import Means
 from agent_reach.credentials.record import Look
 from agent_reach.credentials.store import AnyProviderConfig
 from agent_reach.net import session
+from agent_reach.net.addresses import OffLimits
 
 CLIENT = {"client_id": "id", "client_secret": "a-client-secret"}
 VAULT = {"token": "a-vault-token"}
@@ -40,7 +41,9 @@ def test_a_refused_address_is_not_a_valid_setting(kind):
 async def test_each_request_is_put_to_the_check_and_a_refusal_is_final(kind, upstream, monkeypatch):
     monkeypatch.setattr(session, "refusal", lambda *_: "refused")
     record = AsyncMock(**{"look.return_value": AsyncMock(Look, lapsed=False, lock=1, tokens={})})
-    source = config(kind, upstream.url).open(Means(lambda _: None, BackgroundTasks(), record))
+    source = config(kind, upstream.url).open(
+        Means(lambda _: None, BackgroundTasks(), record, OffLimits.none())
+    )
 
     with pytest.raises(CredentialError, match=f"never calls.*{PROVIDERS[kind][0]}") as caught:
         await (source.issued(None, 0, print).__aenter__() if source.per_call else source.fetch(None))

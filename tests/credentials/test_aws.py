@@ -13,6 +13,7 @@ from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import Means
+from agent_reach.net.addresses import OffLimits
 from tests.support.aws import KEYS, aws_server
 from tests.support.gateway import action
 from tests.support.services import free_port
@@ -31,7 +32,9 @@ def stored(aws, value):
 
 
 def opened(config, learn=lambda _: None):
-    return AwsSecretConfig.model_validate(config).open(Means(learn, BackgroundTasks(), None))
+    return AwsSecretConfig.model_validate(config).open(
+        Means(learn, BackgroundTasks(), None, OffLimits.none())
+    )
 
 
 @pytest.mark.parametrize(
@@ -149,9 +152,9 @@ def test_boto3_is_imported_only_when_used_and_named_when_missing(aws):
     script = f"""
 import asyncio, sys
 from agent_reach.credentials.aws import AwsSecretConfig
-from agent_reach.credentials.background import Chores
+from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.providers import Means
-means = Means(print, Chores(), None)
+means = Means(print, BackgroundTasks(), None, None)
 provider = AwsSecretConfig.model_validate_json({json.dumps(aws.provider("s"))!r}).open(means)
 assert "botocore" not in sys.modules
 sys.modules["boto3"] = sys.modules["botocore"] = None

@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from agent_reach.credentials.vault_client import VaultAccess, VaultClient, VaultError
+from agent_reach.net.addresses import OffLimits
 from tests.support.services import free_port
 from tests.support.vault import vault_server
 
@@ -17,7 +18,7 @@ def vault():
 async def test_an_approle_logs_in_once_and_again_when_its_token_is_revoked(vault):
     tokens = []
     access = VaultAccess(address=vault.url, ca=vault.ca, **vault.approle("reader", ["reader"]))
-    client = VaultClient(access, tokens.append)
+    client = VaultClient(access, OffLimits.none(), tokens.append)
     for _ in range(2):
         assert (await client.request("GET", "secret/data/客户 crm"))["data"]["data"] == {"key": "k-1"}
     assert len(tokens) == 1
@@ -35,7 +36,9 @@ async def test_an_error_says_whether_to_try_again(vault):
         ({"address": f"http://127.0.0.1:{free_port()}"}, "did not answer", True),
     ]:
         with pytest.raises(VaultError, match=words) as caught:
-            await VaultClient(VaultAccess(**good | change)).request("GET", "secret/data/none")
+            await VaultClient(VaultAccess(**good | change), OffLimits.none()).request(
+                "GET", "secret/data/none"
+            )
         assert caught.value.transient is transient
 
 

@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 from agent_reach.catalog import doctor
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.net.route import Route
 from tests.support.gateway import action
@@ -142,7 +143,7 @@ async def test_the_doctor_stops_at_a_name_that_does_not_resolve():
     async def lookup(host):
         raise OSError
 
-    route = Route(Endpoint("https", "crm.test", 443, True), Egress(), lookup)
+    route = Route(Endpoint("https", "crm.test", 443, True), Egress(), OffLimits.none(), lookup)
 
     [step] = [step async for step in doctor._walk(route, "crm.test", SimpleNamespace())]
     assert (step.step, step.status, step.detail) == ("dns", "failed", "crm.test could not be resolved.")

@@ -8,6 +8,7 @@ from agent_reach.connectors.base import Host
 from agent_reach.connectors.graphql import KIND
 from agent_reach.connectors.loading import load_manifest
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.net.addresses import OffLimits
 from tests.kinds.web_examples import check_invocation, example
 from tests.support.services import free_port
 from tests.support.upstream import answer, cut_off, hang_up
@@ -140,7 +141,9 @@ async def test_a_server_that_is_down_changed_nothing(shop):
 
 async def test_the_health_check_asks_a_query(upstream):
     upstream.on("/", Store(), {"ok": True})
-    connector = KIND.open(load_manifest(manifest("{ a }", upstream.url), "g.json"), Host("shop"))
+    connector = KIND.open(
+        load_manifest(manifest("{ a }", upstream.url), "g.json"), Host("shop", off_limits=OffLimits.none())
+    )
     assert await connector.check(check_invocation()) is None
     assert (await connector.check(check_invocation())).code == "invalid_result"
     await connector.close()

@@ -10,6 +10,7 @@ from lxml import etree
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.loading import load_manifest
 from agent_reach.connectors.soap import KIND
+from agent_reach.net.addresses import OffLimits
 from tests.kinds.erp import Erp
 from tests.kinds.web_examples import check_invocation, example
 from tests.support.gateway import AdminRefused
@@ -301,7 +302,9 @@ async def test_what_cannot_work_is_refused_at_registration(shop, upstream, tmp_p
 
 async def test_the_health_check_asks_for_the_wsdl(upstream):
     upstream.on("/soap", Erp(), text("", 503))
-    connector = KIND.open(load_manifest(manifest(upstream.url), "s.json"), Host("shop"))
+    connector = KIND.open(
+        load_manifest(manifest(upstream.url), "s.json"), Host("shop", off_limits=OffLimits.none())
+    )
     assert await connector.check(check_invocation()) is None
     assert (await connector.check(check_invocation())).code == "upstream_error"
     await connector.close()

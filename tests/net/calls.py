@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from yarl import URL
 
 from agent_reach.connectors.http.exchange import Exchange, Request
+from agent_reach.net.addresses import OffLimits
 from tests.connectors.http_calls import invocation_of, manifest_of
 
 
@@ -33,7 +34,7 @@ class Resolver:
 async def exchanging(url, resolver=None, **keys):
     """Gives a function that sends one request, and returns its answer or failure and its facts."""
     manifest = manifest_of({"method": "GET", "path": "/"}, url=url, **keys)
-    exchange = Exchange(manifest, resolver or Resolver())
+    exchange = Exchange(manifest, OffLimits.none(), resolver or Resolver())
 
     async def send(method="GET", body=None, *, effect=None, timeout=20, **options):
         effect = effect or ("read" if method == "GET" else "write")

@@ -6,7 +6,7 @@ import pytest
 
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.net import route, session
-from agent_reach.net.addresses import refusal
+from agent_reach.net.addresses import OffLimits, refusal
 from agent_reach.net.policy import Egress, Endpoint
 from tests.connectors.http_calls import manifest_of
 from tests.net.calls import Resolver
@@ -37,26 +37,28 @@ def test_the_admin_port_is_refused_on_this_machine_only(host):
 
 
 @pytest.mark.parametrize("address", [("169.254.169.254", 80), ("127.0.0.1", 8081)])
-def test_a_session_is_given_no_socket_for_a_refused_address(address, monkeypatch):
-    monkeypatch.setattr(session, "ADMIN_PORTS", {8081})
+def test_a_session_is_given_no_socket_for_a_refused_address(address):
     with pytest.raises(PermissionError, match="never calls"):
-        session.allowed_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", address))
+        session.allowed_socket(
+            OffLimits([8081], (), ()), (socket.AF_INET, socket.SOCK_STREAM, 0, "", address)
+        )
 
 
 async def test_every_session_makes_its_sockets_through_that_check(wire, monkeypatch):
     checked = []
     monkeypatch.setattr(session, "refusal", lambda host, port, *_: checked.append((host, port)))
-    async with session.new_session() as http, http.get(wire.url):
+    async with session.new_session(OffLimits.none()) as http, http.get(wire.url):
         assert checked == [("127.0.0.1", wire.port)]
 
 
 @pytest.mark.parametrize(("address", "port"), [("169.254.169.254", 80), ("127.0.0.1", 8081)])
-async def test_a_route_checks_what_a_name_resolves_to(address, port, monkeypatch):
+async def test_a_route_checks_what_a_name_resolves_to(address, port):
     async def opener(host, port):
         pytest.fail("a refused address was handed on")
 
-    monkeypatch.setattr(route, "ADMIN_PORTS", {8081})
-    way = route.Route(Endpoint("http", "crm.test", port), Egress(), Resolver(crm=[address]))
+    way = route.Route(
+        Endpoint("http", "crm.test", port), Egress(), OffLimits([8081], (), ()), Resolver(crm=[address])
+    )
     with pytest.raises(route.Unreachable) as caught:
         await way.dial(opener, {})
     assert caught.value.step == "refused"

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from agent_reach.net import dns, route
+from agent_reach.net.addresses import OffLimits
 from tests.net.calls import Resolver, exchanging, proxying
 from tests.net.wire import answer, hanging, serving, unopened
 from tests.support.upstream import eventually
@@ -79,7 +80,9 @@ async def test_after_repeated_failures_the_first_way_is_no_longer_tried():
         if port == 1:
             raise ConnectionRefusedError
 
-    way = route.Route(route.Endpoint("x", "127.0.0.1", 1), route.Egress(backups=["127.0.0.1:2"]))
+    way = route.Route(
+        route.Endpoint("x", "127.0.0.1", 1), route.Egress(backups=["127.0.0.1:2"]), OffLimits.none()
+    )
     for _ in range(5):
         await way.dial(opener, {})
     await way.close()

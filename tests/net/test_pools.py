@@ -7,6 +7,7 @@ import pytest
 
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.http import KIND
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import Route
@@ -97,7 +98,7 @@ async def test_a_request_cancelled_in_the_tls_handshake_has_not_left(wire):
 
 @asynccontextmanager
 async def pooling(wire, size=4, **egress):
-    route = Route(Endpoint("x", "127.0.0.1", wire.port), Egress(**egress))
+    route = Route(Endpoint("x", "127.0.0.1", wire.port), Egress(**egress), OffLimits.none())
     pool = Pool(route, size, lambda made: made.fileno() >= 0, lambda made: made.close())
     try:
         yield pool, lambda identity=None: pool.lend(lambda: route.connect({}), {}, identity)
@@ -145,7 +146,10 @@ async def test_a_connection_returned_to_a_closed_pool_is_closed(wire):
 async def test_a_write_that_gets_its_connection_after_the_deadline_is_not_sent(wire):
     """As when the process thaws, and this call runs before the timer that would cancel it."""
     manifest = manifest_of({"method": "POST", "path": "/"}, url=wire.url)
-    connector, late = KIND.open(manifest, Host("shop")), invocation_of(manifest.actions[0], timeout=-1)
+    connector, late = (
+        KIND.open(manifest, Host("shop", off_limits=OffLimits.none())),
+        invocation_of(manifest.actions[0], timeout=-1),
+    )
     try:
         await connector.call(invocation_of(manifest.actions[0]))
         outcome = await connector.call(late)

@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.session import ConnectionLost, new_session
 from tests.net.wire import answer, serving
@@ -11,7 +12,7 @@ from tests.net.wire import answer, serving
 
 @pytest.fixture
 async def session(wire):
-    async with new_session() as session:
+    async with new_session(OffLimits.none()) as session:
         yield session
 
 
@@ -46,7 +47,7 @@ async def test_no_proxy_comes_from_the_environment_and_no_timeout_from_the_libra
     async with serving() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
-        async with new_session() as session, session.get(wire.url):
+        async with new_session(OffLimits.none()) as session, session.get(wire.url):
             assert (session.timeout.total, session.timeout.sock_connect) == (None, None)
     assert (len(wire.received), proxy.connections) == (1, 0)
 

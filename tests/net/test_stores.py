@@ -7,18 +7,12 @@ import pytest
 
 from agent_reach.connectors.loading import load_manifest
 from agent_reach.net import dns, route, session
-from agent_reach.net.addresses import STORES, refusal
+from agent_reach.net.addresses import OffLimits, refusal
 from agent_reach.net.policy import Egress, Endpoint
-from agent_reach.server.stores import Stores, postgres_places, redis_places
+from agent_reach.server.stores import StoreAddresses, postgres_places, redis_places
 from tests.net.calls import Resolver
 from tests.support.gateway import new_tenant
 from tests.support.upstream import eventually
-
-
-@pytest.fixture(autouse=True)
-def forgotten():
-    yield
-    STORES.clear()
 
 
 @pytest.mark.parametrize(
@@ -68,18 +62,20 @@ async def test_routes_and_sessions_follow_a_stores_name(monkeypatch):
 
     async def moved():
         await stores.refresh()
-        return {("192.0.2.10", 5432)} == STORES
+        return off_limits.stores == {("192.0.2.10", 5432)}
 
     monkeypatch.setattr(dns, "TTL", 0)
     resolver, facts = Resolver(db=["192.0.2.9"], alias=["192.0.2.9"]), {}
-    stores = Stores([("db.test", 5432), ("absent.test", 6379)], resolver)
+    off_limits = OffLimits.none()
+    way = route.Route(Endpoint("postgresql", "alias.test", 5432), Egress(), off_limits, resolver)
+    stores = StoreAddresses([("db.test", 5432), ("absent.test", 6379)], off_limits, resolver)
     await stores.refresh()
 
     with pytest.raises(route.Unreachable):
-        await route.Route(Endpoint("postgresql", "alias.test", 5432), Egress(), resolver).dial(opener, facts)
+        await way.dial(opener, facts)
     assert "own PostgreSQL" in facts["error"]
     with pytest.raises(PermissionError, match="own PostgreSQL"):
-        session.allowed_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", ("192.0.2.9", 5432)))
+        session.allowed_socket(off_limits, (socket.AF_INET, socket.SOCK_STREAM, 0, "", ("192.0.2.9", 5432)))
 
     resolver.names["db.test"] = ["192.0.2.10"]
     await eventually(moved)

@@ -9,6 +9,7 @@ from aiohttp import web
 from agent_reach.connectors.base import Host, Invocation
 from agent_reach.connectors.sandbox import KIND, describe_file
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.requests import Caller
 
@@ -38,10 +39,10 @@ async def credential(name, scope):
 class Opened:
     """A connector, called as the pipeline calls it."""
 
-    def __init__(self, manifest):
+    def __init__(self, manifest, host=None):
         stored = manifest.model_dump(mode="json", by_alias=True, exclude_unset=True)
         self.manifest = KIND.manifest.model_validate(stored)
-        self.connector = KIND.open(self.manifest, Host("shop"))
+        self.connector = KIND.open(self.manifest, host or Host("shop", off_limits=OffLimits.none()))
 
     def invocation(self, code="", timeout=20, get_credential=credential, **params):
         trace_id = new_id()
@@ -77,9 +78,9 @@ def logs():
 async def open_connector(logs):
     opened = []
 
-    async def open_one(methods="", source=None):
+    async def open_one(methods="", source=None, host=None):
         source = source or HEAD + textwrap.indent(textwrap.dedent(methods), "    ")
-        opened.append(Opened((await describe_file(source, "probe.py"))[0]))
+        opened.append(Opened((await describe_file(source, "probe.py", OffLimits.none()))[0], host))
         return opened[-1]
 
     yield open_one

@@ -175,7 +175,7 @@ async def test_a_child_spinning_in_native_code_dies_with_the_gateway(tmp_path, m
 import runpy, uvloop
 helpers = runpy.run_path({str(pathlib.Path(__file__).with_name("conftest.py"))!r})
 async def main():
-    [manifest] = await helpers["describe_file"](helpers["HEAD"], "probe.py")
+    [manifest] = await helpers["describe_file"](helpers["HEAD"], "probe.py", helpers["OffLimits"].none())
     await helpers["Opened"](manifest).run({spin!r})
 uvloop.run(main())
 """

@@ -3,6 +3,7 @@ import pytest
 from agent_reach.connectors.sandbox import describe, describe_file
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.models import ActionSpec
+from agent_reach.net.addresses import OffLimits
 from agent_reach.sdk.contract import KEYS
 
 GOOD = """\
@@ -60,7 +61,7 @@ Alias = Find
 if __name__ == "__main__":
     raise SystemExit
 """.replace("\n", "\r\n")
-    manifests = await describe_file(source, "httpx.py")
+    manifests = await describe_file(source, "httpx.py", OffLimits.none())
     assert [(m.kind, m.name, m.actions[0].implied_effect()) for m in manifests] == [
         ("python", "订单.find", "read"),
         ("python", "ship", "write"),
@@ -105,7 +106,7 @@ if __name__ == "__main__":
 )
 async def test_a_mistake_is_named_with_its_line(old, new, line, words):
     with pytest.raises(InvalidConnector) as raised:
-        await describe_file(GOOD.replace(old, new), "stock.py")
+        await describe_file(GOOD.replace(old, new), "stock.py", OffLimits.none())
     assert raised.value.problems[0].startswith(f"stock.py:{line}: ")
     assert words in raised.value.problems[0]
 
@@ -117,4 +118,4 @@ async def test_a_mistake_is_named_with_its_line(old, new, line, words):
 async def test_an_import_that_never_ends_is_cut_short(monkeypatch, code, problem):
     monkeypatch.setattr(describe, "IMPORT_LIMIT", 0.3)
     with pytest.raises(InvalidConnector, match=problem):
-        await describe_file(GOOD + code, "stock.py")
+        await describe_file(GOOD + code, "stock.py", OffLimits.none())

@@ -8,7 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent_reach.connectors.base import Host
 from agent_reach.connectors.sandbox import folders, landlock, walls
+from agent_reach.net.addresses import OffLimits
 from tests.support.gateway import AdminRefused, new_tenant
 
 SOURCE = """\
@@ -116,7 +118,7 @@ def test_folders_in_use_and_what_links_lead_to_are_not_removed(tmp_path, monkeyp
 @pytest.mark.parametrize("version", [0, pytest.param(1, marks=needs_landlock)])
 async def test_on_an_older_system_the_level_tells_the_truth(open_connector, monkeypatch, tmp_path, version):
     monkeypatch.setattr(walls, "_version", lambda: version)
-    monkeypatch.setattr(walls, "PRIVATE", {tmp_path})
+    host = Host("shop", off_limits=OffLimits((), (), [tmp_path]))
     (tmp_path / "key").touch()
     code = f"try: open({str(tmp_path / 'key')!r})\nexcept OSError: return ok('landlock')\nreturn ok('basic')"
-    assert (await (await open_connector()).run(code)).data == walls.level()
+    assert (await (await open_connector(host=host)).run(code)).data == walls.level()

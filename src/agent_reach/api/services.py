@@ -6,6 +6,7 @@ from agent_reach.approvals.decisions import Approvals
 from agent_reach.calls.breaker import Breakers
 from agent_reach.calls.call import Handler
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.releases.controls import ReleaseControls
@@ -47,6 +48,7 @@ class Services:
     registry: Registry
     controls: ReleaseControls
     health: Health
+    doctor: Doctor
     search: Search
     revision: Revision
     ledger: Ledger

@@ -15,15 +15,15 @@ TIME_LIMIT = 45.0
 
 
 async def discovered(
-    credential_store: CredentialStore, tenant: str, written: Manifest, filename: str
+    credential_store: CredentialStore, host: Host, written: Manifest, filename: str
 ) -> tuple[Manifest, list[str]]:
     """The manifest to store, and warnings for its author. Raises `InvalidConnector`."""
     kind = kind_named(written.kind)
     if kind.discover is None:
         return written, []
-    system_call = SystemCall(credential_store, tenant, written.name, TIME_LIMIT)
+    system_call = SystemCall(credential_store, host.tenant, written.name, TIME_LIMIT)
     try:
-        found = await system_call.run(partial(kind.discover, written, Host(tenant)))
+        found = await system_call.run(partial(kind.discover, written, host))
     except InvalidConnector as error:
         raise InvalidConnector(*(f"{filename}: {problem}" for problem in error.problems)) from None
     if isinstance(found, Failure):

@@ -14,6 +14,7 @@ from agent_reach.connectors.base import Failure, Invocation
 from agent_reach.connectors.network import NetworkManifest, tls_context
 from agent_reach.connectors.system_call import SystemCall
 from agent_reach.credentials.store import CredentialStore
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.policy import Egress, Endpoint, authority, hop_of
 from agent_reach.net.route import Route, Unreachable
 
@@ -44,7 +45,8 @@ class Step:
 
 
 class Doctor:
-    def __init__(self, credential_store: CredentialStore, health: Health) -> None:
+    def __init__(self, credential_store: CredentialStore, health: Health, off_limits: OffLimits) -> None:
+        self._off_limits = off_limits
         self._credential_store = credential_store
         self._health = health
 
@@ -53,7 +55,7 @@ class Doctor:
         system_call = partial(SystemCall, self._credential_store, tenant, version.name, _TIME_LIMIT)
         for endpoint in manifest.endpoints():
             policy = manifest.egress_to(endpoint) if isinstance(manifest, NetworkManifest) else Egress()
-            for route in _ways(endpoint, policy):
+            for route in _ways(endpoint, policy, self._off_limits):
                 steps += [step async for step in _walk(route, endpoint.host, system_call())]
         steps += [await _credential(name, system_call()) for name in manifest.credential_names()]
         return [*steps, await self._check(tenant, version, steps)]
@@ -70,16 +72,16 @@ class Doctor:
         return Step("health", "ok", "The health check passed.")
 
 
-def _ways(endpoint: Endpoint, policy: Egress) -> list[Route]:
+def _ways(endpoint: Endpoint, policy: Egress, off_limits: OffLimits) -> list[Route]:
     """Each alone, so that a working backup cannot hide a broken first way, nor the other way round."""
-    routes = [Route(endpoint, policy.model_copy(update={"backups": []}))]
+    routes = [Route(endpoint, policy.model_copy(update={"backups": []}), off_limits)]
     for text in policy.backups:
         hop = hop_of(text)
         alone = policy.model_copy(
             update={"backups": [], "addresses": [], "proxy": text if hop.is_proxy else None}
         )
         there = endpoint if hop.is_proxy else endpoint._replace(host=hop.host, port=hop.port or endpoint.port)
-        routes.append(Route(there, alone))
+        routes.append(Route(there, alone, off_limits))
     return routes
 
 

@@ -7,6 +7,7 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Outcome
 from agent_reach.connectors.kinds import kind_named
+from agent_reach.net.addresses import OffLimits
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
 
@@ -21,7 +22,8 @@ class _Open:
 
 
 class Instances:
-    def __init__(self, catalog: Catalog, alerts: Alerts) -> None:
+    def __init__(self, catalog: Catalog, alerts: Alerts, off_limits: OffLimits) -> None:
+        self._off_limits = off_limits
         self._catalog = catalog
         self._alerts = alerts
         self._open: dict[tuple[str, str], _Open] = {}
@@ -57,7 +59,8 @@ class Instances:
             def alert(kind: str, message: str) -> None:
                 self._alerts.note(Alert(kind, tenant, version.name, message, {"version": version.number}))
 
-            connector = kind_named(version.manifest.kind).open(version.manifest, Host(tenant, alert))
+            host = Host(tenant, alert, off_limits=self._off_limits)
+            connector = kind_named(version.manifest.kind).open(version.manifest, host)
             held = self._open[tenant, version.id] = _Open(version.name, connector)
         held.calls += 1
         return held

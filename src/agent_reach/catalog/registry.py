@@ -19,6 +19,7 @@ from agent_reach.catalog.releases.store import Decision, ReleaseStore
 from agent_reach.catalog.versions import Version
 from agent_reach.catalog.workflows import with_effects
 from agent_reach.connectors import sandbox
+from agent_reach.connectors.base import Host
 from agent_reach.connectors.kinds import kind_named
 from agent_reach.connectors.loading import load_manifest
 from agent_reach.credentials.store import CredentialStore
@@ -26,6 +27,7 @@ from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.tenants import Tenants
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.models import Manifest
+from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
@@ -62,7 +64,9 @@ class Registry:
         catalog: Catalog,
         credential_store: CredentialStore,
         tenants: Tenants,
+        off_limits: OffLimits,
     ) -> None:
+        self._off_limits = off_limits
         self._database = database
         self._release_store = release_store
         self._catalog = catalog
@@ -106,7 +110,7 @@ class Registry:
         try:
             if filename.lower().endswith(".py"):
                 access.require_admin("A Python connector is code that runs on the gateway's machine")
-                return list(await sandbox.describe_file(submission.text, filename)), []
+                return list(await sandbox.describe_file(submission.text, filename, self._off_limits)), []
             written = await asyncio.to_thread(load_manifest, submission.text, filename)
             if written.touches_host:
                 access.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
@@ -119,9 +123,8 @@ class Registry:
             await self._database.transact(
                 lambda tx: check(tx, access.operator, consent, written, offer.tenants)
             )
-            manifest, warnings = await discovered(
-                self._credential_store, submission.tenant, written, filename
-            )
+            host = Host(submission.tenant, off_limits=self._off_limits)
+            manifest, warnings = await discovered(self._credential_store, host, written, filename)
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
         others = (each for each in self._catalog.offers(submission.tenant) if each.name != manifest.name)

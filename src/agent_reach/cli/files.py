@@ -44,11 +44,12 @@ def manifests_in(file: Path) -> "list[Manifest]":
     from agent_reach.connectors.loading import fill_variables, load_manifest
     from agent_reach.connectors.sandbox import describe_file
     from agent_reach.manifest.errors import InvalidConnector
+    from agent_reach.net.addresses import OffLimits
 
     text = read_text(file)
     with _file_problems():
         if file.suffix.lower() == ".py":
-            return asyncio.run(describe_file(text, file.name))
+            return asyncio.run(describe_file(text, file.name, OffLimits.none()))
         # Most variables are addresses, which lint does not look at, so they need not be set.
         stand_ins = dict.fromkeys(re.findall(r"\$\{(\w+)", text), "http://unset.invalid")
         try:

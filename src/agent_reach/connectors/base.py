@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from agent_reach.manifest.models import ActionSpec, Manifest
+from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.effects import Failure as Failure
 from agent_reach.protocol.effects import failure_for_status as failure_for_status
 from agent_reach.protocol.requests import Caller
@@ -98,6 +99,7 @@ class Host:
     alert: Callable[[str, str], None] = lambda kind, message: None
     # Every child process holds a shared lock on this file. The gateway counts as dead only once it is free.
     node_lock: Path | None = None
+    off_limits: OffLimits = field(kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

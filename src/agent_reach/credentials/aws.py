@@ -61,7 +61,8 @@ class _AwsSecret(Cached):
         if config.access_key_id and config.secret_access_key:
             keys = AwsKeys(config.access_key_id, config.secret_access_key, config.session_token)
         endpoint = str(config.endpoint_url) if config.endpoint_url else None
-        self._aws = AwsClient("secretsmanager", config.region or region_of(config.secret_id), endpoint, keys)
+        region = config.region or region_of(config.secret_id)
+        self._aws = AwsClient("secretsmanager", region, means.off_limits, endpoint, keys)
 
     async def read(self) -> tuple[str, float]:
         config = self._config

@@ -12,6 +12,7 @@ import aiohttp
 
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.session import new_session, was_refused
 
@@ -36,9 +37,15 @@ class AwsClient:
     """Without `keys`, it acts as the gateway's own identity, found as the AWS CLI finds it."""
 
     def __init__(
-        self, service: str, region: str | None, endpoint: str | None = None, keys: AwsKeys | None = None
+        self,
+        service: str,
+        region: str | None,
+        off_limits: OffLimits,
+        endpoint: str | None = None,
+        keys: AwsKeys | None = None,
     ) -> None:
         self._service, self._region, self._endpoint, self._keys = service, region, endpoint, keys
+        self._off_limits = off_limits
         self._client: Any = None
 
     async def call(self, operation: str, **params: Any) -> dict[str, Any]:
@@ -93,7 +100,7 @@ class AwsClient:
         )
         if self._endpoint:
             # A tenant may have chosen it, so it gets the gateway's address rules and bounds.
-            client.meta.events.register("before-send", partial(_send_on, loop))
+            client.meta.events.register("before-send", partial(_send_on, loop, self._off_limits))
         return client
 
     def _refused(self, response: Any) -> CredentialError:
@@ -119,20 +126,21 @@ def _session() -> Any:
     return boto3.Session()
 
 
-def _send_on(loop: asyncio.AbstractEventLoop, request: Any, **_: Any) -> Any:
+def _send_on(loop: asyncio.AbstractEventLoop, off_limits: OffLimits, request: Any, **_: Any) -> Any:
     from botocore.awsrequest import AWSResponse
 
-    status, headers, body = asyncio.run_coroutine_threadsafe(_send(request), loop).result(TIMEOUT + 1)
+    sending = asyncio.run_coroutine_threadsafe(_send(request, off_limits), loop)
+    status, headers, body = sending.result(TIMEOUT + 1)
     return AWSResponse(request.url, status, headers, SimpleNamespace(stream=lambda: [body]))
 
 
-async def _send(request: Any) -> tuple[int, Any, bytes]:
+async def _send(request: Any, off_limits: OffLimits) -> tuple[int, Any, bytes]:
     headers = {
         name: value.decode() if isinstance(value, bytes) else value for name, value in request.headers.items()
     }
     async with (
         asyncio.timeout(TIMEOUT),
-        new_session() as session,
+        new_session(off_limits) as session,
         session.request(request.method, request.url, data=request.body, headers=headers) as response,
     ):
         return response.status, dict(response.headers), await read_body(response, _MAX_ANSWER_BYTES)

@@ -16,6 +16,7 @@ from agent_reach.credentials.aws_client import AwsClient, region_of
 from agent_reach.credentials.cipher import decrypt, encrypt
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.vault_client import VaultAccess, VaultClient
+from agent_reach.net.addresses import OffLimits
 
 SHORTEST_SECRET = 32
 _VAULT_VARIABLES = {
@@ -47,7 +48,9 @@ def master_key(text: str, environment: Mapping[str, str]) -> MasterKey:
     # A key that was moved from its file into the environment often brings its line break along.
     text = text.strip()
     if found := re.fullmatch(r"vault://((?:\w[\w.-]*/)+)(\w[\w.-]*)", text):
-        return _Transit(text, found[1].rstrip("/"), found[2], VaultClient(_vault_access(environment)))
+        # Only whoever starts the gateway chooses this address.
+        vault = VaultClient(_vault_access(environment), OffLimits.none())
+        return _Transit(text, found[1].rstrip("/"), found[2], vault)
     if found := re.fullmatch(r"aws-kms://([\w:/-]+)", text):
         return _Kms(text, found[1])
     # Taken for a secret, a mistyped reference would be a key that anyone can guess.
@@ -95,7 +98,7 @@ class _Transit:
 
 class _Kms:
     def __init__(self, name: str, key: str) -> None:
-        self.name, self._key, self._kms = name, key, AwsClient("kms", region_of(key))
+        self.name, self._key, self._kms = name, key, AwsClient("kms", region_of(key), OffLimits.none())
 
     async def wrap(self, key: bytes, key_id: str) -> str:
         return _base64(await self._ask("encrypt", {"Plaintext": key}, key_id, "CiphertextBlob"))

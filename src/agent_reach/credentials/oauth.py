@@ -14,6 +14,7 @@ from agent_reach.credentials.cached import Cached
 from agent_reach.credentials.errors import CredentialError, ProviderSilent
 from agent_reach.credentials.providers import Means, Provider, ProviderConfig, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.session import new_session, was_refused
 from agent_reach.protocol import jsonio
@@ -39,7 +40,9 @@ class OAuthClient(ProviderConfig):
     def secrets(self) -> list[str]:
         return [self.client_secret] if self.client_secret else []
 
-    async def ask(self, grant_type: str, scope: str | None, **fields: str) -> tuple[int, dict[str, Any]]:
+    async def ask(
+        self, off_limits: OffLimits, grant_type: str, scope: str | None, **fields: str
+    ) -> tuple[int, dict[str, Any]]:
         """The endpoint's status and answer. Raises `CredentialError` if there is none."""
         form = {"grant_type": grant_type, **self.params, **fields} | ({"scope": scope} if scope else {})
         headers = {"Accept": "application/json"}
@@ -54,7 +57,7 @@ class OAuthClient(ProviderConfig):
         try:
             async with (
                 asyncio.timeout(self.timeout),
-                new_session() as session,
+                new_session(off_limits) as session,
                 session.post(str(self.token_url), data=form, headers=headers) as response,
             ):
                 body = await read_body(response, 1024 * 1024)
@@ -106,7 +109,7 @@ class _Token(Cached):
 
     async def read(self) -> tuple[str, float]:
         start = time.monotonic()
-        status, answer = await self._client.ask("client_credentials", self._scope)
+        status, answer = await self._client.ask(self._means.off_limits, "client_credentials", self._scope)
         token = access_token_in(status, answer, self._client.secrets())
         return token, start + usable_for(answer) - time.monotonic()
 

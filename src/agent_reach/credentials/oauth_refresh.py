@@ -89,7 +89,9 @@ class _Refreshed(Cached):
         config, tokens, start = self._config, {}, time.monotonic()
         spent = look.tokens.get("refresh_token", config.refresh_token)
         try:
-            status, answer = await config.ask("refresh_token", config.scope, refresh_token=spent)
+            status, answer = await config.ask(
+                self._means.off_limits, "refresh_token", config.scope, refresh_token=spent
+            )
             # It is kept even if the rest of the answer is of no use.
             if isinstance(following := answer.get("refresh_token"), str) and following:
                 self._means.learn(following)

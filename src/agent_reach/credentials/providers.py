@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Htt
 
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.record import Record
-from agent_reach.net.addresses import refusal
+from agent_reach.net.addresses import OffLimits, refusal
 
 # Of one credential, in one process. Further calls wait for room, within their deadline.
 _MAX_LEASES = 256
@@ -46,6 +46,7 @@ class Means:
     learn: Learn
     background: BackgroundTasks
     record: Record
+    off_limits: OffLimits
 
 
 class Provider(ABC):

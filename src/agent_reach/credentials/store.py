@@ -22,6 +22,7 @@ from agent_reach.credentials.providers import Issuer, Means, Provider, ProviderC
 from agent_reach.credentials.record import Record, content_of
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.credentials.vault import VaultDynamicConfig, VaultKvConfig, VaultTokenConfig
+from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol import globs
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
@@ -64,8 +65,14 @@ class CredentialStore:
     """`strict` says whether a tenant requires dynamic credentials for changes."""
 
     def __init__(
-        self, database: Database, revision: Revision, cipher: Cipher, strict: Callable[[str], bool]
+        self,
+        database: Database,
+        revision: Revision,
+        cipher: Cipher,
+        strict: Callable[[str], bool],
+        off_limits: OffLimits,
     ) -> None:
+        self._off_limits = off_limits
         self._database = database
         self._revision = revision
         self._cipher = cipher
@@ -204,7 +211,7 @@ class CredentialStore:
         tokens = [each for each in content["tokens"].values() if isinstance(each, str)]
         issued = deque(dict.fromkeys([*earlier, *tokens]), _REMEMBERED + len(row["scopes"]))
         record = self._record(row["tenant"], row["name"], config.grant)
-        source = config.open(Means(partial(self._learn, issued), self._background, record))
+        source = config.open(Means(partial(self._learn, issued), self._background, record, self._off_limits))
         return _Credential(row, config, globs.any_of(row["connectors"]), source, issued)
 
     def _learn(self, issued: deque[str], secret: str) -> None:

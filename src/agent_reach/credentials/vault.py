@@ -33,7 +33,7 @@ class VaultKvConfig(VaultAccess, ProviderConfig):
 class _Stored(Cached):
     def __init__(self, config: VaultKvConfig, means: Means) -> None:
         super().__init__(means)
-        self._config, self._vault = config, VaultClient(config, means.learn)
+        self._config, self._vault = config, VaultClient(config, means.off_limits, means.learn)
 
     async def read(self) -> tuple[str, float]:
         config = self._config
@@ -104,7 +104,7 @@ class VaultTokenConfig(_PerCallConfig):
 class _PerCall(Issuer):
     def __init__(self, config: _PerCallConfig, means: Means) -> None:
         super().__init__(config.scopes)
-        self._config, self._vault = config, VaultClient(config, means.learn)
+        self._config, self._vault = config, VaultClient(config, means.off_limits, means.learn)
 
     @asynccontextmanager
     async def issued(self, scope: str | None, deadline: float, learn: Learn) -> AsyncIterator[str]:

@@ -13,6 +13,7 @@ from yarl import URL
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import Learn, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.policy import Egress
 from agent_reach.net.session import new_session, was_refused
@@ -82,8 +83,10 @@ class VaultError(CredentialError):
 class VaultClient:
     """It keeps no connection between requests, so there is nothing to close."""
 
-    def __init__(self, access: VaultAccess, learn: Learn = lambda secret: None) -> None:
-        self._access, self._learn = access, learn
+    def __init__(
+        self, access: VaultAccess, off_limits: OffLimits, learn: Learn = lambda secret: None
+    ) -> None:
+        self._access, self._off_limits, self._learn = access, off_limits, learn
         self._token = access.token or ""
         self._renew_at = self._ends_at = -math.inf
         self._logging_in = asyncio.Lock()
@@ -136,7 +139,7 @@ class VaultClient:
         try:
             async with (
                 asyncio.timeout(TIMEOUT),
-                new_session() as session,
+                new_session(self._off_limits) as session,
                 session.request(method, url, json=body, headers=headers, ssl=tls) as response,
             ):
                 raw = await read_body(response, 1024 * 1024)

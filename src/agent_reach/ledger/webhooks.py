@@ -12,6 +12,7 @@ from standardwebhooks import Webhook
 
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.origins import origin_of
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.session import new_session
 from agent_reach.observe import outbox
 from agent_reach.observe.alerts import Alert, Alerts
@@ -41,6 +42,7 @@ class WebhookSender:
         alerts: Alerts,
         operators: Destination | None,
         delays: Sequence[float],
+        off_limits: OffLimits,
     ) -> None:
         self._database = database
         self._revision = revision
@@ -48,7 +50,7 @@ class WebhookSender:
         self._alerts = alerts
         self._operators = operators
         self._delays = delays
-        self._session = new_session()
+        self._session = new_session(off_limits)
 
     async def close(self) -> None:
         await self._session.close()

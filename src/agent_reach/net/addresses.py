@@ -1,19 +1,32 @@
-"""The addresses that nothing the gateway sends may go to."""
+"""The addresses that nothing the gateway sends may go to, and what else of its own is off limits."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from pathlib import Path
 from socket import AF_INET, AF_INET6, SOCK_DGRAM, socket
 
 Address = IPv4Address | IPv6Address
 
-# This process's admin port. The server fills it in.
-ADMIN_PORTS: set[int] = set()
-# The IP addresses and ports of its PostgreSQL and Redis. `Stores` keeps it current.
-STORES: set[tuple[str, int]] = set()
-
 # Clouds hand out their credentials on link-local addresses, and on these.
 _METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
 _NAT64 = ip_network("64:ff9b::/96")
+
+
+@dataclass(slots=True)
+class OffLimits:
+    """What is the gateway's own. Whatever connects or starts a sandbox is given it, and has no default."""
+
+    admin_ports: Collection[int]
+    # The IP addresses and ports of its PostgreSQL and Redis. `StoreAddresses` keeps them current.
+    stores: Collection[tuple[str, int]]
+    # The folders that hold its secrets.
+    folders: Collection[Path]
+
+    @classmethod
+    def none(cls) -> "OffLimits":
+        """For where there is no gateway to guard. Link-local and metadata addresses are still refused."""
+        return cls((), (), ())
 
 
 def is_own(address: Address) -> bool:

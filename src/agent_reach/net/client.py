@@ -14,6 +14,7 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from yarl import URL
 
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.dns import Lookup, system_lookup
 from agent_reach.net.policy import Egress, Endpoint, hop_of
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
@@ -46,8 +47,10 @@ _trip: ContextVar[_Trip] = ContextVar("trip")
 
 
 class Client:
-    def __init__(self, home: Endpoint, policy: Egress, lookup: Lookup = system_lookup) -> None:
-        self._connector = _Connector(home, policy, lookup)
+    def __init__(
+        self, home: Endpoint, policy: Egress, off_limits: OffLimits, lookup: Lookup = system_lookup
+    ) -> None:
+        self._connector = _Connector(home, policy, off_limits, lookup)
 
     async def send(
         self, sender: Sender, method: str, url: URL, options: dict[str, Any]
@@ -104,10 +107,10 @@ class _Handler(ResponseHandler):
 
 
 class _Connector(aiohttp.BaseConnector):
-    def __init__(self, home: Endpoint, policy: Egress, lookup: Lookup) -> None:
+    def __init__(self, home: Endpoint, policy: Egress, off_limits: OffLimits, lookup: Lookup) -> None:
         super().__init__(limit=connection_limit(), keepalive_timeout=policy.idle_timeout)
-        self._home, self._policy, self._lookup = home, policy, lookup
-        self.routes = {home: Route(home, policy, lookup)}
+        self._home, self._policy, self._off_limits, self._lookup = home, policy, off_limits, lookup
+        self.routes = {home: Route(home, policy, off_limits, lookup)}
         self.doubt_before = -math.inf
 
     async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:
@@ -158,7 +161,7 @@ class _Connector(aiohttp.BaseConnector):
             # Pinned and backup addresses are the system's own. Proxies lead anywhere.
             proxies = [text for text in self._policy.backups if hop_of(text).is_proxy]
             policy = self._policy.model_copy(update={"addresses": [], "backups": proxies})
-            route = self.routes[endpoint] = Route(endpoint, policy, self._lookup)
+            route = self.routes[endpoint] = Route(endpoint, policy, self._off_limits, self._lookup)
             if len(self.routes) > _MAX_ORIGINS:
                 await self.routes.pop(next(each for each in self.routes if each != self._home)).close()
         return route

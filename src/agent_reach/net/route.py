@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from socket import socket
 from typing import Any, Literal, Protocol, TypeVar
 
-from agent_reach.net.addresses import ADMIN_PORTS, STORES, refusal
+from agent_reach.net.addresses import OffLimits, refusal
 from agent_reach.net.dns import Lookup, Name, system_lookup
 from agent_reach.net.policy import Egress, Endpoint, Hop, authority, hop_of
 from agent_reach.net.sockets import connect, tunnel
@@ -68,10 +68,16 @@ class _Way:
 
 class Route:
     def __init__(
-        self, endpoint: Endpoint, policy: Egress, lookup: Lookup = system_lookup, *, to_stores: bool = False
+        self,
+        endpoint: Endpoint,
+        policy: Egress,
+        off_limits: OffLimits,
+        lookup: Lookup = system_lookup,
+        *,
+        to_stores: bool = False,
     ) -> None:
         self.endpoint, self.policy = endpoint, policy
-        self._closed_stores = () if to_stores else STORES
+        self._off_limits, self._to_stores = off_limits, to_stores
         first = hop_of(policy.proxy) if policy.proxy else Hop(endpoint.host, None, False)
         self._ways = []
         for rank, hop in enumerate([first, *map(hop_of, policy.backups)]):
@@ -195,9 +201,9 @@ class Route:
         deadline: float,
     ) -> T:
         start, facts["address"] = time.monotonic(), authority(address, way.port)
-        system = self.endpoint
-        behind = refusal(system.host, system.port, ADMIN_PORTS, STORES) if way.is_proxy else None
-        if problem := behind or refusal(address, way.port, ADMIN_PORTS, self._closed_stores):
+        system, ports, stores = self.endpoint, self._off_limits.admin_ports, self._off_limits.stores
+        behind = refusal(system.host, system.port, ports, stores) if way.is_proxy else None
+        if problem := behind or refusal(address, way.port, ports, () if self._to_stores else stores):
             facts["error"] = problem
             raise Unreachable("refused", "The system's address is one that the gateway never calls.")
         try:

@@ -5,11 +5,12 @@ import resource
 import socket
 import warnings
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import aiohttp
 
-from agent_reach.net.addresses import ADMIN_PORTS, STORES, refusal
+from agent_reach.net.addresses import OffLimits, refusal
 
 MAX_CONNECTIONS = 8192
 # With aiohttp's 8 KiB, one long cookie in the answer would turn a finished write into an unknown one.
@@ -26,10 +27,12 @@ def connection_limit() -> int:
     return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
 
 
-def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.ClientSession:
+def new_session(off_limits: OffLimits) -> aiohttp.ClientSession:
     """A pooled session with no resends, redirects, cookies, proxy or timeout: the caller bounds the wait."""
     return _Session(
-        connector=connector or aiohttp.TCPConnector(limit=connection_limit(), socket_factory=allowed_socket),
+        connector=aiohttp.TCPConnector(
+            limit=connection_limit(), socket_factory=partial(allowed_socket, off_limits)
+        ),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         trust_env=False,
@@ -38,10 +41,10 @@ def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.Clien
     )
 
 
-def allowed_socket(resolved: aiohttp.AddrInfoType) -> socket.socket:
+def allowed_socket(off_limits: OffLimits, resolved: aiohttp.AddrInfoType) -> socket.socket:
     """An unconnected socket for an address that the gateway may call."""
     family, kind, protocol, _, address = resolved
-    if problem := refusal(address[0], address[1], ADMIN_PORTS, STORES):
+    if problem := refusal(address[0], address[1], off_limits.admin_ports, off_limits.stores):
         raise PermissionError(errno.EACCES, problem)
     return socket.socket(family, kind, protocol)
 

@@ -25,7 +25,6 @@ from agent_reach.api.gateway import gateway_app
 from agent_reach.connectors.sandbox import folders, walls
 from agent_reach.console.passes import Passes, SignInLink
 from agent_reach.console.site import with_console
-from agent_reach.net.addresses import ADMIN_PORTS
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
@@ -123,8 +122,6 @@ def _worker(settings: Settings, home: Home, ports: _Ports, slot: Slot) -> None:
 
 
 def _work(settings: Settings, home: Home, ports: _Ports, slot: Slot, ready: Callable[[], None]) -> None:
-    ADMIN_PORTS.add(ports.admin.getsockname()[1])
-    walls.PRIVATE.add(home.path)
     folders.remove_abandoned()
     try:
         uvloop.run(_serve(settings, home, ports, slot, ready))
@@ -145,7 +142,8 @@ async def _serve(
         # A worker must not outlive a supervisor that was killed.
         loop.add_reader(supervisor.sentinel, os.kill, os.getpid(), signal.SIGKILL)
 
-    async with running(settings, home, slot, ports.url_of(ports.gateway), stop) as services:
+    admin_port = ports.admin.getsockname()[1]
+    async with running(settings, home, slot, ports.url_of(ports.gateway), admin_port, stop) as services:
         await Passes(services.database).offer(ports.sign_in)
         agents_url = str(settings.public_url or ports.url_of(ports.gateway)).rstrip("/")
         admin = with_console(admin_app(services), services, agents_url)

@@ -11,7 +11,7 @@ from sqlalchemy import make_url
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.exc import ArgumentError
 
-from agent_reach.net.addresses import STORES
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.dns import Lookup, Name, system_lookup
 from agent_reach.net.policy import authority
 from agent_reach.observe.logs import log
@@ -48,19 +48,19 @@ def redis_places(url: str) -> list[Place]:
     return []
 
 
-class Stores:
+class StoreAddresses:
     """Follows their names, which a failover may move."""
 
-    def __init__(self, places: list[Place], lookup: Lookup = system_lookup) -> None:
+    def __init__(self, places: list[Place], off_limits: OffLimits, lookup: Lookup = system_lookup) -> None:
+        self._off_limits = off_limits
         self._names = {(host, port): Name(host, lookup, _LOOKUP_LIMIT) for host, port in places}
 
     async def refresh(self) -> None:
         names = self._names
         answers = await asyncio.gather(*[name.addresses() for name in names.values()])
         found = {(each, port) for (_, port), answer in zip(names, answers, strict=True) for each in answer}
-        if found != STORES:
-            STORES.clear()
-            STORES.update(found)
+        if found != set(self._off_limits.stores):
+            self._off_limits.stores = found
             places = sorted(authority(*each) for each in found)
             log.info("the gateway's own stores are closed to connectors", addresses=places)
 

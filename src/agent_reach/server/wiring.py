@@ -16,6 +16,7 @@ from agent_reach.calls.fallback import Fallbacks
 from agent_reach.calls.runner import Runner
 from agent_reach.calls.stack import admission, execution
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.registry import Registry
@@ -35,6 +36,7 @@ from agent_reach.ledger.store import LEASE, Ledger
 from agent_reach.ledger.watcher import POLL_INTERVAL, Watcher
 from agent_reach.ledger.webhooks import DELIVERIES_PER_ORIGIN, WebhookSender
 from agent_reach.limits.store import LimitStore
+from agent_reach.net.addresses import OffLimits
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.export import exporting
@@ -49,7 +51,7 @@ from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
 from agent_reach.server.limiting import open_limits
 from agent_reach.server.settings import CannotStart, Settings
-from agent_reach.server.stores import Stores, postgres_places, redis_places
+from agent_reach.server.stores import StoreAddresses, postgres_places, redis_places
 from agent_reach.store import sealing
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.migrations import migrate
@@ -71,7 +73,7 @@ QUEUE_POLL = 0.25
 
 @asynccontextmanager
 async def running(
-    settings: Settings, home: Home, siblings: Siblings, url: str, stop: asyncio.Event
+    settings: Settings, home: Home, siblings: Siblings, url: str, admin_port: int, stop: asyncio.Event
 ) -> AsyncIterator[Services]:
     """The gateway's services, ready for calls. They drain once `stop` is set, and close in reverse order."""
     async with AsyncExitStack() as stack:
@@ -89,10 +91,15 @@ async def running(
             await ledger.expire_leases()
         occupancy.share()
 
+        off_limits = OffLimits(admin_ports=[admin_port], stores=(), folders=[home.path])
         tenants, operators = Tenants(database, revision), Operators(database, revision)
         app_store = AppStore(database, revision, cipher)
         credential_store = CredentialStore(
-            database, revision, cipher, lambda name: tenants.named(name).rules.require_dynamic_credentials
+            database,
+            revision,
+            cipher,
+            lambda name: tenants.named(name).rules.require_dynamic_credentials,
+            off_limits,
         )
         stack.push_async_callback(credential_store.close)
         catalog = Catalog(database, revision, settings.defaults)
@@ -102,7 +109,7 @@ async def running(
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
 
-        stores = _stores(settings)
+        stores = StoreAddresses(_store_places(settings), off_limits)
         stack.push_async_callback(stores.close)
         await stores.refresh()
         search = await _search(settings, catalog)
@@ -115,7 +122,7 @@ async def running(
         alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
         stack.push_async_callback(_last_flush, alerts)
         limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
-        instances = Instances(catalog, alerts)
+        instances = Instances(catalog, alerts, off_limits)
         stack.push_async_callback(instances.close)
         health = Health(catalog, instances, credential_store, alerts)
         stack.push_async_callback(health.close)
@@ -157,7 +164,13 @@ async def running(
         notices = Notices(database, completions, cipher, credential_store, catalog, endings)
         reconciler = Reconciler(database, ledger, catalog, Prober(catalog, execute, traces), endings, alerts)
         webhooks = WebhookSender(
-            database, revision, app_store, alerts, settings.alert_webhook, settings.callback_delays
+            database,
+            revision,
+            app_store,
+            alerts,
+            settings.alert_webhook,
+            settings.callback_delays,
+            off_limits,
         )
         stack.push_async_callback(webhooks.close)
         control = Control(database, ledger, catalog, runner, endings, watcher)
@@ -230,10 +243,11 @@ async def running(
             keyring=keyring,
             credential_store=credential_store,
             catalog=catalog,
-            registry=Registry(database, release_store, catalog, credential_store, tenants),
+            registry=Registry(database, release_store, catalog, credential_store, tenants, off_limits),
             controls=ReleaseControls(release_store, catalog, tenants),
             search=search,
             health=health,
+            doctor=Doctor(credential_store, health, off_limits),
             revision=revision,
             ledger=ledger,
             watcher=watcher,
@@ -251,9 +265,9 @@ async def running(
         )
 
 
-def _stores(settings: Settings) -> Stores:
+def _store_places(settings: Settings) -> list[tuple[str, int]]:
     places = postgres_places(url.get_secret_value()) if (url := settings.database_url) else []
-    return Stores(places + (redis_places(url.get_secret_value()) if (url := settings.redis_url) else []))
+    return places + (redis_places(url.get_secret_value()) if (url := settings.redis_url) else [])
 
 
 async def _search(settings: Settings, catalog: Catalog) -> Search:

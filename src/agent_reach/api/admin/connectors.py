@@ -11,7 +11,6 @@ from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
-from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.registry import Submission
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
@@ -86,7 +85,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def examine_connector(access: Maintainer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
         """Try DNS, connecting, TLS, the credentials and the health check, from this gateway."""
         tenant, offer = catalog.named(name, access.tenants(tenant))
-        steps = await Doctor(services.credential_store, services.health).examine(tenant, offer.main)
+        steps = await services.doctor.examine(tenant, offer.main)
         return {"ok": all(step.status != "failed" for step in steps), "steps": list(map(asdict, steps))}
 
     @router.get("/lint")

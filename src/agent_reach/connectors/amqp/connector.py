@@ -32,7 +32,7 @@ _TROUBLE = (Unreachable, OSError, exceptions.AMQPError, exceptions.ChannelInvali
 class AmqpConnector:
     def __init__(self, manifest: AmqpManifest, host: Host) -> None:
         self._manifest = manifest
-        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._route = Route(manifest.endpoints()[0], manifest.egress, host.off_limits)
         self._pool = Pool(self._route, _CONNECTIONS, Session.usable, self._drop)
         self._closing: set[asyncio.Task[None]] = set()
         # A connection that the broker has blocked, kept only to hear when that ends.

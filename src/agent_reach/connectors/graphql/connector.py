@@ -16,7 +16,7 @@ _PING = "{ __typename }"
 class GraphqlConnector:
     def __init__(self, manifest: GraphqlManifest, host: Host) -> None:
         self._manifest = manifest
-        self._exchange = Exchange(manifest)
+        self._exchange = Exchange(manifest, host.off_limits)
 
     async def close(self) -> None:
         await self._exchange.close()

@@ -17,6 +17,7 @@ from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Invocation
 from agent_reach.connectors.grpc.manifest import GrpcManifest
 from agent_reach.connectors.network import client_certificate, tls_context
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.policy import authority
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
@@ -38,9 +39,9 @@ _OPTIONS = (
 
 
 class Channels:
-    def __init__(self, manifest: GrpcManifest) -> None:
+    def __init__(self, manifest: GrpcManifest, off_limits: OffLimits) -> None:
         self._manifest = manifest
-        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._route = Route(manifest.endpoints()[0], manifest.egress, off_limits)
         self._pool = Pool(self._route, _SIZE, lambda channel: channel.get_state() is State.READY, self._drop)
         self._closing: set[asyncio.Task[None]] = set()
 

@@ -32,7 +32,7 @@ class _Suspect(Exception):
 class GrpcConnector:
     def __init__(self, manifest: GrpcManifest, host: Host) -> None:
         self._manifest = manifest
-        self._channels = Channels(manifest)
+        self._channels = Channels(manifest, host.off_limits)
 
     async def close(self) -> None:
         await self._channels.close()

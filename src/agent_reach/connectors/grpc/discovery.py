@@ -31,7 +31,7 @@ async def discover(manifest: GrpcManifest, host: Host, invocation: Invocation) -
     descriptors = manifest.descriptors
     if descriptors is None:
         services = sorted({action.method.partition("/")[0] for action in manifest.actions})
-        channels = Channels(manifest)
+        channels = Channels(manifest, host.off_limits)
         try:
             metadata = await channels.metadata(invocation)
             async with await channels.lender(invocation) as channel:

@@ -10,7 +10,7 @@ from agent_reach.connectors.http.plan import Unsendable
 class HttpConnector:
     def __init__(self, manifest: HttpManifest, host: Host) -> None:
         self._manifest = manifest
-        self._exchange = Exchange(manifest)
+        self._exchange = Exchange(manifest, host.off_limits)
 
     async def close(self) -> None:
         await self._exchange.close()

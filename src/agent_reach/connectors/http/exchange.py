@@ -19,6 +19,7 @@ from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.http.signing import Hmac, Signable, rendered
 from agent_reach.connectors.http.styles import escaped
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.client import Client
 from agent_reach.net.dns import Lookup, system_lookup
@@ -76,7 +77,7 @@ class Answer:
 
 
 class Exchange:
-    def __init__(self, service: HttpService, lookup: Lookup = system_lookup) -> None:
+    def __init__(self, service: HttpService, off_limits: OffLimits, lookup: Lookup = system_lookup) -> None:
         base = URL(service.base_url)
         self._home, self._policy = Endpoint.of(base), service.egress
         self._scheme, self._authority = base.scheme, base.raw_authority
@@ -87,7 +88,7 @@ class Exchange:
         self._auth_params = tuple(f"{escaped(name)}=" for name in names if name)
         self._headers = CIMultiDict(_OWN_HEADERS)
         self._headers.update(service.headers)
-        self._client = Client(self._home, service.egress, lookup)
+        self._client = Client(self._home, service.egress, off_limits, lookup)
 
     def headers(self) -> CIMultiDict[str]:
         return self._headers.copy()

@@ -86,7 +86,7 @@ def _server(
 ) -> HttpServer | StdioServer:
     if manifest.command:
         return StdioServer(manifest, host.tenant, on_listing)
-    return HttpServer(manifest, on_listing)
+    return HttpServer(manifest, host.off_limits, on_listing)
 
 
 async def _nothing(session: Session) -> Message:

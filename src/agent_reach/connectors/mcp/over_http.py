@@ -18,6 +18,7 @@ from agent_reach.connectors.mcp.rpc import STATELESS, Failed, Forgotten, Message
 from agent_reach.connectors.mcp.session import Listing, Session
 from agent_reach.connectors.network import disconnected
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.protocol import jsonio
 
@@ -30,8 +31,10 @@ _LINGER = 0.05
 
 
 class HttpServer:
-    def __init__(self, manifest: McpManifest, on_listing: Callable[[Listing], Awaitable[None]]) -> None:
-        self._wire = _HttpWire(manifest)
+    def __init__(
+        self, manifest: McpManifest, off_limits: OffLimits, on_listing: Callable[[Listing], Awaitable[None]]
+    ) -> None:
+        self._wire = _HttpWire(manifest, off_limits)
         self._session = Session(self._wire, on_listing)
 
     async def use(
@@ -53,10 +56,10 @@ class _HttpWire:
     patience: float | None = None
     reopens = True
 
-    def __init__(self, manifest: McpManifest) -> None:
+    def __init__(self, manifest: McpManifest, off_limits: OffLimits) -> None:
         self.version: str | None = None
         self.tools_changed = False
-        self._exchange = Exchange(manifest)
+        self._exchange = Exchange(manifest, off_limits)
         self._session_id: str | None = None
         self._courtesies: set[asyncio.Task[None]] = set()
         # Nothing lends a credential to `close`, so only a server that wants none is told of the end.

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from agent_reach.connectors.base import Failure, Invocation, Outcome
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import method_of
 from agent_reach.connectors.sandbox.outcomes import outcome_of
@@ -51,7 +51,7 @@ class _Waiting:
 class ChildLink:
     """Starts a child at once. `changed` is called whenever it becomes available, stalls or ends."""
 
-    def __init__(self, load: frames.Load, output: Output, changed: Callable[[], None]) -> None:
+    def __init__(self, host: Host, load: frames.Load, output: Output, changed: Callable[[], None]) -> None:
         self.loaded: tuple[frames.Loaded, bytes] | None = None
         self.ending: str | None = None
         # It missed a call or a cancellation, and has not answered since.
@@ -73,7 +73,7 @@ class ChildLink:
         self._resting = False
         # An empty context, or the child's every log line would carry the trace id of its first call.
         self._context = contextvars.Context()
-        self.task = asyncio.create_task(self._live(load), context=self._context.copy())
+        self.task = asyncio.create_task(self._live(host, load), context=self._context.copy())
 
     @property
     def available(self) -> bool:
@@ -136,9 +136,9 @@ class ChildLink:
             self._over.set()
             self._changed()
 
-    async def _live(self, load: frames.Load) -> None:
+    async def _live(self, host: Host, load: frames.Load) -> None:
         try:
-            self._process = Process(self._output, self._receive, self.kill)
+            self._process = Process(host, self._output, self._receive, self.kill)
         except OSError as error:
             self.kill()
             self.ending = f"could not be started ({error.strerror})"

@@ -19,6 +19,7 @@ _MAX_DEATHS = 5
 
 class PythonConnector:
     def __init__(self, manifest: PythonManifest, host: Host) -> None:
+        self._host = host
         self._load = frames.Load(manifest.source, manifest.filename, manifest.class_name, START_LIMIT)
         self._output = Output(connector=manifest.name, version=manifest.version, tenant=host.tenant)
         self._has_check = manifest.health_check is not None
@@ -63,7 +64,7 @@ class PythonConnector:
         hopeful = next((link for link in self._links if not link.stalled and not link.retired), None)
         if hopeful is None:
             if len(self._links) < MAX_CHILDREN:
-                hopeful = ChildLink(self._load, self._output, self._changed)
+                hopeful = ChildLink(self._host, self._load, self._output, self._changed)
                 self._links.append(hopeful)
                 hopeful.task.add_done_callback(self._ended)
             else:

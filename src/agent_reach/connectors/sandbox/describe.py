@@ -4,6 +4,7 @@ import asyncio
 
 import msgspec
 
+from agent_reach.connectors.base import Host
 from agent_reach.connectors.loading import check_manifest, validated
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.child_link import ChildLink
@@ -12,6 +13,7 @@ from agent_reach.connectors.sandbox.output import Output
 from agent_reach.manifest.documents import Path
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.models import Manifest
+from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol import jsonio
 from agent_reach.sdk.contract import PROBE_KEYS
 
@@ -22,7 +24,7 @@ MAX_SOURCE = 1024 * 1024
 _LONGEST_NAME = 128 - len("#compensate")
 
 
-async def describe_file(source: str, filename: str) -> list[Manifest]:
+async def describe_file(source: str, filename: str, off_limits: OffLimits) -> list[Manifest]:
     """One checked manifest for each connector class. Raises `InvalidConnector`."""
     try:
         size = len(source.encode())
@@ -30,7 +32,7 @@ async def describe_file(source: str, filename: str) -> list[Manifest]:
         raise InvalidConnector(f"{filename}:1: the file is not UTF-8; save it as UTF-8") from None
     if size > MAX_SOURCE:
         raise InvalidConnector(f"{filename}:1: the file is larger than 1 MiB; move code into a package")
-    classes, problems = await _import_in_child(source, filename)
+    classes, problems = await _import_in_child(source, filename, Host("", off_limits=off_limits))
     manifests: dict[str, Manifest] = {}
     for described in classes:
         try:
@@ -48,9 +50,13 @@ async def describe_file(source: str, filename: str) -> list[Manifest]:
     return list(manifests.values())
 
 
-async def _import_in_child(source: str, filename: str) -> tuple[list[frames.Described], list[str]]:
+async def _import_in_child(
+    source: str, filename: str, host: Host
+) -> tuple[list[frames.Described], list[str]]:
     settled = asyncio.Event()
-    link = ChildLink(frames.Load(source, filename, None, IMPORT_LIMIT), Output(file=filename), settled.set)
+    link = ChildLink(
+        host, frames.Load(source, filename, None, IMPORT_LIMIT), Output(file=filename), settled.set
+    )
     try:
         await settled.wait()
     finally:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from agent_reach.connectors.base import Host
 from agent_reach.connectors.sandbox import frames, walls
 from agent_reach.connectors.sandbox.folders import child_folder
 from agent_reach.connectors.sandbox.output import Output
@@ -28,7 +29,9 @@ _PAUSE_FACTOR = 4
 class Process:
     """`on_data` gets the child's frames as bytes, and returns False to be given no more for a moment."""
 
-    def __init__(self, output: Output, on_data: Callable[[bytes], bool], on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, host: Host, output: Output, on_data: Callable[[bytes], bool], on_end: Callable[[], None]
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_end = on_end
         self._transport: asyncio.WriteTransport | None = None
@@ -44,7 +47,7 @@ class Process:
             printed, stdout = _pipe(ours, theirs)
             lifeline, _ = _pipe(theirs, ours)
             passed = (inbox.fileno(), outbox, self._mark, lifeline)
-            arguments = (walls.for_child(), *map(str, passed))
+            arguments = (walls.for_child(host.off_limits.folders), *map(str, passed))
             # Popen rather than the loop's subprocesses: uvloop would pass on inheritable listening sockets.
             self._popen = subprocess.Popen(
                 [sys.executable, "-Pu", "-Xutf8", "-m", f"{__package__}.child", *arguments],

@@ -2,14 +2,12 @@
 
 import json
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from agent_reach.connectors.sandbox import landlock
-
-# The folders that hold the gateway's secrets. The server names them before any child starts.
-PRIVATE: set[Path] = set()
 
 _version = cache(landlock.version)
 
@@ -18,10 +16,10 @@ def level() -> str:
     return "landlock" if _version() else "basic"
 
 
-def for_child() -> str:
+def for_child(private: Collection[Path]) -> str:
     """A child that cannot do as this says exits, rather than run with less than start-up announced."""
-    hidden = set(PRIVATE)
-    for folder in PRIVATE:
+    hidden = set(private)
+    for folder in private:
         with suppress(OSError):
             # A key file is often a link to a mounted secret.
             hidden.update(entry for entry in folder.iterdir() if entry.is_symlink())

@@ -31,9 +31,9 @@ class SmtpConnector:
     def __init__(self, manifest: SmtpManifest, host: Host) -> None:
         self._manifest = manifest
         self._sender = mailbox_of(manifest.sender, "from")
-        self._route = Route(manifest.endpoints()[0], manifest.egress)
+        self._route = Route(manifest.endpoints()[0], manifest.egress, host.off_limits)
         self._pool: Pool[SMTP] = Pool(self._route, CONNECTIONS, lambda client: client.is_connected, _drop)
-        self._links = Links()
+        self._links = Links(host.off_limits)
         # Bounds the memory that attachments take.
         self._turns = asyncio.Semaphore(CONNECTIONS)
 

@@ -8,12 +8,14 @@ from agent_reach.connectors.base import Failure, Invocation, failure_for_status
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, TOO_LARGE, Attachment
+from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.policy import Endpoint
 
 
 class Links:
-    def __init__(self) -> None:
+    def __init__(self, off_limits: OffLimits) -> None:
+        self._off_limits = off_limits
         # One for each origin, which are as many as the manifest lists.
         self._exchanges: dict[str, Exchange] = {}
 
@@ -36,7 +38,8 @@ class Links:
             return None
         origin = Endpoint.of(url).origin.lower()
         if origin not in self._exchanges:
-            self._exchanges[origin] = Exchange(HttpService.model_construct(base_url=origin))  # type: ignore[call-arg]
+            service = HttpService.model_construct(base_url=origin)  # type: ignore[call-arg]
+            self._exchanges[origin] = Exchange(service, self._off_limits)
         exchange = self._exchanges[origin]
         headers = exchange.headers()
         headers["Accept"] = "*/*"

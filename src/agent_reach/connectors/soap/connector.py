@@ -17,7 +17,7 @@ from agent_reach.protocol import jsonio
 class SoapConnector:
     def __init__(self, manifest: SoapManifest, host: Host) -> None:
         self._manifest = manifest
-        self._exchange = Exchange(manifest)
+        self._exchange = Exchange(manifest, host.off_limits)
         self._loading: asyncio.Task[dict[str, Messages]] | None = None
 
     async def close(self) -> None:

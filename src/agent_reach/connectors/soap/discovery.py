@@ -24,7 +24,7 @@ async def discover(manifest: SoapManifest, host: Host, invocation: Invocation) -
     origin = URL(manifest.base_url).origin()
     # Only a read follows redirects, and one could lead to another origin.
     invocation.action = invocation.action.model_copy(update={"effect": "write"})
-    exchange = Exchange(manifest.model_copy(update={"base_url": str(origin)}))
+    exchange = Exchange(manifest.model_copy(update={"base_url": str(origin)}), host.off_limits)
     try:
         for _ in range(_MAX_DOCUMENTS + 1):
             if sum(map(len, [manifest.wsdl, *manifest.documents.values()])) > _MAX_CHARACTERS:

@@ -10,7 +10,7 @@ def _open(manifest: SqlManifest, host: Host) -> Connector:
         return SqliteConnector(manifest)
     from agent_reach.connectors.sql.postgres import PostgresConnector
 
-    return PostgresConnector(manifest)
+    return PostgresConnector(manifest, host)
 
 
 KIND = Kind(SqlManifest, _open)

@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 
-from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
@@ -38,9 +38,11 @@ class _Unusable(Exception):
 
 
 class PostgresConnector:
-    def __init__(self, manifest: SqlManifest) -> None:
+    def __init__(self, manifest: SqlManifest, host: Host) -> None:
         self._manifest = manifest
-        self._route = Route(manifest.endpoints()[0], manifest.egress, to_stores=manifest.gateway_server)
+        self._route = Route(
+            manifest.endpoints()[0], manifest.egress, host.off_limits, to_stores=manifest.gateway_server
+        )
         self._pool = Pool(self._route, CONNECTIONS, Session.is_alive, self._drop)
         self._closing: set[asyncio.Task[None]] = set()
 

@@ -149,6 +149,7 @@ def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
 
 
 def _new_session() -> "ClientSession":
+    from agent_reach.net.addresses import OffLimits
     from agent_reach.net.session import new_session
 
-    return new_session()
+    return new_session(OffLimits.none())
