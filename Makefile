@@ -8,6 +8,9 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command 'make pin'
 READY = .venv/.ready
 PEER = .venv-fastmcp
+# The release that `make bench` compares with.
+RELEASE = 25833d9
+RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp))
 
@@ -17,7 +20,7 @@ help:
 	@echo "make demo    run a gateway in front of an example business"
 	@echo "make test    run the tests (ARGS goes to pytest)"
 	@echo "make lint    check style, types and the layers of imports"
-	@echo "make bench   measure the gateway beside FastMCP; needs Linux, nginx and wrk"
+	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
 	@echo "make crash   kill a gateway under load, and check its promises (ARGS=--help)"
 	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
 
@@ -36,8 +39,8 @@ lint: setup
 	$(BIN)/lint-imports
 	$(if $(NODE),npm --prefix sdk-node run --silent lint)
 
-bench: $(READY) $(PEER)/.ready
-	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python $(ARGS)
+bench: $(READY) $(PEER)/.ready $(RELEASED)/.ready
+	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python --release-python $(RELEASED)/bin/python $(ARGS)
 
 crash: $(READY)
 	@$(BIN)/python -m tests.crash $(ARGS)
@@ -65,6 +68,16 @@ $(READY): requirements.txt pyproject.toml | $(BIN)/pip
 $(PEER)/.ready: benchmarks/fastmcp.txt | $(BIN)/pip
 	$(BIN)/python -m venv --clear $(PEER)
 	$(PEER)/bin/python -m pip --disable-pip-version-check install -qq --no-deps --requirement $<
+	@touch $@
+
+$(RELEASED)/.ready: INSTALL = $(RELEASED)/bin/python -m pip --disable-pip-version-check install -qq \
+	--constraint $(RELEASED)/source/requirements.txt
+$(RELEASED)/.ready: | $(BIN)/pip
+	@git cat-file -e $(RELEASE) || { echo "Release $(RELEASE) is built from the history: git fetch --unshallow" >&2; exit 1; }
+	$(BIN)/python -m venv --clear $(RELEASED)
+	git archive --prefix=source/ $(RELEASE) | tar -x -C $(RELEASED)
+	$(INSTALL) hatchling
+	$(INSTALL) --no-build-isolation $(RELEASED)/source
 	@touch $@
 
 %/node_modules/.ready: %/package.json

@@ -20,7 +20,7 @@ from aiohttp import web
 
 from agent_reach.server.launch import launch
 from benchmarks.load import measure
-from benchmarks.paths import PATHS
+from benchmarks.paths import GROUPS
 from benchmarks.servers import BenchError, Server, Servers, on_core, prepare, run
 
 TRIES = 5
@@ -87,7 +87,7 @@ async def hold(gateway: Server, count: int) -> str:
 
 def soak(gateway: Server, upstream: Server, seconds: int) -> str:
     sizes, calls = [], 0
-    paths = cycle(path for path in PATHS if path.server == "gateway")
+    paths = cycle(path for group in GROUPS.values() for path in group if path.server == "gateway")
     for _ in range(seconds // SOAK_STEP):
         calls += measure(next(paths), gateway, upstream, seconds=SOAK_STEP, connections=32).calls
         sizes.append(megabytes(gateway.pid))

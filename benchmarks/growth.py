@@ -9,10 +9,9 @@ from functools import partial
 from statistics import median
 
 from benchmarks.load import measure
-from benchmarks.paths import PATHS
+from benchmarks.paths import READ, WRITE
 from benchmarks.servers import Server, Servers, on_core, prepare, run
 
-READ, WRITE = PATHS[:2]
 # What `Servers.gateway` registers.
 OWN_ACTIONS = 3
 

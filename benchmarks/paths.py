@@ -1,7 +1,7 @@
 """What is measured: one row of the table each."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks.servers import CUSTOMER_NAME, TICKET_ID
@@ -55,24 +55,41 @@ def _tools_call(
 _CUSTOMER = {"customer_id": f"C-{UNIQUE}"}
 _TICKET = {"title": f"Printer {UNIQUE} on fire"}
 
-PATHS = [
-    _invoke("Agent-Reach, read", {"action": "customer.query", "params": _CUSTOMER}, CUSTOMER_NAME),
-    _invoke(
-        "Agent-Reach, durable write",
-        {"action": "ticket.create", "params": _TICKET, "metadata": {"idempotency_key": UNIQUE}},
-        TICKET_ID,
-    ),
-    _tools_call(f"Agent-Reach, read over MCP {NEW}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME),
-    _tools_call(
-        f"Agent-Reach, read over MCP {OLD}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME, OLD
-    ),
-    _invoke(
-        "Agent-Reach, read by a Python connector",
-        {"action": "customer.code", "params": _CUSTOMER},
-        CUSTOMER_NAME,
-    ),
-    _tools_call(f"FastMCP, read over MCP {NEW}", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME),
-    _tools_call(f"FastMCP, read over MCP {OLD}", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME, OLD),
-    _tools_call("FastMCP, write with no record", "fastmcp", "ticket_create", _TICKET, TICKET_ID),
-    CallPath("nginx as a plain proxy", "proxy", "/customers/C-1001", [CUSTOMER_NAME]),
-]
+READ = _invoke("Agent-Reach, read", {"action": "customer.query", "params": _CUSTOMER}, CUSTOMER_NAME)
+WRITE = _invoke(
+    "Agent-Reach, durable write",
+    {"action": "ticket.create", "params": _TICKET, "metadata": {"idempotency_key": UNIQUE}},
+    TICKET_ID,
+)
+# The release's row for each of these.
+RELEASED = {
+    path.name: replace(path, name=path.name.replace("Agent-Reach", "The release"), server="release")
+    for path in (READ, WRITE)
+}
+
+# By the names that `--only` takes. A group's rows run one after the other in every round.
+GROUPS = {
+    "read": [READ, RELEASED[READ.name]],
+    "write": [WRITE, RELEASED[WRITE.name]],
+    "mcp": [
+        _tools_call(
+            f"Agent-Reach, read over MCP {era}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME, era
+        )
+        for era in (NEW, OLD)
+    ],
+    "python": [
+        _invoke(
+            "Agent-Reach, read by a Python connector",
+            {"action": "customer.code", "params": _CUSTOMER},
+            CUSTOMER_NAME,
+        )
+    ],
+    "fastmcp": [
+        _tools_call(f"FastMCP, read over MCP {NEW}", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME),
+        _tools_call(
+            f"FastMCP, read over MCP {OLD}", "fastmcp", "customer_query", _CUSTOMER, CUSTOMER_NAME, OLD
+        ),
+        _tools_call("FastMCP, write with no record", "fastmcp", "ticket_create", _TICKET, TICKET_ID),
+    ],
+    "nginx": [CallPath("nginx as a plain proxy", "proxy", "/customers/C-1001", [CUSTOMER_NAME])],
+}

@@ -8,11 +8,10 @@ from statistics import median
 import psutil
 
 from benchmarks.load import cpu_seconds, measure
-from benchmarks.paths import PATHS, CallPath
+from benchmarks.paths import READ, WRITE, CallPath
 from benchmarks.servers import Server, Servers, on_core, prepare, run
 from tests.support.services import postgres_server
 
-READ, WRITE = PATHS[:2]
 COLUMNS = ["calls/s", "gateway CPU, µs", "PostgreSQL CPU, µs", "WAL, bytes", "stored, bytes"]
 
 

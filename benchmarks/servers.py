@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import psycopg
 
@@ -37,9 +37,10 @@ class Server:
     token: str  # Callers send it as a bearer token.
     home: Path | None = None  # A gateway's.
     database_url: str | None = None  # Of one that is not on SQLite.
+    python: str = sys.executable  # In which a gateway is installed.
 
     def cli(self, *args: str, stdin: str = "") -> Any:
-        command = [sys.executable, "-m", "agent_reach", *args, "--json"]
+        command = [self.python, "-m", "agent_reach", *args, "--json"]
         env = {**os.environ, "AGENT_REACH_HOME": str(self.home)}
         done = subprocess.run(command, input=stdin, env=env, text=True, capture_output=True, timeout=300)
         if done.returncode:
@@ -130,17 +131,28 @@ class Servers:
         env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_HOME": str(self._folder / "fastmcp")}
         return self._start("fastmcp", command, port, token, env)
 
-    def gateway(self, upstream: Server, name: str = "gateway", database_url: str | None = None) -> Server:
+    def gateway(
+        self,
+        upstream: Server,
+        name: str = "gateway",
+        database_url: str | None = None,
+        python: str = sys.executable,
+    ) -> Server:
         """With default settings, and set up by the commands that an operator would type."""
         home = self._folder / name
         log = self._folder / f"{name}.log"
         env = {"AGENT_REACH_DATABASE_URL": database_url} if database_url else {}
+
+        def spawn(args: list[str], env: dict[str, str], log: IO[bytes]) -> subprocess.Popen[bytes]:
+            command = [python, "-m", "agent_reach", *args]
+            return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
         try:
             output = self._stack.enter_context(log.open("wb"))
-            gateway = self._stack.enter_context(launch(home, env=env, log=output))
+            gateway = self._stack.enter_context(launch(home, env=env, log=output, spawn=spawn))
         except RuntimeError as error:
             raise BenchError(f"{error}\n{log.read_text()[-2000:]}") from None
-        server = Server(gateway.url, gateway.process.pid, "", home, database_url)
+        server = Server(gateway.url, gateway.process.pid, "", home, database_url, python)
         server.cli("tenant", "create", "bench")
         server.cli(
             "credential", "set", "shop", "--tenant=bench", "--connector=*", "--stdin", stdin=upstream.token
