@@ -19,7 +19,7 @@ def table(samples: dict[str, list[Sample]], peers: list[str]) -> str:
     rates = {name: [sample.calls_per_second for sample in rounds] for name, rounds in samples.items()}
     best = max(median(rates[name]) for name in peers) if peers else None
     lines = [
-        "| path | calls/s | range | p50, ms | p99, ms | CPU a call, µs | times release | times FastMCP's best |",
+        "| path | calls/s | range | p50, ms | p99, ms | CPU a call, µs | times release | times FastMCP |",
         "|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for name, rounds in samples.items():
