@@ -1,6 +1,7 @@
 import pytest
 
-from agent_reach.schema.marks import Marks, without_marks
+from agent_reach.schema.marks import MARK, Marks
+from agent_reach.schema.references import without_keyword
 
 S, X = {"x-sensitive": True}, "[sensitive]"
 TREE = {"properties": {"pin": S, "next": {"$ref": "#"}}}
@@ -28,4 +29,4 @@ def test_a_mark_is_followed_wherever_it_stands(schema, value, shown):
 
 
 def test_a_property_may_have_the_name_of_the_mark():
-    assert without_marks({"properties": {"x-sensitive": S}}) == {"properties": {"x-sensitive": {}}}
+    assert without_keyword({"properties": {"x-sensitive": S}}, MARK) == {"properties": {"x-sensitive": {}}}

@@ -6,7 +6,7 @@ import time
 
 from agent_reach.connectors.base import Host, Invocation
 from agent_reach.connectors.http import KIND
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.requests import Caller
 

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.connectors.loading import check_manifest, fill_variables, load_manifest, read_document
+from agent_reach.connectors.kinds import load_manifest
+from agent_reach.manifest.documents import read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.expressions import fields_below
+from agent_reach.manifest.loading import check_manifest
+from agent_reach.manifest.variables import fill_variables
 from agent_reach.schema.compiling import declared_properties
 from tests.connectors.http_calls import invocation_of, run, stored_and_revived
 from tests.net.wire import serving

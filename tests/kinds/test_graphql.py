@@ -6,7 +6,7 @@ from aiohttp import web
 
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.graphql import KIND
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.net.addresses import OffLimits
 from tests.kinds.web_examples import check_invocation, example

@@ -5,7 +5,7 @@ import base64
 
 import pytest
 
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.connectors.mcp.results import outcome_of
 from agent_reach.manifest.errors import InvalidConnector
 from tests.kinds.mcp_support import NEW, OLD, Server, effects, http_server, register, stop_checking, tool

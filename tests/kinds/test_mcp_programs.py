@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.connectors.mcp.over_stdio import MAX_PROGRAMS
 from tests.kinds.mcp_support import OLD, Server, register, running
 from tests.support.gateway import AdminRefused, new_tenant

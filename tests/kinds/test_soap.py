@@ -8,7 +8,7 @@ from aiohttp import web
 from lxml import etree
 
 from agent_reach.connectors.base import Host
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.connectors.soap import KIND
 from agent_reach.net.addresses import OffLimits
 from tests.kinds.erp import Erp

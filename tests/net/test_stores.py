@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.net import dns, route, session
 from agent_reach.net.addresses import OffLimits, refusal
 from agent_reach.net.policy import Egress, Endpoint

@@ -2,8 +2,9 @@
 
 import json
 
-from agent_reach.connectors.loading import fill_variables, load_manifest
-from agent_reach.importers.openapi import import_openapi
+from agent_reach.connectors.kinds import load_manifest
+from agent_reach.importers.openapi.importer import import_openapi
+from agent_reach.manifest.variables import fill_variables
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 

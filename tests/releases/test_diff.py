@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent_reach.catalog.changes import changes_between
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from tests.support.gateway import action
 
 TEXT, WHOLE, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.manifest.models import Manifest
 from agent_reach.tools.lint import lint
 from tests.support.gateway import AdminRefused, action

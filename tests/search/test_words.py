@@ -101,10 +101,11 @@ async def test_search_follows_the_catalog_and_reads_each_tool_once(library, tool
 
 async def test_the_tenant_that_searched_longest_ago_loses_its_index(library, tool, monkeypatch):
     monkeypatch.setattr(finder, "_MAX_INDEXED", 2)
+    library.search = finder.Search(library.search._catalog)
     apps = {name: await library.register(name, [tool(f"{name}1", "Send a letter.")]) for name in "abc"}
     for name in "abacb":
         assert await library.names(apps[name], "letter") == [f"{name}1"]
-    assert list(library.search._indexes) == ["c", "b"]
+    assert set(library.search._indexes) == {"c", "b"}
 
 
 @pytest.mark.parametrize(("name", "least"), [("bfcl-live", 0.91), ("metatool", 0.62), ("acebench-zh", 0.98)])

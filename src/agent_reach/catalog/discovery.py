@@ -5,10 +5,10 @@ from functools import partial
 
 from agent_reach.connectors.base import Failure, Host
 from agent_reach.connectors.kinds import kind_named
-from agent_reach.connectors.loading import check_manifest, validated
 from agent_reach.connectors.system_call import SystemCall
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.loading import check_manifest, validated
 from agent_reach.manifest.models import Manifest
 
 TIME_LIMIT = 45.0

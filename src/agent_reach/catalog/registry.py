@@ -20,8 +20,7 @@ from agent_reach.catalog.versions import Version
 from agent_reach.catalog.workflows import with_effects
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import Host
-from agent_reach.connectors.kinds import kind_named
-from agent_reach.connectors.loading import load_manifest
+from agent_reach.connectors.kinds import kind_named, load_manifest
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.tenants import Tenants

@@ -41,9 +41,10 @@ def document_in(file: Path) -> dict[str, Any]:
 def manifests_in(file: Path) -> "list[Manifest]":
     import asyncio
 
-    from agent_reach.connectors.loading import fill_variables, load_manifest
+    from agent_reach.connectors.kinds import load_manifest
     from agent_reach.connectors.sandbox import describe_file
     from agent_reach.manifest.errors import InvalidConnector
+    from agent_reach.manifest.variables import fill_variables
     from agent_reach.net.addresses import OffLimits
 
     text = read_text(file)

@@ -23,14 +23,14 @@ def import_openapi(
     as_json: AsJson = False,
 ) -> None:
     """Make a manifest of an OpenAPI document. Needs no running gateway."""
-    from agent_reach.importers import openapi
+    from agent_reach.importers.openapi import importer
     from agent_reach.manifest.documents import is_json
     from agent_reach.manifest.errors import InvalidConnector
 
     if is_json(output.name):
         raise CommandError(f"The manifest is YAML, so name it {output.with_suffix('.yaml')}.")
     try:
-        imported = openapi.import_openapi(
+        imported = importer.import_openapi(
             read_text(file), file.name, name=name, base_url=base_url, include=include or ()
         )
         if not force and _holds_work(output):

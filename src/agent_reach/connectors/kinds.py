@@ -5,6 +5,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 from agent_reach.connectors.base import Kind
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.loading import read_manifest
+from agent_reach.manifest.models import Manifest
 
 GROUP = "agent_reach.connector_kinds"
 # Each is a module of this package with a `KIND`. One that needs an extra has the extra's name.
@@ -39,3 +41,9 @@ def kind_named(name: str) -> Kind:
         fix = f"install agent-reach-gateway[{name}]" if name in _OWN else "install what its package needs"
         raise InvalidConnector(f"the kind {name} needs {error.name}, which is missing; {fix}") from None
     return kind
+
+
+def load_manifest(text: str, filename: str) -> Manifest:
+    """`read_manifest`, for the installed kinds that are written as manifests."""
+    kinds = [name for name in kind_names() if name != "python"]
+    return read_manifest(text, filename, kinds, lambda name: kind_named(name).manifest)

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from agent_reach.console.forms import Form
 from agent_reach.protocol import jsonio
+from agent_reach.schema.references import Resolver
+from agent_reach.schema.view import types_of
 
 MAX_FIELDS = 200
 
@@ -27,9 +29,10 @@ class Field:
 def fields_of(action: dict[str, Any]) -> list[Field]:
     """Its top-level params, required ones first, without those that the gateway binds."""
     schema = action["input_schema"]
-    top = _resolved(schema, schema)
+    root = Resolver(schema)
+    top = _resolved(schema, root)
     fields = [
-        _field(param, _unless_null(_resolved(part, schema), schema), param in top.get("required", ()))
+        _field(param, _unless_null(_resolved(part, root), root), param in top.get("required", ()))
         for param, part in top.get("properties", {}).items()
         if param not in action.get("bind", ())
     ]
@@ -57,8 +60,7 @@ def _value(text: str) -> Any:
 
 
 def _field(param: str, schema: dict[str, Any], required: bool) -> Field:
-    declared = schema.get("type", [])
-    kinds = [each for each in ([declared] if isinstance(declared, str) else declared) if each != "null"]
+    kinds = [each for each in types_of(schema) if each != "null"]
     values = schema.get("enum") or ([True, False] if kinds == ["boolean"] else [])
     choices = [(jsonio.text(each), each if isinstance(each, str) else jsonio.text(each)) for each in values]
     control: Literal["text", "number", "choice", "json"] = "json"
@@ -71,20 +73,15 @@ def _field(param: str, schema: dict[str, Any], required: bool) -> Field:
     return Field(param, control, required, schema.get("description", ""), " | ".join(kinds), choices)
 
 
-def _unless_null(part: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+def _unless_null(part: dict[str, Any], root: Resolver) -> dict[str, Any]:
     """Schemas made from Python types write an optional param as a choice between its type and null."""
     branches = [_resolved(each, root) for each in part.get("anyOf") or part.get("oneOf") or ()]
     others = [each for each in branches if each.get("type") != "null"]
     return others[0] | part if len(others) == 1 else part
 
 
-def _resolved(part: Any, root: dict[str, Any]) -> dict[str, Any]:
-    """With one local `$ref` followed."""
+def _resolved(part: Any, root: Resolver) -> dict[str, Any]:
+    """With one `$ref` followed."""
     if not isinstance(part, dict):
         return {}
-    target: Any = None
-    if (ref := part.get("$ref", "")).startswith("#/"):
-        target = root
-        for key in ref[2:].split("/"):
-            target = target.get(key) if isinstance(target, dict) else None
-    return target | part if isinstance(target, dict) else part
+    return target | part if isinstance(target := root.target(part), dict) else part

@@ -6,8 +6,9 @@ and no stranger can use this to keep an app out, even from the app's own address
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Callable
+
+from cachetools import LRUCache
 
 from agent_reach.identity.networks import address_of
 from agent_reach.observe.logs import log
@@ -27,20 +28,18 @@ _WARN_EVERY = 60.0
 class Throttle:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        # For each source, its failures and the time of the last. The longest quiet comes first.
-        self._failures: OrderedDict[bytes, tuple[float, float]] = OrderedDict()
+        # For each source, its failures and the time of the last.
+        self._failures: LRUCache[bytes, tuple[float, float]] = LRUCache(MAX_SOURCES)
         self._held = 0
         self._next_warning = 0.0
 
     def pause_for(self, address: str) -> float:
         """Counts a failure, and says how long its answer waits."""
         source, now = _source(address), self._clock()
-        count, last = self._failures.pop(source, (0.0, now))
+        count, last = self._failures.get(source, (0.0, now))
         count = max(0.0, count - (now - last) * FORGIVEN_PER_SECOND) + 1
         pause = min(max(0.0, count - FREE_FAILURES) * STEP, MAX_PAUSE)
         self._failures[source] = min(count, FREE_FAILURES + MAX_PAUSE / STEP), now
-        if len(self._failures) > MAX_SOURCES:
-            self._failures.popitem(last=False)
         return pause
 
     async def slowed(self, refusal: Reply, address: str) -> Reply:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from cachetools import FIFOCache
+
 from agent_reach.catalog.versions import Action
 from agent_reach.limits.document import Kind, Limit
 from agent_reach.protocol.globs import any_of
@@ -50,14 +52,14 @@ class TenantLimits:
             (_meter(name, limit), _glob(limit.app), _glob(limit.connector), _glob(limit.action))
             for name, limit in limits.items()
         ]
-        self._counts: dict[tuple[str, str, str], tuple[list[Charge], list[Charge]]] = {}
+        self._counts = FIFOCache[tuple[str, str, str], tuple[list[Charge], list[Charge]]](_MAX_REMEMBERED)
         self._caps: dict[str, list[Charge]] = {}
 
     def charges(self, caller: Caller, action: Action) -> list[Charge]:
         route = (caller.app, action.version.name, action.name)
-        if (found := self._counts.get(route)) is None:
-            if len(self._counts) >= _MAX_REMEMBERED:
-                self._counts.clear()
+        try:
+            found = self._counts[route]
+        except KeyError:
             matching = [each for each in self._matching(*route) if each.meter.kind != "concurrency"]
             found = self._counts[route] = (
                 [each for each in matching if not each.meter.personal],

@@ -11,7 +11,8 @@ from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.schema.compiling import compile_schema
-from agent_reach.schema.view import Schema, SchemaView, item_schemas, with_refs
+from agent_reach.schema.references import with_refs
+from agent_reach.schema.view import Schema, SchemaView, item_schemas, types_of
 
 Path = tuple[str | int, ...]
 
@@ -107,13 +108,12 @@ class FaultFinder:
     def expected(self, schema: Any) -> str:
         """A few words on what a schema wants, such as `integer or null`."""
         words: dict[str, None] = {}
-        for part in self._together([schema], branches=True):
+        for part in self._view.included([schema]):
             if "enum" in part or "const" in part:
                 values = part["enum"] if "enum" in part else [part["const"]]
                 words[("one of " if len(values) > 1 else "") + listing(values)] = None
             else:
-                named = part.get("type", [])
-                words.update(dict.fromkeys([named] if isinstance(named, str) else named))
+                words.update(dict.fromkeys(types_of(part)))
         return clip(" or ".join(words), 600)
 
     def _check(self, schema: Any, keyword: str = "") -> Callable[[Any], bool]:
@@ -135,17 +135,8 @@ class FaultFinder:
     def _accepts(self, schema: Any, value: Any) -> bool:
         return schema if isinstance(schema, bool) else self._check(schema)(value)
 
-    def _together(self, schemas: list[Any], *, branches: bool = False) -> list[Schema]:
-        """These schemas and all that they include, once each."""
-        found: dict[int, Schema] = {}
-        queue = list(schemas)
-        for schema in queue:
-            if isinstance(schema, dict) and id(schema) not in found:
-                found[id(schema)] = schema
-                queue += [self._view.resolve(schema["$ref"])] if "$ref" in schema else []
-                for word in ("allOf", "anyOf", "oneOf") if branches else ("allOf",):
-                    queue += schema.get(word, ())
-        return list(found.values())
+    def _together(self, schemas: list[Any]) -> list[Schema]:
+        return self._view.included(schemas, ("allOf",))
 
     def _walk(
         self, schemas: list[Any], value: Any, path: Path, detail: list[int], *, compare: bool

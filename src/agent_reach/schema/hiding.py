@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from agent_reach.schema.view import Schema, SchemaView, with_refs
+from agent_reach.schema.references import BRANCHES, Resolver, with_refs
+from agent_reach.schema.view import Schema
 
 
 def without_params(schema: Schema, hidden: Collection[str]) -> Schema:
@@ -15,7 +16,7 @@ def without_params(schema: Schema, hidden: Collection[str]) -> Schema:
         return ref
 
     visible: Schema = with_refs(schema, count)
-    view = SchemaView(visible)
+    resolver = Resolver(visible)
     queue: list[Any] = [visible]
     followed = {"#"}
     for part in queue:
@@ -24,17 +25,19 @@ def without_params(schema: Schema, hidden: Collection[str]) -> Schema:
         if (ref := part.get("$ref")) and ref not in followed:
             followed.add(ref)
             if uses[ref] == 1:
-                queue.append(view.resolve(ref))
-            else:
+                queue.append(resolver.target(part))
+            elif ref.partition("#")[0] in ("", str(schema.get("$id")).rstrip("#")):
                 # Nested objects share this definition and keep the property, so the top gets a copy.
-                part.setdefault("allOf", []).append(with_refs(view.resolve(part.pop("$ref")), count))
-        queue += [sub for word in ("allOf", "anyOf", "oneOf") for sub in part.get(word, ())]
+                part.setdefault("allOf", []).append(
+                    with_refs(resolver.resolve(part.pop("$ref"), part), count)
+                )
+        queue += [sub for word in BRANCHES for sub in part.get(word, ())]
         queue += [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values()]
         _remove(part, hidden)
 
     # Generators write a repeated schema as a `$ref` to its first use, which may have just gone.
-    original = SchemaView(schema)
-    lost = [ref for ref in uses if view.resolve(ref) is True and original.resolve(ref) is not True]
+    original, left = Resolver(schema), Resolver(visible)
+    lost = [ref for ref in uses if left.resolve(ref) is True and original.resolve(ref) is not True]
     names = {ref: f"shared-{number}" for number, ref in enumerate(lost)}
     if names:
         visible.setdefault("$defs", {}).update({name: original.resolve(ref) for ref, name in names.items()})

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from agent_reach.schema.references import objects_in
+
 # The strictest provider's rule, so that one stand-in serves them all.
 PORTABLE_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _SEPARATORS = re.compile(r"[\s_.-]+")
@@ -43,16 +45,10 @@ def _survey(schema: dict[str, Any]) -> tuple[set[str], bool]:
     """Every property name, and whether some object invites keys that it does not list."""
     names: set[str] = set()
     takes_others = False
-    pending: list[Any] = [schema]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, dict):
-            pending += node.values()
-            for word in ("properties", "required"):
-                if isinstance(listed := node.get(word), dict | list):
-                    names.update(name for name in listed if isinstance(name, str))
-            others = node.get("additionalProperties", node.get("unevaluatedProperties", False))
-            takes_others = takes_others or others is not False or "patternProperties" in node
+    for node in objects_in(schema):
+        for word in ("properties", "required"):
+            if isinstance(listed := node.get(word), dict | list):
+                names.update(name for name in listed if isinstance(name, str))
+        others = node.get("additionalProperties", node.get("unevaluatedProperties", False))
+        takes_others = takes_others or others is not False or "patternProperties" in node
     return names, takes_others

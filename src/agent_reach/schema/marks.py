@@ -1,30 +1,24 @@
 """The places in a value that its schema marks with `x-sensitive`. In doubt, a place counts as marked."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.schema.keys import fold
+from agent_reach.schema.references import BRANCHES, objects_in
 from agent_reach.schema.view import Schema, SchemaView, item_schemas
 
 MARK = "x-sensitive"
 MASKED = "[sensitive]"
 _MAX_PLACES = 10_000
+_MAY_APPLY = (*BRANCHES, "if", "then", "else", "dependencies", "dependentSchemas")
+_UNRESOLVED: Schema = {MARK: True}
 
 
 def has_marks(schema: Any) -> bool:
-    return any(map(_is_marked, _nodes(schema)))
-
-
-def without_marks(node: Any) -> Any:
-    """The mark is the gateway's own, and some providers refuse a keyword that they do not know."""
-    if isinstance(node, list):
-        return [without_marks(child) for child in node]
-    if not isinstance(node, dict):
-        return node
-    return {key: without_marks(child) for key, child in node.items() if key != MARK or type(child) is dict}
+    return any(map(_is_marked, objects_in(schema)))
 
 
 def hide_all(value: Any, found: list[Any]) -> Any:
@@ -37,7 +31,7 @@ class Marks:
     """One schema's marks. `spellings` has the other keys that a param may be sent under."""
 
     def __init__(self, schema: Schema, spellings: Mapping[str, Iterable[str]]) -> None:
-        self.view = SchemaView(schema)
+        self.view = _CautiousView(schema)
         self.spellings = spellings
         self._places: dict[frozenset[int], _Place] = {}
         self._root = self.place([schema])
@@ -45,7 +39,7 @@ class Marks:
     @cached_property
     def names(self) -> list[str]:
         """Of the marked properties, at any depth."""
-        lists = (node.get("properties") for node in _nodes(self.view.document))
+        lists = (node.get("properties") for node in objects_in(self.view.document))
         fields = (field for listed in lists if isinstance(listed, dict) for field in listed.items())
         return [name for name, schema in fields if self.place([schema]).marked]
 
@@ -71,17 +65,7 @@ class _Place:
 
     def __init__(self, marks: Marks, schemas: list[Any]) -> None:
         self._marks = marks
-        parts: dict[int, Schema] = {}
-        pending = list(schemas)
-        while pending:
-            node = pending.pop()
-            if isinstance(node, dict) and id(node) not in parts:
-                parts[id(node)] = node
-                pending += [node.get(word) for word in ("if", "then", "else")]
-                pending += [part for word in ("allOf", "anyOf", "oneOf") for part in node.get(word, ())]
-                pending += {**node.get("dependencies", {}), **node.get("dependentSchemas", {})}.values()
-                pending.append(self._target(node))
-        self._parts = list(parts.values())
+        self._parts = marks.view.included(schemas, _MAY_APPLY)
         self.marked = any(map(_is_marked, self._parts))
 
     def hide(self, value: Any, found: list[Any], unchecked: bool) -> Any:
@@ -121,22 +105,15 @@ class _Place:
             schemas += [part.get("contains"), part.get("unevaluatedItems")]
         return self._marks.place(schemas)
 
-    def _target(self, node: Schema) -> Any:
-        ref = node.get("$ref", node.get("$dynamicRef"))
-        if not isinstance(ref, str):
-            return None
-        target = self._marks.view.resolve(ref)
-        return _UNRESOLVED if target is True else target
-
     @cached_property
     def _leads_to_mark(self) -> bool:
         seen: set[int] = set()
         pending: list[Any] = list(self._parts)
         while pending:
-            for node in _nodes(pending.pop()):
+            for node in objects_in(pending.pop()):
                 if _is_marked(node):
                     return True
-                if (target := self._target(node)) is not None and id(target) not in seen:
+                if (target := self._marks.view.target(node)) is not None and id(target) not in seen:
                     seen.add(id(target))
                     pending.append(target)
         return False
@@ -169,20 +146,19 @@ class _Place:
         return any(part.get(word, False) is not False for part in self._parts for word in words)
 
 
-_UNRESOLVED: Schema = {MARK: True}
+class _CautiousView(SchemaView):
+    """What a reference may lead to is marked, unless it is known."""
+
+    def target(self, schema: Schema) -> Any:
+        ref = schema.get("$ref", schema.get("$dynamicRef"))
+        if not isinstance(ref, str):
+            return None
+        # Where a dynamic anchor leads depends on the way by which it was reached.
+        known = "$ref" in schema or ref[:2] in ("#", "#/")
+        target = self.resolve(ref, schema) if known else True
+        return _UNRESOLVED if target is True else target
 
 
 def _is_marked(node: Schema) -> bool:
     # A quoted "true" counts too. An object under this key is a property of that name.
     return bool(mark := node.get(MARK)) and not isinstance(mark, dict)
-
-
-def _nodes(schema: Any) -> Iterator[Schema]:
-    pending = [schema]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict):
-            yield node
-            pending += node.values()
-        elif isinstance(node, list):
-            pending += node

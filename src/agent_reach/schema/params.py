@@ -12,7 +12,8 @@ from agent_reach.schema.compiling import compile_schema
 from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.schema.hiding import without_params
 from agent_reach.schema.keys import fold, stand_ins
-from agent_reach.schema.marks import has_marks, without_marks
+from agent_reach.schema.marks import MARK, has_marks
+from agent_reach.schema.references import without_keyword
 from agent_reach.schema.repair import Repair, Spellings
 from agent_reach.schema.view import SchemaView, Shape
 
@@ -29,7 +30,8 @@ class ParamRules:
         self._schema = schema
         self._aliases = aliases
         self._bound = bound
-        shown = without_marks(schema) if has_marks(schema) else schema
+        # The mark is the gateway's own, and some providers refuse a keyword that they do not know.
+        shown = without_keyword(schema, MARK) if has_marks(schema) else schema
         self.visible_schema: dict[str, Any] = without_params(shown, bound) if bound else shown
 
     @cached_property

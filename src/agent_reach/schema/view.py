@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, reduce
 from types import NoneType
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.references import Resolver
 
 Schema = dict[str, Any]
 T = TypeVar("T")
@@ -28,16 +28,9 @@ _ALL_TYPES = frozenset[type]().union(*_TYPES.values())
 _MAX_SHAPES = 50_000
 
 
-def with_refs(node: Any, rewrite: Callable[[str], str]) -> Any:
-    """A deep copy of a schema, with each `$ref` rewritten."""
-    if isinstance(node, list):
-        return [with_refs(child, rewrite) for child in node]
-    if not isinstance(node, dict):
-        return node
-    return {
-        key: rewrite(child) if key == "$ref" and isinstance(child, str) else with_refs(child, rewrite)
-        for key, child in node.items()
-    }
+def types_of(schema: Schema) -> list[str]:
+    named = schema.get("type", [])
+    return [named] if isinstance(named, str) else named
 
 
 def item_schemas(schema: Schema) -> tuple[list[Any], Any]:
@@ -48,33 +41,15 @@ def item_schemas(schema: Schema) -> tuple[list[Any], Any]:
     return schema.get("prefixItems", []), items
 
 
-class SchemaView:
+class SchemaView(Resolver):
     """One schema document. Each shape in it is made once, on first use, however many ways lead to it."""
 
     def __init__(self, document: Schema) -> None:
-        self.document = document
+        super().__init__(document)
         self.anything: Shape = _Plain(self, {})
         self.nothing: Shape = _Plain(self, {"type": []})
         self._shapes: dict[object, Shape] = {}
         self._patterns: dict[str, Callable[[str], bool]] = {}
-
-    def resolve(self, ref: str) -> Any:
-        """What a local `$ref` points to. Any other reads as a schema that allows everything."""
-        base, _, fragment = ref.partition("#")
-        if base not in ("", str(self.document.get("$id")).rstrip("#")):
-            return True
-        if fragment and not fragment.startswith("/"):
-            definitions = {**self.document.get("definitions", {}), **self.document.get("$defs", {})}
-            named = (d for d in definitions.values() if isinstance(d, dict) and d.get("$anchor") == fragment)
-            return next(named, True)
-        node: Any = self.document
-        try:
-            for step in unquote(fragment).split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(key) if isinstance(node, list) else key]
-        except (LookupError, ValueError, TypeError):
-            return True
-        return node
 
     def matches(self, pattern: str, key: str) -> bool:
         if pattern not in self._patterns:
@@ -99,7 +74,7 @@ class SchemaView:
     def _read(self, schema: Schema) -> "Shape":
         parts = [_Plain(self, schema), *map(self.shape, schema.get("allOf", ()))]
         if "$ref" in schema:
-            parts.append(self.shape(self.resolve(schema["$ref"])))
+            parts.append(self.shape(self.target(schema)))
         parts += [self.any_of(map(self.shape, schema[word])) for word in ("anyOf", "oneOf") if word in schema]
         if "if" in schema:
             met = self.all_of([self.shape(schema["if"]), self.shape(schema.get("then"))])
@@ -221,10 +196,8 @@ class _Plain(Shape):
     def __init__(self, view: SchemaView, schema: Schema) -> None:
         super().__init__(view)
         self._schema = schema
-        named = schema.get("type", list(_TYPES))
-        self.types = frozenset(
-            t for name in ([named] if isinstance(named, str) else named) for t in _TYPES[name]
-        )
+        named = types_of(schema) if "type" in schema else _TYPES
+        self.types = frozenset(each for name in named for each in _TYPES[name])
         self.strings = None if str in self.types else frozenset()
         values = [schema["const"]] if "const" in schema else schema.get("enum")
         if values is not None:

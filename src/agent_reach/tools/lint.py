@@ -8,7 +8,8 @@ from typing import Any
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.schema.faults import listing
 from agent_reach.schema.hiding import without_params
-from agent_reach.schema.view import Schema, SchemaView
+from agent_reach.schema.references import BRANCHES, Resolver
+from agent_reach.schema.view import Schema
 from agent_reach.tools.search.words import spaced, terms
 
 # The rule, what is wrong, and the fix.
@@ -133,11 +134,11 @@ def _has(parts: list[Schema], *keywords: str) -> bool:
 
 def _walk(root: Schema) -> Iterator[_Param]:
     """Every param, nested ones too. A definition that is used twice is entered once."""
-    view = SchemaView(root)
+    resolver = Resolver(root)
     entered: set[int] = set()
     queue: list[tuple[str, list[Any]]] = [("", [root])]
     for path, schemas in queue:
-        parts = _together(view, schemas)
+        parts = resolver.included(schemas, ("items", *BRANCHES))
         fields: dict[str, list[Any]] = defaultdict(list)
         for part in parts:
             if id(part) not in entered:
@@ -147,20 +148,6 @@ def _walk(root: Schema) -> Iterator[_Param]:
         queue += list(fields.items())[: _MAX_PARAMS - len(queue)]
         if path and schemas != [False] and (fields or not _has(parts, "properties")):
             yield path, parts
-
-
-def _together(view: SchemaView, schemas: list[Any]) -> list[Schema]:
-    found: dict[int, Schema] = {}
-    queue = list(schemas)
-    for schema in queue:
-        if isinstance(schema, dict) and id(schema) not in found:
-            found[id(schema)] = schema
-            queue += [view.resolve(schema["$ref"])] if "$ref" in schema else []
-            queue += [
-                schema.get("items"),
-                *(s for w in ("allOf", "anyOf", "oneOf") for s in schema.get(w, ())),
-            ]
-    return list(found.values())
 
 
 def _output(spec: ActionSpec) -> Iterator[_Problem]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from agent_reach.schema.references import objects_in, without_keyword
 from agent_reach.schema.view import Schema
 
 _CONDITIONS = {"required", "anyOf", "oneOf", "if", "then", "else", "not", "dependentRequired"}
@@ -26,36 +27,16 @@ def _is_condition(part: Any) -> bool:
 
 
 def _has_bare_array(schema: Schema) -> bool:
-    pending: list[Any] = [schema]
-    for node in pending:
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, dict):
-            kind = node.get("type")
-            if "items" not in node and "array" in (kind if isinstance(kind, list) else [kind]):
-                return True
-            pending += node.values()
-    return False
+    kinds = (node.get("type") for node in objects_in(schema) if "items" not in node)
+    return any("array" in (kind if isinstance(kind, list) else [kind]) for kind in kinds)
 
 
 def input_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """The same rules, in the one spelling that every client takes."""
-    plain: dict[str, Any] = _without_header_marks(schema)
+    # This mark would have clients copy a param into a header, or drop the tool if it is misplaced.
+    plain: dict[str, Any] = without_keyword(schema, "x-mcp-header")
     properties: dict[str, Any] = {
         name: {} if rule is True else {"not": {}} if rule is False else rule
         for name, rule in plain.get("properties", {}).items()
     }
     return plain | {"type": "object", "properties": properties}
-
-
-def _without_header_marks(node: Any) -> Any:
-    """`x-mcp-header` would have clients copy a param into a header, or drop the tool if it is misplaced."""
-    if isinstance(node, list):
-        return [_without_header_marks(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    return {
-        key: _without_header_marks(value)
-        for key, value in node.items()
-        if key != "x-mcp-header" or isinstance(value, dict)
-    }

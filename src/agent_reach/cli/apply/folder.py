@@ -10,13 +10,14 @@ from agent_reach.catalog.releases.comparing import report
 from agent_reach.cli.connectors import upload
 from agent_reach.cli.files import filled_text, manifests_in
 from agent_reach.cli.output import CommandError
-from agent_reach.connectors.loading import load_manifest, validated
+from agent_reach.connectors.kinds import load_manifest
 from agent_reach.identity.networks import network_of
 from agent_reach.identity.origins import origin_of
 from agent_reach.identity.tenants import TenantRules
 from agent_reach.limits.document import Limit
 from agent_reach.manifest.documents import Lines, read_document
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.loading import validated
 from agent_reach.manifest.models import Manifest, Name, Part, Scope
 
 

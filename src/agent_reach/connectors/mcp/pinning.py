@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from agent_reach.connectors.base import Discovered
-from agent_reach.connectors.loading import check_manifest, validated
 from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.rpc import Message
 from agent_reach.connectors.mcp.session import Listing
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.loading import check_manifest, validated
 from agent_reach.protocol import jsonio
 
 _MARK = "x-mcp-header"

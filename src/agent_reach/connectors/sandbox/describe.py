@@ -5,13 +5,13 @@ import asyncio
 import msgspec
 
 from agent_reach.connectors.base import Host
-from agent_reach.connectors.loading import check_manifest, validated
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.child_link import ChildLink
 from agent_reach.connectors.sandbox.manifest import PythonManifest, main_action, method_action
 from agent_reach.connectors.sandbox.output import Output
 from agent_reach.manifest.documents import Path
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.loading import check_manifest, validated
 from agent_reach.manifest.models import Manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol import jsonio

@@ -7,15 +7,15 @@ answer. Expressions say more themselves: `a[*]` needs a list, and comparing with
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 import jmespath
 
 from agent_reach.manifest.models import ActionSpec
+from agent_reach.schema.references import Resolver
+from agent_reach.schema.view import Schema, types_of
 
-Schema = dict[str, Any]
 # A schema, and the document in which its `$ref`s are found.
-Layer = tuple[Any, Schema]
+Layer = tuple[Any, Resolver]
 
 _TYPE_NAMES = {bool: "boolean", int: "number", float: "number", str: "string"}
 # For a value that is used as a condition: `0` and `false` must not be text, which would be true.
@@ -65,39 +65,25 @@ class Shape:
 def shape_for(action: ActionSpec, fallback: Schema | None = None) -> Shape:
     """`fallback` describes the whole answer, for whatever the action leaves open."""
     output, rules = action.output_schema or {}, action.response
+    root = Resolver(output)
     conditions = [rules and rules.error_when, action.deferred and action.deferred.when]
     layers: list[Layer] = [
-        (_needs(jmespath.compile(source).parsed, _CONDITION, {}), {}) for source in conditions if source
+        (_needs(jmespath.compile(source).parsed, _CONDITION, root), root) for source in conditions if source
     ]
     selected = (
-        _needs(jmespath.compile(rules.select).parsed, output, output) if rules and rules.select else output
+        _needs(jmespath.compile(rules.select).parsed, output, root) if rules and rules.select else output
     )
-    return Shape([*layers, (selected, output), (fallback, fallback or {})])
+    return Shape([*layers, (selected, root), (fallback, Resolver(fallback or {}))])
 
 
-def _parts(schema: Any, root: Schema) -> list[Schema]:
-    """The schema, and all that it brings in with `$ref`, `allOf`, `anyOf` and `oneOf`."""
-    found: dict[int, Schema] = {}
-    pending = [schema]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, dict) and id(part) not in found:
-            found[id(part)] = part
-            pending += [branch for word in ("allOf", "anyOf", "oneOf") for branch in part.get(word, ())]
-            if "$ref" in part:
-                target: Any = root
-                for step in unquote(part["$ref"]).split("/")[1:]:
-                    key = step.replace("~1", "/").replace("~0", "~")
-                    target = target.get(key) if isinstance(target, dict) else None
-                pending.append(target)
-    return [part for part in found.values() if part.keys() != {"anyOf"}]
+def _parts(schema: Any, root: Resolver) -> list[Schema]:
+    return [part for part in root.included([schema]) if part.keys() != {"anyOf"}]
 
 
 def _types(parts: list[Schema]) -> set[str]:
     types: set[str] = set()
     for part in parts:
-        named = part.get("type", [])
-        types.update([named] if isinstance(named, str) else named)
+        types.update(named := types_of(part))
         if not named:
             values = [part["const"]] if "const" in part else part.get("enum", ())
             types.update(_TYPE_NAMES[type(value)] for value in values if type(value) in _TYPE_NAMES)
@@ -121,7 +107,7 @@ def _list_of(item: Schema) -> Schema:
     return {"type": "array", "items": item}
 
 
-def _needs(node: Any, wanted: Schema, root: Schema) -> Schema:
+def _needs(node: Any, wanted: Schema, root: Resolver) -> Schema:
     """What the input of a JMESPath node must be like, for its value to be as `wanted`."""
     kind, children, parts = node["type"], node["children"], _parts(wanted, root)
     match kind:

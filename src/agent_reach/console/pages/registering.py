@@ -37,7 +37,7 @@ async def register_file(visit: Visit) -> Context:
 @register.does("import")
 async def import_document(visit: Visit) -> Context:
     """Changes nothing: the manifest is offered in the form that registers it."""
-    from agent_reach.importers.openapi import import_openapi
+    from agent_reach.importers.openapi.importer import import_openapi
 
     form = visit.form
     if not visit.may_change():

@@ -1,5 +1,1 @@
 """Making an `http` manifest of a Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1 document."""
-
-from agent_reach.importers.openapi.importer import Imported, import_openapi
-
-__all__ = ["Imported", "import_openapi"]

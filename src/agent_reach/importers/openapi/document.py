@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from agent_reach.manifest.documents import read_foreign_document
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.schema.references import at_pointer, objects_in
 
 Json = dict[str, Any]
 
@@ -77,6 +77,7 @@ class Document:
                 f"{filename}:1: this is not a Swagger 2.0 or OpenAPI 3 document; "
                 "it needs a key such as `openapi: 3.1.0` or `swagger: '2.0'`"
             )
+        self.target = cache(self._target)
         self.is_swagger = version[0] == "2"
         # From 3.1 on, a schema is plain JSON Schema.
         self.is_modern = bool(re.match(r"3\.[1-9]", version))
@@ -106,19 +107,18 @@ class Document:
             node = target | beside if beside else target
         raise Unusable(f"the $ref {reference} leads back to itself")
 
-    def target(self, reference: str) -> Any:
+    def _target(self, reference: str) -> Any:
         address, _, pointer = reference.partition("#")
         node = self._named.get(address) if address else self.root
         if node is None:
             raise Unusable(f"the $ref {reference} is in another file; bundle the document into one")
         if pointer and "/" not in pointer:
             node, pointer = self._named.get(f"#{pointer}"), ""
-        for step in pointer.removeprefix("/").split("/") if pointer else ():
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            fields = mapping(node)
-            spellings = (text.replace("~1", "/").replace("~0", "~") for text in (unquote(step), step))
-            node = next((fields[key] for key in spellings if key in fields), None)
+        if pointer:
+            # Some documents leave out the first slash, or do not escape a `%`.
+            pointer = "/" + pointer.removeprefix("/")
+            found = at_pointer(node, pointer)
+            node = at_pointer(node, pointer.replace("%", "%25")) if found is None else found
         if node is None:
             raise Unusable(f"the $ref {reference} points at nothing")
         return node
@@ -140,14 +140,8 @@ class Document:
     def _named(self) -> Json:
         """Schemas by `$id`, by `#anchor`, and by the bare name that early Swagger allowed."""
         named = dict(mapping(self.root.get("definitions")))
-        pending: list[Any] = [self.root]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, dict):
-                for key, prefix in (("$id", ""), ("$anchor", "#")):
-                    if isinstance(node.get(key), str):
-                        named[prefix + node[key]] = node
-                pending += node.values()
-            elif isinstance(node, list):
-                pending += node
+        for node in objects_in(self.root):
+            for key, prefix in (("$id", ""), ("$anchor", "#")):
+                if isinstance(node.get(key), str):
+                    named[prefix + node[key]] = node
         return named

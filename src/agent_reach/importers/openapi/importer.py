@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from agent_reach.connectors.http.manifest import HttpManifest
-from agent_reach.connectors.loading import check_manifest, validated
 from agent_reach.importers.openapi.answers import output_schema
 from agent_reach.importers.openapi.bodies import Body
 from agent_reach.importers.openapi.bundling import Bundler
@@ -21,6 +20,7 @@ from agent_reach.importers.openapi.security import Security
 from agent_reach.importers.openapi.writing import comment, yaml_text
 from agent_reach.manifest.documents import MAX_CHARACTERS
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.loading import check_manifest, validated
 from agent_reach.protocol import globs, jsonio
 
 _MAX_OPERATIONS = 20_000

@@ -3,14 +3,9 @@
 from typing import Any
 
 from agent_reach.protocol import jsonio
-from agent_reach.schema.view import Schema
+from agent_reach.schema.view import Schema, types_of
 
 _ITEMS = ("prefixItems", "items")
-
-
-def types_of(schema: Schema) -> list[str]:
-    named = schema.get("type", [])
-    return [named] if isinstance(named, str) else named
 
 
 def described(schema: Schema, note: str) -> Schema:

@@ -11,8 +11,8 @@ from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.schema.faults import clip
-from agent_reach.schema.view import Schema, SchemaView, item_schemas
-from agent_reach.tools.export.merging import all_of, any_of, described, one_object, types_of
+from agent_reach.schema.view import Schema, SchemaView, item_schemas, types_of
+from agent_reach.tools.export.merging import all_of, any_of, described, one_object
 
 MAX_BYTES = 32 * 1024
 # Tried in turn until one fits: levels of nesting, and characters in a description or an enum.
@@ -145,7 +145,7 @@ class _Writer:
         return plain | ({"items": self._write(rest, level)} if isinstance(rest, dict) else {})
 
     def _parts(self, node: Schema, level: int) -> list[Schema]:
-        parts = [self._write(self._view.resolve(node["$ref"]), level)] if "$ref" in node else []
+        parts = [self._write(self._view.target(node), level)] if "$ref" in node else []
         parts += [self._write(part, level) for part in node.get("allOf", ())]
         for word in ("anyOf", "oneOf"):
             if word in node:

@@ -5,11 +5,14 @@ the one that a catalog of just those tools would give, and says nothing about th
 """
 
 import math
+import threading
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import compress
+
+from cachetools import LRUCache, cachedmethod
 
 from agent_reach.catalog.versions import Action
 from agent_reach.tools.search.texts import description_text, params_text
@@ -42,7 +45,9 @@ class WordIndex:
         self.rows: dict[Action, int] = {}
         self._lengths: list[int] = []
         self._postings: dict[str, tuple[array[int], bytes]] = {}
-        self._subsets: dict[tuple[Action, ...], tuple[list[int], list[float]]] = {}
+        self._subsets = LRUCache[object, tuple[list[int], list[float]]](_MAX_SUBSETS)
+        # Searches run on several threads.
+        self._lock = threading.Lock()
 
     def including(self, actions: Iterable[Action]) -> "WordIndex":
         """A new index with these too. Only those that this one lacks are read."""
@@ -68,18 +73,14 @@ class WordIndex:
             index._postings[term] = old_rows + rows, old_weights + weights
         return index
 
+    @cachedmethod(lambda self: self._subsets, lock=lambda self: self._lock)
     def _damping(self, among: tuple[Action, ...]) -> tuple[list[int], list[float]]:
         """The rows of these tools, and for every row what its length costs it, or zero if it is not one."""
-        if (known := self._subsets.get(among)) is not None:
-            return known
         chosen = [self.rows[action] for action in among]
         mean_length = sum(self._lengths[row] for row in chosen) / len(chosen) or 1.0
         damping = [0.0] * len(self.rows)
         for row in chosen:
             damping[row] = _ONE * _K1 * (1 - _B + _B * self._lengths[row] / mean_length)
-        if len(self._subsets) >= _MAX_SUBSETS:
-            self._subsets.clear()
-        self._subsets[among] = chosen, damping
         return chosen, damping
 
     def scores(self, query: str, among: Sequence[Action]) -> list[float]:

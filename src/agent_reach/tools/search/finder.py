@@ -5,6 +5,8 @@ import heapq
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from cachetools import LRUCache
+
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Action, Version
 from agent_reach.identity.apps import App
@@ -28,7 +30,10 @@ class ModelUnusable(Exception):
 class Search:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._indexes: dict[str, WordIndex] = {}
+        # An index that is over the bound by itself is still kept, alone.
+        self._indexes = LRUCache[str, WordIndex](
+            _MAX_INDEXED, lambda index: min(len(index.rows), _MAX_INDEXED)
+        )
         self._building: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._threads = asyncio.Semaphore(_MAX_THREADS)
         self._meaning: Meaning | None = None
@@ -79,16 +84,8 @@ class Search:
                     index = WordIndex()
                 async with self._threads:
                     index = await asyncio.to_thread(index.including, needed)
-                self._make_room(tenant, len(index.rows))
-            self._indexes.pop(tenant, None)
             self._indexes[tenant] = index
             return index
-
-    def _make_room(self, tenant: str, size: int) -> None:
-        self._indexes.pop(tenant, None)
-        size += sum(len(index.rows) for index in self._indexes.values())
-        while self._indexes and size > _MAX_INDEXED:
-            size -= len(self._indexes.pop(next(iter(self._indexes))).rows)
 
     def _best(self, index: WordIndex, query: str, among: list[Action], limit: int) -> list[Action]:
         by_words = index.scores(query, among)

@@ -8,14 +8,10 @@ import jsonschema_rs
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from agent_reach.connectors.kinds import kind_named, kind_names
 from agent_reach.manifest.documents import Lines, Path, read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.models import ActionSpec, Manifest
-from agent_reach.manifest.variables import fill_variables
 from agent_reach.schema.compiling import compile_schema, declared_properties
-
-__all__ = ["Locate", "check_manifest", "fill_variables", "load_manifest", "read_document", "validated"]
 
 Locate = Callable[[Path], str]
 """Takes a path such as `("actions", 0, "input_schema")` and gives its `file:line`."""
@@ -34,7 +30,9 @@ _EXPECTED = {
 }
 
 
-def load_manifest(text: str, filename: str) -> Manifest:
+def read_manifest(
+    text: str, filename: str, kinds: list[str], model_of: Callable[[str], type[Manifest]]
+) -> Manifest:
     """Raises `InvalidConnector`. A large YAML file takes seconds, so call it outside the event loop."""
     document = read_document(text, filename)
     lines: list[Lines] = []
@@ -45,11 +43,10 @@ def load_manifest(text: str, filename: str) -> Manifest:
         return f"{filename}:{lines[0].of(path)}"
 
     kind = document.get("kind")
-    kinds = [name for name in kind_names() if name != "python"]
     if kind not in kinds:
         raise InvalidConnector(f"{locate(['kind'])}: {_wrong_kind(document, kinds)}")
     try:
-        model = kind_named(kind).manifest
+        model = model_of(kind)
     except InvalidConnector as error:
         raise InvalidConnector(f"{locate(['kind'])}: {error}") from None
     manifest = validated(model, document, locate)
