@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 import trustme
 
-from agent_reach.console.passes import SESSIONS_PER_OPERATOR, Passes, SignInLink
+from agent_reach.console.sessions import SESSIONS_PER_OPERATOR, ConsoleSessions, SignInLink
 from agent_reach.identity.operators import Operators
 from agent_reach.server.workers import Slot
 from agent_reach.store.database import Database
@@ -42,7 +42,7 @@ async def test_links_expire_and_stay_used_and_sessions_are_bounded(database_env,
     database = Database(database_env.get("AGENT_REACH_DATABASE_URL") or tmp_path / "gateway.db")
     try:
         await database.transact(migrate)
-        operators, passes = Operators(database, Revision(database, Slot([0], 0))), Passes(database)
+        operators, passes = Operators(database, Revision(database, Slot([0], 0))), ConsoleSessions(database)
         await operators.admit_first("a-first-token", replace=False)
         late, link = SignInLink(expires_at=time.time() - 1), SignInLink()
         await passes.offer(late)

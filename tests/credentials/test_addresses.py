@@ -7,8 +7,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Means
-from agent_reach.credentials.record import Look
+from agent_reach.credentials.providers import ProviderContext
+from agent_reach.credentials.row import TokenSnapshot
 from agent_reach.credentials.store import AnyProviderConfig
 from agent_reach.net import session
 from agent_reach.net.addresses import OffLimits
@@ -40,9 +40,9 @@ def test_a_refused_address_is_not_a_valid_setting(kind):
 @pytest.mark.parametrize("kind", PROVIDERS)
 async def test_each_request_is_put_to_the_check_and_a_refusal_is_final(kind, upstream, monkeypatch):
     monkeypatch.setattr(session, "refusal", lambda *_: "refused")
-    record = AsyncMock(**{"look.return_value": AsyncMock(Look, lapsed=False, lock=1, tokens={})})
+    record = AsyncMock(**{"look.return_value": AsyncMock(TokenSnapshot, lapsed=False, lock=1, tokens={})})
     source = config(kind, upstream.url).open(
-        Means(lambda _: None, BackgroundTasks(), record, OffLimits.none())
+        ProviderContext(lambda _: None, BackgroundTasks(), record, OffLimits.none())
     )
 
     with pytest.raises(CredentialError, match=f"never calls.*{PROVIDERS[kind][0]}") as caught:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Means
+from agent_reach.credentials.providers import ProviderContext
 from agent_reach.net.addresses import OffLimits
 from tests.support.aws import KEYS, aws_server
 from tests.support.gateway import action
@@ -33,7 +33,7 @@ def stored(aws, value):
 
 def opened(config, learn=lambda _: None):
     return AwsSecretConfig.model_validate(config).open(
-        Means(learn, BackgroundTasks(), None, OffLimits.none())
+        ProviderContext(learn, BackgroundTasks(), None, OffLimits.none())
     )
 
 

@@ -53,7 +53,7 @@ async def test_no_number_of_sessions_displaces_a_quota(counters, monkeypatch):
 
 
 async def test_a_worker_that_froze_with_the_lock_stops_nobody(counters, tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "LOCK_PATIENCE", 0.01)
+    monkeypatch.setattr(module, "LOCK_TIMEOUT", 0.01)
     with (tmp_path / "counters").open() as frozen:
         fcntl.flock(frozen, fcntl.LOCK_EX)
         assert [await counters.take(charges(daily=2)) for _ in range(3)].count(None) == 2

@@ -1,4 +1,4 @@
-"""Canaries, rollback, reviews, sharing and origin ties, through a real gateway."""
+"""Canaries, rollback, reviews, sharing and origin bindings, through a real gateway."""
 
 import json
 

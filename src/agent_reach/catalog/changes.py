@@ -25,24 +25,28 @@ _REVIEWED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ContractChange:
     action: str
     kind: str
     breaking: bool
     message: str
 
 
-def changes_between(old: Manifest | None, new: Manifest) -> list[Change]:
+def changes_between(old: Manifest | None, new: Manifest) -> list[ContractChange]:
     """Breaking ones first. There is none only if the two contracts are the same."""
     before, now = _offered(old), _offered(new)
     changes = [
-        Change(name, "action_removed", True, "The action is removed.") for name in before if name not in now
+        ContractChange(name, "action_removed", True, "The action is removed.")
+        for name in before
+        if name not in now
     ]
     for name, spec in now.items():
         if name in before:
-            changes += (Change(name, *each) for each in _differences(before[name], spec))
+            changes += (ContractChange(name, *each) for each in _differences(before[name], spec))
         else:
-            changes.append(Change(name, "action_added", False, f"A new {_effect(spec)}: {spec.description}"))
+            changes.append(
+                ContractChange(name, "action_added", False, f"A new {_effect(spec)}: {spec.description}")
+            )
     return sorted(changes, key=lambda change: not change.breaking)
 
 

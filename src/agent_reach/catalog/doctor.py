@@ -37,7 +37,7 @@ _CERTIFICATE_ADVICE = {
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class DoctorStep:
     step: Literal["dns", "connect", "tls", "credential", "health"]
     status: Literal["ok", "failed", "skipped"]
     detail: str
@@ -50,7 +50,7 @@ class Doctor:
         self._credential_store = credential_store
         self._health = health
 
-    async def examine(self, tenant: str, version: Version) -> list[Step]:
+    async def examine(self, tenant: str, version: Version) -> list[DoctorStep]:
         manifest, steps = version.manifest, []
         system_call = partial(SystemCall, self._credential_store, tenant, version.name, _TIME_LIMIT)
         for endpoint in manifest.endpoints():
@@ -60,16 +60,16 @@ class Doctor:
         steps += [await _credential(name, system_call()) for name in manifest.credential_names()]
         return [*steps, await self._check(tenant, version, steps)]
 
-    async def _check(self, tenant: str, version: Version, before: list[Step]) -> Step:
+    async def _check(self, tenant: str, version: Version, before: list[DoctorStep]) -> DoctorStep:
         if failure := await self._health.ask(tenant, version):
             earlier = (
                 "Mend the step that failed above." if any(s.status == "failed" for s in before) else None
             )
             advice = earlier or _HEALTH_ADVICE.get(failure.code, "Look at the system's own log.")
-            return Step("health", "failed", failure.message, advice)
+            return DoctorStep("health", "failed", failure.message, advice)
         if version.manifest.health_check is None:
-            return Step("health", "skipped", "It has no health check.", "Add `health_check` to it.")
-        return Step("health", "ok", "The health check passed.")
+            return DoctorStep("health", "skipped", "It has no health check.", "Add `health_check` to it.")
+        return DoctorStep("health", "ok", "The health check passed.")
 
 
 def _ways(endpoint: Endpoint, policy: Egress, off_limits: OffLimits) -> list[Route]:
@@ -85,7 +85,7 @@ def _ways(endpoint: Endpoint, policy: Egress, off_limits: OffLimits) -> list[Rou
     return routes
 
 
-async def _walk(route: Route, tls_name: str, system_call: SystemCall) -> AsyncIterator[Step]:
+async def _walk(route: Route, tls_name: str, system_call: SystemCall) -> AsyncIterator[DoctorStep]:
     endpoint, policy = route.endpoint, route.policy
     host = hop_of(policy.proxy).host if policy.proxy else endpoint.host
     target = authority(endpoint.host, endpoint.port) + (f" through {policy.proxy}" if policy.proxy else "")
@@ -96,29 +96,29 @@ async def _walk(route: Route, tls_name: str, system_call: SystemCall) -> AsyncIt
     except Unreachable as error:
         if error.step == "dns":
             advice = "Check its spelling and this machine's resolver, or pin it with egress.addresses."
-            yield Step("dns", "failed", f"{host} could not be resolved.", advice)
+            yield DoctorStep("dns", "failed", f"{host} could not be resolved.", advice)
             return
     finally:
         await route.close()
-    yield Step("dns", "ok", f"{host} is at {facts['address']} ({facts['dns_ms']:.0f} ms).")
+    yield DoctorStep("dns", "ok", f"{host} is at {facts['address']} ({facts['dns_ms']:.0f} ms).")
     if made is None:
         advice = _CONNECT_ADVICE.get(facts["error"], "Check the address, and this machine's way to it.")
-        yield Step("connect", "failed", f"No connection to {target}: {facts['error']}.", advice)
+        yield DoctorStep("connect", "failed", f"No connection to {target}: {facts['error']}.", advice)
         return
     with made:
-        yield Step("connect", "ok", f"Connected to {target} ({facts['connect_ms']:.0f} ms).")
+        yield DoctorStep("connect", "ok", f"Connected to {target} ({facts['connect_ms']:.0f} ms).")
         if not endpoint.tls:
-            yield Step("tls", "skipped", "The connection does not begin with TLS.")
+            yield DoctorStep("tls", "skipped", "The connection does not begin with TLS.")
             return
         step = await system_call.run(partial(_handshake, made, tls_name, policy))
     if isinstance(step, Failure):
-        step = Step(
+        step = DoctorStep(
             "tls", "failed", step.message, "Check that the port speaks TLS, and the client certificate."
         )
     yield step
 
 
-async def _handshake(made: socket, name: str, policy: Egress, invocation: Invocation) -> Step:
+async def _handshake(made: socket, name: str, policy: Egress, invocation: Invocation) -> DoctorStep:
     context = await tls_context(policy, invocation)
     try:
         transport, _ = await asyncio.get_running_loop().create_connection(
@@ -127,19 +127,19 @@ async def _handshake(made: socket, name: str, policy: Egress, invocation: Invoca
     except ssl.SSLCertVerificationError as error:
         private = "If a private authority signed it, name that with egress.ca."
         advice = _CERTIFICATE_ADVICE.get(error.verify_code, private)
-        return Step("tls", "failed", f"The certificate is not trusted: {error.verify_message}.", advice)
+        return DoctorStep("tls", "failed", f"The certificate is not trusted: {error.verify_message}.", advice)
     except OSError as error:
         advice = "Check that the port speaks TLS, and whether it wants an egress.client_certificate."
-        return Step("tls", "failed", f"The handshake failed: {error!r}.", advice)
+        return DoctorStep("tls", "failed", f"The handshake failed: {error!r}.", advice)
     session = transport.get_extra_info("ssl_object")
     detail = f"{session.version()}. The certificate is valid until {session.getpeercert()['notAfter']}."
     transport.abort()
-    return Step("tls", "ok", detail)
+    return DoctorStep("tls", "ok", detail)
 
 
-async def _credential(name: str, system_call: SystemCall) -> Step:
+async def _credential(name: str, system_call: SystemCall) -> DoctorStep:
     value = await system_call.run(lambda invocation: invocation.get_credential(name, None))
     if isinstance(value, Failure):
         advice = "Check its provider, or set it again with `credential set`."
-        return Step("credential", "failed", value.message, advice)
-    return Step("credential", "ok", f"Credential {name} has a value.")
+        return DoctorStep("credential", "failed", value.message, advice)
+    return DoctorStep("credential", "ok", f"Credential {name} has a value.")

@@ -9,15 +9,14 @@ from sqlalchemy import insert, select
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
-from agent_reach.catalog.fallbacks import require_fallbacks
-from agent_reach.catalog.releases.checks import compatible_changes, require_companions
+from agent_reach.catalog.named_actions import require_companions, require_fallbacks, with_effects
+from agent_reach.catalog.releases.checks import compatible_changes
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
-from agent_reach.catalog.releases.origin_bindings import new_ties, tie
+from agent_reach.catalog.releases.origin_bindings import bind_origins, new_bindings
 from agent_reach.catalog.releases.release import Release, Review, Rollout
-from agent_reach.catalog.releases.store import Decision, ReleaseStore
+from agent_reach.catalog.releases.store import ReleaseChange, ReleaseStore
 from agent_reach.catalog.versions import Version
-from agent_reach.catalog.workflows import with_effects
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.kinds import kind_named, load_manifest
@@ -77,7 +76,7 @@ class Registry:
         manifests, warnings = await self.read(submission)
         tenant, entries = submission.tenant, list[_Entry]()
 
-        async def decide() -> Decision:
+        async def decide() -> ReleaseChange:
             entries[:] = [await self._entry(submission, manifest) for manifest in manifests]
             replaced = {manifest.name for manifest in manifests}
             others = [
@@ -89,7 +88,7 @@ class Registry:
             require_companions(submission.filename, [entry.version for entry in entries], others)
             require_fallbacks(submission.filename, [entry.version for entry in entries], others)
             changed = [entry for entry in entries if entry.after.release != entry.before.release]
-            return Decision(
+            return ReleaseChange(
                 [each.after for each in changed], [partial(_store, submission, each) for each in changed]
             )
 
@@ -117,8 +116,8 @@ class Registry:
             offer = self._offer(submission.tenant, written.name)
             consent = _consent(submission, offer)
             asks = kind_named(written.kind).discover is not None
-            # An admin's slip ties nothing. Anyone else's use is on record, even if nothing is registered.
-            check = tie if asks and not access.operator.admin else new_ties
+            # An admin's slip binds nothing. Anyone else's use is on record, even if nothing is registered.
+            check = bind_origins if asks and not access.operator.admin else new_bindings
             await self._database.transact(
                 lambda tx: check(tx, access.operator, consent, written, offer.tenants)
             )
@@ -215,7 +214,7 @@ def _consent(submission: Submission, before: Offer) -> bool:
 
 def _store(submission: Submission, entry: _Entry, tx: Transaction) -> None:
     version, consent = entry.version, _consent(submission, entry.before)
-    tie(tx, submission.access.operator, consent, version.manifest, entry.after.tenants)
+    bind_origins(tx, submission.access.operator, consent, version.manifest, entry.after.tenants)
     if entry.is_new:
         names = {"id": version.id, "tenant": version.tenant, "name": version.name, "version": version.number}
         row = {"manifest": version.manifest.document(), "author": version.author, "created_at": tx.now}

@@ -9,8 +9,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, Tenant, group
-from agent_reach.cli.output import AsJson, CommandError, emit, print_document, table, warn
-from agent_reach.cli.trace_tree import print_trace
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table, warn
 
 trace = group("Traces: what each call did.")
 stats = group("Statistics of calls.")
@@ -130,3 +129,37 @@ def _seconds(moment: str | None) -> float | None:
         return datetime.fromisoformat(moment).timestamp()
     except ValueError:
         raise CommandError(f"{moment} is not a time. Give one such as 2026-03-01T09:30, or 2h.") from None
+
+
+def print_trace(trace: dict[str, Any]) -> None:
+    if not any(call.get("parent") for call in trace["calls"]):
+        print_document(trace)
+        return
+    # A task has several entries. It stands where it began, with its last outcome.
+    latest: dict[str, dict[str, Any]] = {}
+    for number, call in enumerate(trace["calls"]):
+        key = call["task_id"] or str(number)
+        if call["kind"] != "probe" and (key not in latest or call["status"] != "accepted"):
+            latest[key] = call
+
+    def parent_of(call: dict[str, Any]) -> str | None:
+        parent = (call.get("parent") or {}).get("task_id")
+        return parent if parent in latest else None
+
+    def branch(parent: str | None, depth: int) -> None:
+        for key, call in latest.items():
+            if parent_of(call) == parent:
+                place = call.get("parent")
+                step = f"{'undo ' if place['undo'] else ''}{place['step']}: " if place else ""
+                outcome = " ".join(filter(None, (call["status"], call["code"])))
+                parts = (
+                    step + str(call["action"]),
+                    outcome,
+                    f"{call['duration_ms']:.0f} ms",
+                    call["task_id"] or "",
+                )
+                print(printable("  " * depth + "  ".join(parts)))
+                branch(key, depth + 1)
+
+    branch(None, 0)
+    print("For params and results, add --json.")

@@ -52,8 +52,10 @@ def manifests_in(file: Path) -> "list[Manifest]":
         if file.suffix.lower() == ".py":
             return asyncio.run(describe_file(text, file.name, OffLimits.none()))
         # Most variables are addresses, which lint does not look at, so they need not be set.
-        stand_ins = dict.fromkeys(re.findall(r"\$\{(\w+)", text), "http://unset.invalid")
+        placeholders = dict.fromkeys(re.findall(r"\$\{(\w+)", text), "http://unset.invalid")
         try:
-            return [load_manifest(fill_variables(text, file.name, stand_ins | dict(os.environ)), file.name)]
+            return [
+                load_manifest(fill_variables(text, file.name, placeholders | dict(os.environ)), file.name)
+            ]
         except InvalidConnector:
             return [load_manifest(filled_text(file), file.name)]

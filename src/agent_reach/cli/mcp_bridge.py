@@ -28,8 +28,8 @@ Json = dict[str, Any]
 
 
 class Bridge:
-    def __init__(self, link: GatewayRelay, output: BinaryIO, **about: str | None) -> None:
-        self._link = link
+    def __init__(self, gateway: GatewayRelay, output: BinaryIO, **about: str | None) -> None:
+        self._gateway = gateway
         self._output = output
         self._about = {META_PREFIX + key: value for key, value in about.items() if value}
         self._writing = threading.Lock()
@@ -90,7 +90,9 @@ class Bridge:
         if method in ("tools/call", "tools/list") and self._about:
             request = request | {"params": params | {"_meta": meta | self._about}}
         try:
-            answer = self._link.send(jsonio.dumps(request), self._headers(method, params), _patience(meta))
+            answer = self._gateway.send(
+                jsonio.dumps(request), self._headers(method, params), _timeout_for(meta)
+            )
         except Refusal as refusal:
             reply = refusal.reply
         except NoAnswer as silence:
@@ -129,7 +131,7 @@ def _object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _patience(meta: Json) -> float:
+def _timeout_for(meta: Json) -> float:
     wait: Any = meta.get(f"{META_PREFIX}wait")
     longer = isinstance(wait, int | float) and DEFAULT_WAIT < wait <= MAX_WAIT
     return (float(wait) if longer else DEFAULT_WAIT) + _GRACE

@@ -46,7 +46,7 @@ class GatewayRelay:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def send(self, body: bytes, headers: dict[str, str], patience: float) -> dict[str, Any]:
+    def send(self, body: bytes, headers: dict[str, str], timeout: float) -> dict[str, Any]:
         """The JSON-RPC response. Raises `Refusal` if the request certainly did not run, else `NoAnswer`."""
         accepts = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
         try:
@@ -54,7 +54,7 @@ class GatewayRelay:
                 self._url,
                 content=body,
                 headers=headers | accepts | self._identity(body),
-                timeout=httpx.Timeout(patience, connect=CONNECT_TIMEOUT),
+                timeout=httpx.Timeout(timeout, connect=CONNECT_TIMEOUT),
             )
         except _NOT_SENT as error:
             raise Refusal(

@@ -14,7 +14,7 @@ Path = str | tuple[str, ...]
 """Under /admin/v1. In a tuple, each part is one segment, whatever it holds."""
 
 
-class Admin:
+class AdminApi:
     """Each method gives the route's JSON, or raises its refusal. Empty query values are left out."""
 
     def __init__(self, app: ASGIApp, outer: Scope, operator: Operator | None) -> None:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.console.visit import url
+from agent_reach.console.request import url
 
 _TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _CONTENTS = {name: files(__package__).joinpath("static").joinpath(name).read_bytes() for name in _TYPES}

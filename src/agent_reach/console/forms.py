@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.types import Message
 
 from agent_reach.api.wire import headers_of, read_body
-from agent_reach.console.language import Mistake
+from agent_reach.console.language import InputError
 from agent_reach.protocol import jsonio
 
 _MAX_FIELDS = 2000
@@ -35,14 +35,14 @@ class Form(dict[str, str]):
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise Mistake("{name} must be a number.", name=name)
+            raise InputError("{name} must be a number.", name=name)
         return int(value) if value.is_integer() else value
 
     def json(self, name: str, label: str | None = None) -> Any:
         try:
             return jsonio.loads(self[name]) if self.text(name) else None
         except jsonio.JsonError as error:
-            raise Mistake("{name} is not valid JSON: {cause}", name=label or name, cause=error) from None
+            raise InputError("{name} is not valid JSON: {cause}", name=label or name, cause=error) from None
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -70,7 +70,7 @@ async def read_form(request: Request, limit: int) -> Form:
                     form[f"{name}.name"] = value.filename
                     form[name] = _decoded(await value.read())
     except (HTTPException, ValueError):
-        raise Mistake("The form could not be read. Reload the page, and send it again.") from None
+        raise InputError("The form could not be read. Reload the page, and send it again.") from None
     return form
 
 

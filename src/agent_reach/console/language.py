@@ -18,7 +18,7 @@ def translate(language: str, text: str, /, **values: object) -> str:
     return text.format(**values) if values else text
 
 
-class Mistake(Exception):
+class InputError(Exception):
     """A form that cannot be made into a request. The text is translated when it is shown."""
 
     def __init__(self, text: str, /, *, status: int = 400, **values: object) -> None:

@@ -10,9 +10,9 @@ from starlette.responses import HTMLResponse, Response
 
 from agent_reach import __version__
 from agent_reach.console import assets, figures
-from agent_reach.console.language import CHINESE, Mistake, translate
+from agent_reach.console.language import CHINESE, InputError, translate
 from agent_reach.console.page import Context
-from agent_reach.console.visit import Visit, url
+from agent_reach.console.request import PageRequest, url
 from agent_reach.console.words import HEADLINES, TONES, WORDS
 from agent_reach.protocol.replies import Refusal, http_status
 
@@ -48,25 +48,25 @@ TEMPLATES.filters |= {
 
 
 async def render(
-    visit: Visit, template: str, context: Context, error: Refusal | Mistake | None = None
+    request: PageRequest, template: str, context: Context, error: Refusal | InputError | None = None
 ) -> Response:
-    say = partial(translate, visit.language)
-    status, problem = _problem(visit, error) if error else (200, None)
-    notice = visit.cookie("notice")
+    say = partial(translate, request.language)
+    status, problem = _problem(request, error) if error else (200, None)
+    notice = request.cookie("notice")
     common = {
-        "visit": visit,
+        "request": request,
         "_": say,
         "word": lambda code: say(WORDS[code]) if code in WORDS else code,
-        "clock": lambda at, form="%Y-%m-%d %H:%M:%S": datetime.fromtimestamp(at, visit.zone).strftime(form),
+        "clock": lambda at, form="%Y-%m-%d %H:%M:%S": datetime.fromtimestamp(at, request.zone).strftime(form),
         "problem": problem,
-        "refused": lambda verb, id="": bool(error) and (visit.form["do"], visit.form["id"]) == (verb, id),
+        "refused": lambda verb, id="": bool(error) and (request.form["do"], request.form["id"]) == (verb, id),
         "notice": say(notice) if notice and notice in CHINESE else None,
     }
     # In a thread, so that a long page does not hold up the calls that this process serves.
     text = await asyncio.to_thread(lambda: TEMPLATES.get_template(template).render(common | context))
     response = HTMLResponse(text, status, _HEADERS)
     if notice:
-        visit.set_cookie(response, "notice", "", 0)
+        request.set_cookie(response, "notice", "", 0)
     return response
 
 
@@ -74,9 +74,9 @@ def redirect(to: str) -> Response:
     return Response(status_code=303, headers=_HEADERS | {"Location": to})
 
 
-def _problem(visit: Visit, error: Refusal | Mistake) -> tuple[int, dict[str, Any]]:
-    if isinstance(error, Mistake):
-        status, message = error.status, translate(visit.language, error.text, **error.values)
+def _problem(request: PageRequest, error: Refusal | InputError) -> tuple[int, dict[str, Any]]:
+    if isinstance(error, InputError):
+        status, message = error.status, translate(request.language, error.text, **error.values)
     else:
         status, message = http_status(error.reply), str(error)
-    return status, {"headline": translate(visit.language, HEADLINES[status]), "message": message}
+    return status, {"headline": translate(request.language, HEADLINES[status]), "message": message}

@@ -12,7 +12,7 @@ MAX_FIELDS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class FormField:
     param: str
     control: Literal["text", "number", "choice", "json"]
     required: bool
@@ -26,7 +26,7 @@ class Field:
         return f"param.{self.param}"
 
 
-def fields_of(action: dict[str, Any]) -> list[Field]:
+def fields_of(action: dict[str, Any]) -> list[FormField]:
     """Its top-level params, required ones first, without those that the gateway binds."""
     schema = action["input_schema"]
     root = Resolver(schema)
@@ -39,7 +39,7 @@ def fields_of(action: dict[str, Any]) -> list[Field]:
     return sorted(fields, key=lambda field: not field.required)[:MAX_FIELDS]
 
 
-def params_of(fields: list[Field], form: Form) -> dict[str, Any]:
+def params_of(fields: list[FormField], form: Form) -> dict[str, Any]:
     """An empty field is left out."""
     params = {}
     for field in fields:
@@ -59,7 +59,7 @@ def _value(text: str) -> Any:
         return text
 
 
-def _field(param: str, schema: dict[str, Any], required: bool) -> Field:
+def _field(param: str, schema: dict[str, Any], required: bool) -> FormField:
     kinds = [each for each in types_of(schema) if each != "null"]
     values = schema.get("enum") or ([True, False] if kinds == ["boolean"] else [])
     choices = [(jsonio.text(each), each if isinstance(each, str) else jsonio.text(each)) for each in values]
@@ -70,7 +70,7 @@ def _field(param: str, schema: dict[str, Any], required: bool) -> Field:
         control = "text"
     elif kinds in (["integer"], ["number"]):
         control = "number"
-    return Field(param, control, required, schema.get("description", ""), " | ".join(kinds), choices)
+    return FormField(param, control, required, schema.get("description", ""), " | ".join(kinds), choices)
 
 
 def _unless_null(part: dict[str, Any], root: Resolver) -> dict[str, Any]:

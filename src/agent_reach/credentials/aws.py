@@ -5,9 +5,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import StringConstraints, model_validator
 
 from agent_reach.credentials.aws_client import AwsClient, AwsKeys, region_of
-from agent_reach.credentials.cached import Cached, CacheTime, Key, trimmed, value_under
+from agent_reach.credentials.cached import CachedProvider, CacheTime, Key, trimmed, value_under
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Means, Provider, ProviderConfig, ProviderUrl, Secret, Text
+from agent_reach.credentials.providers import (
+    Provider,
+    ProviderConfig,
+    ProviderContext,
+    ProviderUrl,
+    Secret,
+    Text,
+)
 from agent_reach.protocol import jsonio
 
 Region = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[a-z]+(-[a-z0-9]+){1,4}$")]
@@ -49,20 +56,20 @@ class AwsSecretConfig(ProviderConfig):
     def secrets(self) -> list[str]:
         return [each for each in (self.secret_access_key, self.session_token) if each]
 
-    def open(self, means: Means) -> Provider:
-        return _AwsSecret(self, means)
+    def open(self, context: ProviderContext) -> Provider:
+        return _AwsSecret(self, context)
 
 
-class _AwsSecret(Cached):
-    def __init__(self, config: AwsSecretConfig, means: Means) -> None:
-        super().__init__(means)
+class _AwsSecret(CachedProvider):
+    def __init__(self, config: AwsSecretConfig, context: ProviderContext) -> None:
+        super().__init__(context)
         self._config = config
         keys = None
         if config.access_key_id and config.secret_access_key:
             keys = AwsKeys(config.access_key_id, config.secret_access_key, config.session_token)
         endpoint = str(config.endpoint_url) if config.endpoint_url else None
         region = config.region or region_of(config.secret_id)
-        self._aws = AwsClient("secretsmanager", region, means.off_limits, endpoint, keys)
+        self._aws = AwsClient("secretsmanager", region, context.off_limits, endpoint, keys)
 
     async def read(self) -> tuple[str, float]:
         config = self._config

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_PATIENCE = 15.0
+_FINISH_TIMEOUT = 15.0
 
 
 class BackgroundTasks:
@@ -21,7 +21,7 @@ class BackgroundTasks:
 
     async def finish(self) -> None:
         if self._running:
-            _, late = await asyncio.wait(self._running, timeout=_PATIENCE)
+            _, late = await asyncio.wait(self._running, timeout=_FINISH_TIMEOUT)
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Means, Provider, Text
+from agent_reach.credentials.providers import Provider, ProviderContext, Text
 
 # The field of a secret to lend. Several are joined by colons, as in `user:password`.
 Key = Text | Annotated[list[Text], Field(min_length=1, max_length=4)]
@@ -16,11 +16,11 @@ Key = Text | Annotated[list[Text], Field(min_length=1, max_length=4)]
 CacheTime = Annotated[float, Field(ge=0, le=3600)]
 
 
-class Cached(Provider):
+class CachedProvider(Provider):
     """One value, kept for a while. The calls that need the next one share one request."""
 
-    def __init__(self, means: Means) -> None:
-        self._means = means
+    def __init__(self, context: ProviderContext) -> None:
+        self._context = context
         self._value, self._good_until = "", 0.0
         self._reading: asyncio.Task[str | CredentialError] | None = None
 
@@ -31,7 +31,7 @@ class Cached(Provider):
     async def fetch(self, scope: str | None) -> str:
         if time.monotonic() < self._good_until:
             return self._value
-        self._reading = self._reading or self._means.background.start(self._renew())
+        self._reading = self._reading or self._context.background.start(self._renew())
         # One caller's deadline must not cancel the request that the others wait for.
         result = await asyncio.shield(self._reading)
         if isinstance(result, CredentialError):
@@ -50,7 +50,7 @@ class Cached(Provider):
             return error
         finally:
             self._reading = None
-        self._means.learn(value)
+        self._context.learn(value)
         self._value, self._good_until = value, time.monotonic() + lifetime
         return value
 

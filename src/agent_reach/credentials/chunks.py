@@ -18,7 +18,7 @@ _CONTEXT = 96
 _MAX_PATHS = 256
 _MAX_HELD = 8192
 # A text that this many chunks have not continued has ended.
-_PATIENCE = 8
+_MAX_IDLE_CHUNKS = 8
 # When a text ends, an unfinished secret of this length is taken for one that was cut off.
 _CUT_OFF = 12
 
@@ -95,7 +95,7 @@ class ChunkScrubber:
             text.scan(scrubber)
         for text in self._texts.values():
             if text.begun and (
-                self._count - text.pieces[-1].chunk > _PATIENCE or len(self._held) > _MAX_HELD
+                self._count - text.pieces[-1].chunk > _MAX_IDLE_CHUNKS or len(self._held) > _MAX_HELD
             ):
                 text.end()
         self._release()

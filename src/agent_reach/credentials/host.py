@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints, field_validator
 
-from agent_reach.credentials.cached import Cached, CacheTime, trimmed
+from agent_reach.credentials.cached import CachedProvider, CacheTime, trimmed
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Means, Provider, ProviderConfig, Text
+from agent_reach.credentials.providers import Provider, ProviderConfig, ProviderContext, Text
 
 _MAX_BYTES = 64 * 1024
 
@@ -28,15 +28,15 @@ class EnvConfig(_OnHost):
     type: Literal["env"]
     variable: Annotated[Text, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
 
-    def open(self, means: Means) -> Provider:
-        return _Variable(self.variable, means)
+    def open(self, context: ProviderContext) -> Provider:
+        return _Variable(self.variable, context)
 
 
 class _Variable(Provider):
-    def __init__(self, name: str, means: Means) -> None:
+    def __init__(self, name: str, context: ProviderContext) -> None:
         self._name, self._value = name, trimmed(os.environ.get(name, ""))
         if self._value:
-            means.learn(self._value)
+            context.learn(self._value)
 
     async def fetch(self, scope: str | None) -> str:
         if not self._value:
@@ -56,13 +56,13 @@ class FileConfig(_OnHost):
             raise ValueError("must be an absolute path on the gateway's machine, such as /run/secrets/crm")
         return path
 
-    def open(self, means: Means) -> Provider:
-        return _File(self, means)
+    def open(self, context: ProviderContext) -> Provider:
+        return _File(self, context)
 
 
-class _File(Cached):
-    def __init__(self, config: FileConfig, means: Means) -> None:
-        super().__init__(means)
+class _File(CachedProvider):
+    def __init__(self, config: FileConfig, context: ProviderContext) -> None:
+        super().__init__(context)
         self._config = config
 
     async def read(self) -> tuple[str, float]:

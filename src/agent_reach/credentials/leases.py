@@ -43,7 +43,7 @@ class Leases:
 
     async def begin(self, tenant: str, issuer: Issuer, scope: str | None, deadline: float) -> Lease:
         """Set its `ended` to have it revoked, even while it is still being issued."""
-        await issuer.room.acquire()
+        await issuer.capacity.acquire()
         lease = Lease()
         self._out[lease] = tenant
         self._background.start(self._hold(lease, issuer, scope, deadline))
@@ -77,4 +77,4 @@ class Leases:
             if not lease.result.done():
                 lease.result.set_result(CredentialError("the gateway is stopping", transient=True))
             self._revoked.append((lease, self._out.pop(lease)))
-            issuer.room.release()
+            issuer.capacity.release()

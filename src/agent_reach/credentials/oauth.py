@@ -10,9 +10,16 @@ from urllib.parse import parse_qsl, quote_plus
 import aiohttp
 from pydantic import Field
 
-from agent_reach.credentials.cached import Cached
+from agent_reach.credentials.cached import CachedProvider
 from agent_reach.credentials.errors import CredentialError, ProviderSilent
-from agent_reach.credentials.providers import Means, Provider, ProviderConfig, ProviderUrl, Secret, Text
+from agent_reach.credentials.providers import (
+    Provider,
+    ProviderConfig,
+    ProviderContext,
+    ProviderUrl,
+    Secret,
+    Text,
+)
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
@@ -81,19 +88,19 @@ class ClientCredentialsConfig(OAuthClient):
     type: Literal["oauth2_client_credentials"]
     client_secret: Secret
 
-    def open(self, means: Means) -> Provider:
-        return _ClientCredentials(self, means)
+    def open(self, context: ProviderContext) -> Provider:
+        return _ClientCredentials(self, context)
 
 
 class _ClientCredentials(Provider):
-    def __init__(self, config: ClientCredentialsConfig, means: Means) -> None:
-        self._config, self._means = config, means
+    def __init__(self, config: ClientCredentialsConfig, context: ProviderContext) -> None:
+        self._config, self._context = config, context
         self._tokens: dict[str | None, _Token] = {}
 
     async def fetch(self, scope: str | None) -> str:
         scope = self._config.scope or scope
         if scope not in self._tokens:
-            self._tokens[scope] = _Token(self._config, self._means, scope)
+            self._tokens[scope] = _Token(self._config, self._context, scope)
         return await self._tokens[scope].fetch(scope)
 
     def discard(self, value: str) -> bool:
@@ -102,14 +109,14 @@ class _ClientCredentials(Provider):
         return True
 
 
-class _Token(Cached):
-    def __init__(self, client: OAuthClient, means: Means, scope: str | None) -> None:
-        super().__init__(means)
+class _Token(CachedProvider):
+    def __init__(self, client: OAuthClient, context: ProviderContext, scope: str | None) -> None:
+        super().__init__(context)
         self._client, self._scope = client, scope
 
     async def read(self) -> tuple[str, float]:
         start = time.monotonic()
-        status, answer = await self._client.ask(self._means.off_limits, "client_credentials", self._scope)
+        status, answer = await self._client.ask(self._context.off_limits, "client_credentials", self._scope)
         token = access_token_in(status, answer, self._client.secrets())
         return token, start + usable_for(answer) - time.monotonic()
 

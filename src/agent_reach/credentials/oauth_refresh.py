@@ -5,11 +5,11 @@ import hashlib
 import time
 from typing import Literal
 
-from agent_reach.credentials.cached import Cached
+from agent_reach.credentials.cached import CachedProvider
 from agent_reach.credentials.errors import CredentialError, ProviderSilent
 from agent_reach.credentials.oauth import OAuthClient, access_token_in, usable_for
-from agent_reach.credentials.providers import Means, Provider, Secret
-from agent_reach.credentials.record import Look, Tokens
+from agent_reach.credentials.providers import Provider, ProviderContext, Secret
+from agent_reach.credentials.row import Tokens, TokenSnapshot
 from agent_reach.observe.logs import log
 from agent_reach.protocol import jsonio
 from agent_reach.store.database import StoreUnavailable
@@ -23,7 +23,7 @@ _LAST_CHANCE = 1.0
 
 class RefreshTokenConfig(OAuthClient):
     type: Literal["oauth2_refresh_token"]
-    # The first one. Those that replace it are kept in the credential's record.
+    # The first one. Those that replace it are kept in the credential's row.
     refresh_token: Secret
 
     @property
@@ -34,14 +34,14 @@ class RefreshTokenConfig(OAuthClient):
     def secrets(self) -> list[str]:
         return [*super().secrets(), self.refresh_token]
 
-    def open(self, means: Means) -> Provider:
-        return _Refreshed(self, means)
+    def open(self, context: ProviderContext) -> Provider:
+        return _Refreshed(self, context)
 
 
-class _Refreshed(Cached):
-    def __init__(self, config: RefreshTokenConfig, means: Means) -> None:
-        super().__init__(means)
-        self._config, self._record = config, means.record
+class _Refreshed(CachedProvider):
+    def __init__(self, config: RefreshTokenConfig, context: ProviderContext) -> None:
+        super().__init__(context)
+        self._config, self._row = config, context.row
         self._refused: str | None = None
 
     def discard(self, value: str) -> bool:
@@ -60,59 +60,59 @@ class _Refreshed(Cached):
         lock_for = self._config.timeout + _LOCK_MARGIN + _LAST_CHANCE
         give_up = time.monotonic() + 2 * lock_for
         while time.monotonic() < give_up:
-            look = await self._look(lock_for)
-            if look.lapsed:
+            snapshot = await self._snapshot(lock_for)
+            if snapshot.lapsed:
                 await asyncio.sleep(_LAST_CHANCE)
-                if (await self._look(0)).tokens != look.tokens:
-                    await self._save(look, {})
+                if (await self._snapshot(0)).tokens != snapshot.tokens:
+                    await self._save(snapshot, {})
                     continue
-            if look.lock is not None:
-                return await self._refresh(look)
-            if self._enough(look.tokens, look.now):
-                return look.tokens["access_token"], look.tokens["good_until"] - look.now
+            if snapshot.lock is not None:
+                return await self._refresh(snapshot)
+            if self._enough(snapshot.tokens, snapshot.now):
+                return snapshot.tokens["access_token"], snapshot.tokens["good_until"] - snapshot.now
             await asyncio.sleep(_POLL)
         raise CredentialError("another process is still refreshing its token", transient=True)
 
     def _enough(self, tokens: Tokens, now: float) -> bool:
         return bool(now < tokens.get("good_until", 0.0) and tokens["access_token"] != self._refused)
 
-    async def _look(self, lock_for: float) -> Look:
+    async def _snapshot(self, lock_for: float) -> TokenSnapshot:
         try:
-            look = await self._record.look(self._enough, lock_for)
+            snapshot = await self._row.snapshot(self._enough, lock_for)
         except StoreUnavailable:
             raise CredentialError("the gateway's database cannot be reached", transient=True) from None
-        if token := look.tokens.get("refresh_token"):
-            self._means.learn(token)
-        return look
+        if token := snapshot.tokens.get("refresh_token"):
+            self._context.learn(token)
+        return snapshot
 
-    async def _refresh(self, look: Look) -> tuple[str, float]:
+    async def _refresh(self, snapshot: TokenSnapshot) -> tuple[str, float]:
         config, tokens, start = self._config, {}, time.monotonic()
-        spent = look.tokens.get("refresh_token", config.refresh_token)
+        spent = snapshot.tokens.get("refresh_token", config.refresh_token)
         try:
             status, answer = await config.ask(
-                self._means.off_limits, "refresh_token", config.scope, refresh_token=spent
+                self._context.off_limits, "refresh_token", config.scope, refresh_token=spent
             )
             # It is kept even if the rest of the answer is of no use.
             if isinstance(following := answer.get("refresh_token"), str) and following:
-                self._means.learn(following)
+                self._context.learn(following)
                 tokens["refresh_token"] = following
             token = access_token_in(status, answer, [*config.secrets(), spent, *tokens.values()])
-            self._means.learn(token)
+            self._context.learn(token)
             lifetime = usable_for(answer)
-            fresh = {"access_token": token, "good_until": look.now + lifetime}
+            fresh = {"access_token": token, "good_until": snapshot.now + lifetime}
         except CredentialError:
-            await self._save(look, tokens)
+            await self._save(snapshot, tokens)
             raise
-        await self._save(look, tokens | fresh)
+        await self._save(snapshot, tokens | fresh)
         self._refused = None
         return token, start + lifetime - time.monotonic()
 
-    async def _save(self, look: Look, tokens: Tokens) -> None:
+    async def _save(self, snapshot: TokenSnapshot, tokens: Tokens) -> None:
         """This process has the only copy of a refresh token, so it tries for as long as it lives."""
         told = False
         while True:
             try:
-                return await self._record.release(look, tokens)
+                return await self._row.release(snapshot, tokens)
             except StoreUnavailable as error:
                 if "refresh_token" not in tokens:
                     return None

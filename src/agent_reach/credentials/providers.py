@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, HttpUrl, StringConstraints
 
 from agent_reach.credentials.background import BackgroundTasks
-from agent_reach.credentials.record import Record
+from agent_reach.credentials.row import CredentialRow
 from agent_reach.net.addresses import OffLimits, refusal
 
 # Of one credential, in one process. Further calls wait for room, within their deadline.
@@ -40,12 +40,12 @@ Learn = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Means:
+class ProviderContext:
     """What the gateway gives a provider that it opens."""
 
     learn: Learn
     background: BackgroundTasks
-    record: Record
+    row: CredentialRow
     off_limits: OffLimits
 
 
@@ -70,7 +70,7 @@ class Issuer(ABC):
 
     def __init__(self, scopes: list[str]) -> None:
         self.scopes = scopes
-        self.room = asyncio.Semaphore(_MAX_LEASES)
+        self.capacity = asyncio.Semaphore(_MAX_LEASES)
 
     @abstractmethod
     def issued(self, scope: str | None, deadline: float, learn: Learn) -> AbstractAsyncContextManager[str]:
@@ -91,7 +91,7 @@ class ProviderConfig(BaseModel, ABC):
 
     @property
     def grant(self) -> str | None:
-        """Names the grant whose tokens it keeps in its `Record`."""
+        """Names the grant whose tokens it keeps in its `CredentialRow`."""
         return None
 
     @abstractmethod
@@ -99,7 +99,7 @@ class ProviderConfig(BaseModel, ABC):
         """The secrets in this configuration."""
 
     @abstractmethod
-    def open(self, means: Means) -> Provider | Issuer: ...
+    def open(self, context: ProviderContext) -> Provider | Issuer: ...
 
 
 class StaticConfig(ProviderConfig):
@@ -109,7 +109,7 @@ class StaticConfig(ProviderConfig):
     def secrets(self) -> list[str]:
         return [self.value]
 
-    def open(self, means: Means) -> Provider:
+    def open(self, context: ProviderContext) -> Provider:
         return _Static(self.value)
 
 

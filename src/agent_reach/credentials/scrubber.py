@@ -144,8 +144,8 @@ class _Form:
         return min(_TELLING, (len(self._text) + 1) // 2)
 
     def _chars(self) -> list[str]:
-        twins = {"+": "+-", "/": "/_"} if self._is_base64 else {}
-        return [_spellings(twins.get(char, char)) for char in self._text]
+        url_safe = {"+": "+-", "/": "/_"} if self._is_base64 else {}
+        return [_spellings(url_safe.get(char, char)) for char in self._text]
 
     def _compile(self, gap: str) -> re.Pattern[str]:
         body = gap.join(self._chars())

@@ -18,8 +18,8 @@ from agent_reach.credentials.host import EnvConfig, FileConfig
 from agent_reach.credentials.leases import Leases
 from agent_reach.credentials.oauth import ClientCredentialsConfig
 from agent_reach.credentials.oauth_refresh import RefreshTokenConfig
-from agent_reach.credentials.providers import Issuer, Means, Provider, ProviderConfig, StaticConfig
-from agent_reach.credentials.record import Record, content_of
+from agent_reach.credentials.providers import Issuer, Provider, ProviderConfig, ProviderContext, StaticConfig
+from agent_reach.credentials.row import CredentialRow, content_of
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.credentials.vault import VaultDynamicConfig, VaultKvConfig, VaultTokenConfig
 from agent_reach.net.addresses import OffLimits
@@ -90,11 +90,11 @@ class CredentialStore:
     async def set(
         self, tenant: str, name: str, config: ProviderConfig, connectors: list[str], scopes: list[str]
     ) -> dict[str, Any]:
-        audit, record = Audit("credential.set", tenant, name), self._record(tenant, name, config.grant)
+        audit, stored = Audit("credential.set", tenant, name), self._row_of(tenant, name, config.grant)
         after = {"type": config.type, "connectors": connectors, "scopes": scopes}
 
         def store(tx: Transaction) -> None:
-            audit.keep(tx, record.replace(tx, config.model_dump(mode="json"), connectors, scopes), after)
+            audit.keep(tx, stored.replace(tx, config.model_dump(mode="json"), connectors, scopes), after)
 
         await self._revision.change(store)
         return _describe(self._credentials[tenant, name])
@@ -103,7 +103,7 @@ class CredentialStore:
         audit = Audit("credential.delete", tenant, name)
 
         def remove(tx: Transaction) -> None:
-            if (before := self._record(tenant, name).remove(tx)) is None:
+            if (before := self._row_of(tenant, name).remove(tx)) is None:
                 raise Refusal(
                     "not_found", f"Tenant {tenant} has no credential {name}. See `credential list`."
                 )
@@ -177,8 +177,8 @@ class CredentialStore:
         """For the log, which is not any one connector's."""
         return self._scrubber(None)[1].clean(self.leases.scrub(value))
 
-    def _record(self, tenant: str, name: str, grant: str | None = None) -> Record:
-        return Record(self._database, self._cipher, tenant, name, grant)
+    def _row_of(self, tenant: str, name: str, grant: str | None = None) -> CredentialRow:
+        return CredentialRow(self._database, self._cipher, tenant, name, grant)
 
     def _scrubber(self, user: tuple[str, str] | None) -> tuple[frozenset[str], Scrubber]:
         if user not in self._scrubbers:
@@ -210,8 +210,10 @@ class CredentialStore:
         earlier = [*before.issued, *before.config.secrets()] if before else []
         tokens = [each for each in content["tokens"].values() if isinstance(each, str)]
         issued = deque(dict.fromkeys([*earlier, *tokens]), _REMEMBERED + len(row["scopes"]))
-        record = self._record(row["tenant"], row["name"], config.grant)
-        source = config.open(Means(partial(self._learn, issued), self._background, record, self._off_limits))
+        stored = self._row_of(row["tenant"], row["name"], config.grant)
+        source = config.open(
+            ProviderContext(partial(self._learn, issued), self._background, stored, self._off_limits)
+        )
         return _Credential(row, config, globs.any_of(row["connectors"]), source, issued)
 
     def _learn(self, issued: deque[str], secret: str) -> None:

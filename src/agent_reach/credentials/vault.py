@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from agent_reach.credentials.cached import Cached, CacheTime, Key, value_under
+from agent_reach.credentials.cached import CachedProvider, CacheTime, Key, value_under
 from agent_reach.credentials.errors import CredentialError
-from agent_reach.credentials.providers import Issuer, Learn, Means, Provider, ProviderConfig, Text
+from agent_reach.credentials.providers import Issuer, Learn, Provider, ProviderConfig, ProviderContext, Text
 from agent_reach.credentials.vault_client import VaultAccess, VaultClient, VaultError, VaultPath
 from agent_reach.observe.logs import log
 
@@ -26,14 +26,14 @@ class VaultKvConfig(VaultAccess, ProviderConfig):
     key: Key
     cache: CacheTime = 60.0
 
-    def open(self, means: Means) -> Provider:
-        return _Stored(self, means)
+    def open(self, context: ProviderContext) -> Provider:
+        return _Stored(self, context)
 
 
-class _Stored(Cached):
-    def __init__(self, config: VaultKvConfig, means: Means) -> None:
-        super().__init__(means)
-        self._config, self._vault = config, VaultClient(config, means.off_limits, means.learn)
+class _Stored(CachedProvider):
+    def __init__(self, config: VaultKvConfig, context: ProviderContext) -> None:
+        super().__init__(context)
+        self._config, self._vault = config, VaultClient(config, context.off_limits, context.learn)
 
     async def read(self) -> tuple[str, float]:
         config = self._config
@@ -61,8 +61,8 @@ class _PerCallConfig(VaultAccess, ProviderConfig):
     @abstractmethod
     async def value(self, vault: VaultClient, token: str, scope: str | None) -> str: ...
 
-    def open(self, means: Means) -> Issuer:
-        return _PerCall(self, means)
+    def open(self, context: ProviderContext) -> Issuer:
+        return _PerCall(self, context)
 
 
 class VaultDynamicConfig(_PerCallConfig):
@@ -102,9 +102,9 @@ class VaultTokenConfig(_PerCallConfig):
 
 
 class _PerCall(Issuer):
-    def __init__(self, config: _PerCallConfig, means: Means) -> None:
+    def __init__(self, config: _PerCallConfig, context: ProviderContext) -> None:
         super().__init__(config.scopes)
-        self._config, self._vault = config, VaultClient(config, means.off_limits, means.learn)
+        self._config, self._vault = config, VaultClient(config, context.off_limits, context.learn)
 
     @asynccontextmanager
     async def issued(self, scope: str | None, deadline: float, learn: Learn) -> AsyncIterator[str]:

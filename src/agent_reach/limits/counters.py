@@ -17,7 +17,7 @@ from agent_reach.limits.charges import KEY_SIZE, Charge, Denial
 COMMON_BUCKETS = 16384
 PERSONAL_BUCKETS = 65536
 ENTRIES = 16
-LOCK_PATIENCE = 1.0
+LOCK_TIMEOUT = 1.0
 # An entry is a key, the calls used, when that was so, and when the count ends.
 _ENTRY = struct.Struct(f"<{KEY_SIZE}sddd")
 _BUCKET_SIZE = ENTRIES * _ENTRY.size
@@ -111,5 +111,5 @@ class Counters:
         start = time.monotonic()
         while not self._holder_frozen and not self._lock():
             waited = time.monotonic() - start
-            self._holder_frozen = waited > LOCK_PATIENCE
+            self._holder_frozen = waited > LOCK_TIMEOUT
             await asyncio.sleep(0 if waited < 0.001 else 0.002)

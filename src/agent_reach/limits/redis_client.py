@@ -6,7 +6,7 @@ from typing import Any
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
 
-PATIENCE = 1.0
+TIMEOUT = 1.0
 _PROBE = ("SET", "agent-reach:probe", 1, "EX", 60)
 
 Command = tuple[str | bytes | int | float, ...]
@@ -71,7 +71,7 @@ class RedisClient:
 
     async def _exchange(self, commands: list[Command]) -> list[Any] | None:
         try:
-            async with asyncio.timeout(PATIENCE), self._redis.pipeline(transaction=False) as pipeline:
+            async with asyncio.timeout(TIMEOUT), self._redis.pipeline(transaction=False) as pipeline:
                 for command in commands:
                     pipeline.execute_command(*command)
                 return await pipeline.execute()

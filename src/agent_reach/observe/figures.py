@@ -12,7 +12,7 @@ FAILURES = ("system_error", "unknown", "partial", "degraded")
 _HISTOGRAM = SUMS.index("microseconds") + 1
 
 
-class Figures:
+class CallSums:
     def __init__(self) -> None:
         self._counts = [0] * len(COUNTS)
         self.histograms = {"sync": [0] * (len(BOUNDS) + 1), "async": [0] * (len(BOUNDS) + 1)}
@@ -35,8 +35,8 @@ class Figures:
 def counts_of(sums: Sequence[int]) -> dict[str, Any]:
     counts = dict(zip(COUNTS, sums, strict=True))
     failed = sum(counts[status] for status in FAILURES)
-    judged = counts["success"] + failed
-    rate = counts["success"] / judged if judged else None
+    rated = counts["success"] + failed
+    rate = counts["success"] / rated if rated else None
     return {"calls": sum(sums[: len(STATUSES)]), **counts, "failed": failed, "success_rate": rate}
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any, Literal
 
-from agent_reach.observe.figures import COUNTS, Figures, counts_of
+from agent_reach.observe.figures import COUNTS, CallSums, counts_of
 from agent_reach.observe.stats import DAY, HOUR, MINUTE, dead_callbacks, summed
 from agent_reach.observe.tally import Tally
 from agent_reach.observe.targets import RULES, Targets, TargetsByTenant, against
@@ -33,14 +33,14 @@ class Reports:
     async def overview(self, period: Period, tenants: list[str] | None) -> dict[str, Any]:
         window, database = await self._window(period), self._database
         since, (points, step, span) = window["since"], _PERIODS[period]
-        whole, series = Figures(), {since + point * step: Figures() for point in range(points)}
+        whole, series = CallSums(), {since + point * step: CallSums() for point in range(points)}
         for start, mode, *sums in await summed(
             database, "tenant", ("start", "mode"), since, span=span, tenant=tenants
         ):
             whole.add(mode, sums)
             # A node's clock may be ahead of the database's.
             series[min(start - start % step, since + (points - 1) * step)].add(mode, sums)
-        each: dict[str, Figures] = defaultdict(Figures)
+        each: dict[str, CallSums] = defaultdict(CallSums)
         for tenant, mode, *sums in await summed(
             database, "tenant", ("tenant", "mode"), since, tenant=tenants
         ):
@@ -66,7 +66,7 @@ class Reports:
         self, period: Period, tenants: list[str] | None, connector: str | None
     ) -> dict[str, Any]:
         window, by = await self._window(period), ("tenant", "connector", "version", "mode")
-        found: dict[tuple[str, str], dict[str | None, Figures]] = defaultdict(lambda: defaultdict(Figures))
+        found: dict[tuple[str, str], dict[str | None, CallSums]] = defaultdict(lambda: defaultdict(CallSums))
         for tenant, name, version, mode, *sums in await summed(
             self._database, "version", by, window["since"], tenant=tenants, connector=connector
         ):
@@ -103,7 +103,7 @@ class Reports:
         return {"period": period, "since": (int(now) // step - points + 1) * step, "until": now}
 
 
-def _judged(figures: Figures, undelivered: int, targets: Targets) -> dict[str, Any]:
+def _judged(figures: CallSums, undelivered: int, targets: Targets) -> dict[str, Any]:
     totals = figures.describe() | {"undelivered": undelivered}
     return {"totals": totals, "targets": against(totals, targets)}
 

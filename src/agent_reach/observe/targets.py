@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.observe.figures import Figures, slower_than
+from agent_reach.observe.figures import CallSums, slower_than
 from agent_reach.observe.stats import MINUTE, dead_callbacks, summed
 from agent_reach.store.database import Database
 
@@ -37,15 +37,15 @@ RULES = {
 
 def against(totals: dict[str, Any], targets: Targets) -> dict[str, dict[str, Any]]:
     """Each measure beside its target. `met` is None where there is nothing to measure."""
-    judged = {}
+    measures = {}
     for measure, rule in RULES.items():
         value, target = totals[measure], getattr(targets, rule)
         met = None if value is None else value >= target if measure == "success_rate" else value <= target
-        judged[measure] = {"value": value, "target": target, "met": met}
-    return judged
+        measures[measure] = {"value": value, "target": target, "met": met}
+    return measures
 
 
-def missed(figures: Figures, undelivered: int, targets: Targets) -> Iterator[tuple[str, int, str]]:
+def missed(figures: CallSums, undelivered: int, targets: Targets) -> Iterator[tuple[str, int, str]]:
     """Each target that is missed beyond doubt: its measure, the number of misses, and a sentence."""
     counts, lately = figures.counts(), f"In the last {WINDOW // MINUTE} minutes"
     failed, calls = counts["failed"], counts["failed"] + counts["success"]
@@ -71,7 +71,7 @@ class TargetWatch:
 
     async def turn(self) -> None:
         since = int(await self._database.now() - WINDOW) // MINUTE * MINUTE
-        figures: dict[str, Figures] = defaultdict(Figures)
+        figures: dict[str, CallSums] = defaultdict(CallSums)
         for tenant, mode, *sums in await summed(self._database, "tenant", ("tenant", "mode"), since):
             figures[tenant].add(mode, sums)
         dead: Counter[str] = Counter()

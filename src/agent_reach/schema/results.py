@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
+from agent_reach.protocol.jsonio import dumps
 from agent_reach.schema.compiling import compile_schema
-from agent_reach.schema.cutting import cut_to_size
-from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, path_text
-from agent_reach.schema.picking import pick_fields
+from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.schema.view import SchemaView, Shape
-
-__all__ = ["ResultRules", "cut_to_size", "pick_fields"]
 
 MAX_PROBLEMS = 5
 # After this many faults, the rest of a wrong list is dropped unread.
@@ -21,6 +19,10 @@ _HARMLESS = frozenset(
     | {"uniqueItems", "contains"}
 )
 _CONTAINERS = (dict, list)
+_NOTHING: Any = object()
+_NO_ROOM: Any = object()
+# A smaller share of an object's room would hold only a stub of each field.
+_SMALLEST_SHARE = 128
 
 
 class ResultRules:
@@ -128,3 +130,144 @@ def _without(faults: list[Fault], value: Any, depth: int) -> Any:
         if step not in gone
     )
     return dict(kept) if isinstance(value, dict) else [child for _, child in kept]
+
+
+class _Wanted:
+    """What is left of each field's path at one place in the data."""
+
+    def __init__(self, rests: dict[tuple[str, str], None], found: set[str]) -> None:
+        self._rests = rests
+        self._found = found
+
+    @cached_property
+    def _steps(self) -> dict[str, "_Wanted"]:
+        # A key may itself hold dots, as in `@odata.count`, so every dot is only a possible step.
+        steps: dict[str, dict[tuple[str, str], None]] = {}
+        for field, rest in self._rests:
+            ends = [index for index, char in enumerate(rest) if char == "."]
+            for end in (*ends, len(rest)) if rest else ():
+                steps.setdefault(rest[:end], {})[field, rest[end + 1 :]] = None
+        return {key: _Wanted(rests, self._found) for key, rests in steps.items()}
+
+    @cached_property
+    def _ending(self) -> list[str]:
+        return [field for field, rest in self._rests if not rest]
+
+    def pick(self, value: Any) -> Any:
+        if self._ending:
+            self._found.update(self._ending)
+            if len(self._ending) < len(self._rests):
+                self._inside(value)
+            return value
+        return self._inside(value)
+
+    def _inside(self, value: Any) -> Any:
+        if value is None or value == []:
+            # An empty answer does not show that a name is wrong.
+            self._found.update(field for field, _ in self._rests)
+            return value
+        if isinstance(value, list):
+            return [picked for child in value if (picked := self._inside(child)) is not _NOTHING]
+        if not isinstance(value, dict):
+            return _NOTHING
+        steps = self._steps
+        return {
+            key: picked
+            for key, child in value.items()
+            if key in steps and (picked := steps[key].pick(child)) is not _NOTHING
+        }
+
+
+def pick_fields(data: Any, fields: list[str]) -> tuple[Any, list[str]]:
+    """Only these fields of the data, and a warning if some match nothing."""
+    names = list(dict.fromkeys(filter(None, fields)))
+    if not names:
+        return data, []
+    found: set[str] = set()
+    picked = _Wanted({(name, name): None for name in names}, found).pick(data)
+    missing = [name for name in names if name not in found]
+    if not missing:
+        return picked, []
+    warning = f"These `fields` match nothing in the result: {listing(missing, 300)}."
+    sample = data[0] if isinstance(data, list) and data else data
+    if isinstance(sample, dict) and sample:
+        warning += f" It has {listing(list(sample), 300)}."
+    return data if picked is _NOTHING else picked, [warning]
+
+
+def cut_to_size(data: Any, limit: int) -> tuple[Any, bool]:
+    """The data within `limit` bytes of compact UTF-8 JSON, and whether anything was cut."""
+    if _size(data, limit) <= limit:
+        return data, False
+    cut = _cut(data, limit)
+    return None if cut is _NO_ROOM else cut, True
+
+
+def _size(value: Any, room: int) -> int:
+    """The encoded size. For what plainly cannot fit, some number above `room`."""
+    if isinstance(value, str | list | dict) and len(value) > room:
+        return len(value)
+    return len(dumps(value))
+
+
+def _cut(value: Any, room: int) -> Any:
+    """Part of a value that does not fit whole. A number is never cut: it would be another number."""
+    if room < 2:
+        return _NO_ROOM
+    if isinstance(value, str):
+        return _cut_string(value, room)
+    if isinstance(value, list):
+        return _cut_list(value, room)
+    return _cut_object(value, room) if isinstance(value, dict) else _NO_ROOM
+
+
+def _cut_string(text: str, room: int) -> Any:
+    room -= len(dumps("…"))
+    if room < 0:
+        return _NO_ROOM
+    # No character takes over six bytes, so each step fits, and the steps shrink quickly.
+    end = 0
+    while end < len(text):
+        piece = text[end : end + max(room // 6, 1)]
+        room -= len(dumps(piece)) - 2
+        if room < 0:
+            break
+        end += len(piece)
+    return text[:end] + "…"
+
+
+def _cut_list(items: list[Any], room: int) -> list[Any]:
+    left = room - 1
+    count = 0
+    for item in items:
+        left -= _size(item, left) + 1
+        if left < 0:
+            break
+        count += 1
+    if count:
+        return items[:count]
+    first = _cut(items[0], room - 2)
+    return [] if first is _NO_ROOM else [first]
+
+
+def _cut_object(fields: dict[str, Any], room: int) -> dict[str, Any]:
+    """The smallest fields whole, as they are the ids and totals. The others share what room is left."""
+    # Of a map with more keys than could ever fit, only the two ends are weighed.
+    keys = list(dict.fromkeys([*islice(fields, room // 4), *reversed(list(islice(reversed(fields), 64)))]))
+    sizes = {key: len(dumps(key)) + 2 + _size(fields[key], room) for key in keys}
+    left = room - 1
+    kept = {}
+    for key in sorted(keys, key=sizes.__getitem__):
+        if sizes[key] > left:
+            break
+        kept[key] = fields[key]
+        left -= sizes[key]
+    large = [key for key in keys if key not in kept and isinstance(fields[key], str | list | dict)]
+    large = large[: max(left // _SMALLEST_SHARE, 1)]
+    for index, key in enumerate(large):
+        label = len(dumps(key)) + 2
+        part = _cut(fields[key], left // (len(large) - index) - label)
+        if part is not _NO_ROOM:
+            kept[key] = part
+            left -= label + len(dumps(part))
+    return {key: kept[key] for key in keys if key in kept}

@@ -23,7 +23,7 @@ from starlette.types import ASGIApp
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
 from agent_reach.connectors.sandbox import folders, walls
-from agent_reach.console.passes import Passes, SignInLink
+from agent_reach.console.sessions import ConsoleSessions, SignInLink
 from agent_reach.console.site import with_console
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
@@ -144,7 +144,7 @@ async def _serve(
 
     admin_port = ports.admin.getsockname()[1]
     async with running(settings, home, slot, ports.url_of(ports.gateway), admin_port, stop) as services:
-        await Passes(services.database).offer(ports.sign_in)
+        await ConsoleSessions(services.database).offer(ports.sign_in)
         agents_url = str(settings.public_url or ports.url_of(ports.gateway)).rstrip("/")
         admin = with_console(admin_app(services), services, agents_url)
         servers = [

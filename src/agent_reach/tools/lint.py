@@ -62,11 +62,11 @@ def lint(manifests: Sequence[Manifest], only: str | None = None) -> dict[str, An
         (manifest.name, spec) for manifest in manifests for spec in manifest.actions if not spec.internal
     ]
     checked = [place for place, (connector, _) in enumerate(tools) if only in (None, connector)]
-    twins = _twins([spec for _, spec in tools], checked)
+    confusable = _confusable([spec for _, spec in tools], checked)
     findings = []
     for place in checked:
         connector, spec = tools[place]
-        problems = [*_description(spec), *_params(spec), *_output(spec), *twins[place]]
+        problems = [*_description(spec), *_params(spec), *_output(spec), *confusable[place]]
         findings += [
             {"connector": connector, "action": spec.name, "rule": rule, "message": message, "fix": fix}
             for rule, message, fix in problems
@@ -166,7 +166,7 @@ def _gist(text: str) -> set[str]:
     return _words(text)
 
 
-def _twins(specs: list[ActionSpec], checked: list[int]) -> dict[int, list[_Problem]]:
+def _confusable(specs: list[ActionSpec], checked: list[int]) -> dict[int, list[_Problem]]:
     """For each checked tool, the one other that it is most like, if it is too like. A pair is told once."""
     gists = [_gist(spec.description) for spec in specs]
     names = [{word for word in _gist(spec.name) if not word.isdigit()} for spec in specs]

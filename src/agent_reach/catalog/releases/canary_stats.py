@@ -10,21 +10,21 @@ Result = Literal["success", "business_error", "system_error", "refused"]
 # A stretch begins this many canary failures ago. Short ones catch a broken version, long ones a shaky one.
 STRETCHES = (5, 10, 20, 50, 100)
 # "Clearly worse": by this share of calls, and with a log likelihood ratio that chance reaches about once in
-# five million looks. The bar is high because a trial is looked at after every call.
+# five million looks. The bar is high because the counts are looked at after every call.
 MARGIN = 0.05
 EVIDENCE = 13.0
 # This many system failures in a row on the stable version are the system's own outage.
 OUTAGE = 3
 
 
-class Figures(NamedTuple):
+class CallCounts(NamedTuple):
     canary_calls: int = 0
     canary_failures: int = 0
     stable_calls: int = 0
     stable_failures: int = 0
 
-    def since(self, then: "Figures") -> "Figures":
-        return Figures(*(now - before for now, before in zip(self, then, strict=True)))
+    def since(self, then: "CallCounts") -> "CallCounts":
+        return CallCounts(*(now - before for now, before in zip(self, then, strict=True)))
 
     @property
     def clearly_worse(self) -> bool:
@@ -41,9 +41,9 @@ def _fit(failures: int, calls: int) -> float:
 
 class CanaryStats:
     def __init__(self) -> None:
-        self.total = Figures()
+        self.total = CallCounts()
         # The totals just before each of the canary's recent failures.
-        self._marks: deque[Figures] = deque(maxlen=STRETCHES[-1])
+        self._marks: deque[CallCounts] = deque(maxlen=STRETCHES[-1])
         self._stable_streak = 0
         # An outage opened the canary's breaker, which may stay open after the stable version's has closed.
         self._excused = False
@@ -56,12 +56,12 @@ class CanaryStats:
         failed, total = result != "success", self.total
         if failed:
             self._marks.append(total)
-        self.total = Figures(total[0] + 1, total[1] + failed, total[2], total[3])
+        self.total = CallCounts(total[0] + 1, total[1] + failed, total[2], total[3])
 
-    def stable(self, result: Result) -> Figures | None:
-        """The figures that condemn the canary, if any. Only a stable success shows that the system is up."""
+    def stable(self, result: Result) -> CallCounts | None:
+        """The counts that condemn the canary, if any. Only a stable success shows that the system is up."""
         total = self.total
-        self.total = Figures(total[0], total[1], total[2] + 1, total[3] + (result != "success"))
+        self.total = CallCounts(total[0], total[1], total[2] + 1, total[3] + (result != "success"))
         self._stable_streak = self._stable_streak + 1 if result in ("system_error", "refused") else 0
         if self._stable_streak >= OUTAGE:
             self._excused = True

@@ -1,9 +1,9 @@
 """What a version must pass before anyone gets it. Each check raises `Refusal`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 
-from agent_reach.catalog.changes import Change, changes_between, is_new_major
+from agent_reach.catalog.changes import ContractChange, changes_between, is_new_major
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.versions import Version
 from agent_reach.protocol.replies import Refusal
@@ -11,7 +11,7 @@ from agent_reach.protocol.replies import Refusal
 _SHOWN = 5
 
 
-def compatible_changes(stable: Version | None, new: Version) -> list[Change]:
+def compatible_changes(stable: Version | None, new: Version) -> list[ContractChange]:
     changes = changes_between(stable.manifest if stable else None, new.manifest)
     breaking = [change for change in changes if change.breaking]
     if stable and breaking and not is_new_major(stable.manifest, new.manifest):
@@ -37,26 +37,6 @@ def require_distinct(offer: Offer, tenant: str, neighbours: Iterable[Offer]) -> 
             # The owner's operators must not learn the names of another tenant's connectors.
             holder = f"Connector {other.name}" if tenant == offer.owner else f"Tenant {tenant}"
             raise Refusal("conflict", f"{holder} already has an action {min(taken)}. Rename this one.")
-
-
-def require_companions(filename: str, new: Sequence[Version], others: Iterable[Version]) -> None:
-    actions = {name: action for version in (*others, *new) for name, action in version.actions.items()}
-    for spec in (action.spec for version in new for action in version.actions.values()):
-        for key, rule in (("reconcile", spec.reconcile), ("compensate", spec.compensate)):
-            if rule is None:
-                continue
-            named = actions.get(rule.action)
-            if named is None:
-                problem = "no such action is in this file or this tenant; correct the name"
-            elif named.calls and key == "reconcile":
-                problem = "a workflow cannot be a probe; name one action"
-            elif (named.effect == "read") != (key == "reconcile"):
-                problem = f"it must be {'a read' if key == 'reconcile' else 'a write'}; check its effect"
-            else:
-                continue
-            raise Refusal(
-                "invalid_request", f"{filename}: {spec.name}: {key} names {rule.action}, but {problem}"
-            )
 
 
 def _action_names(offer: Offer) -> set[str]:

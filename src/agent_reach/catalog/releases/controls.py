@@ -7,9 +7,9 @@ from dataclasses import replace
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.releases.checks import compatible_changes
 from agent_reach.catalog.releases.offer import Offer
-from agent_reach.catalog.releases.origin_bindings import tie
+from agent_reach.catalog.releases.origin_bindings import bind_origins
 from agent_reach.catalog.releases.release import Release, Review
-from agent_reach.catalog.releases.store import Decision, ReleaseStore
+from agent_reach.catalog.releases.store import ReleaseChange, ReleaseStore
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.tenants import Tenants
 from agent_reach.protocol.replies import Refusal
@@ -89,7 +89,7 @@ class ReleaseControls:
         if self._tenants.named(tenant).rules.reviews:
             access.require_admin(f"Tenant {tenant} has its connectors reviewed")
 
-        async def decide() -> Decision:
+        async def decide() -> ReleaseChange:
             now = self._own(access, offer)
             # Those that a rollback can bring back, too.
             earlier = await self._catalog.numbered(now.owner, now.name, now.release.earlier)
@@ -99,10 +99,10 @@ class ReleaseControls:
 
             def tie_all(tx: Transaction) -> None:
                 for manifest in manifests:
-                    tie(tx, access.operator, consent, manifest, [tenant])
+                    bind_origins(tx, access.operator, consent, manifest, [tenant])
 
             release = replace(now.release, shared_with=tuple(sorted({*now.release.shared_with, tenant})))
-            return Decision([replace(now, release=release)], [tie_all])
+            return ReleaseChange([replace(now, release=release)], [tie_all])
 
         await self._release_store.commit("connector.share", access.operator.name, decide)
 
@@ -111,21 +111,21 @@ class ReleaseControls:
         if not access.operator.holds("maintainer", offer.owner):
             access.require(tenant)
 
-        async def decide() -> Decision:
+        async def decide() -> ReleaseChange:
             now = self._catalog.owned[offer.owner, offer.name]
             if tenant not in now.release.shared_with:
                 raise Refusal("conflict", f"{now.name} is not shared with {tenant}. See `connector show`.")
             others = tuple(each for each in now.release.shared_with if each != tenant)
-            return Decision([replace(now, release=replace(now.release, shared_with=others))])
+            return ReleaseChange([replace(now, release=replace(now.release, shared_with=others))])
 
         await self._release_store.commit("connector.unshare", access.operator.name, decide)
 
     async def _move(
         self, verb: str, access: OperatorScope, offer: Offer, to: Callable[[Offer], Release]
     ) -> None:
-        async def decide() -> Decision:
+        async def decide() -> ReleaseChange:
             now = self._own(access, offer)
-            return Decision(
+            return ReleaseChange(
                 [await self._catalog.offer_of(now.owner, now.name, await asyncio.to_thread(to, now))]
             )
 

@@ -11,7 +11,7 @@ from agent_reach.manifest.models import Manifest
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
-from agent_reach.store.tables import credential_origin as ties
+from agent_reach.store.tables import credential_origin as bindings
 
 
 def origins_of(manifest: Manifest) -> set[str]:
@@ -27,16 +27,18 @@ def origins_of(manifest: Manifest) -> set[str]:
     return origins
 
 
-def new_ties(
+def new_bindings(
     tx: Transaction, operator: Operator, consent: bool, manifest: Manifest, tenants: Iterable[str]
 ) -> list[dict[str, str]]:
     """The rows that serving it to these tenants adds. Raises `Refusal` unless the operator may add them."""
     added = []
     for tenant in tenants:
         for name in dict.fromkeys(manifest.credential_names()):
-            of_credential = select(ties.c.origin).where(ties.c.tenant == tenant, ties.c.credential == name)
-            tied = {row["origin"] for row in tx.rows(of_credential)}
-            if not (new := sorted(origins_of(manifest) - tied)):
+            of_credential = select(bindings.c.origin).where(
+                bindings.c.tenant == tenant, bindings.c.credential == name
+            )
+            bound = {row["origin"] for row in tx.rows(of_credential)}
+            if not (new := sorted(origins_of(manifest) - bound)):
                 continue
             if not operator.holds("maintainer", tenant):
                 raise Refusal(
@@ -44,20 +46,20 @@ def new_ties(
                     f"This would send tenant {tenant}'s credential {name} to {new[0]}. "
                     "Ask an admin to register it.",
                 )
-            if tied and not (consent and operator.admin):
+            if bound and not (consent and operator.admin):
                 raise Refusal(
                     "forbidden",
-                    f"Credential {name} is tied to {', '.join(sorted(tied))}, and this would send it to "
+                    f"Credential {name} is tied to {', '.join(sorted(bound))}, and this would send it to "
                     f"{', '.join(new)}. Use another credential, or have an admin add --allow-new-origin.",
                 )
             added += [{"tenant": tenant, "credential": name, "origin": origin} for origin in new]
     return added
 
 
-def tie(
+def bind_origins(
     tx: Transaction, operator: Operator, consent: bool, manifest: Manifest, tenants: Iterable[str]
 ) -> None:
-    for row in new_ties(tx, operator, consent, manifest, tenants):
-        tx.change(insert(ties), row)
+    for row in new_bindings(tx, operator, consent, manifest, tenants):
+        tx.change(insert(bindings), row)
         after = {"origin": row["origin"], "connector": manifest.name}
         Audit("credential.tie", row["tenant"], row["credential"], operator.name).keep(tx, None, after)

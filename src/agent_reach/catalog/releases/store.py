@@ -20,14 +20,14 @@ _TRIES = 20
 
 
 @dataclass(slots=True)
-class Decision:
+class ReleaseChange:
     # The connectors as they are to be.
     offers: list[Offer]
     # What must be committed with them.
     also: list[Callable[[Transaction], object]] = field(default_factory=list)
 
 
-class _Behind(Exception):
+class _StaleCatalog(Exception):
     """Another process changed a release since this one decided."""
 
 
@@ -37,7 +37,7 @@ class ReleaseStore:
         self._catalog = catalog
         self._turn = asyncio.Lock()
 
-    async def commit(self, change: str, actor: str, decide: Callable[[], Awaitable[Decision]]) -> None:
+    async def commit(self, change: str, actor: str, decide: Callable[[], Awaitable[ReleaseChange]]) -> None:
         """`change` names it in the audit trail."""
         async with self._turn:
             for _ in range(_TRIES):
@@ -46,7 +46,7 @@ class ReleaseStore:
                 self.require_distinct(decision.offers)
                 try:
                     return await self._revision.change(partial(_store, change, actor, serial, decision))
-                except _Behind:
+                except _StaleCatalog:
                     continue
         raise Refusal("unavailable", "Connectors are being changed through other nodes. Try again.")
 
@@ -61,9 +61,9 @@ class ReleaseStore:
                 require_distinct(offer, tenant, [*kept, *beside])
 
 
-def _store(change: str, actor: str, serial: int, decision: Decision, tx: Transaction) -> None:
+def _store(change: str, actor: str, serial: int, decision: ReleaseChange, tx: Transaction) -> None:
     if (tx.connection.scalar(select(func.max(connector.c.serial))) or 0) != serial:
-        raise _Behind
+        raise _StaleCatalog
     for work in decision.also:
         work(tx)
     for offer in decision.offers:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.cli.admin_client import AdminClient
-from agent_reach.cli.apply.plan import Change, Plan
+from agent_reach.cli.apply.plan import ApplyPlan, PlannedChange
 from agent_reach.cli.connectors import NewOrigin
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, printable, warn
 
@@ -40,7 +40,7 @@ def apply(
     emit(report, as_json, _print_report)
 
 
-def _carry_out(admin: AdminClient, plan: Plan, report: dict[str, Any], as_json: bool) -> None:
+def _carry_out(admin: AdminClient, plan: ApplyPlan, report: dict[str, Any], as_json: bool) -> None:
     for change in plan.changes:
         try:
             _make(admin, change, report)
@@ -56,7 +56,7 @@ def _carry_out(admin: AdminClient, plan: Plan, report: dict[str, Any], as_json: 
             raise stopped from None
 
 
-def _make(admin: AdminClient, change: Change, report: dict[str, Any]) -> None:
+def _make(admin: AdminClient, change: PlannedChange, report: dict[str, Any]) -> None:
     answer = admin.request(change.method, change.path, change.body, change.query)
     report["changes"].append(change.describe())
     report["warnings"] += answer.get("warnings", [])

@@ -1,19 +1,18 @@
 """The difference in connectors: their versions, canaries and sharing."""
 
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from agent_reach.cli.admin_client import AdminClient
-from agent_reach.cli.apply.folder import CanaryEntry, Folder, Listing, Source
-from agent_reach.cli.apply.holds import why_held
-from agent_reach.cli.apply.order import in_order, providers
-from agent_reach.cli.apply.plan import Change, Note, Plan
-from agent_reach.cli.apply.state import Row, State
+from agent_reach.cli.apply.folder import CanaryEntry, Folder, ListedConnector, Source
+from agent_reach.cli.apply.plan import ApplyPlan, Note, PlannedChange
+from agent_reach.cli.apply.state import GatewayState, Row
 from agent_reach.cli.output import CommandError
 
 
 class ConnectorPlanner:
     def __init__(
-        self, plan: Plan, state: State, folder: Folder, admin: AdminClient, new_origin: bool
+        self, plan: ApplyPlan, state: GatewayState, folder: Folder, admin: AdminClient, new_origin: bool
     ) -> None:
         self._plan = plan
         self._state = state
@@ -37,7 +36,7 @@ class ConnectorPlanner:
             if row["owner"] == tenant and (tenant, name) not in listed
         ]
 
-    def _listing(self, listing: Listing) -> None:
+    def _listing(self, listing: ListedConnector) -> None:
         first, *canary = listing.sources
         rows = self._rows(listing)
         for name, row in rows.items():
@@ -65,7 +64,7 @@ class ConnectorPlanner:
             self._release(listing, source, source.canary, anyway=registered)
 
     def _release(
-        self, listing: Listing, source: Source, canary: CanaryEntry | None, *, anyway: bool = False
+        self, listing: ListedConnector, source: Source, canary: CanaryEntry | None, *, anyway: bool = False
     ) -> bool:
         """Whether the file is to be registered."""
         about = listing.tenant, "connector", ", ".join(listing.names)
@@ -82,13 +81,15 @@ class ConnectorPlanner:
             self._unserved.add(source)
         if changes or anyway or ("review" in stages and not reviewed):
             detail = f"serve {versions}{_audience(canary)}{', once it is approved' if reviewed else ''}"
-            self._plan.changes.append(Change(*about, detail, ("connectors",), body))
+            self._plan.changes.append(PlannedChange(*about, detail, ("connectors",), body))
             return True
         if reviewed:
             self._plan.held.append(Note(*about, f"{versions} awaits `connector approve`."))
         return False
 
-    def _try(self, listing: Listing, source: Source, canary: CanaryEntry | None) -> tuple[bool, set[str]]:
+    def _try(
+        self, listing: ListedConnector, source: Source, canary: CanaryEntry | None
+    ) -> tuple[bool, set[str]]:
         """Whether registering changes anything, and the stages it gives, if the gateway can tell yet."""
         known = canary and canary.model_copy(
             update={"apps": self._apps_now(listing, canary), "tenants": self._sharing_now(listing, canary)}
@@ -110,7 +111,7 @@ class ConnectorPlanner:
             each["stage"] for each in answer["connectors"]
         }
 
-    def _why_waiting(self, listing: Listing, source: Source, versions: str) -> str | None:
+    def _why_waiting(self, listing: ListedConnector, source: Source, versions: str) -> str | None:
         stable = listing.sources[0]
         if source is not stable and stable in self._unserved and not why_held(self._state, listing, stable):
             # There is one place in review, and the two would take it from each other.
@@ -124,7 +125,7 @@ class ConnectorPlanner:
                 return f"{versions} waits until {action} is served. Apply again then."
         return None
 
-    def _is_reviewed(self, listing: Listing, source: Source, stages: set[str]) -> bool:
+    def _is_reviewed(self, listing: ListedConnector, source: Source, stages: set[str]) -> bool:
         """Whether it will be in review, under the rules as they are to be."""
         rows = self._rows(listing)
         shared = {tenant for row in rows.values() for tenant in row["shared_with"]}
@@ -147,15 +148,15 @@ class ConnectorPlanner:
             return wanted.reviews
         return int(self._state.tenants.get(tenant, {}).get("reviews", 0))
 
-    def _rows(self, listing: Listing) -> dict[str, Row]:
+    def _rows(self, listing: ListedConnector) -> dict[str, Row]:
         rows = (self._state.connectors.get((listing.tenant, name)) for name in listing.names)
         return {row["name"]: row for row in rows if row and row["owner"] == listing.tenant}
 
-    def _sharing_now(self, listing: Listing, canary: CanaryEntry) -> list[str]:
+    def _sharing_now(self, listing: ListedConnector, canary: CanaryEntry) -> list[str]:
         shared = {tenant for row in self._rows(listing).values() for tenant in row["shared_with"]}
         return [each for each in canary.tenants if each == listing.tenant or each in shared]
 
-    def _apps_now(self, listing: Listing, canary: CanaryEntry) -> list[str]:
+    def _apps_now(self, listing: ListedConnector, canary: CanaryEntry) -> list[str]:
         """The canary's apps, less those that the plan makes."""
         made = {
             name
@@ -169,7 +170,7 @@ class ConnectorPlanner:
             raise CommandError(f"Its canary goes to {min(unknown)}, which is no app. List it under `apps`.")
         return [name for name in canary.apps if name not in made]
 
-    def _require_sharable(self, listing: Listing, receiver: str) -> None:
+    def _require_sharable(self, listing: ListedConnector, receiver: str) -> None:
         state = self._state
         if not state.maintains(receiver):
             raise CommandError(f"Sharing it takes a maintainer of {receiver} too. Ask one, or an admin.")
@@ -179,12 +180,12 @@ class ConnectorPlanner:
         if not state.is_admin and (on_host or self._reviews(receiver)):
             raise CommandError(f"Only an admin may share it with {receiver}. Ask one.")
 
-    def _share(self, listing: Listing, name: str, verb: str, body: dict[str, Any]) -> None:
+    def _share(self, listing: ListedConnector, name: str, verb: str, body: dict[str, Any]) -> None:
         about, path = (listing.tenant, "connector", name), ("connectors", name, verb)
         detail = f"{verb} with {body['tenant']}"
-        self._plan.changes.append(Change(*about, detail, path, body, query={"tenant": listing.tenant}))
+        self._plan.changes.append(PlannedChange(*about, detail, path, body, query={"tenant": listing.tenant}))
 
-    def _note_the_rest(self, listing: Listing, row: Row) -> None:
+    def _note_the_rest(self, listing: ListedConnector, row: Row) -> None:
         about = listing.tenant, "connector", row["name"]
         listed = {
             each.version
@@ -216,3 +217,72 @@ def _audience(canary: CanaryEntry | None) -> str:
     share = [f"{canary.percent:g}% of sessions"] if canary.percent else []
     named = [*(f"app {each}" for each in canary.apps), *(f"tenant {each}" for each in canary.tenants)]
     return f" as a canary to {', '.join([*share, *named]) or 'nobody yet'}"
+
+
+def providers(action: str, user: ListedConnector, listings: list[ListedConnector]) -> list[ListedConnector]:
+    """Those that list the action, or else those that take their actions from their system."""
+    others = [each for each in listings if each is not user and user.tenant in each.tenants]
+    return [each for each in others if action in each.actions] or [
+        each for each in others if not each.actions
+    ]
+
+
+def in_order(
+    listings: list[ListedConnector], state: GatewayState, problems: list[str]
+) -> list[ListedConnector]:
+    """An order of registering in which every action exists before it is named."""
+    needs: dict[ListedConnector, list[ListedConnector]] = {each: [] for each in listings}
+    # Leaves out what is served already, since files that came to name each other can be updated in any order.
+    lacks: dict[ListedConnector, list[ListedConnector]] = {each: [] for each in listings}
+    for listing in listings:
+        served = state.served(listing.tenant)
+        replaced = {name for each in listings if listing.tenant in each.tenants for name in each.names}
+        for action in sorted(listing.references):
+            found = providers(action, listing, listings)
+            needs[listing] += found
+            lacks[listing] += [] if action in served else found
+            if not found and (action not in served or served[action] in replaced):
+                problems.append(
+                    f"{listing.sources[-1].path}: it names {action}, which {listing.tenant} would not have; "
+                    "correct the name, or list that action's connector"
+                )
+    for graph in (needs, lacks):
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            cycle = " > ".join(str(each.sources[0].path) for each in error.args[1])
+    problems.append(
+        f"These name each other's actions: {cycle}. Add one of the references in a later version."
+    )
+    return []
+
+
+def why_held(state: GatewayState, listing: ListedConnector, source: Source) -> str | None:
+    """A folder does not undo the decisions of operators, or of automatic rollback."""
+    canary = listing.sources[-1]
+    canaries = {each.name: each.version for each in canary.manifests} if canary.canary else {}
+    for manifest in source.manifests:
+        row = state.connectors.get((listing.tenant, manifest.name))
+        if row is None or row["owner"] != listing.tenant:
+            continue
+        if reason := _reason(row, manifest.version, canaries.get(manifest.name)):
+            return f"{manifest.version} {reason}"
+    return None
+
+
+def _reason(row: Row, version: str, canary: str | None) -> str | None:
+    """`canary` is the version that the folder has as one."""
+    once_stable = [row["stable"], *row["earlier"]]
+    current = [*once_stable, *(row[stage]["version"] for stage in ("canary", "review") if row[stage])]
+    again = "Give the file a new version, or release this one again with `connector register`."
+    if version == row["withdrawn"] and version not in current:
+        return f"was rolled back or rejected. {again}"
+    # `withdrawn` names only the last one.
+    if version not in current and any(each["version"] == version for each in row["versions"]):
+        return f"was withdrawn or replaced. {again}"
+    if canary and canary in once_stable:
+        if version == canary:
+            return "was promoted. Make it the entry's `file`, and remove `canary`."
+        if version in row["earlier"]:
+            return f"gave way to {canary}."
+    return None

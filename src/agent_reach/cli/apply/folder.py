@@ -86,7 +86,7 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class ListedConnector:
     """An entry of `connectors`, with its files read."""
 
     tenant: str
@@ -114,7 +114,7 @@ class Listing:
 @dataclass(frozen=True)
 class Folder:
     tenants: dict[str, TenantFile]
-    listings: list[Listing]
+    listings: list[ListedConnector]
 
 
 def read_folder(root: Path, problems: list[str]) -> Folder:
@@ -154,12 +154,12 @@ def _tenant_in(file: Path) -> TenantFile:
     return validated(TenantFile, document, lambda path: f"{file}:{Lines(text, str(file)).of(path)}")
 
 
-def _listing(file: Path, entry: ConnectorEntry) -> Listing:
+def _listing(file: Path, entry: ConnectorEntry) -> ListedConnector:
     tenant, canary = file.parent.name, entry.canary
     sources = [_source(file.parent / entry.file, tenant, None)] if entry.file is not None else []
     if canary:
         sources.append(_source(file.parent / canary.file, tenant, canary))
-    listing = Listing(tenant, sources, sorted(set(entry.shared_with)))
+    listing = ListedConnector(tenant, sources, sorted(set(entry.shared_with)))
     if tenant in listing.shared_with:
         raise CommandError(f"{file}: {listing.names[0]} is {tenant}'s own; remove {tenant} from shared_with")
     if canary and (outside := set(canary.tenants).difference(listing.tenants)):
@@ -191,8 +191,8 @@ def _require_successor(stable: Source, canary: Source) -> None:
             )
 
 
-def _clashes(listings: list[Listing]) -> list[str]:
-    holders: dict[tuple[str, str], Listing] = {}
+def _clashes(listings: list[ListedConnector]) -> list[str]:
+    holders: dict[tuple[str, str], ListedConnector] = {}
     return [
         f"{listing.sources[0].path}: {tenant} gets the {thing} from {holder.sources[0].path} too; keep one"
         for listing in listings

@@ -13,7 +13,7 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
-class Change(Note):
+class PlannedChange(Note):
     """One request to the admin API."""
 
     path: tuple[str, ...]
@@ -26,8 +26,8 @@ class Change(Note):
 
 
 @dataclass(slots=True)
-class Plan:
-    changes: list[Change] = field(default_factory=list)
+class ApplyPlan:
+    changes: list[PlannedChange] = field(default_factory=list)
     # In the folder, and not to be released.
     held: list[Note] = field(default_factory=list)
     # In the gateway, and not in the folder.

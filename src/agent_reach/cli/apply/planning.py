@@ -3,20 +3,19 @@
 from pathlib import Path
 
 from agent_reach.cli.admin_client import AdminClient
-from agent_reach.cli.apply.access import plan_apps, plan_tenant
 from agent_reach.cli.apply.connectors import ConnectorPlanner
 from agent_reach.cli.apply.folder import read_folder
-from agent_reach.cli.apply.limits import plan_limits
-from agent_reach.cli.apply.plan import Note, Plan
-from agent_reach.cli.apply.state import State
+from agent_reach.cli.apply.plan import ApplyPlan, Note
+from agent_reach.cli.apply.state import GatewayState
+from agent_reach.cli.apply.tenant import plan_apps, plan_limits, plan_tenant
 from agent_reach.cli.output import CommandError
 
 
-def plan_for(root: Path, admin: AdminClient, new_origin: bool) -> Plan:
-    plan = Plan()
+def plan_for(root: Path, admin: AdminClient, new_origin: bool) -> ApplyPlan:
+    plan = ApplyPlan()
     folder = read_folder(root, plan.problems)
     _require_no_problems(plan)
-    state = State.read(admin, set(folder.tenants))
+    state = GatewayState.read(admin, set(folder.tenants))
     plan.problems += [
         f"You are not a maintainer of {name}. An admin makes a tenant, and gives roles with `operator grant`."
         for name in folder.tenants
@@ -37,6 +36,6 @@ def plan_for(root: Path, admin: AdminClient, new_origin: bool) -> Plan:
     return plan
 
 
-def _require_no_problems(plan: Plan) -> None:
+def _require_no_problems(plan: ApplyPlan) -> None:
     if plan.problems:
         raise CommandError("\n".join([*plan.problems, "Nothing was changed."]))

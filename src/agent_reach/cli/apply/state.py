@@ -9,7 +9,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class State:
+class GatewayState:
     operator: Row
     tenants: dict[str, Row]
     # By tenant and name. A shared connector is under each tenant that gets it.

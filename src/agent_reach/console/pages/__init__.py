@@ -1,6 +1,6 @@
 """Every page, in the order in which addresses are matched."""
 
-from agent_reach.console.language import Mistake
+from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Page, page
 from agent_reach.console.pages import (
     apps,
@@ -15,12 +15,12 @@ from agent_reach.console.pages import (
     tasks,
     traces,
 )
-from agent_reach.console.visit import Visit
+from agent_reach.console.request import PageRequest
 
 
 @page("/{missing:path}", "error.html")
-async def _missing(_: Visit) -> Context:
-    raise Mistake("The console has no page at this address.", status=404)
+async def _missing(_: PageRequest) -> Context:
+    raise InputError("The console has no page at this address.", status=404)
 
 
 PAGES: tuple[Page, ...] = (

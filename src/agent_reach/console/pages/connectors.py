@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from agent_reach.console.page import Context, Done, page
+from agent_reach.console.page import Context, Done, page, slice_of
 from agent_reach.console.pages.calling import actions_of
 from agent_reach.console.pages.overview import breaker_is_open, period_of
-from agent_reach.console.paging import slice_of
-from agent_reach.console.visit import Visit
+from agent_reach.console.request import PageRequest
 
 _NOTICES = {
     "approve": Done("Your approval is recorded."),
@@ -19,26 +18,26 @@ _NOTICES = {
 
 
 @page("/connectors", "connectors.html")
-async def connectors(visit: Visit) -> Context:
-    found = await visit.admin.get("connectors", tenant=visit.tenant)
-    stats = await visit.admin.get("stats/connectors", tenant=visit.tenant, period=period_of(visit))
+async def connectors(request: PageRequest) -> Context:
+    found = await request.admin.get("connectors", tenant=request.tenant)
+    stats = await request.admin.get("stats/connectors", tenant=request.tenant, period=period_of(request))
     return {
-        "connectors": slice_of(visit, sorted(found, key=lambda each: not breaker_is_open(each))),
+        "connectors": slice_of(request, sorted(found, key=lambda each: not breaker_is_open(each))),
         "period": stats["period"],
         "figures": {(each["tenant"], each["connector"]): each for each in stats["connectors"]},
     }
 
 
 @page("/connectors/{name}", "connector.html")
-async def connector(visit: Visit) -> Context:
-    admin = visit.admin
-    found = await admin.get(("connectors", visit.path["name"]), tenant=visit.tenant)
+async def connector(request: PageRequest) -> Context:
+    admin = request.admin
+    found = await admin.get(("connectors", request.path["name"]), tenant=request.tenant)
     this = {"tenant": found["tenant"], "connector": found["name"]}
-    stats = await admin.get("stats/connectors", period=period_of(visit), **this)
+    stats = await admin.get("stats/connectors", period=period_of(request), **this)
     figures: dict[str, Any] = next(iter(stats["connectors"]), {})
     return {
         "connector": found,
-        "actions": slice_of(visit, actions_of(found), size=25),
+        "actions": slice_of(request, actions_of(found), size=25),
         "period": stats["period"],
         "figures": figures,
         "by_version": {each["version"]: each for each in figures.get("versions", ())},
@@ -47,34 +46,34 @@ async def connector(visit: Visit) -> Context:
 
 
 @page("/connectors/{name}/diff", "diff.html")
-async def diff(visit: Visit) -> Context:
-    name, versions = visit.path["name"], {each: visit.query[each] for each in ("old", "new")}
-    compared = await visit.admin.get(("connectors", name, "diff"), tenant=visit.tenant, **versions)
-    found = await visit.admin.get(("connectors", name), tenant=visit.tenant)
+async def diff(request: PageRequest) -> Context:
+    name, versions = request.path["name"], {each: request.query[each] for each in ("old", "new")}
+    compared = await request.admin.get(("connectors", name, "diff"), tenant=request.tenant, **versions)
+    found = await request.admin.get(("connectors", name), tenant=request.tenant)
     return {"connector": found, "report": compared["connectors"][0]}
 
 
 @diff.does("approve", "reject")
 @connector.does(*_NOTICES)
-async def move(visit: Visit) -> Done:
+async def move(request: PageRequest) -> Done:
     """The form names the version that it showed, so a stale page cannot act on another."""
-    verb = visit.form["do"]
-    await _post(visit, None, version=visit.form["id"])
+    verb = request.form["do"]
+    await _post(request, None, version=request.form["id"])
     return _NOTICES[verb]
 
 
 @connector.does("share", "unshare")
-async def share(visit: Visit) -> Done:
-    consent = {"allow_new_origin": True} if "allow_new_origin" in visit.form else {}
-    await _post(visit, {"tenant": visit.form["receiver"].strip(), **consent})
+async def share(request: PageRequest) -> Done:
+    consent = {"allow_new_origin": True} if "allow_new_origin" in request.form else {}
+    await _post(request, {"tenant": request.form["receiver"].strip(), **consent})
     return Done("Saved.")
 
 
 @connector.does("doctor")
-async def examine(visit: Visit) -> Context:
-    return {"examined": await _post(visit, None)}
+async def examine(request: PageRequest) -> Context:
+    return {"examined": await _post(request, None)}
 
 
-async def _post(visit: Visit, body: Any, **query: str) -> Any:
-    path = "connectors", visit.path["name"], visit.form["do"]
-    return await visit.admin.post(path, body, tenant=visit.tenant, **query)
+async def _post(request: PageRequest, body: Any, **query: str) -> Any:
+    path = "connectors", request.path["name"], request.form["do"]
+    return await request.admin.post(path, body, tenant=request.tenant, **query)

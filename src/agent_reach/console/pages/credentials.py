@@ -1,19 +1,18 @@
 """Credentials. A secret is never put in a page, not even in a form that was refused."""
 
 from agent_reach.console.forms import given
-from agent_reach.console.page import Context, Done, page
-from agent_reach.console.paging import slice_of
-from agent_reach.console.visit import Visit
+from agent_reach.console.page import Context, Done, page, slice_of
+from agent_reach.console.request import PageRequest
 
 
 @page("/credentials", "credentials.html")
-async def credentials(visit: Visit) -> Context:
-    return {"credentials": slice_of(visit, await visit.admin.get("credentials", tenant=visit.tenant))}
+async def credentials(request: PageRequest) -> Context:
+    return {"credentials": slice_of(request, await request.admin.get("credentials", tenant=request.tenant))}
 
 
 @credentials.does("set")
-async def set_credential(visit: Visit) -> Done:
-    form = visit.form
+async def set_credential(request: PageRequest) -> Done:
+    form = request.form
     if form["type"] == "static":
         provider = {"type": "static", "value": form["value"]}
     elif form["type"] == "oauth2_client_credentials":
@@ -29,11 +28,11 @@ async def set_credential(visit: Visit) -> Done:
         "scopes": form.words("scopes"),
         "provider": provider,
     }
-    await visit.admin.post("credentials", body)
+    await request.admin.post("credentials", body)
     return Done("Saved.")
 
 
 @credentials.does("delete")
-async def delete_credential(visit: Visit) -> Done:
-    await visit.admin.send("DELETE", ("credentials", visit.form["id"]), tenant=visit.form["tenant"])
+async def delete_credential(request: PageRequest) -> Done:
+    await request.admin.send("DELETE", ("credentials", request.form["id"]), tenant=request.form["tenant"])
     return Done("Deleted.")

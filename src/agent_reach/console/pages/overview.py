@@ -4,23 +4,22 @@ import asyncio
 from typing import Any
 
 from agent_reach.console import charts, figures
-from agent_reach.console.page import Context, page
-from agent_reach.console.paging import slice_of
-from agent_reach.console.visit import Visit
+from agent_reach.console.page import Context, page, slice_of
+from agent_reach.console.request import PageRequest
 
 # Counting stops here, and the page shows "99+".
 _MANY = 100
 _OUTCOMES = {"good": "success", "bad": "failed", "other": "business_error", "plain": "rejected"}
 
 
-def period_of(visit: Visit) -> str:
-    return visit.query.text("period") or "24h"
+def period_of(request: PageRequest) -> str:
+    return request.query.text("period") or "24h"
 
 
 @page("/", "overview.html")
-async def overview(visit: Visit) -> Context:
-    get, tenant = visit.admin.get, visit.tenant
-    stats = await get("stats/overview", tenant=tenant, period=period_of(visit))
+async def overview(request: PageRequest) -> Context:
+    get, tenant = request.admin.get, request.tenant
+    stats = await get("stats/overview", tenant=tenant, period=period_of(request))
     unknown, approvals, dead, alerts, connectors, apps = await asyncio.gather(
         get("tasks", tenant=tenant, state="UNKNOWN", limit=_MANY),
         get("tasks", tenant=tenant, state="AWAITING_APPROVAL", limit=_MANY),
@@ -34,7 +33,7 @@ async def overview(visit: Visit) -> Context:
     return {
         "stats": stats,
         "by_tenant": slice_of(
-            visit, sorted(stats["tenants"], key=lambda each: -each["totals"]["calls"]), size=20
+            request, sorted(stats["tenants"], key=lambda each: -each["totals"]["calls"]), size=20
         ),
         "charts": _charts(stats),
         "waiting": {name: len(found) for name, found in waiting.items()},
@@ -45,10 +44,10 @@ async def overview(visit: Visit) -> Context:
 
 
 @page("/usage", "usage.html")
-async def usage(visit: Visit) -> Context:
-    wanted = {"tenant": visit.tenant, "app": visit.query.text("app"), "period": period_of(visit)}
-    stats = await visit.admin.get("stats/usage", limit=1000, **wanted)
-    return {"stats": stats, "rows": slice_of(visit, stats["usage"])}
+async def usage(request: PageRequest) -> Context:
+    wanted = {"tenant": request.tenant, "app": request.query.text("app"), "period": period_of(request)}
+    stats = await request.admin.get("stats/usage", limit=1000, **wanted)
+    return {"stats": stats, "rows": slice_of(request, stats["usage"])}
 
 
 def breaker_is_open(connector: dict[str, Any]) -> bool:

@@ -3,61 +3,60 @@
 from typing import Any
 
 from agent_reach.console.forms import Form, given
-from agent_reach.console.page import Context, Done, page
-from agent_reach.console.paging import newest, slice_of
-from agent_reach.console.visit import Visit
+from agent_reach.console.page import Context, Done, newest, page, slice_of
+from agent_reach.console.request import PageRequest
 
 _NUMBERS = ("reviews", "success_target", "sync_p95_target", "async_p95_target", "undelivered_target")
 
 
 @page("/tenants", "tenants.html")
-async def tenants(visit: Visit) -> Context:
-    return {"tenants": slice_of(visit, visit.tenants)}
+async def tenants(request: PageRequest) -> Context:
+    return {"tenants": slice_of(request, request.tenants)}
 
 
 @tenants.does("create")
-async def create_tenant(visit: Visit) -> Done:
-    await visit.admin.post("tenants", {"name": visit.form["name"].strip()})
+async def create_tenant(request: PageRequest) -> Done:
+    await request.admin.post("tenants", {"name": request.form["name"].strip()})
     return Done("The tenant is created. Next, create an app and register a connector.")
 
 
 @tenants.does("set")
-async def set_rules(visit: Visit) -> Done:
-    form = visit.form
+async def set_rules(request: PageRequest) -> Done:
+    form = request.form
     rules = given(**{name: form.number(name) for name in _NUMBERS})
     rules["require_dynamic_credentials"] = "require_dynamic_credentials" in form
-    await visit.admin.send("PATCH", ("tenants", form["id"]), rules)
+    await request.admin.send("PATCH", ("tenants", form["id"]), rules)
     return Done("Saved.")
 
 
 @page("/operators", "operators.html")
-async def operators(visit: Visit) -> Context:
-    return {"operators": slice_of(visit, await visit.admin.get("operators"))}
+async def operators(request: PageRequest) -> Context:
+    return {"operators": slice_of(request, await request.admin.get("operators"))}
 
 
 @operators.does("create")
-async def create_operator(visit: Visit) -> Context:
-    body = {"name": visit.form["name"].strip()} | _role(visit.form)
-    return {"issued": await visit.admin.post("operators", body)}
+async def create_operator(request: PageRequest) -> Context:
+    body = {"name": request.form["name"].strip()} | _role(request.form)
+    return {"issued": await request.admin.post("operators", body)}
 
 
 @operators.does("rotate")
-async def rotate_token(visit: Visit) -> Context:
-    return {"issued": await visit.admin.post(("operators", visit.form["id"], "rotate"))}
+async def rotate_token(request: PageRequest) -> Context:
+    return {"issued": await request.admin.post(("operators", request.form["id"], "rotate"))}
 
 
 @operators.does("grant", "revoke", "disable", "enable")
-async def change_operator(visit: Visit) -> Done:
-    form = visit.form
+async def change_operator(request: PageRequest) -> Done:
+    form = request.form
     bodies = {"grant": _role(form), "revoke": {"admin": "admin" in form, "tenants": form.words("tenants")}}
-    await visit.admin.post(("operators", form["id"], form["do"]), bodies.get(form["do"]))
+    await request.admin.post(("operators", form["id"], form["do"]), bodies.get(form["do"]))
     return Done("Saved.")
 
 
 @page("/audit", "audit.html")
-async def audit(visit: Visit) -> Context:
-    wanted = {name: visit.query.text(name) for name in ("tenant", "actor", "change", "subject")}
-    return {"entries": await newest(visit, "audit", **wanted)}
+async def audit(request: PageRequest) -> Context:
+    wanted = {name: request.query.text(name) for name in ("tenant", "actor", "change", "subject")}
+    return {"entries": await newest(request, "audit", **wanted)}
 
 
 def _role(form: Form) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import asyncio
 
 from agent_reach.console.forms import Form, given
-from agent_reach.console.language import Mistake
+from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, page
-from agent_reach.console.visit import Visit
+from agent_reach.console.request import PageRequest
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.protocol.replies import Refusal
 
@@ -14,13 +14,13 @@ _IMPORTING = asyncio.Semaphore()
 
 
 @page("/register", "register.html")
-async def register(_: Visit) -> Context:
+async def register(_: PageRequest) -> Context:
     return {}
 
 
 @register.does("register")
-async def register_file(visit: Visit) -> Context:
-    form = visit.form
+async def register_file(request: PageRequest) -> Context:
+    form = request.form
     _take_upload(form)
     file = {
         "tenant": form["tenant"],
@@ -29,19 +29,19 @@ async def register_file(visit: Visit) -> Context:
         "allow_new_origin": "allow_new_origin" in form,
     }
     if "compare" in form:
-        return {"compared": await visit.admin.post("diff", file), "draft": form}
+        return {"compared": await request.admin.post("diff", file), "draft": form}
     canary = given(canary_percent=form.number("canary_percent"), canary_apps=form.words("canary_apps"))
-    return {"registered": await visit.admin.post("connectors", file | canary)}
+    return {"registered": await request.admin.post("connectors", file | canary)}
 
 
 @register.does("import")
-async def import_document(visit: Visit) -> Context:
+async def import_document(request: PageRequest) -> Context:
     """Changes nothing: the manifest is offered in the form that registers it."""
     from agent_reach.importers.openapi.importer import import_openapi
 
-    form = visit.form
-    if not visit.may_change():
-        raise Mistake("Only a maintainer or an admin may import a document.", status=403)
+    form = request.form
+    if not request.may_change():
+        raise InputError("Only a maintainer or an admin may import a document.", status=403)
     _take_upload(form)
     name = form["name"].strip()
     try:
@@ -63,7 +63,7 @@ def _take_upload(form: Form) -> None:
     """As if it had been pasted, since a browser cannot be given a file back after a refusal."""
     if form["file.name"]:
         if not form["file"]:
-            raise Mistake("The file is empty, or is not text. Save it as UTF-8.")
+            raise InputError("The file is empty, or is not text. Save it as UTF-8.")
         form.update(text=form["file"], filename=form["file.name"])
     if not form.text("text"):
-        raise Mistake("Choose a file, or paste its text.")
+        raise InputError("Choose a file, or paste its text.")

@@ -1,38 +1,37 @@
 """Schedules."""
 
 from agent_reach.console.forms import given
-from agent_reach.console.page import Context, Done, page
-from agent_reach.console.paging import slice_of
-from agent_reach.console.visit import Visit, url
+from agent_reach.console.page import Context, Done, page, slice_of
+from agent_reach.console.request import PageRequest, url
 
 _TEXTS = ("tenant", "name", "app", "action", "cron", "timezone", "slot_params", "user_id")
 
 
 @page("/schedules", "schedules.html")
-async def schedules(visit: Visit) -> Context:
-    return {"schedules": slice_of(visit, await visit.admin.get("schedules", tenant=visit.tenant))}
+async def schedules(request: PageRequest) -> Context:
+    return {"schedules": slice_of(request, await request.admin.get("schedules", tenant=request.tenant))}
 
 
 @schedules.does("create")
-async def create(visit: Visit) -> Done:
-    form = visit.form
+async def create(request: PageRequest) -> Done:
+    form = request.form
     body = given(params=form.json("params"), **{name: form.text(name) for name in _TEXTS})
-    made = await visit.admin.post("schedules", body)
+    made = await request.admin.post("schedules", body)
     return Done("Saved.", url("schedules", made["name"], tenant=made["tenant"]))
 
 
 @page("/schedules/{name}", "schedule.html")
-async def schedule(visit: Visit) -> Context:
-    return {"schedule": await visit.admin.get(("schedules", visit.path["name"]), tenant=visit.tenant)}
+async def schedule(request: PageRequest) -> Context:
+    return {"schedule": await request.admin.get(("schedules", request.path["name"]), tenant=request.tenant)}
 
 
 @schedule.does("pause", "resume", "run")
-async def control(visit: Visit) -> Done:
-    await visit.admin.post(("schedules", visit.path["name"], visit.form["do"]), tenant=visit.tenant)
-    return Done("One run is queued." if visit.form["do"] == "run" else "Saved.")
+async def control(request: PageRequest) -> Done:
+    await request.admin.post(("schedules", request.path["name"], request.form["do"]), tenant=request.tenant)
+    return Done("One run is queued." if request.form["do"] == "run" else "Saved.")
 
 
 @schedule.does("delete")
-async def delete(visit: Visit) -> Done:
-    await visit.admin.send("DELETE", ("schedules", visit.path["name"]), tenant=visit.tenant)
-    return Done("Deleted.", url("schedules", tenant=visit.tenant))
+async def delete(request: PageRequest) -> Done:
+    await request.admin.send("DELETE", ("schedules", request.path["name"]), tenant=request.tenant)
+    return Done("Deleted.", url("schedules", tenant=request.tenant))

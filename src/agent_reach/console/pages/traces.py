@@ -1,40 +1,43 @@
 """Finding calls, and reading one trace or one session."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
-from typing import get_args
+from dataclasses import dataclass
+from typing import Any, get_args
 
-from agent_reach.console.language import Mistake
-from agent_reach.console.page import Context, page
-from agent_reach.console.paging import newest, slice_of
-from agent_reach.console.visit import Visit, url
-from agent_reach.console.waterfall import axis_of, tree_of
+from agent_reach.console.language import InputError
+from agent_reach.console.page import Context, newest, page, slice_of
+from agent_reach.console.request import PageRequest, url
 from agent_reach.protocol.replies import Refusal, Status, http_status
 
 _FILTERS = ("tenant", "app", "action", "connector", "status", "session_id", "user_id")
 _MOST_TASKS = 10
 _ID = re.compile("(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
+Entry = dict[str, Any]
+# In percent. A shorter bar could not be seen.
+_THINNEST = 0.6
 
 
 @page("/traces", "traces.html")
-async def traces(visit: Visit) -> Context:
-    wanted = {name: visit.query.text(name) for name in _FILTERS}
+async def traces(request: PageRequest) -> Context:
+    wanted = {name: request.query.text(name) for name in _FILTERS}
     shown: Context = {"statuses": get_args(Status)}
     try:
-        if pasted := visit.query.text("id"):
-            return {"go": await _address_of(visit, pasted.lower())}
-        times = {name: visit.moment(visit.query[name]) for name in ("since", "until")}
-        return shown | {"entries": await newest(visit, "traces", **wanted, **times)}
-    except (Refusal, Mistake) as error:
+        if pasted := request.query.text("id"):
+            return {"go": await _address_of(request, pasted.lower())}
+        times = {name: request.moment(request.query[name]) for name in ("since", "until")}
+        return shown | {"entries": await newest(request, "traces", **wanted, **times)}
+    except (Refusal, InputError) as error:
         # The search stays on the page, to be corrected.
         return shown | {"error": error}
 
 
 @page("/traces/{trace}", "trace.html")
-async def trace(visit: Visit) -> Context:
-    found = await visit.admin.get(("traces", visit.path["trace"]))
+async def trace(request: PageRequest) -> Context:
+    found = await request.admin.get(("traces", request.path["trace"]))
     entries = found["calls"]
-    rows = slice_of(visit, tree_of(entries))
+    rows = slice_of(request, tree_of(entries))
     own = dict.fromkeys(
         each["task_id"] for _, each in rows.items if each["task_id"] and not each.get("parent")
     )
@@ -42,7 +45,7 @@ async def trace(visit: Visit) -> Context:
     for task_id in list(own)[:_MOST_TASKS]:
         # A task may have been pruned before its trace.
         with suppress(Refusal):
-            tasks.append(await visit.admin.get(("tasks", task_id)))
+            tasks.append(await request.admin.get(("tasks", task_id)))
     return {
         "trace_id": found["trace_id"],
         "first": entries[0],
@@ -53,21 +56,54 @@ async def trace(visit: Visit) -> Context:
 
 
 @page("/session", "session.html")
-async def session(visit: Visit) -> Context:
-    if not (session_id := visit.query["id"]):
-        raise Mistake("Choose a session on the page of traces.", status=404)
-    return {"entries": await newest(visit, "traces", tenant=visit.tenant, session_id=session_id)}
+async def session(request: PageRequest) -> Context:
+    if not (session_id := request.query["id"]):
+        raise InputError("Choose a session on the page of traces.", status=404)
+    return {"entries": await newest(request, "traces", tenant=request.tenant, session_id=session_id)}
 
 
-async def _address_of(visit: Visit, pasted: str) -> str:
+async def _address_of(request: PageRequest, pasted: str) -> str:
     """Of the first task's or trace's id in the text, which may be a `traceparent` or a line of a ticket."""
     if found := _ID.search(pasted):
         for kind in ("tasks", "traces"):
             try:
-                await visit.admin.get((kind, found[0]))
+                await request.admin.get((kind, found[0]))
             except Refusal as refusal:
                 if http_status(refusal.reply) != 404:
                     raise
             else:
                 return url(kind, found[0])
-    raise Mistake("No trace or task has this id. It may be older than what is kept.", status=404)
+    raise InputError("No trace or task has this id. It may be older than what is kept.", status=404)
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    start: float
+    ms: float
+
+    def bar(self, at: float, ms: float) -> tuple[float, float]:
+        """Its left edge and width, in percent."""
+        width = min(max(100 * ms / self.ms, _THINNEST), 100)
+        return round(min(100_000 * (at - self.start) / self.ms, 100 - width), 2), round(width, 2)
+
+
+def axis_of(entries: list[Entry]) -> Axis:
+    start = min(each["started_at"] for each in entries)
+    ends = ((each["started_at"] - start) * 1000 + each["duration_ms"] for each in entries)
+    return Axis(start, max(0.001, *ends))
+
+
+def tree_of(entries: list[Entry]) -> list[tuple[int, Entry]]:
+    """Each entry with its depth. Steps follow the first entry of their run, if the trace has one."""
+    tasks = {each["task_id"] for each in entries}
+    under: dict[str | None, list[Entry]] = defaultdict(list)
+    for each in entries:
+        run = (each.get("parent") or {}).get("task_id")
+        under[run if run in tasks else None].append(each)
+
+    def walk(run: str | None, depth: int) -> list[tuple[int, Entry]]:
+        return [
+            row for each in under.pop(run, ()) for row in [(depth, each), *walk(each["task_id"], depth + 1)]
+        ]
+
+    return walk(None, 0)

@@ -2,18 +2,20 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from urllib.parse import urlsplit
 
 from agent_reach.connectors.http.manifest import HttpManifest
+from agent_reach.connectors.http.request import PLACEHOLDER
 from agent_reach.importers.openapi.answers import output_schema
 from agent_reach.importers.openapi.bodies import Body
 from agent_reach.importers.openapi.bundling import Bundler
-from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, mapping, prose
+from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, is_set, mapping, prose
 from agent_reach.importers.openapi.effects import writing_word
 from agent_reach.importers.openapi.inputs import Inputs
-from agent_reach.importers.openapi.naming import action_names, description
 from agent_reach.importers.openapi.parameters import Parameters, declared_parameters
 from agent_reach.importers.openapi.schemas import Schemas
 from agent_reach.importers.openapi.security import Security
@@ -35,6 +37,8 @@ _ANY_ACTION = {
     "input_schema": {},
     "request": {"method": "GET", "path": "/"},
 }
+_MAX_NAME = 120
+_MAX_DESCRIPTION = 1000
 
 
 @dataclass
@@ -57,7 +61,7 @@ def import_openapi(
     chosen = _chosen(document, filename, name, include)
     security = Security(document, list(chosen.values()))
     head = _head(document, name, base_url, security)
-    maker = _Maker(document, security, head, len(chosen))
+    builder = _ActionBuilder(document, security, head, len(chosen))
     result = Imported(warnings=_warnings(document, name, base_url, security))
     pieces = [*map(comment, result.warnings), _head_text(head, base_url), "actions:\n"]
     room = _MAX_MANIFEST
@@ -65,7 +69,7 @@ def import_openapi(
         try:
             if room < 0:
                 raise Unusable("the manifest is full; choose fewer operations with --include")
-            written = maker.text(action, operation)
+            written = builder.text(action, operation)
         except Unusable as problem:
             result.skipped.append({"operation": operation.label, "reason": str(problem)})
             pieces += ["\n", comment(f"SKIPPED {operation.label}: {problem}"[:500])]
@@ -81,7 +85,7 @@ def import_openapi(
     return result
 
 
-class _Maker:
+class _ActionBuilder:
     def __init__(self, document: Document, security: Security, head: Json, count: int) -> None:
         self._document, self._security, self._head = document, security, head
         self._schemas = Schemas(document)
@@ -186,3 +190,33 @@ def _warnings(document: Document, name: str, base_url: str, security: Security) 
             "If the system wants a word such as Bearer before it, set `auth.prefix`."
         )
     return warnings
+
+
+def action_names(connector: str, operations: list[Operation]) -> list[str]:
+    """An id that several operations share names none of them, so that their order does not matter."""
+    ids = [_tidy(operation.id.replace("/", ".")) for operation in operations]
+    uses = Counter(ids)
+    names: dict[str, None] = {}
+    for operation, own in zip(operations, ids, strict=True):
+        route = PLACEHOLDER.sub(r"by_\1", operation.path)
+        stem = own if own and uses[own] == 1 else f"{operation.method.lower()}_{route}"
+        stem = _tidy(f"{connector}.{stem}"[:_MAX_NAME])
+        spellings = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+        names[next(name for name in spellings if name not in names)] = None
+    return list(names)
+
+
+def description(operation: Operation) -> str:
+    spec = operation.spec if operation.spec.keys() & {"summary", "description"} else operation.path_item
+    summary, details = prose(spec.get("summary"), 300), prose(spec.get("description"), _MAX_DESCRIPTION)
+    if details.lower().startswith(summary.lower().rstrip(".")):
+        summary = ""
+    elif details and summary[-1] not in ".!?:。！？：":
+        summary += "." if summary.isascii() else "。"
+    warning = "Deprecated. " if is_set(operation.spec.get("deprecated")) else ""
+    return prose(warning + (f"{summary} {details}".strip() or operation.label), _MAX_DESCRIPTION)
+
+
+def _tidy(text: str) -> str:
+    text = re.sub(r"(?:[^\w.-]|_)+", "_", text)
+    return re.sub(r"[_.]*\.[_.]*", ".", text).strip("_.-")

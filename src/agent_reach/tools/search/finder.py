@@ -14,7 +14,7 @@ from agent_reach.protocol.replies import Refusal
 from agent_reach.tools.search.bm25 import WordIndex
 
 if TYPE_CHECKING:
-    from agent_reach.tools.search.meaning import Meaning
+    from agent_reach.tools.search.embeddings import EmbeddingIndex
 
 MAX_QUERY = 8000
 # Beyond this many indexed tools, the tenants that searched longest ago lose their index.
@@ -36,7 +36,7 @@ class Search:
         )
         self._building: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._threads = asyncio.Semaphore(_MAX_THREADS)
-        self._meaning: Meaning | None = None
+        self._embeddings: EmbeddingIndex | None = None
         self._embedded: list[Version] = []
         self.more_to_embed = asyncio.Event()
 
@@ -60,15 +60,15 @@ class Search:
 
     async def use_model(self, name: str) -> None:
         """Raises `ModelUnusable`. The model counts for a tool once `embed` has reached it."""
-        self._meaning = await asyncio.to_thread(_load, name)
+        self._embeddings = await asyncio.to_thread(_load, name)
 
     async def embed(self) -> None:
         """One turn of giving vectors to the tools that lack them. Sets `more_to_embed` if some are left."""
         versions = list(self._catalog.served.values())
-        if self._meaning is None or versions == self._embedded:
+        if self._embeddings is None or versions == self._embedded:
             return
         served = [action for version in versions for action in version.offered]
-        if await asyncio.to_thread(self._meaning.catch_up, served):
+        if await asyncio.to_thread(self._embeddings.catch_up, served):
             self._embedded = versions
         else:
             self._embedded = []
@@ -89,23 +89,23 @@ class Search:
 
     def _best(self, index: WordIndex, query: str, among: list[Action], limit: int) -> list[Action]:
         by_words = index.scores(query, among)
-        blended = self._meaning.blend(query, among, by_words) if self._meaning else None
+        blended = self._embeddings.blend(query, among, by_words) if self._embeddings else None
         places = heapq.nlargest(limit, range(len(among)), key=(blended or by_words).__getitem__)
         named = [] if " " in query else [each for each in among if query in (each.name, each.tool_name)]
         ranked = [among[place] for place in places if blended or by_words[place]]
         return list(dict.fromkeys(named + ranked))[:limit]
 
 
-def _load(name: str) -> "Meaning":
+def _load(name: str) -> "EmbeddingIndex":
     try:
-        from agent_reach.tools.search.meaning import Meaning
+        from agent_reach.tools.search.embeddings import EmbeddingIndex
     except ImportError as error:
         raise ModelUnusable(
             f"it needs the `embeddings` extra, and {error.name} is missing: "
             "install agent-reach-gateway[embeddings], or unset it"
         ) from None
     try:
-        return Meaning(name)
+        return EmbeddingIndex(name)
     except Exception as error:  # noqa: BLE001 - the tokenizer and the runtime raise plain exceptions
         raise ModelUnusable(
             f"{name} cannot be loaded ({error}): name a folder, or a Hugging Face model that this machine "

@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.console.admin import Admin
+from agent_reach.console.admin import AdminApi
 from agent_reach.console.forms import Form
-from agent_reach.console.language import Mistake, language_of
-from agent_reach.console.passes import new_secret
+from agent_reach.console.language import InputError, language_of
+from agent_reach.console.sessions import new_secret
 from agent_reach.identity.operators import Operator
 
 ROOT = "/console"
@@ -31,23 +31,23 @@ def local(target: str) -> str:
     return target if target.startswith(f"{ROOT}/") and target.isascii() and target.isprintable() else url()
 
 
-class Visit:
-    def __init__(self, request: Request, gateway_url: str) -> None:
-        self.request = request
+class PageRequest:
+    def __init__(self, http: Request, gateway_url: str) -> None:
+        self.http = http
         self.gateway_url = gateway_url
-        self.path: dict[str, str] = request.path_params
-        self.query = Form(request.query_params)
+        self.path: dict[str, str] = http.path_params
+        self.query = Form(http.query_params)
         self.tenant = self.query.text("tenant")
         self.form = Form()
         self.operator: Operator | None = None
         self.tenants: list[dict[str, Any]] = []
-        self.language = language_of(self.cookie("language"), request.headers.get("accept-language", ""))
-        # Before sign-in it opens nothing, and only ties the form to this browser.
+        self.language = language_of(self.cookie("language"), http.headers.get("accept-language", ""))
+        # Before sign-in it opens nothing, and only binds the form to this browser.
         self.secret = self.cookie("session") or new_secret()
 
     @property
-    def admin(self) -> Admin:
-        return Admin(self.request.app, self.request.scope, self.operator)
+    def admin(self) -> AdminApi:
+        return AdminApi(self.http.app, self.http.scope, self.operator)
 
     @property
     def csrf(self) -> str:
@@ -55,9 +55,11 @@ class Visit:
 
     def require_own_form(self) -> None:
         # Another port of the same host is `same-site`, and can set cookies for this one.
-        foreign = self.request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        foreign = self.http.headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if foreign or not hmac.compare_digest(self.form["csrf"].encode(), self.csrf.encode()):
-            raise Mistake("This form is out of date, or came from another site. Reload the page.", status=403)
+            raise InputError(
+                "This form is out of date, or came from another site. Reload the page.", status=403
+            )
 
     def may_change(self, tenant: str | None = None) -> bool:
         """Only for leaving out buttons that the admin API would refuse."""
@@ -76,12 +78,12 @@ class Visit:
 
     def here(self, **changes: Any) -> str:
         query = {name: value for name, value in (self.query | changes).items() if value}
-        return quote(self.request.scope["path"]) + (f"?{urlencode(query)}" if query else "")
+        return quote(self.http.scope["path"]) + (f"?{urlencode(query)}" if query else "")
 
     @cached_property
     def zone(self) -> tzinfo:
         try:
-            return ZoneInfo(self.request.cookies.get("reach-zone", "UTC"))
+            return ZoneInfo(self.http.cookies.get("reach-zone", "UTC"))
         except (KeyError, ValueError, OSError):
             return UTC
 
@@ -93,18 +95,18 @@ class Visit:
             entered = datetime.fromisoformat(text)
             return entered.replace(tzinfo=entered.tzinfo or self.zone).timestamp()
         except (ValueError, OverflowError):
-            raise Mistake("Write a time as 2030-01-31T09:00.") from None
+            raise InputError("Write a time as 2030-01-31T09:00.") from None
 
     def cookie(self, name: str) -> str | None:
-        return self.request.cookies.get(self._cookie_name(name))
+        return self.http.cookies.get(self._cookie_name(name))
 
     def set_cookie(self, response: Response, name: str, value: str, life: int | None = None) -> None:
-        secure = self.request.scope["scheme"] == "https"
+        secure = self.http.scope["scheme"] == "https"
         path = "/" if secure else ROOT
         response.set_cookie(self._cookie_name(name), value, life, path=path, secure=secure, httponly=True)
 
     def _cookie_name(self, name: str) -> str:
         """A browser shares cookies between a host's ports, where two gateways would sign each other out."""
-        port = self.request.headers.get("host", "").rpartition(":")[2]
-        prefix = "__Host-" if self.request.scope["scheme"] == "https" else ""
+        port = self.http.headers.get("host", "").rpartition(":")[2]
+        prefix = "__Host-" if self.http.scope["scheme"] == "https" else ""
         return f"{prefix}reach-{name}" + (f"-{port}" if port.isascii() and port.isdigit() else "")

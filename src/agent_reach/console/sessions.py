@@ -11,7 +11,7 @@ from agent_reach.identity.operators import FIRST_OPERATOR, Operator
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.tables import console_pass as passes
+from agent_reach.store.tables import console_pass as sessions
 from agent_reach.store.tables import operator as operators
 
 SESSION_LIFE = 12 * 3600
@@ -19,8 +19,8 @@ LINK_LIFE = 15 * 60
 SESSIONS_PER_OPERATOR = 50
 
 _HOLDER = and_(
-    operators.c.name == passes.c.operator,
-    operators.c.token_hash == passes.c.token_hash,
+    operators.c.name == sessions.c.operator,
+    operators.c.token_hash == sessions.c.token_hash,
     ~operators.c.disabled,
 )
 
@@ -40,7 +40,7 @@ class SignInLink:
         return f"{admin_url}/console/sign-in?code={self.code}"
 
 
-class Passes:
+class ConsoleSessions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -50,12 +50,12 @@ class Passes:
 
         def offer(tx: Transaction) -> None:
             dialects.lock(tx.connection, [hashed])
-            tx.change(delete(passes).where(passes.c.expires_at <= tx.now))
-            if not tx.rows(select(passes).where(passes.c.secret_hash == hashed)):
+            tx.change(delete(sessions).where(sessions.c.expires_at <= tx.now))
+            if not tx.rows(select(sessions).where(sessions.c.secret_hash == hashed)):
                 for row in tx.rows(select(operators).where(operators.c.name == FIRST_OPERATOR)):
                     holder = {"operator": row["name"], "token_hash": row["token_hash"]}
                     life = {"secret_hash": hashed, "kind": "link", "expires_at": link.expires_at}
-                    tx.change(insert(passes), holder | life)
+                    tx.change(insert(sessions), holder | life)
 
         await self._database.transact(offer)
 
@@ -69,41 +69,45 @@ class Passes:
 
     async def begin_with_link(self, code: str) -> str | None:
         """The session's secret, or None if the link is unknown, used or expired."""
-        unused = passes.c.secret_hash == token_hash(code), passes.c.kind == "link"
-        if not await self._database.rows(select(passes.c.kind).where(*unused)):
+        unused = sessions.c.secret_hash == token_hash(code), sessions.c.kind == "link"
+        if not await self._database.rows(select(sessions.c.kind).where(*unused)):
             return None
 
         def use(tx: Transaction) -> str | None:
-            using = update(passes).where(*unused, passes.c.expires_at > tx.now).values(kind="used_link")
-            used = tx.rows(using.returning(passes.c.token_hash))
+            using = update(sessions).where(*unused, sessions.c.expires_at > tx.now).values(kind="used_link")
+            used = tx.rows(using.returning(sessions.c.token_hash))
             return _begin(tx, operators.c.token_hash == used[0]["token_hash"], "link") if used else None
 
         return await self._database.transact(use)
 
     async def holder_of(self, secret: str) -> Operator | None:
-        live = passes.c.kind == "session", passes.c.expires_at > time.time()
+        live = sessions.c.kind == "session", sessions.c.expires_at > time.time()
         rows = await self._database.rows(
-            select(operators).join(passes, _HOLDER).where(passes.c.secret_hash == token_hash(secret), *live)
+            select(operators)
+            .join(sessions, _HOLDER)
+            .where(sessions.c.secret_hash == token_hash(secret), *live)
         )
         return Operator.of(rows[0]) if rows else None
 
     async def end(self, secret: str) -> None:
-        ending = delete(passes).where(passes.c.secret_hash == token_hash(secret), passes.c.kind == "session")
+        ending = delete(sessions).where(
+            sessions.c.secret_hash == token_hash(secret), sessions.c.kind == "session"
+        )
         await self._database.transact(lambda tx: tx.change(ending))
 
 
-def _begin(tx: Transaction, who: ColumnElement[bool], means: str) -> str | None:
+def _begin(tx: Transaction, who: ColumnElement[bool], method: str) -> str | None:
     if not (rows := tx.rows(select(operators).where(who, ~operators.c.disabled))):
         return None
     name, secret = rows[0]["name"], new_secret()
     surplus = (
-        select(passes.c.secret_hash)
-        .where(passes.c.operator == name, passes.c.kind == "session")
-        .order_by(passes.c.expires_at.desc())
+        select(sessions.c.secret_hash)
+        .where(sessions.c.operator == name, sessions.c.kind == "session")
+        .order_by(sessions.c.expires_at.desc())
         .offset(SESSIONS_PER_OPERATOR - 1)
     )
-    tx.change(delete(passes).where((passes.c.expires_at <= tx.now) | passes.c.secret_hash.in_(surplus)))
+    tx.change(delete(sessions).where((sessions.c.expires_at <= tx.now) | sessions.c.secret_hash.in_(surplus)))
     session = {"secret_hash": token_hash(secret), "kind": "session", "expires_at": tx.now + SESSION_LIFE}
-    tx.change(insert(passes), session | {"operator": name, "token_hash": rows[0]["token_hash"]})
-    Audit("operator.sign-in", None, name, name).keep(tx, None, {"with": means})
+    tx.change(insert(sessions), session | {"operator": name, "token_hash": rows[0]["token_hash"]})
+    Audit("operator.sign-in", None, name, name).keep(tx, None, {"with": method})
     return secret

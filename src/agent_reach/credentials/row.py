@@ -16,18 +16,18 @@ Tokens = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class TokenSnapshot:
     """What a process found in the row, at `now` on the database's clock."""
 
     tokens: Tokens
     now: float
-    # The end of the lock, if this look took it.
+    # The end of the lock, if this snapshot took it.
     lock: float | None = None
     # The holder before never gave the lock back.
     lapsed: bool = False
 
 
-class Record:
+class CredentialRow:
     """`grant` names the OAuth grant that the tokens belong to. They last as long as the row names it."""
 
     def __init__(self, database: Database, cipher: Cipher, tenant: str, name: str, grant: str | None) -> None:
@@ -56,22 +56,22 @@ class Record:
         tx.change(delete(credential).where(self._this))
         return _summary(row, before)
 
-    async def look(self, enough: Callable[[Tokens, float], bool], lock_for: float) -> Look:
+    async def snapshot(self, enough: Callable[[Tokens, float], bool], lock_for: float) -> TokenSnapshot:
         """Takes the lock if the tokens are not `enough` and nobody holds it."""
 
-        def look(tx: Transaction) -> Look:
+        def snapshot(tx: Transaction) -> TokenSnapshot:
             row, content = self._current(tx)
             if row is None or content["grant"] != self._grant:
                 raise CredentialError("it was replaced or deleted during the call", transient=True)
             tokens, held_until = content["tokens"], row["locked_until"]
             if enough(tokens, tx.now) or (held_until is not None and tx.now < held_until):
-                return Look(tokens, tx.now)
+                return TokenSnapshot(tokens, tx.now)
             tx.change(update(credential).where(self._this).values(locked_until=tx.now + lock_for))
-            return Look(tokens, tx.now, tx.now + lock_for, held_until is not None)
+            return TokenSnapshot(tokens, tx.now, tx.now + lock_for, held_until is not None)
 
-        return await self._database.transact(look)
+        return await self._database.transact(snapshot)
 
-    async def release(self, look: Look, tokens: Tokens) -> None:
+    async def release(self, snapshot: TokenSnapshot, tokens: Tokens) -> None:
         """Adds `tokens`, even after the lock has lapsed, unless a later refresh token is there by now."""
 
         def release(tx: Transaction) -> None:
@@ -79,9 +79,9 @@ class Record:
             if row is None or content["grant"] != self._grant:
                 return
             this = update(credential).where(self._this)
-            if tokens and content["tokens"].get("refresh_token") == look.tokens.get("refresh_token"):
+            if tokens and content["tokens"].get("refresh_token") == snapshot.tokens.get("refresh_token"):
                 tx.change(this.values(sealed=self._seal(content | {"tokens": content["tokens"] | tokens})))
-            tx.change(this.where(credential.c.locked_until == look.lock).values(locked_until=None))
+            tx.change(this.where(credential.c.locked_until == snapshot.lock).values(locked_until=None))
 
         await self._database.transact(release)
 
