@@ -5,7 +5,7 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from tests.openapi.survey import DOCUMENTS, exercise, onboard
+from tests.importers.openapi.survey import DOCUMENTS, exercise, onboard
 from tests.support.gateway import Gateway, new_tenant
 from tests.support.upstream import upstream_server
 

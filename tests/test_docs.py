@@ -1,12 +1,10 @@
 """The README's quickstart and the pages that follow it run as written, on free ports."""
 
 import json
-import os
 import re
 import shlex
 import socket
 import subprocess
-import sys
 import time
 import tomllib
 from contextlib import ExitStack
@@ -15,55 +13,10 @@ from pathlib import Path
 import pytest
 
 from agent_reach.server.settings import Settings
-from tests.support.services import free_port, program
+from tests.support.docs import BLOCK, ROOT, Reader
+from tests.support.services import program
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.S | re.M)
-
-
-class Reader:
-    """Saves YAML under the name last mentioned, runs sh and Python, and expects each text block."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.ports = {"8080": free_port(), "9000": free_port()}
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AGENT_REACH_")}
-        self.env = inherited | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "AGENT_REACH_HOME": str(folder.parent / f"{folder.name}-home"),
-            "CRM_SECRET": "not-a-real-secret",
-            "no_proxy": "127.0.0.1",
-        }
-
-    def open(self, page):
-        return re.sub(r"\b(8080|9000)\b", lambda port: str(self.ports[port[0]]), (ROOT / page).read_text())
-
-    def follow(self, text):
-        """Says how many outputs were as shown."""
-        printed, checked = "", 0
-        for block in BLOCK.finditer(text):
-            kind, code = block.groups()
-            if kind == "yaml":
-                (self.folder / re.findall(r"`(\w+\.yaml)`", text[: block.start()])[-1]).write_text(code)
-            elif kind == "text":
-                assert re.search(".*".join(map(re.escape, code.strip().split("…"))), printed, re.S), printed
-                checked += 1
-            elif kind not in ("mermaid", "hcl"):
-                printed = self.shell(code) if kind == "sh" else self.run(sys.executable, "-c", code)
-        return checked
-
-    def shell(self, code):
-        printed, _, variables = self.run(
-            "bash", "-aeo", "pipefail", "-c", f"{code}\nprintf '\\0'; env -0"
-        ).partition("\0")
-        self.env = dict(each.split("=", 1) for each in variables.split("\0") if each)
-        return printed
-
-    def run(self, *command):
-        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
 
 
 def wait_until(ready):
@@ -105,6 +58,14 @@ def test_the_quickstart_and_the_examples_of_calling(reader):
 
 def test_the_examples_of_operating(reader):
     assert reader.follow(reader.open("docs/operating.md")) >= 1
+
+
+def test_the_examples_of_operators(reader):
+    assert reader.follow(reader.open("docs/operators.md")) == 2
+
+
+def test_the_example_of_security(reader):
+    assert reader.follow(reader.open("docs/security.md")) == 1
 
 
 def test_the_examples_of_apps(reader):

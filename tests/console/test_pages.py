@@ -9,8 +9,8 @@ import aiohttp
 import pytest
 
 from agent_reach.console import charts
+from tests.api.world import new_operator
 from tests.console.visitor import signed_in
-from tests.identity.world import new_operator
 from tests.support.gateway import action, new_tenant
 from tests.support.upstream import answer, eventually, hang_up
 

@@ -12,8 +12,8 @@ from agent_reach.server.workers import Slot
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
+from tests.api.world import new_operator
 from tests.console.visitor import Visitor, signed_in
-from tests.identity.world import new_operator
 
 
 async def test_a_link_works_once_on_any_worker_and_cookies_suit_tls(own_gateway, tmp_path):

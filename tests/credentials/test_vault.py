@@ -13,11 +13,10 @@ from ruamel.yaml import YAML
 from agent_reach.credentials.store import AnyProviderConfig
 from agent_reach.manifest.variables import fill_variables
 from tests.credentials.calls import ECHOED, connect, refusal, sent, token_of
-from tests.gateway.test_credentials import CARELESS
-from tests.gateway.test_sensitive import TALKER, assert_absent, echoes, kept
 from tests.kinds.manuals import action, health, register
 from tests.support.gateway import action as http_action
 from tests.support.gateway import new_tenant
+from tests.support.leaks import CARELESS, TALKER, assert_absent, echoes, kept
 from tests.support.services import free_port
 from tests.support.upstream import Gate, answer, eventually
 from tests.support.vault import vault_server

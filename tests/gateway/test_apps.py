@@ -7,7 +7,7 @@ import time
 import pytest
 
 from agent_reach import Client, verify_callback
-from tests.mcp.clients import CHECK, NEW, Wire, code_of
+from tests.api.mcp.clients import CHECK, NEW, Wire, code_of
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.keys import key_pair
 from tests.support.upstream import Gate, eventually

@@ -10,24 +10,10 @@ import pytest
 from aiohttp import web
 
 from tests.support.gateway import AdminRefused, action, new_tenant
+from tests.support.leaks import CARELESS
 from tests.support.upstream import Gate, answer, eventually, hang_up
 
 BEARER = {"type": "bearer", "credential": "crm"}
-CARELESS = """
-from agent_reach import ActionResult, BaseConnector
-
-class Careless(BaseConnector):
-    name, version, description = "careless", "1.0.0", "Shows its credential."
-    input_schema = {"type": "object"}
-
-    async def execute(self, ctx, params):
-        token = await ctx.get_credential("crm", scope=params.get("scope"))
-        print("printed", token, flush=True)
-        ctx.log.warning("logged", token=token)
-        if params.get("crash"):
-            raise RuntimeError(f"crashed with {token}")
-        return ActionResult.success(data={"token": token})
-"""
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import asyncio
 from agent_reach.calls import pace
 from agent_reach.ledger import capacity
 from agent_reach.ledger.store import Ledger
-from tests.gateway.test_task_races import database_of
 from tests.support.gateway import action, new_tenant
+from tests.support.tasks import database_of
 from tests.support.upstream import Gate
 
 

@@ -3,32 +3,8 @@
 import pytest
 
 from tests.support.gateway import AdminRefused, action
+from tests.support.tasks import FOUND, NOT_FOUND, alert_kinds, once, register, shown
 from tests.support.upstream import answer, eventually, hang_up
-
-FOUND, NOT_FOUND = {"found": True, "id": "T-1", "private": "x"}, {"found": False}
-
-
-async def register(shop, write=None, **rule):
-    reconcile = {"action": "find", "params": "{ref: params.ref}", "applied": "data.found", "settle_after": 0}
-    compensate = {"action": "delete", "params": "{id: data.id}"}
-    create = action("create", reconcile=reconcile | rule, compensate=compensate, **(write or {}))
-    await shop.register(create, action("find", "GET"), action("delete"))
-
-
-async def shown(shop, reply):
-    return await shop.admin("GET", f"tasks/{reply.task_id}")
-
-
-async def once(shop, reply, check):
-    async def ready():
-        task = await shown(shop, reply)
-        return check(task) and task
-
-    return await eventually(ready)
-
-
-async def alert_kinds(shop):
-    return sorted(each["kind"] for each in await shop.admin("GET", "alerts", tenant=shop.name))
 
 
 async def test_an_unknown_write_that_is_found_settles_at_once(each_shop, upstream):

@@ -1,7 +1,6 @@
 """The narrow moments in a task's life: a lost lease, a repeated key, a notice or a probe at a bad time."""
 
 import asyncio
-from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
@@ -14,24 +13,13 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
-from agent_reach.server.home import Home
 from agent_reach.store import tables
-from agent_reach.store.database import Database
 from agent_reach.tasks.recovery import Recovery
-from tests.gateway.test_reconciliation import FOUND, NOT_FOUND, alert_kinds, once, register, shown
 from tests.support.gateway import action, new_tenant
+from tests.support.tasks import FOUND, NOT_FOUND, alert_kinds, database_of, once, register, shown
 from tests.support.upstream import Gate, answer, eventually, hang_up
 
 DEFERRED = {"deferred": {"param": "notify"}}
-
-
-@asynccontextmanager
-async def database_of(shop):
-    database = Database(shop.gateway.env.get("AGENT_REACH_DATABASE_URL") or Home(shop.gateway.home).database)
-    try:
-        yield database
-    finally:
-        await database.close()
 
 
 async def notify(shop, body):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.identity.world import manifest, new_operator, send
+from tests.api.world import manifest, new_operator, send
 from tests.support.gateway import AdminRefused, action, new_tenant
 
 

@@ -4,20 +4,9 @@ import asyncio
 
 import pytest
 
+from tests.limits.limits import HOUR, outcome, set_limits
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.upstream import Gate, eventually
-
-HOUR = 3600
-
-
-async def set_limits(shop, **limits):
-    return await shop.admin("PUT", f"tenants/{shop.name}/limits", {"limits": limits})
-
-
-def outcome(reply):
-    return (
-        reply.error.details["limit"] if reply.error and reply.error.code == "rate_limited" else reply.status
-    )
 
 
 async def test_min_interval_is_kept_by_session_and_action(shop, upstream):

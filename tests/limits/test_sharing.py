@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from agent_reach.protocol.signing import signature, signed_bytes
-from tests.limits.test_limits import HOUR, outcome, set_limits
+from tests.limits.limits import HOUR, outcome, set_limits
 from tests.support.gateway import Gateway, action, new_tenant
 from tests.support.redis import redis_server
 from tests.support.upstream import Gate, eventually, silence

@@ -1,12 +1,12 @@
 import pytest
 
-from agent_reach.observe.figures import Figures, percentile
+from agent_reach.observe.figures import CallSums, percentile
 from agent_reach.observe.targets import Targets, missed
 from agent_reach.store.tables.stats import SUMS
 
 
 def figures(mode="sync", **sums):
-    made = Figures()
+    made = CallSums()
     made.add(mode, [sums.get(name, 0) for name in SUMS])
     return made
 

@@ -4,8 +4,12 @@ import asyncio
 import os
 import subprocess
 from functools import cache
+from pathlib import Path
 
 from tests.support.services import missing, program
+
+# The MCP clients, servers and conformance suite that come from npm.
+MCP_PEERS = Path(__file__).parents[2] / "tests/mcp"
 
 
 @cache

@@ -13,7 +13,7 @@ from agent_reach.api.mcp.results import ProtocolError, result_of
 from agent_reach.api.mcp.sdk import SdkServer
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, rejected
-from tests.mcp.clients import NEW, OLD
+from tests.api.mcp.clients import NEW, OLD
 
 RESERVED = "io.modelcontextprotocol/"
 VALUES = [

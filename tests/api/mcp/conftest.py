@@ -1,6 +1,6 @@
 import pytest
 
-from tests.mcp.clients import NEW, OLD, Wire
+from tests.api.mcp.clients import NEW, OLD, Wire
 
 
 @pytest.fixture(params=[OLD, NEW])

@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 
 from agent_reach.cli.mcp_relay import GatewayRelay
 from agent_reach.cli.output import CommandError
-from tests.mcp.clients import CALL, CHECK, MODES, NEW, OLD, code_of, message, told
+from tests.api.mcp.clients import CALL, CHECK, MODES, NEW, OLD, code_of, message, told
 from tests.support.gateway import action
 from tests.support.keys import key_pair
 from tests.support.services import free_port

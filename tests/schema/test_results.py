@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agent_reach.protocol.jsonio import dumps
 from agent_reach.schema.compiling import compile_schema
 from agent_reach.schema.results import ResultRules, cut_to_size, pick_fields
-from tests.catalog.test_params import INT, SCHEMAS, STR, VALUES, obj
+from tests.schema.schemas import INT, SCHEMAS, STR, VALUES, obj
 
 
 def conform(schema, data):

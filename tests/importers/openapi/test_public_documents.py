@@ -5,8 +5,8 @@ from urllib.parse import parse_qsl
 import pytest
 from werkzeug.datastructures import MultiDict
 
-from tests.openapi.judging import _bracketed
-from tests.openapi.survey import DOCUMENTS, exercise, onboard
+from tests.importers.openapi.judging import _bracketed
+from tests.importers.openapi.survey import DOCUMENTS, exercise, onboard
 
 
 @pytest.mark.skipif(not DOCUMENTS.exists(), reason="needs the shared test data")

@@ -19,8 +19,8 @@ from agent_reach.api.admin.roles import role_of
 from agent_reach.api.gateway import gateway_app
 from agent_reach.api.services import Services
 from agent_reach.console.site import with_console
-from tests.identity.world import SECRET, manifest
-from tests.mcp.clients import CALL, OLD, headers_for, message
+from tests.api.mcp.clients import CALL, OLD, headers_for, message
+from tests.api.world import SECRET, manifest
 
 # For anyone.
 OPEN = {"GET /healthz", "GET /readyz", "GET /openapi.json"}
@@ -78,7 +78,7 @@ HEADERS = headers_for(OLD, "tools/call")
 
 
 def add_a_line(problem, table, line):
-    pytest.fail(f"{problem}\nAdd to {table} in tests/identity/routes.py:\n    {line}", pytrace=False)
+    pytest.fail(f"{problem}\nAdd to {table} in tests/api/routes.py:\n    {line}", pytrace=False)
 
 
 @dataclass

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from agent_reach.manifest.documents import read_document
 from agent_reach.manifest.variables import fill_variables
-from tests.openapi import judging
-from tests.openapi.generating import valid_params
+from tests.importers.openapi import judging
+from tests.importers.openapi.generating import valid_params
 from tests.support.examples import problems
 
-DOCUMENTS = Path(__file__).parents[3] / "shared/data/openapi"
+DOCUMENTS = Path(__file__).parents[4] / "shared/data/openapi"
 PROVIDERS = ("openai", "openai-responses", "anthropic", "gemini")
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from agent_reach.manifest.documents import read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.schema.compiling import compile_schema
-from tests.openapi.documents import (
+from tests.importers.openapi.documents import (
     NUMBER,
     TEXT,
     content,

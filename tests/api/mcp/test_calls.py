@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from mcp import MCPError
 
-from tests.mcp.clients import CALL, CHECK, code_of, official_client, told
+from tests.api.mcp.clients import CALL, CHECK, code_of, official_client, told
 from tests.support.gateway import action
 from tests.support.upstream import Gate, answer, eventually, hang_up
 

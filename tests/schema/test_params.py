@@ -9,12 +9,7 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 from agent_reach.schema.compiling import compile_schema
 from agent_reach.schema.params import MAX_MESSAGE, ParamRules
-
-INT, STR = {"type": "integer"}, {"type": "string"}
-
-
-def obj(required=(), **properties):
-    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+from tests.schema.schemas import INT, NAMES, SCHEMAS, STR, VALUES, obj
 
 
 def accept(schema, params, aliases=None, bound=()):
@@ -207,38 +202,6 @@ def test_recursive_and_doubling_schemas_do_not_blow_up():
     steps = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
     doubling = {**obj(x={"$ref": "#/$defs/d0"}), "$defs": {**steps, "d40": obj(a=INT)}}
     assert accept(doubling, {"x": {"a": "1"}})[0] == {"x": {"a": 1}}
-
-
-NAMES = st.sampled_from(["a_b", "aB", "c", "C", "kind"])
-SCALARS = st.sampled_from([None, True, 0, 3, 2.5, "3", "true", "x", "X", "[1]", '{"c":"3"}', ""])
-VALUES = st.recursive(
-    SCALARS, lambda v: st.lists(v, max_size=3) | st.dictionaries(NAMES, v, max_size=3), max_leaves=8
-)
-LEAVES = st.sampled_from(
-    [True, False, INT, STR, {"type": ["boolean", "null"]}, {"enum": ["x", 3]}, {"minimum": 1}, {"not": STR}]
-)
-
-
-def _compound(sub):
-    several = st.lists(sub, min_size=1, max_size=3)
-    return st.one_of(
-        st.fixed_dictionaries(
-            {"properties": st.dictionaries(NAMES, sub | st.just({"$ref": "#"}), max_size=3)},
-            optional={
-                "type": st.just("object"),
-                "required": st.lists(NAMES, unique=True, max_size=2),
-                "additionalProperties": sub,
-                "patternProperties": st.fixed_dictionaries({"^a": sub}),
-                "unevaluatedProperties": st.just(False),
-            },
-        ),
-        st.fixed_dictionaries({"items": sub}, optional={"prefixItems": several, "type": st.just("array")}),
-        st.dictionaries(st.sampled_from(["allOf", "anyOf", "oneOf"]), several, min_size=1),
-        st.fixed_dictionaries({"if": sub, "then": sub}),
-    )
-
-
-SCHEMAS = _compound(st.recursive(LEAVES, _compound, max_leaves=6))
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)

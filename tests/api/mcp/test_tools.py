@@ -1,6 +1,6 @@
 """What an app is shown, on `/mcp` and on `/mcp/search`."""
 
-from tests.mcp.clients import CALL, CHECK, NEW, OLD, SEARCH, Wire, code_of, official_client, told
+from tests.api.mcp.clients import CALL, CHECK, NEW, OLD, SEARCH, Wire, code_of, official_client, told
 from tests.support.gateway import action
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
+from tests.support.docs import BLOCK, Reader
 from tests.support.gateway import action
-from tests.test_docs import BLOCK, Reader
 
-PAGE = Path(__file__).parents[2] / "docs/mcp.md"
+PAGE = Path(__file__).parents[3] / "docs/mcp.md"
 
 
 async def test_the_python_example_and_the_desktop_entry(shop, tmp_path):

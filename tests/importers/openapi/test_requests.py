@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from tests.openapi.documents import (
+from tests.importers.openapi.documents import (
     NUMBER,
     TEXT,
     content,
@@ -16,7 +16,7 @@ from tests.openapi.documents import (
     sent,
     serve,
 )
-from tests.openapi.survey import PROVIDERS
+from tests.importers.openapi.survey import PROVIDERS
 from tests.support.examples import problems
 
 LIST = {"type": "array", "items": NUMBER}

@@ -5,14 +5,12 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from tests.mcp.clients import CHECK, NEW, OLD, official_client
+from tests.api.mcp.clients import CHECK, NEW, OLD, official_client
 from tests.support.examples import EXAMPLES, scripted_model
 from tests.support.gateway import action
-from tests.support.node import node
+from tests.support.node import MCP_PEERS, node
 
-HERE = Path(__file__).parent
 AWKWARD = {
     "empty": {},
     "listed_type": {"type": ["object"]},
@@ -43,7 +41,7 @@ async def test_the_typescript_clients_list_and_call(shop):
     shop.upstream.on("/ticket.create", lambda received: [received.json["n"]])
     await register_awkward(shop)
     env = {"MCP_URL": f"{shop.gateway.url}/mcp", "API_KEY": shop.app["api_key"]}
-    done = await node(HERE, "client.js", env=env)
+    done = await node(MCP_PEERS, "client.js", env=env)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert [(each["version"], each["tools"]) for each in seen] == [(OLD, NAMES), (NEW, NAMES)]

@@ -9,8 +9,7 @@ import pytest
 import pytest_asyncio
 
 from agent_reach.console.pages import PAGES
-from tests.console.visitor import Visitor, signed_in
-from tests.identity.routes import (
+from tests.api.routes import (
     CHANGES_NOTHING,
     CONSOLE,
     CONSOLE_OPEN,
@@ -21,7 +20,8 @@ from tests.identity.routes import (
     ROUTES,
     add_a_line,
 )
-from tests.identity.world import ANY_SECRET, new_operator, new_world, send
+from tests.api.world import ANY_SECRET, new_operator, new_world, send
+from tests.console.visitor import Visitor, signed_in
 from tests.support.gateway import Gateway
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from agent_reach import Client, SyncClient
-from tests.mcp.clients import OLD, message
+from tests.api.mcp.clients import OLD, message
 from tests.support.canary import split_callers
 
 

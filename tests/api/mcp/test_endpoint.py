@@ -10,7 +10,7 @@ from agent_reach.api.mcp.calls import Sender, call_of
 from agent_reach.api.mcp.origins import check_origin
 from agent_reach.identity.apps import App
 from agent_reach.protocol.replies import Refusal
-from tests.mcp.clients import NEW, OLD, Wire, headers_for, message
+from tests.api.mcp.clients import NEW, OLD, Wire, headers_for, message
 from tests.support.gateway import action, new_tenant
 
 

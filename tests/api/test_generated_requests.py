@@ -11,7 +11,7 @@ import schemathesis
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from tests.identity.world import new_operator, new_world, send
+from tests.api.world import new_operator, new_world, send
 
 EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 6)), int(os.environ.get("FUZZ_SEED", 1))
 ADDRESS = re.compile(r"url|uri|origin|host|addr|endpoint|proxy", re.I)

@@ -113,8 +113,8 @@ class World:
                 name = (await eventually(lambda: self._dead_callbacks(reply.task_id)))[0]
             case _:
                 pytest.fail(
-                    f'Nothing makes a "{kind}". Add `case "{kind}":` to `make` in tests/identity/world.py, '
-                    "or to REQUESTS in tests/identity/routes.py: "
+                    f'Nothing makes a "{kind}". Add `case "{kind}":` to `make` in tests/api/world.py, '
+                    "or to REQUESTS in tests/api/routes.py: "
                     '"METHOD /path": {"path": {"parameter": "<app>"}},',
                     pytrace=False,
                 )

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from aiohttp import web
 
-from tests.mcp.clients import NEW, OLD
+from tests.api.mcp.clients import NEW, OLD
 from tests.support.gateway import action
-from tests.support.node import node
+from tests.support.node import MCP_PEERS, node
 from tests.support.upstream import answer
 
-HERE = Path(__file__).parent
-PAGE = (HERE.parents[1] / "docs/mcp.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/mcp.md").read_text()
 SUITE = "node_modules/@modelcontextprotocol/conformance/dist/index.js"
 ONLY_IN = {
     OLD: {"server-initialize", "ping"},
@@ -75,7 +74,7 @@ async def test_the_scenarios_that_apply_pass(shop, era, tmp_path):
         action("json_schema_2020_12_tool", input_schema=CONTACT),
     )
     options = ["--url", f"{shop.upstream.url}/mcp", "--suite", "all", "--spec-version", era, "-o", tmp_path]
-    done = await node(HERE, SUITE, "server", *options, version=22)
+    done = await node(MCP_PEERS, SUITE, "server", *options, version=22)
     results = {
         re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]: json.loads(file.read_text())
         for file in tmp_path.glob("*/checks.json")

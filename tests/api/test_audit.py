@@ -7,7 +7,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.identity.world import ANY_SECRET, SECRET, new_operator, new_world, send
+from tests.api.world import ANY_SECRET, SECRET, new_operator, new_world, send
 from tests.support.gateway import AdminRefused
 
 

@@ -1,0 +1,42 @@
+"""A write that has a probe and an undo, and ways to watch its task."""
+
+from contextlib import asynccontextmanager
+
+from agent_reach.server.home import Home
+from agent_reach.store.database import Database
+from tests.support.gateway import action
+from tests.support.upstream import eventually
+
+FOUND, NOT_FOUND = {"found": True, "id": "T-1", "private": "x"}, {"found": False}
+
+
+async def register(shop, write=None, **rule):
+    reconcile = {"action": "find", "params": "{ref: params.ref}", "applied": "data.found", "settle_after": 0}
+    compensate = {"action": "delete", "params": "{id: data.id}"}
+    create = action("create", reconcile=reconcile | rule, compensate=compensate, **(write or {}))
+    await shop.register(create, action("find", "GET"), action("delete"))
+
+
+async def shown(shop, reply):
+    return await shop.admin("GET", f"tasks/{reply.task_id}")
+
+
+async def once(shop, reply, check):
+    async def ready():
+        task = await shown(shop, reply)
+        return check(task) and task
+
+    return await eventually(ready)
+
+
+async def alert_kinds(shop):
+    return sorted(each["kind"] for each in await shop.admin("GET", "alerts", tenant=shop.name))
+
+
+@asynccontextmanager
+async def database_of(shop):
+    database = Database(shop.gateway.env.get("AGENT_REACH_DATABASE_URL") or Home(shop.gateway.home).database)
+    try:
+        yield database
+    finally:
+        await database.close()
