@@ -12,8 +12,8 @@ from tests.support.services import free_port
 
 
 class Relay:
-    def __init__(self, target_port):
-        self.port = free_port()
+    def __init__(self, target_port, address=None):
+        self._host, self.port = address or ("127.0.0.1", free_port())
         self.connections = 0
         # New connections hear nothing, not even a server that speaks first.
         self.mute = False
@@ -51,7 +51,7 @@ class Relay:
 
     async def start(self):
         """After `stop`, it takes the same port again."""
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", self.port)
+        self._server = await asyncio.start_server(self._accept, self._host, self.port)
 
     async def stop(self):
         self._server.close()
@@ -102,8 +102,8 @@ class Relay:
 
 
 @contextlib.asynccontextmanager
-async def relay_to(port):
-    relay = Relay(port)
+async def relay_to(port, address=None):
+    relay = Relay(port, address)
     await relay.start()
     try:
         yield relay

@@ -14,7 +14,7 @@ CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
 
 
 def _read_while_loading(env):
-    prefixes = ("PYTHON", "SSL_", "TMPDIR", "LANG", "LC_", "TZ")
+    prefixes = ("PYTHON", "LD_", "SSL_", "TMPDIR", "LANG", "LC_", "TZ")
     return {name: value for name, value in env.items() if name.startswith(prefixes)}
 
 
