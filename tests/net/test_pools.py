@@ -152,8 +152,8 @@ async def test_a_write_that_gets_its_connection_after_the_deadline_is_not_sent(w
     )
     try:
         await connector.call(invocation_of(manifest.actions[0]))
-        outcome = await connector.call(late)
+        with pytest.raises(TimeoutError):
+            await connector.call(late)
     finally:
         await connector.close()
     assert (len(wire.received), late.may_have_left) == (1, False)
-    assert outcome.certainty == "not_done"

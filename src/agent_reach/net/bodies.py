@@ -2,6 +2,8 @@
 
 import aiohttp
 
+from agent_reach.net.client import Response
+
 
 class BodyTooLarge(Exception):
     def __init__(self, limit: int) -> None:
@@ -9,7 +11,7 @@ class BodyTooLarge(Exception):
         self.limit = limit
 
 
-async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
+async def read_body(response: aiohttp.ClientResponse | Response, limit: int) -> bytes:
     """The body, of at most `limit` bytes once decompressed. A cut-off one raises `aiohttp.ClientError`."""
     content = response.content
     chunks = []

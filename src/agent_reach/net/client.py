@@ -1,31 +1,28 @@
-"""HTTP on a `Route`: aiohttp's pool, filled with the route's connections."""
+"""HTTP on a `Route`. With no aiohttp session in between, nothing can resend or redirect a request."""
 
 import asyncio
-import math
 import ssl
 import time
-from contextvars import ContextVar
-from dataclasses import dataclass
-from socket import socket
-from typing import Any, Protocol, cast
+from functools import partial
+from typing import Any, Protocol
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
+from aiohttp.http import RawResponseMessage
+from aiohttp.http_writer import _serialize_headers
+from multidict import CIMultiDict
 from yarl import URL
 
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.dns import Lookup, system_lookup
+from agent_reach.net.http_connection import HttpConnection
 from agent_reach.net.policy import Egress, Endpoint, hop_of
-from agent_reach.net.route import ConnectionInfo, Route, Unreachable
+from agent_reach.net.pool import IdleConnections
+from agent_reach.net.route import ConnectionInfo, Route
 from agent_reach.net.session import MAX_HEADER_BYTES, connection_limit
 
 # The system's own, and those that its redirects lead to.
 _MAX_ORIGINS = 32
-# The caller bounds the wait.
-_NO_TIMEOUT = aiohttp.ClientTimeout()
-# With any proxy set, aiohttp writes the whole URL in the request line, as a proxy needs.
-_SOME_PROXY = URL("http://proxy")
+_NO_BODY_EXPECTED = frozenset(("GET", "HEAD", "OPTIONS"))
 
 
 class Sender(Protocol):
@@ -33,142 +30,180 @@ class Sender(Protocol):
     deadline: float
     facts: dict[str, Any]
 
-
-@dataclass(slots=True)
-class _Trip:
-    sender: Sender
-    # When it got its connection.
-    began: float | None = None
-    reused: bool = False
+    def leaving(self) -> None: ...
 
 
-# How a request's facts reach the connector. A tracing hook would cost 25 µs.
-_trip: ContextVar[_Trip] = ContextVar("trip")
+class Response:
+    """An answer whose head has come. It holds its connection until it is released."""
+
+    __slots__ = ("_address", "_finish", "content", "headers", "method", "status")
+
+    def __init__(
+        self,
+        method: str,
+        address: str,
+        head: RawResponseMessage,
+        content: aiohttp.StreamReader,
+        finish: "partial[None]",
+    ) -> None:
+        self.method, self.status, self.headers, self.content = method, head.code, head.headers, content
+        self._address = address
+        self._finish: partial[None] | None = finish
+
+    @property
+    def url(self) -> URL:
+        return URL(self._address, encoded=True)
+
+    @property
+    def content_type(self) -> str:
+        """Without its parameters."""
+        media = self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        return media if media.count("/") == 1 else "application/octet-stream"
+
+    @property
+    def content_length(self) -> int | None:
+        length = self.headers.get("Content-Length", "")
+        return int(length) if length.isdecimal() else None
+
+    def close(self) -> None:
+        """Gives its connection back if the whole answer has come, and otherwise drops it."""
+        if (finish := self._finish) is not None:
+            self._finish = None
+            finish(answered=self.content.is_eof())
+
+
+class _Origin:
+    def __init__(self, url: URL, route: Route) -> None:
+        self.url, self.route = str(url), route
+        self.idle = IdleConnections(route, HttpConnection.is_reusable, HttpConnection.close)
+        self.headers = CIMultiDict(Host=url.host_port_subcomponent or "")
+        self.headers.update(aiohttp.ClientRequest.DEFAULT_HEADERS)
+
+    def request(
+        self, method: str, target: str, headers: CIMultiDict[str], body: bytes | None, link: ConnectionInfo
+    ) -> bytes:
+        fields = self.headers.copy()
+        fields.update(headers)
+        if body is not None:
+            fields["Content-Length"] = str(len(body))
+            fields.setdefault("Content-Type", "application/octet-stream")
+        elif method not in _NO_BODY_EXPECTED:
+            fields["Content-Length"] = "0"
+        if link.proxied and not self.route.endpoint.tls:
+            target = self.url + target
+        # It raises `ValueError` for a control character, with which a value could add a header.
+        head = _serialize_headers(f"{method} {target} HTTP/1.1", fields)
+        return head + body if body else head
+
+    async def close(self) -> None:
+        self.idle.close()
+        await self.route.close()
 
 
 class Client:
     def __init__(
         self, home: Endpoint, policy: Egress, off_limits: OffLimits, lookup: Lookup = system_lookup
     ) -> None:
-        self._connector = _Connector(home, policy, off_limits, lookup)
+        self._home, self._policy, self._off_limits, self._lookup = home, policy, off_limits, lookup
+        self._origins: dict[str, _Origin] = {}
+        self._room = asyncio.Semaphore(connection_limit())
+        self._busy: set[HttpConnection] = set()
+        self._closed = False
 
     async def send(
-        self, sender: Sender, method: str, url: URL, options: dict[str, Any]
-    ) -> aiohttp.ClientResponse:
-        """However it ends, `sender.may_have_left` is true to the facts. Raises `Unreachable` too.
+        self,
+        sender: Sender,
+        method: str,
+        origin: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: bytes | None,
+        tls: ssl.SSLContext | None,
+    ) -> Response:
+        """However it ends, `sender.may_have_left` is true to the facts. The caller closes the response.
 
-        Build `url` with `encoded=True`, or yarl rewrites its path. For https, `options["ssl"]` is a
-        context. The caller releases the response.
+        `target` is the path and query, already encoded. An https `origin` needs `tls`. Raises `Unreachable`,
+        `TimeoutError`, `aiohttp.ClientError`, and `HttpProcessingError` for an answer that is not HTTP.
         """
-        sender.may_have_left = False
-        trip = _Trip(sender)
-        token = _trip.set(trip)
+        facts = sender.facts
+        sender.may_have_left, facts["response_ms"] = False, None
+        await self._room.acquire()
         try:
-            # A session would cost a tenth of a read. Without one, nothing can resend or redirect.
-            request = aiohttp.ClientRequest(method, url, loop=asyncio.get_running_loop(), **options)
-            connection = await self._connector.connect(request, [], _NO_TIMEOUT)
-            response = None
-            try:
-                assert connection.protocol is not None
-                connection.protocol.set_response_params(
-                    skip_payload=method == "HEAD", read_until_eof=True, max_field_size=MAX_HEADER_BYTES
-                )
-                response = await request.send(connection)
-                return await response.start(connection)
-            except BaseException:
-                if response is not None:
-                    response.close()
-                connection.close()
-                raise
+            place = self._origins.get(origin) or await self._add(origin)
+            if idle := place.idle.take(tls):
+                connection, link = idle
+                link.describe(facts, reused=True)
+            else:
+                connection, link = await self._connect(place.route, tls, sender)
         except BaseException:
-            if trip.reused and trip.began is not None:
-                # What silently dropped this one has dropped its neighbours, and the retry must miss them.
-                self._connector.doubt_before = max(self._connector.doubt_before, trip.began)
+            self._room.release()
+            raise
+        self._busy.add(connection)
+        finish = partial(self._finish, place, connection, link, tls)
+        began = time.monotonic()
+        try:
+            connection.set_response_params(
+                skip_payload=method == "HEAD", read_until_eof=True, max_field_size=MAX_HEADER_BYTES
+            )
+            connection.send(place.request(method, target, headers, body, link), sender.leaving)
+            head, content = await connection.read()
+            while 100 <= head.code < 200 and head.code != 101:
+                head, content = await connection.read()
+        except BaseException:
+            finish(answered=False)
+            if idle and sender.may_have_left:
+                place.idle.doubt(began)
             raise
         finally:
-            _trip.reset(token)
-            waited = None if trip.began is None else round((time.monotonic() - trip.began) * 1e6) / 1000
-            sender.facts["response_ms"] = waited
+            facts["response_ms"] = round((time.monotonic() - began) * 1e6) / 1000
+        return Response(method, place.url + target, head, content, finish)
 
     async def close(self) -> None:
-        await self._connector.close()
-        for route in list(self._connector.routes.values()):
-            await route.close()
+        self._closed = True
+        for connection in self._busy:
+            connection.reset()
+        for place in list(self._origins.values()):
+            await place.close()
+        # A transport closes its socket in the loop's next turn.
+        await asyncio.sleep(0)
 
-
-class _Handler(ResponseHandler):
-    route: Route
-    link: ConnectionInfo
-    last_taken: float | None = None
-
-    def close(self) -> None:
-        # A polite close waits for the peer, and goes on sending a request that was given up.
-        self.abort()
-
-
-class _Connector(aiohttp.BaseConnector):
-    def __init__(self, home: Endpoint, policy: Egress, off_limits: OffLimits, lookup: Lookup) -> None:
-        super().__init__(limit=connection_limit(), keepalive_timeout=policy.idle_timeout)
-        self._home, self._policy, self._off_limits, self._lookup = home, policy, off_limits, lookup
-        self.routes = {home: Route(home, policy, off_limits, lookup)}
-        self.doubt_before = -math.inf
-
-    async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:
-        while True:
-            connection = await super().connect(req, traces, timeout)
-            handler: _Handler = connection.protocol  # type: ignore[assignment]
-            taken = handler.last_taken
-            # `should_close`: words that came while it was idle, such as a 408, would pass for the answer.
-            if taken is None or (
-                taken > self.doubt_before and not handler.should_close and handler.route.keeps(handler.link)
-            ):
-                break
+    def _finish(
+        self,
+        place: _Origin,
+        connection: HttpConnection,
+        link: ConnectionInfo,
+        tls: ssl.SSLContext | None,
+        *,
+        answered: bool,
+    ) -> None:
+        self._busy.remove(connection)
+        self._room.release()
+        if not answered:
+            connection.reset()
+        elif connection.is_reusable():
+            place.idle.put(connection, link, tls)
+        else:
             connection.close()
-        trip, now = _trip.get(), time.monotonic()
-        if now >= trip.sender.deadline:
-            # After a freeze, this can run before the timer that cancels it.
+
+    async def _connect(
+        self, route: Route, tls: ssl.SSLContext | None, sender: Sender
+    ) -> tuple[HttpConnection, ConnectionInfo]:
+        assert (tls is not None) == route.endpoint.tls
+        greet = partial(HttpConnection.over, tls=tls, host=route.endpoint.host)
+        connection, link = await route.connect_http(greet, sender.facts, sender.deadline)
+        if self._closed:
             connection.close()
-            raise Unreachable("connect", "The time was up before the request could be sent.")
-        trip.began = handler.last_taken = now
-        trip.reused = taken is not None
-        handler.link.describe(trip.sender.facts, reused=trip.reused)
-        if handler.link.proxied and not handler.route.endpoint.tls:
-            req.proxy = _SOME_PROXY
-        # The first byte follows at once.
-        trip.sender.may_have_left = True
-        return connection
+            raise aiohttp.ClientConnectionError("The client is closed.")
+        return connection, link
 
-    async def _create_connection(
-        self, req: aiohttp.ClientRequest, traces: Any, timeout: Any
-    ) -> ResponseHandler:
-        route, sender = await self._route_to(Endpoint.of(req.url)), _trip.get().sender
-        loop = asyncio.get_running_loop()
-        tls = cast(ssl.SSLContext, req.ssl) if route.endpoint.tls else None
-        name = route.endpoint.host.rstrip(".") if tls else None
-
-        async def greet(made: socket) -> _Handler:
-            pair = await loop.create_connection(
-                lambda: _Handler(loop), sock=made, ssl=tls, server_hostname=name
-            )
-            return pair[1]
-
-        handler, link = await route.connect_http(greet, sender.facts, sender.deadline)
-        handler.route, handler.link = route, link
-        return handler
-
-    async def _route_to(self, endpoint: Endpoint) -> Route:
-        if (route := self.routes.get(endpoint)) is None:
+    async def _add(self, origin: str) -> _Origin:
+        url, policy = URL(origin, encoded=True), self._policy
+        if (endpoint := Endpoint.of(url)) != self._home:
             # Pinned and backup addresses are the system's own. Proxies lead anywhere.
-            proxies = [text for text in self._policy.backups if hop_of(text).is_proxy]
-            policy = self._policy.model_copy(update={"addresses": [], "backups": proxies})
-            route = self.routes[endpoint] = Route(endpoint, policy, self._off_limits, self._lookup)
-            if len(self.routes) > _MAX_ORIGINS:
-                await self.routes.pop(next(each for each in self.routes if each != self._home)).close()
-        return route
-
-    def _cleanup(self) -> None:
-        super()._cleanup()
-        # aiohttp would look again only after a whole `idle_timeout`, and so hold some for twice as long.
-        if self._cleanup_handle is not None:
-            self._cleanup_handle.cancel()
-            self._cleanup_handle = self._loop.call_later(min(self._policy.idle_timeout / 4, 1), self._cleanup)
+            proxies = [text for text in policy.backups if hop_of(text).is_proxy]
+            policy = policy.model_copy(update={"addresses": [], "backups": proxies})
+        place = self._origins[origin] = _Origin(url, Route(endpoint, policy, self._off_limits, self._lookup))
+        if len(self._origins) > _MAX_ORIGINS:
+            # The first is the system's own, as a redirect can only follow a request to that.
+            await self._origins.pop(list(self._origins)[1]).close()
+        return place

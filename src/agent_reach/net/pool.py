@@ -21,48 +21,34 @@ class _Idle(Generic[T]):
     since: float
 
 
-class Pool(Generic[T]):
-    """`alive` says, without I/O, that the server has not closed it. `drop` closes it, and never waits."""
+class IdleConnections(Generic[T]):
+    """`alive` says, without I/O, that the server has not closed one. `drop` closes it, and never waits."""
 
-    def __init__(
-        self, route: Route, size: int, alive: Callable[[T], bool], drop: Callable[[T], object]
-    ) -> None:
+    def __init__(self, route: Route, alive: Callable[[T], bool], drop: Callable[[T], object]) -> None:
         self._route, self._alive, self._drop = route, alive, drop
-        self._room = asyncio.Semaphore(size)
         self._idle: list[_Idle[T]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._doubt_before = -math.inf
         self._closed = False
 
-    @asynccontextmanager
-    async def lend(
-        self,
-        opener: Callable[[], Awaitable[tuple[T, ConnectionInfo]]],
-        facts: dict[str, Any],
-        identity: object = None,
-    ) -> AsyncIterator[T]:
-        """A connection that logged in as `identity`. One that an exception or a cancel leaves is dropped."""
-        async with self._room:
-            if idle := self._take(identity):
-                connection, link = idle.connection, idle.link
-                link.describe(facts, reused=True)
-            else:
-                connection, link = await opener()
-            start = time.monotonic()
-            try:
-                yield connection
-            except BaseException:
-                self._drop(connection)
-                if idle:
-                    # What silently dropped this one has dropped its neighbours, and the retry must miss them.
-                    self._doubt_before = max(self._doubt_before, start)
-                raise
-            finally:
-                facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
-            self._idle.append(_Idle(connection, link, identity, time.monotonic()))
-            if self._closed:
-                self.close()
+    def take(self, identity: object) -> tuple[T, ConnectionInfo] | None:
+        while self._idle:
+            idle = self._idle.pop()
+            if idle.identity == identity and self._usable(idle):
+                return idle.connection, idle.link
+            self._drop(idle.connection)
+        return None
+
+    def put(self, connection: T, link: ConnectionInfo, identity: object) -> None:
+        self._idle.append(_Idle(connection, link, identity, time.monotonic()))
+        if self._closed:
+            self.close()
+        elif self._timer is None:
             self._sweep_soon()
+
+    def doubt(self, taken_at: float) -> None:
+        """One has failed. What silently dropped it has dropped its neighbours: a retry must miss them."""
+        self._doubt_before = max(self._doubt_before, taken_at)
 
     def close(self) -> None:
         self._closed = True
@@ -75,16 +61,8 @@ class Pool(Generic[T]):
         fresh = idle.since > max(time.monotonic() - self._route.policy.idle_timeout, self._doubt_before)
         return fresh and self._route.keeps(idle.link) and self._alive(idle.connection)
 
-    def _take(self, identity: object) -> _Idle[T] | None:
-        while self._idle:
-            idle = self._idle.pop()
-            if idle.identity == identity and self._usable(idle):
-                return idle
-            self._drop(idle.connection)
-        return None
-
     def _sweep_soon(self) -> None:
-        if self._timer is None and self._idle:
+        if self._idle:
             pause = min(self._route.policy.idle_timeout / 4, 1.0)
             self._timer = asyncio.get_running_loop().call_later(pause, self._sweep)
 
@@ -96,3 +74,42 @@ class Pool(Generic[T]):
             else:
                 self._drop(idle.connection)
         self._sweep_soon()
+
+
+class Pool(Generic[T]):
+    """Lends at most `size` connections at once. `alive` and `drop` are as in `IdleConnections`."""
+
+    def __init__(
+        self, route: Route, size: int, alive: Callable[[T], bool], drop: Callable[[T], object]
+    ) -> None:
+        self._idle, self._drop = IdleConnections(route, alive, drop), drop
+        self._room = asyncio.Semaphore(size)
+
+    @asynccontextmanager
+    async def lend(
+        self,
+        opener: Callable[[], Awaitable[tuple[T, ConnectionInfo]]],
+        facts: dict[str, Any],
+        identity: object = None,
+    ) -> AsyncIterator[T]:
+        """A connection that logged in as `identity`. One that an exception or a cancel leaves is dropped."""
+        async with self._room:
+            if idle := self._idle.take(identity):
+                connection, link = idle
+                link.describe(facts, reused=True)
+            else:
+                connection, link = await opener()
+            start = time.monotonic()
+            try:
+                yield connection
+            except BaseException:
+                self._drop(connection)
+                if idle:
+                    self._idle.doubt(start)
+                raise
+            finally:
+                facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
+            self._idle.put(connection, link, identity)
+
+    def close(self) -> None:
+        self._idle.close()

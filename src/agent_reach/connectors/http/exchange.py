@@ -4,10 +4,10 @@ import asyncio
 import ssl
 import time
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
@@ -21,7 +21,7 @@ from agent_reach.connectors.http.styles import escaped
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
-from agent_reach.net.client import Client
+from agent_reach.net.client import Client, Response
 from agent_reach.net.dns import Lookup, system_lookup
 from agent_reach.net.policy import Endpoint
 from agent_reach.net.route import Unreachable
@@ -80,7 +80,7 @@ class Exchange:
     def __init__(self, service: HttpService, off_limits: OffLimits, lookup: Lookup = system_lookup) -> None:
         base = URL(service.base_url)
         self._home, self._policy = Endpoint.of(base), service.egress
-        self._scheme, self._authority = base.scheme, base.raw_authority
+        self._origin, self._host = str(base.origin()), base.host_port_subcomponent or ""
         self._base_path = base.raw_path
         self._prefix = base.raw_path.rstrip("/")
         auth = self._auth = service.auth
@@ -103,10 +103,10 @@ class Exchange:
         try:
             return await read_answer(response, invocation)
         finally:
-            response.release()
+            response.close()
 
-    async def begin(self, invocation: Invocation, request: Request) -> aiohttp.ClientResponse | Failure:
-        """For an answer that is a stream. The caller releases the response."""
+    async def begin(self, invocation: Invocation, request: Request) -> Response | Failure:
+        """For an answer that is a stream. The caller closes the response."""
         invocation.may_have_left = False
         request.headers["traceparent"] = invocation.traceparent
         path = self._prefix + request.path if request.path else self._base_path
@@ -123,18 +123,15 @@ class Exchange:
             return answer
         return None if answer.accepted else answer.failure([])
 
-    async def _send_home(
-        self, invocation: Invocation, request: Request, path: str
-    ) -> aiohttp.ClientResponse | Failure:
+    async def _send_home(self, invocation: Invocation, request: Request, path: str) -> Response | Failure:
         query = self._without_auth(request.query) if self._auth_params else request.query
         if auth := self._auth:
             secret = await invocation.get_credential(auth.credential, auth.scope)
             if isinstance(auth, Hmac):
                 body, fields = await rendered(request.body, request.headers)
                 request.body = body
-                signable = Signable(
-                    request.method, self._host(request), path, query, request.headers, body, fields
-                )
+                host = request.headers.get("Host", self._host)
+                signable = Signable(request.method, host, path, query, request.headers, body, fields)
                 query, disguises = auth.sign(secret, signable)
             else:
                 place, name, text, disguises = auth.proof(secret)
@@ -143,39 +140,34 @@ class Exchange:
                 else:
                     query += f"{'&' if query else ''}{escaped(name)}={text}"
             invocation.disguises += disguises
-        url = URL.build(
-            scheme=self._scheme, authority=self._authority, path=path, query_string=query, encoded=True
-        )
         tls = await tls_context(self._policy, invocation) if self._home.tls else None
-        return await self._transmit(invocation, request, url, tls)
-
-    def _host(self, request: Request) -> str:
-        named = URL.build(scheme=self._scheme, authority=self._authority).host_port_subcomponent
-        return request.headers.get("Host", named or "")
+        target = f"{path or '/'}?{query}" if query else path or "/"
+        return await self._transmit(invocation, request, self._origin, target, tls)
 
     def _without_auth(self, query: str) -> str:
         """A caller's param of the same name could otherwise stand in for the key."""
         return "&".join(pair for pair in query.split("&") if pair and not pair.startswith(self._auth_params))
 
     async def _transmit(
-        self, invocation: Invocation, request: Request, url: URL, tls: ssl.SSLContext | None
-    ) -> aiohttp.ClientResponse | Failure:
-        options: dict[str, Any] = {"headers": request.headers, "ssl": tls or True}
-        if request.body is not None:
-            options["data"] = request.body
-        elif request.method != "GET":
-            # aiohttp would call an empty POST application/octet-stream, which JSON APIs refuse.
-            options["skip_auto_headers"] = ("Content-Type",)
+        self, invocation: Invocation, request: Request, origin: str, target: str, tls: ssl.SSLContext | None
+    ) -> Response | Failure:
+        if isinstance(request.body, aiohttp.FormData):
+            payload = request.body()
+            request.headers["Content-Type"], request.body = payload.content_type, await payload.as_bytes()
         try:
-            return await self._client.send(invocation, request.method, url, options)
+            return await self._client.send(
+                invocation, request.method, origin, target, request.headers, request.body, tls
+            )
         except Unreachable as error:
             return unreachable(error)
-        except (aiohttp.ClientError, OSError) as error:
+        except TimeoutError:
+            raise
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             return _unanswered(error, invocation)
 
     async def _follow(
-        self, invocation: Invocation, request: Request, response: aiohttp.ClientResponse
-    ) -> aiohttp.ClientResponse | Failure:
+        self, invocation: Invocation, request: Request, response: Response
+    ) -> Response | Failure:
         # Once away, always away: another origin must not choose what is asked for with the credential.
         at_home = True
         for count in range(1, MAX_REDIRECTS + 1):
@@ -184,7 +176,7 @@ class Exchange:
             at_home = at_home and Endpoint.of(redirect.url) == self._home
             if redirect.keeps_body and not at_home:
                 break
-            response.release()
+            response.close()
             invocation.facts["redirects"] = count
             if not redirect.keeps_body:
                 request.headers.popall("Content-Type", None)
@@ -199,9 +191,7 @@ class Exchange:
             response = sent
         return response
 
-    async def _send_away(
-        self, invocation: Invocation, redirect: Redirect
-    ) -> aiohttp.ClientResponse | Failure:
+    async def _send_away(self, invocation: Invocation, redirect: Redirect) -> Response | Failure:
         """With no credential, client certificate or header of the manifest's."""
         url = redirect.url
         if auth := self._auth:
@@ -214,7 +204,8 @@ class Exchange:
                 return Failure("maybe_done", "upstream_error", message)
         headers = CIMultiDict(_OWN_HEADERS, traceparent=invocation.traceparent)
         tls = await shared_context(self._policy.ca) if url.scheme == "https" else None
-        return await self._transmit(invocation, Request(redirect.method, "", "", headers), url, tls)
+        request = Request(redirect.method, "", "", headers)
+        return await self._transmit(invocation, request, str(url.origin()), url.raw_path_qs, tls)
 
 
 def _decodings(text: str) -> tuple[str, ...]:
@@ -232,7 +223,7 @@ def _unanswered(error: Exception, invocation: Invocation) -> Failure:
     if not invocation.facts.get("reused") and _certificate_refused(error):
         invocation.may_have_left = False
         return Failure("not_done", "upstream_auth", "The system wants a client certificate that it trusts.")
-    if invocation.may_have_left and isinstance(error, aiohttp.ClientResponseError):
+    if invocation.may_have_left and isinstance(error, HttpProcessingError):
         return Failure("maybe_done", "upstream_disconnected", "The system's answer was not valid HTTP.", True)
     return disconnected(invocation)
 
@@ -244,7 +235,7 @@ def _certificate_refused(error: BaseException | None) -> bool:
     return error is not None and any(alert in str(error) for alert in _CERTIFICATE_ALERTS)
 
 
-async def read_answer(response: aiohttp.ClientResponse, invocation: Invocation) -> Answer:
+async def read_answer(response: Response, invocation: Invocation) -> Answer:
     status = invocation.facts["status"] = response.status
     accepted = 200 <= status < 300
     limit = MAX_UPSTREAM_BYTES if accepted else _MAX_ERROR_BYTES
@@ -261,6 +252,6 @@ async def read_answer(response: aiohttp.ClientResponse, invocation: Invocation) 
         unreadable = str(error)
     except TimeoutError:
         unreadable = "the answer did not arrive in full before the deadline"
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+    except (aiohttp.ClientError, HttpProcessingError, OSError):
         unreadable = "the answer was cut off or corrupt"
     return Answer(status, response.headers, body, unreadable)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import aiohttp
 from yarl import URL
+
+from agent_reach.net.client import Response
 
 REDIRECTS = frozenset((301, 302, 303, 307, 308))
 MAX_REDIRECTS = 5
@@ -15,7 +16,7 @@ class Redirect(NamedTuple):
     keeps_body: bool
 
 
-def redirect_of(response: aiohttp.ClientResponse, *, has_body: bool) -> Redirect | None:
+def redirect_of(response: Response, *, has_body: bool) -> Redirect | None:
     location = response.headers.get("Location")
     if response.status not in REDIRECTS or not location:
         return None

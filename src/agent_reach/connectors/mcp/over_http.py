@@ -20,6 +20,7 @@ from agent_reach.connectors.network import disconnected
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.client import Response
 from agent_reach.protocol import jsonio
 
 _SESSION = "Mcp-Session-Id"
@@ -85,7 +86,7 @@ class _HttpWire:
                     self._begin(response.headers.get(_SESSION), invocation)
                 return await self._answer(response, invocation, message["id"]) if "id" in message else {}
             finally:
-                response.release()
+                response.close()
         except asyncio.CancelledError:
             # Without a session, closing the connection is the cancellation.
             if session_id and invocation.may_have_left and message["method"] == "tools/call":
@@ -139,7 +140,7 @@ class _HttpWire:
                 self.tools_changed = True
         return Failed(failure, refused=True)
 
-    async def _answer(self, response: aiohttp.ClientResponse, invocation: Invocation, asked: int) -> Message:
+    async def _answer(self, response: Response, invocation: Invocation, asked: int) -> Message:
         streamed = response.content_type == "text/event-stream"
         try:
             async with aclosing(_events(response) if streamed else _whole(response)) as texts:
@@ -195,11 +196,11 @@ def _header_text(text: str) -> str:
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
 
 
-async def _whole(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+async def _whole(response: Response) -> AsyncGenerator[bytes, None]:
     yield await read_body(response, MAX_UPSTREAM_BYTES)
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+async def _events(response: Response) -> AsyncGenerator[bytes, None]:
     """The data of each server-sent event."""
     size, partial = 0, bytearray()
     data: list[bytes] = []
@@ -218,7 +219,7 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, Non
         partial += rest
 
 
-async def _linger(response: aiohttp.ClientResponse, invocation: Invocation) -> None:
+async def _linger(response: Response, invocation: Invocation) -> None:
     if not response.content.is_eof() and invocation.deadline - time.monotonic() > 20 * _LINGER:
         with suppress(TimeoutError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             async with asyncio.timeout(_LINGER):

@@ -59,7 +59,7 @@ class Links:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Failure("not_done", "upstream_disconnected", "Its download was cut off.", True)
         finally:
-            response.release()
+            response.close()
         if response.content_type != "application/octet-stream":
             attachment.content_type = attachment.content_type or response.content_type
         return None

@@ -1,0 +1,108 @@
+"""One HTTP/1.1 connection. aiohttp parses its answers; when each byte of a request leaves is decided here."""
+
+import asyncio
+import ssl
+import struct
+from collections.abc import Callable
+from socket import SO_LINGER, SOL_SOCKET, socket
+from typing import Self
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+
+# The kernel takes this much from a quiet connection in one write.
+_AT_ONCE = 8 * 1024
+_RESET, _POLITE = struct.pack("ii", 1, 0), struct.pack("ii", 0, 0)
+
+
+class HttpConnection(ResponseHandler):
+    # Below TLS, where there is any.
+    _tcp: asyncio.Transport
+    # While a request's last byte waits: the same socket, as the loop lets nobody watch a transport's own.
+    _watched: socket | None = None
+
+    @classmethod
+    async def over(cls, made: socket, tls: ssl.SSLContext | None, host: str) -> Self:
+        """Takes the socket over, and shakes hands."""
+        loop = asyncio.get_running_loop()
+        self = cls(loop)
+        # Otherwise the kernel goes on sending after a close, and even after the process has died.
+        made.setsockopt(SOL_SOCKET, SO_LINGER, _RESET)
+        if tls is None:
+            self._tcp, _ = await loop.create_connection(lambda: self, sock=made)
+            return self
+        self._tcp, _ = await loop.create_connection(asyncio.Protocol, sock=made)
+        try:
+            secured = None
+            if not self._tcp.is_closing():
+                secured = await loop.start_tls(self._tcp, self, tls, server_hostname=host.rstrip("."))
+            if secured is None:
+                raise ConnectionResetError
+        except BaseException:
+            self._tcp.abort()
+            raise
+        self.transport = secured
+        return self
+
+    def is_reusable(self) -> bool:
+        # `should_close` covers words that came while it was idle: a 408 would pass for the next answer.
+        return self._watched is None and not self.should_close and self.is_connected()
+
+    def send(self, request: bytes, leaving: Callable[[], None]) -> None:
+        """Calls `leaving` in the step that hands the kernel the first bytes, and in the one for the last.
+
+        If it raises `TimeoutError` for the last, they stay here and `read` raises that.
+        """
+        if self.transport is None or self._tcp.is_closing():
+            raise self.exception() or aiohttp.ServerDisconnectedError()
+        leaving()
+        if len(request) <= _AT_ONCE:
+            self.transport.write(request)
+            return
+        # What the kernel does not take at once, the transport sends later and without asking.
+        self.transport.write(memoryview(request)[:-1])
+        if not self._tcp.is_closing():
+            self._watched = self._tcp.get_extra_info("socket").dup()
+            self._loop.add_writer(self._watched, self._send_last, request[-1:], leaving, False)
+
+    def _send_last(self, last: bytes, leaving: Callable[[], None], drained: bool) -> None:
+        """Runs whenever the kernel has room. That room is ours only if the transport was empty before."""
+        assert self._watched is not None
+        if self.transport is None or self._tcp.is_closing():
+            self._stop_watching()
+            self._tcp.abort()
+        elif drained:
+            self._stop_watching()
+            try:
+                leaving()
+            except TimeoutError as late:
+                self.set_exception(late)
+                self._tcp.abort()
+            else:
+                self.transport.write(last)
+        elif not self.transport.get_write_buffer_size() and not self._tcp.get_write_buffer_size():
+            self._loop.add_writer(self._watched, self._send_last, last, leaving, True)
+
+    def eof_received(self) -> None:
+        if self._watched is not None:
+            # The transport would first send all that it holds, to a peer that may never read it.
+            self._stop_watching()
+            self._tcp.abort()
+
+    def _stop_watching(self) -> None:
+        if self._watched is not None:
+            self._loop.remove_writer(self._watched)
+            self._watched.close()
+            self._watched = None
+
+    def reset(self) -> None:
+        """Closes it, and discards whatever has not left yet."""
+        self._stop_watching()
+        self.abort()
+        self._tcp.abort()
+
+    def close(self) -> None:
+        """For one whose last request was answered. It does not wait for the peer."""
+        if self._watched is None and not self._tcp.is_closing():
+            self._tcp.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_LINGER, _POLITE)
+        self.reset()
