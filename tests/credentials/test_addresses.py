@@ -40,7 +40,7 @@ def test_a_refused_address_is_not_a_valid_setting(kind):
 @pytest.mark.parametrize("kind", PROVIDERS)
 async def test_each_request_is_put_to_the_check_and_a_refusal_is_final(kind, upstream, monkeypatch):
     monkeypatch.setattr(session, "refusal", lambda *_: "refused")
-    record = AsyncMock(**{"look.return_value": AsyncMock(TokenSnapshot, lapsed=False, lock=1, tokens={})})
+    record = AsyncMock(**{"snapshot.return_value": AsyncMock(TokenSnapshot, lapsed=False, lock=1, tokens={})})
     source = config(kind, upstream.url).open(
         ProviderContext(lambda _: None, BackgroundTasks(), record, OffLimits.none())
     )

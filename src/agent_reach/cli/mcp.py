@@ -31,5 +31,5 @@ def mcp(
 
     # Calls under way belong to the gateway, so there is nothing here to finish first.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with GatewayRelay(url, "/mcp/search" if search else "/mcp", os.environ) as link:
-        Bridge(link, sys.stdout.buffer, user_id=user, session_id=session).run(sys.stdin.buffer)
+    with GatewayRelay(url, "/mcp/search" if search else "/mcp", os.environ) as relay:
+        Bridge(relay, sys.stdout.buffer, user_id=user, session_id=session).run(sys.stdin.buffer)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_reach.credentials.scrubber import REDACTED, Scrubber
+from agent_reach.protocol.jsonio import map_leaves
 
 Path = tuple[str, ...]
 
@@ -131,8 +132,4 @@ class ChunkScrubber:
 
 
 def _joined(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _joined(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_joined(child) for child in value]
-    return value.text if isinstance(value, _Piece) else value
+    return map_leaves(value, lambda leaf: leaf.text if isinstance(leaf, _Piece) else leaf)

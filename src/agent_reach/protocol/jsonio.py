@@ -1,5 +1,6 @@
 """JSON as the whole product reads and writes it: exact integers, finite numbers, bounded depth."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -53,3 +54,10 @@ def check_depth(value: Any) -> None:
 
 def text(value: Any) -> str:
     return dumps(value).decode()
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy in which all that is neither an object nor a list has been through `change`."""
+    if isinstance(value, dict):
+        return {key: map_leaves(child, change) for key, child in value.items()}
+    return [map_leaves(child, change) for child in value] if isinstance(value, list) else change(value)

@@ -68,8 +68,7 @@ async def test_a_broken_model_or_a_missing_extra_is_named(library, folder, tmp_p
     with pytest.raises(ModelUnusable, match="cannot be loaded"):
         await library.search.use_model(str(tmp_path))
 
-    for module in ("meaning", "model"):
-        monkeypatch.delitem(sys.modules, f"agent_reach.tools.search.{module}")
+    monkeypatch.delitem(sys.modules, "agent_reach.tools.search.embeddings")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ModelUnusable, match=r"agent-reach-gateway\[embeddings\]"):
         await library.search.use_model(folder)

@@ -6,6 +6,7 @@ from typing import Any
 from agent_reach.connectors.base import Failure, Outcome, Success
 from agent_reach.connectors.mcp.rpc import Message, breakdown, garbled
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import map_leaves
 
 _OMITTED = "[binary content omitted]"
 _SHOWN: tuple[str, ...] = ("uri", "name", "description", "mimeType", "text")
@@ -70,8 +71,4 @@ def _part(block: Message) -> Any:
 
 def _without(binaries: set[str], value: Any) -> Any:
     """Servers repeat an image in `structuredContent`."""
-    if isinstance(value, dict):
-        return {key: _without(binaries, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without(binaries, item) for item in value]
-    return _OMITTED if isinstance(value, str) and value in binaries else value
+    return map_leaves(value, lambda leaf: _OMITTED if isinstance(leaf, str) and leaf in binaries else leaf)

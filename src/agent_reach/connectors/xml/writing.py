@@ -8,6 +8,7 @@ from typing import Any
 from lxml import etree
 
 from agent_reach.connectors.http.styles import text_of
+from agent_reach.protocol.jsonio import map_leaves
 
 Scope = Mapping[str | None, str]
 
@@ -38,12 +39,7 @@ def trusted(template: Any) -> Any:
 def check_template(template: dict[str, Any]) -> None:
     """Raises `Unwritable` for a name or a prefix that could never be sent."""
 
-    def sample(node: Any) -> Any:
-        if isinstance(node, dict):
-            return {key: sample(child) for key, child in node.items()}
-        return [sample(item) for item in node] if isinstance(node, list) else "urn:sample"
-
-    elements(sample(trusted(template)))
+    elements(map_leaves(trusted(template), lambda _: "urn:sample"))
 
 
 def elements(content: dict[str, Any]) -> list[etree._Element]:
