@@ -9,6 +9,7 @@ import aiormq
 import pytest
 from yarl import URL
 
+from tests.kinds.last_step import assert_checked_in_last_step
 from tests.kinds.relay import relay_to
 from tests.support.gateway import AdminRefused
 from tests.support.rabbitmq import PASSWORD, USER, rabbitmq_server
@@ -233,3 +234,16 @@ async def test_a_blocked_broker_hangs_nothing_and_later_calls_stay_unsent(shop, 
 async def test_a_mistaken_manifest_is_refused_with_its_fix(shop, keys, words):
     with pytest.raises(AdminRefused, match=words):
         await register(shop, free_port(), **keys)
+
+
+@pytest.mark.parametrize("size", [1, 250_000])
+async def test_the_deadline_is_checked_with_a_messages_last_byte(rabbit, queues, size):
+    queue, messages = await queues.new(), []
+
+    async def count():
+        messages.extend(await queues.drain(queue))
+        return len(messages)
+
+    manifest = {"kind": "amqp", "url": f"amqp://127.0.0.1:{rabbit.port}", "auth": {"credential": "rabbit"}}
+    params = {"to": queue, "text": "x" * size}
+    await assert_checked_in_last_step(manifest | {"actions": [action()]}, params, count, f"{USER}:{PASSWORD}")

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.connectors.command.arguments import Unrunnable, arguments_of
+from tests.kinds.last_step import assert_checked_in_last_step, opened
 from tests.kinds.manuals import action, documented, health, register
 from tests.support.gateway import AdminRefused
 from tests.support.upstream import eventually
@@ -171,3 +172,23 @@ async def test_mistakes_in_a_manifest_are_named(shop):
     ]:
         with pytest.raises(AdminRefused, match=said):
             await offer(shop, action("run", "a", **keys))
+
+
+async def test_the_deadline_is_checked_as_the_program_starts(tmp_path):
+    add = action("add", run=sh('touch "$1/$$"', tmp_path))
+    manifest = {"kind": "command", "actions": [add]}
+    await assert_checked_in_last_step(manifest, {}, lambda: len(list(tmp_path.iterdir())))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who holds a pipe")
+async def test_a_call_that_is_given_up_lingers_until_what_left_its_group_is_dead(tmp_path):
+    note = tmp_path / "pid"
+    script = """setsid sh -c 'echo $$ > "$0"; exec sleep 60' "$1" > /dev/null 2>&1 & wait"""
+    async with opened({"kind": "command", "actions": [action("a", run=sh(script, note))]}, {}) as (it, given):
+        call = asyncio.create_task(it.call(given))
+        await eventually(lambda: note.exists() and note.read_text())
+        call.cancel()
+        await asyncio.wait([call])
+        [work] = given.lingering
+        await asyncio.wait_for(work, 20)
+        assert is_gone(int(note.read_text()))

@@ -16,6 +16,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection
 
+from tests.kinds.last_step import assert_checked_in_last_step
 from tests.kinds.relay import relay_to
 from tests.net.calls import forgetting
 from tests.support.gateway import AdminRefused, new_tenant
@@ -408,3 +409,10 @@ async def test_children_a_proxy_variable_and_a_restart_disturb_nothing(own_gatew
 async def test_a_mistaken_manifest_is_refused_with_its_fix(shop, server, keys, words):
     with pytest.raises(AdminRefused, match=words):
         await register(shop, server.port, **keys)
+
+
+async def test_the_deadline_is_checked_in_the_step_that_sends(api):
+    with Server(api) as server:
+        place = {"name": "place", "description": "Places.", "method": "shop.Orders/Place"}
+        manifest = {"kind": "grpc", "url": f"grpc://127.0.0.1:{server.port}", "actions": [place]}
+        await assert_checked_in_last_step(manifest, {"note": "tea"}, lambda: len(server.orders))

@@ -7,6 +7,7 @@ import pytest
 
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.connectors.mcp.over_stdio import MAX_PROGRAMS
+from tests.kinds.last_step import assert_checked_in_last_step, opened
 from tests.kinds.mcp_support import OLD, Server, register, running
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.upstream import eventually
@@ -117,3 +118,22 @@ def test_a_manifest_names_every_place_and_credential_that_it_uses():
         ([], ["a"]),
         (["https://tools.example.com:443"], ["c", "b"]),
     ]
+
+
+async def test_the_deadline_is_checked_as_a_call_is_written(server):
+    await assert_checked_in_last_step(
+        {"kind": "mcp"} | server.where, {}, lambda: len(server.noted("tools/call"))
+    )
+
+
+async def test_a_call_that_is_given_up_lingers_until_its_program_is_dead(server):
+    async with opened({"kind": "mcp"} | server.where, {"then": None}) as (it, invocation):
+        server.set(stubborn=True)
+        call = asyncio.create_task(it.call(invocation))
+        await eventually(lambda: server.noted("tools/call"))
+        call.cancel()
+        await asyncio.wait([call])
+        [work] = invocation.lingering
+        assert processes(server) and not work.done()
+        await asyncio.wait_for(work, 20)
+        assert not processes(server)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, Unmailable, draft_of, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
+from tests.kinds.last_step import assert_checked_in_last_step
 from tests.kinds.manuals import action, documented, health, register
 from tests.kinds.relay import relay_to
 from tests.support.gateway import AdminRefused
@@ -326,3 +327,10 @@ async def test_mistakes_in_a_manifest_are_named(shop):
     ]:
         with pytest.raises(AdminRefused, match=said):
             await register(shop, manifest(25, **keys))
+
+
+@pytest.mark.parametrize("tls", ["none", "starttls"])
+async def test_the_deadline_is_checked_with_the_final_dot(serve, tls):
+    box = await serve(tls)
+    keys = {"tls": tls, "egress": TRUST} if tls == "starttls" else {}
+    await assert_checked_in_last_step(manifest(box.relay.port, **keys), HELLO, lambda: len(box.mails))

@@ -1,6 +1,8 @@
 import asyncio
 import sqlite3
+import threading
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -8,6 +10,7 @@ import pytest
 import trustme
 
 from agent_reach.connectors.sql.statement import parse
+from tests.kinds.last_step import assert_checked_in_last_step, opened
 from tests.kinds.manuals import action, documented, health, register
 from tests.kinds.relay import relay_to
 from tests.support.gateway import AdminRefused, new_tenant
@@ -303,3 +306,31 @@ async def test_mistakes_in_a_manifest_are_named(shop):
     ]:
         with pytest.raises(AdminRefused, match=said):
             await database.offer(action("run", "a", statement=statement), **keys)
+
+
+async def test_the_deadline_is_checked_with_the_commit(db):
+    manifest = {"kind": "sql", "actions": [ADD]} | db.keys
+    await assert_checked_in_last_step(manifest, {"customer": "li"}, db.count, "postgres:unchecked")
+
+
+async def test_a_sqlite_commit_that_was_given_up_lingers_until_it_ends(lite, monkeypatch):
+    committing, go_on = threading.Event(), threading.Event()
+
+    class SlowDisk(sqlite3.Connection):
+        def execute(self, text, *values):
+            if text == "COMMIT":
+                committing.set()
+                go_on.wait(20)
+            return super().execute(text, *values)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=SlowDisk))
+    async with opened({"kind": "sql", "actions": [ADD]} | lite.keys, {"customer": "li"}) as (it, invocation):
+        call = asyncio.create_task(it.call(invocation))
+        await eventually(committing.is_set)
+        call.cancel()
+        await asyncio.wait([call])
+        [commit] = invocation.lingering
+        assert invocation.may_have_left and not commit.done()
+        go_on.set()
+        await commit
+    assert lite.count() == 1

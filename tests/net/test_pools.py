@@ -101,10 +101,9 @@ async def pooling(wire, size=4, **egress):
     route = Route(Endpoint("x", "127.0.0.1", wire.port), Egress(**egress), OffLimits.none())
     pool = Pool(route, size, lambda made: made.fileno() >= 0, lambda made: made.close())
     try:
-        yield pool, lambda identity=None: pool.lend(lambda: route.connect({}), {}, identity)
+        yield pool, lambda identity=None: pool.lend(lambda: route.connect({}), invocation_of(None), identity)
     finally:
-        pool.close()
-        await route.close()
+        await pool.close()
 
 
 async def test_a_pool_reuses_only_a_live_connection_of_the_same_login(wire):
@@ -139,7 +138,7 @@ async def test_when_a_pooled_connection_fails_its_idle_neighbours_go_too(wire):
 async def test_a_connection_returned_to_a_closed_pool_is_closed(wire):
     async with pooling(wire) as (pool, lend):
         async with lend() as made:
-            pool.close()
+            await pool.close()
         assert made.fileno() < 0
 
 

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.base import Success
+from agent_reach.connectors.base import Host, Success
 from agent_reach.connectors.sandbox import child_link, frames
+from agent_reach.net.addresses import OffLimits
 
 
 async def until(condition):
@@ -28,7 +29,8 @@ def append(path):
     return f"with open({str(path)!r}, 'a') as file: file.write('x')\n"
 
 
-async def test_an_overrun_is_cancelled_and_the_child_lives_on(probe):
+async def test_a_read_that_overruns_is_cancelled_and_the_child_lives_on(open_connector):
+    probe = await open_connector('effect = "read"')
     pid = await probe.pid()
     invocation = probe.invocation("try: await asyncio.sleep(60)\nfinally: self.cancelled = True", timeout=0.3)
     with pytest.raises(TimeoutError):
@@ -67,7 +69,7 @@ async def test_a_stuck_child_is_killed_with_its_group_and_harms_nobody(open_conn
         "if os.fork(): os._exit(3)\ntime.sleep(60)",
         "self.leak = []\nwhile True: self.leak.append(bytes(2**24))",
         "self.leak = []\nwhile True: self.leak.append(os.dup(0))",
-        "os.write(int(sys.orig_argv[-3]), b'\\xff' * 64); await asyncio.sleep(60)",
+        "os.write(int(sys.orig_argv[-2]), b'\\xff' * 64); await asyncio.sleep(60)",
     ],
 )
 async def test_after_a_crash_or_a_leak_the_next_call_works(probe, code):
@@ -161,7 +163,6 @@ async def test_close_is_bounded_and_leaves_nothing(open_connector, monkeypatch):
     assert (await probe.run()).certainty == "not_done"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread does it, and needs the GIL")
 async def test_a_child_spinning_in_native_code_dies_with_the_gateway(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     note = tmp_path / "pids"
@@ -202,3 +203,65 @@ def test_frames_survive_any_split_and_a_junk_head_is_only_ever_a_bad_frame(bodie
 
 def test_a_cut_never_leaves_half_a_secret():
     assert "sk-" not in frames.fit("字" * (frames.MAX_TEXT - 20) + "sk-" + "a" * 40)
+
+
+FOR_EVER = "def work():\n    while True: time.sleep(0.01)\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await asyncio.to_thread(work)",
+        "await asyncio.wait_for(asyncio.to_thread(work), 0.01)",
+        "import threading; threading.Thread(target=work).start(); raise OSError",
+        "self.task = asyncio.create_task(asyncio.sleep(60))\n"
+        "return ActionResult.fail(status_code=504, message='?')",
+    ],
+)
+async def test_a_write_in_doubt_whose_work_goes_on_lingers_until_its_child_is_replaced(probe, code):
+    pid, invocation = await probe.pid(), probe.invocation(FOR_EVER + code, timeout=1)
+    await asyncio.gather(probe.call(invocation), return_exceptions=True)
+    [work] = invocation.lingering
+    await asyncio.wait_for(work, 20)
+    assert gone(pid)
+    assert await probe.pid() != pid
+
+
+async def test_a_write_that_raises_and_leaves_nothing_running_keeps_its_child(probe):
+    pid, invocation = await probe.pid(), probe.invocation("await asyncio.to_thread(int); raise OSError")
+    assert (await probe.call(invocation)).certainty == "maybe_done"
+    assert (invocation.lingering, await probe.pid()) == ((), pid)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "time.sleep(ctx.time_left); await ctx.http.delete(params['url'])",
+        # The freeze falls between the request's own step and the task that writes its body.
+        "asyncio.get_running_loop().call_soon(time.sleep, ctx.time_left)\n"
+        "await ctx.http.post(params['url'], data='x')",
+    ],
+)
+async def test_ctx_http_sends_nothing_for_a_write_whose_time_is_up(probe, upstream, code):
+    url, seen = upstream
+    await probe.run("await (await ctx.http.get(params['url'])).read(); return ok()", url=url)
+    # With no timer, as when the gateway is frozen too.
+    outcome = await probe.connector.call(probe.invocation(code, timeout=0.5, url=url))
+    assert "time was up" in outcome.message
+    assert [request.method for request in seen] == ["GET"]
+
+
+async def test_work_behind_a_write_that_has_answered_may_use_ctx_http_later(probe, upstream):
+    url, seen = upstream
+    await probe.run("ctx.http; return ok()")
+    later = (
+        "async def later(): await asyncio.sleep(ctx.time_left + 0.1); await ctx.http.post(params['url'])\n"
+    )
+    await probe.run(later + "self.task = asyncio.create_task(later()); return ok()", timeout=1, url=url)
+    await until(lambda: seen)
+
+
+async def test_a_child_holds_the_nodes_lock(open_connector, tmp_path):
+    (lock := tmp_path / "node.lock").touch()
+    probe = await open_connector(host=Host("shop", node_lock=lock, off_limits=OffLimits((), (), [tmp_path])))
+    assert str(lock) in [file.path for file in psutil.Process(await probe.pid()).open_files()]

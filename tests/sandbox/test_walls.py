@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from agent_reach.connectors.base import Host
-from agent_reach.connectors.sandbox import folders, landlock, walls
+from agent_reach.connectors.sandbox import landlock, walls
+from agent_reach.net import folders
 from agent_reach.net.addresses import OffLimits
 from tests.support.gateway import AdminRefused, new_tenant
 

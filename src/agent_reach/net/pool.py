@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from agent_reach.net.route import ConnectionInfo, Route
 
@@ -76,23 +76,39 @@ class IdleConnections(Generic[T]):
         self._sweep_soon()
 
 
+class Borrower(Protocol):
+    facts: dict[str, Any]
+    may_have_left: bool
+    lingering: tuple[asyncio.Future[Any], ...]
+
+
 class Pool(Generic[T]):
-    """Lends at most `size` connections at once. `alive` and `drop` are as in `IdleConnections`."""
+    """Lends at most `size` connections at once. `alive` is as in `IdleConnections`.
+
+    `close` ends one, and sends nothing that it still holds. The pool awaits what it returns, if anything.
+    """
 
     def __init__(
-        self, route: Route, size: int, alive: Callable[[T], bool], drop: Callable[[T], object]
+        self,
+        route: Route,
+        size: int,
+        alive: Callable[[T], bool],
+        close: Callable[[T], Awaitable[None] | None],
     ) -> None:
-        self._idle, self._drop = IdleConnections(route, alive, drop), drop
+        self._route, self._close = route, close
+        self._idle = IdleConnections(route, alive, self.drop)
         self._room = asyncio.Semaphore(size)
+        self._closing: set[asyncio.Future[None]] = set()
 
     @asynccontextmanager
     async def lend(
         self,
         opener: Callable[[], Awaitable[tuple[T, ConnectionInfo]]],
-        facts: dict[str, Any],
+        borrower: Borrower,
         identity: object = None,
     ) -> AsyncIterator[T]:
         """A connection that logged in as `identity`. One that an exception or a cancel leaves is dropped."""
+        facts = borrower.facts
         async with self._room:
             if idle := self._idle.take(identity):
                 connection, link = idle
@@ -103,7 +119,8 @@ class Pool(Generic[T]):
             try:
                 yield connection
             except BaseException:
-                self._drop(connection)
+                if (closing := self.drop(connection)) and borrower.may_have_left:
+                    borrower.lingering += (asyncio.shield(closing),)
                 if idle:
                     self._idle.doubt(start)
                 raise
@@ -111,5 +128,15 @@ class Pool(Generic[T]):
                 facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
             self._idle.put(connection, link, identity)
 
-    def close(self) -> None:
+    def drop(self, connection: T) -> asyncio.Future[None] | None:
+        if (rest := self._close(connection)) is None:
+            return None
+        self._closing.add(closing := asyncio.ensure_future(rest))
+        closing.add_done_callback(self._closing.discard)
+        return closing
+
+    async def close(self) -> None:
+        """Closes its route too."""
         self._idle.close()
+        await self._route.close()
+        await asyncio.gather(*self._closing)

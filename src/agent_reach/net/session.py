@@ -4,13 +4,15 @@ import errno
 import resource
 import socket
 import warnings
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 
 from agent_reach.net.addresses import OffLimits, refusal
+from agent_reach.net.sockets import discard_on_close
 
 MAX_CONNECTIONS = 8192
 # With aiohttp's 8 KiB, one long cookie in the answer would turn a finished write into an unknown one.
@@ -27,14 +29,18 @@ def connection_limit() -> int:
     return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
 
 
-def new_session(off_limits: OffLimits) -> aiohttp.ClientSession:
-    """A pooled session with no resends, redirects, cookies, proxy or timeout: the caller bounds the wait."""
+def new_session(off_limits: OffLimits, leaving: Callable[[], None] | None = None) -> aiohttp.ClientSession:
+    """A pooled session with no resends, redirects, cookies, proxy or timeout: the caller bounds the wait.
+
+    `leaving` is called in each step that writes a request's head or begins its body, and may raise.
+    """
     return _Session(
         connector=aiohttp.TCPConnector(
             limit=connection_limit(), socket_factory=partial(allowed_socket, off_limits)
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
+        request_class=_checked_by(leaving) if leaving else aiohttp.ClientRequest,
         trust_env=False,
         middlewares=(_send_once,),
         max_field_size=MAX_HEADER_BYTES,
@@ -46,7 +52,31 @@ def allowed_socket(off_limits: OffLimits, resolved: aiohttp.AddrInfoType) -> soc
     family, kind, protocol, _, address = resolved
     if problem := refusal(address[0], address[1], off_limits.admin_ports, off_limits.stores):
         raise PermissionError(errno.EACCES, problem)
-    return socket.socket(family, kind, protocol)
+    made = socket.socket(family, kind, protocol)
+    discard_on_close(made)
+    return made
+
+
+def _checked_by(leaving: Callable[[], None]) -> type[aiohttp.ClientRequest]:
+    class CheckedRequest(aiohttp.ClientRequest):
+        async def send(self, conn: Connection) -> aiohttp.ClientResponse:
+            leaving()
+            if conn.protocol is not None:
+                # A polite close would go on sending a request that was given up.
+                conn.protocol.close = conn.protocol.abort  # type: ignore[method-assign]
+            return await super().send(conn)
+
+        async def write_bytes(self, writer: Any, conn: Connection, *args: Any, **options: Any) -> None:
+            # This runs in a task of its own, and the head waits for it.
+            try:
+                leaving()
+            except TimeoutError as error:
+                if conn.protocol is not None:
+                    conn.protocol.set_exception(error)
+            else:
+                await super().write_bytes(writer, conn, *args, **options)
+
+    return CheckedRequest
 
 
 def was_refused(error: BaseException) -> bool:

@@ -2,8 +2,27 @@
 
 import asyncio
 import socket
+import struct
+from collections.abc import Callable
 
 _MAX_PROXY_HEAD = 16 * 1024
+
+
+def discard_on_close(made: socket.socket) -> None:
+    """Or the kernel goes on delivering a request that was given up, even after the process has died."""
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+async def send_last(transport: asyncio.WriteTransport, ending: bytes, leaving: Callable[[], None]) -> None:
+    """Writes the bytes that make a request take effect, once all before them have left the transport."""
+    pause = 0.0
+    while not transport.is_closing() and transport.get_write_buffer_size():
+        await asyncio.sleep(pause)
+        pause = min(pause + 0.001, 0.005)
+    if transport.is_closing():
+        raise ConnectionResetError
+    leaving()
+    transport.write(ending)
 
 
 async def connect(address: str, port: int) -> socket.socket:
@@ -12,6 +31,7 @@ async def connect(address: str, port: int) -> socket.socket:
         made.setblocking(False)
         made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        discard_on_close(made)
         await asyncio.get_running_loop().sock_connect(made, (address, port))
     except BaseException:
         made.close()

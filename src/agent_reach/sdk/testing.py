@@ -17,7 +17,7 @@ from agent_reach.protocol.requests import Caller
 from agent_reach.sdk import running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 from agent_reach.sdk.contract import contract_of, methods_of
-from agent_reach.sdk.pool import Pool, traceparent
+from agent_reach.sdk.http_session import LazySession, traceparent
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -79,7 +79,7 @@ async def run_connector(
         if on_chunk is not None:
             on_chunk(jsonio.loads(chunk))
 
-    pool = Pool(_new_session)
+    http = LazySession(_new_session)
     ctx = Context(
         caller=Caller(tenant, "test-app", "test-app", user_id, session_id, agent_id),
         trace_id=trace_id,
@@ -88,7 +88,7 @@ async def run_connector(
         _emit=partial(running.emit, deliver),
         _deadline=time.monotonic() + timeout,
         _credential=credential,
-        _http=pool.session,
+        _http=http.session,
     )
     instance = connector() if isinstance(connector, type) else connector
     token = traceparent.set(f"00-{trace_id}-{new_id()[-16:]}-01")
@@ -100,7 +100,7 @@ async def run_connector(
             if instance is not connector:
                 await running.close(instance)
         finally:
-            await pool.close()
+            await http.close()
 
     if isinstance(result, Failure):
         reply = reply_for(result, effect)

@@ -22,9 +22,10 @@ from starlette.types import ASGIApp
 
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
-from agent_reach.connectors.sandbox import folders, walls
+from agent_reach.connectors.sandbox import walls
 from agent_reach.console.sessions import ConsoleSessions, SignInLink
 from agent_reach.console.site import with_console
+from agent_reach.net import folders
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -33,19 +34,17 @@ class AmqpConnector:
     def __init__(self, manifest: AmqpManifest, host: Host) -> None:
         self._manifest = manifest
         self._route = Route(manifest.endpoints()[0], manifest.egress, host.off_limits)
-        self._pool = Pool(self._route, _CONNECTIONS, Session.usable, self._drop)
-        self._closing: set[asyncio.Task[None]] = set()
+        self._pool = Pool(self._route, _CONNECTIONS, Session.usable, self._retire)
         # A connection that the broker has blocked, kept only to hear when that ends.
         self._blocked: Session | None = None
         self._watch: asyncio.Timeout | None = None
+        self._closed = False
 
     async def close(self) -> None:
-        self._pool.close()
-        await self._route.close()
-        while self._closing:
-            if self._watch is not None and not self._watch.expired():
-                self._watch.reschedule(0)
-            await asyncio.wait(self._closing, timeout=0.1)
+        self._closed = True
+        if self._watch is not None and not self._watch.expired():
+            self._watch.reschedule(0)
+        await self._pool.close()
 
     async def check(self, invocation: Invocation) -> Failure | None:
         async def look(session: Session) -> None:
@@ -72,7 +71,7 @@ class AmqpConnector:
 
         async def publish(session: Session) -> Outcome:
             await session.unblocked()
-            invocation.may_have_left = True
+            session.writer.leaving = invocation.leaving
             try:
                 await session.run(
                     session.channel.basic_publish(
@@ -106,9 +105,11 @@ class AmqpConnector:
         context = await tls_context(self._manifest.egress, invocation) if self._route.endpoint.tls else None
         opener = partial(self._open, account, context, invocation)
         try:
-            async with self._pool.lend(opener, invocation.facts, (account, context)) as session:
+            async with self._pool.lend(opener, invocation, (account, context)) as session:
                 return await work(session)
         except _TROUBLE as error:
+            if not invocation.may_have_left and time.monotonic() >= invocation.deadline:
+                raise TimeoutError from error
             return _failure(error, invocation)
 
     async def _open(
@@ -122,19 +123,18 @@ class AmqpConnector:
             try:
                 await session.start()
             except BaseException:
-                self._drop(session)
+                self._pool.drop(session)
                 raise
         return session, link
 
-    def _drop(self, session: Session) -> None:
-        task = asyncio.create_task(self._retire(session))
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
+    def _retire(self, session: Session) -> Awaitable[None]:
+        session.writer.leaving = None
+        return self._close_when_unblocked(session)
 
-    async def _retire(self, session: Session) -> None:
+    async def _close_when_unblocked(self, session: Session) -> None:
         """While the broker blocks it, other calls are refused unsent, rather than left in doubt too."""
         try:
-            if self._blocked is None:
+            if self._blocked is None and not self._closed:
                 with suppress(TimeoutError):
                     try:
                         async with asyncio.timeout(self._manifest.egress.max_age) as self._watch:

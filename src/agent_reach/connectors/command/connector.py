@@ -9,17 +9,31 @@ from pathlib import Path
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.command.arguments import Unrunnable
 from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
-from agent_reach.connectors.command.process import Ended, NotStarted, run
 from agent_reach.connectors.login import SHORTEST_HIDDEN
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.protocol import jsonio
 
 _LAST_WORDS = 800
+_STDERR_BYTES = 64 * 1024
+
+
+class _Tail:
+    """Keeps the last `limit` bytes of a pipe. It reads on, since a full pipe would stop a write halfway."""
+
+    def __init__(self, limit: int) -> None:
+        self.data, self.total, self._limit = bytearray(), 0, limit
+
+    def add(self, data: bytes) -> bool:
+        self.total += len(data)
+        self.data += data
+        del self.data[: -self._limit]
+        return self.total <= MAX_UPSTREAM_BYTES
 
 
 class CommandConnector:
     def __init__(self, manifest: CommandManifest, host: Host) -> None:
-        self._manifest = manifest
+        self._manifest, self._host = manifest, host
         self._turns = asyncio.Semaphore(manifest.max_processes)
 
     async def close(self) -> None:
@@ -37,27 +51,44 @@ class CommandConnector:
             arguments, stdin = action.input_for(invocation.params)
         except Unrunnable as problem:
             return Failure("business", "invalid_params", str(problem))
+        stdout, stderr = _Tail(MAX_UPSTREAM_BYTES), _Tail(_STDERR_BYTES)
         async with self._turns:
-            env = await self._environment(invocation)
-            invocation.may_have_left, start = True, time.monotonic()
+            env, start = await self._environment(invocation), time.monotonic()
             try:
-                ended = await run([os.fsencode(action.program), *arguments], stdin, env, self._manifest.cwd)
-            except NotStarted as error:
+                process = ChildProcess(
+                    [os.fsencode(action.program), *arguments],
+                    env,
+                    self._host.node_lock,
+                    stdout.add,
+                    stderr.add,
+                    stdin=stdin,
+                    cwd=self._manifest.cwd,
+                    # Killed along with the gateway, it would leave its work half done.
+                    run_until=invocation.deadline,
+                    starting=invocation.leaving,
+                )
+            except TimeoutError:
+                raise
+            except OSError as error:
                 invocation.may_have_left = False
-                message = f"The program could not be started ({error}): check its path, its mode and `cwd`."
-                return Failure("not_done", "upstream_unreachable", message, error.transient)
-        invocation.facts |= {
-            "exit_code": ended.code,
-            "response_ms": round((time.monotonic() - start) * 1000, 3),
-        }
-        return (
-            _success(action, ended.stdout)
-            if ended.code in action.exit_codes.success
-            else _failure(action, ended)
-        )
+                return _not_started(error)
+            codes, code = action.exit_codes, None
+            try:
+                code = await process.wait()
+            finally:
+                certain = code in (*codes.success, *codes.business, *codes.not_done)
+                if not certain:
+                    invocation.lingering += (process.gone(),)
+                await process.stop(spare_daemons=certain)
+        assert code is not None
+        invocation.facts |= {"exit_code": code, "response_ms": round((time.monotonic() - start) * 1000, 3)}
+        output = bytes(stdout.data) if stdout.total <= MAX_UPSTREAM_BYTES else None
+        if code in codes.success:
+            return _success(action, output)
+        return _failure(action, code, bytes(stderr.data).strip() or output or b"")
 
     async def _environment(self, invocation: Invocation) -> dict[str, str]:
-        env = self._manifest.env | {"TRACEPARENT": invocation.traceparent}
+        env = inherited() | self._manifest.env | {"TRACEPARENT": invocation.traceparent}
         for variable, name in self._manifest.credentials.items():
             secret = env[variable] = await invocation.get_credential(name, None)
             if "\0" in secret:
@@ -80,6 +111,12 @@ def _missing(manifest: CommandManifest) -> str | None:
     return None
 
 
+def _not_started(error: OSError) -> Failure:
+    message = f"The program could not be started ({error.strerror}): check its path, its mode and `cwd`."
+    lasting = isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError)
+    return Failure("not_done", "upstream_unreachable", message, not lasting)
+
+
 def _success(action: CommandAction, stdout: bytes | None) -> Success:
     if stdout is None:
         return Success(None, f"the output is larger than {MAX_UPSTREAM_BYTES:,} bytes")
@@ -93,9 +130,8 @@ def _success(action: CommandAction, stdout: bytes | None) -> Success:
     return Success(data, size=len(stdout))
 
 
-def _failure(action: CommandAction, ended: Ended) -> Failure:
-    code, details = ended.code, {"exit_code": ended.code}
-    said = _last_lines(ended.stderr.strip() or ended.stdout or b"", action.encoding)
+def _failure(action: CommandAction, code: int, output: bytes) -> Failure:
+    said, details = _last_lines(output, action.encoding), {"exit_code": code}
     how = f"The program ended with {f'exit code {code}' if code >= 0 else f'signal {-code}'}"
     message = f"{how}: {said}" if said else f"{how}."
     if code in action.exit_codes.business:

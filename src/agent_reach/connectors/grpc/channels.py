@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache, partial
 from typing import Any
@@ -42,8 +42,12 @@ class Channels:
     def __init__(self, manifest: GrpcManifest, off_limits: OffLimits) -> None:
         self._manifest = manifest
         self._route = Route(manifest.endpoints()[0], manifest.egress, off_limits)
-        self._pool = Pool(self._route, _SIZE, lambda channel: channel.get_state() is State.READY, self._drop)
-        self._closing: set[asyncio.Task[None]] = set()
+        self._pool: Pool[Channel] = Pool(
+            self._route,
+            _SIZE,
+            lambda channel: channel.get_state() is State.READY,
+            lambda channel: channel.close(None),
+        )
 
     async def metadata(self, invocation: Invocation) -> Metadata:
         pairs = {name.lower(): text for name, text in self._manifest.metadata.items()}
@@ -62,12 +66,10 @@ class Channels:
         if self._route.endpoint.tls:
             context = await tls_context(policy, invocation)
             secure = _credentials(context, policy.ca, await client_certificate(policy, invocation))
-        return self._pool.lend(partial(self._open, secure, invocation), invocation.facts, secure)
+        return self._pool.lend(partial(self._open, secure, invocation), invocation, secure)
 
     async def close(self) -> None:
-        self._pool.close()
-        await self._route.close()
-        await asyncio.gather(*self._closing)
+        await self._pool.close()
 
     async def _open(
         self, secure: grpc.ChannelCredentials | None, invocation: Invocation
@@ -106,29 +108,46 @@ class Channels:
                     raise await _cause(channel)
                 await channel.wait_for_state_change(state)
         except BaseException:
-            self._drop(channel)
+            self._pool.drop(channel)
             raise
         return channel
-
-    def _drop(self, channel: Channel) -> None:
-        task = asyncio.create_task(channel.close(None))
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
 
 
 @asynccontextmanager
 async def calling(
-    channel: Channel, path: str, request: bytes, metadata: Metadata, deadline: float
+    channel: Channel,
+    path: str,
+    request: bytes,
+    metadata: Metadata,
+    deadline: float,
+    leaving: Callable[[], None] = lambda: None,
 ) -> AsyncIterator[AsyncIterator[bytes]]:
     """Sends one message, and gives the answers. Reading them raises `AioRpcError`.
 
     On the wire a unary answer is a stream of one. Read so, it is seen even if an error follows.
     """
-    method: UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(path)
+    late = False
+
+    def serialized(message: bytes) -> bytes:
+        """gRPC sends from a task of its own, and calls this in the step that does."""
+        nonlocal late
+        try:
+            leaving()
+        except TimeoutError:
+            late = True
+            # It would log any other exception, and send all the same.
+            raise asyncio.CancelledError from None
+        return message
+
+    method: UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(path, serialized)
     call = method(request, metadata=metadata, timeout=deadline - time.monotonic())
     answers: Any = aiter(call)
     try:
         yield answers
+    except asyncio.CancelledError:
+        if late and (task := asyncio.current_task()) and not task.cancelling():
+            raise TimeoutError from None
+        raise
     finally:
         call.cancel()
         # Left half read, it and the call hold each other, and so the socket, until a garbage collection.

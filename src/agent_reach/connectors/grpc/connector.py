@@ -25,7 +25,7 @@ _INLINE_BYTES = 8 * 1024
 _SERVING = b"\x08\x01"
 
 
-class _Suspect(Exception):
+class _DropConnection(Exception):
     """Has the pool drop a connection and its idle neighbours, which may be dead without a sign."""
 
 
@@ -69,14 +69,14 @@ class GrpcConnector:
         metadata = await self._channels.metadata(invocation)
         try:
             async with await self._channels.lender(invocation) as channel:
-                invocation.may_have_left = True
-                async with calling(channel, method.path, request, metadata, invocation.deadline) as answers:
+                deadline, leaving = invocation.deadline, invocation.leaving
+                async with calling(channel, method.path, request, metadata, deadline, leaving) as answers:
                     outcome = await _read(answers, method, action, invocation)
                 if isinstance(outcome, Failure) and outcome.code in ("timeout", "upstream_disconnected"):
-                    raise _Suspect
+                    raise _DropConnection
         except (Unreachable, ssl.SSLError) as error:
             return unreachable(error)
-        except _Suspect:
+        except _DropConnection:
             pass
         return outcome
 

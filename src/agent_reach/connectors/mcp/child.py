@@ -3,24 +3,32 @@
 import asyncio
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation
 from agent_reach.connectors.mcp import rpc
-from agent_reach.connectors.mcp.program import Program
 from agent_reach.connectors.mcp.rpc import Failed, Message
 from agent_reach.connectors.sandbox.output import Output
+from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.protocol import jsonio
 
+# How long it gets to end after its input closes, and then after SIGTERM.
+_GRACE = 1.0
 _ENDED = "The server's program ended before it answered. What it printed is in the gateway's log."
 
 
-class Child:
+class StdioTransport:
     # Some older programs pass over a method that they do not know in silence.
     patience: float | None = 3.0
     reopens = False
 
     def __init__(
-        self, command: list[str], env: dict[str, str], output: Output, on_end: Callable[[], None]
+        self,
+        command: list[str],
+        env: dict[str, str],
+        node_lock: Path | None,
+        output: Output,
+        on_end: Callable[[], None],
     ) -> None:
         self.version: str | None = None
         self.tools_changed = False
@@ -28,21 +36,23 @@ class Child:
         self._open: dict[int, asyncio.Future[Message | Failure]] = {}
         self._partial = bytearray()
         self._ended = False
+        env = inherited("SSL_CERT_FILE", "SSL_CERT_DIR") | env
         try:
-            self._program = Program(command, env, self._hear, output.raw)
+            self._process = ChildProcess(command, env, node_lock, self._hear, output.raw)
         except OSError as error:
             cause = f"The program {command[0]} could not be started: {error.strerror}."
             raise Failed(Failure("not_done", "upstream_unreachable", cause)) from None
 
     @property
     def alive(self) -> bool:
-        return not self._ended and self._program.listening
+        return not self._ended and self._process.listening
 
     async def send(self, invocation: Invocation, message: Message, version: str | None) -> Message:
         if not self.alive:
             raise Failed(Failure("not_done", "upstream_unreachable", _ENDED, transient=True))
-        self._write(message)
-        invocation.may_have_left = True
+        line = jsonio.dumps(message) + b"\n"
+        invocation.leaving()
+        self._process.write(line, invocation.deadline)
         if "id" not in message:
             return {}
         start = time.monotonic()
@@ -50,6 +60,8 @@ class Child:
         try:
             answer: Message | Failure = await waiting
         except asyncio.CancelledError:
+            # A program may ignore the cancellation, so `StdioServer` replaces it.
+            invocation.lingering += (self._process.gone(),)
             if message["method"] == "tools/call":
                 self._write(rpc.cancellation(message))
             raise
@@ -57,16 +69,18 @@ class Child:
             del self._open[message["id"]]
             invocation.facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
         if isinstance(answer, Failure):
+            invocation.lingering += (self._process.gone(),)
             raise Failed(answer)
         return answer
 
     async def stop(self) -> None:
-        await self._program.stop()
+        await self._process.stop(grace=_GRACE)
         self._end(_ENDED)
         self._output.raw(b"\n")
+        await self._process.cleared()
 
     def _write(self, message: Message) -> None:
-        self._program.write(jsonio.dumps(message) + b"\n")
+        self._process.write(jsonio.dumps(message) + b"\n")
 
     def _hear(self, data: bytes) -> bool:
         if self._ended or not data:
@@ -90,7 +104,7 @@ class Child:
             self._output.raw(line + b"\n")
         for message in messages:
             if "method" in message:
-                if (reply := rpc.overhear(self, message)) and self._program.backlog < MAX_UPSTREAM_BYTES:
+                if (reply := rpc.overhear(self, message)) and self._process.backlog < MAX_UPSTREAM_BYTES:
                     self._write(reply)
             elif isinstance(asked := message.get("id"), int):
                 waiting = self._open.get(asked)

@@ -85,7 +85,7 @@ def _server(
     manifest: McpManifest, host: Host, on_listing: Callable[[Listing], Awaitable[None]]
 ) -> HttpServer | StdioServer:
     if manifest.command:
-        return StdioServer(manifest, host.tenant, on_listing)
+        return StdioServer(manifest, host, on_listing)
     return HttpServer(manifest, host.off_limits, on_listing)
 
 

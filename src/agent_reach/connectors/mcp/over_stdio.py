@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from agent_reach.connectors.base import CHECK, Failure, Invocation
-from agent_reach.connectors.mcp.child import Child
+from agent_reach.connectors.base import CHECK, Failure, Host, Invocation
+from agent_reach.connectors.mcp.child import StdioTransport
 from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.rpc import Failed, Message
 from agent_reach.connectors.mcp.session import Listing, Session
@@ -22,7 +22,7 @@ MAX_CALLS = 64
 
 @dataclass(slots=True, eq=False)
 class _Running:
-    child: Child
+    child: StdioTransport
     session: Session
     env: dict[str, str]
     users: int = 0
@@ -32,10 +32,11 @@ class _Running:
 
 class StdioServer:
     def __init__(
-        self, manifest: McpManifest, tenant: str, on_listing: Callable[[Listing], Awaitable[None]]
+        self, manifest: McpManifest, host: Host, on_listing: Callable[[Listing], Awaitable[None]]
     ) -> None:
         self._manifest, self._on_listing = manifest, on_listing
-        self._labels = {"tenant": tenant, "connector": manifest.name}
+        self._node_lock = host.node_lock
+        self._labels = {"tenant": host.tenant, "connector": manifest.name}
         self._calls = asyncio.Semaphore(MAX_CALLS)
         self._starting = asyncio.Lock()
         self._running: set[_Running] = set()
@@ -119,7 +120,8 @@ class StdioServer:
                     raise Failed(
                         Failure("not_done", "upstream_unreachable", "The connector is closed.", True)
                     )
-                child = Child(self._manifest.command or [], env, Output(**self._labels), self._sweep)
+                command, output = self._manifest.command or [], Output(**self._labels)
+                child = StdioTransport(command, env, self._node_lock, output, self._sweep)
                 running = self._current = _Running(child, Session(child, self._on_listing), env)
                 self._running.add(running)
             running.users += 1

@@ -3,24 +3,31 @@
 What a write's outcome rests on: a child records a call's id in a shared mark and only then checks the
 call's `start_by`. So once that time has passed, or the child is dead, a mark below the id proves that
 the call was never begun and never will be. It can then go to another child.
+
+A write that was given up may live on in a thread, a task or a library's buffer. Only the child's death
+proves that it will send no more, so such a child is replaced.
 """
 
 import asyncio
 import contextvars
 import itertools
 import logging
+import os
+import sys
+import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
-from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox import frames, walls
 from agent_reach.connectors.sandbox.manifest import method_of
 from agent_reach.connectors.sandbox.outcomes import outcome_of
 from agent_reach.connectors.sandbox.output import Output
-from agent_reach.connectors.sandbox.process import Process
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol import jsonio
 from agent_reach.sdk.running import MAX_CHUNK_BYTES
@@ -35,6 +42,7 @@ IDLE = 300.0
 # `start_by` falls this long before the deadline, so that the proof is in by the time of a timeout.
 MARGIN = 0.005
 _TICK = 0.05
+_INHERITED = ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _STRAYS_PER_READ = 16
 # A chunk weighs as one stray, and one more for each this many bytes.
 _CHUNK_BYTES_PER_STRAY = 8 * 1024
@@ -99,21 +107,25 @@ class ChildLink:
             method,
             invocation.completion_url(),
             invocation.emit is not None,
+            invocation.action.effect != "read",
         )
         frame = frames.pack(head, jsonio.dumps(params))
         waiting = self._calls[call_id] = _Waiting(invocation, start_by, self._loop.create_future())
+        # The child checks the time as it begins, so this need not.
         invocation.may_have_left = True
-        self._process.send(frame)
+        self._process.write(frame)
         if self._resting:
             self._watch(_TICK)
         try:
             return await waiting.outcome
         except asyncio.CancelledError:
             if call_id in self._calls:
-                unbegun = time.monotonic() > start_by and self._process.last_begun() < call_id
+                unbegun = time.monotonic() > start_by and self._last_begun() < call_id
                 self._forget(call_id)
                 invocation.may_have_left = not unbegun
-                self._process.send(frames.pack(frames.Cancel(call_id)))
+                if not unbegun:
+                    self._outlived(invocation)
+                self._process.write(frames.pack(frames.Cancel(call_id)))
                 self._ping()
             raise
         finally:
@@ -127,7 +139,7 @@ class ChildLink:
         elif self._end_by is None and not self._over.is_set():
             self.retired = True
             self._end_by = time.monotonic() + CLOSING
-            self._process.send(frames.pack(frames.Close()))
+            self._process.write(frames.pack(frames.Close()))
             self._watch(_TICK)
 
     def kill(self, verdict: str | None = None) -> None:
@@ -137,41 +149,80 @@ class ChildLink:
             self._changed()
 
     async def _live(self, host: Host, load: frames.Load) -> None:
+        with ExitStack() as files:
+            try:
+                self._mark = files.enter_context(tempfile.TemporaryFile()).fileno()
+                os.write(self._mark, frames.MARK.pack(0))
+                self._process = self._start(host)
+            except OSError as error:
+                self.kill()
+                self.ending = f"could not be started ({error.strerror})"
+                self._changed()
+                return
+            # The child reports its own overrun, with a line number, unless it is stuck in native code.
+            self._load_by = time.monotonic() + load.time_limit + SILENCE
+            try:
+                self._process.write(frames.pack(load))
+                self._watch(_TICK)
+                await self._over.wait()
+            finally:
+                self.kill()
+                if self._timer:
+                    self._timer.cancel()
+                await self._process.stop()
+                # The mark is final only once the child is dead.
+                code = await self._process.wait() or 0
+                self._output.raw(b"\n")
+                self._end(
+                    self._verdict or "ended with " + (f"signal {-code}" if code < 0 else f"exit code {code}")
+                )
+                await self._process.cleared()
+
+    def _start(self, host: Host) -> ChildProcess:
+        # The child finds packages where the gateway does, however that was installed.
+        packages = os.pathsep.join(path for path in sys.path if Path(path).is_absolute())
+        env = inherited(*_INHERITED) | {"PYTHONPATH": packages}
+        command = [sys.executable, "-Pu", "-Xutf8", "-m", f"{__package__}.child"]
+        command.append(walls.for_child(host.off_limits.folders))
+        replies, outbox = os.pipe()
         try:
-            self._process = Process(host, self._output, self._receive, self.kill)
-        except OSError as error:
-            self.kill()
-            self.ending = f"could not be started ({error.strerror})"
-            self._changed()
-            return
-        # The child reports its own overrun, with a line number, unless it is stuck in native code.
-        self._load_by = time.monotonic() + load.time_limit + SILENCE
-        try:
-            await self._process.connect()
-            self._process.send(frames.pack(load))
-            self._watch(_TICK)
-            await self._over.wait()
+            passed = (outbox, self._mark)
+            process = ChildProcess(
+                [*command, *map(str, passed)], env, host.node_lock, self._output.raw, passed=passed
+            )
+        except OSError:
+            os.close(replies)
+            raise
         finally:
-            self.kill()
-            if self._timer:
-                self._timer.cancel()
-            exit_status = await self._process.reap()
-            self._end(self._verdict or f"ended with {exit_status}")
-            await self._process.release()
+            os.close(outbox)
+        process.read_from(replies, self._receive)
+        return process
 
     def _end(self, ending: str) -> None:
         self.ending = ending
         if self.loaded is not None and self._serves and self._end_by is None:
             self._output.log.warning(f"The connector's process {ending}")
-        begun = self._process.last_begun()
+        begun = self._last_begun()
         for call_id, waiting in list(self._calls.items()):
             if call_id > begun:
                 self._settle(call_id, None)
                 continue
             message = f"The connector's process {ending} during the call."
             self._output.log.error(message, trace_id=waiting.invocation.trace_id)
+            self._outlived(waiting.invocation)
             self._settle(call_id, Failure("maybe_done", "connector_crashed", message, transient=True))
         self._changed()
+
+    def _outlived(self, invocation: Invocation) -> None:
+        if invocation.action.effect != "read":
+            invocation.lingering += (self._process.gone(),)
+            self.retired = True
+            self._changed()
+
+    def _last_begun(self) -> int:
+        mark = os.pread(self._mark, frames.MARK.size, 0)
+        # A damaged mark proves nothing, so every call counts as begun.
+        return frames.MARK.unpack(mark)[0] if len(mark) == frames.MARK.size else sys.maxsize
 
     def _forget(self, call_id: int) -> _Waiting:
         waiting = self._calls.pop(call_id)
@@ -190,7 +241,7 @@ class ChildLink:
     def _ping(self) -> None:
         if self._pinged is None:
             self._pinged = time.monotonic()
-            self._process.send(frames.pack(frames.Ping()))
+            self._process.write(frames.pack(frames.Ping()))
 
     def _watch(self, delay: float) -> None:
         if self._timer:
@@ -201,14 +252,14 @@ class ChildLink:
     def _check(self) -> None:
         """One timer for the child, rather than one for each call."""
         now = time.monotonic()
-        if self._process.has_exited():  # A fork of it may hold the pipe open.
+        if self._process.exit_code is not None:  # A fork of it may hold the pipe open.
             return self.kill()
         if self._end_by is not None:
             return self.kill("did not close in time") if now > self._end_by else self._watch(_TICK)
         if self.loaded is None:
             return self.kill("did not load in time") if now > self._load_by else self._watch(_TICK)
 
-        begun = self._process.last_begun()
+        begun = self._last_begun()
         queued = itertools.takewhile(lambda call_id: call_id > begun, reversed(self._calls))
         missed = [call_id for call_id in queued if now > self._calls[call_id].start_by]
         for call_id in reversed(missed):
@@ -231,6 +282,8 @@ class ChildLink:
         return self._watch(_TICK)
 
     def _receive(self, data: bytes) -> bool:
+        if not data:
+            self.kill()
         strays = 0
         try:
             for head, body in self._unpacker.feed(data):
@@ -278,7 +331,11 @@ class ChildLink:
                 trace_id = waiting.invocation.trace_id
                 self._output.log.error("The connector raised", exception=head.traceback, trace_id=trace_id)
                 self.retired |= head.spent
-            self._settle(head.id, outcome_of(head, body, waiting.invocation.action))
+            outcome = outcome_of(head, body, waiting.invocation.action)
+            in_doubt = isinstance(outcome, Failure) and outcome.certainty == "maybe_done"
+            if in_doubt and not isinstance(head, frames.Succeeded) and head.unfinished:
+                self._outlived(waiting.invocation)
+            self._settle(head.id, outcome)
         return True
 
     async def _answer(self, ask: frames.Ask, waiting: _Waiting) -> None:
@@ -292,4 +349,4 @@ class ChildLink:
             )
         except Exception:  # A guard that crashes denies.
             self._output.log.exception("Getting a credential failed")
-        self._process.send(frames.pack(frames.Answer(ask.ask, secret)))
+        self._process.write(frames.pack(frames.Answer(ask.ask, secret)))

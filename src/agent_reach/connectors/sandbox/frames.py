@@ -52,6 +52,7 @@ class Call(Frame):
     method: str
     completion_url: str
     streaming: bool
+    writes: bool
 
 
 class Cancel(Frame):
@@ -108,6 +109,8 @@ class Failed(Frame):
     message: Text
     no_effect: bool
     retry_after: float | None
+    # A task or a thread that the call started is still running.
+    unfinished: bool
 
 
 class Raised(Frame):
@@ -117,6 +120,7 @@ class Raised(Frame):
     transient: bool
     # The process ran out of memory or files, and should be replaced.
     spent: bool
+    unfinished: bool
 
 
 class Skipped(Frame):

@@ -5,6 +5,7 @@ import base64
 import ssl
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import cast
 
 import aiosmtplib
 from aiosmtplib import SMTP
@@ -18,12 +19,12 @@ from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
+from agent_reach.net.sockets import send_last
 
 # Mail servers allow a client few connections.
 CONNECTIONS = 8
 _NOT_LOGGED_IN = (530, 534, 535, 538)
 _TOO_BIG = 552
-_BUFFER = 64 * 1024
 _ERRORS = (aiosmtplib.SMTPException, Unreachable, OSError)
 
 
@@ -38,8 +39,7 @@ class SmtpConnector:
         self._turns = asyncio.Semaphore(CONNECTIONS)
 
     async def close(self) -> None:
-        self._pool.close()
-        await self._route.close()
+        await self._pool.close()
         await self._links.close()
 
     async def check(self, invocation: Invocation) -> Failure | None:
@@ -59,6 +59,8 @@ class SmtpConnector:
         except Unmailable as problem:
             return Failure("business", "invalid_params", str(problem))
         except _ERRORS as error:
+            if type(error) is TimeoutError:
+                raise
             return _failure(error, invocation)
 
     async def _send(self, invocation: Invocation) -> Outcome:
@@ -84,7 +86,7 @@ class SmtpConnector:
             sent = (f"\0{account.user}\0{account.password}", account.password)
             invocation.disguises += tuple(base64.b64encode(s.encode()).decode() for s in sent if len(s) > 3)
         opener = partial(self._open, invocation, context, account)
-        return self._pool.lend(opener, invocation.facts, (context, account))
+        return self._pool.lend(opener, invocation, (context, account))
 
     async def _open(
         self, invocation: Invocation, context: ssl.SSLContext | None, account: Account | None
@@ -144,10 +146,7 @@ async def _hand_over(client: SMTP, mail: bytes, invocation: Invocation) -> str:
     if protocol is None or transport is None:
         raise ConnectionResetError
     protocol.write(mail.replace(b"\r\n.", b"\r\n..").removesuffix(b"\r\n"))
-    while protocol.is_connected and transport.get_write_buffer_size() > _BUFFER:  # type: ignore[attr-defined]  # noqa: ASYNC110 - the library has no drain
-        await asyncio.sleep(0.005)
-    protocol.write(b"\r\n.\r\n")
-    invocation.may_have_left = True
+    await send_last(cast(asyncio.WriteTransport, transport), b"\r\n.\r\n", invocation.leaving)
     answer = await protocol.read_response()
     invocation.facts["status"] = answer.code
     if not 200 <= answer.code < 300:

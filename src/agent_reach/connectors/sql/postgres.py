@@ -1,6 +1,5 @@
 """Statements on PostgreSQL. Until COMMIT is sent, whatever goes wrong has changed nothing."""
 
-import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,13 +42,10 @@ class PostgresConnector:
         self._route = Route(
             manifest.endpoints()[0], manifest.egress, host.off_limits, to_stores=manifest.gateway_server
         )
-        self._pool = Pool(self._route, CONNECTIONS, Session.is_alive, self._drop)
-        self._closing: set[asyncio.Task[None]] = set()
+        self._pool = Pool(self._route, CONNECTIONS, Session.is_alive, Session.close)
 
     async def close(self) -> None:
-        self._pool.close()
-        await asyncio.gather(*self._closing)
-        await self._route.close()
+        await self._pool.close()
 
     async def check(self, invocation: Invocation) -> Failure | None:
         outcome = await self.call(replace(invocation, action=PING))
@@ -69,7 +65,7 @@ class PostgresConnector:
         )
         opener = partial(self._route.dial, partial(self._open, *identity), invocation.facts)
         try:
-            async with self._pool.lend(opener, invocation.facts, identity) as session:
+            async with self._pool.lend(opener, invocation, identity) as session:
                 try:
                     return await self._transact(session, action, values, invocation)
                 except Refused as error:
@@ -114,7 +110,7 @@ class PostgresConnector:
                     )
                     rows.add(row, sum(len(cell or b"") for cell in cells))
                 elif reading and seen > action.max_rows + _SPARE_ROWS:
-                    self._drop(session)
+                    self._pool.drop(session)
                     return rows.success(None)
             # A SELECT or a CALL does not say what it changed, and 0 would claim that it was nothing.
             if (result.command_status or b"").startswith((b"INSERT", b"UPDATE", b"DELETE", b"MERGE")):
@@ -122,7 +118,7 @@ class PostgresConnector:
         if reading:
             await session.command("ROLLBACK")
             return rows.success(None)
-        invocation.may_have_left = True
+        invocation.leaving()
         await session.command("COMMIT")
         return rows.success(changed)
 
@@ -137,19 +133,14 @@ class PostgresConnector:
         session = Session(place, account, manifest.tls != "none", manifest.egress.ca, key)
         try:
             await session.connect()
-        except BaseException as error:
-            self._drop(session)
-            if isinstance(error, NotConnected):
-                raise _why(str(error), session.sent_password) from None
+        except NotConnected as error:
+            why = _why(str(error), session.sent_password)
+            self._pool.drop(session)
+            raise why from None
+        except BaseException:
+            self._pool.drop(session)
             raise
         return session
-
-    def _drop(self, session: Session) -> None:
-        if not session.dropped:
-            session.dropped = True
-            task = asyncio.create_task(session.close())
-            self._closing.add(task)
-            task.add_done_callback(self._closing.discard)
 
 
 def _why(text: str, sent_password: bool) -> Exception:

@@ -6,9 +6,10 @@ Its connection classes hold a whole result in memory, and delay a cancelled call
 import asyncio
 import os
 import select
+import socket
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, suppress
 
 import psycopg
@@ -17,6 +18,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq.abc import PGcancelConn, PGresult
 
 from agent_reach.connectors.login import Account
+from agent_reach.net.sockets import discard_on_close
 
 # Given an empty path, libpq looks in the home folder of the gateway's user.
 _NO_FILE = "/dev/null/none"
@@ -83,7 +85,7 @@ class Session:
             # A request to cancel is a new connection, and reads them again.
             self._files = files.pop_all()
         self._pg.notice_handler = lambda notice: None
-        self.dropped = False
+        self._closed = False
 
     async def connect(self) -> None:
         if not await _established(self._pg, self._pg.connect_poll):
@@ -97,7 +99,7 @@ class Session:
 
     def is_alive(self) -> bool:
         """A server has nothing to say on an idle connection, except that it is closing it."""
-        if self.dropped or self._pg.transaction_status != pq.TransactionStatus.IDLE:
+        if self._closed or self._pg.transaction_status != pq.TransactionStatus.IDLE:
             return False
         poll = select.poll()
         poll.register(self._pg.socket, select.POLLIN)
@@ -114,19 +116,30 @@ class Session:
         self._pg.set_single_row_mode()
         return self._results()
 
-    async def close(self) -> None:
+    def close(self) -> Awaitable[None] | None:
         """A server does not notice a closed connection while it works, so it is told to stop."""
-        try:
-            if self._pg.transaction_status == pq.TransactionStatus.ACTIVE:
-                with suppress(psycopg.Error, TimeoutError), ExitStack() as stack:
-                    request = self._pg.cancel_conn()
-                    stack.callback(request.finish)
-                    request.start()
-                    async with asyncio.timeout(_CANCEL_LIMIT):
-                        await _established(request, request.poll)
-        finally:
-            self._pg.finish()
-            self._files.close()
+        if self._closed:
+            return None
+        self._closed, request = True, None
+        if self._pg.transaction_status == pq.TransactionStatus.ACTIVE:
+            with suppress(psycopg.Error):
+                request = self._pg.cancel_conn()
+            # libpq would flush a COMMIT that it still holds.
+            with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self._pg.socket)) as made:
+                discard_on_close(made)
+                made.shutdown(socket.SHUT_WR)
+        self._pg.finish()
+        if request is not None:
+            return self._cancel(request)
+        self._files.close()
+        return None
+
+    async def _cancel(self, request: PGcancelConn) -> None:
+        with self._files, suppress(psycopg.Error, TimeoutError), ExitStack() as stack:
+            stack.callback(request.finish)
+            request.start()
+            async with asyncio.timeout(_CANCEL_LIMIT):
+                await _established(request, request.poll)
 
     async def _results(self) -> AsyncIterator[PGresult]:
         pg, refused = self._pg, None

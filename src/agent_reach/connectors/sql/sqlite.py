@@ -40,10 +40,14 @@ class SqliteConnector:
     async def call(self, invocation: Invocation) -> Outcome:
         invocation.may_have_left = False
         transaction, start = _Transaction(self._path, invocation), time.monotonic()
+        job = self._threads.submit(transaction.run)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, transaction.run)
+            return await asyncio.wrap_future(job)
         finally:
             transaction.abandon()
+            if invocation.may_have_left and not job.done():
+                # Nothing stops a commit that has begun.
+                invocation.lingering += (asyncio.wrap_future(job),)
             invocation.facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
 
 
@@ -99,7 +103,7 @@ class _Transaction:
         with self._gate:
             if self._is_over():
                 return too_slow()
-            self._invocation.may_have_left = True
+            self._invocation.leaving()
         connection.execute("COMMIT")
         return rows.success(changed)
 

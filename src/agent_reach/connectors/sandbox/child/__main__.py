@@ -15,13 +15,17 @@ from agent_reach.protocol import jsonio
 
 
 def main() -> None:
-    inbox, outbox, mark, lifeline = descriptors = [int(argument) for argument in sys.argv[2:]]
+    # It also has a share of the node's lock, which must stay open and inheritable.
+    outbox, mark = descriptors = [int(argument) for argument in sys.argv[2:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
+    # Code that reads its standard input must not take the gateway's frames.
+    inbox = os.dup(0)
+    with open(os.devnull) as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
     confine.limit_resources()
     # Before the first thread, which would stay outside.
     confine.wall_in(**json.loads(sys.argv[1]))
-    confine.die_with_gateway(lifeline)
     channel = Channel(inbox, outbox)
     load = channel.first()
     sys.argv = [load.filename]

@@ -1,11 +1,8 @@
 """The limits that a child puts on itself before any of the connector's code runs."""
 
-import fcntl
 import os
 import resource
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -61,19 +58,3 @@ def _all_but(excluded: list[str]) -> Iterator[str]:
         if not any(map(way.is_relative_to, closed)):
             with suppress(OSError), os.scandir(way) as entries:
                 yield from (entry.path for entry in entries if entry.path not in passed_over)
-
-
-def die_with_gateway(lifeline: int) -> None:
-    """The gateway holds the pipe's other end and never writes, so it stirs only when the gateway is gone."""
-    if sys.platform == "linux":
-        # The kernel itself then kills the group, even if native code holds the interpreter's lock.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    # For other systems, and for a gateway that died before the lines above.
-    threading.Thread(target=watch, name="lifeline", daemon=True).start()

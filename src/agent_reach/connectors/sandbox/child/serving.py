@@ -4,6 +4,7 @@ import asyncio
 import errno
 import itertools
 import logging
+import math
 import mmap
 import os
 import sys
@@ -13,10 +14,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.child import logs
+from agent_reach.connectors.sandbox.child import logs, writes
 from agent_reach.connectors.sandbox.child.channel import Channel
 from agent_reach.protocol import jsonio
-from agent_reach.sdk import pool, running
+from agent_reach.sdk import http_session, running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Server:
         self._connector, self._channel = connector, channel
         self._mark = mmap.mmap(mark, frames.MARK.size)
         self._loop = asyncio.get_running_loop()
-        self._pool = pool.Pool(_new_session)
+        self._http = http_session.LazySession(_new_session)
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._asks: dict[int, asyncio.Future[str | None]] = {}
         self._ask_ids = itertools.count()
@@ -41,6 +42,7 @@ class Server:
 
     async def serve(self) -> None:
         self._loop.set_exception_handler(_on_stray_error)
+        writes.track(self._loop)
         self._loop.add_reader(self._channel.inbox, self._receive)
         self._channel.send(frames.Loaded([]))
         await self._closing.wait()
@@ -48,7 +50,7 @@ class Server:
             await running.close(self._connector)
         except Exception:
             logging.getLogger(LOGGER_NAME).exception("The connector's close raised")
-        await self._pool.close()
+        await self._http.close()
 
     def _receive(self) -> None:
         for head, body in self._channel.receive():
@@ -68,13 +70,14 @@ class Server:
                     self._closing.set()
 
     async def _run(self, call: frames.Call, params: bytes) -> None:
+        writes.current.set(write := writes.Write(call.deadline) if call.writes else None)
         try:
-            # The mark first and the clock second. `link` explains what that proves.
+            # The mark first and the clock second. `child_link` explains what that proves.
             self._mark[:] = frames.MARK.pack(call.id)
             if time.monotonic() > call.start_by:
                 return self._channel.send(frames.Skipped(call.id))
             logs.trace_id.set(call.trace_id)
-            pool.traceparent.set(call.traceparent)
+            http_session.traceparent.set(call.traceparent)
             ctx = Context(
                 caller=call.caller,
                 trace_id=call.trace_id,
@@ -83,7 +86,7 @@ class Server:
                 _emit=partial(running.emit, partial(self._send_chunk, call.id)) if call.streaming else None,
                 _deadline=call.deadline,
                 _credential=partial(self._credential, call.id),
-                _http=self._pool.session,
+                _http=self._http.session,
             )
             result = await running.run(self._connector, call.method, ctx, jsonio.trusted_loads(params))
             sys.stdout.flush()
@@ -92,7 +95,9 @@ class Server:
             if call.id in self._calls:
                 self._send_error(call.id, error)
         finally:
-            self._calls.pop(call.id, None)
+            if self._calls.pop(call.id, None) and write:
+                # It answered. What it left running, such as the work behind `pending`, may go on.
+                write.deadline = math.inf
             self._ask_slots.pop(call.id, None)
 
     def _send_chunk(self, call_id: int, chunk: bytes) -> None:
@@ -110,7 +115,9 @@ class Server:
         if result.ok:
             return self._channel.send(frames.Succeeded(call_id, unreadable, result.deferred), body)
         message = frames.fit(result.message)
-        head = frames.Failed(call_id, result.status_code, message, result.no_effect, result.retry_after)
+        head = frames.Failed(
+            call_id, result.status_code, message, result.no_effect, result.retry_after, _unfinished()
+        )
         return self._channel.send(head, body)
 
     def _send_error(self, call_id: int, error: BaseException) -> None:
@@ -123,7 +130,9 @@ class Server:
         sys.stdout.flush()
         cause = frames.fit(running.summary(error))
         stack = frames.fit("".join(traceback.format_exception(error)))
-        self._channel.send(frames.Raised(call_id, cause, stack, running.is_transient(error), spent))
+        self._channel.send(
+            frames.Raised(call_id, cause, stack, running.is_transient(error), spent, _unfinished())
+        )
 
     async def _credential(self, call_id: int, name: str, scope: str | None) -> str | None:
         if call_id not in self._calls:
@@ -141,6 +150,10 @@ class Server:
                 del self._asks[ask]
 
 
+def _unfinished() -> bool:
+    return (write := writes.current.get()) is not None and write.unfinished()
+
+
 def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     if isinstance(context.get("exception"), MemoryError):
         # Not even a frame may have been read or written whole. The gateway starts another child.
@@ -152,4 +165,4 @@ def _new_session() -> "ClientSession":
     from agent_reach.net.addresses import OffLimits
     from agent_reach.net.session import new_session
 
-    return new_session(OffLimits.none())
+    return new_session(OffLimits.none(), writes.leaving)

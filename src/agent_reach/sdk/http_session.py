@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 traceparent: ContextVar[str | None] = ContextVar("traceparent", default=None)
 
 
-class Pool:
+class LazySession:
     """Opens a session on first use, as importing aiohttp costs more than the rest of a sandbox's start."""
 
     def __init__(self, new_session: Callable[[], "ClientSession"]) -> None:
