@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.command.arguments import Unrunnable, arguments_of
+from agent_reach.connectors.command.arguments import InvalidArguments, arguments_of
 from tests.kinds.last_step import assert_checked_in_last_step, opened
 from tests.kinds.manuals import action, documented, health, register
 from tests.support.gateway import AdminRefused
@@ -59,7 +59,7 @@ def test_lists_groups_and_braces():
     template = ["p", ["-n", "{n}"], "{{n}}", "{print $1}", "{flag}", "--", "{files}"]
     filled = arguments_of(template, {"flag": True, "files": ["-a", 2]}, "utf-8")
     assert filled == [b"{n}", b"{print $1}", b"true", b"--", b"-a", b"2"]
-    with pytest.raises(Unrunnable, match="flag is needed"):
+    with pytest.raises(InvalidArguments, match="flag is needed"):
         arguments_of(template, {"files": ["a"]}, "utf-8")
 
 
@@ -69,7 +69,7 @@ def test_no_value_becomes_an_option(a, b, items):
     values = [a + b, *map(str, items)]
     try:
         filled = arguments_of(["p", "{a}{b}", "{items}"], {"a": a, "b": b, "items": items}, "utf-8")
-    except Unrunnable:
+    except InvalidArguments:
         assert any(value.startswith("-") for value in values)
     else:
         assert filled == [value.encode() for value in values]

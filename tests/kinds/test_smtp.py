@@ -12,7 +12,7 @@ from aiosmtpd.smtp import SMTP, AuthResult
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, Unmailable, draft_of, mailbox_of
+from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, InvalidMail, draft_of, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
 from tests.kinds.last_step import assert_checked_in_last_step
@@ -207,7 +207,7 @@ async def test_no_mail_goes_without_its_file(shop, box, upstream, step, status):
 def test_only_listed_origins_pass(url):
     origins = ["https://files.example.com:443"]
     assert draft_of(HELLO | {"attachments": {"url": "https://files.example.com/a"}}, origins).attachments
-    with pytest.raises(Unmailable, match="only from"):
+    with pytest.raises(InvalidMail, match="only from"):
         draft_of(HELLO | {"attachments": {"url": url}}, origins)
 
 

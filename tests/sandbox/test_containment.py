@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.connectors.base import Host, Success
-from agent_reach.connectors.sandbox import child_link, frames
+from agent_reach.connectors.sandbox import frames
+from agent_reach.connectors.sandbox import process as sandbox_process
 from agent_reach.net.addresses import OffLimits
 
 
@@ -143,7 +144,7 @@ async def test_nothing_has_left_while_the_child_starts_or_when_it_cannot(open_co
 async def test_an_idle_child_is_closed_and_the_next_call_starts_another(
     open_connector, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(child_link, "IDLE", 0.2)
+    monkeypatch.setattr(sandbox_process, "IDLE", 0.2)
     probe = await open_connector("async def close(self):\n    " + append(tmp_path / "closed"))
     pid = await probe.pid()
     await until(lambda: gone(pid))
@@ -152,7 +153,7 @@ async def test_an_idle_child_is_closed_and_the_next_call_starts_another(
 
 
 async def test_close_is_bounded_and_leaves_nothing(open_connector, monkeypatch):
-    monkeypatch.setattr(child_link, "CLOSING", 0.3)
+    monkeypatch.setattr(sandbox_process, "CLOSING", 0.3)
     probe = await open_connector("def close(self):\n    while True: pass")
     descriptors = psutil.Process().num_fds()
     pid, folder = (await probe.run("return ok([os.getpid(), os.getcwd()])")).data

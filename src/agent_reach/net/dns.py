@@ -20,7 +20,7 @@ async def system_lookup(host: str) -> list[str]:
     return list(dict.fromkeys(str(info[4][0]) for info in found))
 
 
-class Name:
+class CachedName:
     def __init__(self, host: str, lookup: Lookup, timeout: float, pinned: list[str] | None = None) -> None:
         self._host, self._lookup, self._timeout = host, lookup, timeout
         self._addresses = pinned or []

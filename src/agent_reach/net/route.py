@@ -11,7 +11,7 @@ from socket import socket
 from typing import Any, Literal, Protocol, TypeVar
 
 from agent_reach.net.addresses import OffLimits, refusal
-from agent_reach.net.dns import Lookup, Name, system_lookup
+from agent_reach.net.dns import CachedName, Lookup, system_lookup
 from agent_reach.net.policy import Egress, Endpoint, Hop, authority, hop_of
 from agent_reach.net.sockets import connect, tunnel
 
@@ -57,9 +57,9 @@ class ConnectionInfo:
 
 
 @dataclass(slots=True)
-class _Way:
+class _Candidate:
     rank: int
-    name: Name
+    name: CachedName
     port: int
     is_proxy: bool
     failures: int = 0
@@ -82,11 +82,11 @@ class Route:
         self._ways = []
         for rank, hop in enumerate([first, *map(hop_of, policy.backups)]):
             pinned = [] if rank or hop.is_proxy else list(map(str, policy.addresses))
-            name = Name(hop.host, lookup, policy.connect_timeout, pinned or _literal(hop.host))
-            self._ways.append(_Way(rank, name, hop.port or endpoint.port, hop.is_proxy))
+            name = CachedName(hop.host, lookup, policy.connect_timeout, pinned or _literal(hop.host))
+            self._ways.append(_Candidate(rank, name, hop.port or endpoint.port, hop.is_proxy))
         self._epoch = 0
         self._probe: asyncio.Task[None] | None = None
-        self._probe_with: Callable[[_Way, str], Awaitable[_Closable]] = self._socket
+        self._probe_with: Callable[[_Candidate, str], Awaitable[_Closable]] = self._socket
         self._closed = False
 
     async def connect(
@@ -112,7 +112,7 @@ class Route:
     ) -> tuple[C, ConnectionInfo]:
         """`greet` takes the socket over and shakes hands. It raises `OSError` to have the next one tried."""
 
-        async def opener(way: _Way, address: str) -> C:
+        async def opener(way: _Candidate, address: str) -> C:
             # Proxies forward plain HTTP, and most refuse a tunnel to its port.
             made = await (self._socket(way, address) if self.endpoint.tls else connect(address, way.port))
             return await greet(made)
@@ -137,7 +137,7 @@ class Route:
             await way.name.close()
 
     async def _first_that_works(
-        self, opener: Callable[[_Way, str], Awaitable[T]], facts: dict[str, Any], deadline: float
+        self, opener: Callable[[_Candidate, str], Awaitable[T]], facts: dict[str, Any], deadline: float
     ) -> tuple[T, ConnectionInfo]:
         facts.update(address=None, reused=False, dns_ms=0.0, connect_ms=0.0)
         errors = {}
@@ -156,8 +156,8 @@ class Route:
 
     async def _try(
         self,
-        way: _Way,
-        opener: Callable[[_Way, str], Awaitable[T]],
+        way: _Candidate,
+        opener: Callable[[_Candidate, str], Awaitable[T]],
         facts: dict[str, Any],
         deadline: float,
         *,
@@ -185,7 +185,7 @@ class Route:
     def _patience(self, deadline: float) -> float:
         return min(self.policy.connect_timeout, (deadline - time.monotonic()) / 2)
 
-    async def _look_up(self, way: _Way, facts: dict[str, Any], deadline: float) -> list[str]:
+    async def _look_up(self, way: _Candidate, facts: dict[str, Any], deadline: float) -> list[str]:
         start = time.monotonic()
         try:
             return await way.name.addresses(self._patience(deadline))
@@ -194,9 +194,9 @@ class Route:
 
     async def _open(
         self,
-        way: _Way,
+        way: _Candidate,
         address: str,
-        opener: Callable[[_Way, str], Awaitable[T]],
+        opener: Callable[[_Candidate, str], Awaitable[T]],
         facts: dict[str, Any],
         deadline: float,
     ) -> T:
@@ -221,7 +221,7 @@ class Route:
         facts.pop("error", None)
         return made
 
-    async def _socket(self, way: _Way, address: str) -> socket:
+    async def _socket(self, way: _Candidate, address: str) -> socket:
         made = await connect(address, way.port)
         return await tunnel(made, authority(self.endpoint.host, self.endpoint.port)) if way.is_proxy else made
 
@@ -230,7 +230,7 @@ class Route:
         if due and self._probe is None and not self._closed:
             self._probe = asyncio.create_task(self._look_for(due))
 
-    async def _look_for(self, ways: list[_Way]) -> None:
+    async def _look_for(self, ways: list[_Candidate]) -> None:
         try:
             for way in ways:
                 with suppress(Unreachable):

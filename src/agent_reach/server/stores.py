@@ -12,7 +12,7 @@ from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.exc import ArgumentError
 
 from agent_reach.net.addresses import OffLimits
-from agent_reach.net.dns import Lookup, Name, system_lookup
+from agent_reach.net.dns import CachedName, Lookup, system_lookup
 from agent_reach.net.policy import authority
 from agent_reach.observe.logs import log
 
@@ -53,7 +53,7 @@ class StoreAddresses:
 
     def __init__(self, places: list[Place], off_limits: OffLimits, lookup: Lookup = system_lookup) -> None:
         self._off_limits = off_limits
-        self._names = {(host, port): Name(host, lookup, _LOOKUP_LIMIT) for host, port in places}
+        self._names = {(host, port): CachedName(host, lookup, _LOOKUP_LIMIT) for host, port in places}
 
     async def refresh(self) -> None:
         names = self._names

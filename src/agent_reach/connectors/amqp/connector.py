@@ -13,7 +13,7 @@ from aiormq import exceptions
 from pamqp.commands import Basic
 
 from agent_reach.connectors.amqp.manifest import AmqpAction, AmqpManifest
-from agent_reach.connectors.amqp.session import Session
+from agent_reach.connectors.amqp.session import AmqpSession
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
@@ -34,9 +34,9 @@ class AmqpConnector:
     def __init__(self, manifest: AmqpManifest, host: Host) -> None:
         self._manifest = manifest
         self._route = Route(manifest.endpoints()[0], manifest.egress, host.off_limits)
-        self._pool = Pool(self._route, _CONNECTIONS, Session.usable, self._retire)
+        self._pool = Pool(self._route, _CONNECTIONS, AmqpSession.usable, self._retire)
         # A connection that the broker has blocked, kept only to hear when that ends.
-        self._blocked: Session | None = None
+        self._blocked: AmqpSession | None = None
         self._watch: asyncio.Timeout | None = None
         self._closed = False
 
@@ -47,7 +47,7 @@ class AmqpConnector:
         await self._pool.close()
 
     async def check(self, invocation: Invocation) -> Failure | None:
-        async def look(session: Session) -> None:
+        async def look(session: AmqpSession) -> None:
             for name in {action.publish.exchange for action in self._manifest.actions} - {""}:
                 await session.run(session.channel.exchange_declare(name, passive=True))
 
@@ -69,7 +69,7 @@ class AmqpConnector:
             timestamp=datetime.now(UTC),
         )
 
-        async def publish(session: Session) -> Outcome:
+        async def publish(session: AmqpSession) -> Outcome:
             await session.unblocked()
             session.writer.leaving = invocation.leaving
             try:
@@ -94,7 +94,7 @@ class AmqpConnector:
         return await self._with_session(publish, invocation)
 
     async def _with_session(
-        self, work: Callable[[Session], Awaitable[T]], invocation: Invocation
+        self, work: Callable[[AmqpSession], Awaitable[T]], invocation: Invocation
     ) -> T | Failure:
         if self._blocked is not None and self._blocked.connected:
             return Failure("not_done", "upstream_error", _BLOCKED, True)
@@ -114,12 +114,12 @@ class AmqpConnector:
 
     async def _open(
         self, account: Account, context: ssl.SSLContext | None, invocation: Invocation
-    ) -> tuple[Session, ConnectionInfo]:
+    ) -> tuple[AmqpSession, ConnectionInfo]:
         made, link = await self._route.connect(invocation.facts, invocation.deadline)
         name = self._route.endpoint.host if context else None
         async with asyncio.timeout(self._manifest.egress.connect_timeout):
             streams = await asyncio.open_connection(sock=made, ssl=context, server_hostname=name)
-            session = Session(*streams, self._manifest.vhost, *account)
+            session = AmqpSession(*streams, self._manifest.vhost, *account)
             try:
                 await session.start()
             except BaseException:
@@ -127,11 +127,11 @@ class AmqpConnector:
                 raise
         return session, link
 
-    def _retire(self, session: Session) -> Awaitable[None]:
+    def _retire(self, session: AmqpSession) -> Awaitable[None]:
         session.writer.leaving = None
         return self._close_when_unblocked(session)
 
-    async def _close_when_unblocked(self, session: Session) -> None:
+    async def _close_when_unblocked(self, session: AmqpSession) -> None:
         """While the broker blocks it, other calls are refused unsent, rather than left in doubt too."""
         try:
             if self._blocked is None and not self._closed:

@@ -64,7 +64,7 @@ class _PublishGate:
         leaving()
 
 
-class Session(TransportFactory):
+class AmqpSession(TransportFactory):
     """Gives aiormq streams that are connected already, and keeps the means to cut them."""
 
     channel: AbstractChannel

@@ -16,7 +16,7 @@ _PLACEHOLDER = re.compile(r"\{\{([\w-]+)\}\}|\{([\w-]+)\}")
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish"}
 
 
-class Unrunnable(ValueError):
+class InvalidArguments(ValueError):
     """The message is a sentence for a model."""
 
 
@@ -49,27 +49,27 @@ def check_template(template: Template) -> None:
 
 
 def arguments_of(template: Template, params: dict[str, Any], encoding: str) -> list[bytes]:
-    """Those after the program. Raises `Unrunnable`."""
+    """Those after the program. Raises `InvalidArguments`."""
     arguments: list[bytes] = []
     options_ended = False
     for entry in template[1:]:
         words = words_of([entry])
         if absent := [name for word in words for name in names_in(word) if params.get(name) in (None, [])]:
             if isinstance(entry, str):
-                raise Unrunnable(f"{absent[0]} is needed. Give it a value.")
+                raise InvalidArguments(f"{absent[0]} is needed. Give it a value.")
             continue
         for word in words:
             for text in _filled(word, params):
                 if text.startswith("-") and not word.startswith("-") and not options_ended:
-                    raise Unrunnable(
+                    raise InvalidArguments(
                         f"{names_in(word)[0]} cannot begin with `-`: it would be read as an option."
                     )
                 if "\0" in text:
-                    raise Unrunnable(f"{names_in(word)[0]} cannot hold a NUL character.")
+                    raise InvalidArguments(f"{names_in(word)[0]} cannot hold a NUL character.")
                 arguments.append(encoded(text, encoding))
             options_ended = options_ended or word == "--"
     if sum(len(each) + 1 for each in arguments) > MAX_ARGUMENT_BYTES:
-        raise Unrunnable(
+        raise InvalidArguments(
             f"The params are longer than the {MAX_ARGUMENT_BYTES:,} bytes that the program takes."
         )
     return arguments
@@ -83,7 +83,7 @@ def encoded(text: str, encoding: str) -> bytes:
     try:
         return text.encode(encoding)
     except UnicodeEncodeError as error:
-        raise Unrunnable(f"The program reads {encoding}, which has no {text[error.start]!r}.") from None
+        raise InvalidArguments(f"The program reads {encoding}, which has no {text[error.start]!r}.") from None
 
 
 def _filled(word: str, params: dict[str, Any]) -> Iterator[str]:

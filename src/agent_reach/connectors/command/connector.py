@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
-from agent_reach.connectors.command.arguments import Unrunnable
+from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
 from agent_reach.connectors.login import SHORTEST_HIDDEN
 from agent_reach.credentials.errors import CredentialError
@@ -49,7 +49,7 @@ class CommandConnector:
         assert isinstance(action, CommandAction)
         try:
             arguments, stdin = action.input_for(invocation.params)
-        except Unrunnable as problem:
+        except InvalidArguments as problem:
             return Failure("business", "invalid_params", str(problem))
         stdout, stderr = _Tail(MAX_UPSTREAM_BYTES), _Tail(_STDERR_BYTES)
         async with self._turns:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from agent_reach.connectors.command import arguments
-from agent_reach.connectors.command.arguments import Unrunnable
+from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression
 from agent_reach.manifest.models import ActionSpec, Manifest, Name, Part
 from agent_reach.schema.compiling import declared_properties
@@ -87,11 +87,13 @@ class CommandAction(ActionSpec):
         return str(self.run[0])
 
     def input_for(self, params: dict[str, Any]) -> tuple[list[bytes], bytes]:
-        """The arguments and the standard input. Raises `Unrunnable`."""
+        """The arguments and the standard input. Raises `InvalidArguments`."""
         try:
             value = evaluate(self.stdin, {"params": params}) if self.stdin else None
         except ExpressionError as error:
-            raise Unrunnable(f"The program's input could not be made from these params: {error}.") from None
+            raise InvalidArguments(
+                f"The program's input could not be made from these params: {error}."
+            ) from None
         stdin = b"" if value is None else arguments.encoded(arguments.text_of(value), self.encoding)
         return arguments.arguments_of(self.run, params, self.encoding), stdin
 
@@ -99,7 +101,7 @@ class CommandAction(ActionSpec):
         try:
             # The completion address is only added once the call has a task.
             self.input_for(params | {self.deferred.param: "url"} if self.deferred else params)
-        except Unrunnable as problem:
+        except InvalidArguments as problem:
             return [str(problem)]
         return []
 

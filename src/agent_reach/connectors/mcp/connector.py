@@ -9,8 +9,8 @@ from agent_reach.connectors.mcp.over_http import HttpServer
 from agent_reach.connectors.mcp.over_stdio import StdioServer
 from agent_reach.connectors.mcp.pinning import changes, pinned
 from agent_reach.connectors.mcp.results import outcome_of
-from agent_reach.connectors.mcp.rpc import Failed, Message
-from agent_reach.connectors.mcp.session import Listing, Session
+from agent_reach.connectors.mcp.rpc import McpError, Message
+from agent_reach.connectors.mcp.session import McpSession, ToolList
 
 # A call goes out only on a list of tools that is at most this old. Lower, and more calls wait for one.
 TRUSTED_SECONDS = 5.0
@@ -29,7 +29,7 @@ class McpConnector:
         """A changed tool does not make the server unhealthy: the others go on."""
         try:
             await self._server.use(invocation, 0, _nothing)
-        except Failed as error:
+        except McpError as error:
             return error.failure
         return None
 
@@ -38,18 +38,18 @@ class McpConnector:
         action = invocation.action
         assert isinstance(action, McpAction)
 
-        async def call(session: Session) -> Message:
+        async def call(session: McpSession) -> Message:
             if change := self._changes.get(action.tool):
                 cause = f"The server has {change} this tool since the connector was registered."
-                raise Failed(Failure("not_done", "upstream_error", cause))
+                raise McpError(Failure("not_done", "upstream_error", cause))
             return await session.call(invocation, action.tool)
 
         try:
             return outcome_of(await self._server.use(invocation, TRUSTED_SECONDS, call))
-        except Failed as error:
+        except McpError as error:
             return error.failure
 
-    async def _compare(self, listing: Listing) -> None:
+    async def _compare(self, listing: ToolList) -> None:
         manifest = self._manifest
         before, self._changes = self._changes, await asyncio.to_thread(changes, manifest, listing)
         if self._changes.items() - before.items():
@@ -66,15 +66,15 @@ class McpConnector:
 async def discover(manifest: McpManifest, host: Host, invocation: Invocation) -> Discovered | Failure | None:
     if manifest.actions:
         return None
-    listings: list[Listing] = []
+    listings: list[ToolList] = []
 
-    async def keep(listing: Listing) -> None:
+    async def keep(listing: ToolList) -> None:
         listings.append(listing)
 
     server = _server(manifest, host, keep)
     try:
         await server.use(invocation, 0, _nothing)
-    except Failed as error:
+    except McpError as error:
         return error.failure
     finally:
         await server.close(invocation)
@@ -82,12 +82,12 @@ async def discover(manifest: McpManifest, host: Host, invocation: Invocation) ->
 
 
 def _server(
-    manifest: McpManifest, host: Host, on_listing: Callable[[Listing], Awaitable[None]]
+    manifest: McpManifest, host: Host, on_listing: Callable[[ToolList], Awaitable[None]]
 ) -> HttpServer | StdioServer:
     if manifest.command:
         return StdioServer(manifest, host, on_listing)
     return HttpServer(manifest, host.off_limits, on_listing)
 
 
-async def _nothing(session: Session) -> Message:
+async def _nothing(session: McpSession) -> Message:
     return {}

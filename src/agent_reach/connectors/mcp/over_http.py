@@ -14,8 +14,8 @@ from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES, Failure, Invo
 from agent_reach.connectors.http.exchange import Answer, Exchange, Request, read_answer
 from agent_reach.connectors.mcp import rpc
 from agent_reach.connectors.mcp.manifest import McpAction, McpManifest
-from agent_reach.connectors.mcp.rpc import STATELESS, Failed, Forgotten, Message
-from agent_reach.connectors.mcp.session import Listing, Session
+from agent_reach.connectors.mcp.rpc import STATELESS, McpError, Message, SessionExpired
+from agent_reach.connectors.mcp.session import McpSession, ToolList
 from agent_reach.connectors.network import disconnected
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.addresses import OffLimits
@@ -33,18 +33,18 @@ _LINGER = 0.05
 
 class HttpServer:
     def __init__(
-        self, manifest: McpManifest, off_limits: OffLimits, on_listing: Callable[[Listing], Awaitable[None]]
+        self, manifest: McpManifest, off_limits: OffLimits, on_listing: Callable[[ToolList], Awaitable[None]]
     ) -> None:
-        self._wire = _HttpWire(manifest, off_limits)
-        self._session = Session(self._wire, on_listing)
+        self._wire = _HttpTransport(manifest, off_limits)
+        self._session = McpSession(self._wire, on_listing)
 
     async def use(
-        self, invocation: Invocation, max_age: float, work: Callable[[Session], Awaitable[Message]]
+        self, invocation: Invocation, max_age: float, work: Callable[[McpSession], Awaitable[Message]]
     ) -> Message:
         await self._session.prepare(invocation, max_age)
         try:
             return await work(self._session)
-        except Forgotten:
+        except SessionExpired:
             invocation.may_have_left = False
         await self._session.prepare(invocation, max_age)
         return await work(self._session)
@@ -53,7 +53,7 @@ class HttpServer:
         await self._wire.close(invocation)
 
 
-class _HttpWire:
+class _HttpTransport:
     patience: float | None = None
     reopens = True
 
@@ -76,7 +76,7 @@ class _HttpWire:
         try:
             response = await self._exchange.begin(invocation, request)
             if isinstance(response, Failure):
-                raise Failed(response)
+                raise McpError(response)
             try:
                 invocation.facts["status"] = response.status
                 if not 200 <= response.status < 300:
@@ -104,7 +104,7 @@ class _HttpWire:
 
     def _begin(self, session_id: str | None, invocation: Invocation) -> None:
         if session_id and not (session_id.isascii() and session_id.isprintable()):
-            raise Failed(rpc.garbled("The server's session id is not printable ASCII."))
+            raise McpError(rpc.garbled("The server's session id is not printable ASCII."))
         self._session_id = session_id
         self._opener = invocation if self._anonymous else None
 
@@ -120,12 +120,12 @@ class _HttpWire:
 
     def _refusal(
         self, answer: Answer, asked: int | None, invocation: Invocation, session_id: str | None
-    ) -> Failed:
+    ) -> McpError:
         # Some servers say 400 to a session that they have lost. That ends it too, but only 404 is proof.
         if answer.status in (400, 404) and session_id and session_id == self._session_id:
             self.version = self._session_id = None
         if answer.status == 404 and session_id:
-            return Forgotten()
+            return SessionExpired()
         failure = answer.failure(invocation.action.no_effect)
         if failure.certainty == "business":
             said = next(iter(rpc.messages_in(answer.body)), {})
@@ -138,7 +138,7 @@ class _HttpWire:
                 # A tool says no inside a 200. This is the server turning the gateway away.
                 failure.certainty, failure.code = "not_done", "upstream_error"
                 self.tools_changed = True
-        return Failed(failure, refused=True)
+        return McpError(failure, refused=True)
 
     async def _answer(self, response: Response, invocation: Invocation, asked: int) -> Message:
         streamed = response.content_type == "text/event-stream"
@@ -153,12 +153,12 @@ class _HttpWire:
                             await _linger(response, invocation)
                             return message
         except BodyTooLarge:
-            raise Failed(rpc.garbled(rpc.TOO_LARGE)) from None
+            raise McpError(rpc.garbled(rpc.TOO_LARGE)) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-            raise Failed(disconnected(invocation)) from None
+            raise McpError(disconnected(invocation)) from None
         if streamed:
-            raise Failed(disconnected(invocation))
-        raise Failed(rpc.garbled("The server's answer is not an MCP message."), refused=True)
+            raise McpError(disconnected(invocation))
+        raise McpError(rpc.garbled("The server's answer is not an MCP message."), refused=True)
 
     def _soon(self, invocation: Invocation, request: Request) -> None:
         async def send() -> None:

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from agent_reach.connectors.base import CHECK, Failure, Host, Invocation
-from agent_reach.connectors.mcp.child import StdioTransport
 from agent_reach.connectors.mcp.manifest import McpManifest
-from agent_reach.connectors.mcp.rpc import Failed, Message
-from agent_reach.connectors.mcp.session import Listing, Session
-from agent_reach.connectors.sandbox.output import Output
+from agent_reach.connectors.mcp.rpc import McpError, Message
+from agent_reach.connectors.mcp.session import McpSession, ToolList
+from agent_reach.connectors.mcp.stdio_transport import StdioTransport
+from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.credentials.errors import CredentialError
 
 # One takes new calls. The others are finishing theirs, or are being stopped.
@@ -21,9 +21,9 @@ MAX_CALLS = 64
 
 
 @dataclass(slots=True, eq=False)
-class _Running:
+class _RunningProgram:
     child: StdioTransport
-    session: Session
+    session: McpSession
     env: dict[str, str]
     users: int = 0
     called_at: float = -math.inf
@@ -32,22 +32,22 @@ class _Running:
 
 class StdioServer:
     def __init__(
-        self, manifest: McpManifest, host: Host, on_listing: Callable[[Listing], Awaitable[None]]
+        self, manifest: McpManifest, host: Host, on_listing: Callable[[ToolList], Awaitable[None]]
     ) -> None:
         self._manifest, self._on_listing = manifest, on_listing
         self._node_lock = host.node_lock
         self._labels = {"tenant": host.tenant, "connector": manifest.name}
         self._calls = asyncio.Semaphore(MAX_CALLS)
         self._starting = asyncio.Lock()
-        self._running: set[_Running] = set()
+        self._running: set[_RunningProgram] = set()
         self._left = asyncio.Event()
-        self._current: _Running | None = None
+        self._current: _RunningProgram | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._probe = True
         self._closed = False
 
     async def use(
-        self, invocation: Invocation, max_age: float, work: Callable[[Session], Awaitable[Message]]
+        self, invocation: Invocation, max_age: float, work: Callable[[McpSession], Awaitable[Message]]
     ) -> Message:
         async with self._calls:
             env, probe = await self._environment(invocation), self._probe
@@ -74,7 +74,7 @@ class StdioServer:
         invocation: Invocation,
         env: dict[str, str],
         max_age: float,
-        work: Callable[[Session], Awaitable[Message]],
+        work: Callable[[McpSession], Awaitable[Message]],
         probe: bool,
     ) -> Message:
         running = await self._take(env)
@@ -82,7 +82,7 @@ class StdioServer:
         try:
             await running.session.prepare(invocation, max_age, probe=probe)
             return await work(running.session)
-        except Failed as error:
+        except McpError as error:
             if running.child.version is not None:
                 raise
             self._retire(running)
@@ -108,7 +108,7 @@ class StdioServer:
                 raise CredentialError(f"The credential {secret.credential} holds a NUL; set it again")
         return env
 
-    async def _take(self, env: dict[str, str]) -> _Running:
+    async def _take(self, env: dict[str, str]) -> _RunningProgram:
         async with self._starting:
             if (running := self._current) is None or running.env != env or not running.child.alive:
                 self._current = None
@@ -117,17 +117,17 @@ class StdioServer:
                     self._left.clear()
                     await self._left.wait()
                 if self._closed:
-                    raise Failed(
+                    raise McpError(
                         Failure("not_done", "upstream_unreachable", "The connector is closed.", True)
                     )
-                command, output = self._manifest.command or [], Output(**self._labels)
+                command, output = self._manifest.command or [], ChildLog(**self._labels)
                 child = StdioTransport(command, env, self._node_lock, output, self._sweep)
-                running = self._current = _Running(child, Session(child, self._on_listing), env)
+                running = self._current = _RunningProgram(child, McpSession(child, self._on_listing), env)
                 self._running.add(running)
             running.users += 1
             return running
 
-    def _retire(self, running: _Running) -> None:
+    def _retire(self, running: _RunningProgram) -> None:
         if self._current is running:
             self._current = None
 
@@ -144,7 +144,7 @@ class StdioServer:
             if running is not self._current and not running.users:
                 self._stop(running)
 
-    def _stop(self, running: _Running) -> asyncio.Task[None]:
+    def _stop(self, running: _RunningProgram) -> asyncio.Task[None]:
         async def stop() -> None:
             try:
                 await running.child.stop()
@@ -156,5 +156,5 @@ class StdioServer:
         return running.stopping
 
 
-class _DiedOpening(Failed):
+class _DiedOpening(McpError):
     """The program ended before an era was agreed, so no call has been sent to it."""

@@ -8,7 +8,7 @@ from typing import Any
 from agent_reach.connectors.base import Discovered
 from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.rpc import Message
-from agent_reach.connectors.mcp.session import Listing
+from agent_reach.connectors.mcp.session import ToolList
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.loading import check_manifest, validated
 from agent_reach.protocol import jsonio
@@ -16,11 +16,11 @@ from agent_reach.protocol import jsonio
 _MARK = "x-mcp-header"
 
 
-class _Awkward(Exception):
+class _UnusableTool(Exception):
     """Why a tool cannot be an action."""
 
 
-def pins_of(listing: Listing) -> dict[str, str]:
+def pins_of(listing: ToolList) -> dict[str, str]:
     """A name that is listed twice with different contracts has a pin that matches nothing."""
     pins: dict[str, str] = {}
     for tool in listing.tools:
@@ -31,14 +31,14 @@ def pins_of(listing: Listing) -> dict[str, str]:
     return pins
 
 
-def changes(manifest: McpManifest, listing: Listing) -> dict[str, str]:
+def changes(manifest: McpManifest, listing: ToolList) -> dict[str, str]:
     """For each tool that is not as it was at registration: changed, removed or added."""
     now, then = pins_of(listing), {action.tool: action.pin for action in manifest.actions}
     found = {name: "changed" if name in now else "removed" for name in then if now.get(name) != then[name]}
     return found | dict.fromkeys(sorted(now.keys() - then.keys() - set(manifest.unused_tools)), "added")
 
 
-def pinned(manifest: McpManifest, listing: Listing) -> Discovered:
+def pinned(manifest: McpManifest, listing: ToolList) -> Discovered:
     """Raises `InvalidConnector`. It compiles every schema, so call it outside the event loop."""
     pins, warnings = pins_of(listing), list(listing.warnings)
     tools = {tool["name"]: tool for tool in listing.tools if isinstance(tool.get("name"), str)}
@@ -52,9 +52,11 @@ def pinned(manifest: McpManifest, listing: Listing) -> Discovered:
         try:
             action = _action(manifest.name, tools[name], pins[name], overrides.get(name, {}))
             if taken := actions.get(action["name"]):
-                raise _Awkward(f"{taken['tool']} has the same action name; give one a `name` in `overrides`")
+                raise _UnusableTool(
+                    f"{taken['tool']} has the same action name; give one a `name` in `overrides`"
+                )
             actions[action["name"]] = action
-        except _Awkward as cause:
+        except _UnusableTool as cause:
             # Its author asked for this very tool, and would not want a connector without it.
             if name in overrides or name in (manifest.tools or ()):
                 raise InvalidConnector(f"the tool {name} cannot be used: {cause}") from None
@@ -91,15 +93,15 @@ def _description(tool: Message) -> str:
 
 def _action(connector: str, tool: Message, pin: str, override: dict[str, Any]) -> dict[str, Any]:
     if not pin:
-        raise _Awkward("the server lists two different tools of that name")
+        raise _UnusableTool("the server lists two different tools of that name")
     if isinstance(execution := tool.get("execution"), dict) and execution.get("taskSupport") == "required":
-        raise _Awkward("it runs only as an MCP task")
+        raise _UnusableTool("it runs only as an MCP task")
     if not isinstance(schema := tool.get("inputSchema"), dict):
-        raise _Awkward("it has no input schema")
+        raise _UnusableTool("it has no input schema")
     try:
         jsonio.check_depth({"actions": [tool]})
     except jsonio.TooDeep as error:
-        raise _Awkward(str(error)) from None
+        raise _UnusableTool(str(error)) from None
     action = {
         "name": re.sub(r"[\s_]+", "_", f"{connector}.{tool['name']}"),
         "description": _description(tool),
@@ -115,7 +117,7 @@ def _action(connector: str, tool: Message, pin: str, override: dict[str, Any]) -
     try:
         check_manifest(validated(McpManifest, alone, lambda _: ""), lambda _: "")
     except InvalidConnector as error:
-        raise _Awkward(error.problems[0].removeprefix(": actions[0]").lstrip(".: ")) from None
+        raise _UnusableTool(error.problems[0].removeprefix(": actions[0]").lstrip(".: ")) from None
     return action
 
 
@@ -127,7 +129,7 @@ def _input_keys(schema: dict[str, Any]) -> dict[str, Any]:
     from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map  # Slow to import.
 
     if problem := find_invalid_x_mcp_header(schema):
-        raise _Awkward(problem)
+        raise _UnusableTool(problem)
     bare, marks = jsonio.trusted_loads(text), x_mcp_header_map(schema)
     for path in marks:
         node = bare

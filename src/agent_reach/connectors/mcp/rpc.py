@@ -26,14 +26,14 @@ _BROKE = re.compile(
 )
 
 
-class Failed(Exception):
+class McpError(Exception):
     def __init__(self, failure: Failure, *, refused: bool = False) -> None:
         self.failure = failure
         # The server is there, and answered with an error.
         self.refused = refused
 
 
-class Forgotten(Failed):
+class SessionExpired(McpError):
     """The server does not know the session, so it has not acted on the request."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Forgotten(Failed):
         super().__init__(Failure("not_done", "upstream_error", cause), refused=True)
 
 
-class Wire(Protocol):
+class Transport(Protocol):
     """One conversation with a server."""
 
     # The revision that was agreed. None until then, and once the conversation must begin again.
@@ -54,7 +54,7 @@ class Wire(Protocol):
     reopens: bool
 
     async def send(self, invocation: Invocation, message: Message, version: str | None) -> Message:
-        """Sends it once. Gives the answer, which is empty for a notification. Raises `Failed`."""
+        """Sends it once. Gives the answer, which is empty for a notification. Raises `McpError`."""
 
 
 def messages_in(raw: bytes) -> list[Message]:
@@ -67,7 +67,7 @@ def messages_in(raw: bytes) -> list[Message]:
     return [each for each in batch if isinstance(each, dict) and each.get("jsonrpc") == "2.0"]
 
 
-def overhear(wire: Wire, message: Message) -> Message | None:
+def overhear(wire: Transport, message: Message) -> Message | None:
     """Takes in what a server says unasked, and gives the reply that it waits for, if any."""
     if message["method"] == "notifications/tools/list_changed":
         wire.tools_changed = True
@@ -97,9 +97,9 @@ def breakdown(said: str) -> Failure | None:
 
 def result_of(answer: Message) -> Message:
     if isinstance(error := answer.get("error"), dict):
-        raise Failed(failure_of(error), refused=True)
+        raise McpError(failure_of(error), refused=True)
     if not isinstance(result := answer.get("result"), dict):
-        raise Failed(garbled("The server's answer has no result."), refused=True)
+        raise McpError(garbled("The server's answer has no result."), refused=True)
     return result
 
 

@@ -12,9 +12,9 @@ from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES, Failure, Invo
 from agent_reach.connectors.mcp.rpc import (
     STATELESS,
     WITH_HANDSHAKE,
-    Failed,
+    McpError,
     Message,
-    Wire,
+    Transport,
     garbled,
     result_of,
 )
@@ -31,15 +31,15 @@ _ENVELOPE = {
 
 
 @dataclass(slots=True)
-class Listing:
+class ToolList:
     tools: list[Message] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-class Session:
+class McpSession:
     """`on_listing` sees every list of tools before any call that waits for it goes on."""
 
-    def __init__(self, wire: Wire, on_listing: Callable[[Listing], Awaitable[None]]) -> None:
+    def __init__(self, wire: Transport, on_listing: Callable[[ToolList], Awaitable[None]]) -> None:
         self._wire, self._on_listing = wire, on_listing
         self._ids = itertools.count(1)
         self._turn = asyncio.Lock()
@@ -56,7 +56,7 @@ class Session:
             async with self._turn:
                 if not self._ready(since):
                     await self._refresh(system_call, probe)
-        except Failed as error:
+        except McpError as error:
             if error.failure.certainty == "business":
                 error.failure.code = "upstream_error"
             error.failure.certainty = "not_done"
@@ -76,7 +76,7 @@ class Session:
         if self._wire.version is not None:
             try:
                 return await self._list(system_call)
-            except Failed as error:
+            except McpError as error:
                 # A server that was restarted may have lost the session, or may speak another era.
                 if not _misunderstood(error) or not self._wire.reopens:
                     raise
@@ -90,13 +90,13 @@ class Session:
         hello = {"protocolVersion": WITH_HANDSHAKE[-1], "capabilities": {}, "clientInfo": _CLIENT}
         try:
             agreed = (await self._ask(system_call, "initialize", hello, None)).get("protocolVersion")
-        except Failed as error:
+        except McpError as error:
             # A program that was slow to start has by now taken the first question as the choice of era.
             if _misunderstood(error) and await self._is_stateless(system_call):
                 return STATELESS
             raise
         if agreed not in WITH_HANDSHAKE:
-            raise Failed(garbled("The server speaks no revision of MCP that the gateway knows."))
+            raise McpError(garbled("The server speaks no revision of MCP that the gateway knows."))
         await self._wire.send(system_call, {"jsonrpc": "2.0", "method": "notifications/initialized"}, agreed)
         return str(agreed)
 
@@ -106,7 +106,7 @@ class Session:
                 result = await self._ask(system_call, "server/discover", {}, STATELESS)
         except TimeoutError:
             return False
-        except Failed as error:
+        except McpError as error:
             if _misunderstood(error):
                 return False
             raise
@@ -114,19 +114,19 @@ class Session:
 
     async def _list(self, system_call: Invocation) -> None:
         self._wire.tools_changed = False
-        listing, size, agreed = Listing(), 0, self._wire.version
+        listing, size, agreed = ToolList(), 0, self._wire.version
         cursors: list[str] = []
         while True:
             page = await self._ask(
                 system_call, "tools/list", {"cursor": cursors[-1]} if cursors else {}, agreed
             )
             if not isinstance(tools := page.get("tools"), list):
-                raise Failed(garbled("The server's answer has no list of tools."))
+                raise McpError(garbled("The server's answer has no list of tools."))
             listing.tools += [tool for tool in tools if isinstance(tool, dict)]
             size += len(jsonio.dumps(page))
             if len(listing.tools) > MAX_TOOLS or size > MAX_UPSTREAM_BYTES:
                 limit = f"{MAX_TOOLS:,} tools or {MAX_UPSTREAM_BYTES:,} bytes"
-                raise Failed(Failure("not_done", "upstream_error", f"The server lists more than {limit}."))
+                raise McpError(Failure("not_done", "upstream_error", f"The server lists more than {limit}."))
             if (cursor := page.get("nextCursor")) is None:
                 break
             if cursor in cursors or len(cursors) + 1 >= MAX_PAGES:
@@ -145,6 +145,6 @@ class Session:
         )
 
 
-def _misunderstood(error: Failed) -> bool:
+def _misunderstood(error: McpError) -> bool:
     """A refused credential or a rate limit says nothing about the era or the session."""
     return error.refused and error.failure.code not in ("upstream_auth", "upstream_rate_limited")

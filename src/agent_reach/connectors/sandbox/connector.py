@@ -5,9 +5,9 @@ import time
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.child_link import MARGIN, ChildLink
 from agent_reach.connectors.sandbox.manifest import PythonManifest
-from agent_reach.connectors.sandbox.output import Output
+from agent_reach.connectors.sandbox.output import ChildLog
+from agent_reach.connectors.sandbox.process import MARGIN, SandboxProcess
 
 START_LIMIT = 30.0
 # There is one child, and another only while that one is stuck. Killing it instead would turn the write
@@ -21,9 +21,9 @@ class PythonConnector:
     def __init__(self, manifest: PythonManifest, host: Host) -> None:
         self._host = host
         self._load = frames.Load(manifest.source, manifest.filename, manifest.class_name, START_LIMIT)
-        self._output = Output(connector=manifest.name, version=manifest.version, tenant=host.tenant)
+        self._output = ChildLog(connector=manifest.name, version=manifest.version, tenant=host.tenant)
         self._has_check = manifest.health_check is not None
-        self._links: list[ChildLink] = []
+        self._children: list[SandboxProcess] = []
         self._change = asyncio.Event()
         self._closed = False
 
@@ -33,18 +33,18 @@ class PythonConnector:
         while not self._closed:
             if time.monotonic() >= invocation.deadline - MARGIN:
                 return Failure("not_done", "timeout", "The connector did not begin the call in time.", True)
-            for link in self._links:
-                if link.available:
-                    if (outcome := await link.call(invocation)) is not None:
+            for child in self._children:
+                if child.available:
+                    if (outcome := await child.call(invocation)) is not None:
                         return outcome
-                    deaths += link.ending is not None
+                    deaths += child.ending is not None
                     break
             else:
                 if problem := await self._await_child():
                     return _unavailable(problem)
                 continue
             if deaths == _MAX_DEATHS:
-                return _unavailable(f"its process {link.ending}")
+                return _unavailable(f"its process {child.ending}")
         return _unavailable("it is being closed")
 
     async def check(self, invocation: Invocation) -> Failure | None:
@@ -54,23 +54,23 @@ class PythonConnector:
     async def close(self) -> None:
         self._closed = True
         self._changed()
-        for link in self._links:
-            link.stop()
-        if self._links:
-            await asyncio.wait([link.task for link in self._links])
+        for child in self._children:
+            child.stop()
+        if self._children:
+            await asyncio.wait([child.task for child in self._children])
 
     async def _await_child(self) -> str | None:
         """Wait for news of the children, starting one if need be. Says why, if it failed to start."""
-        hopeful = next((link for link in self._links if not link.stalled and not link.retired), None)
+        hopeful = next((child for child in self._children if not child.stalled and not child.retired), None)
         if hopeful is None:
-            if len(self._links) < MAX_CHILDREN:
-                hopeful = ChildLink(self._host, self._load, self._output, self._changed)
-                self._links.append(hopeful)
+            if len(self._children) < MAX_CHILDREN:
+                hopeful = SandboxProcess(self._host, self._load, self._output, self._changed)
+                self._children.append(hopeful)
                 hopeful.task.add_done_callback(self._ended)
             else:
-                for link in self._links:
-                    if link.abandoned:
-                        link.kill("stopped answering and was killed")
+                for child in self._children:
+                    if child.abandoned:
+                        child.kill("stopped answering and was killed")
         starting = hopeful is not None and hopeful.loaded is None
         await self._change.wait()
         if hopeful is None or not starting or not hopeful.retired:
@@ -82,7 +82,7 @@ class PythonConnector:
         return problem
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        self._links = [link for link in self._links if link.task is not task]
+        self._children = [child for child in self._children if child.task is not task]
         self._changed()
 
     def _changed(self) -> None:

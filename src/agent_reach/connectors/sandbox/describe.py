@@ -6,9 +6,9 @@ import msgspec
 
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.child_link import ChildLink
 from agent_reach.connectors.sandbox.manifest import PythonManifest, main_action, method_action
-from agent_reach.connectors.sandbox.output import Output
+from agent_reach.connectors.sandbox.output import ChildLog
+from agent_reach.connectors.sandbox.process import SandboxProcess
 from agent_reach.manifest.documents import Path
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.loading import check_manifest, validated
@@ -52,29 +52,29 @@ async def describe_file(source: str, filename: str, off_limits: OffLimits) -> li
 
 async def _import_in_child(
     source: str, filename: str, host: Host
-) -> tuple[list[frames.Described], list[str]]:
+) -> tuple[list[frames.ClassDescription], list[str]]:
     settled = asyncio.Event()
-    link = ChildLink(
-        host, frames.Load(source, filename, None, IMPORT_LIMIT), Output(file=filename), settled.set
+    child = SandboxProcess(
+        host, frames.Load(source, filename, None, IMPORT_LIMIT), ChildLog(file=filename), settled.set
     )
     try:
         await settled.wait()
     finally:
-        link.kill()
-        await asyncio.wait([link.task])
-    if link.loaded is None:
+        child.kill()
+        await asyncio.wait([child.task])
+    if child.loaded is None:
         raise InvalidConnector(
-            f"{filename}:1: the process that imported the file {link.ending}; "
+            f"{filename}:1: the process that imported the file {child.ending}; "
             "move all but definitions into `execute`"
         )
-    head, body = link.loaded
+    head, body = child.loaded
     try:
-        return msgspec.convert(jsonio.loads(body or b"[]"), list[frames.Described]), head.problems
+        return msgspec.convert(jsonio.loads(body or b"[]"), list[frames.ClassDescription]), head.problems
     except (jsonio.JsonError, msgspec.ValidationError) as error:
         raise InvalidConnector(f"{filename}:1: a class's attributes cannot be read: {error}") from None
 
 
-def _manifest(described: frames.Described, source: str, filename: str) -> Manifest:
+def _manifest(described: frames.ClassDescription, source: str, filename: str) -> Manifest:
     def locate(path: Path) -> str:
         steps = (step for step in path if isinstance(step, str) and step in described.lines)
         # `settle_after` is under `reconcile` in the manifest, but has its own line in the class.

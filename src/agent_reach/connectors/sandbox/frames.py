@@ -59,7 +59,7 @@ class Cancel(Frame):
     id: int
 
 
-class Answer(Frame):
+class CredentialReply(Frame):
     ask: int
     secret: str | None
 
@@ -72,7 +72,7 @@ class Close(Frame):
     pass
 
 
-class Described(Struct):
+class ClassDescription(Struct):
     class_name: str
     contract: dict[str, Any]
     methods: list[str]
@@ -82,7 +82,7 @@ class Described(Struct):
 
 
 class Loaded(Frame):
-    """The body is a list of `Described`."""
+    """The body is a list of `ClassDescription`."""
 
     problems: list[Text]
 
@@ -129,7 +129,7 @@ class Skipped(Frame):
     id: int
 
 
-class Ask(Frame):
+class CredentialRequest(Frame):
     id: int
     ask: int
     name: Text
@@ -146,8 +146,8 @@ class Pong(Frame):
     pass
 
 
-ToChild = Load | Call | Cancel | Answer | Ping | Close
-FromChild = Loaded | Succeeded | Emitted | Failed | Raised | Skipped | Ask | Log | Pong
+ToChild = Load | Call | Cancel | CredentialReply | Ping | Close
+FromChild = Loaded | Succeeded | Emitted | Failed | Raised | Skipped | CredentialRequest | Log | Pong
 Head = TypeVar("Head")
 
 _encode = msgspec.msgpack.Encoder().encode

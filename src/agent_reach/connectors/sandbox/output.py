@@ -3,16 +3,16 @@
 import logging
 
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.allowance import Allowance
+from agent_reach.connectors.sandbox.log_budget import LogBudget
 from agent_reach.observe.logs import log
 
 
-class Output:
+class ChildLog:
     def __init__(self, **labels: str) -> None:
         self.log = log.bind(**labels)
         # Twice the child's own, so that frames which arrive in a bunch are not counted against it.
-        self._framed = Allowance(slack=2)
-        self._raw = Allowance()
+        self._framed = LogBudget(slack=2)
+        self._raw = LogBudget()
         self._partial = b""
 
     def framed(self, line: frames.Log) -> bool:
@@ -36,7 +36,7 @@ class Output:
             self.log.info(frames.fit(lines.decode(errors="replace")))
         return admitted
 
-    def _admits(self, allowance: Allowance, size: int) -> bool:
+    def _admits(self, allowance: LogBudget, size: int) -> bool:
         if allowance.admits(size):
             return True
         if notice := allowance.notice():

@@ -13,8 +13,8 @@ from aiosmtplib import SMTP
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
-from agent_reach.connectors.smtp.draft import Unmailable, mailbox_of
-from agent_reach.connectors.smtp.links import Links
+from agent_reach.connectors.smtp.attachments import AttachmentFetcher
+from agent_reach.connectors.smtp.draft import InvalidMail, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
 from agent_reach.net.pool import Pool
@@ -34,13 +34,13 @@ class SmtpConnector:
         self._sender = mailbox_of(manifest.sender, "from")
         self._route = Route(manifest.endpoints()[0], manifest.egress, host.off_limits)
         self._pool: Pool[SMTP] = Pool(self._route, CONNECTIONS, lambda client: client.is_connected, _drop)
-        self._links = Links(host.off_limits)
+        self._attachments = AttachmentFetcher(host.off_limits)
         # Bounds the memory that attachments take.
         self._turns = asyncio.Semaphore(CONNECTIONS)
 
     async def close(self) -> None:
         await self._pool.close()
-        await self._links.close()
+        await self._attachments.close()
 
     async def check(self, invocation: Invocation) -> Failure | None:
         invocation.may_have_left = False
@@ -56,7 +56,7 @@ class SmtpConnector:
         try:
             async with self._turns:
                 return await self._send(invocation)
-        except Unmailable as problem:
+        except InvalidMail as problem:
             return Failure("business", "invalid_params", str(problem))
         except _ERRORS as error:
             if type(error) is TimeoutError:
@@ -66,7 +66,7 @@ class SmtpConnector:
     async def _send(self, invocation: Invocation) -> Outcome:
         assert isinstance(invocation.action, SmtpAction)
         draft = invocation.action.draft(invocation.params)
-        if failure := await self._links.fill(draft.attachments, invocation):
+        if failure := await self._attachments.fill(draft.attachments, invocation):
             return failure
         sender = draft.sender or self._sender
         message_id = f"<{invocation.idempotency_key}@{sender.address.rpartition('@')[2]}>"

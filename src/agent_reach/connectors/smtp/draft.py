@@ -22,7 +22,7 @@ _NAMED = re.compile(r'(?:"((?:[^"\\]|\\.)*)"\s*|([^"<>@]*))<([^<>]*)>')
 MEDIA_TYPE = re.compile(r"(?!multipart/|message/)[a-z]{1,20}/[a-z0-9.+-]{1,100}")
 
 
-class Unmailable(ValueError):
+class InvalidMail(ValueError):
     """The message is a sentence for a model."""
 
 
@@ -59,7 +59,7 @@ class Draft:
 
 
 def draft_of(fields: dict[str, Any], origins: Collection[str]) -> Draft:
-    """Raises `Unmailable`."""
+    """Raises `InvalidMail`."""
     draft = Draft(
         mailbox_of(fields["from"], "from") if fields.get("from") else None,
         _mailboxes(fields, "to"),
@@ -72,9 +72,9 @@ def draft_of(fields: dict[str, Any], origins: Collection[str]) -> Draft:
         [_attachment(each, origins) for each in _listed(fields, "attachments", MAX_ATTACHMENTS)],
     )
     if not 0 < len(draft.recipients) <= MAX_RECIPIENTS:
-        raise Unmailable(f"A mail needs 1 to {MAX_RECIPIENTS} recipients, not {len(draft.recipients)}.")
+        raise InvalidMail(f"A mail needs 1 to {MAX_RECIPIENTS} recipients, not {len(draft.recipients)}.")
     if sum(len(each.content) for each in draft.attachments) > MAX_ATTACHED_BYTES:
-        raise Unmailable(TOO_LARGE)
+        raise InvalidMail(TOO_LARGE)
     return draft
 
 
@@ -90,7 +90,7 @@ def mailbox_of(value: Any, field: str) -> Mailbox:
     except ValueError:
         address = ""
     if len(address) > 254 or "=?" in address or not _ADDRESS.fullmatch(address):
-        raise Unmailable(
+        raise InvalidMail(
             f"{field}: {text!r} is not one mail address. "
             "Write li@example.com or Li <li@example.com>, and give several as a list."
         )
@@ -105,20 +105,20 @@ def _listed(fields: dict[str, Any], field: str, most: int) -> list[Any]:
     value = fields.get(field)
     items = value if isinstance(value, list) else [value]
     if len(items) > most:
-        raise Unmailable(f"{field} has {len(items)} entries. At most {most} fit in one mail.")
+        raise InvalidMail(f"{field} has {len(items)} entries. At most {most} fit in one mail.")
     return [each for each in items if each not in (None, "")]
 
 
 def _text(value: Any, field: str) -> str:
     if not isinstance(value, str | None):
-        raise Unmailable(f"{field} must be text.")
+        raise InvalidMail(f"{field} must be text.")
     return value or ""
 
 
 def _line(value: Any, field: str, longest: int) -> str:
     text = _text(value, field).strip()
     if len(text) > longest or _BREAKS.search(text):
-        raise Unmailable(f"{field} must be one line of at most {longest} characters.")
+        raise InvalidMail(f"{field} must be one line of at most {longest} characters.")
     return text
 
 
@@ -127,17 +127,17 @@ def _attachment(given: Any, origins: Collection[str]) -> Attachment:
         key for key in ("text", "base64", "url") if isinstance(given, dict) and given.get(key) is not None
     ]
     if len(forms) != 1:
-        raise Unmailable("An attachment is an object with a filename and one of text, base64 and url.")
+        raise InvalidMail("An attachment is an object with a filename and one of text, base64 and url.")
     form = forms[0]
     value = _text(given[form], f"An attachment's {form}")
     url = _allowed(value, origins) if form == "url" else None
     path = _line(given.get("filename") or (url.name if url else None), "An attachment's filename", 255)
     filename = re.split(r"[/\\]", path)[-1]
     if not 0 < len(filename.encode()) <= 255:
-        raise Unmailable("An attachment needs a filename of at most 255 bytes, such as report.pdf.")
+        raise InvalidMail("An attachment needs a filename of at most 255 bytes, such as report.pdf.")
     media = _text(given.get("content_type"), "content_type").partition(";")[0].strip().lower()
     if media and not MEDIA_TYPE.fullmatch(media):
-        raise Unmailable(f"The content_type of {filename} must be a file's, such as application/pdf.")
+        raise InvalidMail(f"The content_type of {filename} must be a file's, such as application/pdf.")
     attachment = Attachment(filename, media or None, url=url)
     if form == "text":
         attachment.content, attachment.charset = value.encode(), "utf-8"
@@ -145,7 +145,7 @@ def _attachment(given: Any, origins: Collection[str]) -> Attachment:
         try:
             attachment.content = base64.b64decode("".join(value.split()), validate=True)
         except ValueError:
-            raise Unmailable(f"The base64 of {filename} is not valid. Give plain content as text.") from None
+            raise InvalidMail(f"The base64 of {filename} is not valid. Give plain content as text.") from None
     return attachment
 
 
@@ -158,4 +158,4 @@ def _allowed(text: str, origins: Collection[str]) -> URL:
     except ValueError:
         pass
     allowed = f"only from {', '.join(origins)}" if origins else "from no url; give text or base64"
-    raise Unmailable(f"This action fetches attachments {allowed}.")
+    raise InvalidMail(f"This action fetches attachments {allowed}.")

@@ -9,7 +9,7 @@ from yarl import URL
 
 from agent_reach.connectors.login import Login
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.connectors.smtp.draft import Draft, Unmailable, draft_of, mailbox_of
+from agent_reach.connectors.smtp.draft import Draft, InvalidMail, draft_of, mailbox_of
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression, fields_below
 from agent_reach.manifest.models import ActionSpec, Part
 from agent_reach.net.addresses import refusal
@@ -88,17 +88,17 @@ class SmtpAction(ActionSpec):
         return defaults | self.message.model_dump(by_alias=True, exclude_none=True)
 
     def draft(self, params: dict[str, Any]) -> Draft:
-        """Raises `Unmailable`."""
+        """Raises `InvalidMail`."""
         try:
             fields = {name: evaluate(source, {"params": params}) for name, source in self._sources.items()}
         except ExpressionError as error:
-            raise Unmailable(f"The mail could not be made from these params: {error}.") from None
+            raise InvalidMail(f"The mail could not be made from these params: {error}.") from None
         return draft_of(fields, self.attachment_origins)
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         try:
             self.draft(params)
-        except Unmailable as problem:
+        except InvalidMail as problem:
             return [str(problem)]
         return []
 

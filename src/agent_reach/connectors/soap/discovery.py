@@ -10,7 +10,7 @@ from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.soap.headers import params_in
 from agent_reach.connectors.soap.manifest import SoapAction, SoapManifest
 from agent_reach.connectors.soap.messages import Messages
-from agent_reach.connectors.soap.wsdl import Missing, Wsdl, suggestion
+from agent_reach.connectors.soap.wsdl import MissingDocument, Wsdl, suggestion
 from agent_reach.connectors.xml.parsing import XmlError, decoded
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.expressions import fields_below
@@ -31,7 +31,7 @@ async def discover(manifest: SoapManifest, host: Host, invocation: Invocation) -
                 break
             try:
                 return await asyncio.to_thread(_pinned, manifest)
-            except Missing as missing:
+            except MissingDocument as missing:
                 address = missing.address
             text = await _fetch(exchange, invocation, origin, address)
             if isinstance(text, Failure):

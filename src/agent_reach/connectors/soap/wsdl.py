@@ -21,7 +21,7 @@ _XML_SCHEMA = f"""<schema xmlns="{_XSD}" targetNamespace="http://www.w3.org/XML/
 {"".join(f'<attribute name="{name}" type="string"/>' for name in ("lang", "space", "base", "id"))}</schema>"""
 
 
-class Missing(Exception):
+class MissingDocument(Exception):
     """The WSDL needs a document that the manifest does not hold."""
 
     def __init__(self, address: str) -> None:
@@ -30,7 +30,7 @@ class Missing(Exception):
 
 class Wsdl:
     def __init__(self, manifest: SoapManifest) -> None:
-        """Raises `Missing` or `InvalidConnector`."""
+        """Raises `MissingDocument` or `InvalidConnector`."""
         inline = manifest.wsdl.lstrip("\ufeff \t\r\n").startswith("<")
         # The values that each simple type allows, which zeep does not keep.
         self.choices: dict[str, list[str]] = {}
@@ -44,7 +44,7 @@ class Wsdl:
             self._texts |= {address: manifest.wsdl} if inline else {}
             transport: Any = self
             self._document: Any = Document(address, transport, settings=Settings(force_https=False))
-        except (Missing, InvalidConnector):
+        except (MissingDocument, InvalidConnector):
             raise
         except Exception as error:  # noqa: BLE001 - zeep meets a malformed WSDL with any exception
             raise InvalidConnector(f"wsdl: it cannot be read: {str(error) or type(error).__name__}") from None
@@ -57,7 +57,7 @@ class Wsdl:
     def load(self, address: str) -> bytes:
         """Zeep's transport. It gets only what the guarded parser has passed, without any DTD."""
         if address not in self._texts:
-            raise Missing(address)
+            raise MissingDocument(address)
         try:
             root = parse(self._texts[address])
         except XmlError as error:

@@ -12,7 +12,7 @@ from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Succ
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
-from agent_reach.connectors.sql.postgres_session import NotConnected, Refused, Session
+from agent_reach.connectors.sql.postgres_session import ConnectError, PostgresSession, StatementError
 from agent_reach.connectors.sql.postgres_values import bound, loaders_for
 from agent_reach.connectors.sql.rows import Rows, statement_seconds, too_slow
 from agent_reach.net.pool import Pool
@@ -29,7 +29,7 @@ _TRANSIENT = ("08", "53", "55P03", "57", "25P03", *_CONFLICT)
 _LONGEST_MS = 2**31 - 1
 
 
-class _Unusable(Exception):
+class _ConnectionRejected(Exception):
     """The server was reached, and another of its addresses would do no better."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -42,7 +42,7 @@ class PostgresConnector:
         self._route = Route(
             manifest.endpoints()[0], manifest.egress, host.off_limits, to_stores=manifest.gateway_server
         )
-        self._pool = Pool(self._route, CONNECTIONS, Session.is_alive, Session.close)
+        self._pool = Pool(self._route, CONNECTIONS, PostgresSession.is_alive, PostgresSession.close)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -68,20 +68,20 @@ class PostgresConnector:
             async with self._pool.lend(opener, invocation, identity) as session:
                 try:
                     return await self._transact(session, action, values, invocation)
-                except Refused as error:
+                except StatementError as error:
                     failure = _failure(error, invocation)
                     if not invocation.may_have_left:
                         await session.command("ROLLBACK")
                     return failure
-        except _Unusable as error:
+        except _ConnectionRejected as error:
             return error.failure
         except Unreachable as error:
             return unreachable(error)
-        except (psycopg.OperationalError, Refused):
+        except (psycopg.OperationalError, StatementError):
             return disconnected(invocation)
 
     async def _transact(
-        self, session: Session, action: SqlAction, values: list[bytes | None], invocation: Invocation
+        self, session: PostgresSession, action: SqlAction, values: list[bytes | None], invocation: Invocation
     ) -> Success:
         reading = action.effect == "read"
         limit = max(1, round(statement_seconds(invocation) * 1000))
@@ -122,7 +122,7 @@ class PostgresConnector:
         await session.command("COMMIT")
         return rows.success(changed)
 
-    async def _open(self, account: Account, key: str | None, address: str, port: int) -> Session:
+    async def _open(self, account: Account, key: str | None, address: str, port: int) -> PostgresSession:
         manifest = self._manifest
         place = {
             "host": self._route.endpoint.host,
@@ -130,10 +130,10 @@ class PostgresConnector:
             "port": str(port),
             "dbname": manifest.database,
         }
-        session = Session(place, account, manifest.tls != "none", manifest.egress.ca, key)
+        session = PostgresSession(place, account, manifest.tls != "none", manifest.egress.ca, key)
         try:
             await session.connect()
-        except NotConnected as error:
+        except ConnectError as error:
             why = _why(str(error), session.sent_password)
             self._pool.drop(session)
             raise why from None
@@ -146,22 +146,24 @@ class PostgresConnector:
 def _why(text: str, sent_password: bool) -> Exception:
     """libpq gives no code for a failed connection, only words. An `OSError` has the next address tried."""
     if "does not support SSL" in text:
-        return _Unusable(
+        return _ConnectionRejected(
             "upstream_unreachable", "The database offers no TLS. If that is meant, set `tls: none`."
         )
     if re.search("certificate (verify|for)|root certificate", text):
-        return _Unusable("upstream_unreachable", "The system's TLS certificate is not trusted.")
+        return _ConnectionRejected("upstream_unreachable", "The system's TLS certificate is not trusted.")
     if re.search(r'database ".*" does not exist', text):
-        return _Unusable("upstream_unreachable", "The server has no database of the connector's name.")
+        return _ConnectionRejected(
+            "upstream_unreachable", "The server has no database of the connector's name."
+        )
     passing = re.search("too many|slots are reserved|database system is|closed the connection", text)
     if not passing and (
         sent_password or re.search('authentication|pg_hba|role "|certificate|private key', text)
     ):
-        return _Unusable("upstream_auth", "The database did not accept the connector's login.")
+        return _ConnectionRejected("upstream_auth", "The database did not accept the connector's login.")
     return ConnectionError(text)
 
 
-def _failure(error: Refused, invocation: Invocation) -> Failure:
+def _failure(error: StatementError, invocation: Invocation) -> Failure:
     state, message = error.state, f"The database answered: {error}"
     invocation.facts["status"] = state
     details = {"sqlstate": state} | ({"constraint": error.constraint} if error.constraint else {})

@@ -25,11 +25,11 @@ _NO_FILE = "/dev/null/none"
 _CANCEL_LIMIT = 2.0
 
 
-class NotConnected(Exception):
+class ConnectError(Exception):
     """The message is libpq's, without the address."""
 
 
-class Refused(Exception):
+class StatementError(Exception):
     """The server answered a command with an error."""
 
     def __init__(self, result: PGresult) -> None:
@@ -69,7 +69,7 @@ def _file(files: ExitStack, text: str) -> str:
     return f"/dev/fd/{handle}"
 
 
-class Session:
+class PostgresSession:
     def __init__(
         self, place: dict[str, str], account: Account, tls: bool, ca: str | None, key: str | None
     ) -> None:
@@ -90,7 +90,7 @@ class Session:
     async def connect(self) -> None:
         if not await _established(self._pg, self._pg.connect_poll):
             text = self._pg.error_message.decode(errors="replace")
-            raise NotConnected(text.partition(" failed: ")[2].partition("\n")[0] or "the connection failed")
+            raise ConnectError(text.partition(" failed: ")[2].partition("\n")[0] or "the connection failed")
         self._pg.nonblocking = 1
 
     @property
@@ -152,7 +152,7 @@ class Session:
             if (result := pg.get_result()) is None:
                 break
             if result.status == pq.ExecStatus.FATAL_ERROR:
-                refused = refused or Refused(result)
+                refused = refused or StatementError(result)
             else:
                 yield result
         if refused:

@@ -10,7 +10,7 @@ from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.child import confine, loading
 from agent_reach.connectors.sandbox.child.channel import Channel
 from agent_reach.connectors.sandbox.child.logs import capture_output
-from agent_reach.connectors.sandbox.child.serving import Server
+from agent_reach.connectors.sandbox.child.serving import CallServer
 from agent_reach.protocol import jsonio
 
 
@@ -31,15 +31,15 @@ def main() -> None:
     sys.argv = [load.filename]
     capture_output(channel)
 
-    async def run(file: loading.File) -> None:
+    async def run(file: loading.ConnectorFile) -> None:
         # Inside the loop, as `__init__` may open clients that need one.
         if load.class_name is None:
             described, problems = file.describe()
             channel.send(frames.Loaded(problems), jsonio.dumps(described))
         else:
             try:
-                server = Server(file.make(load.class_name), channel, mark)
-            except loading.Problem as problem:
+                server = CallServer(file.make(load.class_name), channel, mark)
+            except loading.LoadError as problem:
                 channel.send(frames.Loaded([str(problem)]))
             else:
                 await server.serve()
@@ -48,8 +48,8 @@ def main() -> None:
         os._exit(0)
 
     try:
-        file = loading.File(load)
-    except loading.Problem as problem:
+        file = loading.ConnectorFile(load)
+    except loading.LoadError as problem:
         channel.send(frames.Loaded([str(problem)]))
         os._exit(0)
     uvloop.run(run(file))

@@ -22,15 +22,15 @@ from agent_reach.sdk.running import summary
 MODULE_NAME = "agent_reach_connector"
 
 
-class Problem(Exception):
+class LoadError(Exception):
     """Reads `file:line: cause and fix`."""
 
 
-class _Overdue(BaseException):
+class _LoadTimeout(BaseException):
     pass
 
 
-class File:
+class ConnectorFile:
     def __init__(self, load: frames.Load) -> None:
         self._name, self._limit = load.filename, load.time_limit
         self._deadline = time.monotonic() + load.time_limit
@@ -50,7 +50,7 @@ class File:
             connector: BaseConnector = getattr(self._module, class_name)()
         return connector
 
-    def describe(self) -> tuple[list[frames.Described], list[str]]:
+    def describe(self) -> tuple[list[frames.ClassDescription], list[str]]:
         described, problems = [], []
         for class_name, cls in self._connectors().items():
             line, lines = self._lines(cls)
@@ -61,11 +61,13 @@ class File:
                 problems.append(
                     str(self._problem(lines.get(error.attribute, line), f"{class_name}: {error}"))
                 )
-            except Problem as problem:
+            except LoadError as problem:
                 problems.append(str(problem))
             else:
                 checks = hasattr(cls, "health_check")
-                described.append(frames.Described(class_name, contract, methods_of(cls), checks, line, lines))
+                described.append(
+                    frames.ClassDescription(class_name, contract, methods_of(cls), checks, line, lines)
+                )
         if not described and not problems:
             fix = "write a class that extends agent_reach.BaseConnector, with `name` and `execute`"
             problems.append(str(self._problem(1, f"the file defines no connector; {fix}")))
@@ -107,7 +109,7 @@ class File:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """Bounds the file's code in time, and turns whatever it raises into a `Problem`."""
+        """Bounds the file's code in time, and turns whatever it raises into a `LoadError`."""
         signal.signal(signal.SIGALRM, _overdue)
         signal.setitimer(signal.ITIMER_REAL, max(self._deadline - time.monotonic(), 0.01))
         try:
@@ -117,13 +119,13 @@ class File:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
-    def _explain(self, error: BaseException) -> Problem:
+    def _explain(self, error: BaseException) -> LoadError:
         if isinstance(error, SyntaxError) and error.filename == self._name:
             return self._problem(error.lineno or 1, f"{type(error).__name__}: {error.msg}")
         stack = traceback.walk_tb(error.__traceback__)
         lines = [line for frame, line in stack if frame.f_code.co_filename == self._name]
         cause = summary(error)
-        if isinstance(error, _Overdue):
+        if isinstance(error, _LoadTimeout):
             cause = f"still running after {self._limit:g} s; move slow work into `execute`"
         elif isinstance(error, ModuleNotFoundError):
             cause += "; install it where the gateway runs. A connector is one file, and cannot import others"
@@ -133,9 +135,9 @@ class File:
             cause += "; a connector has no environment variables, so use ctx.get_credential"
         return self._problem(lines[-1] if lines else 1, cause)
 
-    def _problem(self, line: int, cause: str) -> Problem:
-        return Problem(frames.fit(f"{self._name}:{line}: {cause}"))
+    def _problem(self, line: int, cause: str) -> LoadError:
+        return LoadError(frames.fit(f"{self._name}:{line}: {cause}"))
 
 
 def _overdue(*_: Any) -> None:
-    raise _Overdue
+    raise _LoadTimeout

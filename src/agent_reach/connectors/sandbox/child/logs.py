@@ -8,9 +8,9 @@ import sys
 from contextvars import ContextVar
 
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.allowance import Allowance
 from agent_reach.connectors.sandbox.child.channel import Channel
 from agent_reach.connectors.sandbox.child.loading import MODULE_NAME
+from agent_reach.connectors.sandbox.log_budget import LogBudget
 from agent_reach.sdk.connector import LOGGER_NAME
 
 trace_id: ContextVar[str | None] = ContextVar("trace_id", default=None)
@@ -23,14 +23,14 @@ def capture_output(channel: Channel) -> None:
     logging.basicConfig(handlers=[handler], format="%(message)s")
     for name in (LOGGER_NAME, MODULE_NAME):
         logging.getLogger(name).setLevel(logging.DEBUG)
-    sys.stdout = sys.stderr = _Printed(handler)
+    sys.stdout = sys.stderr = _LoggedStream(handler)
 
 
 class _Handler(logging.Handler):
     def __init__(self, channel: Channel) -> None:
         super().__init__()
         self._channel = channel
-        self._allowance = Allowance()
+        self._allowance = LogBudget()
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -48,7 +48,7 @@ class _Handler(logging.Handler):
             self._channel.send(frames.Log(logging.WARNING, notice, trace))
 
 
-class _Printed(io.TextIOWrapper):
+class _LoggedStream(io.TextIOWrapper):
     """Holds text back until a write ends a line, so that a secret of several lines stays in one piece."""
 
     def __init__(self, handler: _Handler) -> None:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _RESERVE_BYTES = 8 * 1024 * 1024
 
 
-class Server:
+class CallServer:
     def __init__(self, connector: BaseConnector, channel: Channel, mark: int) -> None:
         self._connector, self._channel = connector, channel
         self._mark = mmap.mmap(mark, frames.MARK.size)
@@ -57,7 +57,7 @@ class Server:
             match head:
                 case frames.Call():
                     self._calls[head.id] = self._loop.create_task(self._run(head, body))
-                case frames.Answer():
+                case frames.CredentialReply():
                     if (asked := self._asks.get(head.ask)) and not asked.done():
                         asked.set_result(head.secret)
                 case frames.Cancel():
@@ -72,7 +72,7 @@ class Server:
     async def _run(self, call: frames.Call, params: bytes) -> None:
         writes.current.set(write := writes.Write(call.deadline) if call.writes else None)
         try:
-            # The mark first and the clock second. `child_link` explains what that proves.
+            # The mark first and the clock second. `sandbox.process` explains what that proves.
             self._mark[:] = frames.MARK.pack(call.id)
             if time.monotonic() > call.start_by:
                 return self._channel.send(frames.Skipped(call.id))
@@ -144,7 +144,7 @@ class Server:
             answer: asyncio.Future[str | None] = self._loop.create_future()
             self._asks[ask] = answer
             try:
-                self._channel.send(frames.Ask(call_id, ask, name, scope))
+                self._channel.send(frames.CredentialRequest(call_id, ask, name, scope))
                 return await answer
             finally:
                 del self._asks[ask]

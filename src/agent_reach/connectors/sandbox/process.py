@@ -25,7 +25,7 @@ from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
 from agent_reach.connectors.sandbox import frames, walls
 from agent_reach.connectors.sandbox.manifest import method_of
 from agent_reach.connectors.sandbox.outcomes import outcome_of
-from agent_reach.connectors.sandbox.output import Output
+from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.observe.logs import current_trace
@@ -49,17 +49,17 @@ _CHUNK_BYTES_PER_STRAY = 8 * 1024
 
 
 @dataclass(slots=True)
-class _Waiting:
+class _OpenCall:
     invocation: Invocation
     start_by: float
     outcome: asyncio.Future[Outcome | None]
     asks: set[asyncio.Task[None]] = field(default_factory=set)
 
 
-class ChildLink:
+class SandboxProcess:
     """Starts a child at once. `changed` is called whenever it becomes available, stalls or ends."""
 
-    def __init__(self, host: Host, load: frames.Load, output: Output, changed: Callable[[], None]) -> None:
+    def __init__(self, host: Host, load: frames.Load, output: ChildLog, changed: Callable[[], None]) -> None:
         self.loaded: tuple[frames.Loaded, bytes] | None = None
         self.ending: str | None = None
         # It missed a call or a cancellation, and has not answered since.
@@ -70,7 +70,7 @@ class ChildLink:
         self._serves = load.class_name is not None
         self._loop = asyncio.get_running_loop()
         self._unpacker = frames.Unpacker[frames.FromChild](frames.FromChild)
-        self._calls: dict[int, _Waiting] = {}
+        self._calls: dict[int, _OpenCall] = {}
         self._ids = itertools.count(1)
         self._pinged: float | None = None
         self._last_busy = time.monotonic()
@@ -110,7 +110,7 @@ class ChildLink:
             invocation.action.effect != "read",
         )
         frame = frames.pack(head, jsonio.dumps(params))
-        waiting = self._calls[call_id] = _Waiting(invocation, start_by, self._loop.create_future())
+        waiting = self._calls[call_id] = _OpenCall(invocation, start_by, self._loop.create_future())
         # The child checks the time as it begins, so this need not.
         invocation.may_have_left = True
         self._process.write(frame)
@@ -224,7 +224,7 @@ class ChildLink:
         # A damaged mark proves nothing, so every call counts as begun.
         return frames.MARK.unpack(mark)[0] if len(mark) == frames.MARK.size else sys.maxsize
 
-    def _forget(self, call_id: int) -> _Waiting:
+    def _forget(self, call_id: int) -> _OpenCall:
         waiting = self._calls.pop(call_id)
         self._last_busy = time.monotonic()
         for ask in waiting.asks:
@@ -314,7 +314,7 @@ class ChildLink:
             self._changed()
         elif (waiting := self._calls.get(head.id)) is None:
             return False
-        elif isinstance(head, frames.Ask):
+        elif isinstance(head, frames.CredentialRequest):
             if len(waiting.asks) > 2 * frames.MAX_OPEN_ASKS:  # Answered ones leave a turn later.
                 raise frames.BadFrame("it asked for too many credentials at once")
             ask = asyncio.create_task(self._answer(head, waiting))
@@ -338,7 +338,7 @@ class ChildLink:
             self._settle(head.id, outcome)
         return True
 
-    async def _answer(self, ask: frames.Ask, waiting: _Waiting) -> None:
+    async def _answer(self, ask: frames.CredentialRequest, waiting: _OpenCall) -> None:
         current_trace.set(waiting.invocation.trace_id)
         secret = None
         try:
@@ -349,4 +349,4 @@ class ChildLink:
             )
         except Exception:  # A guard that crashes denies.
             self._output.log.exception("Getting a credential failed")
-        self._process.write(frames.pack(frames.Answer(ask.ask, secret)))
+        self._process.write(frames.pack(frames.CredentialReply(ask.ask, secret)))

@@ -7,7 +7,7 @@ _BURST = 1024 * 1024
 _LEAST_COST = 256  # A line costs the gateway's time however short it is.
 
 
-class Allowance:
+class LogBudget:
     def __init__(self, slack: int = 1) -> None:
         self._rate, self._burst = _PER_SECOND * slack, _BURST * slack
         self._left = float(self._burst)

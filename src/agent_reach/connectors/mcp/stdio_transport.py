@@ -7,8 +7,8 @@ from pathlib import Path
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation
 from agent_reach.connectors.mcp import rpc
-from agent_reach.connectors.mcp.rpc import Failed, Message
-from agent_reach.connectors.sandbox.output import Output
+from agent_reach.connectors.mcp.rpc import McpError, Message
+from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.protocol import jsonio
 
@@ -27,7 +27,7 @@ class StdioTransport:
         command: list[str],
         env: dict[str, str],
         node_lock: Path | None,
-        output: Output,
+        output: ChildLog,
         on_end: Callable[[], None],
     ) -> None:
         self.version: str | None = None
@@ -41,7 +41,7 @@ class StdioTransport:
             self._process = ChildProcess(command, env, node_lock, self._hear, output.raw)
         except OSError as error:
             cause = f"The program {command[0]} could not be started: {error.strerror}."
-            raise Failed(Failure("not_done", "upstream_unreachable", cause)) from None
+            raise McpError(Failure("not_done", "upstream_unreachable", cause)) from None
 
     @property
     def alive(self) -> bool:
@@ -49,7 +49,7 @@ class StdioTransport:
 
     async def send(self, invocation: Invocation, message: Message, version: str | None) -> Message:
         if not self.alive:
-            raise Failed(Failure("not_done", "upstream_unreachable", _ENDED, transient=True))
+            raise McpError(Failure("not_done", "upstream_unreachable", _ENDED, transient=True))
         line = jsonio.dumps(message) + b"\n"
         invocation.leaving()
         self._process.write(line, invocation.deadline)
@@ -70,7 +70,7 @@ class StdioTransport:
             invocation.facts["response_ms"] = round((time.monotonic() - start) * 1000, 3)
         if isinstance(answer, Failure):
             invocation.lingering += (self._process.gone(),)
-            raise Failed(answer)
+            raise McpError(answer)
         return answer
 
     async def stop(self) -> None:

@@ -13,7 +13,7 @@ from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.policy import Endpoint
 
 
-class Links:
+class AttachmentFetcher:
     def __init__(self, off_limits: OffLimits) -> None:
         self._off_limits = off_limits
         # One for each origin, which are as many as the manifest lists.
