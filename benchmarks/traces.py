@@ -12,7 +12,10 @@ from pathlib import Path
 
 from sqlalchemy import text
 
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.ledger.rows import TaskCodec
 from agent_reach.ledger.store import Ledger
+from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.metrics import exposition
 from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import Tally
@@ -97,7 +100,10 @@ async def fill(database: Database, tally: Tally, count: int) -> None:
 async def main(place: str | Path, count: int) -> None:
     database = Database(place)
     await database.transact(migrate)
-    tally, ledger = Tally(database), Ledger(database)
+    tally, ledger = (
+        Tally(database),
+        Ledger(database, TaskCodec(Cipher({"k": bytes(32)}), b""), Alerts(database, has_webhook=False)),
+    )
     await fill(database, tally, count)
     reports = Reports(database, tally, lambda: TARGETS)
     timed: dict[str, Callable[[], Awaitable[object]]] = {

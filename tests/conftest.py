@@ -2,6 +2,8 @@ import secrets
 
 import pytest
 
+from agent_reach.store.database import Database
+from agent_reach.store.migrations import migrate
 from tests.support.gateway import Gateway, new_tenant
 from tests.support.services import postgres_server
 from tests.support.upstream import upstream_server
@@ -81,3 +83,17 @@ def _on_postgres(postgres):
         "AGENT_REACH_DATABASE_URL": postgres.new_database(),
         "AGENT_REACH_MASTER_KEY": secrets.token_hex(32),
     }
+
+
+@pytest.fixture
+def place(database_env, tmp_path):
+    """Where a new, empty database of each kind is."""
+    return database_env.get("AGENT_REACH_DATABASE_URL", tmp_path / "test.db")
+
+
+@pytest.fixture
+async def database(place):
+    opened = Database(place)
+    await opened.transact(migrate)
+    yield opened
+    await opened.close()

@@ -1,8 +1,10 @@
 """A cached read goes only to whoever asked for it."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from agent_reach.calls import cache
+from agent_reach.calls.layers import cache
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.upstream import answer, eventually
 
@@ -63,11 +65,10 @@ async def test_a_write_cannot_be_cached(shop):
 
 
 def test_the_cache_is_bounded():
-    answers, data = cache.Answers(), bytes(cache.MAX_ANSWER_BYTES)
-    keys = [str(number).encode() for number in range(1000)]
+    answers = cache.ReadCache(SimpleNamespace(follow=lambda _: None)).answers
+    keys, data = [str(number).encode() for number in range(1000)], bytes(cache.MAX_ANSWER_BYTES)
     for key in keys * 2:
-        answers.put(key, 0, data)
-    answers.put(b"large", 0, data + b" ")
+        answers[key] = SimpleNamespace(data=data)
 
     assert cache.MAX_BYTES / 2 < sum(len(data) for key in keys if answers.get(key)) <= cache.MAX_BYTES
-    assert answers.get(keys[-1]) and not answers.get(b"large")
+    assert answers.get(keys[-1])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from agent_reach.ledger.store import LEASE
+from agent_reach.ledger.task import LEASE
 from tests.support.services import frozen
 
 

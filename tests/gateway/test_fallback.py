@@ -47,7 +47,7 @@ async def test_a_read_falls_back_to_a_write_once_for_each_key(shop, upstream):
 async def test_a_repeat_with_no_key_meets_the_duplicate_guard(shop, upstream):
     await serve(shop, LOOK)
     assert (await shop.invoke("look", {"id": 7})).degraded
-    assert "already done" in (await shop.invoke("look", {"id": 7})).warnings[0]
+    assert "this repeat was not sent" in (await shop.invoke("look", {"id": 7})).warnings[0]
     assert len(upstream.at("/note")) == 1
 
 

@@ -197,7 +197,7 @@ async def test_a_recent_success_blocks_a_twin_that_shows_no_intent(each_shop, up
     assert len(upstream.received) == (1 if blocked else 2)
     if blocked:
         assert (twin.error.code, twin.task_id) == ("duplicate_write", first.task_id)
-        assert "already done" in twin.error.message
+        assert " s ago, at " in twin.error.message
 
 
 async def test_the_window_ends_for_a_success_but_not_for_an_unknown(each_shop, upstream):

@@ -11,7 +11,7 @@ CENSUS = """
 import gc, signal, sys
 
 def count(*_):
-    calls = sum(type(each).__module__ == "agent_reach.calls.call" and type(each).__name__ == "Call"
+    calls = sum(type(each).__module__ == "agent_reach.calls.context" and type(each).__name__ == "Run"
                 for each in gc.get_objects())
     print(f"calls alive: {calls}", file=sys.stderr, flush=True)
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from agent_reach.calls import pace
+from agent_reach.calls.layers import pace
 from agent_reach.ledger import capacity
-from agent_reach.ledger.store import Ledger
 from tests.support.gateway import action, new_tenant
+from tests.support.ledger import ledger_of
 from tests.support.tasks import database_of
 from tests.support.upstream import Gate
 
@@ -80,7 +80,7 @@ async def test_more_leases_are_renewed_than_fit_in_a_statement(each_shop, upstre
     reply = await each_shop.invoke("job", wait=0)
 
     async with database_of(each_shop) as database:
-        ledger = Ledger(database)
+        ledger = ledger_of(database)
         before = await ledger.by_id(reply.task_id)
         await ledger.renew([*map(str, range(70_000)), reply.task_id])
 

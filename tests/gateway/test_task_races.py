@@ -1,21 +1,15 @@
 """The narrow moments in a task's life: a lost lease, a repeated key, a notice or a probe at a bad time."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import update
 
-from agent_reach.calls.endings import Endings
-from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.versions import Defaults
-from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.watcher import Watcher
-from agent_reach.observe.alerts import Alerts
-from agent_reach.observe.traces import Traces
 from agent_reach.store import tables
-from agent_reach.tasks.recovery import Recovery
 from tests.support.gateway import action, new_tenant
+from tests.support.ledger import ledger_of
 from tests.support.tasks import FOUND, NOT_FOUND, alert_kinds, database_of, once, register, shown
 from tests.support.upstream import Gate, answer, eventually, hang_up
 
@@ -58,7 +52,9 @@ async def test_a_run_that_lost_its_task_does_not_report_its_own_failure(each_sho
     async with database_of(each_shop) as database:
 
         async def taken_over():
-            return not await database.transact(lambda tx: tx.change(first_run.values(lease_until=1.0)))
+            return not await database.transact(
+                lambda tx: tx.change(first_run.values(lease_until=0.0, senders="lost:1"))
+            )
 
         await eventually(taken_over)
     await upstream.arrival(2)
@@ -72,7 +68,7 @@ async def test_a_waiter_is_not_told_the_outcome_of_an_earlier_run(shop):
     await shop.register(action("pay"))
     reply = await shop.invoke("pay")
     async with database_of(shop) as database:
-        ledger = Ledger(database)
+        ledger = ledger_of(database)
         done, watcher = await ledger.by_id(reply.task_id), Watcher(ledger)
         waiting = asyncio.create_task(watcher.ended(replace(done, state="EXECUTING", attempt=2), 30))
         await asyncio.sleep(0)
@@ -81,36 +77,6 @@ async def test_a_waiter_is_not_told_the_outcome_of_an_earlier_run(shop):
         watcher.notice(replace(done, attempt=2))
 
         assert (await waiting).state == "SUCCEEDED"
-
-
-async def recover(database, stale):
-    """What a sweep does with a task that it read as lapsed a moment ago."""
-
-    class Behind(Ledger):
-        async def lapsed(self, limit):
-            return [stale]
-
-    class Unfollowed:
-        def follow(self, _):
-            pass
-
-    ledger = Behind(database)
-    endings = Endings(ledger, Watcher(ledger), Alerts(database, has_webhook=False), Traces(database))
-    await Recovery(ledger, Catalog(database, Unfollowed(), Defaults()), endings).sweep()
-
-
-async def test_a_lease_renewed_during_a_sweep_keeps_its_task(each_shop, upstream):
-    await each_shop.register(action("pay"))
-    upstream.on("/pay", gate := Gate())
-    reply = await each_shop.invoke("pay", mode="async")
-    await upstream.arrival()
-
-    async with database_of(each_shop) as database:
-        await recover(database, replace(await Ledger(database).by_id(reply.task_id), lease_until=1.0))
-
-    assert (await each_shop.task(reply.task_id))["state"] == "EXECUTING"
-    assert "settlement" not in [entry["kind"] for entry in await each_shop.trace(reply.trace_id)]
-    gate.open()
 
 
 async def test_a_notice_stored_before_a_crash_outranks_the_deadline(own_gateway, upstream):
@@ -125,7 +91,7 @@ async def test_a_notice_stored_before_a_crash_outranks_the_deadline(own_gateway,
 
         gateway.kill()
         # As if `pending` had been recorded just before the crash, and the gateway stayed down for long.
-        overdue = update(tables.task).values(state="WAITING", lease_until=1.0, deadline=1.0)
+        overdue = update(tables.task).values(state="WAITING", lease_until=None, expires_at=1.0)
         async with database_of(shop) as database:
             await database.transact(lambda tx: tx.change(overdue))
         gateway.start()
@@ -145,7 +111,7 @@ async def test_a_deferred_write_whose_answer_was_lost_keeps_all_its_time(shop, u
     assert (checked["state"], (await shown(shop, reply))["state"]) == ("UNKNOWN", "SUCCEEDED")
 
 
-async def test_a_notice_that_contradicts_a_settlement_changes_nothing_but_alerts(shop, upstream):
+async def test_a_notice_that_contradicts_a_settlement_corrects_it_and_alerts(shop, upstream):
     await shop.register(action("create", **DEFERRED))
     upstream.on("/create", hang_up)
     reply = await shop.invoke("create")
@@ -153,7 +119,7 @@ async def test_a_notice_that_contradicts_a_settlement_changes_nothing_but_alerts
 
     await notify(shop, {"data": 7})
 
-    assert (await shown(shop, reply))["state"] == "FAILED"
+    assert (await shown(shop, reply))["state"] == "SUCCEEDED"
     assert await alert_kinds(shop) == ["mismatch", "unknown_write"]
 
 

@@ -11,9 +11,8 @@ from starlette.exceptions import HTTPException
 from agent_reach import __version__
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, address_of, headers_of, parse_json, respond
-from agent_reach.calls.trace import refusal_for
-from agent_reach.identity.apps import App
-from agent_reach.identity.authentication import BadCredential
+from agent_reach.calls.tracing import refusal_for
+from agent_reach.identity.authentication import BadCredential, Principal
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Refusal, rejected
@@ -31,12 +30,12 @@ Guard = Callable[[Request, dict[str, str]], Awaitable[bytes]]
 """Authenticates a request, given its headers, and returns its body. Raises `Refusal`."""
 
 
-async def _authenticated(request: Request) -> App:
-    app: App = request.state.app
-    return app
+async def _authenticated(request: Request) -> Principal:
+    principal: Principal = request.state.principal
+    return principal
 
 
-Caller = Annotated[App, Depends(_authenticated)]
+Caller = Annotated[Principal, Depends(_authenticated)]
 
 
 def new_app(title: str, services: Services) -> FastAPI:

@@ -1,73 +1,53 @@
 """Letting an app's request in, and keeping data from it if the app loses its access while it is open."""
 
 import asyncio
-from contextvars import ContextVar
-from dataclasses import replace
+from collections.abc import Awaitable
 
 from starlette.types import Scope
 
 from agent_reach.api.services import Services
 from agent_reach.api.wire import address_of, target_of
-from agent_reach.calls.call import Call, Handler
+from agent_reach.calls.present import present_task
 from agent_reach.identity.authentication import Principal
-from agent_reach.ledger.store import TaskRecord
-from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.ledger.task import TaskRecord
+from agent_reach.protocol.replies import Refusal, Task
 
 # How often a long poll or a quiet stream asks whether it is still allowed.
 RECHECK = 0.5
-_WITHHELD = "The result is withheld, because the caller lost its access during the call. The task has it."
-
-# The request being served on the agents' port.
-_current: ContextVar[Principal] = ContextVar("visit")
 
 
-def identify(services: Services, scope: Scope, headers: dict[str, str], body: bytes) -> Principal:
-    """Follow it with `Principal.admit`."""
-    principal = services.authenticator.identify(
+def authenticate(
+    services: Services, scope: Scope, headers: dict[str, str], body: bytes
+) -> Awaitable[Principal]:
+    """For every route of the agents' port."""
+    return services.authenticator.authenticate(
         headers, scope["method"], target_of(scope), body, address_of(scope)
     )
-    _current.set(principal)
-    return principal
 
 
-def lost_access(call: Call | None = None) -> Refusal | None:
-    return _current.get().refusal(call.action.scopes if call and call.version else ())
+async def own_task(services: Services, principal: Principal, task_id: str) -> TaskRecord:
+    """An app sees only its own tasks, by whichever route it asks."""
+    task = await services.ledger.by_id(task_id)
+    if task is None or task.app_id != principal.app.id:
+        raise Refusal("not_found", "This app has no such task. Use the task_id of one of its replies.")
+    return task
 
 
-def parting_reply(call: Call, refusal: Refusal) -> Reply | None:
-    """For a caller who is cut off while the call goes on. None while it is not known whether a write runs."""
-    if call.task is not None:
-        return Reply("accepted", trace_id=call.trace_id, task_id=call.task.id, warnings=[_WITHHELD])
-    if call.version and call.action.effect == "read":
-        return replace(refusal.reply, trace_id=call.trace_id)
-    return None
+async def task_view(services: Services, task: TaskRecord) -> Task:
+    return present_task(task, await services.catalog.action_of(task.version_id, task.action))
 
 
-def for_visitors(invoke: Handler) -> Handler:
-    """A call that has begun runs to its end, and a write's caller is always told its true status."""
-
-    async def handle(call: Call) -> Reply:
-        call.address = _current.get().address
-        reply = await invoke(call)
-        if (refusal := lost_access(call)) is None or reply.status in ("accepted", "rejected"):
-            return reply
-        if reply.task_id is None:
-            return replace(refusal.reply, trace_id=reply.trace_id)
-        error = reply.error and replace(reply.error, message=_WITHHELD, details=None)
-        return replace(reply, data=None, error=error, warnings=[_WITHHELD])
-
-    return handle
-
-
-async def task_ended(services: Services, task: TaskRecord, wait: float) -> TaskRecord:
-    """`Watcher.ended`, cut short with a `Refusal` if the caller loses its access."""
-    polling = asyncio.ensure_future(services.watcher.ended(task, wait))
+async def poll_task(services: Services, principal: Principal, task_id: str, wait: float) -> Task:
+    """Once it has ended or `wait` is over. Raises `Refusal` as soon as the caller loses its access."""
+    polling = asyncio.ensure_future(
+        services.watcher.ended(await own_task(services, principal, task_id), wait)
+    )
     try:
         while not polling.done():
             await asyncio.wait([polling], timeout=RECHECK)
-            if refusal := lost_access():
+            if refusal := principal.refusal():
                 raise refusal
-        return polling.result()
+        return await task_view(services, polling.result())
     finally:
         if not polling.done():
             polling.cancel()

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.api.callers import RECHECK, lost_access, parting_reply
+from agent_reach.api.callers import RECHECK
 from agent_reach.api.wire import respond
-from agent_reach.calls.call import Call, Handler
+from agent_reach.calls.context import Invoke, Request
+from agent_reach.calls.present import WITHHELD
 from agent_reach.calls.stream import Stream
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply
@@ -23,12 +24,13 @@ _HEADERS = [
 ]
 
 
-async def stream_reply(invoke: Handler, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+async def stream_reply(invoke: Invoke, request: Request, scope: Scope, receive: Receive, send: Send) -> None:
     """The call runs to its end even if the caller leaves, or is cut off."""
-    stream = call.stream = Stream()
-    calling = asyncio.ensure_future(invoke(call))
+    stream = request.stream
+    assert stream is not None
+    calling = asyncio.ensure_future(invoke(request))
     calling.add_done_callback(lambda _: stream.changed.set())
-    await _news(call, stream)
+    await _news(request, stream)
     # The status line waits for the first news, so that a refusal has its usual status.
     if calling.done() and calling.result().status == "rejected":
         await respond(calling.result())(scope, receive, send)
@@ -39,27 +41,40 @@ async def stream_reply(invoke: Handler, call: Call, scope: Scope, receive: Recei
         reply: Reply | None = calling.result() if calling.done() else None
         events = b"".join(b"event: chunk\ndata: %b\n\n" % chunk for chunk in stream.take())
         # Once lost, it stays so, and the chunks that were sent have no holes.
-        if lost := lost or lost_access(call):
-            events, reply = b"", reply or parting_reply(call, lost)
+        if lost := lost or _lost_access(request, stream):
+            events, reply = b"", reply or _parting_reply(stream, lost)
             stream.warnings.add(_CUT)
         if reply is not None:
             break
         await send({"type": "http.response.body", "body": events or b": waiting\n\n", "more_body": True})
         if not calling.done():
-            await _news(call, stream)
+            await _news(request, stream)
     result = jsonio.dumps(replace(reply, warnings=[*reply.warnings, *sorted(stream.warnings)]))
     await send({"type": "http.response.body", "body": events + b"event: result\ndata: %b\n\n" % result})
     await asyncio.shield(calling)
 
 
-async def _news(call: Call, stream: Stream) -> None:
+def _lost_access(request: Request, stream: Stream) -> Refusal | None:
+    return request.principal.refusal(stream.run.action.scopes if stream.run else ())
+
+
+def _parting_reply(stream: Stream, refusal: Refusal) -> Reply | None:
+    """For a caller who is cut off while the call goes on. None while it is not known whether a write runs."""
+    if (run := stream.run) is None:
+        return None
+    if run.task is not None:
+        return Reply("accepted", trace_id=run.request.trace_id, task_id=run.task.id, warnings=[WITHHELD])
+    return replace(refusal.reply, trace_id=run.request.trace_id) if run.action.effect == "read" else None
+
+
+async def _news(request: Request, stream: Stream) -> None:
     """Waits for a chunk, the call's end, the loss of access or the next heartbeat."""
     loop, heartbeat = asyncio.get_running_loop(), time.monotonic() + HEARTBEAT
     timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer
-        if lost_access(call) or time.monotonic() >= heartbeat:
+        if _lost_access(request, stream) or time.monotonic() >= heartbeat:
             stream.changed.set()
         else:
             timer = loop.call_later(RECHECK, check)

@@ -1,6 +1,5 @@
 """The port that agents call."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -9,22 +8,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach.api import tools
 from agent_reach.api.base import REFUSALS, Caller, InPath, amend_openapi, guarded_by, new_app
-from agent_reach.api.callers import for_visitors, identify, task_ended
+from agent_reach.api.callers import authenticate, own_task, poll_task, task_view
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
 from agent_reach.api.mcp.endpoint import McpEndpoint
 from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
-from agent_reach.api.tasks import own_task
 from agent_reach.api.wire import JsonResponse, read_body
-from agent_reach.calls.records import view_of
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
 from agent_reach.tasks.notices import Notice
 
 
 def gateway_app(services: Services) -> ASGIApp:
-    services = replace(services, invoke=for_visitors(services.invoke))
     invoke = Invoke(services)
     rest = new_app("Agent-Reach", services)
     rest.add_route("/v1/invoke", invoke, ["POST"])  # type: ignore[arg-type]
@@ -46,10 +42,7 @@ def gateway_app(services: Services) -> ASGIApp:
 def _routes(services: Services) -> APIRouter:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
         body = await read_body(request.scope, request.receive, headers, MAX_BODY_BYTES)
-        principal = identify(services, request.scope, headers, body)
-        await services.cluster_nonces.use(headers)
-        principal.admit(headers)
-        request.state.app = principal.app
+        request.state.principal = await authenticate(services, request.scope, headers, body)
         return body
 
     router = APIRouter(prefix="/v1", route_class=guarded_by(guard), responses=REFUSALS)
@@ -58,22 +51,21 @@ def _routes(services: Services) -> APIRouter:
 
     @router.get("/tasks/{task_id}", response_model=Task)
     async def get_task(
-        app: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+        caller: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
     ) -> Response:
         """One of the app's tasks. With `wait`, answers as soon as it ends, or after that many seconds."""
-        task = await task_ended(services, await own_task(services, app, task_id), wait)
-        return JsonResponse(await view_of(task, services.catalog))
+        return JsonResponse(await poll_task(services, caller, task_id, wait))
 
     @router.post("/tasks/{task_id}/cancel", response_model=Task)
-    async def cancel_task(app: Caller, task_id: InPath) -> Response:
+    async def cancel_task(caller: Caller, task_id: InPath) -> Response:
         """Certain while the task is pending. A write that was already sent ends `UNKNOWN`."""
-        task = await services.control.cancel(await own_task(services, app, task_id))
-        return JsonResponse(await view_of(task, services.catalog))
+        task = await services.control.cancel(await own_task(services, caller, task_id))
+        return JsonResponse(await task_view(services, task))
 
     @router.get("/traces/{trace_id}")
-    async def get_trace(app: Caller, trace_id: InPath) -> Response:
+    async def get_trace(caller: Caller, trace_id: InPath) -> Response:
         """The app's own calls under this trace id, with their attempts."""
-        if not (calls := await services.traces.under(trace_id, app_id=app.id)):
+        if not (calls := await services.traces.under(trace_id, app_id=caller.app.id)):
             raise Refusal("not_found", "This app has no such trace. Use the trace_id of one of its replies.")
         return JsonResponse({"trace_id": trace_id, "calls": calls})
 

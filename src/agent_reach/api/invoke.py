@@ -1,18 +1,20 @@
 """`POST /v1/invoke`. A plain ASGI handler, since FastAPI's handling would add half to a call's cost."""
 
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 import msgspec
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.api.callers import identify
+from agent_reach.api.callers import authenticate
 from agent_reach.api.events import stream_reply
 from agent_reach.api.services import Services
 from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond, send_json
-from agent_reach.calls.call import Call
-from agent_reach.calls.trace import entry_for_unread, refusal_for
+from agent_reach.calls.context import Request
+from agent_reach.calls.stream import Stream
+from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
-from agent_reach.identity.authentication import BadCredential
+from agent_reach.identity.authentication import BadCredential, NotAllowed, Principal
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
@@ -27,29 +29,28 @@ class Invoke:
         trace_id = trace_id_of(headers.get("traceparent"))
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
-            principal = identify(services, scope, headers, body)
+            principal = await authenticate(services, scope, headers, body)
             app = principal.app
-            await services.cluster_nonces.use(headers)
-            principal.admit(headers)
-            call = call_of(app, parse_json(body), trace_id, headers.get("idempotency-key"))
+            request = request_of(principal, parse_json(body), trace_id, headers, len(body))
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
             body = b""
-            reply = await refused(services, scope, app, error, trace_id)
+            await respond(await refused(services, scope, app, error, trace_id))(scope, receive, send)
+            return
+
+        def answer(reply: Reply) -> Awaitable[None]:
+            return send_json(send, reply) if reply.ok else respond(reply)(scope, receive, send)
+
+        if request.stream:
+            await stream_reply(services.pipeline.invoke, request, scope, receive, send)
         else:
-            call.size = len(body)
-            call.traceparent = valid_traceparent(headers.get("traceparent"))
-            call.nonce = headers.get("x-reach-nonce") if "x-reach-signature" in headers else None
-            if call.mode == "stream":
-                await stream_reply(services.invoke, call, scope, receive, send)
-                return
-            reply = await services.invoke(call)
-        await (send_json(send, reply) if reply.ok else respond(reply)(scope, receive, send))
+            await services.pipeline.serve(request, answer)
 
 
 async def refused(
     services: Services, scope: Scope, app: App | None, error: Exception, trace_id: str
 ) -> Reply:
     """The traced answer to a request that never became a call. It may be held back: let go of the body."""
+    app = error.app if isinstance(error, NotAllowed) else app
     reply, address = refusal_for(error), address_of(scope)
     reply.trace_id = trace_id
     services.traces.add(entry_for_unread(app, reply, address))
@@ -59,7 +60,13 @@ async def refused(
     return await services.authenticator.throttle.slowed(reply, address)
 
 
-def call_of(app: App, document: Any, trace_id: str, key_header: str | None = None) -> Call:
+def request_of(
+    principal: Principal,
+    document: Any,
+    trace_id: str,
+    headers: Mapping[str, str],
+    size: int = 0,
+) -> Request:
     try:
         request = msgspec.convert(document, InvokeRequest)
     except msgspec.ValidationError as error:
@@ -68,9 +75,20 @@ def call_of(app: App, document: Any, trace_id: str, key_header: str | None = Non
             f"{str(error)[:300]}. A call is {{action, params, mode, metadata}}; see /openapi.json.",
         ) from None
     metadata = request.metadata or Metadata()
-    if key_header:
+    if key_header := headers.get("idempotency-key"):
         metadata.idempotency_key = _key(key_header, metadata.idempotency_key)
-    return Call(app, request.action, request.params, metadata, trace_id, request.mode)
+    return Request(
+        principal,
+        request.action,
+        request.params,
+        metadata,
+        trace_id,
+        request.mode,
+        valid_traceparent(headers.get("traceparent")),
+        headers.get("x-reach-nonce") if "x-reach-signature" in headers else None,
+        size,
+        Stream() if request.mode == "stream" else None,
+    )
 
 
 def _key(header: str, in_metadata: str | None) -> str:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from agent_reach.approvals.decisions import Approvals
-from agent_reach.calls.breaker import Breakers
-from agent_reach.calls.call import Handler
+from agent_reach.calls.layers.breaker import Breakers
+from agent_reach.calls.masking import Masker
+from agent_reach.calls.pipeline import Pipeline
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
@@ -19,7 +20,6 @@ from agent_reach.identity.operators import Operators
 from agent_reach.identity.tenants import Tenants
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.watcher import Watcher
-from agent_reach.limits.nonces import ClusterNonces
 from agent_reach.limits.store import LimitStore
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.reports import Reports
@@ -27,7 +27,7 @@ from agent_reach.observe.traces import Traces
 from agent_reach.schedules.store import ScheduleStore
 from agent_reach.store.database import Database
 from agent_reach.store.revision import Revision
-from agent_reach.tasks.control import Control
+from agent_reach.tasks.control import TaskControl
 from agent_reach.tasks.notices import Notices
 from agent_reach.tasks.reconciler import Reconciler
 from agent_reach.tools.search.finder import Search
@@ -36,7 +36,6 @@ from agent_reach.tools.search.finder import Search
 @dataclass(frozen=True, slots=True)
 class Services:
     authenticator: Authenticator
-    cluster_nonces: ClusterNonces
     limits: LimitStore
     tenants: Tenants
     operators: Operators
@@ -57,10 +56,11 @@ class Services:
     reports: Reports
     alerts: Alerts
     database: Database
-    control: Control
+    control: TaskControl
     approvals: Approvals
     notices: Notices
     reconciler: Reconciler
     breakers: Breakers
     schedules: ScheduleStore
-    invoke: Handler
+    masker: Masker
+    pipeline: Pipeline

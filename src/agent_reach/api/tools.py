@@ -6,12 +6,11 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Query, Request, Response
 
 from agent_reach.api.base import Caller, Filter, InPath
-from agent_reach.api.invoke import call_of
+from agent_reach.api.invoke import request_of
 from agent_reach.api.services import Services
 from agent_reach.api.wire import headers_of, parse_json, respond
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_trace
-from agent_reach.protocol.ids import valid_traceparent
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.tools.export import FORMATS, Exporter
 
@@ -31,7 +30,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/tools")
     async def list_tools(
-        app: Caller,
+        caller: Caller,
         request: Request,
         format: str = "reach",
         tag: Filter = None,
@@ -40,13 +39,13 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         """The tools that this app may call now, in the versions that this session or user gets."""
         _check(format)
-        actions = services.catalog.permitted(app, _session(request, session_id, user_id))
+        actions = services.catalog.permitted(caller.app, _session(request, session_id, user_id))
         chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
         return await listed(chosen, format, request)
 
     @router.get("/tools/search")
     async def search_tools(
-        app: Caller,
+        caller: Caller,
         request: Request,
         q: str,
         limit: Annotated[int, Query(ge=1, le=MAX_FOUND)] = 5,
@@ -57,11 +56,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         """The tools that best fit a request in plain words, best first."""
         _check(format)
-        found = await services.search.find(app, q, limit, tag, _session(request, session_id, user_id))
+        found = await services.search.find(caller.app, q, limit, tag, _session(request, session_id, user_id))
         return await listed(found, format, request)
 
     @router.post("/tools/{name:path}", response_model=Reply, openapi_extra=_PARAMS)
-    async def call_tool(app: Caller, request: Request, name: InPath) -> Response:
+    async def call_tool(caller: Caller, request: Request, name: InPath) -> Response:
         """A model's call of one tool, with the params as the whole body."""
         headers, body = headers_of(request.scope), await request.body()
         signed = "x-reach-signature" in headers
@@ -78,11 +77,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
             "params": parse_json(body) if body else {},
             "metadata": {**who, "wait": _WAIT, "from_model": True},
         }
-        call = call_of(app, document, current_trace.get() or "", headers.get("idempotency-key"))
-        call.traceparent = valid_traceparent(headers.get("traceparent"))
-        call.size = len(body)
-        call.nonce = headers["x-reach-nonce"] if signed else None
-        return respond(await services.invoke(call))
+        call = request_of(caller, document, current_trace.get() or "", headers, len(body))
+        return respond(await services.pipeline.invoke(call))
 
 
 def _session(request: Request, session_id: str | None, user_id: str | None) -> str | None:

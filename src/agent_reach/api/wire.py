@@ -1,12 +1,12 @@
 """Reading requests and writing responses, the same way on every route."""
 
+import asyncio
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.calls.timers import TimeLimit
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, http_status
 
@@ -68,7 +68,7 @@ async def read_body(scope: Scope, receive: Receive, headers: dict[str, str], lim
         return bytes(whole)
     body = bytearray()
     try:
-        async with TimeLimit(BODY_TIMEOUT):
+        async with asyncio.timeout(BODY_TIMEOUT):
             while True:
                 message = await receive()
                 if message["type"] == "http.disconnect":

@@ -1,1 +1,1 @@
-"""The way of a call: one module for each layer, ordered in `stack`. Private."""
+"""The way of a call. `stack.py` lists its layers, and `pipeline.py` is the one way in. Private."""

@@ -19,18 +19,20 @@ class Circuit:
     shut_until: float | None = None
     # The probe that is out. Only its outcome changes an open circuit.
     probe: object | None = None
+    # When it last stopped being closed.
+    opened_at: float = 0.0
 
     @property
     def closed(self) -> bool:
         return self.shut_until is None
 
-    def admit(self, who: object, now: float, patience: float) -> bool:
-        """A probe that is silent for `patience` seconds loses its place to the next."""
+    def admit(self, who: object, now: float, wait: float) -> bool:
+        """A probe that is silent for `wait` seconds loses its place to the next."""
         if self.shut_until is None:
             return True
         if now < self.shut_until:
             return False
-        self.probe, self.shut_until = who, now + patience
+        self.probe, self.shut_until = who, now + wait
         return True
 
     def retry_after(self, now: float) -> float:
@@ -48,6 +50,7 @@ class Circuit:
         self.failures += 1
         if self.failures < self.threshold:
             return False
+        self.opened_at = now if self.closed else self.opened_at
         self.shut_until, self.probe = now + self.cooldown, None
         return True
 
@@ -72,3 +75,12 @@ class RetryBudget:
             return False
         self.balance -= 1
         return True
+
+
+@dataclass(slots=True)
+class Permit:
+    """A breaker's answer to one call."""
+
+    circuit: Circuit
+    retries: RetryBudget
+    granted: bool = False

@@ -4,14 +4,16 @@ A marked field is masked where it stands. Its value is then looked for in everyt
 """
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from agent_reach.calls.call import Call, Handler
+from agent_reach.calls.context import Handler, Request, Run
+from agent_reach.catalog.versions import Action
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.credentials.store import CredentialStore
 from agent_reach.observe import logs
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, ReplyError
@@ -22,52 +24,77 @@ MAX_VALUES = 256
 # A longer value is known by its two ends, and a text that has either is masked whole.
 _LONG = 128
 _END = 32
-_NO_SECRETS = Scrubber(())
 _JSON_SCALAR = r'\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*))'
 
 
-class _Credentials:
-    scrubber: Callable[[str, str, Collection[str]], Scrubber] | None = None
+def is_sensitive(run: Run) -> bool:
+    return run.action.sensitive or bool(_inherited(run))
 
 
-def configure(scrubber: Callable[[str, str, Collection[str]], Scrubber]) -> None:
-    """Takes `CredentialStore.scrubber`. Like the log's, it serves the whole process."""
-    _Credentials.scrubber = scrubber
+def _inherited(run: Run) -> tuple[str, ...]:
+    """A workflow's result can hold sensitive values of its steps, which its task then lists."""
+    task = run.task or run.previous
+    return run.request.inherited + (task.call.sensitive or ()) if task else run.request.inherited
 
 
-def credentials_of(call: Call) -> Scrubber:
-    if (scrubber := _Credentials.scrubber) is None:
-        return _NO_SECRETS
-    return scrubber(call.caller.tenant, call.action.version.name if call.version else "", ())
+class Masker:
+    def __init__(self, credential_store: CredentialStore) -> None:
+        self._scrubber = credential_store.scrubber
 
+    def credentials(self, run: Run) -> Scrubber:
+        return self._scrubber(run.caller.tenant, run.action.version.name, ())
 
-def is_sensitive(call: Call) -> bool:
-    """Before its action is found and allowed, nothing says that a call's params are harmless."""
-    return call.version is None or call.action.sensitive or bool(call.inherited)
+    def of(self, run: Run, reply: Reply | None = None) -> "Mask":
+        return Mask(self.credentials(run), run.action, run.request.sent, run.params, _inherited(run), reply)
+
+    def of_request(self, request: Request, action: Action | None, reply: Reply | None = None) -> "Mask":
+        """With no `action`, as before it is found and allowed, nothing says that any param is harmless."""
+        credentials = self._scrubber(request.principal.app.tenant, action.version.name if action else "", ())
+        return Mask(credentials, action, request.sent, {}, request.inherited, reply)
+
+    def masked_logs(self, inner: Handler) -> Handler:
+        """Keeps a call's sensitive params out of what is logged while it runs, by its connector too."""
+
+        async def masked(run: Run) -> Reply:
+            with logs.hiding(run.request.trace_id, (await run.compute(self.of, run)).clean):
+                return await inner(run)
+
+        def handle(run: Run) -> Awaitable[Reply]:
+            return masked(run) if is_sensitive(run) else inner(run)
+
+        return handle
 
 
 class Mask:
     """One call's masked parts, and `clean` for whatever else may quote them."""
 
-    def __init__(self, call: Call, reply: Reply | None = None) -> None:
+    def __init__(
+        self,
+        credentials: Scrubber,
+        action: Action | None,
+        sent: Any,
+        params: dict[str, Any],
+        inherited: tuple[str, ...],
+        reply: Reply | None,
+    ) -> None:
         self._reply = reply = reply or Reply("accepted")
-        self._credentials = credentials_of(call)
-        found: list[Any] = list(call.inherited)
-        self._sent, self._params, self._data = call.sent, call.params, reply.data
-        if call.version is None:
-            self._sent = hide_all(call.sent, found)
+        self.credentials = credentials
+        found: list[Any] = list(inherited)
+        self._sent, self._params, self._data = sent, params, reply.data
+        if action is None:
+            self._sent = hide_all(sent, found)
         else:
-            if marks := call.action.input_marks:
-                self._sent = marks.hide(call.sent, found, unchecked=True)
-                self._params = marks.hide(call.params, found) if call.params else call.params
-            if marks := call.action.output_marks:
+            if marks := action.input_marks:
+                self._sent = marks.hide(sent, found, unchecked=True)
+                self._params = marks.hide(params, found) if params else params
+            if marks := action.output_marks:
                 self._data = marks.hide(reply.data, found)
                 found += _quoted(marks.names, reply.error) if reply.error else ()
         self._found = found
 
     @cached_property
     def values(self) -> tuple[str, ...]:
-        """For `Call.inherited` of a call that is made from this one's params or result."""
+        """For `Request.inherited` of a call that is made from this one's params or result."""
         return tuple(dict.fromkeys(_texts(self._found)))
 
     @property
@@ -88,7 +115,7 @@ class Mask:
     def clean(self, value: Any) -> Any:
         if not value:
             return value
-        value = self._credentials.clean(value)
+        value = self.credentials.clean(value)
         if len(self.values) > MAX_VALUES:
             return _each_scalar(value, lambda _: MASKED)
         short, ends = self._scrubbers
@@ -109,19 +136,6 @@ class Mask:
     def _scrubbers(self) -> tuple[Scrubber, Scrubber]:
         ends = (end for text in self.values if len(text) > _LONG for end in (text[:_END], text[-_END:]))
         return Scrubber((text for text in self.values if len(text) <= _LONG), MASKED), Scrubber(ends)
-
-
-def masked_logs(inner: Handler) -> Handler:
-    """Keeps a call's sensitive params out of what is logged while it runs, by its connector too."""
-
-    async def masked(call: Call) -> Reply:
-        with logs.hiding(call.trace_id, (await call.compute(Mask, call)).clean):
-            return await inner(call)
-
-    def handle(call: Call) -> Awaitable[Reply]:
-        return masked(call) if call.action.sensitive or call.inherited else inner(call)
-
-    return handle
 
 
 def _texts(found: list[Any]) -> Iterator[str]:

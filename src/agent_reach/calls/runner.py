@@ -1,179 +1,273 @@
-"""Owns the calls that this process is running, so that they outlive their callers."""
+"""Owns the runs that this process is sending, from the commit before the send to the commit after it.
+
+A run stays in the asyncio task of its request. If it outlasts its caller, it is the answer that moves.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
-from agent_reach.calls.call import Call, Handler
-from agent_reach.calls.endings import Endings
-from agent_reach.calls.records import current_reply, opening_for
-from agent_reach.calls.timers import until_done
+from agent_reach.calls.context import Handler, Run
+from agent_reach.calls.present import outcome_of
+from agent_reach.calls.recorder import OutcomeRecorder
+from agent_reach.calls.records import new_task
+from agent_reach.calls.timers import Timer, Timers
+from agent_reach.calls.tracing import Tracer
 from agent_reach.ledger.capacity import Capacity
-from agent_reach.ledger.store import Ledger, Move
+from agent_reach.ledger.events import Answered, Event, Interrupted, Returned
+from agent_reach.ledger.nodes import Node
+from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.transitions import MAX_RUNS
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.logs import log
 from agent_reach.protocol.effects import Failure, reply_for
-from agent_reach.protocol.replies import Reply, TaskState
-from agent_reach.store.database import StoreUnavailable
+from agent_reach.protocol.replies import Reply
+from agent_reach.store.database import CommitInDoubt, StoreUnavailable
 
 _UNRECORDED = "The gateway could not record this outcome yet, so the task may show otherwise for a while."
-_STOPPED = Failure("not_done", "interrupted", "The gateway stopped before the answer came.", transient=True)
 _UNTRACKED = Failure("not_done", "unavailable", "The gateway's database is unavailable.", transient=True)
-_HOLD_POLL = 0.1
-
-
-@dataclass(slots=True)
-class _Run:
-    call: Call
-    # Somebody is waiting for its end, so its trace entry is that call's own.
-    attended: bool
-    # Its outcome is known and is being committed, which is worth waiting for.
-    ending: bool = False
+_MAYBE_STORED = Failure("maybe_done", "interrupted", "The gateway lost its database while storing this.")
+_NOT_SENT = Failure("not_done", "interrupted", "The gateway lost its database before it sent this.", True)
+CRASHED = Failure("maybe_done", "internal_error", "The gateway failed.")
+_RETRY_PAUSE = 0.5
+# An error other than the database's absence may be one that no further try mends.
+_ODD_TRIES = 20
+# What interrupted runs may take to record that, as the gateway stops.
+_LAST_WORDS = 1.5
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, endings: Endings, watcher: Watcher, execute: Handler) -> None:
+    def __init__(
+        self, ledger: Ledger, node: Node, recorder: OutcomeRecorder, watcher: Watcher, tracer: Tracer
+    ) -> None:
         self._ledger = ledger
-        self._endings = endings
+        self._node = node
+        self._recorder = recorder
         self._watcher = watcher
-        self._execute = execute
-        self._running: dict[asyncio.Task[Any], Call] = {}
-        self._held: dict[str, Call] = {}
-        self._draining = False
-        self.room = Capacity("calls under way")
-        # Between admission and the workers: a task was queued; these queues take no more.
-        self.queued = asyncio.Event()
-        self.run_due = endings.run_due
+        self._tracer = tracer
+        self._runs: set[Run] = set()
+        # Reads whose tasks are being stored.
+        self._adopting: dict[Run, asyncio.Task[None]] = {}
+        self._background: set[asyncio.Task[Any]] = set()
+        self.timers = Timers()
+        self.capacity = Capacity("calls under way")
+        # The queues that take no more.
         self.full_lanes: set[str] = set()
 
-    async def read(self, call: Call) -> Reply:
-        """Execute a read. It touches the ledger only if it outlasts the caller's patience, or is deferred."""
-        execution = self._own(call, self._execute(call))
-        await until_done(execution, call.patience)
-        if execution.cancelled():
-            return reply_for(_STOPPED, "read")
-        if execution.done() and execution.result().status != "accepted":
-            return execution.result()
-        opening = opening_for(call)
+    async def enqueue(self, run: Run) -> Reply:
+        """Store the task for a worker, a person or a workflow's driver."""
         try:
-            await self._ledger.open(opening)
-        except StoreUnavailable:
-            reply = await execution
-            return reply_for(_UNTRACKED, "read") if reply.status == "accepted" else reply
-        call.task = opening.task
-        return await self.run(call, execution)
+            run.task = await self._ledger.open(
+                new_task(run, self._tracer.masker, self._ledger.codec.salt, None)
+            )
+        except CommitInDoubt:
+            if run.action.effect == "read":
+                raise
+            return self._in_doubt(run)
+        (self._recorder.run_due if run.action.calls else self._recorder.queued).set()
+        if not run.admitted.needs_approval:
+            run.task = await self._watcher.latest(run.task, run.request.wait_left)
+        return outcome_of(run.task)
 
-    async def run(self, call: Call, execution: Awaitable[Reply] | None = None) -> Reply:
-        """Execute a task that is committed as `EXECUTING`. It goes on if the caller stops waiting."""
-        assert call.task is not None
-        run = _Run(call, attended=True)
-        running = self._own(call, self._finish(run, execution))
+    async def run(self, run: Run, execute: Handler, *, may_return: bool = False) -> Reply:
+        """A read touches the ledger only if it outlasts its caller, or is deferred.
+
+        `may_return`: a claimed task that does not reach its system goes back to the queue.
+        """
+        request, lane = run.request, run.lane
+        self._runs.add(run)
+        self.capacity.enter(lane)
         try:
-            await until_done(running, call.patience)
-            if run.ending and not running.done():
-                await asyncio.wait([running])
+            if run.task is None and run.action.effect != "read":
+                # Commit before sending. After a crash, only this row shows that the write may have left.
+                try:
+                    await self._open(run)
+                except CommitInDoubt:
+                    if run.action.effect == "write":
+                        raise
+                    return self._in_doubt(run)
+            # Counted from before that commit, so a process that froze in between sends nothing late.
+            run.deadline = run.deadline or request.clock + run.time_allowed(False)
+            late = partial(self._outlasted, run) if run.answer_early else None
+            timer = run.timer = Timer(self.timers, request.wait_left, late)
+            try:
+                reply = await execute(run)
+            except Exception:
+                if run.task is None:
+                    raise
+                log.exception("a task failed inside the gateway")
+                reply = reply_for(CRASHED, run.action.effect)
+            finally:
+                timer.close()
+                if adopting := self._adopting.pop(run, None):
+                    await adopting
+            if run.task is None:
+                if reply.status != "accepted" or request.origin.kind == "probe":
+                    return reply
+                try:
+                    await self._open(run)
+                except StoreUnavailable:
+                    return reply_for(_UNTRACKED, "read")
+            reply = await self._record(run, reply, may_return)
         finally:
-            run.attended = False
-        if running.done() and not running.cancelled() and running.result().status != "accepted":
-            return running.result()
-        return current_reply(await self._watcher.latest(call.task, call.patience))
+            self._runs.remove(run)
+            self.capacity.leave(lane)
+            if run.sender:
+                self._finish(run.sender, run)
+        if reply.status != "accepted" or run.answer_early is None:
+            return reply
+        assert run.task is not None
+        return outcome_of(await self._watcher.latest(run.task, request.wait_left))
 
-    async def run_unattended(self, call: Call) -> None:
-        await self._own(call, self._finish(_Run(call, attended=False), None))
+    def record_later(
+        self, sender: str, record: Callable[[], Awaitable[object]], run: Run | None = None
+    ) -> None:
+        """Keep trying. Meanwhile the sender stands, and its lease is renewed if it can be."""
 
-    async def hold(self, call: Call, ready: Callable[[], bool]) -> bool:
-        """Keep a claimed task unsent until it is ready or cancelled. False if it is not ours to run then."""
-        task = call.task
-        assert task is not None
-        self._held[task.id] = call
-        try:
-            if not await self._ledger.hold(task):
-                return False
-            while not self._draining:
-                if call.cancelled or ready():
-                    return await self._ledger.release(task)
-                await asyncio.sleep(_HOLD_POLL)
-            # Its lease lapses, and it is queued again.
-            return False
-        finally:
-            if self._held.get(task.id) is call:
-                del self._held[task.id]
+        async def keep_trying() -> None:
+            odd = 0
+            while odd < _ODD_TRIES:
+                try:
+                    await record()
+                    break
+                except StoreUnavailable:
+                    pass
+                except Exception:  # noqa: BLE001 - the lease lapses if it never succeeds
+                    odd += 1
+                    log.exception("a task's outcome could not be recorded")
+                await asyncio.sleep(_RETRY_PAUSE)
+            self._finish(sender, run)
+
+        self._spawn(keep_trying())
 
     def cancel(self, *task_ids: str) -> None:
         """Interrupt these tasks, if they are running here."""
         wanted = set(task_ids)
-        for call in self._calls():
-            if call.task is not None and call.task.id in wanted:
-                call.cancel()
+        for run in self._runs:
+            if run.task is not None and run.task.id in wanted:
+                _interrupt(run, "cancelled")
 
     async def renew_leases(self) -> None:
-        if ids := list({call.task.id for call in self._calls() if call.task is not None}):
+        if ids := sorted(set(self._node.sending.copy().values())):
             self.cancel(*await self._ledger.renew(ids))
 
     async def drain(self, give_up: float) -> None:
-        """What is still running at that moment is left to lapse, as after a crash."""
-        self._draining = True
-        while self._running and (left := give_up - time.monotonic()) > 0:
-            await asyncio.wait(self._running, timeout=left)
-        for running in self._running:
-            running.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        """What is still running at that moment is interrupted, and says how far it got."""
+        await self._idle(give_up)
+        for run in self._runs:
+            _interrupt(run, "stopping")
+        await self._idle(time.monotonic() + _LAST_WORDS)
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
 
-    def _calls(self) -> list[Call]:
-        return [*self._running.values(), *self._held.values()]
+    async def _idle(self, give_up: float) -> None:
+        while (self._runs or self._background) and time.monotonic() < give_up:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
-    def _own(self, call: Call, work: Awaitable[Reply]) -> asyncio.Task[Reply]:
-        running: asyncio.Task[Reply] = asyncio.ensure_future(work)
-        self._running[running] = call
-        call.running = running
-        self.room.enter(call.lane)
-        running.add_done_callback(self._disown)
-        return running
-
-    def _disown(self, running: asyncio.Task[Reply]) -> None:
-        self.room.leave(self._running.pop(running).lane)
-
-    async def _finish(self, run: _Run, execution: Awaitable[Reply] | None) -> Reply:
-        call = run.call
-        reply = await (execution or self._execute(call))
-        run.ending = True
-        attended = run.attended and reply.status != "accepted"
-        move = await self._endings.plan(call, reply, _open_to(reply, call), "call" if attended else "run")
-        if reply.degraded:
-            # The action itself was not done, so there is nothing to check, and a twin is no duplicate.
-            move.check_in, move.columns["blocks_until"] = None, None
-        if call.cancelled:
-            move.columns["cancel_requested"] = True
+    async def _open(self, run: Run) -> None:
+        sender = self._node.new_sender(run.task_id)
         try:
-            if not await self._endings.commit(move) and not reply.ok:
-                # The task went on without this run, and may have succeeded. The ledger has the answer.
-                return Reply("accepted")
-        except StoreUnavailable as error:
+            new = new_task(run, self._tracer.masker, self._ledger.codec.salt, sender)
+            run.task = await self._ledger.open(new)
+        except CommitInDoubt:
+            stored = Run(
+                run.request, run.action, run.caller, 0, run.call, task=new.event.task, previous=run.previous
+            )
+            self._give_up(stored, sender)
+            raise
+        except BaseException:
+            del self._node.sending[sender]
+            raise
+        run.sender, run.uncertain = sender, run.uncertain or run.task.uncertain
+
+    def _give_up(self, run: Run, sender: str) -> None:
+        """The task may be stored as running here, and is not. Only this process knows that it sent nothing."""
+        event: Event = Returned(sender)
+        if run.action.effect == "write":
+            # Its caller is told that it was not run.
+            attempt = run.previous.attempt + 1 if run.previous else 1
+            event = Answered(sender, attempt, reply_for(_NOT_SENT, "write"), reached=False)
+        self.record_later(sender, partial(self._recorder.record, run, event))
+
+    def _in_doubt(self, run: Run) -> Reply:
+        """If the row is there, a worker will run it."""
+        return replace(reply_for(_MAYBE_STORED, run.action.effect), task_id=run.task_id)
+
+    def _outlasted(self, run: Run) -> None:
+        if run.task is None:
+            self._adopting[run] = self._spawn(self._adopt(run))
+        elif run.answer_early:
+            run.answer_early(outcome_of(run.task))
+
+    async def _adopt(self, run: Run) -> None:
+        try:
+            await self._open(run)
+        except Exception as error:  # noqa: BLE001 - with no task to point to, the caller waits for the end
+            log.error("a slow read could not be given a task", cause=str(error))
+        else:
+            if run in self._adopting:
+                self._outlasted(run)
+
+    async def _record(self, run: Run, outcome: Reply, may_return: bool) -> Reply:
+        recorder = self._recorder
+        outcome = await run.compute(recorder.storable, run, outcome)
+        assert run.presented is not None
+        told = run.presented[1]
+        attended = run.answer_early is not None and outcome.status != "accepted"
+        entry = await run.compute(self._tracer.entry, run, told, "call" if attended else "run")
+        event = _event_for(run, outcome, may_return)
+        try:
+            applied = await recorder.record(run, event, entry=entry)
+        except Exception as error:  # noqa: BLE001 - whatever the database does, the caller is told the truth
             log.error("a task's outcome could not be recorded yet", cause=str(error))
-            self._own(call, self._commit_at_last(move, reply))
-            reply = replace(reply, warnings=[*reply.warnings, _UNRECORDED])
-        call.traced = attended
-        return reply
+            sender, run.sender = run.sender, ""
+            self.record_later(sender, partial(recorder.record, run, event, entry=entry), run)
+            if not isinstance(event, Answered):
+                return Reply("accepted")
+            run.traced = attended
+            return replace(outcome, warnings=[*outcome.warnings, _UNRECORDED])
+        run.task = applied.task
+        if applied.transition and applied.transition.reply is outcome:
+            run.traced = attended
+            return outcome
+        # The task went on without this run. Short of the system's own yes, the ledger has the answer.
+        return outcome if outcome.ok else outcome_of(run.task)
 
-    async def _commit_at_last(self, move: Move, reply: Reply) -> Reply:
-        while True:
-            await asyncio.sleep(0.5)
-            try:
-                await self._endings.commit(move)
-            except StoreUnavailable:
-                continue
-            return reply
+    def _finish(self, sender: str, run: Run | None) -> None:
+        """The run can send no more, once what it could not stop has ended."""
+        if run and (waited := next((each for each in run.lingering if not each.done()), None)):
+            waited.add_done_callback(lambda _: self._finish(sender, run))
+        else:
+            del self._node.sending[sender]
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
 
 
-def _open_to(reply: Reply, call: Call) -> tuple[TaskState, ...]:
-    """The states that this answer may replace. A task whose lease lapsed is settled by its late answer."""
-    if reply.status == "unknown":
-        return ("EXECUTING",)
-    # The system's own yes outweighs a probe or an operator who found nothing before it came.
-    return (
-        ("EXECUTING", "UNKNOWN", "FAILED")
-        if reply.ok and call.action.effect != "read"
-        else ("EXECUTING", "UNKNOWN")
-    )
+def _event_for(run: Run, outcome: Reply, may_return: bool) -> Event:
+    task = run.task
+    assert task is not None
+    finished = task.effect == "read" or all(each.done() for each in run.lingering)
+    if finished and outcome.error and not outcome.degraded and run.interrupted != "cancelled":
+        if run.interrupted and outcome.error.code == "interrupted":
+            return Interrupted(run.sender, outcome, run.reached)
+        # Time in the queue is not limited, so a queued task need not end for the gateway's own stall.
+        if run.stalled and task.call.mode == "async" and task.attempt < MAX_RUNS:
+            return Interrupted(run.sender, outcome, run.reached)
+        if may_return and not run.reached and outcome.error.retryable:
+            return Returned(run.sender)
+    return Answered(run.sender, task.attempt, outcome, run.reached, finished, run.interrupted == "cancelled")
+
+
+def _interrupt(run: Run, why: Literal["cancelled", "stopping"]) -> None:
+    if run.interrupted is None:
+        run.interrupted = why
+        if (timer := getattr(run, "timer", None)) and timer.task:
+            timer.task.cancel()

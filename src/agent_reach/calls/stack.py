@@ -1,104 +1,139 @@
-"""The way of a call, from top to bottom."""
+"""The way of a call, from top to bottom. Each action gets the layers that apply to it, and no others.
 
-from collections.abc import Callable
+Above these stand two steps of every call: `Pipeline` checks that the app may make it, and `Replay` answers a
+repeated key, so that a finished write is never refused by a newer schema, a limit or a breaker.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
-from agent_reach.calls.approval import approval
-from agent_reach.calls.attempt import attempt, time_limit
-from agent_reach.calls.authorize import authorize
-from agent_reach.calls.breaker import Breakers, breaker, tally
-from agent_reach.calls.cache import cache
-from agent_reach.calls.call import Attempt, Handler
 from agent_reach.calls.canary import CanaryObserver
-from agent_reach.calls.cancellation import cancellation
-from agent_reach.calls.credentials import credentials
-from agent_reach.calls.deadline import deadline
-from agent_reach.calls.defer import Completions, defer
-from agent_reach.calls.fallback import Fallbacks, fallback
-from agent_reach.calls.interpret import interpret
-from agent_reach.calls.ledger import ledger
-from agent_reach.calls.limit import limit
-from agent_reach.calls.masking import masked_logs
-from agent_reach.calls.pace import pace
-from agent_reach.calls.prepare import prepare
-from agent_reach.calls.replay import replay
-from agent_reach.calls.retry import retry
+from agent_reach.calls.context import Attempt, Handler, Invoke, Run
+from agent_reach.calls.duplicates import Duplicates
+from agent_reach.calls.layers.approval import approval
+from agent_reach.calls.layers.attempt import attempt, connector
+from agent_reach.calls.layers.breaker import Breakers, breaker, count_failures
+from agent_reach.calls.layers.cache import ReadCache
+from agent_reach.calls.layers.credentials import credentials
+from agent_reach.calls.layers.defer import Completions, defer
+from agent_reach.calls.layers.fallback import Fallbacks
+from agent_reach.calls.layers.interpret import interpret
+from agent_reach.calls.layers.ledger import ledger
+from agent_reach.calls.layers.limit import Limits
+from agent_reach.calls.layers.pace import Pacer
+from agent_reach.calls.layers.prepare import prepare
+from agent_reach.calls.layers.retry import retry
+from agent_reach.calls.layers.switch import enabled, still_enabled
+from agent_reach.calls.layers.verdict import verdict
 from agent_reach.calls.runner import Runner
-from agent_reach.calls.shape import shape
-from agent_reach.calls.switch import enabled, still_enabled
-from agent_reach.calls.trace import trace
-from agent_reach.calls.verdict import verdict
+from agent_reach.calls.tracing import Tracer
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
+from agent_reach.catalog.versions import Action
 from agent_reach.credentials.store import CredentialStore
+from agent_reach.identity.app_store import AppStore
 from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.task import Origin
 from agent_reach.ledger.watcher import Watcher
-from agent_reach.limits.limiter import Limiter
 from agent_reach.observe.alerts import Alerts
-from agent_reach.observe.traces import Traces
-from agent_reach.store.revision import Revision
+from agent_reach.protocol.replies import Reply
 
 H = TypeVar("H", Handler, Attempt)
 
 
-def admission(
-    *,
-    traces: Traces,
-    alerts: Alerts,
-    catalog: Catalog,
-    tasks: Ledger,
-    watcher: Watcher,
-    runner: Runner,
-    breakers: Breakers,
-    fallbacks: Fallbacks,
-    observer: CanaryObserver,
-    limiter: Limiter,
-    revision: Revision,
-) -> Handler:
-    """Decides whether a call runs. Every way into the gateway enters here."""
-    return _stack(
-        trace(traces),  # Outermost, so that refusals are traced too.
-        authorize(catalog, tasks),
-        shape(alerts),  # Outside the ledger, which keeps the fields that the output schema hides.
-        replay(tasks, catalog, watcher),  # Before validation, so that a finished write is never rejected.
-        enabled(catalog),
-        prepare,
-        approval,  # Before fallback and cache, so that neither answers a call that a person must see.
-        fallback(fallbacks),
-        pace,
-        limit(limiter, tasks),  # After validation, so that mending a call's params costs nothing.
-        cache(revision),  # Inside limits, so that a model that loops on a cached read is stopped too.
-        breaker(breakers, observer),  # After replay, so that a finished key answers while it is open.
-        inner=ledger(tasks, runner, watcher, alerts),  # Last, so that a refusal is never stored.
-    )
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """What the layers work with."""
+
+    catalog: Catalog
+    app_store: AppStore
+    credential_store: CredentialStore
+    instances: Instances
+    ledger: Ledger
+    watcher: Watcher
+    runner: Runner
+    duplicates: Duplicates
+    breakers: Breakers
+    limits: Limits
+    cache: ReadCache
+    completions: Completions
+    observer: CanaryObserver
+    tracer: Tracer
+    alerts: Alerts
 
 
-def execution(
-    *,
-    credential_store: CredentialStore,
-    catalog: Catalog,
-    instances: Instances,
-    completions: Completions,
-    observer: CanaryObserver,
-    breakers: Breakers,
-) -> Handler:
-    """Runs a call that was admitted."""
-    attempts: Attempt = _stack(
-        cancellation,
-        deadline,  # Outside retry, so that all attempts share one budget.
-        retry,
-        still_enabled(catalog),
-        tally(breakers),  # Inside retry, so that it sees every attempt.
-        attempt,
-        defer(completions),
-        credentials(credential_store),
-        interpret,  # Inside scrubbing, since it quotes the system.
-        time_limit,  # Innermost, so that an answer that came in time is never lost to our own work on it.
-        inner=lambda call: instances.call(call.action.version, call.invocation),
-    )
-    return masked_logs(observer.layer(verdict(attempts)))
+class Stacks:
+    """Builds each stack on first use. A fallback is a call like any other, which it makes with `invoke`."""
+
+    def __init__(self, parts: Parts, invoke: Invoke) -> None:
+        self._parts = parts
+        self._pacer = Pacer()
+        self._fallbacks = Fallbacks(parts.app_store, parts.ledger, parts.catalog, parts.tracer.masker, invoke)
+        self._built = WeakKeyDictionary[Action, dict[tuple[str, bool], tuple[Handler, Handler]]]()
+
+    def admit(self, run: Run) -> Awaitable[Reply]:
+        return self._for(run.action, run.request.origin)[0](run)
+
+    def execute(self, run: Run) -> Awaitable[Reply]:
+        """For a task that was admitted earlier, and that a worker has claimed."""
+        return self._for(run.action, run.request.origin)[1](run)
+
+    def _admission(self, action: Action, origin: Origin, execute: Handler) -> Handler:
+        """Decides whether a call runs."""
+        parts, spec, probe = self._parts, action.spec, origin.kind == "probe"
+        # Nothing but its own contract keeps the gateway from asking what happened, or from undoing it.
+        for_app = origin.kind not in ("probe", "undo")
+        return _stack(
+            (for_app, enabled(parts.catalog)),
+            (True, prepare),
+            # Before fallback and cache, so that neither answers a call that a person must see.
+            (action.approval and not probe, approval),
+            (spec.fallback and origin.may_fall_back, self._fallbacks.when_refused),
+            (for_app, self._pacer.layer),  # It sees the refusals of limits and of overload.
+            (for_app, parts.limits.layer),  # After validation, so that mending a call's params costs nothing.
+            # Inside limits, so that a model that loops on a cached read is stopped too.
+            (for_app and spec.cache_ttl, parts.cache.answer),
+            (for_app and not action.calls, breaker(parts.breakers, parts.observer)),
+            (True, ledger(parts.runner, parts.duplicates)),  # Last, so that a refusal is never stored.
+            inner=execute,
+        )
+
+    def _execution(self, action: Action, origin: Origin) -> Handler:
+        """Runs a call that was admitted. A write's task is on disk by now."""
+        parts, spec = self._parts, action.spec
+        attempts: Attempt = _stack(
+            (True, retry),
+            (True, still_enabled(parts.catalog)),
+            # Inside retry, so that it sees every attempt.
+            (origin.kind != "probe", count_failures(parts.breakers)),
+            (True, attempt(parts.runner.timers)),
+            (spec.may_defer, defer(parts.completions)),
+            (True, credentials(parts.credential_store)),  # Inside retry, which may need a new token.
+            (spec.response or spec.deferred, interpret),  # Inside scrubbing, since it quotes the system.
+            # Innermost, so that an answer that came in time is never lost to our own work on it.
+            inner=connector(parts.instances),
+        )
+        return _stack(
+            # Here too, so that a task which fails after its caller has gone gets it.
+            (spec.fallback and origin.may_fall_back, self._fallbacks.when_failed),
+            (action.effect != "read", parts.cache.outdate),
+            (action.sensitive or origin.kind != "agent", parts.tracer.masker.masked_logs),
+            (True, parts.observer.layer),
+            inner=verdict(attempts),
+        )
+
+    def _for(self, action: Action, origin: Origin) -> tuple[Handler, Handler]:
+        if (stacks := self._built.get(action)) is None:
+            stacks = self._built[action] = {}
+        if (found := stacks.get(key := (origin.kind, origin.no_fallback))) is None:
+            execute = self._execution(action, origin)
+            found = stacks[key] = self._admission(action, origin, execute), execute
+        return found
 
 
-def _stack(*layers: Callable[[H], H], inner: H) -> H:
-    return reduce(lambda wrapped, layer: layer(wrapped), reversed(layers), inner)
+def _stack(*layers: tuple[Any, Callable[[H], H]], inner: H) -> H:
+    """Each layer comes with whether it applies."""
+    return reduce(lambda wrapped, each: each[1](wrapped) if each[0] else wrapped, reversed(layers), inner)

@@ -1,16 +1,22 @@
 """The chunks of a streamed call, between the connector and a caller who may read slowly."""
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from agent_reach.calls.present import present_chunk
+from agent_reach.catalog.versions import Action
 from agent_reach.protocol import jsonio
-from agent_reach.schema.results import cut_to_size
+
+if TYPE_CHECKING:
+    from agent_reach.calls.context import Run
 
 MAX_UNSENT_BYTES = 8 * 1024 * 1024
 
 
 class Stream:
     def __init__(self) -> None:
+        # Set once the call's action is found and allowed.
+        self.run: Run | None = None
         self.begun = False
         self.warnings: set[str] = set()
         self.changed = asyncio.Event()
@@ -18,16 +24,16 @@ class Stream:
         self._bytes = 0
         self._overflowed = False
 
-    def put(self, chunk: Any, limit: int) -> None:
+    def put(self, chunk: Any, action: Action) -> None:
         self.begun = True
         if self._overflowed or self._bytes > MAX_UNSENT_BYTES:
             # All that follows is dropped too, so that what the caller has is a prefix with no holes.
             self._overflowed = True
             self.warnings.add("The later chunks were dropped, as they came faster than they were read.")
             return
-        chunk, cut = cut_to_size(chunk, limit)
-        if cut:
-            self.warnings.add(f"A chunk was cut to {limit} bytes.")
+        chunk, warning = present_chunk(chunk, action)
+        if warning:
+            self.warnings.add(warning)
         self._unsent.append(jsonio.dumps(chunk))
         self._bytes += len(self._unsent[-1]) + 64
         self.changed.set()

@@ -1,89 +1,99 @@
-"""Timers that cost little if they are cancelled soon, as nearly all of a call's are.
+"""A run's one timer, and noticing when this process itself has stood still.
 
 The loop's own timers took a tenth of a read's time. These become real only once they have lasted a moment.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
+TICK = 0.25
+# A longer gap between two ticks is a stall.
+STALL = 1.0
+# After a stall, the time in which an answer that has been waiting in its socket can be read.
+GRACE = 1.0
 _MOMENT = 0.1
 
 
+class Timers:
+    def __init__(self) -> None:
+        self.young: set[Timer] = set()
+        self._promoting = False
+        self._ticked_at, self._resumed_at = time.monotonic(), -math.inf
+
+    async def tick(self) -> None:
+        now = time.monotonic()
+        if now - self._ticked_at > STALL:
+            self._resumed_at = now
+        self._ticked_at = now
+
+    def stalled_since(self, moment: float) -> bool:
+        return self._resumed_at > moment or time.monotonic() - self._ticked_at > STALL
+
+    def add(self, timer: "Timer") -> None:
+        self.young.add(timer)
+        if not self._promoting:
+            self._promoting = True
+            asyncio.get_running_loop().call_later(_MOMENT, self._promote)
+
+    def _promote(self) -> None:
+        self._promoting = False
+        while self.young:
+            self.young.pop().make_real()
+
+
 class Timer:
-    __slots__ = ("_callback", "_real", "_when")
-    _young: set["Timer"] = set()
-    # The loop that is due to promote them.
-    _promoter: asyncio.AbstractEventLoop | None = None
+    """It says when the caller has waited enough, and cancels an attempt whose time is up."""
 
-    def __init__(self, delay: float, callback: Callable[[], object]) -> None:
-        self._when, self._callback = time.monotonic() + delay, callback
+    __slots__ = ("_answer_at", "_limit", "_on_late", "_real", "_since", "_timers", "expired", "task")
+
+    def __init__(self, timers: Timers, wait: float, on_late: Callable[[], None] | None) -> None:
+        self._timers, self._on_late = timers, on_late
+        self._since = time.monotonic()
+        self._answer_at = self._since + wait if on_late else math.inf
+        self._limit = math.inf
         self._real: asyncio.TimerHandle | None = None
-        loop = asyncio.get_running_loop()
-        if delay < 2 * _MOMENT:
-            self._real = loop.call_later(delay, callback)
-            return
-        Timer._young.add(self)
-        if Timer._promoter is not loop:
-            Timer._promoter = loop
-            loop.call_later(_MOMENT, Timer._promote, loop)
-
-    def cancel(self) -> None:
-        if self._real is None:
-            Timer._young.discard(self)
+        # Set while cancelling it would interrupt the run's attempts, and nothing else.
+        self.task: asyncio.Task[Any] | None = None
+        self.expired = False
+        if on_late and wait < 2 * _MOMENT:
+            self.make_real()
         else:
+            timers.add(self)
+
+    def limit(self, now: float, deadline: float) -> None:
+        """Cancel `task` then, unless `lift` comes first."""
+        self._since, self._limit, self.expired = now, deadline, False
+        if deadline - now < 2 * _MOMENT or self not in self._timers.young:
+            self.make_real()
+
+    def lift(self) -> None:
+        self._limit = math.inf
+
+    def close(self) -> None:
+        self._on_late = None
+        self._timers.young.discard(self)
+        if self._real is not None:
             self._real.cancel()
 
-    @staticmethod
-    def _promote(loop: asyncio.AbstractEventLoop) -> None:
-        now, Timer._promoter = time.monotonic(), None
-        while Timer._young:
-            timer = Timer._young.pop()
-            if timer._when <= now:
-                # The process was frozen. A few more turns of the loop could send a write after its deadline.
-                timer._callback()
-            else:
-                timer._real = loop.call_later(timer._when - now, timer._callback)
+    def make_real(self) -> None:
+        if self._real is not None:
+            self._real.cancel()
+        if (due := min(self._answer_at, self._limit)) < math.inf:
+            self._real = asyncio.get_running_loop().call_later(max(due - time.monotonic(), 0.001), self._fire)
 
-
-class TimeLimit:
-    """As `asyncio.timeout`."""
-
-    __slots__ = ("_cancelling", "_expired", "_seconds", "_task", "_timer")
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._expired = seconds, False
-
-    async def __aenter__(self) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        self._task, self._cancelling = task, task.cancelling()
-        self._timer = Timer(self._seconds, self._expire)
-
-    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        self._timer.cancel()
-        # It refers back to this, and the cycle would keep the task until the next collection.
-        del self._timer
-        if self._expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
-            raise TimeoutError from error
-
-    def _expire(self) -> None:
-        self._expired = True
-        self._task.cancel()
-
-
-async def until_done(running: asyncio.Task[Any], patience: float) -> None:
-    """As `asyncio.wait`: the task goes on, whatever becomes of the wait."""
-    waiter = asyncio.get_running_loop().create_future()
-
-    def wake(*_: object) -> None:
-        if not waiter.done():
-            waiter.set_result(None)
-
-    running.add_done_callback(wake)
-    timer = Timer(min(max(patience, 0), 1e9), wake)
-    try:
-        await waiter
-    finally:
-        timer.cancel()
+    def _fire(self) -> None:
+        now = time.monotonic()
+        if self._on_late and now >= self._answer_at:
+            self._answer_at = math.inf
+            self._on_late()
+        if now >= self._limit:
+            if self._timers.stalled_since(self._since):
+                # Nothing more can be sent: every kind checks the deadline itself as it sends.
+                self._since, self._limit = now + TICK, now + GRACE
+            elif self.task is not None:
+                self._limit, self.expired = math.inf, True
+                self.task.cancel()
+        self.make_real()

@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Collection
 
 import msgspec
+from cachetools import LRUCache
 from sqlalchemy import RowMapping, select
 
 from agent_reach.catalog.releases.offer import Offer, numbers_in
@@ -37,7 +38,7 @@ class Catalog:
         self.owned: dict[tuple[str, str], Offer] = {}
         self.serial = 0
         self.served: dict[str, Version] = {}
-        self._retired: dict[str, Version] = {}
+        self._retired = LRUCache[str, Version](_MAX_RETIRED)
         self._offers: dict[str, list[Offer]] = {}
         self._by_action: dict[tuple[str, str], Offer] = {}
         # Tenants and version ids. `Health` keeps it.
@@ -117,11 +118,15 @@ class Catalog:
         version = self.served.get(version_id) or self._retired.get(version_id)
         if version is None:
             [row] = await self._database.rows(select(_VERSIONS).where(_VERSIONS.c.id == version_id))
-            version = await asyncio.to_thread(Version.of, row, self.defaults)
-            if len(self._retired) >= _MAX_RETIRED:
-                del self._retired[next(iter(self._retired))]
+            try:
+                version = await asyncio.to_thread(Version.of, row, self.defaults)
+            except Exception as error:  # noqa: BLE001 - such as a plug-in that was removed
+                version = Version.without_kind(row, self.defaults, str(error))
             self._retired[version_id] = version
         return version
+
+    async def action_of(self, version_id: str, name: str) -> Action:
+        return (await self.version(version_id)).actions[name]
 
     async def numbered(self, owner: str, name: str, numbers: Collection[str]) -> dict[str, Version]:
         """Those of a connector's versions that exist, by number."""

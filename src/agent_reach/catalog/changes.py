@@ -19,6 +19,7 @@ _REVIEWED = (
     "fallback",
     "reconcile",
     "compensate",
+    "undone_by",
     "steps",
     "output",
 )

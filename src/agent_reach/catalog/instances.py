@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Version
@@ -22,13 +23,18 @@ class _Open:
 
 
 class Instances:
-    def __init__(self, catalog: Catalog, alerts: Alerts, off_limits: OffLimits) -> None:
+    def __init__(self, catalog: Catalog, alerts: Alerts, off_limits: OffLimits, node_lock: Path) -> None:
+        self._node_lock = node_lock
         self._off_limits = off_limits
         self._catalog = catalog
         self._alerts = alerts
         self._open: dict[tuple[str, str], _Open] = {}
 
     async def call(self, version: Version, invocation: Invocation) -> Outcome:
+        if version.problem:
+            return Failure(
+                "not_done", "not_runnable", f"The gateway cannot load this connector: {version.problem}"
+            )
         held = self._take(invocation.caller.tenant, version)
         invocation.may_have_left = True
         try:
@@ -59,7 +65,7 @@ class Instances:
             def alert(kind: str, message: str) -> None:
                 self._alerts.note(Alert(kind, tenant, version.name, message, {"version": version.number}))
 
-            host = Host(tenant, alert, off_limits=self._off_limits)
+            host = Host(tenant, alert, node_lock=self._node_lock, off_limits=self._off_limits)
             connector = kind_named(version.manifest.kind).open(version.manifest, host)
             held = self._open[tenant, version.id] = _Open(version.name, connector)
         held.calls += 1

@@ -12,10 +12,12 @@ from agent_reach.protocol.replies import Refusal
 def require_companions(filename: str, new: Sequence[Version], others: Iterable[Version]) -> None:
     actions = {name: action for version in (*others, *new) for name, action in version.actions.items()}
     for spec in (action.spec for version in new for action in version.actions.values()):
-        for key, rule in (("reconcile", spec.reconcile), ("compensate", spec.compensate)):
-            if rule is None:
-                continue
-            named = actions.get(rule.action)
+        rules = (("reconcile", spec.reconcile), ("compensate", spec.compensate))
+        names = [(key, rule.action) for key, rule in rules if rule] + [
+            ("undone_by", each) for each in spec.undone_by
+        ]
+        for key, name in names:
+            named = actions.get(name)
             if named is None:
                 problem = "no such action is in this file or this tenant; correct the name"
             elif named.calls and key == "reconcile":
@@ -24,9 +26,7 @@ def require_companions(filename: str, new: Sequence[Version], others: Iterable[V
                 problem = f"it must be {'a read' if key == 'reconcile' else 'a write'}; check its effect"
             else:
                 continue
-            raise Refusal(
-                "invalid_request", f"{filename}: {spec.name}: {key} names {rule.action}, but {problem}"
-            )
+            raise Refusal("invalid_request", f"{filename}: {spec.name}: {key} names {name}, but {problem}")
 
 
 def require_fallbacks(filename: str, new: Sequence[Version], others: Iterable[Version]) -> None:

@@ -13,10 +13,13 @@ from agent_reach.schema.marks import Marks, has_marks
 from agent_reach.schema.params import ParamRules
 from agent_reach.schema.results import ResultRules
 
+READ_TIMEOUT = 30.0
+
 
 @dataclass(frozen=True, slots=True)
 class Defaults:
-    timeout: float = 30.0
+    # None: 30 for a read. A write gets its `async_timeout`, since cutting it short only makes it unknown.
+    timeout: float | None = None
     retries: int = 1
     max_response_bytes: int = 32 * 1024
     duplicate_window: float = 60.0
@@ -34,6 +37,8 @@ class Version:
         self.tenant = tenant
         self.author = author
         self.manifest = manifest
+        # Why this process cannot run it.
+        self.problem: str | None = None
         self.name = manifest.name
         self.number = manifest.version
         self.actions = {spec.name: Action(spec, self, defaults) for spec in manifest.actions}
@@ -44,6 +49,25 @@ class Version:
     def of(cls, row: RowMapping, defaults: Defaults) -> Self:
         manifest = kind_named(row["manifest"]["kind"]).manifest.model_validate(row["manifest"])
         return cls(row["id"], row["tenant"], manifest, defaults, row["author"])
+
+    @classmethod
+    def without_kind(cls, row: RowMapping, defaults: Defaults, problem: str) -> Self:
+        """The keys that all kinds share, of a version that cannot be loaded. Its tasks can then still end."""
+        common = set(ActionSpec.model_fields) - {"cache_ttl"}
+        document = {key: value for key, value in row["manifest"].items() if key in Manifest.model_fields}
+        document["actions"] = [
+            {key: value for key, value in action.items() if key in common}
+            | (
+                {"effect": "idempotent"}
+                if (action.get("reconcile") or {}).get("on_mismatch") == "retry"
+                else {}
+            )
+            for action in document["actions"]
+        ]
+        document.pop("health_check", None)
+        version = cls(row["id"], row["tenant"], Manifest.model_validate(document), defaults, row["author"])
+        version.problem = problem
+        return version
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -72,8 +96,9 @@ class Action:
         self.scopes = tuple(spec.required_scopes or [spec.name])
         self.approval = Approval() if spec.approval is True else spec.approval or None
         self.calls = spec.calls
-        self.timeout: float = setting("timeout", defaults.timeout)
         self.async_timeout: float = setting("async_timeout", defaults.async_timeout)
+        usual = READ_TIMEOUT if self.effect == "read" else self.async_timeout
+        self.timeout: float = setting("timeout", defaults.timeout or usual)
         self.attempt_timeout: float | None = setting("attempt_timeout", None)
         self.retries: int = retry.max if (retry := setting("retry", None)) else defaults.retries
         self.max_response_bytes: int = setting("max_response_bytes", defaults.max_response_bytes)

@@ -16,6 +16,7 @@ from agent_reach.cli import (
     keys,
     limits,
     mcp,
+    nodes,
     operators,
     releases,
     schedules,
@@ -102,6 +103,7 @@ cli.add_typer(credentials.credential, name="credential")
 cli.add_typer(keys.key, name="key")
 releases.connector.command()(import_openapi)
 cli.add_typer(releases.connector, name="connector")
+cli.add_typer(nodes.node, name="node")
 cli.add_typer(limits.limit, name="limit")
 cli.add_typer(tasks.task, name="task")
 cli.add_typer(approvals.approval, name="approval")

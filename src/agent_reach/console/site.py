@@ -10,7 +10,7 @@ from starlette.responses import Response
 from agent_reach.api.admin import MAX_ADMIN_BODY_BYTES
 from agent_reach.api.services import Services
 from agent_reach.api.wire import address_of
-from agent_reach.calls.trace import refusal_for
+from agent_reach.calls.tracing import refusal_for
 from agent_reach.console import assets
 from agent_reach.console.forms import read_form
 from agent_reach.console.language import LANGUAGES, InputError

@@ -2,8 +2,8 @@
 
 import hmac
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from agent_reach.identity.app_store import AppStore
@@ -25,19 +25,28 @@ class BadCredential(Refusal):
         super().__init__("unauthenticated", message)
 
 
-@dataclass(slots=True)
-class Principal:
-    """A request that has proved its app. While it stays open, it can be asked whether that still holds."""
+class NotAllowed(Refusal):
+    """The app is proven, so that a trace can name it, but may not make requests now."""
+
+    def __init__(self, app: App, refusal: Refusal) -> None:
+        self.app, self.reply = app, refusal.reply
+
+
+class Principal(NamedTuple):
+    """Whom a request is made for. The gateway's own have only an app."""
 
     app: App
-    address: str
-    _proof: str
-    _app_store: AppStore
+    # The client's, what it proved the app with, and where to find whether that still holds.
+    address: str | None = None
+    proof: str = ""
+    app_store: AppStore | None = None
 
     def refusal(self, scopes: tuple[str, ...] = ()) -> Refusal | None:
-        """`scopes` are those under which its call was admitted."""
-        app = self._app_store.app_by_id(self.app.id)
-        if app is None or not app.accepts(self._proof, time.time()):
+        """Asked while its request stays open. `scopes` are those under which its call was admitted."""
+        if self.app_store is None or self.address is None:
+            return None
+        app = self.app_store.app_by_id(self.app.id)
+        if app is None or not app.accepts(self.proof, time.time()):
             return _unauthenticated("This key has been revoked. Use the app's current one.")
         if app.disabled:
             return _unauthenticated("This app is disabled. An operator can enable it with `app enable`.")
@@ -53,13 +62,6 @@ class Principal:
             return Refusal("forbidden", f"This app lost the scope {', '.join(missing)}. Do not try again.")
         return None
 
-    def admit(self, headers: Mapping[str, str]) -> None:
-        if refusal := self.refusal():
-            raise refusal
-        tenant = headers.get("x-reach-tenant")
-        if tenant is not None and unquote(tenant) != self.app.tenant:
-            raise Refusal("forbidden", "X-Reach-Tenant is not this app's tenant. Name the app's own tenant.")
-
 
 class Authenticator:
     """Headers are given under lower-case names."""
@@ -69,21 +71,36 @@ class Authenticator:
         app_store: AppStore,
         operators: Operators,
         nonces: Nonces,
+        use_in_cluster: Callable[[Mapping[str, str]], Awaitable[None]],
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._app_store = app_store
         self._operators = operators
         self._nonces = nonces
+        # Refuses a nonce that another node has seen.
+        self._use_in_cluster = use_in_cluster
         self._clock = clock
         self.throttle = Throttle()
 
-    def identify(
+    async def authenticate(
         self, headers: Mapping[str, str], method: str, target: str, body: bytes, address: str
     ) -> Principal:
-        """Follow it with `Principal.admit`. The two are apart so that a trace can name whom that refuses."""
+        """Raises `Refusal`."""
         signed = "x-reach-signature" in headers
         app, proof = self._by_signature(headers, method, target, body) if signed else self._by_key(headers)
-        return Principal(app, address, proof, self._app_store)
+        principal = Principal(app, address, proof, self._app_store)
+        try:
+            if signed:
+                await self._use_in_cluster(headers)
+            if refusal := principal.refusal():
+                raise refusal
+            if (tenant := headers.get("x-reach-tenant")) is not None and unquote(tenant) != app.tenant:
+                raise Refusal(
+                    "forbidden", "X-Reach-Tenant is not this app's tenant. Name the app's own tenant."
+                )
+        except Refusal as refusal:
+            raise NotAllowed(app, refusal) from None
+        return principal
 
     def operator(self, headers: Mapping[str, str]) -> Operator:
         token = _bearer(headers)

@@ -6,10 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context
+from typing import Generic, Protocol, TypeVar
 
-from sqlalchemy import RowMapping
-
-from agent_reach.ledger.queues import Queue
+from agent_reach.ledger.queues import Job
 from agent_reach.observe.logs import current_trace, log
 from agent_reach.store.database import StoreUnavailable
 
@@ -20,6 +19,15 @@ LANES_AT_FULL_SPEED = 16
 Release = Callable[[], object]
 # Slots for up to so many rows of a lane, or None if it needs none.
 Reserve = Callable[[str, int], Awaitable[Sequence[Release] | None]]
+
+
+T = TypeVar("T")
+
+
+class Source(Protocol[T]):
+    async def lanes(self) -> list[str]: ...
+
+    async def claim(self, room: dict[str, int]) -> list[Job[T]]: ...
 
 
 def share_out(lanes: list[str], busy: Mapping[str, int], per_lane: int) -> dict[str, int]:
@@ -52,13 +60,13 @@ def _tenant(lane: str) -> str:
     return lane.partition("/")[0]
 
 
-class QueueConsumer:
+class QueueConsumer(Generic[T]):
     """`handle` is given a row, and the monotonic time from before it was claimed."""
 
     def __init__(
         self,
-        queue: Queue,
-        handle: Callable[[RowMapping, float], Awaitable[None]],
+        queue: Source[T],
+        handle: Callable[[T, float], Awaitable[None]],
         per_lane: int,
         wake: asyncio.Event,
         reserve: Reserve | None = None,
@@ -81,13 +89,13 @@ class QueueConsumer:
         try:
             await self._fit_to_caps(room, busy, reserved)
             clock = time.monotonic()
-            for row in await self._queue.claim(room) if room else ():
-                handling = asyncio.create_task(self._guarded(row, clock), context=Context())
-                self._handling[handling] = row["lane"]
+            for job in await self._queue.claim(room) if room else ():
+                handling = asyncio.create_task(self._guarded(job, clock), context=Context())
+                self._handling[handling] = job.lane
                 handling.add_done_callback(self._done)
-                if row["lane"] in reserved:
-                    self._slots[handling] = reserved[row["lane"]].pop()
-                    self._started[row["lane"]] += 1
+                if job.lane in reserved:
+                    self._slots[handling] = reserved[job.lane].pop()
+                    self._started[job.lane] += 1
                     self._wake.set()
         finally:
             for unused in reserved.values():
@@ -118,14 +126,14 @@ class QueueConsumer:
             if slots:
                 reserved[lane], room[lane] = list(slots), len(slots)
 
-    async def _guarded(self, row: RowMapping, clock: float) -> None:
-        current_trace.set(row["trace_id"])
+    async def _guarded(self, job: Job[T], clock: float) -> None:
+        current_trace.set(job.trace_id)
         try:
-            await self._handle(row, clock)
+            await self._handle(job.item, clock)
         except StoreUnavailable as error:
             log.error("background work must wait for the database", cause=str(error))
         except Exception:  # noqa: BLE001 - one row's fault must not stop the queue
-            log.exception("background work failed", id=row["id"])
+            log.exception("background work failed", id=job.id)
 
     def _done(self, handling: asyncio.Task[None]) -> None:
         del self._handling[handling]

@@ -1,17 +1,14 @@
 """The checks made on tasks: when they are due, and what each one found."""
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from sqlalchemy import bindparam, delete, insert, select, tuple_, update
 
-from agent_reach.ledger.store import TaskRecord
 from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import evidence, task
 
 KEPT_PER_TASK = 100
-_PAGE = 200
 
 _INSERT = insert(evidence)
 _OF_TASK = evidence.c.task_id == bindparam("of_task")
@@ -19,11 +16,6 @@ _OLDEST_KEPT = (
     select(evidence.c.id).where(_OF_TASK).order_by(evidence.c.id.desc()).offset(KEPT_PER_TASK - 1).limit(1)
 )
 _TRIM = delete(evidence).where(_OF_TASK, evidence.c.id < _OLDEST_KEPT.scalar_subquery())
-_RESCHEDULE = update(task).where(
-    task.c.id == bindparam("task_id"),
-    task.c.state == bindparam("in_state"),
-    task.c.attempt == bindparam("at_attempt"),
-)
 
 
 def keep(tx: Transaction, task_id: str, finding: str, detail: dict[str, Any]) -> None:
@@ -34,10 +26,8 @@ def keep(tx: Transaction, task_id: str, finding: str, detail: dict[str, Any]) ->
     tx.change(_TRIM, {"of_task": task_id})
 
 
-def check_again(tx: Transaction, record: TaskRecord, at: float | None) -> bool:
-    """False if the task has moved since `record` was read."""
-    guard = {"task_id": record.id, "in_state": record.state, "at_attempt": record.attempt}
-    return bool(tx.change(_RESCHEDULE, guard | {"check_at": at}))
+def check_never(tx: Transaction, task_id: str, attempt: int) -> None:
+    tx.change(update(task).where(task.c.id == task_id, task.c.attempt == attempt).values(check_at=None))
 
 
 def check_now(tx: Transaction, actions: list[tuple[str, str]], since: float) -> int:
@@ -45,24 +35,6 @@ def check_now(tx: Transaction, actions: list[tuple[str, str]], since: float) -> 
     recent = task.c.state.in_(["SUCCEEDED", "FAILED"]) & (task.c.updated_at > since)
     chosen = tuple_(task.c.tenant, task.c.action).in_(actions)
     return tx.change(update(task).where(chosen, (task.c.state == "UNKNOWN") | recent).values(check_at=tx.now))
-
-
-async def other_writes(
-    database: Database, record: TaskRecord, since: float, *, failed_too: bool
-) -> AsyncIterator[list[TaskRecord]]:
-    """The action's other tasks from `since` on that did or may take effect, a page at a time."""
-    effective = task.c.blocks_until.is_not(None)
-    others = select(task).where(
-        task.c.tenant == record.tenant,
-        task.c.action == record.action,
-        task.c.id != record.id,
-        effective | task.c.reached if failed_too else effective,
-    )
-    # Ids begin with the time in milliseconds.
-    after = f"{int(since * 1000):012x}"
-    while rows := await database.rows(others.where(task.c.id > after).order_by(task.c.id).limit(_PAGE)):
-        yield [TaskRecord.of(row) for row in rows]
-        after = rows[-1]["id"]
 
 
 async def evidence_of(database: Database, task_id: str) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Tables used as queues. Rows are in lanes, so that one lane's backlog never hides another's rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
@@ -16,26 +16,37 @@ from sqlalchemy import (
     update,
 )
 
-from agent_reach.ledger.store import CALLBACK_LEASE, CHECK_LEASE, LEASE
+from agent_reach.ledger.task import LEASE
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import callback, task, workflow_run
 
+# Longer than a probe or a delivery may take. After a crash, the row is due again this much later.
+CHECK_LEASE = 40.0
+CALLBACK_LEASE = 20.0
 _NOW = bindparam("now", type_=Double)
 
 
-class Queue:
-    """`member` is the condition of a partial index on `lane`, spelt the same so that the index is used."""
+T = TypeVar("T")
+
+
+class Job(NamedTuple, Generic[T]):
+    """A row that this process has claimed."""
+
+    id: str
+    lane: str
+    trace_id: str | None
+    item: T
+
+
+class Lanes:
+    """Which lanes have a row that is due.
+
+    `member` is the condition of a partial index on `lane`, spelt the same so that the index is used.
+    """
 
     def __init__(
-        self,
-        database: Database,
-        table: Table,
-        *,
-        member: str,
-        due: Sequence[ColumnElement[bool]] = (),
-        order: Sequence[ColumnElement[Any]],
-        claim: dict[str, Any],
+        self, database: Database, table: Table, member: str, due: Sequence[ColumnElement[bool]] = ()
     ) -> None:
         self._database = database
         lane, is_member = table.c.lane, text(member)
@@ -48,19 +59,6 @@ class Queue:
             select(lane).where(is_member, lane == lanes.c.name, *due).exists()
         )
         self.has_due = self._lanes.exists()
-        self._choose = (
-            select(table.c.id)
-            .where(is_member, lane == bindparam("in_lane"), *due)
-            .order_by(*order)
-            .limit(bindparam("room"))
-            .with_for_update(skip_locked=True)
-        )
-        self._claim = (
-            update(table)
-            .where(table.c.id.in_(bindparam("ids", expanding=True)))
-            .values(claim)
-            .returning(table)
-        )
         self._depths = select(lane, func.count()).where(is_member).group_by(lane)
 
     async def lanes(self) -> list[str]:
@@ -71,7 +69,39 @@ class Queue:
 
         return await self._database.read(query)
 
-    async def claim(self, room: dict[str, int]) -> list[RowMapping]:
+    async def depths(self) -> dict[str, int]:
+        return await self._database.read(lambda connection: dict(connection.execute(self._depths).all()))
+
+
+class Queue(Lanes):
+    """A row is claimed by setting the columns in `claim`."""
+
+    def __init__(
+        self,
+        database: Database,
+        table: Table,
+        *,
+        member: str,
+        due: Sequence[ColumnElement[bool]],
+        order: Sequence[ColumnElement[Any]],
+        claim: dict[str, Any],
+    ) -> None:
+        super().__init__(database, table, member, due)
+        self._choose = (
+            select(table.c.id)
+            .where(text(member), table.c.lane == bindparam("in_lane"), *due)
+            .order_by(*order)
+            .limit(bindparam("room"))
+            .with_for_update(skip_locked=True)
+        )
+        self._claim = (
+            update(table)
+            .where(table.c.id.in_(bindparam("ids", expanding=True)))
+            .values(claim)
+            .returning(table)
+        )
+
+    async def claim(self, room: dict[str, int]) -> list[Job[RowMapping]]:
         """Take up to so many rows from each lane, in the queue's order. No other process gets them."""
 
         def take(tx: Transaction) -> list[RowMapping]:
@@ -85,16 +115,14 @@ class Queue:
             )
             return [claimed[each] for each in ids]
 
-        return await self._database.transact(take)
-
-    async def depths(self) -> dict[str, int]:
-        return await self._database.read(lambda connection: dict(connection.execute(self._depths).all()))
+        rows = await self._database.transact(take)
+        return [Job(row["id"], row["lane"], row["trace_id"], row) for row in rows]
 
 
 class QueuePoller:
     """Asks about every queue in one query, so that an idle process has little to do."""
 
-    def __init__(self, database: Database, wakers: Mapping[Queue, Callable[[], None]]) -> None:
+    def __init__(self, database: Database, wakers: Mapping[Lanes, Callable[[], None]]) -> None:
         self._database = database
         self._wakers = list(wakers.values())
         self._due = select(*[queue.has_due for queue in wakers])
@@ -110,19 +138,15 @@ class QueuePoller:
                 wake()
 
 
-def pending_tasks(database: Database) -> Queue:
-    return Queue(
-        database,
-        task,
-        member="state = 'PENDING'",
-        order=[task.c.rank, task.c.id],
-        claim={
-            "state": "EXECUTING",
-            "lease_until": _NOW + LEASE,
-            "deadline": func.coalesce(task.c.deadline, _NOW + task.c.budget),
-            "updated_at": _NOW,
-        },
-    )
+def release_claims(tx: Transaction) -> None:
+    """For a gateway that knows that no other process is running."""
+    # A claimed check or callback looks like one that is due soon. Neither is harmed by coming early.
+    checks = task.c.check_at.between(tx.now, tx.now + CHECK_LEASE)
+    tx.change(update(task).where(text("state = 'UNKNOWN'"), checks).values(check_at=tx.now))
+    deliveries = callback.c.due_at.between(tx.now, tx.now + CALLBACK_LEASE)
+    tx.change(update(callback).where(deliveries).values(due_at=tx.now))
+    turns = update(workflow_run).where(workflow_run.c.lease_until > 0)
+    tx.change(turns.values(lease_until=0.0, wake_at=0.0))
 
 
 def due_checks(database: Database, *, unknown: bool) -> Queue:

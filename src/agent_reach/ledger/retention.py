@@ -6,6 +6,7 @@ import time
 from sqlalchemy import Table
 
 from agent_reach.ledger import pruning
+from agent_reach.ledger.nodes import prune_nodes
 from agent_reach.observe import stats
 from agent_reach.store import tables
 from agent_reach.store.database import Database
@@ -40,6 +41,7 @@ class Retention:
         if not self._cursors:
             self._cursors, self._next_pass = dict.fromkeys(self._periods, ""), start + _REST
             await pruning.prune_notices(self._database, now - MIN_TASK_RETENTION)
+            await prune_nodes(self._database, now)
             await stats.prune_sums(self._database, now)
         while self._cursors and time.monotonic() < start + _TURN:
             table, after = next(iter(self._cursors.items()))

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 
 from agent_reach.ledger.capacity import Capacity
-from agent_reach.ledger.store import UNFINISHED, Ledger, TaskRecord
+from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.task import UNFINISHED, TaskRecord
 from agent_reach.protocol.requests import MAX_WAIT
 from agent_reach.store.database import StoreUnavailable
 
@@ -17,27 +18,27 @@ class Watcher:
         self._ledger = ledger
         # For each task, its waiters and the attempt that each has seen.
         self._waiting: dict[str, dict[asyncio.Future[TaskRecord], int]] = {}
-        self._room = Capacity("callers waiting")
+        self._capacity = Capacity("callers waiting")
         self._released = False
 
     async def ended(self, task: TaskRecord, wait: float) -> TaskRecord:
         """The task once it has ended, or as it is when `wait` runs out. Raises `Refusal` if too many wait."""
         if task.state in UNFINISHED and wait > 0:
-            self._room.require(task.lane)
+            self._capacity.require(task.lane)
         return await self.latest(task, wait)
 
     async def latest(self, task: TaskRecord, wait: float) -> TaskRecord:
         """Like `ended`, for a request that was acted on and so may not be refused: it just does not wait."""
-        if task.state not in UNFINISHED or wait <= 0 or self._released or not self._room.fits(task.lane):
+        if task.state not in UNFINISHED or wait <= 0 or self._released or not self._capacity.fits(task.lane):
             return task
         waiter: asyncio.Future[TaskRecord] = asyncio.get_running_loop().create_future()
         waiters = self._waiting.setdefault(task.id, {})
         waiters[waiter] = task.attempt
-        self._room.enter(task.lane)
+        self._capacity.enter(task.lane)
         try:
             await asyncio.wait([waiter], timeout=min(wait, MAX_WAIT))
         finally:
-            self._room.leave(task.lane)
+            self._capacity.leave(task.lane)
             del waiters[waiter]
             if not waiters:
                 del self._waiting[task.id]

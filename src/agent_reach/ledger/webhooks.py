@@ -12,11 +12,11 @@ from standardwebhooks import Webhook
 
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.origins import origin_of
+from agent_reach.ledger.rows import TaskCodec
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.session import new_session
 from agent_reach.observe import outbox
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.store import sealing
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 
@@ -40,6 +40,7 @@ class WebhookSender:
         revision: Revision,
         app_store: AppStore,
         alerts: Alerts,
+        codec: TaskCodec,
         operators: Destination | None,
         delays: Sequence[float],
         off_limits: OffLimits,
@@ -48,6 +49,7 @@ class WebhookSender:
         self._revision = revision
         self._app_store = app_store
         self._alerts = alerts
+        self._codec = codec
         self._operators = operators
         self._delays = delays
         self._session = new_session(off_limits)
@@ -84,7 +86,7 @@ class WebhookSender:
 
     async def _post(self, destination: Destination, row: RowMapping) -> tuple[str | None, bool]:
         """What went wrong, if anything, and whether trying again is pointless."""
-        now, body = datetime.now(UTC), sealing.opened_body(row["task_id"], row["body"]).encode()
+        now, body = datetime.now(UTC), self._codec.opened_callback(row["task_id"], row["body"]).encode()
         headers = {
             "Content-Type": "application/json",
             "User-Agent": "agent-reach",

@@ -18,8 +18,8 @@ class ClusterNonces:
         self._link = link
 
     async def use(self, headers: Mapping[str, str]) -> None:
-        """For a request whose signature, if it has one, is proven. Raises `Refusal`."""
-        if self._link is None or "x-reach-signature" not in headers:
+        """For a request whose signature is proven. Raises `Refusal`."""
+        if self._link is None:
             return
         name = hashlib.blake2b(
             f"{headers['x-reach-app']}\n{headers['x-reach-nonce']}".encode(), digest_size=16

@@ -9,6 +9,8 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from pydantic import AfterValidator
 
+from agent_reach.protocol import jsonio
+
 # In these nodes only the first child reads the expression's own input; the others read that child's value.
 _CHAINS = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
 
@@ -27,6 +29,14 @@ def evaluate(source: str, data: Any) -> Any:
         return _compile(source).search(data)
     except (JMESPathError, TypeError, ValueError, OverflowError):
         raise ExpressionError(f"`{source}` met a value of a type that it cannot use") from None
+
+
+def json_of(source: str, facts: dict[str, Any]) -> Any:
+    """JMESPath can give what cannot be stored, such as `&name`. Raises `ExpressionError`."""
+    try:
+        return jsonio.trusted_loads(jsonio.dumps(evaluate(source, facts)))
+    except (TypeError, UnicodeError):
+        raise ExpressionError(f"`{source}` does not give JSON") from None
 
 
 def root_fields(source: str) -> set[str]:

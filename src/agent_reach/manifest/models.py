@@ -131,6 +131,7 @@ class ActionSpec(Policy):
     deferred: Deferred | None = None
     reconcile: Reconcile | None = None
     compensate: Compensate | None = None
+    undone_by: list[str] = []
     min_interval: float | None = Field(None, ge=0, le=86400)
     cache_ttl: float | None = Field(None, ge=0, le=3600)
     fallback: Fallback | None = None
@@ -151,7 +152,7 @@ class ActionSpec(Policy):
     @model_validator(mode="after")
     def _safe_to_reconcile(self) -> Self:
         effect = self.effect or self.implied_effect()
-        if effect == "read" and (self.reconcile or self.compensate):
+        if effect == "read" and (self.reconcile or self.compensate or self.undone_by):
             raise ValueError("a read has nothing to reconcile or undo; remove the key, or declare `effect`")
         if effect != "read" and self.cache_ttl:
             raise ValueError("only a read can be cached; remove `cache_ttl`, or declare `effect: read`")
@@ -176,6 +177,19 @@ class ActionSpec(Policy):
     def calls(self) -> dict[str, bool]:
         """A workflow's: the actions of its steps, and whether each is called in every run."""
         return {}
+
+    @property
+    def may_defer(self) -> bool:
+        """Its connector may be asked for a completion URL."""
+        return self.deferred is not None
+
+    def address(self, params: dict[str, Any]) -> str | None:
+        """Which of its system's records a write with these params goes to, if the kind can tell."""
+        return None
+
+    def replaced_address(self, params: dict[str, Any]) -> str | None:
+        """The `address`, where any other write to it may undo this one."""
+        return None
 
     def implied_effect(self) -> Effect:
         """The effect when none is declared. A kind that knows better overrides this."""

@@ -5,7 +5,6 @@ from typing import Any
 from sqlalchemy import RowMapping, bindparam, insert, update
 
 from agent_reach.protocol.ids import new_id
-from agent_reach.store import sealing
 from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.tables import callback
 
@@ -18,15 +17,13 @@ _DROP_OLDER = (
 _AFTER_ATTEMPT = update(callback).where(callback.c.id == bindparam("own_id"), callback.c.state == "pending")
 
 
-def owe(tx: Transaction, body: str, lane: str, task: Any = None, url: str | None = None) -> None:
-    row = {"id": new_id(), "lane": lane, "body": body, "state": "pending", "attempts": 0, "url": url}
-    if task is not None:
+def owe(tx: Transaction, body: str, lane: str, **about: str) -> None:
+    """`about` are the further columns of a task's callback."""
+    if "task_id" in about:
         # An old `UNKNOWN` that arrived after the settlement would undo it at the receiver.
-        tx.change(_DROP_OLDER, {"of_task": task.id})
-        row |= {"tenant": task.tenant, "app_id": task.app_id, "task_id": task.id, "trace_id": task.trace_id}
-        if task.sensitive:
-            row["body"] = sealing.sealed_body(task.id, body)
-    tx.change(_INSERT, row | {"due_at": tx.now, "created_at": tx.now})
+        tx.change(_DROP_OLDER, {"of_task": about["task_id"]})
+    row = {"id": new_id(), "lane": lane, "body": body, "state": "pending", "attempts": 0}
+    tx.change(_INSERT, row | about | {"due_at": tx.now, "created_at": tx.now})
 
 
 def record_attempt(tx: Transaction, row: RowMapping, error: str | None, again_in: float | None) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import RowMapping, select, update
 
-from agent_reach.ledger.store import LEASE, UNFINISHED
+from agent_reach.ledger.task import LEASE, UNFINISHED
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.protocol.replies import Refusal, ReplyError
 from agent_reach.schedules.timetable import Timetable
@@ -37,6 +37,17 @@ def locked(tx: Transaction, schedule_id: str) -> RowMapping | None:
 
 def put(tx: Transaction, row: RowMapping, **columns: Any) -> None:
     tx.change(update(schedule).where(schedule.c.id == row["id"]).values(columns))
+
+
+def skip_due_slots(tx: Transaction) -> list[str]:
+    """In a copy of the database: a slot that has come may have been run, under a key that it lacks."""
+    due = tx.rows(
+        select(schedule).where((schedule.c.next_at <= tx.now) | schedule.c.lease_until.is_not(None))
+    )
+    for row in due:
+        next_at = row["next_at"] and Timetable(row["cron"], row["timezone"]).after(tx.now)
+        put(tx, row, next_at=next_at, claim=None, lease_until=None)
+    return sorted(f"{row['tenant']}/{row['name']}" for row in due)
 
 
 class Claims:

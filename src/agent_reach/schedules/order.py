@@ -6,12 +6,14 @@ from typing import Any
 
 from sqlalchemy import RowMapping
 
-from agent_reach.calls.call import Call
-from agent_reach.calls.masking import Mask
-from agent_reach.calls.prepare import prepared
+from agent_reach.calls.context import Request
+from agent_reach.calls.layers.prepare import prepared, require_sendable
+from agent_reach.calls.masking import Mask, Masker
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.identity.apps import App
+from agent_reach.identity.authentication import Principal
+from agent_reach.ledger.task import Origin
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
@@ -59,47 +61,42 @@ class Order:
     def sealed(self, schedule_id: str, cipher: Cipher) -> str:
         return cipher.seal(asdict(self), f"schedule/{schedule_id}")
 
-    def call(self, app: App, slot: datetime, key: str | None = None) -> Call:
+    def request(self, app: App, slot: datetime, key: str | None = None) -> Request:
         """Raises `Refusal` for what authentication would refuse, and for params that cannot be made."""
         if app.disabled or app.expired:
             state, fix = ("is disabled", "app enable") if app.disabled else ("has expired", "app set")
             raise Refusal("forbidden", f"App {app.name} {state}. See `{fix}`.")
-        return self._call(app, self.params | self._computed(slot), key)
+        return self._request(app, self.params | self._computed(slot), key)
 
-    def checked(self, app: App, slot: datetime, catalog: Catalog) -> "Order":
+    def checked(self, app: App, slot: datetime, catalog: Catalog, masker: Masker) -> "Order":
         """The order to store. Raises `Refusal` if its call for this slot would be refused as it stands."""
-        call = self.call(app, slot)
-        call.use(catalog.action_for(app, call.name, call.session))
-        call.params, _ = prepared(call, call.action)
-        if problems := call.action.spec.unsendable(call.params):
-            raise Refusal("invalid_params", " ".join(problems))
-        return replace(self, action=call.name, sensitive=list(Mask(call).values))
+        request = self.request(app, slot)
+        action = catalog.action_for(app, request.name, request.session)
+        params, _ = prepared(request, action)
+        require_sendable(action, params)
+        masks = [masker.of_request(each, action) for each in (request, self._request(app, params, None))]
+        return replace(
+            self, action=action.name, sensitive=list(dict.fromkeys(masks[0].values + masks[1].values))
+        )
 
-    def masked(self, app: App, slot: datetime, catalog: Catalog) -> dict[str, Any]:
+    def masked(self, app: App, slot: datetime, catalog: Catalog, masker: Masker) -> dict[str, Any]:
         """As an operator sees it. While the app cannot call the action, no value is known to be safe."""
-        fixed = self._mask(app, self.params, catalog)
+        fixed = mask_of(self._request(app, self.params, None), catalog, masker)
         try:
             computed = self._computed(slot)
-            harmless = self._mask(app, computed, catalog).sent == computed
+            harmless = mask_of(self._request(app, computed, None), catalog, masker).sent == computed
         except Refusal:
             harmless = False
         # An expression can spell a value in pieces, so it is shown whole or not at all.
         expression = self.slot_params and (fixed.clean(self.slot_params) if harmless else MASKED)
         return {"params": fixed.sent, "slot_params": expression, "user_id": self.user_id}
 
-    def _mask(self, app: App, params: dict[str, Any], catalog: Catalog) -> Mask:
-        call = self._call(app, params, None)
-        try:
-            call.use(catalog.action_for(app, call.name, call.session))
-        except Refusal:
-            call.version = None
-        return Mask(call)
-
-    def _call(self, app: App, params: dict[str, Any], key: str | None) -> Call:
+    def _request(self, app: App, params: dict[str, Any], key: str | None) -> Request:
         # A session of its own keeps its writes from being duplicates of the app's, or of another schedule's.
         about = Metadata(idempotency_key=key, session_id=f"schedule:{self.schedule}", user_id=self.user_id)
-        return Call(
-            app, self.action, params, about, new_id(), "async", inherited=tuple(self.sensitive), once=True
+        origin, inherited = Origin("schedule"), tuple(self.sensitive)
+        return Request(
+            Principal(app), self.action, params, about, new_id(), "async", origin=origin, inherited=inherited
         )
 
     def _computed(self, slot: datetime) -> dict[str, Any]:
@@ -116,6 +113,14 @@ class Order:
                 "A week or month has name, start and end, and slot has time and unix.",
             )
         return computed
+
+
+def mask_of(request: Request, catalog: Catalog, masker: Masker) -> Mask:
+    try:
+        action = catalog.action_for(request.principal.app, request.name, request.session)
+    except Refusal:
+        action = None
+    return masker.of_request(request, action)
 
 
 def _has_null(value: Any) -> bool:

@@ -8,16 +8,14 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, Double, Executable, RowMapping, bindparam, select
 
-from agent_reach.calls.call import Handler
-from agent_reach.calls.masking import Mask
+from agent_reach.calls.context import Invoke
 from agent_reach.calls.records import digest
+from agent_reach.calls.stack import Parts
 from agent_reach.credentials.cipher import Cipher
-from agent_reach.identity.app_store import AppStore
-from agent_reach.ledger.store import UNFINISHED, Ledger
-from agent_reach.observe.alerts import Alerts
+from agent_reach.ledger.task import UNFINISHED
 from agent_reach.protocol.replies import Refusal, ReplyError
 from agent_reach.schedules.claims import Claim, Claims
-from agent_reach.schedules.order import Order
+from agent_reach.schedules.order import Order, mask_of
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.revision import Revision
@@ -29,22 +27,17 @@ _AT_ONCE = 100
 
 class Scheduler:
     def __init__(
-        self,
-        database: Database,
-        revision: Revision,
-        app_store: AppStore,
-        cipher: Cipher,
-        ledger: Ledger,
-        alerts: Alerts,
-        invoke: Handler,
+        self, database: Database, revision: Revision, cipher: Cipher, parts: Parts, invoke: Invoke
     ) -> None:
         self._database = database
         self._revision = revision
-        self._app_store = app_store
+        self._app_store = parts.app_store
         self._cipher = cipher
-        self._ledger = ledger
+        self._ledger = parts.ledger
+        self._catalog = parts.catalog
+        self.masker = parts.tracer.masker
         self._invoke = invoke
-        self.claims = Claims(alerts)
+        self.claims = Claims(parts.alerts)
 
     async def turn(self) -> None:
         if not (rows := await self._database.read(_needing_attention)):
@@ -72,17 +65,18 @@ class Scheduler:
             return ReplyError("forbidden", "Its app does not exist. Make the schedule again with another.")
         slot = datetime.fromtimestamp(claim.slot, ZoneInfo(row["timezone"]))
         try:
-            call = Order.of(row, self._cipher).call(app, slot, claim.key)
+            request = Order.of(row, self._cipher).request(app, slot, claim.key)
         except Refusal as refusal:
             return refusal.reply.error
-        reply = await self._invoke(call)
+        reply = await self._invoke(request)
         if reply.status == "unknown" and not reply.replayed:
             raise StoreUnavailable("a scheduled task may not have been stored")
         if reply.status != "rejected" and reply.task_id:
             return reply.task_id
         # A refusal of an unknown or forbidden action quotes no param.
-        error = Mask(call, reply).reply.error if call.version else reply.error
-        return error and replace(error, details=None)
+        assert reply.error is not None
+        clean = mask_of(request, self._catalog, self.masker).clean if reply.version else str
+        return replace(reply.error, message=clean(reply.error.message), details=None)
 
 
 @cache

@@ -56,7 +56,9 @@ class ScheduleStore:
         timetable = Timetable(cron, timezone)
         if (first := timetable.after(await self._database.now())) is None:
             raise Refusal("invalid_request", "No date matches the cron expression. Check its day and month.")
-        order = order.checked(app, datetime.fromtimestamp(first, timetable.zone), self._catalog)
+        order = order.checked(
+            app, datetime.fromtimestamp(first, timetable.zone), self._catalog, self._scheduler.masker
+        )
         schedule_id, audit = new_id(), Audit("schedule.create", app.tenant, order.schedule)
         terms = {"app_id": app.id, "action": order.action, "cron": cron, "timezone": timezone}
         row = {
@@ -95,7 +97,9 @@ class ScheduleStore:
     def in_full(self, row: RowMapping) -> dict[str, Any]:
         app = self._app_store.app_by_id(row["app_id"]) or App(row["app_id"], row["tenant"], "", [])
         slot = datetime.fromtimestamp(row["next_at"] or int(time.time()), ZoneInfo(row["timezone"]))
-        return self._summary(row) | Order.of(row, self._cipher).masked(app, slot, self._catalog)
+        return self._summary(row) | Order.of(row, self._cipher).masked(
+            app, slot, self._catalog, self._scheduler.masker
+        )
 
     async def set_paused(self, row: RowMapping, paused: bool) -> dict[str, Any]:
         audit = Audit("schedule.pause" if paused else "schedule.resume", row["tenant"], row["name"])

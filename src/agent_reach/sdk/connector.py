@@ -158,6 +158,7 @@ class BaseConnector:
     retry: dict[str, int] | None
     max_response_bytes: int | None
     duplicate_window: float | None
+    undone_by: list[str]
     min_interval: float | None
     cache_ttl: float | None
     deferred: dict[str, str] | None

@@ -10,8 +10,10 @@ from typing import IO, Any
 
 from agent_reach.credentials.keyring import Keyring
 from agent_reach.credentials.master_keys import MasterKeyError
-from agent_reach.ledger.restoring import doubt_unfinished_writes, skip_due_slots
-from agent_reach.schedules.timetable import Timetable
+from agent_reach.ledger.nodes import retire_all
+from agent_reach.ledger.restoring import doubt_unfinished_writes
+from agent_reach.ledger.task import FOREVER
+from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.keys import master_keys
 from agent_reach.server.settings import CannotStart, Settings, load_settings
@@ -52,9 +54,10 @@ def restore(file: IO[bytes]) -> dict[str, Any]:
     ):
         asyncio.run(_try_master_key(settings, home, label))
         tx, rows = copying.fill(target, label, parts)
+        retire_all(tx)
         doubts = {
-            "writes_in_doubt": doubt_unfinished_writes(tx),
-            "skipped_schedules": skip_due_slots(tx, lambda cron, zone: Timetable(cron, zone).after(tx.now)),
+            "writes_in_doubt": doubt_unfinished_writes(tx, FOREVER),
+            "skipped_schedules": skip_due_slots(tx),
         }
         summary = _summary(label, rows) | doubts
         Audit("database.restore", None, "database").keep(tx, after=summary)

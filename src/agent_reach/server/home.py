@@ -31,6 +31,7 @@ class Home:
         self.master_key = self.path / "master.key"
         self.admin_token = self.path / "admin.token"
         self.nonces = self.path / "nonces"
+        self.nodes = self.path / "nodes"
         self.counters = self.path / "counters"
         self.slots = self.path / "slots"
         self._addresses = self.path / "gateway.json"

@@ -65,7 +65,7 @@ class Settings(BaseSettings):
     search_model: str | None = None
 
     async_timeout: float = Field(_DEFAULTS.async_timeout, gt=0, le=30 * 86400)
-    timeout: float = Field(_DEFAULTS.timeout, gt=0, le=86400)
+    timeout: float | None = Field(None, gt=0, le=86400)
     retries: int = Field(_DEFAULTS.retries, ge=0, le=10)
     max_response_bytes: int = Field(_DEFAULTS.max_response_bytes, ge=64, le=16 * 1024 * 1024)
 

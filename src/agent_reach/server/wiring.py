@@ -3,18 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from agent_reach.api.services import Services
-from agent_reach.approvals.decisions import Approvals
-from agent_reach.calls import masking
-from agent_reach.calls.breaker import Breakers
-from agent_reach.calls.canary import CanaryObserver
-from agent_reach.calls.defer import Completions
-from agent_reach.calls.endings import Endings
-from agent_reach.calls.fallback import Fallbacks
-from agent_reach.calls.runner import Runner
-from agent_reach.calls.stack import admission, execution
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
@@ -31,9 +22,8 @@ from agent_reach.identity.nonces import Nonces
 from agent_reach.identity.operators import Operators
 from agent_reach.identity.tenants import Tenants
 from agent_reach.ledger import queues
+from agent_reach.ledger.node_locks import NodeLocks
 from agent_reach.ledger.retention import Retention
-from agent_reach.ledger.store import LEASE, Ledger
-from agent_reach.ledger.watcher import POLL_INTERVAL, Watcher
 from agent_reach.ledger.webhooks import DELIVERIES_PER_ORIGIN, WebhookSender
 from agent_reach.limits.store import LimitStore
 from agent_reach.net.addresses import OffLimits
@@ -46,29 +36,19 @@ from agent_reach.observe.targets import TargetWatch
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
 from agent_reach.schedules.scheduler import SCHEDULE_POLL, Scheduler
 from agent_reach.schedules.store import ScheduleStore
+from agent_reach.server.core import build_core, open_node
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
 from agent_reach.server.limiting import open_limits
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.server.stores import StoreAddresses, postgres_places, redis_places
-from agent_reach.store import sealing
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision, Siblings
-from agent_reach.tasks.control import Control
-from agent_reach.tasks.notices import Notices
-from agent_reach.tasks.probe import Prober
-from agent_reach.tasks.reconciler import CHECKS_PER_CONNECTOR, Reconciler
-from agent_reach.tasks.recovery import Recovery
-from agent_reach.tasks.worker import Worker
 from agent_reach.tools.search.finder import ModelUnusable, Search
-from agent_reach.workflows.driver import TURNS_PER_CONNECTOR, Driver
-from agent_reach.workflows.undoing import Undoing
 
 REVISION_POLL = 0.25
-# How soon work that another process queued is noticed.
-QUEUE_POLL = 0.25
 
 
 @asynccontextmanager
@@ -86,9 +66,8 @@ async def running(
         revision = Revision(database, siblings)
         keyring = await open_keyring(settings, home, database, revision)
         cipher = keyring.cipher
-        ledger = Ledger(database)
         if settings.database_url is None and occupancy.alone:
-            await ledger.expire_leases()
+            await database.transact(queues.release_claims)
         occupancy.share()
 
         off_limits = OffLimits(admin_ports=[admin_port], stores=(), folders=[home.path])
@@ -122,64 +101,48 @@ async def running(
         alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
         stack.push_async_callback(_last_flush, alerts)
         limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
-        instances = Instances(catalog, alerts, off_limits)
+        signing_key = await load_signing_key(database, cipher)
+        locks = stack.enter_context(closing(NodeLocks(home.nodes)))
+        node = open_node(database, locks, alerts, signing_key, only_home=settings.database_url is None)
+        await node.join()
+        # After the connectors have closed, and their programs have ended.
+        stack.push_async_callback(node.leave)
+        instances = Instances(catalog, alerts, off_limits, locks.path(node.id))
         stack.push_async_callback(instances.close)
         health = Health(catalog, instances, credential_store, alerts)
         stack.push_async_callback(health.close)
-        signing_key = await load_signing_key(database, cipher)
-        sealing.configure(cipher, signing_key)
-        masking.configure(credential_store.scrubber)
-        completions = Completions(str(settings.public_url or url), signing_key)
-        breakers, fallbacks = Breakers(alerts), Fallbacks(app_store, ledger)
         monitor = CanaryMonitor(release_store, catalog, alerts)
-        observer = CanaryObserver(monitor, traces)
-        execute = execution(
-            credential_store=credential_store,
+        core = build_core(
+            database=database,
+            revision=revision,
+            node=node,
             catalog=catalog,
             instances=instances,
-            completions=completions,
-            observer=observer,
-            breakers=breakers,
-        )
-        watcher = Watcher(ledger)
-        endings = Endings(ledger, watcher, alerts, traces)
-        runner = Runner(ledger, endings, watcher, fallbacks.around(execute))
-        invoke = fallbacks.admit = admission(
+            app_store=app_store,
+            credential_store=credential_store,
+            cipher=cipher,
+            limiter=limiter,
+            monitor=monitor,
             traces=traces,
             alerts=alerts,
-            catalog=catalog,
-            tasks=ledger,
-            watcher=watcher,
-            runner=runner,
-            breakers=breakers,
-            fallbacks=fallbacks,
-            observer=observer,
-            limiter=limiter,
-            revision=revision,
+            signing_key=signing_key,
+            public_url=str(settings.public_url or url),
+            task_concurrency=settings.task_concurrency,
         )
-
-        queue = queues.pending_tasks(database)
-        worker = Worker(queue, revision, app_store, catalog, runner, endings, breakers, observer)
-        recovery = Recovery(ledger, catalog, endings)
-        notices = Notices(database, completions, cipher, credential_store, catalog, endings)
-        reconciler = Reconciler(database, ledger, catalog, Prober(catalog, execute, traces), endings, alerts)
+        ledger, watcher, runner = core.parts.ledger, core.parts.watcher, core.parts.runner
         webhooks = WebhookSender(
             database,
             revision,
             app_store,
             alerts,
+            ledger.codec,
             settings.alert_webhook,
             settings.callback_delays,
             off_limits,
         )
         stack.push_async_callback(webhooks.close)
-        control = Control(database, ledger, catalog, runner, endings, watcher)
-        undoing = Undoing(database, ledger, catalog, control, alerts)
-        driver = Driver(
-            database, revision, ledger, catalog, app_store, invoke, undoing, endings, observer, runner.queued
-        )
-        scheduler = Scheduler(database, revision, app_store, cipher, ledger, alerts, invoke)
-        await recovery.sweep()
+        scheduler = Scheduler(database, revision, cipher, core.parts, core.pipeline.invoke)
+        await core.recovery.sweep()
 
         # These go on while calls drain.
         upkeep = Jobs(asyncio.Event())
@@ -187,35 +150,28 @@ async def running(
         upkeep.every(REVISION_POLL, revision.refresh)
         upkeep.every(FLUSH_INTERVAL, traces.flush)
         upkeep.every(TALLY_INTERVAL, traces.tally.flush)
-        upkeep.every(POLL_INTERVAL, watcher.poll)
-        upkeep.every(LEASE / 4, runner.renew_leases)
         if settings.database_url:
             upkeep.every(1, database.end_stalled)
         upkeep.every(0.5, alerts.flush)
         upkeep.every(1, instances.close_replaced)
         upkeep.every(1, stores.refresh)
-        upkeep.pump(
-            queues.due_callbacks(database), webhooks.deliver, DELIVERIES_PER_ORIGIN, endings.callback_owed
+        upkeep.consume(
+            queues.due_callbacks(database),
+            webhooks.deliver,
+            DELIVERIES_PER_ORIGIN,
+            core.recorder.callback_owed,
         )
 
         # These take on new work, so they end as soon as the gateway is told to stop.
         intake = Jobs(stop)
-        intake.pump(queue, worker.run, settings.task_concurrency, runner.queued, limiter.reserve)
-        intake.pump(queues.due_checks(database, unknown=True), reconciler.check_due, CHECKS_PER_CONNECTOR)
-        intake.pump(queues.due_checks(database, unknown=False), reconciler.check_due, CHECKS_PER_CONNECTOR)
-        intake.pump(queues.due_runs(database), driver.turn, TURNS_PER_CONNECTOR, endings.run_due)
-        upkeep.every(QUEUE_POLL, queues.QueuePoller(database, upkeep.wakers | intake.wakers).look)
+        core.start_jobs(upkeep, intake)
         intake.every(0.25, health.turn)
         intake.every(1, monitor.turn, wake=monitor.decided)
-        intake.every(1, lambda: observer.compare(execute), wake=observer.wake)
-        intake.every(1, recovery.sweep)
         intake.every(SCHEDULE_POLL, scheduler.turn)
-        intake.every(1, notices.sweep, wake=endings.deferred)
         if settings.search_model:
             intake.every(0.5, search.embed, wake=search.more_to_embed)
         intake.every(60, keyring.end_handovers)
         intake.every(5, TargetWatch(database, alerts, tenants.targets).turn)
-        intake.every(15, worker.measure_queues)
         intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
 
         async def drain() -> None:
@@ -233,8 +189,7 @@ async def running(
         stack.callback(stop.set)
 
         yield Services(
-            authenticator=Authenticator(app_store, operators, nonces),
-            cluster_nonces=cluster_nonces,
+            authenticator=Authenticator(app_store, operators, nonces, cluster_nonces.use),
             limits=limits,
             tenants=tenants,
             operators=operators,
@@ -255,13 +210,14 @@ async def running(
             alerts=alerts,
             reports=Reports(database, traces.tally, tenants.targets),
             database=database,
-            control=control,
-            approvals=Approvals(catalog, endings, runner),
-            notices=notices,
-            reconciler=reconciler,
-            breakers=breakers,
+            control=core.control,
+            approvals=core.approvals,
+            notices=core.notices,
+            reconciler=core.reconciler,
+            breakers=core.parts.breakers,
+            masker=core.parts.tracer.masker,
             schedules=ScheduleStore(database, revision, app_store, catalog, cipher, scheduler),
-            invoke=invoke,
+            pipeline=core.pipeline,
         )
 
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ MAX_QUEUED_WRITES = 20_000
 # How long a shared commit waits for another process's row lock, and how long each of its writes then does.
 _SHARED_WAIT = 0.25
 _NO_WAIT = 0.001
+_ROWS_PER_STATEMENT = 32
 
 
 class StoreUnavailable(Exception):
@@ -46,6 +48,21 @@ class Transaction:
     def change(self, statement: Executable, params: dict[str, Any] | None = None) -> int:
         """Run the statement, and say how many rows it changed."""
         return self.connection.execute(statement, params).rowcount
+
+    def run(self, sql: str, *values: Any) -> Any:
+        """For what every call pays for: a prepared statement, straight on the driver. Gives its cursor.
+
+        `?` stands for a value, and `IN (?...)` for a list of texts.
+        """
+        return dialects.run_prepared(self.connection, sql, values)
+
+    def insert(
+        self, table: str, columns: tuple[str, ...], rows: Sequence[Sequence[Any]], then: str = ""
+    ) -> None:
+        """Like `run`, with many rows in a statement. `then` follows them."""
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            chunk = rows[start : start + _ROWS_PER_STATEMENT]
+            self.run(_insert(table, columns, len(chunk), then), *chain.from_iterable(chunk))
 
 
 Operation = Callable[[Transaction, list[T]], list[R]]
@@ -152,7 +169,14 @@ class Database:
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         with self._unless_lost(_Lost), self._engine.connect() as connection:
-            yield connection
+            try:
+                yield connection
+            except DBAPIError as error:
+                if not dialects.is_out_of_order(error):
+                    raise
+                # Only a new connection finds the server that has taken over, or that this one writes again.
+                connection.invalidate()
+                raise _Lost(_cause(error)) from None
 
     @contextmanager
     def _unless_lost(self, then: type[Exception]) -> Iterator[None]:
@@ -235,6 +259,12 @@ class _HeldUp(StoreUnavailable):
 
 
 _AWAY = (OperationalError, InterfaceError, _Lost, CommitInDoubt)
+
+
+@cache
+def _insert(table: str, columns: tuple[str, ...], rows: int, then: str) -> str:
+    row = f"({','.join('?' * len(columns))})"
+    return f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([row] * rows)} {then}"
 
 
 def _cause(error: Exception) -> str:

@@ -2,13 +2,16 @@
 
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from agent_reach.protocol import jsonio
 
 # How long a write waits for someone else's lock before the call is refused.
 LOCK_WAIT = 3
@@ -19,7 +22,7 @@ SILENT = "PostgreSQL does not answer"
 # Names the store's own sessions, and not those of an `sql` connector. By it a restore sees a running gateway.
 APPLICATION = "agent-reach store"
 
-_LOCK_TIMEOUT, _DEADLOCK = "55P03", "40P01"
+_LOCK_TIMEOUT, _DEADLOCK, _READ_ONLY = "55P03", "40P01", "25006"
 # The server's own limit misses a client that stops half way through a batch of statements, or a result.
 _END_STALLED = text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -28,7 +31,7 @@ _END_STALLED = text(
     "AND state_change < clock_timestamp() - make_interval(secs => :limit)"
 )
 
-_ADVISORY_LOCKS = text("SELECT pg_advisory_xact_lock(n) FROM unnest(CAST(:numbers AS bigint[])) AS n")
+_ADVISORY_LOCKS = "SELECT pg_advisory_xact_lock(n) FROM unnest(CAST(? AS bigint[])) AS n"
 
 
 class StoreMisconfigured(Exception):
@@ -87,6 +90,35 @@ def met_lock(error: Exception) -> bool:
     return getattr(getattr(error, "orig", None), "sqlstate", None) in (_LOCK_TIMEOUT, _DEADLOCK)
 
 
+def is_out_of_order(error: DBAPIError) -> bool:
+    """Whether the server has turned read-only, as after a failover, or has failed within itself."""
+    state = getattr(error.orig, "sqlstate", None) or ""
+    return state == _READ_ONLY or state.startswith("XX")
+
+
+def run_prepared(connection: Connection, sql: str, values: Sequence[Any]) -> Any:
+    """Both drivers keep the statements that they see often. Errors are SQLAlchemy's, as for any other."""
+    dialect = connection.dialect
+    sqlite = dialect.name == "sqlite"
+    if sqlite and "?..." in sql:
+        values = [jsonio.text(value) if isinstance(value, list) else value for value in values]
+    driver: Any = connection.connection.driver_connection
+    try:
+        return driver.execute(_in_dialect(sql, sqlite), values)
+    except dialect.loaded_dbapi.Error as error:
+        if lost := dialect.is_disconnect(error, driver, None):
+            connection.invalidate(error)
+        base = dialect.loaded_dbapi.Error
+        raise DBAPIError.instance(None, None, error, base, connection_invalidated=lost) from None
+
+
+@cache
+def _in_dialect(sql: str, sqlite: bool) -> str:
+    if sqlite:
+        return sql.replace("?...", "SELECT value FROM json_each(?)")
+    return sql.replace("IN (?...)", "= ANY(CAST(? AS text[]))").replace("?", "%s")
+
+
 def is_silence(error: DBAPIError) -> bool:
     """Whether it came of waiting in vain for the server, as the next try would."""
     return str(error.orig) == SILENT
@@ -108,7 +140,7 @@ def clock(connection: Connection) -> float:
 def lock(connection: Connection, names: Iterable[str]) -> None:
     """Keep other writers of these names out until the commit. SQLite has one writer at a time anyway."""
     if not is_sqlite(connection) and (numbers := sorted({zlib.crc32(name.encode()) for name in names})):
-        connection.execute(_ADVISORY_LOCKS, {"numbers": numbers})
+        run_prepared(connection, _ADVISORY_LOCKS, [numbers])
 
 
 @contextmanager

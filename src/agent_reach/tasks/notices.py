@@ -9,18 +9,15 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import ColumnElement, RowMapping, delete, insert, select
 
-from agent_reach.calls.credentials import scrubbed
-from agent_reach.calls.defer import Completions
-from agent_reach.calls.endings import Endings
-from agent_reach.calls.records import call_for
-from agent_reach.calls.verdict import reply_to
-from agent_reach.catalog.catalog import Catalog
+from agent_reach.calls.layers.credentials import scrubbed
+from agent_reach.calls.layers.verdict import reply_to
+from agent_reach.calls.recorder import OutcomeRecorder
+from agent_reach.calls.records import run_for
+from agent_reach.calls.stack import Parts
 from agent_reach.connectors.base import Failure, Outcome, Success
 from agent_reach.credentials.cipher import Cipher
-from agent_reach.credentials.store import CredentialStore
-from agent_reach.ledger.store import TaskRecord
-from agent_reach.observe.alerts import Alert
-from agent_reach.protocol.replies import Refusal
+from agent_reach.ledger.events import Noticed
+from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store import dialects
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import notice, task
@@ -57,24 +54,14 @@ class Notice(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Notices:
-    def __init__(
-        self,
-        database: Database,
-        completions: Completions,
-        cipher: Cipher,
-        credential_store: CredentialStore,
-        catalog: Catalog,
-        endings: Endings,
-    ) -> None:
+    def __init__(self, database: Database, cipher: Cipher, parts: Parts, recorder: OutcomeRecorder) -> None:
         self._database = database
-        self._completions = completions
         self._cipher = cipher
-        self._credential_store = credential_store
-        self._catalog = catalog
-        self._endings = endings
+        self._parts = parts
+        self._recorder = recorder
 
     def require_token(self, task_id: str, token: str) -> int:
-        round_ = self._completions.round_of(task_id, token)
+        round_ = self._parts.completions.round_of(task_id, token)
         if round_ is None:
             raise Refusal(
                 "unauthenticated", "This is not the task's token. Post to the completion URL as it was given."
@@ -101,37 +88,26 @@ class Notices:
         await asyncio.gather(*map(self._apply, await self._database.rows(_READY)))
 
     async def _apply(self, row: RowMapping) -> None:
-        record, round_ = TaskRecord.of(row), row["notice_round"]
-        current = record.request["round"] == round_
-        if current and record.state in ("WAITING", "UNKNOWN", "PENDING"):
-            call = await call_for(record, self._catalog)
-            # The system's own word on the whole task ends any doubt about earlier attempts.
-            call.uncertain, call.reached = False, True
-            call.size = len(row["sealed"])
-            scrubber = self._credential_store.scrubber(record.tenant, call.action.version.name, ())
-            outcome = await call.compute(lambda: scrubbed(self._outcome(row), scrubber.clean))
-            if not await self._endings.settle(call, reply_to(call, outcome), record.state):
-                return
-        error = (record.result or {}).get("error") or {}
-        disputed = current and error.get("code") == "not_applied" and isinstance(self._outcome(row), Success)
+        run, round_ = (
+            await run_for(self._parts.ledger.codec.task(row), self._parts.catalog),
+            row["notice_round"],
+        )
+        # The system's own word on the whole task ends any doubt about earlier attempts.
+        run.uncertain, run.size = False, len(row["sealed"])
+        clean = self._parts.tracer.masker.credentials(run).clean
 
-        def discard(tx: Transaction) -> None:
-            if tx.change(delete(notice).where(_named(record.id, round_))) and disputed:
-                self._endings.store_alert(tx, _dispute(record))
+        def outcome() -> Reply:
+            return self._recorder.storable(run, reply_to(run, scrubbed(self._outcome(row), clean)))
 
-        await self._database.transact(discard)
+        def take(tx: Transaction) -> bool:
+            """It stays for later if the task has begun to run again."""
+            idle = select(task.c.id).where(task.c.id == row["id"], task.c.state != "EXECUTING").exists()
+            return bool(tx.change(delete(notice).where(_named(row["id"], round_), idle)))
+
+        await self._recorder.record(run, Noticed(round_, await run.compute(outcome)), provided=take)
 
     def _outcome(self, row: RowMapping) -> Outcome:
         return msgspec.convert(self._cipher.unseal(row["sealed"], row["id"]), Notice).outcome()
-
-
-def _dispute(record: TaskRecord) -> Alert:
-    message = (
-        f"Task {record.id} of {record.action} was settled as not done, but the system now reports it done."
-    )
-    return Alert(
-        "mismatch", record.tenant, record.id, message, {"task_id": record.id, "trace_id": record.trace_id}
-    )
 
 
 def _named(task_id: str, round_: int) -> ColumnElement[bool]:

@@ -1,76 +1,110 @@
-"""Finds the tasks whose process died, and those that waited too long for a system or a person."""
+"""Finds the tasks whose senders are lost or gone, and those that waited too long for a system or a person."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
 
-from agent_reach.approvals.decisions import EXPIRED
-from agent_reach.calls.call import Call
-from agent_reach.calls.cancellation import CANCELLED
-from agent_reach.calls.endings import Endings
-from agent_reach.calls.records import call_for
-from agent_reach.calls.trace import entry_for
+from sqlalchemy import ColumnElement, select, text
+
+from agent_reach.calls.recorder import OutcomeRecorder
+from agent_reach.calls.records import run_for, terms_of
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.ledger.store import OWNER_IS_DEAD, RESTORED, Ledger, Move, TaskRecord
+from agent_reach.ledger.clock import LedgerClock
+from agent_reach.ledger.events import Event, Expired, LeaseLapsed, Restored, SenderFinished
+from agent_reach.ledger.nodes import ENDED_LEASE, Node, ended_among
+from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.task import TaskRecord, node_of
+from agent_reach.ledger.transitions import is_doubted_by_restore
 from agent_reach.observe.logs import log
-from agent_reach.protocol.effects import Failure, reply_for
-from agent_reach.protocol.replies import Reply, ReplyError
+from agent_reach.store.database import Database, StoreUnavailable, Transaction
+from agent_reach.store.tables import notice
+from agent_reach.store.tables import task as tasks
 
 _BATCH = 500
-_INTERRUPTED = Failure("maybe_done", "interrupted", "The gateway stopped while this was running.", True)
-_RESTORED = Failure(
-    "maybe_done", "restored", "The gateway was restored from a backup made before this ended."
+_WITH_SENDERS = select(tasks.c.id, tasks.c.senders).where(
+    text("senders IS NOT NULL AND state <> 'EXECUTING'")
 )
-_NO_NOTICE = Failure("maybe_done", "timeout", "The system did not report the task's end in time.", True)
-
-
-def requeued(call: Call, task: TaskRecord, why: ReplyError) -> Move:
-    """Back to the queue, as a new attempt. Only for what is safe to repeat."""
-    entry = entry_for(call, Reply("accepted", error=why, task_id=task.id), "settlement")
-    move = Move(task, [task.state], "PENDING", None, entry, deadline_in=None, supersede=True)
-    move.columns["uncertain"] = task.effect != "read"
-    return move
 
 
 class Recovery:
-    def __init__(self, ledger: Ledger, catalog: Catalog, endings: Endings) -> None:
+    def __init__(
+        self,
+        database: Database,
+        ledger: Ledger,
+        node: Node,
+        clock: LedgerClock,
+        catalog: Catalog,
+        recorder: OutcomeRecorder,
+    ) -> None:
+        self._database = database
         self._ledger = ledger
+        self._node = node
+        self._clock = clock
         self._catalog = catalog
-        self._endings = endings
+        self._recorder = recorder
 
     async def sweep(self) -> None:
-        while tasks := await self._ledger.lapsed(_BATCH):
-            moved = await asyncio.gather(*map(self._recover, tasks))
-            if len(tasks) < _BATCH or not any(moved):
+        await self._node.prove_deaths()
+        now = await self._clock.now()
+        await self._each("expires_at", tasks.c.expires_at < now, self._expired)
+        lapsed_by = now if self._clock.leases_hold else ENDED_LEASE
+        await self._each("lease_until", tasks.c.lease_until <= lapsed_by, self._lapsed)
+        await self._release_senders()
+
+    async def _each(
+        self, moment: str, due: ColumnElement[bool], handle: Callable[[TaskRecord], Awaitable[bool]]
+    ) -> None:
+        while found := await self._ledger.earliest(moment, due, limit=_BATCH):
+            moved = await asyncio.gather(*[_alone(handle(task), task.id) for task in found])
+            if len(found) < _BATCH or not any(moved):
                 return
 
-    async def _recover(self, task: TaskRecord) -> bool:
-        call = await call_for(task, self._catalog)
-        if task.lease_until == RESTORED:
-            # Not even an idempotent one may be repeated: its system may have forgotten the key by now.
-            move = await self._endings.plan(call, reply_for(_RESTORED, "write"), ["EXECUTING"], "settlement")
-        elif task.state == "WAITING":
-            move = await self._endings.plan(
-                call, reply_for(_NO_NOTICE, task.effect), ["WAITING"], "settlement"
-            )
-        elif task.state == "AWAITING_APPROVAL":
-            reply = reply_for(EXPIRED, task.effect, uncertain=task.uncertain)
-            move = await self._endings.plan(call, reply, [task.state], "settlement")
-        elif task.request.get("held") == task.attempt:
-            # It was waiting for a breaker, and had sent nothing.
-            move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))
-            move.columns["uncertain"] = task.uncertain
-        elif task.effect != "write" and not task.cancel_requested:
-            # It keeps its deadline, so a task that kills its process every time still comes to an end.
-            move = requeued(call, task, ReplyError(_INTERRUPTED.code, _INTERRUPTED.message))
-        else:
-            reply = reply_for(
-                CANCELLED if task.cancel_requested else _INTERRUPTED, task.effect, uncertain=True
-            )
-            move = await self._endings.plan(call, reply, ["EXECUTING"], "settlement")
-            if task.lease_until != OWNER_IS_DEAD and not call.action.spec.deferred:
-                # The process may only be frozen, and can send the write at any time until its deadline.
-                move.deadline_in = None
-        move.if_lapsed = True
-        moved = await self._endings.commit(move)
-        if moved and task.state == "EXECUTING":
-            log.warning("a task was interrupted", task_id=task.id, trace_id=task.trace_id, now=move.state)
-        return moved
+    async def _expired(self, task: TaskRecord) -> bool:
+        run = await run_for(task, self._catalog)
+        if task.restored and is_doubted_by_restore(task.state, terms_of(run)):
+            return (await self._recorder.record(run, Restored())).transition is not None
+        provided = partial(_has_no_notice, task.id) if task.state == "WAITING" else None
+        return (await self._recorder.record(run, Expired(), provided=provided)).transition is not None
+
+    async def _lapsed(self, task: TaskRecord) -> bool:
+        # A process knows whether its own work goes on, whatever the clock says.
+        if task.senders and task.senders[-1] in self._node.sending:
+            return False
+        if after := await self._apply(task, LeaseLapsed()):
+            log.warning("a task was interrupted", task_id=task.id, trace_id=task.trace_id, now=after.state)
+        return after is not None
+
+    async def _release_senders(self) -> None:
+        listed = [
+            (row["id"], sender)
+            for row in await self._database.rows(_WITH_SENDERS)
+            for sender in row["senders"].split()
+            if sender not in self._node.sending
+        ]
+        if listed:
+            gone = {self._node.id, *await ended_among(self._database, {node_of(each) for _, each in listed})}
+            finished = [(task_id, sender) for task_id, sender in listed if node_of(sender) in gone]
+            await asyncio.gather(*[_alone(self._release(*each), each[0]) for each in finished[: 10 * _BATCH]])
+
+    async def _release(self, task_id: str, sender: str) -> bool:
+        task = await self._ledger.by_id(task_id)
+        return task is not None and await self._apply(task, SenderFinished(sender)) is not None
+
+    async def _apply(self, task: TaskRecord, event: Event) -> TaskRecord | None:
+        applied = await self._recorder.record(await run_for(task, self._catalog), event)
+        return applied.task if applied.transition else None
+
+
+async def _alone(work: Awaitable[bool], task_id: str) -> bool:
+    try:
+        return await work
+    except StoreUnavailable:
+        raise
+    except Exception:  # noqa: BLE001 - one task's fault must keep neither the others nor a start waiting
+        log.exception("a task could not be recovered", task_id=task_id)
+        return False
+
+
+def _has_no_notice(task_id: str, tx: Transaction) -> bool:
+    """A notice that was stored in time outranks the deadline."""
+    return not tx.rows(select(notice.c.round).where(notice.c.task_id == task_id))

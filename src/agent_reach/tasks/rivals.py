@@ -1,50 +1,62 @@
 """Whether what a probe found may be another write's work.
 
-A model that is refused mends its params and calls again. The probe of the first call then finds the second's
-record, which must be neither undone nor put down to the first.
+A model that is refused, or told `unknown`, mends its params and calls again. The probe of the first call then
+finds the second's record, which must be neither undone nor put down to the first.
 """
 
 import asyncio
-from dataclasses import asdict
 from typing import Any
 
-from agent_reach.ledger import evidence
-from agent_reach.ledger.store import TaskRecord
+from agent_reach.calls.context import Run
+from agent_reach.calls.records import question_hash, question_of
+from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.task import TaskRecord
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.manifest.models import Reconcile
-from agent_reach.protocol.requests import Caller
-from agent_reach.store.database import Database
+from agent_reach.store.tables import task as tasks
 from agent_reach.tasks.probe import Finding
 
+_PAGE = 200
 
-async def rival_of(
-    database: Database, task: TaskRecord, rule: Reconcile, finding: Finding, since: float
-) -> str | None:
-    """The id of a write that the same question, with the same answer, would show as applied."""
+
+async def rival_of(ledger: Ledger, run: Run, rule: Reconcile, finding: Finding) -> TaskRecord | None:
+    """A write that the same question, with the same answer, would show as applied. An identical one first."""
+    task = run.task
+    assert task is not None
     asked = _question(task, rule)
 
     def explains(other: TaskRecord) -> bool:
-        facts = finding.facts | {"params": other.request["params"], "task": {"id": other.id}}
+        # A write that is safe to repeat asks for a state, and it does not matter who brought that about.
+        is_same_state = task.effect == "idempotent" and not run.action.spec.keyed and task.state == "UNKNOWN"
+        if is_same_state and other.call.params == task.call.params:
+            return False
+        facts = finding.facts | {"params": other.call.params, "task": {"id": other.id}}
         try:
             return _question(other, rule) == asked and evaluate(rule.applied, facts) is True
         except ExpressionError:
             return False
 
+    was_sent = tasks.c.state.not_in(["AWAITING_APPROVAL", "PENDING"]) | tasks.c.uncertain
+    effective = tasks.c.blocks_until.is_not(None) & was_sent
     # Two failures that both undid one record would refund it twice.
-    failed_too = rule.on_mismatch == "compensate"
-    async for page in evidence.other_writes(database, task, since, failed_too=failed_too):
-        if rival := await asyncio.to_thread(next, filter(explains, page), None):
-            return rival.id
+    failed_too = rule.on_mismatch == "compensate" and task.state != "UNKNOWN"
+    others = (tasks.c.tenant == task.tenant, tasks.c.action == task.action, tasks.c.id != task.id)
+    others += (effective | tasks.c.reached if failed_too else effective,)  # type: ignore[assignment]
+    if task.state != "UNKNOWN":
+        twins = (tasks.c.fingerprint == task.fingerprint, tasks.c.blocks_until.is_not(None))
+        for twin in await ledger.where(*others, *twins, limit=1):
+            return twin
+    # An empty question is one that could not be told beforehand.
+    for question in {question_hash(run, ledger.codec.salt), ""}:
+        before = "g"
+        while page := await ledger.where(
+            *others, tasks.c.question == question, tasks.c.id < before, limit=_PAGE
+        ):
+            if rival := await asyncio.to_thread(next, filter(explains, page), None):
+                return rival
+            before = page[-1].id
     return None
 
 
 def _question(task: TaskRecord, rule: Reconcile) -> Any:
-    request = task.request
-    about = map(request["metadata"].get, ("user_id", "session_id", "agent_id"))
-    facts = {
-        "params": request["params"],
-        "data": (task.result or {}).get("data"),
-        "caller": asdict(Caller(task.tenant, task.app_id, request["app"], *about)),
-        "task": {"id": task.id},
-    }
-    return evaluate(rule.params, facts) if rule.params else None
+    return question_of(rule, task.call.params, task.caller, task.id, task.data)

@@ -5,10 +5,9 @@ from typing import Any
 
 from agent_reach.calls.masking import Mask
 from agent_reach.connectors.workflow.manifest import Workflow
-from agent_reach.manifest.expressions import ExpressionError
+from agent_reach.manifest.expressions import ExpressionError, json_of
 from agent_reach.protocol.replies import Reply, ReplyError, Status
-from agent_reach.workflows.course import json_of
-from agent_reach.workflows.steps import Begun, Steps
+from agent_reach.workflows.steps import Steps, StepTask
 
 _NAMED = 5
 _NOTHING_LEFT = "Nothing is left in place."
@@ -75,7 +74,7 @@ def stopped(cause: Cause, steps: Steps, not_undone: dict[str, str]) -> Reply:
     return Reply(status, error=ReplyError(cause.code, " ".join(sentences), retryable, None, details))
 
 
-def _failure_of(undo: Begun) -> str:
+def _failure_of(undo: StepTask) -> str:
     code = undo.reply.error.code if undo.reply.error else undo.reply.status
     return f"Its undo, task {undo.task.id} of {undo.task.action}, failed with {code}."
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent_reach.connectors.workflow.manifest import Step, Workflow
-from agent_reach.manifest.expressions import ExpressionError, evaluate
-from agent_reach.protocol import jsonio
+from agent_reach.manifest.expressions import ExpressionError, evaluate, json_of
 
 # How many items of one `for_each` are under way at once.
 ITEMS_AT_ONCE = 8
@@ -55,14 +54,6 @@ def course_of(
         for place in [each for each in items if each not in begun][:room]:
             course.starts.append(Start(place, step.action, _params(step, facts | {"item": items[place]})))
     return course
-
-
-def json_of(source: str, facts: dict[str, Any]) -> Any:
-    """JMESPath can give what cannot be stored, such as `&name`. Raises `ExpressionError`."""
-    try:
-        return jsonio.trusted_loads(jsonio.dumps(evaluate(source, facts)))
-    except (TypeError, UnicodeError):
-        raise ExpressionError(f"`{source}` does not give JSON") from None
 
 
 def _holds(value: Any) -> bool:

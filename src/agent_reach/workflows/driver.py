@@ -3,26 +3,26 @@
 import asyncio
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import RowMapping
 
-from agent_reach.calls.call import Call, Handler
-from agent_reach.calls.canary import CanaryObserver
-from agent_reach.calls.endings import Endings
-from agent_reach.calls.masking import Mask
-from agent_reach.calls.records import call_for, may_fall_back
-from agent_reach.catalog.catalog import Catalog, require_permission
+from agent_reach.calls.context import Invoke, Request, Run
+from agent_reach.calls.recorder import OutcomeRecorder
+from agent_reach.calls.records import run_for
+from agent_reach.calls.stack import Parts
+from agent_reach.catalog.catalog import require_permission
 from agent_reach.connectors.workflow.manifest import Workflow
-from agent_reach.identity.app_store import AppStore
+from agent_reach.identity.authentication import Principal
 from agent_reach.ledger import runs
-from agent_reach.ledger.runs import Place, Run, TurnLost
-from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.events import RunEnded
+from agent_reach.ledger.runs import TurnLost, WorkflowRun
+from agent_reach.ledger.task import Origin, Parent, TaskRecord
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.protocol.requests import Metadata
-from agent_reach.store.database import Database
+from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.workflows.account import Cause, cause_in, finished, stopped
 from agent_reach.workflows.course import Impasse, Start, course_of
@@ -39,54 +39,50 @@ _MAX_REFUSED = 600.0
 
 @dataclass(slots=True)
 class _Turn:
-    run: Run
-    call: Call
+    run: WorkflowRun
+    # That of the workflow's own task.
+    own: Run
     workflow: Workflow
     steps: Steps
     now: float
-    request: dict[str, Any]
     rest: float = _IDLE
 
     @property
     def depth(self) -> int:
-        return int(self.request.get("parent", {}).get("depth", 0)) + 1
+        parent = self.own.request.origin.parent
+        return parent.depth + 1 if parent else 1
 
 
-class Driver:
+class WorkflowDriver:
     def __init__(
         self,
         database: Database,
         revision: Revision,
-        ledger: Ledger,
-        catalog: Catalog,
-        app_store: AppStore,
-        admit: Handler,
+        parts: Parts,
+        invoke: Invoke,
         undoing: Undoing,
-        endings: Endings,
-        observer: CanaryObserver,
-        queued: asyncio.Event,
+        recorder: OutcomeRecorder,
     ) -> None:
         self._database = database
         self._revision = revision
-        self._ledger = ledger
-        self._catalog = catalog
-        self._app_store = app_store
-        self._admit = admit
+        self._parts = parts
+        self._catalog = parts.catalog
+        self._masker = parts.tracer.masker
+        self._invoke = invoke
         self._undoing = undoing
-        self._endings = endings
-        self._observer = observer
-        self._queued = queued
+        self._recorder = recorder
 
     async def turn(self, row: RowMapping, _claimed_at: float) -> None:
-        run = Run(**row)
-        task = await self._ledger.by_id(run.id)
+        run = WorkflowRun(**row)
+        task = await self._parts.ledger.by_id(run.id)
         assert task is not None
-        call = await call_for(task, self._catalog)
-        assert isinstance(call.action.spec, Workflow)
-        steps = await Steps.of(self._database, self._catalog, task)
+        own = await run_for(task, self._catalog)
+        assert isinstance(own.action.spec, Workflow)
+        steps = await Steps.of(self._parts, task)
         handed_on = (value for step in steps.forward.values() for value in step.sensitive_values)
-        call.inherited = tuple(dict.fromkeys([*Mask(call).values, *handed_on]))
-        turn = _Turn(run, call, call.action.spec, steps, await self._database.now(), task.request)
+        inherited = tuple(dict.fromkeys([*self._masker.of(own).values, *handed_on]))
+        own.request = replace(own.request, inherited=inherited)
+        turn = _Turn(run, own, own.action.spec, steps, await self._database.now())
         try:
             if reply := await self._advance(turn):
                 await self._end(turn, reply)
@@ -94,7 +90,6 @@ class Driver:
         except TurnLost:
             turn.rest = 0.0
         await self._database.transact(partial(runs.rest, run=run, seconds=turn.rest))
-        self._queued.set()
 
     async def _advance(self, turn: _Turn) -> Reply | None:
         progress = turn.run.progress
@@ -116,24 +111,24 @@ class Driver:
             return Cause("interrupted", message, system=True, step=late)
         for step in turn.steps.forward.values():
             if step.failed:
-                return cause_in(step.place, step.task.action, step.reply, Mask(step.call, step.reply))
+                return cause_in(step.place, step.task.action, step.reply, step.mask)
         if turn.run.cancelled:
             return Cause("cancelled", "The task was cancelled.")
-        if self._catalog.is_disabled(turn.call.action.version):
+        if self._catalog.is_disabled(turn.own.action.version):
             return Cause("disabled", "An operator has disabled this workflow.", system=True)
         return None
 
     async def _go_forward(self, turn: _Turn) -> Reply | Cause | None:
-        forward, call = turn.steps.forward, turn.call
+        forward, own, asked = turn.steps.forward, turn.own, turn.own.request
         if not forward:
             # Another process may have admitted the run under a grant or a connector that this one lacks.
             await self._revision.refresh()
-            if name := self._catalog.missing_step(call.app, call.action, call.session):
+            if name := self._catalog.missing_step(asked.principal.app, own.action, asked.session):
                 return Cause("unavailable", f"It needs {name}, which is disabled or not served.", system=True)
         if any(step.task.state == "UNKNOWN" for step in forward.values()):
             _pause(turn)
             return None
-        facts = {"params": call.params, "caller": asdict(call.caller)}
+        facts = {"params": own.params, "caller": asdict(own.caller)}
         done = {place: step.result for place, step in forward.items() if step.reply.ok}
         try:
             course = course_of(turn.workflow, facts, forward, done)
@@ -154,21 +149,28 @@ class Driver:
         return next(filter(None, causes), None)
 
     async def _start(self, turn: _Turn, start: Start) -> Cause | None:
-        about, progress = turn.call.metadata, turn.run.progress
+        asked, progress = turn.own.request, turn.run.progress
+        about, app = asked.metadata, asked.principal.app
         # With a key, only an identical write that is unfinished or unknown stands in its way.
         metadata = Metadata(
             new_id(), about.session_id, about.user_id, about.agent_id, priority=about.priority
         )
-        app = self._app_store.as_it_is_now(turn.call.app)
-        call = Call(app or turn.call.app, start.action, start.params, metadata, turn.call.trace_id, "async")
-        call.traceparent = turn.call.traceparent
-        call.place = Place(turn.run, start.place, 0, turn.depth, not may_fall_back(turn.request))
-        call.inherited = turn.call.inherited
-        reply = self._refusal(turn, call) or await self._admit(call)
-        if call.task is not None:
+        parent = Parent(turn.run.id, start.place, False, turn.depth)
+        step = Request(
+            Principal(self._parts.app_store.as_it_is_now(app) or app),
+            start.action,
+            start.params,
+            metadata,
+            asked.trace_id,
+            "async",
+            asked.traceparent,
+            origin=Origin("step", parent, no_fallback=not asked.origin.may_fall_back),
+            inherited=asked.inherited,
+            link=partial(self._link, turn, start.place),
+        )
+        reply = self._refusal(turn, step) or await self._invoke(step)
+        if reply.status == "accepted":
             progress.pop("refused_at", None)
-            if call.task.state == "AWAITING_APPROVAL":
-                _pause(turn)
             return None
         assert reply.error is not None
         wait = reply.error.retry_after or 1.0
@@ -180,17 +182,23 @@ class Driver:
             if waited + wait <= _MAX_REFUSED and reply.error.details != {"reason": "disabled"}:
                 turn.rest = min(turn.rest, wait)
                 return None
-        return cause_in(start.place, start.action, reply, Mask(turn.call))
+        return cause_in(start.place, start.action, reply, self._masker.of(turn.own))
 
-    def _refusal(self, turn: _Turn, step: Call) -> Reply | None:
-        workflow = turn.call.action
-        action = self._catalog.companion(step.app, workflow, step.name, step.session)
+    def _link(self, turn: _Turn, place: str, tx: Transaction, task: TaskRecord) -> None:
+        runs.link(turn.run, place, 0, tx, task)
+        if task.state == "AWAITING_APPROVAL":
+            # The next turn sees that the run waits for a person.
+            runs.wake(tx, turn.run.id)
+
+    def _refusal(self, turn: _Turn, step: Request) -> Reply | None:
+        workflow, app = turn.own.action, step.principal.app
+        action = self._catalog.companion(app, workflow, step.name, step.session)
         if action is None:
             return rejected("unknown_action", "It is not served. Tell an operator.")
         try:
             # An undo is the manifest's decision, and not the app's.
-            if "undoes" not in turn.request:
-                require_permission(step.app, workflow)
+            if turn.own.request.origin.kind != "undo":
+                require_permission(app, workflow)
         except Refusal as refusal:
             return refusal.reply
         if STRENGTH.index(action.effect) > STRENGTH.index(workflow.effect):
@@ -204,25 +212,29 @@ class Driver:
         return None
 
     async def _is_own(self, turn: _Turn, task_id: str | None) -> bool:
-        twin = await self._ledger.by_id(task_id or "")
-        return twin is not None and twin.request.get("parent", {}).get("task_id") == turn.run.id
+        twin = await self._parts.ledger.by_id(task_id or "")
+        parent = twin.call.origin.parent if twin else None
+        return parent is not None and parent.task_id == turn.run.id
 
     async def _end(self, turn: _Turn, reply: Reply) -> None:
-        call = turn.call
-        assert call.task is not None
-        if call.inherited:
-            # Its result may hold what a step marks as sensitive, so it is sealed from here on.
-            call.task.request["sensitive"] = list(call.inherited)
-        began_at = turn.run.progress["began_at"]
-        call.started_at, call.clock = began_at, call.clock - (turn.now - began_at)
-        move = await self._endings.plan(call, reply, ["WAITING"], "run")
-        move.columns["request"] = call.task.request
+        own, began_at = turn.own, turn.run.progress["began_at"]
+        own.request = replace(
+            own.request, started_at=began_at, clock=own.request.clock - (turn.now - began_at)
+        )
+        # Its result may hold what a step marks as sensitive, so it is sealed from here on.
+        event = RunEnded(turn.run.attempt, self._recorder.storable(own, reply), own.request.inherited)
+        assert own.presented is not None
+        entry = self._parts.tracer.entry(own, own.presented[1], "run")
         if "late_step" in turn.run.progress:
             # It was counted when it first ended.
-            move.trace = move.trace._replace(counts_as="")
-        move.also.append(partial(runs.finish, run=turn.run))
-        if await self._endings.commit(move):
-            self._observer.saw(call, reply)
+            entry = entry._replace(counts_as="")
+
+        def finish(tx: Transaction) -> bool:
+            runs.finish(tx, turn.run)
+            return True
+
+        if (await self._recorder.record(own, event, entry=entry, provided=finish)).transition:
+            self._parts.observer.saw(own, reply)
 
 
 def _pause(turn: _Turn) -> None:
@@ -232,11 +244,11 @@ def _pause(turn: _Turn) -> None:
 
 def _time_left(turn: _Turn) -> float:
     """Each step has its own time. The run has a limit only if its manifest or its caller sets one."""
-    progress, call = turn.run.progress, turn.call
+    progress, own = turn.run.progress, turn.own
     progress["paused"] = progress.get("paused", 0.0) + turn.now - progress.pop("paused_at", turn.now)
     limits = (
-        turn.workflow.async_timeout or call.action.version.manifest.async_timeout,
-        call.metadata.timeout,
+        turn.workflow.async_timeout or own.action.version.manifest.async_timeout,
+        own.request.metadata.timeout,
     )
     allowed = min(filter(None, limits), default=float("inf"))
     return float(allowed + progress["paused"] + progress["began_at"] - turn.now)

@@ -4,28 +4,29 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from agent_reach.calls.call import Call
-from agent_reach.calls.masking import Mask, is_sensitive
-from agent_reach.calls.records import call_for, current_reply
+from agent_reach.calls.context import Run
+from agent_reach.calls.masking import Mask, Masker, is_sensitive
+from agent_reach.calls.present import outcome_of, present_to_steps
+from agent_reach.calls.records import run_for
+from agent_reach.calls.stack import Parts
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.ledger import runs
-from agent_reach.ledger.store import UNFINISHED, TaskRecord
+from agent_reach.ledger.task import UNFINISHED, TaskRecord
 from agent_reach.protocol.replies import Reply
-from agent_reach.store.database import Database
 
 
 @dataclass
-class Begun:
+class StepTask:
     place: str
     undo: int
     task: TaskRecord
-    call: Call
+    run: Run
     fallback_writes: bool
+    masker: Masker
 
     @cached_property
     def reply(self) -> Reply:
         """With the fields that its output schema hides, which its undo may need."""
-        return current_reply(self.task)
+        return outcome_of(self.task)
 
     @property
     def settled(self) -> bool:
@@ -43,16 +44,20 @@ class Begun:
 
     @property
     def fell_back(self) -> bool:
-        return self.reply.degraded and self.call.action.spec.fallback is not None
+        return self.reply.degraded and self.run.action.spec.fallback is not None
 
     @property
     def result(self) -> Any:
         """What later steps see: the declared fields, not cut to size."""
-        return None if self.reply.data is None else self.call.action.results.conform(self.reply.data)[0]
+        return present_to_steps(self.reply, self.run.action)
+
+    @property
+    def mask(self) -> Mask:
+        return self.masker.of(self.run, self.reply)
 
     @property
     def sensitive_values(self) -> tuple[str, ...]:
-        return Mask(self.call, self.reply).values if is_sensitive(self.call) else ()
+        return self.mask.values if is_sensitive(self.run) else ()
 
     def describe(self) -> dict[str, Any]:
         return {"step": self.place, "action": self.task.action, "task_id": self.task.id}
@@ -61,24 +66,24 @@ class Begun:
 @dataclass
 class Steps:
     # By place, in the order in which they ended.
-    forward: dict[str, Begun]
+    forward: dict[str, StepTask]
     # The last try for each place.
-    undos: dict[str, Begun]
+    undos: dict[str, StepTask]
 
     @classmethod
-    async def of(cls, database: Database, catalog: Catalog, run: TaskRecord) -> Self:
+    async def of(cls, parts: Parts, workflow: TaskRecord) -> Self:
         steps = cls({}, {})
-        for place, undo, task in await runs.steps_of(database, run.id, run.attempt):
-            call = await call_for(task, catalog)
-            (steps.undos if undo else steps.forward)[place] = Begun(
-                place, undo, task, call, _fallback_writes(catalog, call)
+        for place, undo, task in await parts.ledger.steps_of(workflow):
+            run = await run_for(task, parts.catalog)
+            (steps.undos if undo else steps.forward)[place] = StepTask(
+                place, undo, task, run, _fallback_writes(parts.catalog, run), parts.tracer.masker
             )
         return steps
 
 
-def _fallback_writes(catalog: Catalog, call: Call) -> bool:
-    rule = call.action.spec.fallback
+def _fallback_writes(catalog: Catalog, run: Run) -> bool:
+    rule = run.action.spec.fallback
     if rule is None or rule.action is None:
         return False
-    action = catalog.companion(call.app, call.action, rule.action, call.session)
+    action = catalog.companion(run.request.principal.app, run.action, rule.action, run.request.session)
     return action is None or action.effect != "read"

@@ -59,5 +59,5 @@ async def test_an_agent_framework_completes_a_tool_loop(shop):
         done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "T-9" in done.stdout
-    assert "already done" in done.stdout
+    assert "this repeat was not sent" in done.stdout
     assert [each.json for each in shop.upstream.received] == [call[1]]

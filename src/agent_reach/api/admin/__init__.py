@@ -12,6 +12,7 @@ from agent_reach.api.admin import (
     keys,
     limits,
     metrics,
+    nodes,
     operators,
     releases,
     schedules,
@@ -58,6 +59,7 @@ def admin_app(services: Services) -> FastAPI:
         alerts,
         keys,
         limits,
+        nodes,
     ):
         part.add_routes(router, services)
     app = new_app("Agent-Reach admin API", services)

@@ -8,9 +8,10 @@ from fastapi import APIRouter, Query, Response
 from agent_reach.api.admin.models import Limit, Name
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
-from agent_reach.api.invoke import call_of
+from agent_reach.api.invoke import request_of
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, respond
+from agent_reach.identity.authentication import Principal
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal, Reply, Status
 from agent_reach.store.audit import Audit
@@ -30,12 +31,12 @@ def add_routes(router: APIRouter, services: Services) -> None:
             if app
             else app_store.operator_app(access.operator.name, tenant)
         )
-        call = call_of(caller, body, new_id())
+        call = request_of(Principal(caller), body, new_id(), {})
         if call.mode == "stream":
             raise Refusal("invalid_request", "Only /v1/invoke streams. Use `sync` or `async` here.")
         made = {"app": caller.name, "trace_id": call.trace_id}
         await services.database.transact(partial(Audit("call", tenant, call.name).keep, after=made))
-        return respond(await services.invoke(call))
+        return respond(await services.pipeline.invoke(call))
 
     @router.get("/traces")
     async def list_traces(

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
+from msgspec import to_builtins
 from pydantic import Field, StrictBool
 
 from agent_reach.api.admin.models import Body, Limit
@@ -11,11 +12,11 @@ from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
-from agent_reach.calls.records import masked_view_of
+from agent_reach.calls.present import present_task
+from agent_reach.calls.records import run_for
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.ledger.evidence import evidence_of
-from agent_reach.ledger.runs import steps_of
-from agent_reach.ledger.store import TaskRecord
+from agent_reach.ledger.task import TaskRecord
 from agent_reach.observe.outbox import find_callbacks
 from agent_reach.protocol.replies import Refusal, TaskState
 from agent_reach.store.audit import Audit
@@ -46,11 +47,21 @@ async def as_it_stands(services: Services, access: OperatorScope, task_id: str) 
             return shown
 
 
+async def masked_view_of(services: Services, task: TaskRecord) -> dict[str, Any]:
+    """The task's params, metadata and result, as an operator sees them."""
+    run = await run_for(task, services.catalog)
+    mask = services.masker.of(run, present_task(task, run.action).result)
+    metadata = to_builtins(task.call.metadata)
+    if reason := metadata.get("reason"):
+        metadata["reason"] = mask.clean(reason)
+    return {"params": mask.params, "metadata": metadata, "result": mask.reply}
+
+
 async def _in_full(services: Services, task: TaskRecord) -> Response:
-    steps = await steps_of(services.database, task.id, task.attempt)
+    steps = await services.ledger.steps_of(task)
     details = {
-        **await masked_view_of(task, services.catalog),
-        "parent": task.request.get("parent"),
+        **await masked_view_of(services, task),
+        "parent": task.call.origin.parent,
         "steps": [summary_of(each) | {"step": place, "undo": undo > 0} for place, undo, each in steps],
         "checks": await evidence_of(services.database, task.id),
         "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
@@ -129,4 +140,4 @@ def summary_of(task: TaskRecord) -> dict[str, Any]:
         "created_at",
         "updated_at",
     )
-    return {"task_id": task.id, "app": task.request["app"]} | {name: getattr(task, name) for name in shown}
+    return {"task_id": task.id, "app": task.call.app} | {name: getattr(task, name) for name in shown}

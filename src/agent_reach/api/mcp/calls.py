@@ -1,4 +1,4 @@
-"""From the params of a `tools/call` to a `Call`. Pure, and free of the MCP SDK."""
+"""From the params of a `tools/call` to a `Request`. Pure, and free of the MCP SDK."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import msgspec
 
 from agent_reach.api import invoke
 from agent_reach.api.mcp.results import DEFAULT_WAIT, META_PREFIX
-from agent_reach.calls.call import Call
-from agent_reach.identity.apps import App
+from agent_reach.calls.context import Request
+from agent_reach.identity.authentication import Principal
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Label, Metadata
@@ -21,9 +21,9 @@ _FROM_HEADERS = {"session_id": "x-reach-session", "user_id": "x-reach-user", "wa
 
 @dataclass(frozen=True, slots=True)
 class Sender:
-    """An authenticated request: its app, its headers under lower-case names, and its body's size."""
+    """An authenticated request: whom it is for, its headers under lower-case names, and its body's size."""
 
-    app: App
+    principal: Principal
     headers: Mapping[str, str]
     size: int
 
@@ -42,18 +42,15 @@ def _traceparent(sender: Sender, params: Mapping[str, Any]) -> str | None:
     return valid_traceparent(parent if isinstance(parent, str) else sender.headers.get("traceparent"))
 
 
-def call_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Call:
+def request_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Request:
     """Raises `Refusal`."""
     request = {
         "action": checked_name(params["name"]),
         "params": params.get("arguments") or {},
         "metadata": _metadata(sender, params.get("_meta") or {}),
     }
-    call = invoke.call_of(sender.app, request, trace_id, sender.headers.get("idempotency-key"))
-    call.size = sender.size
-    call.traceparent = _traceparent(sender, params)
-    call.nonce = sender.headers["x-reach-nonce"] if sender.signed else None
-    return call
+    headers = {**sender.headers, "traceparent": _traceparent(sender, params) or ""}
+    return invoke.request_of(sender.principal, request, trace_id, headers, sender.size)
 
 
 def session_of(sender: Sender, meta: Mapping[str, Any]) -> str | None:

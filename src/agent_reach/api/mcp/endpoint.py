@@ -2,12 +2,13 @@
 
 import asyncio
 import codecs
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from agent_reach.api.callers import identify
+from agent_reach.api.callers import authenticate
 from agent_reach.api.invoke import refused
 from agent_reach.api.mcp import shortcut
 from agent_reach.api.mcp.calls import Sender
@@ -35,10 +36,8 @@ class McpEndpoint:
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             check_origin(headers.get("origin"))
-            principal = identify(services, scope, headers, body)
+            principal = await authenticate(services, scope, headers, body)
             app = principal.app
-            await services.cluster_nonces.use(headers)
-            principal.admit(headers)
             # The SDK's parser would let through NaN, and nesting deeper than validators can take.
             document: Any = parse_json(body) if scope["method"] == "POST" else None
             plain = len(headers) == len(scope["headers"]) and shortcut.is_plain_call(headers, document)
@@ -49,9 +48,9 @@ class McpEndpoint:
             reply = await refused(services, scope, app, error, trace_id_of(headers.get("traceparent")))
             await _as_response(reply)(scope, receive, send)
             return
-        sender = Sender(app, headers, len(body))
+        sender = Sender(principal, headers, len(body))
         if plain:
-            await send_json(send, await shortcut.answer(self._toolset, sender, document))
+            await shortcut.answer(self._toolset, sender, document, partial(send_json, send))
         else:
             assert self._server is not None
             await self._server.answer(

@@ -44,7 +44,7 @@ class SdkServer:
         try:
             sender = _sender(context)
             session = session_of(sender, (context.params or {}).get("_meta") or {})
-            page = await self._toolset.list(sender.app, session, params.cursor if params else None)
+            page = await self._toolset.list(sender.principal.app, session, params.cursor if params else None)
         except Refusal as refusal:
             raise MCPError(**ProtocolError(refusal.reply).error) from None
         except ProtocolError as refused:

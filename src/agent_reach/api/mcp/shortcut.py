@@ -3,7 +3,7 @@
 Whatever is unusual goes to the SDK, so nothing is refused here. A differential test holds the two equal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 from agent_reach.api.mcp.calls import Sender
 from agent_reach.api.mcp.results import META_PREFIX, SERVER_INFO, ProtocolError
 from agent_reach.api.mcp.toolsets import Toolset
+from agent_reach.calls.pipeline import Respond
 
 _NEW = "2026-07-28"
 _OLD = (None, "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -82,12 +83,16 @@ def is_plain_call(headers: Mapping[str, str], document: Any) -> bool:
     return version in _OLD
 
 
-async def answer(toolset: Toolset, sender: Sender, document: dict[str, Any]) -> dict[str, Any]:
+def answer(
+    toolset: Toolset, sender: Sender, document: dict[str, Any], respond: Respond[dict[str, Any]]
+) -> Awaitable[None]:
     """For a request that `is_plain_call`."""
-    try:
-        result = await toolset.call(sender, document["params"])
-    except ProtocolError as refused:
-        return {"jsonrpc": "2.0", "id": document["id"], "error": refused.error}
-    if sender.headers.get("mcp-protocol-version") == _NEW:
-        result |= _NEW_RESULT
-    return {"jsonrpc": "2.0", "id": document["id"], "result": result}
+
+    def deliver(result: dict[str, Any] | ProtocolError) -> Awaitable[None]:
+        if isinstance(result, ProtocolError):
+            return respond({"jsonrpc": "2.0", "id": document["id"], "error": result.error})
+        if sender.headers.get("mcp-protocol-version") == _NEW:
+            result |= _NEW_RESULT
+        return respond({"jsonrpc": "2.0", "id": document["id"], "result": result})
+
+    return toolset.serve(sender, document["params"], deliver)

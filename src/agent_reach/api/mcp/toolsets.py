@@ -2,18 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
+from functools import partial
 from typing import Any
 
-from agent_reach.api.callers import task_ended
+from msgspec.structs import replace
+
+from agent_reach.api.callers import poll_task
 from agent_reach.api.mcp import own_tools
-from agent_reach.api.mcp.calls import Sender, call_of, checked_name, trace_id_for
+from agent_reach.api.mcp.calls import Sender, checked_name, request_of, trace_id_for
 from agent_reach.api.mcp.listing import Listing, bad_cursor
 from agent_reach.api.mcp.results import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS, ProtocolError, result_of
 from agent_reach.api.services import Services
-from agent_reach.api.tasks import own_task
-from agent_reach.calls.call import Call
-from agent_reach.calls.records import view_of
-from agent_reach.calls.trace import entry_for_unread, refusal_for
+from agent_reach.calls.context import Request
+from agent_reach.calls.pipeline import Respond
+from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.database import StoreUnavailable
@@ -35,35 +37,54 @@ class Toolset(ABC):
     async def list(self, app: App, session: str | None, cursor: str | None) -> dict[str, Any]:
         """The result of a `tools/list`. Raises `ProtocolError`."""
 
-    @abstractmethod
-    def _run(self, call: Call) -> Awaitable[Reply]: ...
-
     async def call(self, sender: Sender, params: Mapping[str, Any]) -> dict[str, Any]:
         """The result of a well-formed `tools/call`. Raises `ProtocolError` if there is no such tool."""
+        result: dict[str, Any] | ProtocolError = await self._services.pipeline.detach(
+            partial(self.serve, sender, params)
+        )
+        if isinstance(result, ProtocolError):
+            raise result
+        return result
+
+    async def serve(
+        self, sender: Sender, params: Mapping[str, Any], respond: Respond[dict[str, Any] | ProtocolError]
+    ) -> None:
+        """As `call`, in the manner of `Pipeline.serve`."""
         name, trace_id = params["name"], trace_id_for(sender, params)
-        call = None
+        checking = False
+
+        def answer(reply: Reply) -> Awaitable[None]:
+            if reply.error and reply.error.code == "unknown_action" and not self._forwards(name):
+                return respond(ProtocolError(reply))
+            # Sent back to check a task that is still unknown, a model would go round in circles.
+            return respond(result_of(reply, None if checking and reply.status == "unknown" else CHECK_TASK))
+
         try:
-            call = call_of(sender, params, trace_id)
-            reply = await (self._check_task(call) if name == CHECK_TASK else self._run(call))
+            request = self._unwrapped(request_of(sender, params, trace_id))
+            checking = request.name == CHECK_TASK
+            own = await self._check_task(request) if checking else await self._own_answer(name, request)
         except (Refusal, StoreUnavailable) as error:
-            reply = refusal_for(error)
-            reply.trace_id = trace_id
-            self._services.traces.add(entry_for_unread(sender.app, reply))
-        if reply.error and reply.error.code == "unknown_action" and not self._forwards(name):
-            raise ProtocolError(reply)
-        # Sent back to check a task that is still unknown, a model would go round in circles.
-        exhausted = call is not None and call.name == CHECK_TASK and reply.status == "unknown"
-        return result_of(reply, None if exhausted else CHECK_TASK)
+            own = refusal_for(error)
+            own.trace_id = trace_id
+            self._services.traces.add(entry_for_unread(sender.principal.app, own))
+        await (answer(own) if own else self._services.pipeline.serve(request, answer))
+
+    def _unwrapped(self, request: Request) -> Request:
+        """The call that a tool of the gateway's own is asked to make, or else the request itself."""
+        return request
+
+    async def _own_answer(self, tool: str, request: Request) -> Reply | None:
+        """None for a call of an action."""
+        return None
 
     def _forwards(self, name: str) -> bool:
         """Whether this tool takes another's name, so that a wrong one is only a wrong argument."""
         return False
 
-    async def _check_task(self, call: Call) -> Reply:
-        services, arguments = self._services, own_tools.check_task.accept(call.sent)
-        task = await own_task(services, call.app, arguments["task_id"])
-        wait = min(call.patience, arguments.get("wait", call.patience))
-        return (await view_of(await task_ended(services, task, wait), services.catalog)).result
+    async def _check_task(self, request: Request) -> Reply:
+        arguments = own_tools.check_task.accept(request.sent)
+        wait = min(request.wait_left, arguments.get("wait", request.wait_left))
+        return (await poll_task(self._services, request.principal, arguments["task_id"], wait)).result
 
 
 class EveryTool(Toolset):
@@ -74,9 +95,6 @@ class EveryTool(Toolset):
         if not cursor:
             page["tools"].append(own_tools.check_task.listed)
         return page
-
-    def _run(self, call: Call) -> Awaitable[Reply]:
-        return self._services.invoke(call)
 
 
 class SearchAndCall(Toolset):
@@ -93,26 +111,27 @@ class SearchAndCall(Toolset):
     def _forwards(self, name: str) -> bool:
         return name == CALL_TOOL
 
-    async def _run(self, call: Call) -> Reply:
-        if call.name == SEARCH_TOOLS:
-            return await self._search(call)
-        if call.name != CALL_TOOL:
+    def _unwrapped(self, request: Request) -> Request:
+        if request.name in (SEARCH_TOOLS, CHECK_TASK):
+            return request
+        if request.name != CALL_TOOL:
             raise Refusal(
                 "unknown_action", f"There is no such tool here. Give its name and arguments to {CALL_TOOL}."
             )
-        arguments = own_tools.call_tool.accept(call.sent)
-        call.name, call.sent = checked_name(arguments["name"]), arguments.get("arguments", {})
         # A model that runs every tool this way checks its tasks this way too.
-        return await (self._check_task(call) if call.name == CHECK_TASK else self._services.invoke(call))
+        arguments = own_tools.call_tool.accept(request.sent)
+        return replace(request, name=checked_name(arguments["name"]), sent=arguments.get("arguments", {}))
 
-    async def _search(self, call: Call) -> Reply:
-        arguments = own_tools.search_tools.accept(call.sent)
+    async def _own_answer(self, tool: str, request: Request) -> Reply | None:
+        if tool != SEARCH_TOOLS:
+            return None
+        arguments = own_tools.search_tools.accept(request.sent)
         actions = await self._services.search.find(
-            call.app, arguments["query"], int(arguments.get("limit", 5)), session=call.session
+            request.principal.app, arguments["query"], int(arguments.get("limit", 5)), session=request.session
         )
         tools = [
             {key: tool[key] for key in ("name", "description", "inputSchema")} | {"effect": action.effect}
             for action, tool in zip(actions, await self._listing.tools(actions), strict=True)
         ]
         warnings = [] if tools else ["No tool matches. Try other words, or tell the user that there is none."]
-        return Reply("success", {"tools": tools}, trace_id=call.trace_id, warnings=warnings)
+        return Reply("success", {"tools": tools}, trace_id=request.trace_id, warnings=warnings)

@@ -64,6 +64,15 @@ class HttpAction(ActionSpec):
             return "idempotent"
         return "read" if self.request.method in ("GET", "HEAD") else "write"
 
+    def address(self, params: dict[str, Any]) -> str | None:
+        return self.plan.path(params)
+
+    def replaced_address(self, params: dict[str, Any]) -> str | None:
+        names_one = self.request.path.rstrip("/").endswith("}")
+        return (
+            self.address(params) if names_one and self.request.method in ("PUT", "PATCH", "DELETE") else None
+        )
+
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         return self.plan.problems(params)
 

@@ -25,6 +25,10 @@ class PythonAction(ActionSpec):
     def internal(self) -> bool:
         return _MARK in self.name
 
+    @property
+    def may_defer(self) -> bool:
+        return True
+
     def implied_effect(self) -> Effect:
         return effect_of_tags(self.capability_tags)
 

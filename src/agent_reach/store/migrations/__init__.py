@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect
 from agent_reach.store import dialects
 from agent_reach.store.database import Transaction
 
-HEAD = "0001"
+HEAD = "0002"
 
 
 def migrate(transaction: Transaction) -> None:

@@ -7,6 +7,7 @@ from agent_reach.store.tables.console import console_pass
 from agent_reach.store.tables.credentials import credential
 from agent_reach.store.tables.keys import data_key, secret
 from agent_reach.store.tables.limits import tenant_limits
+from agent_reach.store.tables.nodes import node
 from agent_reach.store.tables.operators import audit, operator
 from agent_reach.store.tables.records import alert, trace
 from agent_reach.store.tables.schedules import schedule
@@ -27,6 +28,7 @@ __all__ = [
     "data_key",
     "evidence",
     "metadata",
+    "node",
     "notice",
     "operator",
     "revision",

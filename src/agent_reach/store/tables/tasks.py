@@ -1,10 +1,10 @@
 """The ledger, and what hangs on it."""
 
-from sqlalchemy import Boolean, Column, Double, Integer, Table, Text
+from sqlalchemy import Boolean, Column, Double, Integer, Table, Text, false
 
 from agent_reach.store.tables.base import Json, metadata, partial_index
 
-# The ledger. `ledger.TaskRecord` says what each column means.
+# The ledger. `ledger/task.py` says what each column means.
 task = Table(
     "task",
     metadata,
@@ -30,10 +30,20 @@ task = Table(
     Column("reached", Boolean, nullable=False),
     Column("cancel_requested", Boolean, nullable=False),
     Column("check_at", Double),
-    Column("request", Json, nullable=False),
+    Column("admitted", Json, nullable=False),
     Column("result", Json),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
+    Column("round", Integer, nullable=False, server_default="1"),
+    Column("restored", Boolean, nullable=False, server_default=false()),
+    Column("senders", Text),
+    Column("expires_at", Double),
+    Column("quiet_at", Double),
+    # Empty for a task of schema 0001, whose question could be any.
+    Column("question", Text, server_default=""),
+    partial_index("task_expiries", "expires_at", where="expires_at IS NOT NULL"),
+    partial_index("task_questions", "question", "action", "id", where="question IS NOT NULL"),
+    partial_index("task_senders", "senders", where="senders IS NOT NULL AND state <> 'EXECUTING'"),
     partial_index("task_key", "key", where="key IS NOT NULL", unique=True),
     partial_index("task_duplicates", "fingerprint", "blocks_until", where="blocks_until IS NOT NULL"),
     # It holds every row. Only listings say its condition, so no queue's query is drawn to it.

@@ -1,0 +1,1 @@
+"""One module for each layer. `calls/stack.py` orders them."""

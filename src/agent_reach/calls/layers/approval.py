@@ -1,0 +1,29 @@
+"""Marks a call that a person must allow. The ledger then holds it."""
+
+from collections.abc import Awaitable
+from dataclasses import asdict
+
+from msgspec.structs import replace
+
+from agent_reach.calls.context import Handler, Run
+from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.protocol.replies import Reply
+
+
+def approval(inner: Handler) -> Handler:
+    def handle(run: Run) -> Awaitable[Reply]:
+        if not _is_exempt(run):
+            run.call = replace(run.admitted, needs_approval=True, mode="async")
+        return inner(run)
+
+    return handle
+
+
+def _is_exempt(run: Run) -> bool:
+    rule = run.action.approval
+    assert rule is not None
+    try:
+        facts = {"params": run.params, "caller": asdict(run.caller)}
+        return rule.when is not None and evaluate(rule.when, facts) is False
+    except ExpressionError:
+        return False

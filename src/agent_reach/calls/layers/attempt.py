@@ -1,0 +1,127 @@
+"""One attempt: bounds its time, records it, and sorts a timeout or a crash by whether anything left."""
+
+import asyncio
+import time
+from functools import partial
+
+from agent_reach.calls.context import Attempt, AttemptLayer, Run
+from agent_reach.calls.timers import Timers
+from agent_reach.catalog.instances import Instances
+from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.observe.logs import log
+from agent_reach.protocol.ids import span_id_of, traceparent_for
+
+# With a retry to come, an attempt gets this much of the time that is left.
+SHARE = 2 / 3
+# What a process that stood still sees of a system that is well.
+_SILENCE = ("timeout", "upstream_disconnected", "upstream_unreachable", "credential_unavailable")
+
+
+def attempt(timers: Timers) -> AttemptLayer:
+    def layer(inner: Attempt) -> Attempt:
+        async def handle(run: Run) -> Outcome:
+            request, start = run.request, time.monotonic()
+            invocation = run.invocation = Invocation(
+                run.action.spec,
+                run.params,
+                run.caller,
+                request.trace_id,
+                traceparent_for(request.trace_id),
+                run.task.id if run.task else None,
+                start + _allowance(run, run.deadline - start),
+                _no_credentials,
+                emit=partial(request.stream.put, action=run.action) if request.stream else None,
+                may_have_left=False,
+            )
+            try:
+                outcome = await inner(run)
+            except asyncio.CancelledError:
+                _record(run, start, "maybe_done" if _may_act(invocation) else "not_done", "cancelled")
+                raise
+            except Exception as error:  # noqa: BLE001 - the boundary between the gateway and a connector
+                outcome = _failure(error, _may_act(invocation), time.monotonic() - request.clock)
+            if isinstance(outcome, Failure):
+                no_time = start >= run.deadline and not run.attempts
+                run.stalled = outcome.code in _SILENCE and (no_time or timers.stalled_since(request.clock))
+                _record(run, start, outcome.certainty, outcome.code)
+            else:
+                _record(run, start, "success" if isinstance(outcome, Success) else "pending", None)
+            return outcome
+
+        return handle
+
+    return layer
+
+
+def connector(instances: Instances) -> Attempt:
+    """Calls the connector, and cancels it at the attempt's deadline."""
+
+    async def handle(run: Run) -> Outcome:
+        timer, invocation, now = run.timer, run.invocation, time.monotonic()
+        if now >= invocation.deadline:
+            raise TimeoutError
+        assert timer.task is not None
+        cancelling = timer.task.cancelling()
+        timer.limit(now, invocation.deadline)
+        try:
+            outcome = await instances.call(run.action.version, invocation)
+        except asyncio.CancelledError:
+            if timer.expired and timer.task.cancelling() <= cancelling + 1:
+                raise TimeoutError from None
+            raise
+        finally:
+            timer.lift()
+            if timer.expired:
+                timer.task.uncancel()
+        if isinstance(outcome, Success) and outcome.size > run.size:
+            run.size = outcome.size
+        return outcome
+
+    return handle
+
+
+def _may_act(invocation: Invocation) -> bool:
+    return invocation.may_have_left or not all(each.done() for each in invocation.lingering)
+
+
+def _record(run: Run, start: float, outcome: str, code: str | None) -> None:
+    invocation = run.invocation
+    run.lingering += invocation.lingering
+    run.uncertain = run.uncertain or outcome == "maybe_done"
+    run.reached = run.reached or invocation.may_have_left or outcome == "maybe_done"
+    run.attempts.append(
+        {
+            "offset_ms": round((start - run.request.clock) * 1000, 3),
+            "duration_ms": round((time.monotonic() - start) * 1000, 3),
+            "outcome": outcome,
+            "code": code,
+            "span_id": span_id_of(invocation.traceparent),
+            **invocation.facts,
+        }
+    )
+
+
+def _allowance(run: Run, left: float) -> float:
+    action = run.action
+    if action.attempt_timeout is not None:
+        return min(action.attempt_timeout, left)
+    repeatable = len(run.attempts) < action.retries and action.effect != "write" and not run.request.stream
+    return left * SHARE if repeatable else left
+
+
+def _failure(error: Exception, left: bool, elapsed: float) -> Failure:
+    failure = Failure("maybe_done" if left else "not_done", "internal_error", "The gateway failed.")
+    if isinstance(error, TimeoutError):
+        failure.code, failure.transient = "timeout", True
+        failure.message = f"The system {'did not answer' if left else 'was not reached'} in {elapsed:.3g} s."
+    elif isinstance(error, CredentialError):
+        failure.code, failure.message = "credential_unavailable", str(error)
+        failure.transient = error.transient
+    else:
+        log.error("an attempt failed inside the gateway", exc_info=error)
+    return failure
+
+
+async def _no_credentials(name: str, scope: str | None) -> str:
+    raise CredentialError("No credentials are lent on this path.")

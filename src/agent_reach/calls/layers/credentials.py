@@ -1,0 +1,47 @@
+"""Lends the connector its credentials for one attempt, and scrubs them from whatever comes back."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agent_reach.calls.context import Attempt, AttemptLayer, Run
+from agent_reach.connectors.base import Failure, Outcome, Success
+from agent_reach.credentials.chunks import ChunkScrubber
+from agent_reach.credentials.loan import Loan
+from agent_reach.credentials.store import CredentialStore
+
+
+def credentials(credential_store: CredentialStore) -> AttemptLayer:
+    def layer(inner: Attempt) -> Attempt:
+        async def handle(run: Run) -> Outcome:
+            invocation, action = run.invocation, run.action
+            loan = Loan(
+                credential_store, run.caller.tenant, action.version.name, invocation.deadline, action.effect
+            )
+            invocation.get_credential = loan.lend
+            chunks = None
+            if emit := invocation.emit:
+                chunks = ChunkScrubber(emit, lambda: loan.scrubber(invocation.disguises))
+                invocation.emit = chunks.put
+            try:
+                with loan:
+                    outcome = await inner(run)
+            finally:
+                if chunks:
+                    chunks.close()
+            if isinstance(outcome, Failure) and outcome.stale_credential:
+                outcome.stale_credential = loan.discard()
+            return await run.compute(scrubbed, outcome, loan.cleaner(invocation.disguises))
+
+        return handle
+
+    return layer
+
+
+def scrubbed(outcome: Outcome, clean: Callable[[Any], Any]) -> Outcome:
+    if isinstance(outcome, Failure):
+        outcome.message, outcome.details = clean(outcome.message), clean(outcome.details)
+    else:
+        outcome.data = clean(outcome.data)
+    if isinstance(outcome, Success) and outcome.unreadable:
+        outcome.unreadable = clean(outcome.unreadable)
+    return outcome

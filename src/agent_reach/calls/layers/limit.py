@@ -1,0 +1,78 @@
+"""Refuses a call that is over a limit of its tenant, or that comes before its action's `min_interval`."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+
+from agent_reach.calls.context import Handler, Run
+from agent_reach.limits.charges import Charge, Denial, interval_charge
+from agent_reach.limits.limiter import Limiter
+from agent_reach.limits.words import rate_limited
+from agent_reach.protocol.replies import Reply
+
+_COMMIT_POLL = 0.01
+
+
+class Limits:
+    def __init__(self, limiter: Limiter) -> None:
+        self._limiter = limiter
+        # The first of this process's limited calls under each app's idempotency key.
+        self._keyed: dict[tuple[str, str], Run] = {}
+
+    def layer(self, inner: Handler) -> Handler:
+        def handle(run: Run) -> Awaitable[Reply]:
+            charges, caps = self._costs(run)
+            if not charges and not caps:
+                return inner(run)
+            key = run.request.metadata.idempotency_key
+            if not key or (run.action.effect == "read" and run.admitted.mode != "async"):
+                return self._within(run, charges, caps, inner)
+            return in_turn(run, (run.caller.app_id, key), charges, caps)
+
+        async def in_turn(
+            run: Run, key: tuple[str, str], charges: Sequence[Charge], caps: Sequence[Charge]
+        ) -> Reply:
+            # A repeat that is refused is answered from the first call's task, so that must be stored by then.
+            while (first := self._keyed.setdefault(key, run)) is not run and first.task is None:  # noqa: ASYNC110
+                await asyncio.sleep(_COMMIT_POLL)
+            try:
+                return await self._within(run, charges, caps, inner)
+            finally:
+                if first is run:
+                    del self._keyed[key]
+
+        return handle
+
+    def _costs(self, run: Run) -> tuple[Sequence[Charge], Sequence[Charge]]:
+        caller, action = run.caller, run.action
+        limits, interval = self._limiter.limit_store.by_tenant.get(caller.tenant), action.spec.min_interval
+        charges = limits.charges(caller, action) if limits else []
+        if interval:
+            charges = [*charges, interval_charge(caller, action, interval)]
+        # A queued task gets its slots when a worker takes it, as do a workflow's steps.
+        if limits is None or run.admitted.mode == "async" or action.calls:
+            return charges, ()
+        caps = limits.caps(action.version.name)
+        if held := run.request.slots_of:
+            caps = [each for each in caps if each not in limits.caps(held)]
+        return charges, caps
+
+    async def _within(
+        self, run: Run, charges: Sequence[Charge], caps: Sequence[Charge], inner: Handler
+    ) -> Reply:
+        grant = await self._limiter.take(charges, caps)
+        if isinstance(grant, Denial):
+            return rate_limited(grant, run.action.name)
+        refused = False
+        try:
+            reply = await inner(run)
+            refused = reply.status == "rejected"
+            return reply
+        except Exception:
+            refused = run.task is None and not run.attempts
+            raise
+        finally:
+            if (released := grant()) is not None:
+                # Or the caller's next call, on another node, could find its own slot still taken.
+                await released
+            if refused and charges:
+                await self._limiter.refund(charges)

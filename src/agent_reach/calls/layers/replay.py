@@ -1,0 +1,116 @@
+"""Answers a repeated idempotency key with its task's reply, or lets the task run again where that is safe.
+
+Most keys are new, so a call goes ahead without looking: the transaction that stores its task finds a key that
+is taken. Only a call that is refused before that has to ask.
+"""
+
+from collections.abc import Awaitable
+
+from agent_reach.calls.context import Handler, Run
+from agent_reach.calls.layers.prepare import prepared
+from agent_reach.calls.present import outcome_of
+from agent_reach.calls.records import digest, key_of
+from agent_reach.calls.tracing import refusal_for
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.ledger.capacity import Capacity
+from agent_reach.ledger.store import KeyTaken, Ledger
+from agent_reach.ledger.task import TaskRecord
+from agent_reach.ledger.transitions import may_run_again
+from agent_reach.ledger.watcher import Watcher
+from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.store.database import StoreUnavailable
+
+
+class Replay:
+    def __init__(self, ledger: Ledger, catalog: Catalog, watcher: Watcher, admit: Handler) -> None:
+        self._ledger = ledger
+        self._catalog = catalog
+        self._watcher = watcher
+        self._admit = admit
+        self._capacity = Capacity("calls waiting for its database")
+
+    def handle(self, run: Run, served: bool) -> Awaitable[Reply]:
+        """An action that is no longer `served` may be told its task's outcome, but may not run."""
+        key = key_of(run.request, run.action)
+        return self._admit(run) if key is None else self._keyed(run, key, served)
+
+    async def _keyed(self, run: Run, key: str, served: bool) -> Reply:
+        # A fallback acts on a refusal, and so must not wait to learn that the key has its answer.
+        # A read may never reach that transaction.
+        if not served or run.action.spec.fallback or run.action.effect == "read":
+            task = await self._look_up(key, run.lane)
+        elif isinstance(first := await self._try(run, key), Reply):
+            return first
+        else:
+            task = first
+        if task is not None:
+            await self._require_same_call(run, task)
+            # A schedule's slot gets one task, however that ends.
+            if not (served and may_run_again(task)) or run.request.origin.kind == "schedule":
+                return await self._answer(run, task)
+        elif not served:
+            message = f"{run.action.name} is no longer served. Use a name from the tool list."
+            raise Refusal("unknown_action", message)
+        run.previous, run.permit = task, None
+        if isinstance(second := await self._try(run, key), Reply):
+            return second
+        # This call lost a race, and shares the winner's outcome whatever that is.
+        await self._require_same_call(run, second)
+        return await self._answer(run, second)
+
+    async def _try(self, run: Run, key: str) -> Reply | TaskRecord:
+        """The call's own reply, or else the task that speaks for its key."""
+        try:
+            reply = await self._admit(run)
+        except KeyTaken as taken:
+            return taken.holder
+        except (Refusal, StoreUnavailable) as error:
+            if run.task is not None:
+                raise
+            reply = refusal_for(error)
+        if reply.status != "rejected":
+            return reply
+        previous = run.previous
+        try:
+            task = await self._look_up(key, run.lane)
+        except (Refusal, StoreUnavailable):
+            if previous is None:
+                raise
+            task = previous
+        # "Not run" would hide that an earlier run may have taken effect, or that another call's is under way.
+        as_before = task and previous and (task.attempt, task.state) == (previous.attempt, previous.state)
+        return reply if task is None or (as_before and task.state != "UNKNOWN") else task
+
+    async def _look_up(self, key: str, lane: str) -> TaskRecord | None:
+        self._capacity.require(lane)
+        self._capacity.enter(lane)
+        try:
+            return await self._ledger.by_key(key)
+        finally:
+            self._capacity.leave(lane)
+
+    async def _require_same_call(self, run: Run, task: TaskRecord) -> None:
+        """From here on the run is on the task's own version, unless that certainly did nothing."""
+        own, call = await self._catalog.action_of(task.version_id, task.action), task.call
+        same = task.action == run.action.name and call.metadata.user_id == run.caller.user_id
+        if same and (call.sent or digest(call.params)) != digest(run.request.sent):
+            try:
+                params, _ = await run.compute(prepared, run.request, own)
+                same = digest(params) == digest(call.params)
+            except Refusal:
+                same = False
+        if not same:
+            raise Refusal(
+                "idempotency_conflict",
+                "This idempotency key was used for another action, user or params. Use a new key.",
+                details={"task_id": task.id},
+            )
+        # One that did nothing starts afresh, so that a mended connector can run it.
+        if outcome_of(task).status != "system_error":
+            run.action = own
+
+    async def _answer(self, run: Run, task: TaskRecord) -> Reply:
+        run.previous = await self._watcher.latest(task, run.request.wait_left)
+        reply = outcome_of(run.previous)
+        reply.replayed = True
+        return reply

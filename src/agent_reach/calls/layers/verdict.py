@@ -1,0 +1,57 @@
+"""Says truthfully what happened, given what the system did and the action's effect."""
+
+import asyncio
+from dataclasses import replace
+
+from agent_reach.calls.context import Attempt, Handler, Run
+from agent_reach.connectors.base import Failure, Outcome, Pending
+from agent_reach.ledger.wording import CANCELLED
+from agent_reach.protocol.effects import reply_for
+from agent_reach.protocol.replies import Reply
+from agent_reach.schema.faults import clip
+from agent_reach.schema.results import cut_to_size
+
+MAX_MESSAGE = 1000
+MAX_DETAILS_BYTES = 2048
+_INTERRUPTIONS = {
+    "cancelled": CANCELLED,
+    "stopping": Failure("not_done", "interrupted", "The gateway stopped before the answer came.", True),
+}
+
+
+def verdict(inner: Attempt) -> Handler:
+    """An interruption is an outcome too. It stops the attempts and their pauses, and nothing else."""
+
+    async def handle(run: Run) -> Reply:
+        if run.interrupted:
+            return reply_to(run, _INTERRUPTIONS[run.interrupted])
+        task = run.timer.task = asyncio.current_task()
+        try:
+            outcome = await inner(run)
+        except asyncio.CancelledError:
+            # A further cancellation is the loop's own.
+            if run.interrupted is None or task is None or task.uncancel():
+                raise
+            outcome = _INTERRUPTIONS[run.interrupted]
+        finally:
+            run.timer.task = None
+        return reply_to(run, outcome)
+
+    return handle
+
+
+def reply_to(run: Run, outcome: Outcome) -> Reply:
+    effect = run.action.effect
+    if isinstance(outcome, Failure):
+        # Cut only now that it is scrubbed, or half a secret could be left behind.
+        details, _ = cut_to_size(outcome.details, MAX_DETAILS_BYTES)
+        brief = replace(outcome, message=clip(outcome.message, MAX_MESSAGE), details=details)
+        return reply_for(brief, effect, uncertain=run.uncertain)
+    if isinstance(outcome, Pending):
+        return Reply("accepted", outcome.data)
+    if outcome.unreadable is None:
+        return Reply("success", outcome.data)
+    problem = f"The system's answer could not be used: {clip(outcome.unreadable, MAX_MESSAGE)}."
+    if effect == "read":
+        return reply_for(Failure("not_done", "invalid_result", problem), effect)
+    return Reply("success", outcome.data, warnings=[f"The action was done. {problem}"])

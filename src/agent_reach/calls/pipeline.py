@@ -1,0 +1,143 @@
+"""The one way in. Agents, schedules, workflows, fallbacks, undos and probes are all admitted here."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from agent_reach.calls.context import Request, Run
+from agent_reach.calls.layers.replay import Replay
+from agent_reach.calls.present import for_principal, present, truncation_alert
+from agent_reach.calls.records import digest
+from agent_reach.calls.runner import CRASHED
+from agent_reach.calls.stack import Parts, Stacks
+from agent_reach.calls.tracing import refusal_for
+from agent_reach.catalog.catalog import UnknownAction, require_permission
+from agent_reach.catalog.versions import Action
+from agent_reach.observe.logs import current_trace, hiding, log
+from agent_reach.protocol.effects import reply_for
+from agent_reach.protocol.replies import Refusal, Reply
+
+T = TypeVar("T")
+Respond = Callable[[T], Awaitable[None]]
+
+
+class Pipeline:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.stacks = Stacks(parts, self.invoke)
+        self._replay = Replay(parts.ledger, parts.catalog, parts.watcher, self.stacks.admit)
+        self._detached: set[asyncio.Future[None]] = set()
+
+    async def serve(self, request: Request, respond: Respond[Reply]) -> None:
+        """Runs the call to its end in this task. `respond` is called once: then, or when its wait is over."""
+        token, run = current_trace.set(request.trace_id), None
+        early: list[asyncio.Task[None]] = []
+
+        def answer_early(accepted: Reply) -> None:
+            assert run is not None
+            run.answer_early = None
+            early.append(asyncio.create_task(self._answer(request, run, accepted, respond)))
+
+        try:
+            try:
+                action, served = self._authorize(request), True
+            except UnknownAction:
+                if (former := await self._withdrawn(request)) is None:
+                    raise
+                action, served = former, False
+            run = Run(request, action, request.caller, request.size)
+            if request.stream:
+                request.stream.run = run
+            if request.origin.kind != "probe":
+                run.answer_early = answer_early
+            outcome = await self._replay.handle(run, served)
+        except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
+            outcome = self._reply_after(error, request, run)
+        finally:
+            if run is not None:
+                run.answer_early = None
+        try:
+            await (early[0] if early else self._answer(request, run, outcome, respond))
+        finally:
+            current_trace.reset(token)
+
+    async def invoke(self, request: Request) -> Reply:
+        """For a caller that needs the reply as a value. The call goes on whatever becomes of that caller."""
+        return await self.detach(lambda respond: self.serve(request, respond))
+
+    async def detach(self, serve: Callable[[Respond[T]], Awaitable[None]]) -> T:
+        """What `serve` responds with. It runs in a task of its own."""
+        answered: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        async def respond(value: T) -> None:
+            if not answered.done():
+                answered.set_result(value)
+
+        def ended(serving: asyncio.Future[None]) -> None:
+            self._detached.remove(serving)
+            if answered.done():
+                return
+            if serving.cancelled():
+                answered.cancel()
+            else:
+                answered.set_exception(serving.exception() or RuntimeError("a call ended with no reply"))
+
+        serving = asyncio.ensure_future(serve(respond))
+        self._detached.add(serving)
+        serving.add_done_callback(ended)
+        return await answered
+
+    def _authorize(self, request: Request) -> Action:
+        """Raises `Refusal` unless the app may make the call. A revoked app gets no replay."""
+        app, owner = request.principal.app, request.origin.owner
+        action = request.action or self._parts.catalog.action_for(app, request.name, request.session)
+        if owner and owner != action.version.tenant:
+            # Else whoever shares a connector could call the actions of the tenants that use it.
+            raise Refusal("forbidden", "A fallback must belong to the connector's owner.")
+        return action
+
+    async def _withdrawn(self, request: Request) -> Action | None:
+        """An action that a new version dropped still answers for the keys that were used with it."""
+        app, key = request.principal.app, request.metadata.idempotency_key
+        if not key or (task := await self._parts.ledger.by_key(digest(app.id, key))) is None:
+            return None
+        action = await self._parts.catalog.action_of(task.version_id, task.action)
+        if request.name not in (action.name, action.tool_name):
+            return None
+        if action.effect == "read" and request.mode != "async":
+            return None
+        require_permission(app, action)
+        return action
+
+    async def _answer(
+        self, request: Request, run: Run | None, outcome: Reply, respond: Respond[Reply]
+    ) -> None:
+        parts, reply, action = self._parts, outcome, run.action if run else None
+        if run is not None and request.origin.kind != "probe":
+            if run.presented and run.presented[0] is outcome:
+                reply = run.presented[1]
+            else:
+                reply = await run.compute(present, outcome, run.action, request.metadata.fields)
+            # A task raises its own, when it ends.
+            if reply.truncated and reply.task_id is None:
+                parts.alerts.note(truncation_alert(run.action, run.caller.tenant, request.trace_id))
+        reply.trace_id = request.trace_id
+        reply.version = reply.version or (action.version.number if action else None)
+        if run is None or not run.traced:
+            await parts.tracer.trace(request, run, reply)
+        if reply.error:
+            parts.tracer.log(request, run, reply)
+        await respond(for_principal(reply, action, request.principal))
+
+    def _reply_after(self, error: Exception, request: Request, run: Run | None) -> Reply:
+        task = run.task if run else None
+        if task is None and isinstance(error, Refusal):
+            return error.reply
+        masker = self._parts.tracer.masker
+        with hiding(request.trace_id, (masker.of(run) if run else masker.of_request(request, None)).clean):
+            if task is None:
+                return refusal_for(error)
+            log.error("a task failed inside the gateway", exc_info=error)
+        reply = reply_for(CRASHED, task.effect)
+        reply.task_id = task.id
+        return reply

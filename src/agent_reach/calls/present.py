@@ -1,0 +1,100 @@
+"""The one way out. Every reply, poll, callback and chunk, and what a workflow's steps see, is made here.
+
+A model gets little: the declared fields, those it asked for, and no more than fits. Credentials are scrubbed
+before this, as each attempt ends, so that they are never stored.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from agent_reach.catalog.versions import Action
+from agent_reach.identity.authentication import Principal
+from agent_reach.ledger.task import UNFINISHED, TaskRecord
+from agent_reach.observe.alerts import Alert
+from agent_reach.observe.logs import log
+from agent_reach.protocol.effects import Failure, reply_for
+from agent_reach.protocol.replies import Reply, Task
+from agent_reach.schema.results import cut_to_size, pick_fields
+
+WITHHELD = "The result is withheld, because the caller lost its access during the call. The task has it."
+_AWAITING = "A person must approve this before it runs. Do not send it again: tell the user that it waits."
+
+
+def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
+    """Leaves `outcome` as it is, because the ledger keeps the whole result."""
+    if outcome.status == "accepted":
+        return replace(outcome, data=None)
+    # A fallback's result has the shape of its own action.
+    from_fallback = outcome.degraded and not action.calls
+    if outcome.status != "success" or from_fallback or (outcome.data is None and outcome.warnings):
+        return outcome
+    try:
+        data, problems = (outcome.data, []) if outcome.truncated else action.results.conform(outcome.data)
+        data, warnings = pick_fields(data, fields) if fields else (data, [])
+        data, truncated = cut_to_size(data, action.max_response_bytes)
+    except Exception:  # noqa: BLE001 - a write that took effect stays a success
+        log.exception("a result could not be shaped", action=action.name)
+        data, problems, warnings, truncated = None, ["The gateway could not check it."], [], False
+    if problems:
+        problem = f"The system's answer does not fit the action's output schema. {' '.join(problems)}"
+        if action.effect == "read":
+            failed = reply_for(Failure("not_done", "invalid_result", problem), "read")
+            return replace(outcome, status=failed.status, data=None, error=failed.error)
+        warnings.append(f"The action was done. {problem}")
+    if truncated:
+        again = "Ask for less, or for fewer fields." if action.effect == "read" else "The action was done."
+        warnings.append(f"The result was cut to {action.max_response_bytes} bytes. {again}")
+    elif data is outcome.data and not warnings:
+        return outcome
+    warnings = list(dict.fromkeys(outcome.warnings + warnings))
+    # Spelt out, since `replace` is several times slower.
+    about = (outcome.trace_id, outcome.task_id, outcome.version, outcome.replayed)
+    return Reply("success", data, None, *about, truncated or outcome.truncated, outcome.degraded, warnings)
+
+
+def outcome_of(task: TaskRecord) -> Reply:
+    """Not yet presented."""
+    if task.state in UNFINISHED:
+        warnings = [_AWAITING] if task.state == "AWAITING_APPROVAL" else []
+        return Reply("accepted", trace_id=task.trace_id, task_id=task.id, warnings=warnings)
+    assert task.result is not None
+    # An unknown task may hold data for its probe.
+    data = task.data if task.result.ok else None
+    return replace(task.result, data=data, trace_id=task.trace_id, task_id=task.id)
+
+
+def present_task(task: TaskRecord, action: Action) -> Task:
+    """As a poll and a callback give it."""
+    reply = present(outcome_of(task), action, task.call.metadata.fields)
+    reply.version = action.version.number
+    return Task(task.id, task.state, task.action, task.trace_id, reply)
+
+
+def present_chunk(chunk: Any, action: Action) -> tuple[Any, str | None]:
+    """With the warning that goes with it, if any."""
+    chunk, cut = cut_to_size(chunk, action.max_response_bytes)
+    return chunk, f"A chunk was cut to {action.max_response_bytes} bytes." if cut else None
+
+
+def present_to_steps(outcome: Reply, action: Action) -> Any:
+    """The declared fields, not cut to size."""
+    return None if outcome.data is None else action.results.conform(outcome.data)[0]
+
+
+def for_principal(reply: Reply, action: Action | None, principal: Principal) -> Reply:
+    """One that lost its access during the call gets no data, but is always told a write's true status."""
+    refusal = principal.refusal(action.scopes if action else ())
+    if refusal is None or reply.status in ("accepted", "rejected"):
+        return reply
+    if reply.task_id is None:
+        return replace(refusal.reply, trace_id=reply.trace_id)
+    error = reply.error and replace(reply.error, message=WITHHELD, details=None)
+    return replace(reply, data=None, error=error, warnings=[WITHHELD])
+
+
+def truncation_alert(action: Action, tenant: str, trace_id: str) -> Alert:
+    message = (
+        f"A result of {action.name} was cut to {action.max_response_bytes} bytes. "
+        "Narrow its output_schema, page it, or raise max_response_bytes."
+    )
+    return Alert("truncated", tenant, action.name, message, {"trace_id": trace_id})

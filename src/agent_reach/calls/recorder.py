@@ -1,0 +1,135 @@
+"""Applies an event to a task, with the trace entry, callback and wake-ups that go with it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from agent_reach.calls.context import Run
+from agent_reach.calls.present import present, truncation_alert
+from agent_reach.calls.records import terms_of
+from agent_reach.calls.tracing import Tracer
+from agent_reach.identity.origins import origin_of
+from agent_reach.ledger import wording
+from agent_reach.ledger.events import Event
+from agent_reach.ledger.store import Applied, Change, Ledger
+from agent_reach.ledger.task import UNFINISHED, TaskRecord
+from agent_reach.ledger.transitions import Transition
+from agent_reach.ledger.watcher import Watcher
+from agent_reach.observe import outbox
+from agent_reach.observe.alerts import Alerts
+from agent_reach.observe.trace_rows import TraceEntry
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Reply, Task
+from agent_reach.schema.results import cut_to_size
+from agent_reach.store.database import Transaction
+
+MAX_STORED_BYTES = 1024 * 1024
+
+# Further work in the transaction of a transition, given the task as it was.
+Also = Callable[[Transaction, TaskRecord, Transition], object]
+
+
+class OutcomeRecorder:
+    def __init__(self, ledger: Ledger, watcher: Watcher, alerts: Alerts, tracer: Tracer) -> None:
+        self._ledger = ledger
+        self._watcher = watcher
+        self._alerts = alerts
+        self._tracer = tracer
+        # Set when there is new work of that kind, so that it need not wait for a poll.
+        self.queued = asyncio.Event()
+        self.run_due = asyncio.Event()
+        self.deferred = asyncio.Event()
+        self.callback_owed = asyncio.Event()
+
+    def storable(self, run: Run, outcome: Reply) -> Reply:
+        """The whole result is kept, for the ids that the output schema hides, unless it is huge."""
+        told = self._told(run, outcome)
+        if told.error is not None:
+            outcome = told
+        elif (cut := cut_to_size(outcome.data, MAX_STORED_BYTES))[1]:
+            outcome = present(outcome, run.action, None) if outcome.ok else replace(outcome, data=cut[0])
+        run.presented = outcome, told
+        return outcome
+
+    async def record(
+        self,
+        run: Run,
+        event: Event,
+        *,
+        entry: TraceEntry | None = None,
+        also: Also | None = None,
+        provided: Callable[[Transaction], bool] | None = None,
+    ) -> Applied:
+        """`entry` is that of a run which took place, and is stored whatever becomes of the event."""
+        assert run.task is not None
+
+        def follow(tx: Transaction, before: TaskRecord, transition: Transition | None) -> TraceEntry | None:
+            if transition and also:
+                also(tx, before, transition)
+            return self.follow(tx, run, transition, entry)
+
+        applied = await self._ledger.apply(Change(run.task, event, terms_of(run), follow, provided))
+        self._announce(applied)
+        return applied
+
+    def follow(
+        self, tx: Transaction, run: Run, transition: Transition | None, entry: TraceEntry | None = None
+    ) -> TraceEntry | None:
+        """Stores what the task's app and the operators are owed, and gives the entry for its trace."""
+        outcome = transition.reply if transition else None
+        told = run.presented[1] if run.presented and run.presented[0] is outcome else None
+        if entry and told is None and entry.kind == "call":
+            # Its caller is told what the ledger says instead.
+            entry = entry._replace(kind="run")
+        if transition is None or outcome is None:
+            return entry
+        task, told = transition.task, told or self._told(run, outcome)
+        if task.state not in UNFINISHED:
+            self._tell(tx, run, task, told)
+        return entry or self._tracer.entry(run, told, "settlement")
+
+    def _told(self, run: Run, outcome: Reply) -> Reply:
+        outcome.task_id, outcome.trace_id = run.task_id, run.request.trace_id
+        outcome.version = run.action.version.number
+        return present(outcome, run.action, run.request.metadata.fields)
+
+    def _tell(self, tx: Transaction, run: Run, task: TaskRecord, told: Reply) -> None:
+        if url := task.call.metadata.callback_url:
+            body = jsonio.text(Task(task.id, task.state, task.action, task.trace_id, told))
+            about = {
+                "tenant": task.tenant,
+                "app_id": task.app_id,
+                "task_id": task.id,
+                "trace_id": task.trace_id,
+            }
+            lane = f"{task.tenant}/{origin_of(url)}"
+            outbox.owe(tx, self._ledger.codec.sealed_callback(task, body), lane, url=url, **about)
+        origin = task.call.origin
+        # A workflow gets its step's result whole.
+        if told.truncated and (origin.parent is None or (task.result and task.result.truncated)):
+            self._alerts.store(tx, truncation_alert(run.action, task.tenant, task.trace_id))
+        if told.error and origin.kind == "undo" and origin.task_id:
+            said = self._tracer.masker.of(run, told).clean(told.error.message)
+            why = f"{task.action} did not undo task {origin.task_id}: {said}"
+            self._alerts.store(tx, wording.undo_failed(task, origin.task_id, why))
+
+    def _announce(self, applied: Applied) -> None:
+        before, task = applied.before, applied.task
+        ended = task.state not in UNFINISHED
+        if applied.entry:
+            first_end = ended and before.state in UNFINISHED
+            self._tracer.traces.committed(
+                applied.entry, task.updated_at - task.created_at if first_end else None
+            )
+        if applied.transition is None:
+            return
+        if ended:
+            self._watcher.notice(task)
+        if task.state == "PENDING":
+            self.queued.set()
+        if task.state == "WAITING":
+            self.deferred.set()
+        if task.state == "WAITING" or task.call.origin.parent:
+            self.run_due.set()
+        if applied.transition.alerts or (ended and task.call.metadata.callback_url):
+            self.callback_owed.set()

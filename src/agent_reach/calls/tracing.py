@@ -1,0 +1,189 @@
+"""The trace entry and the log line of a call, with nothing in them that only its app may see."""
+
+import asyncio
+import time
+from dataclasses import replace
+from typing import Any
+
+from msgspec import Raw
+
+from agent_reach.calls.context import BULKY, Request, Run
+from agent_reach.calls.masking import Masker, is_sensitive
+from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.identity.apps import App
+from agent_reach.observe.logs import log
+from agent_reach.observe.trace_rows import TraceEntry
+from agent_reach.observe.traces import Traces
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.ids import new_id, quick_id
+from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.schema.results import cut_to_size
+from agent_reach.store.database import StoreUnavailable
+
+MAX_PART_BYTES = 32 * 1024
+
+
+class Tracer:
+    def __init__(self, traces: Traces, masker: Masker) -> None:
+        self.traces = traces
+        self.masker = masker
+
+    async def trace(self, request: Request, run: Run | None, reply: Reply) -> None:
+        """`run` is None for a request whose action was not found or not allowed."""
+        kind = "call"
+        if request.origin.kind == "probe":
+            # The app can read this trace, and may have no right to the probe's data.
+            kind, reply = "probe", replace(reply, data=None, task_id=request.origin.task_id)
+        if (run or request).size > BULKY and (run is None or is_sensitive(run)):
+            entry = await asyncio.to_thread(self._entry, request, run, reply, kind)
+        else:
+            entry = self._entry(request, run, reply, kind)
+        self.traces.add(entry, has_task=run is not None and run.task is not None)
+
+    def entry(self, run: Run, reply: Reply, kind: str) -> TraceEntry:
+        return self._entry(run.request, run, reply, kind)
+
+    def log(self, request: Request, run: Run | None, reply: Reply) -> None:
+        assert reply.error is not None
+        worrying = reply.status in ("system_error", "unknown") and request.origin.kind != "probe"
+        message = reply.error.message
+        if run is not None and is_sensitive(run):
+            message = self.masker.of(run, reply).clean(message)
+        name = run.action.name if run else request.name
+        (log.warning if worrying else log.debug)(
+            message, action=name, status=reply.status, code=reply.error.code
+        )
+
+    def _entry(self, request: Request, run: Run | None, reply: Reply, kind: str) -> TraceEntry:
+        app, about, origin = request.principal.app, request.metadata, request.origin
+        result, mode = jsonio.dumps(reply.data), run.call.mode if run and run.call else request.mode
+        detail = {
+            "app": app.name,
+            "address": request.principal.address,
+            "agent_id": about.agent_id,
+            "parent": origin.parent,
+            "mode": mode,
+            "reason": about.reason,
+            "idempotency_key": about.idempotency_key,
+            "params_sent": request.sent,
+            "params": run.params if run else {},
+            "repairs": run.repairs if run else [],
+            "attempts": run.attempts if run else [],
+            "result": Raw(result),
+            "error": reply.error,
+            "replayed": reply.replayed,
+            "truncated": reply.truncated,
+            "warnings": reply.warnings,
+        }
+        if request.traceparent:
+            detail["traceparent"] = request.traceparent
+        counts_as: str = reply.status
+        if reply.degraded:
+            detail["degraded"] = True
+            # An accepted fallback is a task of its own, whose end would not count this call.
+            counts_as = "degraded" if reply.error is None else counts_as
+        if run is None:
+            # Its refusal quotes no param.
+            mask = self.masker.of_request(request, None)
+            detail |= {"params_sent": mask.sent, "reason": mask.clean(about.reason)}
+            credentials = mask.credentials
+        else:
+            if is_sensitive(run):
+                detail |= self._masked(run, reply)
+            credentials = self.masker.credentials(run)
+        # A step, an undo or a fallback answers to another call, and not to a model.
+        to_model = origin.kind in ("agent", "schedule")
+        return TraceEntry(
+            quick_id(),
+            request.trace_id,
+            kind,
+            app.tenant,
+            app.id,
+            about.session_id,
+            about.user_id,
+            run.action.name if run else request.name,
+            reply.version or (run.action.version.number if run else None),
+            reply.task_id,
+            reply.status,
+            reply.error.code if reply.error else None,
+            request.started_at,
+            round((time.monotonic() - request.clock) * 1000, 3),
+            _bounded(detail, credentials),
+            run.action.version.name if run else None,
+            mode,
+            "replayed" if reply.replayed else counts_as,
+            len(jsonio.dumps(reply.error) if reply.error else result) if to_model else 0,
+        )
+
+    def _masked(self, run: Run, reply: Reply) -> dict[str, Any]:
+        mask = self.masker.of(run, reply)
+        shown = mask.reply
+        return {
+            "reason": mask.clean(run.request.metadata.reason),
+            "params_sent": mask.sent,
+            "params": mask.params,
+            "repairs": mask.clean(run.repairs),
+            "result": shown.data,
+            "error": shown.error,
+            "warnings": shown.warnings,
+        }
+
+
+def refusal_for(error: Exception) -> Reply:
+    """The answer to a request that `error` stopped before anything was sent."""
+    if isinstance(error, Refusal):
+        return error.reply
+    if isinstance(error, StoreUnavailable):
+        log.error("the database is unavailable", cause=str(error))
+        message = (
+            "The gateway's database is locked, full or away, so this request was not run. Try again shortly."
+        )
+        return rejected("unavailable", message, retry_after=1)
+    log.error("a request failed inside the gateway", exc_info=error)
+    return rejected("unavailable", "The gateway failed, and did not run this. Give an operator the trace id.")
+
+
+def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) -> TraceEntry:
+    """For a request that was refused before it became a call. A stranger's text is not stored."""
+    detail: dict[str, Any] = {
+        "app": app and app.name,
+        "address": address,
+        "attempts": [],
+        "error": reply.error,
+    }
+    return TraceEntry(
+        id=new_id(),
+        trace_id=reply.trace_id,
+        kind="call",
+        tenant=app.tenant if app else None,
+        app_id=app.id if app else None,
+        status=reply.status,
+        code=reply.error.code if reply.error else None,
+        started_at=time.time(),
+        duration_ms=0.0,
+        detail=jsonio.text(detail),
+        size=len(jsonio.dumps(reply.error)),
+        session_id=None,
+        user_id=None,
+        action=None,
+        version=None,
+        task_id=None,
+    )
+
+
+def _bounded(detail: dict[str, Any], credentials: Scrubber) -> str:
+    encoded = jsonio.dumps(detail)
+    if credentials.suspects(encoded):
+        # Somebody may have pasted one into the call. It goes before the cut, which could leave half of it.
+        detail = {part: credentials.clean(value) for part, value in jsonio.trusted_loads(encoded).items()}
+        encoded = jsonio.dumps(detail)
+    if len(encoded) > MAX_PART_BYTES:
+        if isinstance(detail["result"], Raw):
+            detail["result"] = jsonio.trusted_loads(detail["result"])
+        cuts = {
+            part: cut_to_size(detail[part], MAX_PART_BYTES)
+            for part in ("reason", "params_sent", "params", "result")
+        }
+        detail |= {part: value for part, (value, _) in cuts.items()}
+        encoded = jsonio.dumps(detail | {"cut_in_trace": [part for part, (_, cut) in cuts.items() if cut]})
+    return encoded.decode()

@@ -1,0 +1,157 @@
+"""All that can happen to a task, and what the state machine needs to know of its action."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agent_reach.ledger.task import TaskRecord
+from agent_reach.protocol.replies import Reply
+
+
+class Terms(Struct, frozen=True):
+    """What the task's action says."""
+
+    workflow: bool = False
+    # The system takes a job at once, and reports its end later.
+    deferred: bool = False
+    # The seconds, from the start of its run, that such a job may take.
+    job_time: float = 0.0
+    # None: it has no probe.
+    settle_after: float | None = None
+    on_mismatch: Literal["alert", "retry", "compensate"] = "alert"
+
+
+class Event(Struct, frozen=True):
+    pass
+
+
+class Admitted(Event, frozen=True):
+    """A call is to be stored: as a new task, or in place of an ended one under the same key."""
+
+    task: TaskRecord
+    # The run that sends it at once. With none, it is queued.
+    sender: str | None = None
+    # How long it waits for a person, if it must.
+    approval_time: float = 0.0
+
+
+class Claimed(Event, frozen=True):
+    """A worker takes it from the queue."""
+
+    sender: str
+
+
+class Returned(Event, frozen=True):
+    """Its sender has sent nothing, and leaves it to another."""
+
+    sender: str
+
+
+class Interrupted(Event, frozen=True):
+    """Its sender's own process stalled or is stopping, so `reply` says nothing of the system."""
+
+    sender: str
+    reply: Reply
+    reached: bool
+
+
+class Answered(Event, frozen=True):
+    """A run has ended."""
+
+    sender: str
+    attempt: int
+    reply: Reply
+    reached: bool
+    # False while work that it could not stop may still send.
+    finished: bool = True
+    cancelled: bool = False
+
+
+class LeaseLapsed(Event, frozen=True):
+    """Its sender has fallen silent. That does not say that it is dead."""
+
+
+class SenderFinished(Event, frozen=True):
+    """That run can send nothing more: it says so itself, or its node is proven dead."""
+
+    sender: str
+
+
+class Expired(Event, frozen=True):
+    """The person or the notice that it waits for has not come."""
+
+
+class Noticed(Event, frozen=True):
+    """The system reports the end of a deferred job."""
+
+    round: int
+    reply: Reply
+
+
+class Probed(Event, frozen=True):
+    """The system was asked whether the write took effect."""
+
+    # The task as it was when the question was put, and the time just before.
+    seen: TaskRecord
+    asked_at: float
+    # For how long this process had seen the database's clock run true.
+    steady_for: float
+    # None: the answer settles nothing.
+    found: bool | None
+    # The success that would stand for its lost result.
+    reply: Reply
+    # Another write that would explain what was found, and whether it is identical.
+    rival: str | None = None
+    rival_is_identical: bool = False
+    # Its workflow has begun to undo it.
+    taken_back: bool = False
+    # Why an undo that its policy asks for cannot be made.
+    undo_problem: str | None = None
+
+
+class Compensated(Event, frozen=True):
+    """A write that was reported as failed was found, and its undo is being stored."""
+
+    seen: TaskRecord
+    undo_id: str
+
+
+class Undone(Event, frozen=True):
+    """A later write took it back, so it no longer makes an identical one a duplicate."""
+
+
+class Cancelled(Event, frozen=True):
+    # Only where that leaves no doubt.
+    if_unsent: bool = False
+
+
+class Approved(Event, frozen=True):
+    pass
+
+
+class Rejected(Event, frozen=True):
+    reason: str | None = None
+
+
+class Resolved(Event, frozen=True):
+    """An operator has looked in the system. `success` is None if the write is not there."""
+
+    success: Reply | None
+
+
+class RunEnded(Event, frozen=True):
+    """A workflow's run is over. `sensitive` are the values of its steps that its result may hold."""
+
+    attempt: int
+    reply: Reply
+    sensitive: tuple[str, ...] = ()
+
+
+class StepTookEffect(Event, frozen=True):
+    """A step of this workflow's run succeeded after the run had stopped without it."""
+
+    attempt: int
+
+
+class Restored(Event, frozen=True):
+    """It is unfinished in a copy of the database, whose original may have gone on."""

@@ -1,0 +1,142 @@
+"""A task as the ledger has it. These values are frozen: `transitions.decide` makes the next one."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from agent_reach.protocol.replies import Reply, TaskState
+from agent_reach.protocol.requests import Caller, Metadata, Mode
+
+UNFINISHED: tuple[TaskState, ...] = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING")
+# Too short, and a busy process is taken for lost. Too long, and a lost one stays unnoticed that long.
+LEASE = 8.0
+FOREVER = 1e12
+
+OriginKind = Literal["agent", "schedule", "step", "fallback", "undo", "probe"]
+
+
+class Parent(Struct, frozen=True):
+    """Where a call stands in a workflow's run."""
+
+    task_id: str
+    step: str
+    undo: bool
+    # 1 in a workflow that no workflow called.
+    depth: int
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Why a call is made."""
+
+    kind: OriginKind = "agent"
+    parent: Parent | None = None
+    # The task that an undo takes back, or that a probe asks about.
+    task_id: str | None = None
+    # A fallback's: the tenant that owns the connector for which it answers.
+    owner: str | None = None
+    # A step's: its run is a fallback or an undo.
+    no_fallback: bool = False
+
+    @property
+    def may_fall_back(self) -> bool:
+        """Not a fallback, so that no chain can grow, nor an undo, nor a step of either."""
+        return self.kind in ("agent", "schedule", "step") and not self.no_fallback
+
+
+AGENT = Origin()
+
+
+class Call(Struct, frozen=True, omit_defaults=True):
+    """A call that was admitted: all that is needed to run it, on any node and at any later time."""
+
+    action: str
+    # Repaired, validated and bound.
+    params: dict[str, Any]
+    origin: Origin
+    app: str
+    mode: Mode
+    metadata: Metadata
+    traceparent: str | None = None
+    # It may not run until a person approves it.
+    needs_approval: bool = False
+    # A hash of the params as they were sent, where those differ.
+    sent: str | None = None
+    # A signed request's, from which its fallback's key is made.
+    nonce: str | None = None
+    # Unless None it is stored sealed, and these values of the call that it came from are masked too.
+    sensitive: tuple[str, ...] | None = None
+
+
+class TaskRecord(Struct, frozen=True):
+    """Times are on the database's clock."""
+
+    id: str
+    tenant: str
+    app_id: str
+    action: str
+    version_id: str
+    effect: str
+    trace_id: str
+    # The tenant and connector. Workers share their capacity between lanes.
+    lane: str
+    # Minus its priority: the lowest runs first.
+    rank: int
+    # The seconds that one run of it may take.
+    budget: float
+    duplicate_window: float
+    call: Call
+    # Hashes: of the app and its idempotency key; of what makes two writes identical; of what its probe asks.
+    key: str | None = None
+    fingerprint: str | None = None
+    question: str | None = None
+    created_at: float = 0.0
+
+    state: TaskState = "PENDING"
+    # The reply before shaping, which still has the fields that the output schema hides.
+    result: Reply | None = None
+    # Counts its runs.
+    attempt: int = 1
+    # The run whose completion URL the system holds. One that repeats a run in doubt keeps it.
+    round: int = 1
+    # An earlier run may have taken effect, so no later failure proves that nothing did.
+    uncertain: bool = False
+    # Its request may have reached the system, whatever the answer was.
+    reached: bool = False
+    cancel_requested: bool = False
+    # It was read from a copy of the database, since which anything may have become of it.
+    restored: bool = False
+    # The runs that may still send it, the newest last. Each is `node:number`.
+    senders: tuple[str, ...] = ()
+    # While `EXECUTING`: when its sender is taken for lost, unless it renews this.
+    lease_until: float | None = None
+    # When its latest run's time is up.
+    deadline: float | None = None
+    # While it waits for a person or a notice: when that is given up.
+    expires_at: float | None = None
+    # The last moment at which a former sender can have sent it, or a job of it can have ended.
+    quiet_at: float | None = None
+    # When to ask the system what really happened.
+    check_at: float | None = None
+    # Until then, an identical write is a duplicate. None if it has had no effect, and will have none.
+    blocks_until: float | None = None
+    updated_at: float = 0.0
+
+    @property
+    def caller(self) -> Caller:
+        about = self.call.metadata
+        return Caller(
+            self.tenant, self.app_id, self.call.app, about.user_id, about.session_id, about.agent_id
+        )
+
+    @property
+    def data(self) -> Any:
+        """Its result's. An unknown task may hold what the system said as it took the job, for its probe."""
+        return self.result.data if self.result else None
+
+    @property
+    def code(self) -> str | None:
+        return self.result.error.code if self.result and self.result.error else None
+
+
+def node_of(sender: str) -> str:
+    return sender.partition(":")[0]

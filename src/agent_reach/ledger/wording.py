@@ -1,0 +1,96 @@
+"""What the state machine tells agents and operators."""
+
+from agent_reach.ledger.task import TaskRecord, node_of
+from agent_reach.observe.alerts import Alert
+from agent_reach.protocol.effects import Failure
+
+_ADVICE = "Do not send it again: tell the user."
+
+CANCELLED = Failure("business", "cancelled", "The task was cancelled.")
+EXPIRED = Failure(
+    "business", "approval_expired", f"Nobody approved this in time, so it was not done. {_ADVICE}"
+)
+INTERRUPTED = Failure("maybe_done", "interrupted", "The gateway stopped while this was running.", True)
+RESTORED = Failure("maybe_done", "restored", "The gateway was restored from a backup made before this ended.")
+NO_NOTICE = Failure("maybe_done", "timeout", "The system did not report the task's end in time.", True)
+NOT_APPLIED = Failure(
+    "not_done", "not_applied", "A check with the system found that this did not happen.", True
+)
+NOT_APPLIED_BY_HAND = Failure("not_done", "not_applied", "An operator found that this did not happen.", True)
+APPROVED = "An operator approved it."
+
+# Each follows "Task X of ACTION".
+LATE_SUCCESS = "was settled as not done, but the system now reports it done. It is corrected to SUCCEEDED."
+EARLIER_SUCCESS = "was sent again, but the system now reports an earlier run done. Look for a duplicate."
+CORRECTED = "was recorded as failed, but took effect. Its record is corrected to SUCCEEDED."
+REFUSED_BUT_THERE = "was refused, but the system has what it asked for."
+MISSING = "succeeded, but the system does not have it."
+LOST = "was lost on its way, and is now FAILED."
+INCONCLUSIVE = "is still unknown, as its probe settles nothing. See `task show`, and use `task resolve`."
+
+
+def rejection(reason: str | None) -> Failure:
+    why = f" Their reason: {reason.rstrip('.。')}." if reason else ""
+    return Failure(
+        "business", "approval_rejected", f"An operator rejected this, so it was not done.{why} {_ADVICE}"
+    )
+
+
+def compensation(undo_id: str) -> Failure:
+    message = "This was reported as failed but had taken effect, so it is being undone."
+    return Failure("business", "compensated", message, details={"task_id": undo_id})
+
+
+def rivalled(task: TaskRecord, rival: str) -> str:
+    if task.state == "UNKNOWN":
+        return f"is still unknown: what its probe finds may be the work of task {rival}. Use `task resolve`."
+    return f"failed, and what the system has may be the work of task {rival}. Nothing was changed."
+
+
+def still_sending(task: TaskRecord) -> str:
+    node = node_of(task.senders[0])
+    return (
+        f"stays unknown, because node {node} or a program that it started may still send it. "
+        f"If that node is gone for good, say so with `node retire {node}`."
+    )
+
+
+def alert(kind: str, task: TaskRecord, what: str) -> Alert:
+    """A mismatch is one alert for each task, and the others one for each action."""
+    subject = task.id if kind == "mismatch" else task.action
+    return Alert(kind, task.tenant, subject, f"Task {task.id} of {task.action} {what}", _about(task))
+
+
+def approval_request(task: TaskRecord) -> Alert:
+    """It stays open until the task is decided. It has no params, as it leaves the gateway."""
+    message = (
+        f"App {task.call.app} asks to call {task.action}. See `approval list`, "
+        f"and answer with `approval approve {task.id}` or `approval reject {task.id}`."
+    )
+    return Alert("approval_requested", task.tenant, task.id, message, _about(task) | {"action": task.action})
+
+
+def partial_run(task: TaskRecord) -> Alert:
+    message = f"A run of {task.action} stopped with steps left in place. See `task show {task.id}`."
+    return Alert("partial", task.tenant, task.id, message, _about(task))
+
+
+def overdue(task: TaskRecord) -> Alert:
+    message = f"A task of {task.action} ran past its time, and was ended as {task.state}."
+    return Alert("overdue", task.tenant, task.action, message, _about(task))
+
+
+def unprobed(task: TaskRecord) -> Alert:
+    message = (
+        f"A write of {task.action} may or may not have happened, and the action has no `reconcile`. "
+        "Find such tasks with `task list --state UNKNOWN`, and settle them with `task resolve`."
+    )
+    return Alert("unknown_write", task.tenant, task.action, message, _about(task))
+
+
+def undo_failed(task: TaskRecord, undone: str, why: str) -> Alert:
+    return Alert("compensation_failed", task.tenant, undone, why, _about(task))
+
+
+def _about(task: TaskRecord) -> dict[str, str]:
+    return {"task_id": task.id, "trace_id": task.trace_id}

@@ -1,0 +1,166 @@
+"""Builds the core: the pipeline, the ledger, and the background work that brings every task to its end."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from agent_reach.approvals.decisions import Approvals
+from agent_reach.calls.canary import CanaryObserver
+from agent_reach.calls.duplicates import Duplicates
+from agent_reach.calls.layers.breaker import Breakers
+from agent_reach.calls.layers.cache import ReadCache
+from agent_reach.calls.layers.defer import Completions
+from agent_reach.calls.layers.limit import Limits
+from agent_reach.calls.masking import Masker
+from agent_reach.calls.pipeline import Pipeline
+from agent_reach.calls.recorder import OutcomeRecorder
+from agent_reach.calls.runner import Runner
+from agent_reach.calls.stack import Parts
+from agent_reach.calls.timers import TICK
+from agent_reach.calls.tracing import Tracer
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.instances import Instances
+from agent_reach.catalog.releases.canary_monitor import CanaryMonitor
+from agent_reach.credentials.cipher import Cipher
+from agent_reach.credentials.store import CredentialStore
+from agent_reach.identity.app_store import AppStore
+from agent_reach.ledger import queues
+from agent_reach.ledger.clock import LedgerClock
+from agent_reach.ledger.node_locks import NodeLocks
+from agent_reach.ledger.nodes import Node
+from agent_reach.ledger.restoring import doubt_unfinished_writes
+from agent_reach.ledger.rows import TaskCodec
+from agent_reach.ledger.store import Ledger
+from agent_reach.ledger.task import LEASE
+from agent_reach.ledger.watcher import POLL_INTERVAL, Watcher
+from agent_reach.limits.limiter import Limiter
+from agent_reach.observe.alerts import Alert, Alerts
+from agent_reach.observe.traces import Traces
+from agent_reach.schedules.claims import skip_due_slots
+from agent_reach.server.jobs import Jobs
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Database, Transaction
+from agent_reach.store.revision import Revision
+from agent_reach.tasks.companions import Companions
+from agent_reach.tasks.control import TaskControl
+from agent_reach.tasks.notices import Notices
+from agent_reach.tasks.probe import Prober
+from agent_reach.tasks.reconciler import CHECKS_PER_CONNECTOR, Reconciler
+from agent_reach.tasks.recovery import Recovery
+from agent_reach.tasks.worker import Worker
+from agent_reach.workflows.driver import TURNS_PER_CONNECTOR, WorkflowDriver
+from agent_reach.workflows.undoing import Undoing
+
+# How soon work that another process queued is noticed.
+QUEUE_POLL = 0.25
+_OLDER_COPY = (
+    "The database is a copy from an earlier time. {} unfinished writes may have been done since, so they are "
+    "UNKNOWN and are not sent. Calls made after the copy are forgotten: have the apps drop their retries."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    node: Node
+    parts: Parts
+    pipeline: Pipeline
+    recorder: OutcomeRecorder
+    control: TaskControl
+    approvals: Approvals
+    notices: Notices
+    reconciler: Reconciler
+    recovery: Recovery
+    # Takes the jobs that go on while calls drain, and those that take on new work.
+    start_jobs: Callable[[Jobs, Jobs], None]
+
+
+def open_node(database: Database, locks: NodeLocks, alerts: Alerts, key: bytes, *, only_home: bool) -> Node:
+    """Follow it with `Node.join`."""
+    database_id = hashlib.sha256(b"database" + key).hexdigest()[:16]
+    return Node(database, locks, database_id, partial(_distrust, alerts), only_home=only_home)
+
+
+def build_core(
+    *,
+    database: Database,
+    revision: Revision,
+    node: Node,
+    catalog: Catalog,
+    instances: Instances,
+    app_store: AppStore,
+    credential_store: CredentialStore,
+    cipher: Cipher,
+    limiter: Limiter,
+    monitor: CanaryMonitor,
+    traces: Traces,
+    alerts: Alerts,
+    signing_key: bytes,
+    public_url: str,
+    task_concurrency: int,
+) -> Core:
+    ledger, clock = Ledger(database, TaskCodec(cipher, signing_key), alerts), LedgerClock(database)
+    watcher, masker, completions = (
+        Watcher(ledger),
+        Masker(credential_store),
+        Completions(public_url, signing_key),
+    )
+    tracer, observer = Tracer(traces, masker), CanaryObserver(monitor, masker)
+    recorder = OutcomeRecorder(ledger, watcher, alerts, tracer)
+    runner, breakers = Runner(ledger, node, recorder, watcher, tracer), Breakers(alerts)
+    parts = Parts(
+        catalog=catalog,
+        app_store=app_store,
+        credential_store=credential_store,
+        instances=instances,
+        ledger=ledger,
+        watcher=watcher,
+        runner=runner,
+        duplicates=Duplicates(database, ledger, catalog, recorder),
+        breakers=breakers,
+        limits=Limits(limiter),
+        cache=ReadCache(revision),
+        completions=completions,
+        observer=observer,
+        tracer=tracer,
+        alerts=alerts,
+    )
+    pipeline = Pipeline(parts)
+    invoke, companions = pipeline.invoke, Companions(catalog, masker)
+    worker = Worker(database, revision, node, parts, recorder, pipeline.stacks.execute)
+    recovery = Recovery(database, ledger, node, clock, catalog, recorder)
+    notices = Notices(database, cipher, parts, recorder)
+    prober = Prober(companions, invoke, masker)
+    reconciler = Reconciler(database, ledger, clock, catalog, companions, prober, recorder, invoke)
+    control = TaskControl(database, catalog, runner, recorder, watcher)
+    undoing = Undoing(database, companions, control, alerts, invoke)
+    driver = WorkflowDriver(database, revision, parts, invoke, undoing, recorder)
+
+    def start_jobs(upkeep: Jobs, intake: Jobs) -> None:
+        upkeep.every(TICK, runner.timers.tick)
+        upkeep.every(POLL_INTERVAL, watcher.poll)
+        upkeep.every(LEASE / 4, runner.renew_leases)
+        upkeep.every(LEASE / 4, lambda: node.beat([each.name for each in breakers.open_ones()]))
+        intake.consume(worker, worker.run, task_concurrency, recorder.queued, limiter.reserve)
+        for unknown in (True, False):
+            intake.consume(
+                queues.due_checks(database, unknown=unknown), reconciler.check_due, CHECKS_PER_CONNECTOR
+            )
+        intake.consume(queues.due_runs(database), driver.turn, TURNS_PER_CONNECTOR, recorder.run_due)
+        upkeep.every(QUEUE_POLL, queues.QueuePoller(database, upkeep.wakers | intake.wakers).look)
+        intake.every(1, recovery.sweep)
+        intake.every(1, notices.sweep, wake=recorder.deferred)
+        intake.every(1, partial(observer.compare, invoke), wake=observer.wake)
+        intake.every(15, worker.measure_queues)
+
+    approvals = Approvals(catalog, recorder)
+    return Core(
+        node, parts, pipeline, recorder, control, approvals, notices, reconciler, recovery, start_jobs
+    )
+
+
+def _distrust(alerts: Alerts, tx: Transaction, before: float) -> None:
+    """As `restore` does, for a copy that was put in place by other means."""
+    found = {"writes_in_doubt": doubt_unfinished_writes(tx, before), "skipped_schedules": skip_due_slots(tx)}
+    Audit("database.older_copy", None, "database").keep(tx, after=found)
+    alerts.store(tx, Alert("older_copy", None, "database", _OLDER_COPY.format(found["writes_in_doubt"])))

@@ -1,0 +1,69 @@
+"""The calls that a write's manifest names: its probe, and its undo."""
+
+from dataclasses import asdict
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent_reach.calls.context import Request, Run
+from agent_reach.calls.layers.prepare import prepared, require_sendable
+from agent_reach.calls.masking import Masker
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.ledger.task import Origin
+from agent_reach.manifest.expressions import ExpressionError, json_of
+from agent_reach.manifest.models import Compensate, Reconcile
+from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.protocol.requests import Metadata
+
+# Under the lease of a claimed check.
+PROBE_TIMEOUT = 30.0
+
+
+class Companions:
+    def __init__(self, catalog: Catalog, masker: Masker) -> None:
+        self._catalog = catalog
+        self._masker = masker
+
+    def request(self, write: Run, rule: Reconcile | Compensate, data: Any) -> Request:
+        """For the write's own caller. Raises `Refusal`, with no sensitive value in it."""
+        mask = self._masker.of(write, Reply("success", data))
+        try:
+            return replace(self._request(write, rule, data), inherited=mask.values)
+        except Refusal as refusal:
+            raise Refusal("invalid_params", mask.clean(str(refusal))) from None
+
+    def _request(self, write: Run, rule: Reconcile | Compensate, data: Any) -> Request:
+        asked, probe = write.request, isinstance(rule, Reconcile)
+        action = self._catalog.companion(asked.principal.app, write.action, rule.action, asked.session)
+        if action is None or (action.effect == "read") != probe:
+            raise Refusal("unknown_action", f"{rule.action} is no longer served, or its effect has changed.")
+        facts = {
+            "params": write.params,
+            "data": data,
+            "caller": asdict(write.caller),
+            "task": {"id": write.task_id},
+        }
+        try:
+            params = json_of(rule.params, facts) if rule.params else {}
+        except ExpressionError as error:
+            raise Refusal("invalid_params", f"{error}.") from None
+        if not isinstance(params, dict):
+            raise Refusal("invalid_params", f"`{rule.params}` does not give an object.")
+        # Dropping a filter that has no value would find, or undo, somebody else's record.
+        if not action.spec.internal and (empty := [name for name, value in params.items() if value is None]):
+            raise Refusal("invalid_params", f"`{rule.params}` gives no value for {empty[0]}.")
+        about = asked.metadata
+        request = Request(
+            asked.principal,
+            action.name,
+            params,
+            Metadata(None, about.session_id, about.user_id, about.agent_id, PROBE_TIMEOUT if probe else None),
+            asked.trace_id,
+            "sync" if probe else "async",
+            asked.traceparent,
+            origin=Origin("probe" if probe else "undo", task_id=write.task_id),
+            action=action,
+        )
+        # So that a contract which can never be met is told from a refusal that may pass.
+        require_sendable(action, prepared(request, action)[0])
+        return request
