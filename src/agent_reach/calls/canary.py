@@ -48,7 +48,7 @@ class CanaryObserver:
             comparison
             and result != "success"
             and version is comparison.canary
-            and comparison.trial.lacks_comparison
+            and comparison.stats.lacks_comparison
         ):
             with suppress(Refusal):
                 self._repeat_on(comparison.stable, run)

@@ -206,7 +206,7 @@ class Runner:
     async def _adopt(self, run: Run) -> None:
         try:
             await self._open(run)
-        except Exception as error:  # noqa: BLE001 - with no task to point to, the caller waits for the end
+        except Exception as error:  # noqa: BLE001 - with no task to point to, the caller waits on
             log.error("a slow read could not be given a task", cause=str(error))
         else:
             if run in self._adopting:

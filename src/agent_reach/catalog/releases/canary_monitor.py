@@ -17,7 +17,7 @@ from agent_reach.store.audit import GATEWAY
 class CanaryComparison:
     stable: Version
     canary: Version
-    trial: CanaryStats = field(default_factory=CanaryStats)
+    stats: CanaryStats = field(default_factory=CanaryStats)
     verdict: CallCounts | None = None
 
 
@@ -39,10 +39,10 @@ class CanaryMonitor:
         if comparison is None or not _concerns(comparison, offer):
             comparison = self._comparisons[key] = CanaryComparison(offer.stable, offer.canary)
         if version.id == comparison.canary.id:
-            comparison.trial.canary(result)
+            comparison.stats.canary(result)
         elif (
             version.id == comparison.stable.id
-            and (counts := comparison.trial.stable(result))
+            and (counts := comparison.stats.stable(result))
             and not comparison.verdict
         ):
             comparison.verdict = counts
