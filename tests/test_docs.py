@@ -156,12 +156,19 @@ def test_every_setting_is_documented():
 def test_the_architecture_page_has_the_packages_and_layers_in_their_order():
     page = (ROOT / "docs/architecture.md").read_text()
     contract = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
-    stack = (ROOT / "src/agent_reach/pipeline/stack.py").read_text()
+    stack = (ROOT / "src/agent_reach/calls/stack.py").read_text()
 
     def first_column(heading):
         section = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
         return re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?`) \|", section, re.M)))
 
     assert first_column("Layout") == re.findall(r"\w+", " ".join(contract["layers"]))
-    layers = re.findall(r"^ {8}(?:inner=)?(\w+)(?:\(.*?\))?,", stack, re.M)
-    assert [name for name in first_column("The way of a call") if name != "verdict"] == layers
+    admission, execution = stack.partition("def _for(")[0].split("def _execution(")
+    attempts, _, around = execution.partition("return _stack(")
+    layer = (
+        r"^ {12}(?:\(.*?, |inner=)(?:parts\.|self\._)?(?:tracer\.masker\.)?([\w.]+)(?:\(.*\))?\)?,(?:  #.*)?$"
+    )
+    layers = [name for part in (admission, around, attempts) for name in re.findall(layer, part, re.M)]
+    assert first_column("The layers") == re.findall(
+        r"\w+", " ".join(["replay", *layers]).replace("execute", "")
+    )

@@ -32,13 +32,6 @@ async def outage(shop, **keys):
     return Counter(status for each in await asyncio.gather(*[reads() for _ in range(8)]) for status in each)
 
 
-async def being_held(shop, task_id):
-    async def claimed():
-        return (await shop.task(task_id))["state"] == "EXECUTING"
-
-    await eventually(claimed)
-
-
 async def test_an_outage_of_1000_reads_causes_under_50_requests(shop, upstream):
     statuses = await outage(shop)
     assert 5 <= len(upstream.received) < 50
@@ -134,7 +127,7 @@ async def test_a_waiting_task_ends_unsent_when_it_is_cancelled_or_out_of_time(sh
     unwanted = await shop.invoke("send", {"n": 2}, mode="async")
     task = await shop.task(late.task_id, 30)
     assert (task["state"], task["result"]["error"]["details"]) == ("TIMEOUT", OPEN)
-    await being_held(shop, unwanted.task_id)
+    assert (await shop.task(unwanted.task_id))["state"] == "PENDING"
     await shop.request("POST", f"/v1/tasks/{unwanted.task_id}/cancel")
     assert (await shop.task(unwanted.task_id, 30))["state"] == "CANCELLED"
     assert upstream.at("/send") == []
@@ -145,7 +138,7 @@ async def test_a_waiting_write_survives_a_restart(own_gateway, upstream):
     async with new_tenant(gateway, upstream) as shop:
         await trip(shop, SEND)
         queued = await shop.invoke("send", mode="async")
-        await being_held(shop, queued.task_id)
+        assert (await shop.task(queued.task_id, 1))["state"] == "PENDING"
         gateway.stop()
         gateway.start()
         assert (await shop.task(queued.task_id, 30))["state"] == "SUCCEEDED"

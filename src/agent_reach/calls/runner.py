@@ -185,7 +185,7 @@ class Runner:
         run.sender, run.uncertain = sender, run.uncertain or run.task.uncertain
 
     def _give_up(self, run: Run, sender: str) -> None:
-        """The task may be stored as running here, and is not. Only this process knows that it sent nothing."""
+        """The task may be stored as running here. Only this process knows that it sent nothing."""
         event: Event = Returned(sender)
         if run.action.effect == "write":
             # Its caller is told that it was not run.

@@ -1,0 +1,294 @@
+"""Every cell of state, event and effect, against a table written by hand and against the promise's rules."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from msgspec.structs import replace
+
+from agent_reach.ledger import events as on
+from agent_reach.ledger import wording
+from agent_reach.ledger.events import Terms
+from agent_reach.ledger.task import FOREVER, UNFINISHED
+from agent_reach.ledger.transitions import MAX_RUNS, decide
+from agent_reach.protocol.effects import Failure, reply_for
+from agent_reach.protocol.replies import Reply, TaskState
+from tests.support.ledger import task_record
+
+ROOT = Path(__file__).parents[2]
+NOW, LONG_AGO, SENDER = 10_000.0, 1000.0, "a:1"
+STATES, EFFECTS = get_args(TaskState), ("read", "idempotent", "write")
+PROBED = Terms(job_time=600, settle_after=60)
+SUCCESS, ACCEPTED = Reply("success", {"id": 1}), Reply("accepted", {"job": 1})
+BUSY = Failure("not_done", "upstream_error", "Busy.", True)
+SILENCE = Failure("maybe_done", "timeout", "Silence.", True)
+RESULTS = {
+    "WAITING": lambda _: ACCEPTED,
+    "SUCCEEDED": lambda _: SUCCESS,
+    "FAILED": lambda effect: reply_for(wording.NOT_APPLIED, effect),
+    "TIMEOUT": lambda effect: reply_for(Failure("not_done", "timeout", "Late.", True), effect),
+    "CANCELLED": lambda effect: reply_for(wording.CANCELLED, effect),
+    "UNKNOWN": lambda effect: reply_for(wording.INTERRUPTED, effect),
+}
+
+
+def task_in(state, effect, **columns):
+    """With all its times long past."""
+    usual = {
+        "state": state,
+        "result": RESULTS.get(state, lambda _: None)(effect),
+        "fingerprint": None if effect == "read" else "f",
+        "senders": (SENDER,) if state == "EXECUTING" else (),
+        "reached": state not in ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "CANCELLED"),
+        "lease_until": LONG_AGO if state == "EXECUTING" else None,
+        "expires_at": LONG_AGO if state in ("AWAITING_APPROVAL", "WAITING") else None,
+        "blocks_until": FOREVER,
+        "quiet_at": LONG_AGO,
+        "updated_at": LONG_AGO,
+    }
+    return task_record(effect, **usual | columns)
+
+
+def probed(task, found, **more):
+    return replace(on.Probed(task, NOW, 1e6, found, SUCCESS), **more)
+
+
+def answered(task, failure):
+    return on.Answered(SENDER, 1, reply_for(failure, task.effect, uncertain=task.uncertain), reached=True)
+
+
+def interrupted(task, sent):
+    reply = reply_for(SILENCE if sent else BUSY, task.effect, uncertain=task.uncertain)
+    return on.Interrupted(SENDER, reply, reached=sent)
+
+
+EVENTS = {
+    "key repeated": lambda task: on.Admitted(task_record(task.effect), "b:1"),
+    "key repeated, async": lambda task: on.Admitted(task_record(task.effect)),
+    "key repeated, held": lambda task: on.Admitted(task_record(task.effect, needs_approval=True)),
+    "claimed": lambda _: on.Claimed("b:1"),
+    "returned": lambda _: on.Returned(SENDER),
+    "interrupted unsent": lambda task: interrupted(task, sent=False),
+    "interrupted sent": lambda task: interrupted(task, sent=True),
+    "answered yes": lambda _: on.Answered(SENDER, 1, SUCCESS, reached=True),
+    "answered later": lambda _: on.Answered(SENDER, 1, ACCEPTED, reached=True),
+    "answered no": lambda task: answered(task, BUSY),
+    "answered nothing": lambda task: answered(task, SILENCE),
+    "lease lapsed": lambda _: on.LeaseLapsed(),
+    "sender finished": lambda _: on.SenderFinished(SENDER),
+    "expired": lambda _: on.Expired(),
+    "notice of success": lambda _: on.Noticed(1, SUCCESS),
+    "notice of failure": lambda task: on.Noticed(1, reply_for(BUSY, task.effect)),
+    "there": lambda task: probed(task, True),
+    "there, with a rival": lambda task: probed(task, True, rival="other"),
+    "not there": lambda task: probed(task, False),
+    "inconclusive": lambda task: probed(task, None),
+    "compensated": lambda task: on.Compensated(task, "undo"),
+    "undone": lambda _: on.Undone(),
+    "cancelled": lambda _: on.Cancelled(),
+    "withdrawn": lambda _: on.Cancelled(if_unsent=True),
+    "approved": lambda _: on.Approved(),
+    "rejected": lambda _: on.Rejected(),
+    "resolved as done": lambda _: on.Resolved(SUCCESS),
+    "resolved as not done": lambda _: on.Resolved(None),
+    "run ended": lambda _: on.RunEnded(1, SUCCESS),
+    "step took effect": lambda _: on.StepTookEffect(1),
+    "restored": lambda _: on.Restored(),
+}
+REPEATS = {
+    "key repeated": "EXECUTING",
+    "key repeated, async": "PENDING",
+    "key repeated, held": "AWAITING_APPROVAL",
+}
+# The next state, or one each for a read, an idempotent call and a write. Any other cell keeps its state.
+TABLE = {
+    "AWAITING_APPROVAL": {
+        **dict.fromkeys(("expired", "cancelled", "withdrawn", "rejected"), "CANCELLED"),
+    },
+    "PENDING": {
+        "claimed": "EXECUTING",
+        **dict.fromkeys(("answered yes", "notice of success"), "SUCCEEDED"),
+        "notice of failure": "FAILED",
+        **dict.fromkeys(("cancelled", "withdrawn"), "CANCELLED"),
+    },
+    "EXECUTING": {
+        **dict.fromkeys(("returned", "interrupted unsent"), "PENDING"),
+        **dict.fromkeys(("interrupted sent", "lease lapsed"), ("PENDING", "PENDING", "UNKNOWN")),
+        "answered yes": "SUCCEEDED",
+        "answered later": "WAITING",
+        "answered no": "FAILED",
+        "answered nothing": ("TIMEOUT", "UNKNOWN", "UNKNOWN"),
+    },
+    "WAITING": {
+        "expired": ("TIMEOUT", "UNKNOWN", "UNKNOWN"),
+        "notice of success": "SUCCEEDED",
+        "notice of failure": "FAILED",
+        "cancelled": ("CANCELLED", "UNKNOWN", "UNKNOWN"),
+    },
+    "UNKNOWN": {
+        **{name: ("UNKNOWN", state, "UNKNOWN") for name, state in REPEATS.items()},
+        **dict.fromkeys(("answered yes", "notice of success", "there", "resolved as done"), "SUCCEEDED"),
+        **dict.fromkeys(("notice of failure", "not there", "resolved as not done"), "FAILED"),
+    },
+    "SUCCEEDED": {},
+    "FAILED": {**REPEATS, **dict.fromkeys(("answered yes", "notice of success", "there"), "SUCCEEDED")},
+    "TIMEOUT": {**REPEATS, "there": "SUCCEEDED", "compensated": "FAILED"},
+    "CANCELLED": {"compensated": "FAILED"},
+}
+
+
+def can_be(state, effect):
+    return (state, effect) != ("UNKNOWN", "read")
+
+
+def every_cell():
+    """With each of the flags that a rule may turn on."""
+    all_terms = (
+        PROBED,
+        replace(PROBED, on_mismatch="retry"),
+        replace(PROBED, deferred=True),
+        Terms(workflow=True),
+    )
+    flags = itertools.product((False, True), repeat=5)
+    for state, effect, terms, (uncertain, frozen, cancel, restored, in_time) in itertools.product(
+        STATES, EFFECTS, all_terms, flags
+    ):
+        # A write is never run again while in doubt, and its manifest cannot say `retry`.
+        impossible = effect != "idempotent" and (uncertain or terms.on_mismatch == "retry")
+        if impossible or not can_be(state, effect) or (effect == "read" and restored):
+            continue
+        task = task_in(state, effect, uncertain=uncertain, cancel_requested=cancel, restored=restored)
+        if frozen and state != "EXECUTING":
+            task = replace(task, senders=(SENDER,))
+        if in_time and not restored:
+            task = replace(task, expires_at=task.expires_at and NOW + 1)
+        for name, event in EVENTS.items():
+            yield task, name, terms, decide(task, event(task), terms, NOW)
+
+
+def test_the_table_has_every_kind_of_event():
+    kinds = {type(event(task_in("PENDING", "write"))) for event in EVENTS.values()}
+    assert kinds == set(on.Event.__subclasses__())
+
+
+@pytest.mark.parametrize(
+    ("state", "effect"), [cell for cell in itertools.product(STATES, EFFECTS) if can_be(*cell)]
+)
+def test_each_cell_gives_the_state_that_the_table_says(state, effect):
+    found, expected = {}, {}
+    for name, event in EVENTS.items():
+        task = task_in(state, effect)
+        made = decide(task, event(task), PROBED, NOW)
+        found[name] = made.task.state if made else state
+        cell = TABLE[state].get(name, state)
+        expected[name] = cell if isinstance(cell, str) else cell[EFFECTS.index(effect)]
+
+    assert found == expected
+
+
+def test_no_cell_lets_a_write_be_sent_twice_or_misreported():
+    moves = 0
+    for task, name, terms, made in every_cell():
+        if made is None or task.effect == "read" or made.task.state == task.state:
+            continue
+        after, cell, moves = made.task, (task.state, task.effect, name, terms), moves + 1
+        if task.effect == "write" and after.state in ("PENDING", "EXECUTING", "AWAITING_APPROVAL"):
+            # It is known to be unsent: it was queued, its sender says so, or it certainly failed.
+            unsent = task.state in ("PENDING", "AWAITING_APPROVAL") or name in (
+                "returned",
+                "interrupted unsent",
+            )
+            assert unsent or (name in REPEATS and task.result.status == "system_error"), cell
+        if (after.state, after.code) == ("FAILED", "not_applied"):
+            assert not task.senders, cell
+        if after.state in ("FAILED", "TIMEOUT", "CANCELLED") and task.uncertain:
+            assert name in ("notice of failure", "not there", "resolved as not done", "compensated"), cell
+        if after.state == "SUCCEEDED":
+            assert name in ("answered yes", "notice of success", "there", "resolved as done", "run ended"), (
+                cell
+            )
+        if task.state == "SUCCEEDED":
+            assert (name, terms.on_mismatch) == ("not there", "retry"), cell
+        if task.restored and after.state in ("PENDING", "EXECUTING"):
+            assert name in REPEATS, cell
+        if after.state in (*UNFINISHED, "UNKNOWN") and name not in REPEATS:
+            assert after.blocks_until == FOREVER, cell
+        assert (after.lease_until is not None) == (after.state == "EXECUTING"), cell
+    assert moves > 2000
+
+
+def test_the_diagram_in_the_docs_has_exactly_the_machines_arrows():
+    def node(state):
+        return "settled" if state in ("SUCCEEDED", "FAILED", "TIMEOUT", "CANCELLED") else state
+
+    def first(terms, sender=None, held=False):
+        return decide(None, on.Admitted(task_record(needs_approval=held), sender), terms, NOW).task.state
+
+    starts = (first(PROBED), first(PROBED, SENDER), first(PROBED, held=True), first(Terms(workflow=True)))
+    arrows = {("[*]", state) for state in starts} | {
+        (node(task.state), node(made.task.state))
+        for task, name, _, made in every_cell()
+        # A repeated key starts it again from the top, as the page says.
+        if made and made.task.state != task.state and name not in REPEATS
+    }
+    drawn = re.findall(r"^    (\S+) --> (\w+)", (ROOT / "docs/tasks.md").read_text(), re.MULTILINE)
+
+    assert set(drawn) == arrows
+
+
+@pytest.mark.parametrize(
+    ("columns", "probe", "state"),
+    [
+        ({}, {}, "FAILED"),
+        ({"senders": (SENDER,)}, {}, "UNKNOWN"),
+        ({"quiet_at": NOW - 59}, {}, "UNKNOWN"),
+        ({}, {"steady_for": 59}, "UNKNOWN"),
+        ({}, {"asked_at": LONG_AGO + 59}, "UNKNOWN"),
+    ],
+)
+def test_not_there_counts_only_once_nothing_can_be_on_its_way(columns, probe, state):
+    task = task_in("UNKNOWN", "write", **columns)
+    made = decide(task, probed(task, False, **probe), PROBED, NOW)
+
+    assert (made.task.state, made.task.check_at > NOW) == (state, True)
+
+
+def test_the_settling_time_runs_from_the_end_of_the_last_sender():
+    frozen = decide(task_in("EXECUTING", "write"), on.LeaseLapsed(), PROBED, NOW).task
+    stuck = decide(frozen, probed(frozen, False, asked_at=NOW + 900), PROBED, NOW + 900)
+    assert "node retire a" in stuck.alerts[0].message
+
+    quiet = decide(stuck.task, on.SenderFinished(SENDER), PROBED, NOW + 1000).task
+    states = [
+        decide(quiet, probed(quiet, False, asked_at=NOW + later), PROBED, NOW + 2000).task.state
+        for later in (1059, 1060)
+    ]
+
+    assert states == ["UNKNOWN", "FAILED"]
+
+
+def test_a_task_that_keeps_losing_its_process_runs_out_of_fresh_time():
+    task, deadlines = task_in("PENDING", "read"), []
+    for number in range(MAX_RUNS + 2):
+        task = decide(task, on.Claimed(f"a:{number}"), PROBED, NOW + 100 * number).task
+        deadlines.append(task.deadline)
+        task = decide(task, on.LeaseLapsed(), PROBED, NOW + 100 * number + 50).task
+
+    assert len(set(deadlines)) == MAX_RUNS
+
+
+def test_nothing_but_the_state_machine_sets_a_tasks_state():
+    setters = re.compile(r"""\bstate=["'][A-Z_]+["']|SET state\b|["']state["']: ["'][A-Z]""")
+    source = ROOT / "src/agent_reach"
+    found = {
+        str(file.relative_to(source))
+        for file in source.rglob("*.py")
+        # The console reaches tasks only through the admin routes.
+        if "console" not in file.parts
+        for line in file.read_text().splitlines()
+        if setters.search(line) and "matching(" not in line
+    }
+
+    assert found == {"ledger/transitions.py"}
