@@ -215,6 +215,7 @@ FOR_EVER = "def work():\n    while True: time.sleep(0.01)\n"
         "await asyncio.to_thread(work)",
         "await asyncio.wait_for(asyncio.to_thread(work), 0.01)",
         "import threading; threading.Thread(target=work).start(); raise OSError",
+        "import subprocess; self.program = subprocess.Popen(['sleep', '60']); raise OSError",
         "self.task = asyncio.create_task(asyncio.sleep(60))\n"
         "return ActionResult.fail(status_code=504, message='?')",
     ],

@@ -109,7 +109,7 @@ class Failed(Frame):
     message: Text
     no_effect: bool
     retry_after: float | None
-    # A task or a thread that the call started is still running.
+    # A task, thread or process that may be at work on the call is still running.
     unfinished: bool
 
 

@@ -1,6 +1,7 @@
 """What a running write has started, and the deadline that `ctx.http` holds it to."""
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -17,12 +18,20 @@ class Write:
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
         self.started: WeakSet[asyncio.Future[Any] | Future[Any]] = WeakSet()
-        self._threads = threading.enumerate()
 
     def unfinished(self) -> bool:
-        """A new thread may be another call's. Counting it costs only a restart."""
-        threads = (each for each in threading.enumerate() if not each.name.startswith(_WORKERS))
-        return any(each not in self._threads for each in threads) or not all(w.done() for w in self.started)
+        """Any thread or process of the connector's may be at work on it. If not, a restart is wasted."""
+        threads = sum(not each.name.startswith(_WORKERS) for each in threading.enumerate())
+        return threads > 1 or _has_children() or not all(work.done() for work in self.started)
+
+
+def _has_children() -> bool:
+    if hasattr(os, "waitid"):  # macOS has it from Python 3.13.
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+    return True
 
 
 current: ContextVar[Write | None] = ContextVar("write", default=None)
