@@ -1,15 +1,20 @@
 """A kind from another package, as its page shows it."""
 
+import asyncio
 import json
 import re
 import sys
 import tomllib
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from agent_reach.connectors import kinds
+from agent_reach.kinds import Success
 from agent_reach.manifest.errors import InvalidConnector
+from tests.connectors.http_calls import invocation_of
 from tests.support.gateway import action, new_tenant
 
 BLOCKS = dict(
@@ -51,3 +56,21 @@ def test_a_missing_extra_is_named(monkeypatch):
 
     with pytest.raises(InvalidConnector, match=r"install agent-reach-gateway\[grpc\]"):
         kinds.kind_named.__wrapped__("grpc")
+
+
+@pytest.mark.parametrize("timeout", [20, -1])
+async def test_the_documented_write_is_sent_only_in_time(timeout):
+    heard = asyncio.get_running_loop().create_future()
+
+    async def bell(reader, writer):
+        heard.set_result(await reader.readline())
+        writer.close()
+
+    scope, page = {"asyncio": asyncio, "Success": Success}, Path(__file__).parents[2] / "docs/kinds.md"
+    exec(re.search(r"```py\n(.*?)```", page.read_text(), re.S)[1], scope)
+    invocation = invocation_of(None, timeout=timeout)
+    async with await asyncio.start_server(bell, "127.0.0.1", 0) as server:
+        door = SimpleNamespace(host="127.0.0.1", port=server.sockets[0].getsockname()[1])
+        with suppress(TimeoutError):
+            await scope["call"](door, invocation)
+        assert (await heard, invocation.may_have_left) == ((b"ring\n", True) if timeout > 0 else (b"", False))
