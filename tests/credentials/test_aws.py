@@ -153,8 +153,8 @@ def test_boto3_is_imported_only_when_used_and_named_when_missing(aws):
 import asyncio, sys
 from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.background import BackgroundTasks
-from agent_reach.credentials.providers import Means
-means = Means(print, BackgroundTasks(), None, None)
+from agent_reach.credentials.providers import ProviderContext
+means = ProviderContext(print, BackgroundTasks(), None, None)
 provider = AwsSecretConfig.model_validate_json({json.dumps(aws.provider("s"))!r}).open(means)
 assert "botocore" not in sys.modules
 sys.modules["boto3"] = sys.modules["botocore"] = None
