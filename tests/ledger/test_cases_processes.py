@@ -14,8 +14,6 @@ from tests.support.services import frozen
 from tests.support.upstream import Gate, answer, eventually, hang_up
 from tests.workflows.flows import flow, step
 
-pytestmark = pytest.mark.xfail(strict=False, reason="a fault of release 0.1.0")
-
 SCRIPT = """
 echo $$ >> started
 for _ in $(seq 600); do [ -e go ] && break; sleep 0.1; done

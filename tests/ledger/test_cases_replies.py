@@ -8,8 +8,6 @@ from tests.ledger.cases import FIND, Books, alerts_on, probe, reaches
 from tests.support.gateway import action
 from tests.support.upstream import answer, eventually, hang_up
 
-pytestmark = pytest.mark.xfail(strict=False, reason="a fault of release 0.1.0")
-
 
 async def test_a_success_notice_overrules_not_applied(each_shop, upstream):
     shop = each_shop

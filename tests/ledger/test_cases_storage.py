@@ -16,8 +16,6 @@ from tests.support.gateway import action, new_tenant
 from tests.support.services import frozen, postgres_server, program
 from tests.support.upstream import Gate
 
-pytestmark = pytest.mark.xfail(strict=False, reason="a fault of release 0.1.0")
-
 
 def on(url):
     return {"AGENT_REACH_DATABASE_URL": url, "AGENT_REACH_MASTER_KEY": "k" * 32}

@@ -5,7 +5,7 @@ import base64
 import hmac
 import json
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import aiormq
 import grpc
@@ -120,8 +120,12 @@ async def test_an_upgraded_gateway_finishes_the_work(tmp_path, source, database)
         assert ([each["step"] for each in details["undone"]], details["left"]) == (["book"], [])
         await shop.until_done("compensated/undo", "slot")
 
-        with suppress(AdminRefused):
-            await shop.admin("POST", "nodes/release-0.1/retire")
+        # Nothing proves that the old gateway is dead, and so that it cannot still send this one.
+        assert (await shop.admin("POST", f"tasks/{shop.id_of('lost')}/reconcile"))["state"] == "UNKNOWN"
+        with pytest.raises(AdminRefused, match=r"409.*release-0\.1"):
+            await shop.admin("POST", f"tasks/{shop.id_of('lost')}/resolve", {"applied": False})
+        retired = shop.gateway.cli("node", "retire", "release-0.1", env=shop.gateway.env)
+        assert retired.returncode == 0, retired.stderr
         assert (await shop.reaches("lost", "FAILED"))["error"]["code"] == "not_applied"
         assert (await shop.repeat("lost")).ok
 
