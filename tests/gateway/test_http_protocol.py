@@ -7,10 +7,11 @@ import pytest
 import uvicorn
 from uvicorn.server import ServerState
 
-from agent_reach.api.wire import headers_of, read_body
+from agent_reach.api.wire import headers_of, read_body, send_json
 from agent_reach.server.http import Protocol
 
 OK = b"HTTP/1.1 200 OK\r\n"
+CLOSED = object()
 H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
 
 
@@ -29,17 +30,33 @@ async def echo(scope, receive, send):
     await send({"type": "http.response.body", "body": body})
 
 
+async def as_json(scope, receive, send):
+    seconds = await read_body(scope, receive, headers_of(scope), 100)
+    await asyncio.sleep(float(seconds))
+    await send_json(scope, send, float(seconds))
+
+
+def json_reply(body, more=b""):
+    fields = b"date: today\r\ncontent-length: %d\r\ncontent-type: application/json\r\n" % len(body)
+    return b"%b%b%b\r\n%b" % (OK, fields, more, body)
+
+
 @asynccontextmanager
-async def connected(app=echo):
+async def connected(app=echo, **options):
     """Gives a function that sends some bytes, and checks the next that come back."""
-    config, state = uvicorn.Config(app, ws="none", log_config=None, access_log=False), ServerState()
+    config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, **options)
+    state = ServerState()
+    state.default_headers = [(b"date", b"today")] if app is as_json else []
     server = await asyncio.get_running_loop().create_server(lambda: Protocol(config, state, {}), "127.0.0.1")
     reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
 
     async def exchange(sent, expected):
         writer.write(sent)
         async with asyncio.timeout(10):
-            assert await reader.readexactly(len(expected)) == expected
+            if expected is CLOSED:
+                assert await reader.read() == b""
+            else:
+                assert await reader.readexactly(len(expected)) == expected
 
     try:
         yield exchange
@@ -105,3 +122,19 @@ async def test_what_is_not_http_is_refused():
 async def test_a_connect_is_left_to_the_app():
     async with connected() as exchange:
         await exchange(b"CONNECT / HTTP/1.1\r\n\r\n", reply(b""))
+
+
+async def test_a_json_reply_is_the_same_alone_pipelined_and_last():
+    async with connected(as_json) as exchange:
+        await exchange(post(b"0.0"), json_reply(b"0.0"))
+        await exchange(post(b"0.01") + post(b"0.0"), json_reply(b"0.01") + json_reply(b"0.0"))
+        await exchange(post(b"0.0").replace(b"POST", b"HEAD"), json_reply(b"0.0")[:-3])
+        await exchange(post(b"0.0", b"Connection: close\r\n"), json_reply(b"0.0", b"connection: close\r\n"))
+        await exchange(b"", CLOSED)
+
+
+async def test_an_idle_connection_is_closed_but_not_one_whose_call_is_slow():
+    async with connected(as_json, timeout_keep_alive=0.5) as exchange:
+        await exchange(post(b"0.0") + post(b"0.7"), json_reply(b"0.0") + json_reply(b"0.7"))
+        await exchange(post(b"0.7"), json_reply(b"0.7"))
+        await exchange(b"", CLOSED)

@@ -38,7 +38,7 @@ class Invoke:
             return
 
         def answer(reply: Reply) -> Awaitable[None]:
-            return send_json(send, reply) if reply.ok else respond(reply)(scope, receive, send)
+            return send_json(scope, send, reply) if reply.ok else respond(reply)(scope, receive, send)
 
         if request.stream:
             await stream_reply(services.pipeline.invoke, request, scope, receive, send)

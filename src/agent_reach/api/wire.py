@@ -12,6 +12,8 @@ from agent_reach.protocol.replies import Refusal, Reply, http_status
 
 # The server puts this key in the scope once all of the request is here, so that reading it needs no timer.
 ARRIVED = "agent_reach.arrived"
+# And this one: a function of the scope and a JSON body, which says whether it has sent them as a 200.
+SEND_JSON = "agent_reach.send_json"
 BODY_TIMEOUT = 30.0
 _MAX_DISCARDED = 32 * 1024 * 1024
 _MAX_ADDRESS = 64
@@ -33,9 +35,11 @@ def respond(reply: Reply) -> Response:
     return JsonResponse(reply, status, headers)
 
 
-async def send_json(send: Send, content: Any) -> None:
+async def send_json(scope: Scope, send: Send, content: Any) -> None:
     """A 200, at less cost than a `Response`."""
     body = jsonio.dumps(content)
+    if SEND_JSON in scope and scope[SEND_JSON](scope, body):
+        return
     headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body})

@@ -1,52 +1,31 @@
-"""uvicorn's HTTP protocol, with a reply's head and body in one packet. Two cost a twentieth of a read."""
+"""uvicorn's HTTP protocol, less what every call would pay for: a timer, and a reply in two packets."""
 
 import asyncio
+import time
 from typing import Any, cast
 
 import httptools
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from agent_reach.api.wire import ARRIVED
+from agent_reach.api.wire import ARRIVED, SEND_JSON
 
 _INVALID = "Invalid HTTP request received."
-
-
-class _Joining:
-    """A transport that holds the head of a 200 of known length, as its body follows at once."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head = b""
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if self._head:
-            data, self._head = self._head + data, b""
-        elif data.startswith(b"HTTP/1.1 200 ") and b"\r\ncontent-length: " in data:
-            self._head = data
-            return
-        self._transport.write(data)
-
-    def flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
+_JSON_REPLY = b"HTTP/1.1 200 OK\r\n%bcontent-length: %d\r\ncontent-type: application/json\r\n\r\n%b"
 
 
 class Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._joining = _Joining(transport)
-        self.transport = cast(asyncio.Transport, self._joining)
+    # When the last reply left, unless something has come since.
+    _idle_since: float | None = None
+    _idle_timer: asyncio.TimerHandle | None = None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self._idle_since = None
         while data:
             try:
                 self.parser.feed_data(data)
@@ -74,8 +53,36 @@ class Protocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         if self.cycle is not None and not self.cycle.more_body:
-            cast(dict[str, Any], self.scope)[ARRIVED] = True
+            scope = cast(dict[str, Any], self.scope)
+            scope[ARRIVED], scope[SEND_JSON] = True, self._send_json
+
+    def _send_json(self, scope: Scope, body: bytes) -> bool:
+        """A whole 200 in one write. False leaves any case but the usual one to uvicorn."""
+        cycle = self.cycle
+        usual = cast(Scope, cycle.scope) is scope and cycle.keep_alive and scope["method"] == "POST"
+        if not usual or cycle.disconnected or cycle.response_started or self.flow.write_paused:
+            return False
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        fields = b"".join([b"%b: %b\r\n" % field for field in cycle.default_headers])
+        self.transport.write(_JSON_REPLY % (fields, len(body), body))
+        self.on_response_complete()
+        return True
 
     def on_response_complete(self) -> None:
-        self._joining.flush()
-        super().on_response_complete()
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+            return
+        self.flow.resume_reading()
+        self._idle_since = time.monotonic()
+        if self._idle_timer is None:
+            self._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        self._idle_timer = None
+        if self._idle_since is None:
+            return
+        if (left := self._idle_since + self.timeout_keep_alive - time.monotonic()) > 0:
+            self._idle_timer = self.loop.call_later(left, self._close_if_idle)
+        else:
+            self.transport.close()

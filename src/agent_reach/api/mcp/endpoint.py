@@ -50,7 +50,7 @@ class McpEndpoint:
             return
         sender = Sender(principal, headers, len(body))
         if plain:
-            await shortcut.answer(self._toolset, sender, document, partial(send_json, send))
+            await shortcut.answer(self._toolset, sender, document, partial(send_json, scope, send))
         else:
             assert self._server is not None
             await self._server.answer(
