@@ -102,6 +102,9 @@ class Plan:
         path = self._start
         for name, after in self._segments:
             value = params.get(name)
+            if isinstance(value, str) and value and "." not in value:
+                path += escaped(value) + after
+                continue
             items = [value] if isinstance(value, str) else items_of(value)
             if not any(items):
                 raise Unsendable(f"`{name}` is part of the URL's path, so it cannot be missing or empty.")
