@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
@@ -80,6 +80,9 @@ class Database:
         self._writes = self._batcher(self._writer, _SHARED_WAIT)
         # Writes that met a lock wait for it here, where they keep no other write waiting.
         self._held_up = self._batcher(self._waiter, dialects.LOCK_WAIT)
+        # SQLite's writer keeps its connection, whose cache of pages any other one's commit would empty.
+        self._kept: Connection | None = None
+        self._keeps = isinstance(place, Path)
         # While the server is silent, everything is refused at once and only the probe waits for it.
         self._silent = False
         self._probe: Future[None] | None = None
@@ -130,6 +133,8 @@ class Database:
         await self._held_up.drained()
         for threads in (self._readers, self._writer, self._waiter):
             threads.shutdown()
+        if self._kept is not None:
+            self._kept.close()
         self._engine.dispose()
 
     def _batcher(self, thread: ThreadPoolExecutor, lock_wait: float) -> Batcher[_Write]:
@@ -178,6 +183,13 @@ class Database:
                 connection.invalidate()
                 raise _Lost(_cause(error)) from None
 
+    def _for_writing(self) -> AbstractContextManager[Connection]:
+        if not self._keeps:
+            return self._connected()
+        if self._kept is None or self._kept.invalidated:
+            self._kept = dialects.tuned_for_writing(self._engine.connect())
+        return nullcontext(self._kept)
+
     @contextmanager
     def _unless_lost(self, then: type[Exception]) -> Iterator[None]:
         try:
@@ -219,7 +231,7 @@ class Database:
         for place, (operation, _) in enumerate(writes):
             places.setdefault(operation, []).append(place)
         results: list[Any] = [None] * len(writes)
-        with self._connected() as connection:
+        with self._for_writing() as connection:
             try:
                 dialects.begin(connection, lock_wait)
                 transaction = Transaction(connection, dialects.clock(connection))
@@ -228,12 +240,14 @@ class Database:
                     for place, result in zip(own, done, strict=True):
                         results[place] = result
                 with self._unless_lost(CommitInDoubt):
-                    connection.exec_driver_sql("COMMIT")
+                    dialects.commit(connection)
             except BaseException:
                 if not connection.invalidated:
-                    # SQLite has already rolled back after some errors, such as a full disk.
-                    with suppress(DBAPIError):
+                    try:
                         connection.exec_driver_sql("ROLLBACK")
+                    except DBAPIError:
+                        # SQLite may have rolled back by itself, as on a full disk. A new one is sure.
+                        connection.invalidate()
                 raise
         return results
 

@@ -22,6 +22,11 @@ SILENT = "PostgreSQL does not answer"
 # Names the store's own sessions, and not those of an `sql` connector. By it a restore sees a running gateway.
 APPLICATION = "agent-reach store"
 
+_WRITER_CACHE_KIB = 16 * 1024
+_CHECKPOINT_PAGES = 4000
+# Each number of rows in an INSERT is a statement of its own.
+_KEPT_STATEMENTS = 256
+
 _LOCK_TIMEOUT, _DEADLOCK, _READ_ONLY = "55P03", "40P01", "25006"
 # The server's own limit misses a client that stops half way through a batch of statements, or a result.
 _END_STALLED = text(
@@ -47,7 +52,9 @@ def engine_for(place: str | Path, pool_size: int) -> Engine:
     }
     if isinstance(place, Path):
         engine = create_engine(
-            URL.create("sqlite", database=str(place)), connect_args={"timeout": LOCK_WAIT}, **options
+            URL.create("sqlite", database=str(place)),
+            connect_args={"timeout": LOCK_WAIT, "cached_statements": _KEPT_STATEMENTS},
+            **options,
         )
         event.listen(engine, "connect", _prepare_sqlite)
         return engine
@@ -74,15 +81,32 @@ def _prepare_sqlite(connection: Any, _record: Any) -> None:
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
 
 
+def tuned_for_writing(sqlite: Connection) -> Connection:
+    # A statement that adds many rows keeps a journal, which would otherwise spill into a new file each time.
+    sqlite.exec_driver_sql("PRAGMA temp_store=MEMORY")
+    sqlite.exec_driver_sql(f"PRAGMA cache_size=-{_WRITER_CACHE_KIB}")
+    # A page that many commits change is copied to the database once for each checkpoint.
+    sqlite.exec_driver_sql(f"PRAGMA wal_autocheckpoint={_CHECKPOINT_PAGES}")
+    return sqlite
+
+
 def is_sqlite(connection: Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
 def begin(connection: Connection, lock_wait: float = LOCK_WAIT) -> None:
     """SQLite has one lock for everything, and always waits `LOCK_WAIT` for it."""
-    connection.exec_driver_sql(
-        "BEGIN IMMEDIATE" if is_sqlite(connection) else f"BEGIN; SET LOCAL lock_timeout = '{lock_wait}s'"
-    )
+    if is_sqlite(connection):
+        run_prepared(connection, "BEGIN IMMEDIATE", ())
+    else:
+        connection.exec_driver_sql(f"BEGIN; SET LOCAL lock_timeout = '{lock_wait}s'")
+
+
+def commit(connection: Connection) -> None:
+    if is_sqlite(connection):
+        run_prepared(connection, "COMMIT", ())
+    else:
+        connection.exec_driver_sql("COMMIT")
 
 
 def met_lock(error: Exception) -> bool:
