@@ -41,7 +41,7 @@ SEARCHES: dict[str, dict[str, str | list[str]]] = {
 }
 TASKS = """
     INSERT INTO task (id, tenant, app_id, action, version_id, effect, trace_id, state, attempt, uncertain,
-        duplicate_window, lane, rank, budget, reached, cancel_requested, request, created_at, updated_at)
+        duplicate_window, lane, rank, budget, reached, cancel_requested, admitted, created_at, updated_at)
     SELECT id, tenant, app_id, action, '', 'write', trace_id,
         CASE status WHEN 'success' THEN 'SUCCEEDED' ELSE 'FAILED' END,
         1, false, 0, '', 0, 0, true, false, '{}', started_at, started_at
