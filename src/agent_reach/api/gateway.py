@@ -1,5 +1,6 @@
 """The port that agents call."""
 
+from collections.abc import Awaitable
 from typing import Annotated, Any
 
 import msgspec
@@ -32,9 +33,9 @@ def gateway_app(services: Services) -> ASGIApp:
         "/mcp/search": McpEndpoint(services, SearchAndCall(services)),
     }
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         hot = scope["path"] == "/v1/invoke" and scope["method"] == "POST"
-        await (invoke if hot else mcp.get(scope["path"].removesuffix("/"), rest))(scope, receive, send)
+        return (invoke if hot else mcp.get(scope["path"].removesuffix("/"), rest))(scope, receive, send)
 
     return app
 

@@ -107,7 +107,7 @@ class Tracer:
             reply.status,
             reply.error.code if reply.error else None,
             request.started_at,
-            round((time.monotonic() - request.clock) * 1000, 3),
+            round((time.monotonic() - request.clock) * 1e6) / 1000,
             _bounded(detail, credentials),
             run.action.version.name if run else None,
             mode,

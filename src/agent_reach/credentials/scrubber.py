@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from html.entities import html5
 from typing import Any, TypeVar
@@ -73,8 +72,10 @@ class Scrubber:
 
     def _clean(self, value: Any, forms: Sequence["_Form"]) -> Any:
         # Searching the encoded text passes over a clean value, or a clean part of one, at native speed.
-        with suppress(UnicodeEncodeError):  # A lone surrogate: every form stays a suspect.
+        try:  # noqa: SIM105 - every call comes here, and `suppress` costs as much as the search
             forms = _suspects(jsonio.dumps(value), forms)
+        except UnicodeEncodeError:
+            pass  # A lone surrogate: every form stays a suspect.
         if not forms:
             return value
         if isinstance(value, str):

@@ -1,6 +1,6 @@
 """A bound on what a process holds in memory for its callers, shared so that no one lane takes it all."""
 
-from collections import Counter
+from collections import defaultdict
 
 from agent_reach.protocol.replies import Refusal
 
@@ -17,7 +17,7 @@ class Capacity:
     def __init__(self, holding: str) -> None:
         self._holding = holding
         self._free = SIZE
-        self._held = Counter[str]()
+        self._held = defaultdict[str, int](int)
 
     def fits(self, lane: str, priority: int | None = None) -> bool:
         share = self._free * 2 ** (priority / (abs(priority) + 4)) if priority else self._free

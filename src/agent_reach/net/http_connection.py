@@ -12,7 +12,8 @@ from aiohttp.client_proto import ResponseHandler
 
 # The kernel takes this much from a quiet connection in one write.
 _AT_ONCE = 8 * 1024
-_RESET, _POLITE = struct.pack("ii", 1, 0), struct.pack("ii", 0, 0)
+# Undoes `sockets.discard_on_close`.
+_POLITE = struct.pack("ii", 0, 0)
 
 
 class HttpConnection(ResponseHandler):
@@ -26,8 +27,6 @@ class HttpConnection(ResponseHandler):
         """Takes the socket over, and shakes hands."""
         loop = asyncio.get_running_loop()
         self = cls(loop)
-        # Otherwise the kernel goes on sending after a close, and even after the process has died.
-        made.setsockopt(SOL_SOCKET, SO_LINGER, _RESET)
         if tls is None:
             self._tcp, _ = await loop.create_connection(lambda: self, sock=made)
             return self

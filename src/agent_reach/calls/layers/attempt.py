@@ -92,8 +92,8 @@ def _record(run: Run, start: float, outcome: str, code: str | None) -> None:
     run.reached = run.reached or invocation.may_have_left or outcome == "maybe_done"
     run.attempts.append(
         {
-            "offset_ms": round((start - run.request.clock) * 1000, 3),
-            "duration_ms": round((time.monotonic() - start) * 1000, 3),
+            "offset_ms": round((start - run.request.clock) * 1e6) / 1000,
+            "duration_ms": round((time.monotonic() - start) * 1e6) / 1000,
             "outcome": outcome,
             "code": code,
             "span_id": span_id_of(invocation.traceparent),

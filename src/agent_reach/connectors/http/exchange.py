@@ -101,7 +101,7 @@ class Exchange:
         if isinstance(response, Failure):
             return response
         try:
-            return await read_answer(response, invocation)
+            return _arrived(response, invocation) or await read_answer(response, invocation)
         finally:
             response.close()
 
@@ -233,6 +233,15 @@ def _certificate_refused(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, ssl.SSLError):
         error = error.__cause__
     return error is not None and any(alert in str(error) for alert in _CERTIFICATE_ALERTS)
+
+
+def _arrived(response: Response, invocation: Invocation) -> Answer | None:
+    """A small answer has usually come whole with its head."""
+    content = response.content
+    if not content.is_eof() or content.exception() or content.total_bytes > _MAX_ERROR_BYTES:
+        return None
+    invocation.facts["status"] = response.status
+    return Answer(response.status, response.headers, content.read_nowait(), None)
 
 
 async def read_answer(response: Response, invocation: Invocation) -> Answer:
