@@ -35,6 +35,13 @@ class NodeLocks:
         """Gives the file's identity."""
         self._held = os.open(self.path(node), os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
         fcntl.flock(self._held, fcntl.LOCK_SH)
+        # A file that a power cut had lost would make this home look like a copy.
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(self._held)
+            os.fsync(folder)
+        finally:
+            os.close(folder)
         return _identity(os.fstat(self._held))
 
     def let_go(self) -> None:
