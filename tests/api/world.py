@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.gateway import action, new_tenant
+from tests.support.tasks import silent_node
 from tests.support.upstream import answer, eventually, hang_up, upstream_server
 
 SECRET = "marker-secret-5f1c0de7"
@@ -111,6 +112,8 @@ class World:
                     "books.find", mode="async", callback_url=f"{ours.upstream.url}/gone"
                 )
                 name = (await eventually(lambda: self._dead_callbacks(reply.task_id)))[0]
+            case "node":
+                name = await silent_node(ours)
             case _:
                 pytest.fail(
                     f'Nothing makes a "{kind}". Add `case "{kind}":` to `make` in tests/api/world.py, '

@@ -12,6 +12,7 @@ from agent_reach.console import charts
 from tests.api.world import new_operator
 from tests.console.visitor import signed_in
 from tests.support.gateway import action, new_tenant
+from tests.support.tasks import silent_node
 from tests.support.upstream import answer, eventually, hang_up
 
 MARKUP = '<img src=x class="injected">'
@@ -378,3 +379,11 @@ def test_a_chart_breaks_its_line_where_nothing_was_measured():
     for worst in (0.0, 0.37, 0.99, 1.0):
         [(_, y)] = charts.line([worst], 0.995, str, share=True).dots
         assert 0 <= y <= 100
+
+
+async def test_an_admin_retires_a_silent_node(shop):
+    node = await silent_node(shop)
+
+    await (await signed_in(shop)).do("nodes", "retire", node)
+
+    assert {each["id"]: each["state"] for each in await shop.admin("GET", "nodes")}[node] == "retired"

@@ -1,8 +1,12 @@
 """A write that has a probe and an undo, and ways to watch its task."""
 
+import uuid
 from contextlib import asynccontextmanager
 
+from sqlalchemy import insert
+
 from agent_reach.server.home import Home
+from agent_reach.store import tables
 from agent_reach.store.database import Database
 from tests.support.gateway import action
 from tests.support.upstream import eventually
@@ -40,3 +44,11 @@ async def database_of(shop):
         yield database
     finally:
         await database.close()
+
+
+async def silent_node(shop):
+    """The id of a node on a machine that was lost long ago."""
+    row = {"id": uuid.uuid4().hex[:12], "beats": 1, "started_at": 1.0, "seen_at": 1.0}
+    async with database_of(shop) as database:
+        await database.transact(lambda tx: tx.change(insert(tables.node), row))
+    return row["id"]

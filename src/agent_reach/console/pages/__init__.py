@@ -8,6 +8,7 @@ from agent_reach.console.pages import (
     connectors,
     credentials,
     limits,
+    nodes,
     overview,
     people,
     registering,
@@ -29,6 +30,6 @@ PAGES: tuple[Page, ...] = (
     *(schedules.schedules, schedules.schedule),
     *(connectors.connectors, connectors.connector, connectors.diff, calling.call, registering.register),
     *(apps.apps, apps.app, apps.permissions, credentials.credentials, limits.limits),
-    *(people.tenants, people.operators, people.audit),
+    *(people.tenants, people.operators, nodes.nodes, people.audit),
     _missing,
 )
