@@ -1,6 +1,7 @@
 """When a request's last bytes leave. The server is a thread, so it goes on while the loop is blocked."""
 
 import asyncio
+import gzip
 import socket
 import ssl
 import struct
@@ -15,6 +16,7 @@ import uvloop
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.net.addresses import OffLimits
 from tests.connectors.http_calls import invocation_of, manifest_of
+from tests.net.calls import exchanging
 from tests.net.wire import answer
 
 CA = trustme.CA()
@@ -211,3 +213,17 @@ async def test_a_header_with_a_line_break_is_never_sent(wire):
         await exchange.send(read, Request("GET", "/", "", headers))
     await exchange.close()
     assert (wire.received, read.may_have_left) == ([], False)
+
+
+@pytest.mark.parametrize("form", ["plain", "gzip", "chunked"])
+async def test_answers_that_make_the_reading_pause_arrive_whole(wire, form):
+    body = b"0123456789" * 400_000
+    pieces = b"".join(b"3e8\r\n%b\r\n" % body[:1000] for _ in range(4000)) + b"0\r\n\r\n"
+    wire.reply = {
+        "plain": answer(body),
+        "gzip": answer(gzip.compress(body, 1), Content_Encoding="gzip"),
+        "chunked": answer(pieces, Content_Length="", Transfer_Encoding="chunked"),
+    }[form]
+    async with exchanging(wire.url) as send:
+        assert [(await send())[0].body == body for _ in range(2)] == [True, True]
+    assert wire.connections == 1

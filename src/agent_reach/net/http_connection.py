@@ -82,6 +82,11 @@ class HttpConnection(ResponseHandler):
         elif not self.transport.get_write_buffer_size() and not self._tcp.get_write_buffer_size():
             self._loop.add_writer(self._watched, self._send_last, last, leaving, True)
 
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # aiohttp asks twice for every answer, and would run its parser again although nothing was paused.
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
+
     def eof_received(self) -> None:
         if self._watched is not None:
             # The transport would first send all that it holds, to a peer that may never read it.

@@ -5,16 +5,16 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from agent_reach.net.route import ConnectionInfo, Route
 
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class _Idle(Generic[T]):
+class _Idle(Struct, Generic[T]):
     connection: T
     link: ConnectionInfo
     identity: object

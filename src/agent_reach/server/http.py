@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from typing import Any, cast
+from typing import Any
 
 import httptools
-from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from agent_reach.api.wire import ARRIVED, SEND_JSON
@@ -53,13 +52,13 @@ class Protocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         if self.cycle is not None and not self.cycle.more_body:
-            scope = cast(dict[str, Any], self.scope)
+            scope: Any = self.scope
             scope[ARRIVED], scope[SEND_JSON] = True, self._send_json
 
-    def _send_json(self, scope: Scope, body: bytes) -> bool:
+    def _send_json(self, scope: Any, body: bytes) -> bool:
         """A whole 200 in one write. False leaves any case but the usual one to uvicorn."""
         cycle = self.cycle
-        usual = cast(Scope, cycle.scope) is scope and cycle.keep_alive and scope["method"] == "POST"
+        usual = scope is cycle.scope and cycle.keep_alive and scope["method"] == "POST"
         if not usual or cycle.disconnected or cycle.response_started or self.flow.write_paused:
             return False
         cycle.response_started = cycle.response_complete = True

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
+from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
@@ -46,8 +47,7 @@ class Request:
     body: bytes | aiohttp.FormData | None = None
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     status: int
     headers: CIMultiDictProxy[str]
     body: bytes
