@@ -269,6 +269,20 @@ def test_the_settling_time_runs_from_the_end_of_the_last_sender():
     assert states == ["UNKNOWN", "FAILED"]
 
 
+@pytest.mark.parametrize("ending", [on.Expired(), on.Cancelled()])
+def test_a_job_that_was_sent_late_still_has_its_whole_time(ending):
+    terms = replace(PROBED, deferred=True)
+    frozen = task_in("EXECUTING", "write", deadline=LONG_AGO)
+    waiting = decide(frozen, on.Answered(SENDER, 1, ACCEPTED, reached=True), terms, NOW).task
+    unknown = decide(waiting, ending, terms, NOW + 1).task
+    states = [
+        decide(unknown, probed(unknown, False, asked_at=NOW + later), terms, NOW + 2000).task.state
+        for later in (659, 660)
+    ]
+
+    assert states == ["UNKNOWN", "FAILED"]
+
+
 def test_a_task_that_keeps_losing_its_process_runs_out_of_fresh_time():
     task, deadlines = task_in("PENDING", "read"), []
     for number in range(MAX_RUNS + 2):

@@ -110,7 +110,8 @@ def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> T
             return Transition(replace(task, cancel_requested=True))
         case "WAITING", on.Cancelled(False) if not terms.workflow:
             # The system knows nothing of this, and may take all the time that it was given.
-            sent = replace(task, cancel_requested=True, uncertain=True, quiet_at=task.expires_at)
+            quiet_at = max(task.quiet_at or now, task.expires_at or now)
+            sent = replace(task, cancel_requested=True, uncertain=True, quiet_at=quiet_at)
             return _failed(sent, wording.CANCELLED, terms, now)
         case "UNKNOWN", on.Resolved(Reply() as success):
             return _ended(task, success, terms, now)
@@ -398,8 +399,8 @@ def _without(task: TaskRecord, sender: str, terms: Terms, now: float, *, sent: b
 
 
 def _quiet_at(task: TaskRecord, terms: Terms, now: float) -> float:
-    """A system that may have taken a job has all the time that a waiting task has."""
-    return max(task.quiet_at or now, _job_end(task, terms, now) if terms.deferred else now, now)
+    """A job has its whole time from the last moment at which it can have been sent, however late that was."""
+    return max(task.quiet_at or now, now + (terms.job_time if terms.deferred else 0.0))
 
 
 def _job_end(task: TaskRecord, terms: Terms, now: float) -> float:
