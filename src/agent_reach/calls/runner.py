@@ -48,7 +48,8 @@ class Runner:
         self._recorder = recorder
         self._watcher = watcher
         self._tracer = tracer
-        self._runs: set[Run] = set()
+        # In the order in which they began.
+        self._runs: dict[Run, None] = {}
         # Reads whose tasks are being stored.
         self._adopting: dict[Run, asyncio.Task[None]] = {}
         self._background: set[asyncio.Task[Any]] = set()
@@ -78,7 +79,7 @@ class Runner:
         `may_return`: a claimed task that does not reach its system goes back to the queue.
         """
         request, lane = run.request, run.lane
-        self._runs.add(run)
+        self._runs[run] = None
         self.capacity.enter(lane)
         try:
             if run.task is None and run.action.effect != "read":
@@ -113,7 +114,7 @@ class Runner:
                     return reply_for(_UNTRACKED, "read")
             reply = await self._record(run, reply, may_return)
         finally:
-            self._runs.remove(run)
+            del self._runs[run]
             self.capacity.leave(lane)
             if run.sender:
                 self._finish(run.sender, run)

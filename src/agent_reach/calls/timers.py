@@ -19,7 +19,8 @@ _MOMENT = 0.1
 
 class Timers:
     def __init__(self) -> None:
-        self.young: set[Timer] = set()
+        # Not a set, whose order would differ from one process to the next.
+        self.young: dict[Timer, None] = {}
         self._promoting = False
         self._ticked_at, self._resumed_at = time.monotonic(), -math.inf
 
@@ -33,7 +34,7 @@ class Timers:
         return self._resumed_at > moment or time.monotonic() - self._ticked_at > STALL
 
     def add(self, timer: "Timer") -> None:
-        self.young.add(timer)
+        self.young[timer] = None
         if not self._promoting:
             self._promoting = True
             asyncio.get_running_loop().call_later(_MOMENT, self._promote)
@@ -41,7 +42,7 @@ class Timers:
     def _promote(self) -> None:
         self._promoting = False
         while self.young:
-            self.young.pop().make_real()
+            self.young.popitem()[0].make_real()
 
 
 class Timer:
@@ -74,7 +75,7 @@ class Timer:
 
     def close(self) -> None:
         self._on_late = None
-        self._timers.young.discard(self)
+        self._timers.young.pop(self, None)
         if self._real is not None:
             self._real.cancel()
 

@@ -47,7 +47,7 @@ async def rival_of(ledger: Ledger, run: Run, rule: Reconcile, finding: Finding) 
         for twin in await ledger.where(*others, *twins, limit=1):
             return twin
     # An empty question is one that could not be told beforehand.
-    for question in {question_hash(run, ledger.codec.salt), ""}:
+    for question in dict.fromkeys([question_hash(run, ledger.codec.salt), ""]):
         before = "g"
         while page := await ledger.where(
             *others, tasks.c.question == question, tasks.c.id < before, limit=_PAGE
