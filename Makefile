@@ -14,7 +14,7 @@ RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp))
 
-.PHONY: help demo setup test lint bench crash pin
+.PHONY: help demo setup test lint bench crash simulate pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
@@ -22,6 +22,7 @@ help:
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
 	@echo "make crash   kill a gateway under load, and check its promises (ARGS=--help)"
+	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
 	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
 
 demo: $(READY)
@@ -44,6 +45,9 @@ bench: $(READY) $(PEER)/.ready $(RELEASED)/.ready
 
 crash: $(READY)
 	@$(BIN)/python -m tests.crash $(ARGS)
+
+simulate: $(READY)
+	@$(BIN)/python -m tests.simulation $(ARGS)
 
 # Not on $(READY), which fails while the pins are behind pyproject.toml.
 pin: | $(BIN)/uv
