@@ -126,7 +126,7 @@ def run_prepared(connection: Connection, sql: str, values: Sequence[Any]) -> Any
     sqlite = dialect.name == "sqlite"
     if sqlite and "?..." in sql:
         values = [jsonio.text(value) if isinstance(value, list) else value for value in values]
-    driver: Any = connection.connection.driver_connection
+    driver: Any = connection.connection.dbapi_connection
     try:
         return driver.execute(_in_dialect(sql, sqlite), values)
     except dialect.loaded_dbapi.Error as error:
