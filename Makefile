@@ -21,7 +21,7 @@ help:
 	@echo "make test    run the tests (ARGS goes to pytest)"
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
-	@echo "make crash   kill a gateway under load, and check its promises (ARGS=--help)"
+	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
 	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
 	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
 
