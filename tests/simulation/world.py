@@ -78,6 +78,7 @@ class World:
         self.spawn(self._storm())
         await self._load(calls * 17 // 20, STORM, calm=False)
         self.weather.stormy = False
+        self.calm_from = max(self.calm_from, scheduler.now)
         self.checker.note(None, "the storm ends")
         for node in self.nodes:
             node.freeze_at_send, node.loop.fuse = None, 0
@@ -112,7 +113,8 @@ class World:
         give_up = scheduler.now + patience
         while scheduler.now < give_up:
             await asyncio.sleep(1)
-            if self.is_calm and all(node.serving for node in self.nodes):
+            # Not before the nodes have had a moment to record what they know.
+            if scheduler.now > self.calm_from + 5 and all(node.serving for node in self.nodes):
                 await settle_by_hand(self)
             busy = self._work or self.system.jobs_running or not self.is_calm
             busy = busy or not all(node.serving for node in self.nodes)
