@@ -202,4 +202,5 @@ def _needs_a_person(task):
     if task.action == "price.set":
         # A repeat settles it, unless none comes or the system refuses it.
         return call is None or call.invalid or call.called_off or call.outcome is not None
-    return task.action in ("mail.send", RIVALS)
+    # A forerunner is a rival even once it is undone, since a probe may still find a cancelled record.
+    return task.action in ("mail.send", RIVALS) or task.has_forerunner

@@ -66,6 +66,8 @@ class TaskFacts:
     took_effect: bool = False
     # When its connector was last called.
     began_at: float = -math.inf
+    # Another task of its action has changed the same item, in an earlier run of their workflow.
+    has_forerunner: bool = False
     # The node to which the system last said yes.
     answered: object = None
     # When the ledger last said that it did nothing.
@@ -77,6 +79,7 @@ class Checker:
         self.calls = {}
         self.tasks = defaultdict(TaskFacts)
         self.in_place = Counter()
+        self._first_to_change = {}
         # The check, the call's name and what was seen.
         self.violations = []
         # When, the name of a call or the id of a task (None: the whole world), and what.
@@ -110,7 +113,8 @@ class Checker:
             self.fail("twice", call, f"{item} is in place {self.in_place[item]} times")
         if request.began < task.denied_at and not call.overdue:
             self.fail("false-failure", call, "a request took effect after its task was recorded as not done")
-        task.took_effect = True
+        first = self._first_to_change.setdefault((request.action, item), task)
+        task.took_effect, task.has_forerunner = True, first is not task
         call.effects.append(request.began)
 
     def answered(self, request, node):

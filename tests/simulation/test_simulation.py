@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[2]
 # For each breakage, the check that catches it and the faults that it takes.
 CAUGHT = {
     "commit-in-doubt-is-not-run": ("false-refusal", "lost commit reply"),
-    "children-die-with-their-node": ("twice", "kill", "slow child"),
-    "silence-proves-death": ("twice", "freeze in the act of sending"),
+    "children-die-with-their-node": ("false-failure", "kill", "slow child"),
+    "silence-proves-death": ("false-failure", "freeze in the act of sending"),
     "wall-clock-is-trusted": ("false-failure", "store's clock steps", "lost reply", "late request"),
     "late-notice-is-ignored": ("twice", "overdue job"),
     "rivals-are-ignored": ("false-success", "lost request"),
