@@ -67,6 +67,13 @@ class Echo:
         refused = params["name"] == "refused"
         return result_of(rejected("forbidden", "No.") if refused else Reply("success", {"got": dict(params)}))
 
+    async def serve(self, sender, params, respond):
+        try:
+            result = await self.call(sender, params)
+        except ProtocolError as refused:
+            result = refused
+        await respond(result)
+
 
 def usual(era, name):
     envelope = {
@@ -126,6 +133,8 @@ async def test_whatever_it_takes_it_answers_as_the_sdk_does(era):
             assert number, "The usual request must take the shortcut."
             continue
         taken += 1
-        ours = json.loads(jsonio.dumps(await shortcut.answer(Echo(), sender, document)))
+        answers = asyncio.Queue()
+        await shortcut.answer(Echo(), sender, document, answers.put)
+        ours = json.loads(jsonio.dumps(answers.get_nowait()))
         assert (200, ours) == await by_the_sdk(server, sender, document), (headers, document)
     assert 150 < taken < 900
