@@ -39,7 +39,7 @@ class Store(Database):
         row = dict.fromkeys(["tenant", "app_id", "action", "version_id", "trace_id", "lane"], "t")
         row |= dict.fromkeys(["uncertain", "reached", "cancel_requested"], False)
         row |= dict.fromkeys(["attempt", "duplicate_window", "rank", "budget"], 1)
-        row |= {"effect": "write", "state": state, "request": {}, "created_at": born}
+        row |= {"effect": "write", "state": state, "admitted": {}, "created_at": born}
         row["updated_at"] = time.time() - (ended_days_ago or days_old) * DAY
         entry = TraceEntry("", "t", "call", *[None] * 7, "success", None, born, 1, "{}")
 

@@ -11,7 +11,7 @@ from agent_reach.identity.apps import App, Keys
 from agent_reach.identity.authentication import Principal
 from agent_reach.identity.networks import network_of, proxy_network
 from agent_reach.identity.public_keys import public_key_of
-from agent_reach.protocol.replies import Refusal, rejected
+from agent_reach.protocol.replies import rejected
 from tests.support.keys import key_pair
 
 
@@ -28,9 +28,8 @@ def test_a_listed_address_is_let_in(address):
 
 @pytest.mark.parametrize("address", ["192.0.2.128", "2001:db8:0:1::1", "::192.0.2.9", "unknown", ""])
 def test_any_other_is_refused_unless_there_is_no_list(address):
-    with pytest.raises(Refusal, match="may not call from") as refused:
-        visit_from(address, "192.0.2.0/25", "2001:db8::/64").admit({})
-    assert refused.value.reply.error.code == "forbidden"
+    error = visit_from(address, "192.0.2.0/25", "2001:db8::/64").refusal().reply.error
+    assert (error.code, "may not call from" in error.message) == ("forbidden", True)
     assert visit_from(address).refusal() is None
 
 

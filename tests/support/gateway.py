@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import ExitStack, asynccontextmanager
 
 import aiohttp
+import psutil
 
 from agent_reach import Reply
 from agent_reach.server.launch import launch
@@ -40,8 +42,14 @@ class Gateway:
         self._stack.close()
 
     def kill(self):
+        # Its workers hold the ports for a moment longer.
+        has_workers = "--workers" in self._args and self.process.poll() is None
+        workers = psutil.Process(self.process.pid).children() if has_workers else []
         self.process.kill()
         self.process.wait()
+        give_up = time.monotonic() + 10
+        while any(map(_is_alive, workers)) and time.monotonic() < give_up:
+            time.sleep(0.02)
         self.stop()
 
     @property
@@ -55,6 +63,13 @@ class Gateway:
             return run_forked(args, environment, input, cwd)
         command = [sys.executable, "-m", "agent_reach", *args]
         return subprocess.run(command, input=input, env=environment, cwd=cwd, capture_output=True, text=True)
+
+
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class AdminRefused(Exception):

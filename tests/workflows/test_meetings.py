@@ -124,7 +124,7 @@ async def test_a_stopped_run_withdraws_the_step_that_waits_for_a_breaker(each_sh
     shop.upstream.on("/look", answer(status=500))
     await shop.invoke("look")
     accepted = await shop.invoke("flow", mode="async")
-    await eventually(lambda: shop.admin("GET", "tasks", tenant=shop.name, action="send", state="EXECUTING"))
+    await eventually(lambda: shop.admin("GET", "tasks", tenant=shop.name, action="send", state="PENDING"))
 
     await shop.request("POST", f"/v1/tasks/{accepted.task_id}/cancel")
 
