@@ -17,7 +17,7 @@ import aiohttp
 from aiohttp import web
 
 from agent_reach.server.launch import Launched, launch
-from tests.kinds import mcp_scripted
+from tests.connectors import mcp_scripted
 
 CONCURRENCY = 16
 # Pools are counted once empty, or their size at that instant would hide a leak or pass for one.

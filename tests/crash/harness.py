@@ -12,12 +12,12 @@ from functools import partial
 import aiohttp
 import psutil
 
-from tests.cluster.nodes import caught_up, cluster, through
 from tests.crash.agents import Agent
 from tests.crash.faults import Target, faults_for, processes_of, signal_all
 from tests.crash.outside import outside_systems
 from tests.crash.plan import MIX, STALL, STALLING, plan
 from tests.crash.verdict import UNSETTLED, Story, harm, unfinished
+from tests.server.nodes import caught_up, cluster, through
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.redis import redis_server
 from tests.support.services import postgres_server

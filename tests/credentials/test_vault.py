@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 
 from agent_reach.credentials.store import AnyProviderConfig
 from agent_reach.manifest.variables import fill_variables
+from tests.connectors.manuals import action, health, register
 from tests.credentials.calls import ECHOED, connect, refusal, sent, token_of
-from tests.kinds.manuals import action, health, register
 from tests.support.gateway import action as http_action
 from tests.support.gateway import new_tenant
 from tests.support.leaks import CARELESS, TALKER, assert_absent, echoes, kept

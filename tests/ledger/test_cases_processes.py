@@ -6,8 +6,8 @@ import json
 import psutil
 import pytest
 
-from tests.cluster.nodes import caught_up, cluster, through
 from tests.ledger.cases import FIND, Books, insist, probe, reaches
+from tests.server.nodes import caught_up, cluster, through
 from tests.support.clock import SteppingClock
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.services import frozen

@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.kinds.relay import relay_to
+from tests.connectors.relay import relay_to
 from tests.ledger.cases import Books, reaches
 from tests.support.gateway import action, new_tenant
 from tests.support.services import frozen, postgres_server, program

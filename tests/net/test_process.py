@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from agent_reach.net.process import ChildProcess, inherited
-from tests.kinds.mcp_support import running
+from tests.connectors.mcp_support import running
 from tests.support.upstream import eventually
 
 GATEWAY = """

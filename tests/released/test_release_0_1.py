@@ -13,7 +13,7 @@ import pytest
 from aiosmtpd.smtp import SMTP as MailServer
 from yarl import URL
 
-from tests.kinds.relay import relay_to
+from tests.connectors.relay import relay_to
 from tests.released.kept import opened
 from tests.released.systems import AMQP, GRPC, HOST, PASSPORT, PIN, SMTP, SQL, TOKEN
 from tests.support.gateway import AdminRefused

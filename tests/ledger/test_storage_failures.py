@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.kinds.relay import relay_to
+from tests.connectors.relay import relay_to
 from tests.support.gateway import action, new_tenant
 from tests.support.upstream import Gate, eventually
 

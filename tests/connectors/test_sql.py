@@ -10,9 +10,9 @@ import pytest
 import trustme
 
 from agent_reach.connectors.sql.statement import parse
-from tests.kinds.last_step import assert_checked_in_last_step, opened
-from tests.kinds.manuals import action, documented, health, register
-from tests.kinds.relay import relay_to
+from tests.connectors.last_step import assert_checked_in_last_step, opened
+from tests.connectors.manuals import action, documented, health, register
+from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port, postgres_server
 from tests.support.upstream import eventually

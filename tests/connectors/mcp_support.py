@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 from aiohttp import web
 
-from tests.kinds import mcp_scripted
-from tests.kinds.mcp_scripted import NEW, Script
+from tests.connectors import mcp_scripted
+from tests.connectors.mcp_scripted import NEW, Script
 from tests.support.gateway import action
 from tests.support.services import free_port
 

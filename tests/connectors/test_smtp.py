@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, InvalidMail, draft_of, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
-from tests.kinds.last_step import assert_checked_in_last_step
-from tests.kinds.manuals import action, documented, health, register
-from tests.kinds.relay import relay_to
+from tests.connectors.last_step import assert_checked_in_last_step
+from tests.connectors.manuals import action, documented, health, register
+from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused
 from tests.support.services import free_port
 from tests.support.upstream import answer, cut_off

@@ -11,7 +11,7 @@ from agent_reach.connectors.xml.reading import read_document
 from agent_reach.connectors.xml.shapes import Shape
 from agent_reach.connectors.xml.writing import document
 from agent_reach.manifest.expressions import evaluate
-from tests.kinds.web_examples import example
+from tests.connectors.web_examples import example
 from tests.support.gateway import AdminRefused, action
 
 NASTY = '张三 </Note><Admin>1</Admin> & ]]> &amp; "q" \r\n\t😀 '

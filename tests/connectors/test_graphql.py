@@ -9,7 +9,7 @@ from agent_reach.connectors.graphql import KIND
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.net.addresses import OffLimits
-from tests.kinds.web_examples import check_invocation, example
+from tests.connectors.web_examples import check_invocation, example
 from tests.support.services import free_port
 from tests.support.upstream import answer, cut_off, hang_up
 

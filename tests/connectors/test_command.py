@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.connectors.command.arguments import InvalidArguments, arguments_of
-from tests.kinds.last_step import assert_checked_in_last_step, opened
-from tests.kinds.manuals import action, documented, health, register
+from tests.connectors.last_step import assert_checked_in_last_step, opened
+from tests.connectors.manuals import action, documented, health, register
 from tests.support.gateway import AdminRefused
 from tests.support.upstream import eventually
 

@@ -9,13 +9,13 @@ import psycopg
 import pytest
 from yarl import URL
 
-from tests.cluster.nodes import caught_up, cluster, through
+from tests.server.nodes import caught_up, cluster, through
 from tests.support.gateway import action, new_tenant
 from tests.support.redis import redis_server
 from tests.support.upstream import Gate, eventually, silence
 
 PAGE = Path(__file__).parents[2] / "docs/cluster.md"
-SET_UP, CHECK, READY = re.findall(r"^```\w+\n(.*?)^```", PAGE.read_text(), re.S | re.M)
+SET_UP, CHECK, READY, LIST_NODES, LISTED = re.findall(r"^```\w+\n(.*?)^```", PAGE.read_text(), re.S | re.M)
 
 
 def shell(code):

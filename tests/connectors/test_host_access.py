@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.kinds.manuals import action
+from tests.connectors.manuals import action
 
 SELECT = {"kind": "sql", "actions": [action("a", statement="SELECT 1")]}
 

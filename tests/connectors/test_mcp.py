@@ -8,7 +8,7 @@ import pytest
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.connectors.mcp.results import outcome_of
 from agent_reach.manifest.errors import InvalidConnector
-from tests.kinds.mcp_support import NEW, OLD, Server, effects, http_server, register, stop_checking, tool
+from tests.connectors.mcp_support import NEW, OLD, Server, effects, http_server, register, stop_checking, tool
 from tests.support.gateway import AdminRefused
 from tests.support.upstream import eventually
 

@@ -11,8 +11,8 @@ from agent_reach.connectors.base import Host
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.connectors.soap import KIND
 from agent_reach.net.addresses import OffLimits
-from tests.kinds.erp import Erp
-from tests.kinds.web_examples import check_invocation, example
+from tests.connectors.erp import Erp
+from tests.connectors.web_examples import check_invocation, example
 from tests.support.gateway import AdminRefused
 from tests.support.services import free_port
 from tests.support.upstream import cut_off, hang_up

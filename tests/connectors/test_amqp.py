@@ -9,8 +9,8 @@ import aiormq
 import pytest
 from yarl import URL
 
-from tests.kinds.last_step import assert_checked_in_last_step
-from tests.kinds.relay import relay_to
+from tests.connectors.last_step import assert_checked_in_last_step
+from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused
 from tests.support.rabbitmq import PASSWORD, USER, rabbitmq_server
 from tests.support.services import free_port

@@ -16,8 +16,8 @@ from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from tests.kinds.mcp_support import NEW, OLD, effects, register, stop_checking
-from tests.kinds.relay import relay_to
+from tests.connectors.mcp_support import NEW, OLD, effects, register, stop_checking
+from tests.connectors.relay import relay_to
 from tests.support.services import missing, program
 from tests.support.upstream import eventually
 

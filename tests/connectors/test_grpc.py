@@ -16,8 +16,8 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection
 
-from tests.kinds.last_step import assert_checked_in_last_step
-from tests.kinds.relay import relay_to
+from tests.connectors.last_step import assert_checked_in_last_step
+from tests.connectors.relay import relay_to
 from tests.net.calls import forgetting
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port
