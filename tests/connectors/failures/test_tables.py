@@ -1,0 +1,56 @@
+"""Runs every kind's failure table. A kind has `ROWS` in `KIND.py`, and the table in `docs/kinds/KIND.md`."""
+
+import importlib
+import re
+from contextlib import AsyncExitStack, ExitStack
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tests.connectors.failures.rows import STATUS, Scene
+from tests.support.docs import ROOT
+
+MODULES = {
+    path.stem: importlib.import_module(f"tests.connectors.failures.{path.stem}")
+    for path in sorted(Path(__file__).parent.glob("*.py"))
+    if not path.stem.startswith(("test_", "conftest"))
+}
+TABLES = {kind: module.ROWS for kind, module in MODULES.items() if hasattr(module, "ROWS")}
+CASES = [
+    pytest.param(row, id=f"{kind}-{number}-{re.sub(r'[^A-Za-z0-9]+', '_', row.way)[:40]}")
+    for kind, rows in TABLES.items()
+    for number, row in enumerate(rows)
+]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    with ExitStack() as stack:
+        yield cache(lambda start: stack.enter_context(start()))
+
+
+@pytest.mark.parametrize("row", CASES)
+async def test_a_write_is_reported_as_its_table_says(row, shop, request, shared):
+    async with AsyncExitStack() as stack:
+        reply, effects = await row.provoke(Scene(shop, request, stack, shared))
+    assert (reply.status, reply.error and reply.error.code) == (STATUS[row.counts_as], row.code), reply
+    assert effects == (int(not row.changes_nothing) if row.effects is None else row.effects)
+    assert effects <= (0 if row.changes_nothing else 1)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_nothing_was_changed_has_a_proof(kind):
+    assert [row.way for row in TABLES[kind] if row.changes_nothing and not row.proof] == []
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_the_docs_have_the_same_table(kind):
+    """The first table under `## Failures`. Its first three columns: the way, a write's status, the code."""
+    section = (ROOT / "docs" / "kinds" / f"{kind}.md").read_text().partition("\n## Failures\n")[2]
+    lines = re.search(r"(?:^\|.*\n)+", section, re.M)[0].splitlines()[2:]
+    documented = [tuple(cell.strip() for cell in line.split("|")[1:4]) for line in lines]
+    rows = [
+        (row.way, f"`{STATUS[row.counts_as]}`", f"`{row.code}`" if row.code else "") for row in TABLES[kind]
+    ]
+    assert documented == list(dict.fromkeys(rows))
