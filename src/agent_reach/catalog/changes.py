@@ -78,7 +78,7 @@ def _differences(old: ActionSpec, new: ActionSpec) -> Iterator[Difference]:
     for key in ("input_schema", "output_schema"):
         yield from _edits(key, getattr(old, key), getattr(new, key))
 
-    before, now = (spec.model_dump(mode="json", include=set(_REVIEWED)) for spec in (old, new))
+    before, now = (spec.as_json(include=set(_REVIEWED)) for spec in (old, new))
     for key in _REVIEWED:
         if before.get(key) != now.get(key):
             yield _edited(key, before.get(key), now.get(key))

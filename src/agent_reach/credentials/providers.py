@@ -12,13 +12,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Htt
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.row import CredentialRow
 from agent_reach.net.addresses import OffLimits, refusal
+from agent_reach.protocol.numbers import Number
 
 # Of one credential, in one process. Further calls wait for room, within their deadline.
 _MAX_LEASES = 256
 
 
 def _not_a_number(value: Any) -> Any:
-    if isinstance(value, int | float):
+    if isinstance(value, Number):
         raise ValueError("put it in quotes: read as a number, 0123 or 1.10 would lose a digit")
     return value
 

@@ -8,6 +8,7 @@ from html.entities import html5
 from typing import Any, TypeVar
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import is_number
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class Scrubber:
         if isinstance(value, list | tuple):
             items = [self._clean(child, forms) for child in value]
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-        if isinstance(value, int | float) and not isinstance(value, bool):
+        if is_number(value):
             digits = str(value).removesuffix(".0")
             if digits in self._numbers or any(form.is_in_number(digits) for form in forms):
                 return self._mark

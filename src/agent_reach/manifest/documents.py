@@ -1,7 +1,6 @@
 """Reading a YAML 1.2 or JSON file into plain JSON values, and finding the line that a value came from."""
 
 import json
-import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import Number, read_number
 
 MAX_CHARACTERS = 16 * 1024 * 1024
 _MAX_REPEATED = 4 * 1024 * 1024
@@ -68,8 +68,11 @@ def read_foreign_document(text: str, filename: str) -> Any:
         raise invalid(f"{filename}:{flaw}") from None
 
 
-def _number_or_text(text: str) -> float | str:
-    return number if math.isfinite(number := float(text)) else text
+def _number_or_text(text: str) -> Number | str:
+    try:
+        return read_number(text)
+    except ValueError:
+        return text
 
 
 class Lines:
@@ -359,8 +362,8 @@ def _plain(text: str, line: int) -> Any:
             raise _Flaw(line, "this number is too long; put it in quotes")
         return int(text, 0 if match[1] else 10)
     if _FLOAT.fullmatch(text):
-        if math.isfinite(number := float(text)):
-            return number
+        with suppress(ValueError):
+            return read_number(text)
         raise _not_finite(text, line)
     if "." in text and _NOT_FINITE.fullmatch(text):
         raise _not_finite(text, line)

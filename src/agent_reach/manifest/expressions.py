@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
-import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from pydantic import AfterValidator
 
+from agent_reach.manifest.interpreter import interpret, parse
 from agent_reach.protocol import jsonio
 
 # In these nodes only the first child reads the expression's own input; the others read that child's value.
@@ -21,13 +21,13 @@ class ExpressionError(ValueError):
 
 @lru_cache(maxsize=65536)
 def _compile(source: str) -> Any:
-    return jmespath.compile(source)
+    return parse(source)
 
 
 def evaluate(source: str, data: Any) -> Any:
     try:
-        return _compile(source).search(data)
-    except (JMESPathError, TypeError, ValueError, OverflowError):
+        return interpret(_compile(source).parsed, data)
+    except (JMESPathError, TypeError, ValueError, ArithmeticError):
         raise ExpressionError(f"`{source}` met a value of a type that it cannot use") from None
 
 

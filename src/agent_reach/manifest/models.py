@@ -7,7 +7,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    JsonValue,
     StringConstraints,
     field_validator,
     model_validator,
@@ -15,6 +14,7 @@ from pydantic import (
 
 from agent_reach.manifest.expressions import expression
 from agent_reach.net.policy import Endpoint
+from agent_reach.protocol import jsonio
 
 Effect = Literal["read", "idempotent", "write"]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -26,6 +26,11 @@ class Part(BaseModel):
     """A part of a manifest. A key that nothing enforces is refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def as_json(self, **options: Any) -> dict[str, Any]:
+        """In place of pydantic's JSON mode, which turns a long number into a string."""
+        dumped: dict[str, Any] = jsonio.trusted_loads(jsonio.dumps(self.model_dump(**options)))
+        return dumped
 
 
 class Retry(Part):
@@ -86,7 +91,7 @@ class Fallback(Part):
 
     action: str | None = None
     params: Annotated[str, expression("params", "caller")] | None = None
-    data: JsonValue = None
+    data: Any = None
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
@@ -231,7 +236,7 @@ class Manifest(Policy):
 
     def document(self) -> dict[str, Any]:
         """As it is stored and shown."""
-        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        return self.as_json(by_alias=True, exclude_unset=True)
 
     def credential_names(self) -> list[str]:
         """The credentials that it is known to need, so that registering can warn of a missing one."""

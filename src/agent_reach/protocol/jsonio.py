@@ -1,15 +1,22 @@
-"""JSON as the whole product reads and writes it: exact integers, finite numbers, bounded depth."""
+"""JSON as the whole product reads and writes it: exact and finite numbers, bounded depth."""
 
+import json
+import secrets
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
-MAX_DEPTH = 64
+from agent_reach.protocol.numbers import read_number
 
-dumps = msgspec.json.Encoder().encode
-canonical = msgspec.json.Encoder(order="sorted").encode
-trusted_loads = msgspec.json.Decoder().decode
+MAX_DEPTH = 64
+# `json.dumps` can write a `Decimal` only as a string. This marks the quotes to take off.
+_NUMBER_MARK = secrets.token_hex(16)
+
+dumps = msgspec.json.Encoder(decimal_format="number").encode
+canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+trusted_loads = msgspec.json.Decoder(float_hook=read_number).decode
 """For JSON that the gateway wrote itself, whose envelope may nest a value of the full depth."""
 
 
@@ -54,6 +61,20 @@ def check_depth(value: Any) -> None:
 
 def text(value: Any) -> str:
     return dumps(value).decode()
+
+
+def styled(value: Any, other: Callable[[Any], Any] | None = None, **style: Any) -> str:
+    """As `json.dumps` writes it in that `style`, but with every digit. `other` replaces what is not JSON."""
+
+    def replace(unknown: Any) -> Any:
+        if isinstance(unknown, Decimal):
+            return f"{_NUMBER_MARK}{unknown}{_NUMBER_MARK}"
+        if other is None:
+            raise TypeError(f"A {type(unknown).__name__} is not JSON")
+        return other(unknown)
+
+    written = json.dumps(value, default=replace, **style)
+    return written.replace(f'"{_NUMBER_MARK}', "").replace(f'{_NUMBER_MARK}"', "")
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -1,6 +1,7 @@
 """What the gateway answers: one shape for every outcome."""
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal, Self
 
 import msgspec
@@ -66,7 +67,7 @@ class Reply:
 
     def to_dict(self) -> dict[str, Any]:
         """The reply as it is on the wire."""
-        wire: dict[str, Any] = msgspec.to_builtins(self)
+        wire: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(Decimal,))
         return wire
 
     @classmethod

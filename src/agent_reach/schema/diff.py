@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import json_type
 from agent_reach.schema.faults import clip, listing
 from agent_reach.schema.view import Schema, SchemaView, Shape
 
@@ -194,7 +195,7 @@ def _read(of: type, schema: Schema) -> _Limits:
         max(_bound(schema, low, 1), _NONE if low == "minimum" else (0, False)),
         _bound(schema, high, -1),
         frozenset((word, _text(schema[word])) for word in others if schema.get(word)),
-        None if listed is None else frozenset(_text(each) for each in listed if type(each) in kinds),
+        None if listed is None else frozenset(_text(each) for each in listed if json_type(each) in kinds),
     )
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import json_type
 from agent_reach.schema.compiling import compile_schema
 from agent_reach.schema.references import with_refs
 from agent_reach.schema.view import Schema, SchemaView, item_schemas, types_of
@@ -191,7 +192,7 @@ class FaultFinder:
     def _meant(self, branches: list[Any], value: Any) -> list[Any]:
         """The branches that the value's type and tags leave possible."""
         shapes = [(branch, self._view.shape(branch)) for branch in branches]
-        shapes = [(branch, shape) for branch, shape in shapes if type(value) in shape.types]
+        shapes = [(branch, shape) for branch, shape in shapes if json_type(value) in shape.types]
         if isinstance(value, str):
             return [branch for branch, shape in shapes if shape.allows_string(value)]
         if isinstance(value, dict):

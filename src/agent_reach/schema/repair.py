@@ -6,6 +6,7 @@ from types import NoneType
 from typing import Any
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import json_type
 from agent_reach.schema.faults import Path, clip, listing, path_text
 from agent_reach.schema.keys import fold
 from agent_reach.schema.view import Shape
@@ -200,7 +201,7 @@ class Repair:
         if isinstance(decoded, dict | list):
             self._note(path, "decoded JSON from a string")
             return self._value(decoded, shape, path[:-1], path[-1])
-        self._note(path, f"read a string as {_NOUNS[type(decoded)]}")
+        self._note(path, f"read a string as {_NOUNS[json_type(decoded)]}")
         return decoded
 
 
@@ -224,4 +225,4 @@ def _decode(text: str, shape: Shape, depth: int) -> Any:
             jsonio.check_depth(placed)
     except jsonio.JsonError:
         return _UNREAD
-    return value if type(value) in shape.types and not isinstance(value, str) else _UNREAD
+    return value if json_type(value) in shape.types and not isinstance(value, str) else _UNREAD

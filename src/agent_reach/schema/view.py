@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from types import NoneType
 from typing import Any, TypeVar
 
+from agent_reach.protocol.numbers import json_type
 from agent_reach.schema.compiling import compile_schema
 from agent_reach.schema.references import Resolver
 
@@ -201,7 +202,7 @@ class _Plain(Shape):
         self.strings = None if str in self.types else frozenset()
         values = [schema["const"]] if "const" in schema else schema.get("enum")
         if values is not None:
-            listed = {type(value) for value in values}
+            listed = {json_type(value) for value in values}
             self.types &= listed | {int} if float in listed else listed
             self.strings = frozenset(v for v in values if isinstance(v, str) and str in self.types)
         self.required = frozenset(schema.get("required", ()))

@@ -51,7 +51,7 @@ async def discover(manifest: GrpcManifest, host: Host, invocation: Invocation) -
 
 
 def _completed(manifest: GrpcManifest, descriptors: str) -> dict[str, Any]:
-    document = manifest.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    document = manifest.document()
     described = Descriptors(descriptors)
     for action, written in zip(manifest.actions, document["actions"], strict=True):
         method = described.method(action.method)

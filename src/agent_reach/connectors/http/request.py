@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -40,7 +41,7 @@ def _shorthand(written: Any) -> Any:
     """`a: params.b` stands for `a: {from: params.b}`, and `a: 5` for that constant."""
     if isinstance(written, int):
         return {"from": f"`{jsonio.text(written)}`"}
-    if isinstance(written, float | list):
+    if isinstance(written, float | Decimal | list):
         raise ValueError("write an expression such as params.name, or constant text as \"'1.10'\"")
     return {"from": written} if isinstance(written, str) else written
 

@@ -1,10 +1,12 @@
 """How a JSON value is written where HTTP has only names and text."""
 
 import re
+from decimal import Decimal
 from typing import Any, Literal
 from urllib.parse import quote
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import positional
 
 Style = Literal["repeat", "brackets", "deep", "comma", "space", "tab", "pipe", "spread", "json"]
 Pairs = list[tuple[str, str]]
@@ -24,7 +26,7 @@ def text_of(value: Any) -> str:
     # JSON Schema counts 7.0 as an integer, but /orders/7.0 is not order 7.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
-    return jsonio.text(value)
+    return positional(value) if isinstance(value, Decimal) else jsonio.text(value)
 
 
 def items_of(value: Any) -> list[str]:

@@ -44,7 +44,7 @@ def pinned(manifest: McpManifest, listing: ToolList) -> Discovered:
     tools = {tool["name"]: tool for tool in listing.tools if isinstance(tool.get("name"), str)}
     if any(not isinstance(tool.get("name"), str) for tool in listing.tools):
         warnings.append("A tool was skipped: it has no name.")
-    document = manifest.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    document = manifest.document()
     overrides = document.pop("overrides", {})
     document.pop("tools", None)
     actions: dict[str, dict[str, Any]] = {}

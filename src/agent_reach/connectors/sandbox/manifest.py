@@ -63,7 +63,7 @@ def main_action(contract: dict[str, Any], methods: list[str]) -> dict[str, Any]:
 
 def method_action(main: ActionSpec, method: str) -> dict[str, Any]:
     return {
-        **main.model_dump(mode="json", include=_INHERITED, exclude_unset=True),
+        **main.as_json(include=_INHERITED, exclude_unset=True),
         "name": f"{main.name}{_MARK}{method}",
         "description": f"The `{method}` method of {main.name}.",
         "effect": "read" if method == "reconcile" else "write",

@@ -72,7 +72,7 @@ async def _fetch(exchange: Exchange, invocation: Invocation, origin: URL, addres
 
 def _pinned(manifest: SoapManifest) -> Discovered:
     wsdl = Wsdl(manifest)
-    document = manifest.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    document = manifest.document()
     problems, warnings = [], []
     for index, (action, written) in enumerate(zip(manifest.actions, document["actions"], strict=True)):
         headers = manifest.headers_of(action)

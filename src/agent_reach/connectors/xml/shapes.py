@@ -5,6 +5,7 @@ answer. Expressions say more themselves: `a[*]` needs a list, and comparing with
 """
 
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from agent_reach.schema.view import Schema, types_of
 # A schema, and the document in which its `$ref`s are found.
 Layer = tuple[Any, Resolver]
 
-_TYPE_NAMES = {bool: "boolean", int: "number", float: "number", str: "string"}
+_TYPE_NAMES = {bool: "boolean", int: "number", float: "number", Decimal: "number", str: "string"}
 # For a value that is used as a condition: `0` and `false` must not be text, which would be true.
 _CONDITION = {"condition": True}
 _LIST_FUNCTIONS = {"sum", "avg", "max", "min", "sort", "sort_by", "max_by", "min_by", "join", "map"}

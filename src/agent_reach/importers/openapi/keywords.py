@@ -1,11 +1,13 @@
 """A schema's own keywords as JSON Schema 2020-12 has them. What cannot be understood is left out."""
 
-import json
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from agent_reach.importers.openapi.document import Json, is_set, listed, prose
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import Number, is_number
 from agent_reach.schema.compiling import compile_schema
 
 _TYPES = {
@@ -21,7 +23,15 @@ _TYPES = {
     )
     for spelling in spellings.split()
 }
-_KINDS = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
+_KINDS = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    Decimal: "number",
+    bool: "boolean",
+    dict: "object",
+    list: "array",
+}
 _COUNTS = ("Length", "Items", "Properties", "Contains")
 _MAX_DESCRIPTION = 300
 
@@ -91,9 +101,9 @@ def _typed(values: list[Any], types: list[str]) -> list[Any]:
     fitting = {}
     for value in values:
         readings = [value]
-        if isinstance(value, int | float):
+        if isinstance(value, Number):
             readings += [int(value)] if isinstance(value, float) and value.is_integer() else []
-            readings.append(json.dumps(value))
+            readings.append(jsonio.styled(value))
         elif isinstance(value, str) and "string" not in allowed:
             readings += [value == "true"] if value in ("true", "false") else listed(_number(value))
         for reading in readings:
@@ -119,8 +129,8 @@ def _bounds(schema: Json) -> Json:
     return bounds
 
 
-def _number(value: Any) -> int | float | None:
+def _number(value: Any) -> Number | None:
     if isinstance(value, str) and value.lstrip("-")[:1].isdigit():
         with suppress(ValueError):
-            value = json.loads(value)
-    return value if type(value) in (int, float) and abs(value) < 1e308 else None
+            value = jsonio.loads(value)
+    return value if is_number(value) and -1e308 < value < 1e308 else None

@@ -7,6 +7,7 @@ original, against which every call is still checked.
 import math
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from agent_reach.protocol import jsonio
@@ -30,7 +31,14 @@ _AT_ROOT = (
     *("additionalProperties", "patternProperties", "minProperties", "maxProperties"),
 )
 _VALUES = ("enum", "const", "default", "examples")
-_TYPE_NAMES = {dict: "object", list: "array", str: "string", float: "number", bool: "boolean"}
+_TYPE_NAMES = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    float: "number",
+    Decimal: "number",
+    bool: "boolean",
+}
 # Unicode classes and named groups, which not every provider's regular expressions have.
 _RARE_SYNTAX = re.compile(r"\\[pP]|\(\?P?<[A-Za-z]")
 

@@ -1,0 +1,143 @@
+"""JMESPath with exact numbers. The library alone rounds literals, and its functions refuse a `Decimal`."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Context, Decimal
+from functools import reduce
+from typing import Any, ClassVar
+
+from jmespath.functions import Functions
+from jmespath.parser import Parser
+from jmespath.visitor import Options, TreeInterpreter
+
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import UNROUNDED, Number, as_decimal, fits_double, is_number, read_number
+
+_LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
+# An average may have no last digit. This is twice what the widest decimal of most databases holds.
+_AVERAGES = Context(prec=76)
+
+
+def parse(source: str) -> Any:
+    """The expression, with its tree in `parsed`."""
+    return _Parser(source).parse(source)
+
+
+class _Parser(Parser):
+    # The library's own cache holds trees whose literals are rounded.
+    _CACHE: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self._source = source
+
+    def _token_nud_literal(self, token: dict[str, Any]) -> dict[str, Any]:
+        value = token["value"]
+        if not isinstance(value, str) and (written := _LITERAL.match(self._source, token["start"])):
+            with suppress(jsonio.JsonError):
+                value = jsonio.loads(written[1].replace("\\`", "`"))
+        return {"type": "literal", "value": value, "children": []}
+
+
+def _by_value(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return jsonio.map_leaves(value, _by_value)
+    return as_decimal(value) if isinstance(value, float) else value
+
+
+def _as_float(value: Any) -> Any:
+    return 0.0 if isinstance(value, Decimal) else value
+
+
+def _total(numbers: list[Number]) -> Decimal:
+    return reduce(UNROUNDED.add, map(as_decimal, numbers), Decimal(0))
+
+
+def _replacing(method: Any) -> Any:
+    """Gives the method the signature of the library's function, without which it would not be listed."""
+    method.signature = getattr(Functions, method.__name__).signature
+    return method
+
+
+_LIBRARY: Any = Functions
+
+
+class _Functions(Functions):
+    def _type_check_single(self, current: Any, types: list[str], function_name: str) -> None:
+        if "array-number" in types and isinstance(current, list):
+            current = [_as_float(each) for each in current]
+        _LIBRARY._type_check_single(self, _as_float(current), types, function_name)
+
+    def _convert_to_jmespath_type(self, name: str) -> Any:
+        return _LIBRARY._convert_to_jmespath_type(self, "float" if name == "Decimal" else name)
+
+    def _create_key_func(self, *arguments: Any) -> Callable[[Any], Any]:
+        key = _LIBRARY._create_key_func(self, *arguments)
+        return lambda item: _by_value(key(item))
+
+    @_replacing
+    def _func_type(self, value: Any) -> Any:
+        return _LIBRARY._func_type(self, _as_float(value))
+
+    @_replacing
+    def _func_abs(self, number: Number) -> Number:
+        return number.copy_abs() if isinstance(number, Decimal) else abs(number)
+
+    @_replacing
+    def _func_sum(self, numbers: list[Number]) -> Number:
+        if all(isinstance(each, int) for each in numbers):
+            return int(_total(numbers))
+        return read_number(str(_total(numbers)))
+
+    @_replacing
+    def _func_avg(self, numbers: list[Number]) -> Number | None:
+        if not numbers:
+            return None
+        average = _AVERAGES.divide(_total(numbers), len(numbers))
+        return float(average) if all(map(fits_double, numbers)) else read_number(str(average))
+
+    @_replacing
+    def _func_max(self, values: list[Any]) -> Any:
+        return max(values, key=_by_value, default=None)
+
+    @_replacing
+    def _func_min(self, values: list[Any]) -> Any:
+        return min(values, key=_by_value, default=None)
+
+    @_replacing
+    def _func_sort(self, values: list[Any]) -> list[Any]:
+        return sorted(values, key=_by_value)
+
+    @_replacing
+    def _func_contains(self, subject: Any, sought: Any) -> bool:
+        return sought in subject if isinstance(sought, str) else _by_value(sought) in _by_value(subject)
+
+    @_replacing
+    def _func_to_string(self, value: Any) -> str:
+        return value if isinstance(value, str) else jsonio.styled(value, str, separators=(",", ":"))
+
+    @_replacing
+    def _func_to_number(self, value: Any) -> Any:
+        number = value if is_number(value) else _LIBRARY._func_to_number(self, value)
+        if isinstance(value, str) and isinstance(number, float):
+            with suppress(ValueError):
+                return read_number(value.replace("_", ""))
+        return number
+
+
+def _exactly(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def compare_values(left: Any, right: Any) -> Any:
+        if isinstance(right, str) or right is None:
+            return compare(left, right)
+        return compare(_by_value(left), _by_value(right))
+
+    return compare_values
+
+
+class _Interpreter(TreeInterpreter):
+    COMPARATOR_FUNC = {name: _exactly(each) for name, each in TreeInterpreter.COMPARATOR_FUNC.items()}
+
+
+# Takes a tree and the data. It keeps nothing of either, so one serves every call.
+interpret: Callable[[Any, Any], Any] = _Interpreter(Options(custom_functions=_Functions())).visit
