@@ -27,6 +27,8 @@ class Success:
     unreadable: str | None = None
     # Roughly, in bytes. The pipeline works on a large result outside the event loop.
     size: int = field(default=0, compare=False)
+    # Sentences for the reply, such as what had to be mended in the answer. They never quote it.
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)

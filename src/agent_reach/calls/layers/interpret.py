@@ -36,7 +36,7 @@ def interpreted(answer: Success, rules: ResponseRules) -> Outcome:
             )
     if rules.select and not answer.unreadable:
         try:
-            return Success(evaluate(rules.select, answer.data))
+            return Success(evaluate(rules.select, answer.data), warnings=answer.warnings)
         except ExpressionError as error:
             return Success(None, str(error))
     return answer

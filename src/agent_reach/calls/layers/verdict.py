@@ -50,7 +50,7 @@ def reply_to(run: Run, outcome: Outcome) -> Reply:
     if isinstance(outcome, Pending):
         return Reply("accepted", outcome.data)
     if outcome.unreadable is None:
-        return Reply("success", outcome.data)
+        return Reply("success", outcome.data, warnings=list(outcome.warnings))
     problem = f"The system's answer could not be used: {clip(outcome.unreadable, MAX_MESSAGE)}."
     if effect == "read":
         return reply_for(Failure("not_done", "invalid_result", problem), effect)
