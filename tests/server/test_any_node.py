@@ -58,6 +58,12 @@ def test_the_check_in_the_docs(nodes):
     assert shell(CHECK.replace("http://127.0.0.1:8080", nodes[1].url)) == READY.strip()
 
 
+def test_the_list_of_nodes_in_the_docs(nodes):
+    listed = nodes[0].cli(*LIST_NODES.split()[1:], env=nodes[0].env).stdout
+
+    assert listed.count(LISTED.strip()) == len(nodes)
+
+
 @pytest.mark.parametrize("key", ["k", None])
 async def test_a_write_sent_to_all_nodes_at_once_leaves_once(shops, upstream, key):
     replies = await asyncio.gather(*[shop.invoke("pay", idempotency_key=key, wait=60) for shop in shops * 8])

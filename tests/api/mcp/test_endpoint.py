@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from agent_reach.api.mcp.calls import Sender, call_of
+from agent_reach.api.mcp.calls import Sender, request_of
 from agent_reach.api.mcp.origins import check_origin
 from agent_reach.identity.apps import App
+from agent_reach.identity.authentication import Principal
 from agent_reach.protocol.replies import Refusal
 from tests.api.mcp.clients import NEW, OLD, Wire, headers_for, message
 from tests.support.gateway import action, new_tenant
@@ -74,7 +75,8 @@ def test_the_sdk_is_not_imported_at_start():
 
 
 def call_with(headers, meta):
-    return call_of(Sender(App("1", "shop", "bot", scopes=[]), headers, 0), {"name": "a", "_meta": meta}, "")
+    sender = Sender(Principal(App("1", "shop", "bot", scopes=[])), headers, 0)
+    return request_of(sender, {"name": "a", "_meta": meta}, "")
 
 
 def test_a_call_is_a_models_and_waits_50_seconds_unless_told():
