@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from agent_reach.calls.context import Handler, Invoke, Request, Run
@@ -29,10 +30,13 @@ class CanaryObserver:
         self.wake = asyncio.Event()
 
     def layer(self, inner: Handler) -> Handler:
-        async def handle(run: Run) -> Reply:
+        async def watched(run: Run) -> Reply:
             reply = await inner(run)
             self.saw(run, reply)
             return reply
+
+        def handle(run: Run) -> Awaitable[Reply]:
+            return watched(run) if self.monitor.has_canary(run.action.version) else inner(run)
 
         return handle
 

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -25,6 +24,8 @@ T = TypeVar("T")
 
 # Work on a value above this many bytes takes long enough to hold up other calls.
 BULKY = 128 * 1024
+# For what only the layers of execution read, which run after it is set.
+_NOT_YET: Any = None
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -76,8 +77,7 @@ class Request(msgspec.Struct, frozen=True):
         return self.clock + wait - time.monotonic()
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(msgspec.Struct, eq=False):
     """One process's work on a request whose action it may call."""
 
     request: Request
@@ -87,19 +87,22 @@ class Run:
     size: int
     # Set by `prepare`, with a note of each repair.
     call: Call | None = None
-    repairs: list[str] = field(default_factory=list)
+    repairs: list[str] = []
     # Its own task, and one that its key already had.
     task: TaskRecord | None = None
     previous: TaskRecord | None = None
     # Its name among the task's senders.
     sender: str = ""
 
+    # Its tenant and connector.
+    lane: str = ""
+
     permit: Permit | None = None
     deadline: float = 0.0
-    timer: Timer = field(init=False)
+    timer: Timer = _NOT_YET
     # The attempt under way, and the record of those that are over.
-    invocation: Invocation = field(init=False)
-    attempts: list[dict[str, Any]] = field(default_factory=list)
+    invocation: Invocation = _NOT_YET
+    attempts: list[dict[str, Any]] = []
     lingering: tuple[asyncio.Future[Any], ...] = ()
     # Some attempt may have taken effect; some attempt may have reached the system, whatever it answered.
     uncertain: bool = False
@@ -124,9 +127,11 @@ class Run:
     def params(self) -> dict[str, Any]:
         return self.call.params if self.call else {}
 
-    @property
-    def lane(self) -> str:
-        return f"{self.caller.tenant}/{self.action.version.name}"
+    def __post_init__(self) -> None:
+        self.use(self.action)
+
+    def use(self, action: Action) -> None:
+        self.action, self.lane = action, f"{self.caller.tenant}/{action.version.name}"
 
     @property
     def task_id(self) -> str:

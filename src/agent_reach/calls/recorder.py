@@ -44,12 +44,20 @@ class OutcomeRecorder:
     def storable(self, run: Run, outcome: Reply) -> Reply:
         """The whole result is kept, for the ids that the output schema hides, unless it is huge."""
         told = self._told(run, outcome)
+        small = outcome.ok and not outcome.degraded and run.action.max_response_bytes <= MAX_STORED_BYTES
         if told.error is not None:
             outcome = told
-        elif (cut := cut_to_size(outcome.data, MAX_STORED_BYTES))[1]:
+        # A result that was told as it is has been measured already.
+        elif (told is not outcome or not small) and (cut := cut_to_size(outcome.data, MAX_STORED_BYTES))[1]:
             outcome = present(outcome, run.action, None) if outcome.ok else replace(outcome, data=cut[0])
         run.presented = outcome, told
         return outcome
+
+    def with_entry(self, run: Run, outcome: Reply, kind: str) -> tuple[Reply, TraceEntry]:
+        """`storable`, and the trace entry of the run that gave it."""
+        outcome = self.storable(run, outcome)
+        assert run.presented is not None
+        return outcome, self._tracer.entry(run, run.presented[1], kind)
 
     async def record(
         self,

@@ -14,7 +14,7 @@ from agent_reach.catalog.versions import Action
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.events import Admitted, Terms
-from agent_reach.ledger.store import NewTask
+from agent_reach.ledger.store import NO_TERMS, NewTask
 from agent_reach.ledger.task import Call, TaskRecord
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.manifest.models import Reconcile
@@ -75,6 +75,8 @@ def question_hash(run: Run, salt: str) -> str | None:
 
 def terms_of(run: Run) -> Terms:
     spec = run.action.spec
+    if not (spec.reconcile or spec.may_defer or run.action.calls):
+        return NO_TERMS
     job_time = max(run.time_allowed(True), run.task.budget if run.task else 0.0)
     probe = (spec.reconcile.settle_after, spec.reconcile.on_mismatch) if spec.reconcile else (None, "alert")
     return Terms(bool(run.action.calls), spec.deferred is not None, job_time, *probe)

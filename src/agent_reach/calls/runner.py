@@ -215,11 +215,8 @@ class Runner:
 
     async def _record(self, run: Run, outcome: Reply, may_return: bool) -> Reply:
         recorder = self._recorder
-        outcome = await run.compute(recorder.storable, run, outcome)
-        assert run.presented is not None
-        told = run.presented[1]
         attended = run.answer_early is not None and outcome.status != "accepted"
-        entry = await run.compute(self._tracer.entry, run, told, "call" if attended else "run")
+        outcome, entry = await run.compute(recorder.with_entry, run, outcome, "call" if attended else "run")
         event = _event_for(run, outcome, may_return)
         try:
             applied = await recorder.record(run, event, entry=entry)
@@ -270,5 +267,5 @@ def _event_for(run: Run, outcome: Reply, may_return: bool) -> Event:
 def _interrupt(run: Run, why: Literal["cancelled", "stopping"]) -> None:
     if run.interrupted is None:
         run.interrupted = why
-        if (timer := getattr(run, "timer", None)) and timer.task:
-            timer.task.cancel()
+        if run.timer and run.timer.task:
+            run.timer.task.cancel()

@@ -36,6 +36,8 @@ class Catalog:
         self.defaults = defaults
         # By owner and name.
         self.owned: dict[tuple[str, str], Offer] = {}
+        self._disabled: set[tuple[str, str]] = set()
+        self.with_canary: set[tuple[str, str]] = set()
         self.serial = 0
         self.served: dict[str, Version] = {}
         self._retired = LRUCache[str, Version](_MAX_RETIRED)
@@ -81,8 +83,7 @@ class Catalog:
         return [(tenant, version) for offer in enabled for tenant in offer.tenants for version in offer.live]
 
     def is_disabled(self, version: Version) -> bool:
-        offer = self.owned.get((version.tenant, version.name))
-        return offer is not None and offer.release.disabled
+        return (version.tenant, version.name) in self._disabled
 
     def is_stopped(self, version: Version) -> bool:
         """Disabled or rolled back."""
@@ -185,6 +186,8 @@ class Catalog:
             for row in rows
         ]
         self.owned = self.owned | {(offer.owner, offer.name): offer for offer in changed}
+        self._disabled = {key for key, offer in self.owned.items() if offer.release.disabled}
+        self.with_canary = {key for key, offer in self.owned.items() if offer.canary}
         self.serial = max(row["serial"] for row in rows)
         self.served, self._offers, self._by_action = {}, {}, {}
         for offer in sorted(

@@ -41,10 +41,14 @@ class App:
     keys: tuple[Keys, ...] = ()
     _granted: re.Pattern[str] = field(init=False, repr=False)
     _sources: Networks = field(init=False, repr=False)
+    # Whoever has proved it is let in at any time, and from anywhere.
+    unconditional: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self._granted = globs.any_of(self.scopes)
         self._sources = Networks(self.allow_from)
+        limited = self.disabled or self.allow_from or self.expires_at is not None
+        self.unconditional = not limited and all(keys.ends_at == math.inf for keys in self.keys)
 
     @property
     def expired(self) -> bool:

@@ -46,6 +46,8 @@ class Principal(NamedTuple):
         if self.app_store is None or self.address is None:
             return None
         app = self.app_store.app_by_id(self.app.id)
+        if app is self.app and app.unconditional:
+            return None
         if app is None or not app.accepts(self.proof, time.time()):
             return _unauthenticated("This key has been revoked. Use the app's current one.")
         if app.disabled:
@@ -92,7 +94,7 @@ class Authenticator:
         try:
             if signed:
                 await self._use_in_cluster(headers)
-            if refusal := principal.refusal():
+            if not app.unconditional and (refusal := principal.refusal()):
                 raise refusal
             if (tenant := headers.get("x-reach-tenant")) is not None and unquote(tenant) != app.tenant:
                 raise Refusal(

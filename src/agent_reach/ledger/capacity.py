@@ -24,7 +24,8 @@ class Capacity:
         return self._held[lane] < share and self._held[lane.partition("/")[0]] < 3 * share
 
     def require(self, lane: str, priority: int | None = None) -> None:
-        if not self.fits(lane, priority):
+        # With nine tenths free, every lane fits at any priority.
+        if self._free * 10 < SIZE * 9 and not self.fits(lane, priority):
             refusal = Refusal(
                 "unavailable",
                 f"The gateway has too many {self._holding} for this connector. Try again shortly.",
@@ -33,10 +34,12 @@ class Capacity:
             refusal.reply.error.retry_after = 1
             raise refusal
 
-    def enter(self, lane: str, count: int = 1) -> None:
-        self._free -= count
-        self._held[lane] += count
-        self._held[lane.partition("/")[0]] += count
+    def enter(self, lane: str) -> None:
+        self._free -= 1
+        self._held[lane] += 1
+        self._held[lane.partition("/")[0]] += 1
 
     def leave(self, lane: str) -> None:
-        self.enter(lane, -1)
+        self._free += 1
+        self._held[lane] -= 1
+        self._held[lane.partition("/")[0]] -= 1

@@ -1,6 +1,6 @@
 """The ledger's SQL. It stores what `decide` says, and what follows from that, in one transaction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -104,8 +104,8 @@ class Ledger:
         assert isinstance(opened, TaskRecord)  # The writer raises a result that is an exception.
         return opened
 
-    async def apply(self, change: Change) -> Applied:
-        return await self._database.write(self._apply, change)
+    def apply(self, change: Change) -> Awaitable[Applied]:
+        return self._database.write(self._apply, change)
 
     def apply_in(
         self, tx: Transaction, task: TaskRecord, event: Event, terms: Terms = NO_TERMS

@@ -14,6 +14,8 @@ from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
 TALLY_INTERVAL = 1.0
 _MAX_WAITING = 50_000
 _SERIES_PER_COMMIT = 100
+# The same work costs a fraction when it is done many times in a row, in a warm cache.
+_COUNTED_AT_ONCE = 64
 _PLACES = {status: place for place, status in enumerate(STATUSES)}
 _BYTES, _TIME = SUMS.index("bytes"), SUMS.index("microseconds")
 
@@ -22,10 +24,21 @@ class Tally:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._sums: dict[tuple[int, Series], list[int]] = {}
+        self._uncounted: list[tuple[TraceEntry, float]] = []
         self._flushing = asyncio.Lock()
 
     def count(self, entry: TraceEntry, task_age: float = 0.0) -> None:
         """Once for a call, when it has its first outcome. `task_age` is its seconds in the ledger."""
+        self._uncounted.append((entry, task_age))
+        if len(self._uncounted) >= _COUNTED_AT_ONCE:
+            self._count_all()
+
+    def _count_all(self) -> None:
+        for entry, task_age in self._uncounted:
+            self._add(entry, task_age)
+        self._uncounted.clear()
+
+    def _add(self, entry: TraceEntry, task_age: float) -> None:
         status = entry.counts_as
         if status not in _PLACES:
             return
@@ -55,6 +68,7 @@ class Tally:
     async def flush(self) -> None:
         """If the database is away this raises, and the counts wait for the next flush."""
         async with self._flushing:
+            self._count_all()
             for _ in range(0, len(self._sums), _SERIES_PER_COMMIT):
                 batch = {key: self._sums.pop(key) for key in list(islice(self._sums, _SERIES_PER_COMMIT))}
                 try:

@@ -18,16 +18,13 @@ class Batcher(Generic[Item]):
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[list[Any]]]) -> None:
         self._run = run
-        self._queue: list[tuple[Item, asyncio.Future[Any]]] = []
+        self.queue: list[tuple[Item, asyncio.Future[Any]]] = []
         self._worker: asyncio.Task[None] | None = None
-
-    def __len__(self) -> int:
-        return len(self._queue)
 
     def submit(self, item: Item) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         future = loop.create_future()
-        self._queue.append((item, future))
+        self.queue.append((item, future))
         if self._worker is None:
             self._worker = loop.create_task(self._work(), context=Context())
         return future
@@ -38,8 +35,8 @@ class Batcher(Generic[Item]):
 
     async def _work(self) -> None:
         try:
-            while self._queue:
-                batch, self._queue = self._queue[:MAX_BATCH], self._queue[MAX_BATCH:]
+            while self.queue:
+                batch, self.queue = self.queue[:MAX_BATCH], self.queue[MAX_BATCH:]
                 try:
                     results = await self._run([item for item, _ in batch])
                 except Exception as error:  # noqa: BLE001 - handed to every caller

@@ -107,7 +107,7 @@ class Database:
 
     async def write(self, operation: Operation[T, R], item: T) -> R:
         """Returns once the item is on disk. Concurrent writes share one transaction and one fsync."""
-        if len(self._writes) + len(self._held_up) >= MAX_QUEUED_WRITES:
+        if len(self._writes.queue) + len(self._held_up.queue) >= MAX_QUEUED_WRITES:
             raise StoreUnavailable("too many writes are waiting for the database")
         try:
             result: R = await self._writes.submit((operation, item))

@@ -222,9 +222,8 @@ class WorkflowDriver:
             own.request, started_at=began_at, clock=own.request.clock - (turn.now - began_at)
         )
         # Its result may hold what a step marks as sensitive, so it is sealed from here on.
-        event = RunEnded(turn.run.attempt, self._recorder.storable(own, reply), own.request.inherited)
-        assert own.presented is not None
-        entry = self._parts.tracer.entry(own, own.presented[1], "run")
+        outcome, entry = self._recorder.with_entry(own, reply, "run")
+        event = RunEnded(turn.run.attempt, outcome, own.request.inherited)
         if "late_step" in turn.run.progress:
             # It was counted when it first ended.
             entry = entry._replace(counts_as="")

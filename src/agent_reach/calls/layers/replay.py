@@ -107,7 +107,7 @@ class Replay:
             )
         # One that did nothing starts afresh, so that a mended connector can run it.
         if outcome_of(task).status != "system_error":
-            run.action = own
+            run.use(own)
 
     async def _answer(self, run: Run, task: TaskRecord) -> Reply:
         run.previous = await self._watcher.latest(task, run.request.wait_left)

@@ -29,6 +29,9 @@ class CanaryMonitor:
         self._comparisons: dict[tuple[str, str], CanaryComparison] = {}
         self.decided = asyncio.Event()
 
+    def has_canary(self, version: Version) -> bool:
+        return (version.tenant, version.name) in self._catalog.with_canary
+
     def hear(self, version: Version, result: Result) -> CanaryComparison | None:
         """Gives the comparison if this version is part of one."""
         key = version.tenant, version.name
