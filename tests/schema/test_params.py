@@ -11,6 +11,8 @@ from agent_reach.schema.compiling import compile_schema
 from agent_reach.schema.params import MAX_MESSAGE, ParamRules
 from tests.schema.schemas import INT, NAMES, SCHEMAS, STR, VALUES, obj
 
+TEXTS = {"type": "array", "items": STR}
+
 
 def accept(schema, params, aliases=None, bound=()):
     before = copy.deepcopy((schema, params))
@@ -56,6 +58,23 @@ def test_a_name_is_found_under_any_spelling(key):
         ({"prefixItems": [STR], "items": INT}, [1, "2"], ["1", 2]),
         ({"additionalProperties": INT}, {"a": "1"}, {"a": 1}),
         (obj(note=STR), {"note": None}, {}),
+        (TEXTS, "vip", ["vip"]),
+        (TEXTS, "New York", ["New York"]),
+        (TEXTS, 42, ["42"]),
+        (TEXTS, "42", ["42"]),
+        (TEXTS, "['a', 'b, c']", ["a", "b, c"]),
+        ({"anyOf": [TEXTS, {"type": "null"}]}, "vip", ["vip"]),
+        ({"type": "array", "items": INT}, "7", [7]),
+        ({"type": "array", "items": {"enum": ["vip", "a,b"]}}, "VIP", ["vip"]),
+        ({"type": "array", "items": {"enum": ["vip", "a,b"]}}, "a,b", ["a,b"]),
+        ({"type": "array", "items": obj(qty=INT)}, {"qty": "2"}, [{"qty": 2}]),
+        (STR, ["vip"], "vip"),
+        (INT, ["3"], 3),
+        ({"type": "boolean"}, " true", True),
+        ({"enum": ["in_progress"]}, "In Progress ", "in_progress"),
+        ({"enum": ["true", "false"]}, False, "false"),
+        ({"enum": ["NULL"]}, "null", "NULL"),
+        ({"type": ["integer", "null"]}, "null", None),
         (
             {"oneOf": [obj(kind={"const": "a"}, n=INT), obj(kind={"const": "b"}, n=STR)]},
             {"kind": "a", "n": "3"},
@@ -72,7 +91,7 @@ def test_a_value_with_one_reading_is_repaired(schema, sent, meant):
 @pytest.mark.parametrize(
     ("schema", "sent"),
     [
-        *[(INT, text) for text in ("007", "1,000", "3.5", "", "+3", "1e3", "٣", "true", "9" * 5000)],
+        *[(INT, text) for text in ("007", "1,000", "3.5", "+3", "1e3", "٣", "true", "9" * 5000)],
         *[({"type": "number"}, text) for text in ("NaN", "Infinity", "1e999")],
         ({"type": "boolean"}, "yes"),
         ({"type": "boolean"}, 1),
@@ -81,6 +100,17 @@ def test_a_value_with_one_reading_is_repaired(schema, sent, meant):
         ({"enum": ["mb", "MB"]}, "Mb"),
         ({"type": "object"}, json.dumps(json.dumps({"a": 1}))),
         ({"type": "array"}, "a,b"),
+        *[(TEXTS, text) for text in ("a;b", "甲，乙", "a\nb", '["a"', "None", "{}")],
+        ({"type": "array", "items": INT}, "vip"),
+        ({"type": "array", "items": {"type": "object"}}, {"item": [{"a": 1}]}),
+        ({"type": "array", "prefixItems": [STR, STR]}, "a"),
+        ({"type": "array", "items": {"$ref": "#/properties/x"}}, "a"),
+        (STR, ["a", "b"]),
+        (STR, [None]),
+        (INT, [""]),
+        ({"enum": ["date"]}, "-date"),
+        ({"enum": ["read", "write"]}, "None"),
+        ({**STR, "minLength": 1}, ""),
         (False, 1),
     ],
 )
@@ -95,12 +125,27 @@ def test_a_doubtful_value_is_refused(schema, sent):
         ({"anyOf": [INT, STR]}, "3"),
         ({"type": ["string", "null"]}, None),
         (True, "3"),
+        (STR, ""),
+        (STR, "null"),
+        ({"enum": ["", "a"]}, ""),
+        ({"anyOf": [STR, TEXTS]}, "vip"),
+        ({"anyOf": [obj(a=INT), obj(b=INT)]}, {"a": ""}),
         (obj(a=INT), {"other": 1}),
         ({**obj(status=STR), "additionalProperties": True}, {"Status": "x"}),
     ],
 )
 def test_what_is_allowed_is_left_alone(schema, sent):
     assert accept(obj(x=schema), {"x": sent}) == ({"x": sent}, [])
+
+
+@pytest.mark.parametrize("blank", ["", " ", "undefined"])
+@pytest.mark.parametrize(
+    "schema", [{"enum": ["a"]}, {"enum": ["a", None]}, INT, {"type": "boolean"}, TEXTS, obj(a=INT)]
+)
+def test_a_blank_is_absent_only_where_the_param_is_optional(schema, blank):
+    assert accept(obj(x=schema), {"x": blank}) == ({}, ["x: dropped an empty value"])
+    assert accept(obj(x=schema), {"X": blank})[0] == {}
+    assert "`x`" in refusal(obj(["x"], x=schema), {"x": blank})
 
 
 def test_two_readings_of_a_name_are_refused():
@@ -115,6 +160,8 @@ def test_decoding_keeps_the_total_depth_within_the_limit():
     jsonio.check_depth(accept(schema, {"x": "[" * 63 + "]" * 63})[0])
     refusal(schema, {"x": "[" * 64 + "]" * 64})
     refusal(schema, {"x": "[" * 100_000})
+    deep = json.loads("[" * 62 + "]" * 62)
+    refusal(obj(x={"type": "array", "items": obj(a=True)}), {"x": {"a": deep}})
 
 
 BOUND = obj(["title", "opened_by"], title=STR, opened_by=STR)
@@ -214,3 +261,13 @@ def test_params_are_valid_or_refused_and_only_change_with_a_note(schema, params)
     else:
         assert compile_schema(schema).is_valid(repaired)
         assert bool(notes) == (jsonio.canonical(repaired) != jsonio.canonical(params))
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(SCHEMAS, st.lists(VALUES, min_size=6, max_size=6))
+def test_a_value_that_the_schema_allows_is_never_changed(schema, values):
+    # One spelling of each name, since a misspelt key is renamed even where other keys are allowed.
+    text = json.dumps([obj(x=schema), values]).replace('"aB"', '"d"').replace('"C"', '"e"')
+    whole, values = json.loads(text)
+    for params in filter(compile_schema(whole).is_valid, ({"x": value} for value in values)):
+        assert jsonio.dumps(accept(whole, params)[0]) == jsonio.dumps(params)

@@ -63,3 +63,10 @@ def test_what_leads_nowhere_allows_everything(ref, beside):
 def test_a_dynamic_anchor_counts_as_marked():
     schema = {"properties": {"a": {"$dynamicRef": "#it"}}, "$defs": {"it": {"$dynamicAnchor": "it"}}}
     assert Marks(schema, {}).hide({"a": "text"}, []) == {"a": MASKED}
+
+
+@pytest.mark.parametrize("ref", ["order.json", "https://shop.invalid/order.json", "order.json#"])
+def test_undeclared_fields_are_dropped_from_rows_whose_ref_goes_by_id(ref):
+    properties = {"first": {"$id": "order.json", **ORDER}, "rows": {"items": {"$ref": ref}}}
+    rules = ResultRules({"$id": "https://shop.invalid/page.json", "properties": properties})
+    assert rules.conform({"rows": [{"count": 1, "salary": 2}]}) == ({"rows": [{"count": 1}]}, [])

@@ -107,7 +107,7 @@ class Action:
     # Compiled on first use, so that a large catalog costs little time at start and little memory.
     @cached_property
     def params(self) -> ParamRules:
-        return ParamRules(self.spec.input_schema, self.spec.aliases, self.spec.bind)
+        return ParamRules(self.spec.input_schema, self.spec.aliases, self.spec.bind, self.spec.default_use)
 
     @cached_property
     def results(self) -> ResultRules:

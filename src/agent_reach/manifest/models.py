@@ -15,6 +15,7 @@ from pydantic import (
 from agent_reach.manifest.expressions import expression
 from agent_reach.net.policy import Endpoint
 from agent_reach.protocol import jsonio
+from agent_reach.schema.params import DefaultUse
 
 Effect = Literal["read", "idempotent", "write"]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -199,6 +200,10 @@ class ActionSpec(Policy):
     def implied_effect(self) -> Effect:
         """The effect when none is declared. A kind that knows better overrides this."""
         return "write"
+
+    def default_use(self, param: str) -> DefaultUse:
+        """Who applies this optional param's `default`. A kind whose system cannot know it overrides this."""
+        return "system"
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         """Why valid params cannot be put into this kind's protocol, as sentences for a model.

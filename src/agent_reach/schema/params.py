@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterator
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.defaults import as_offered, defaults_of, has_defaults
 from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.schema.hiding import without_params
 from agent_reach.schema.keys import fold, stand_ins
@@ -22,17 +23,52 @@ MAX_MESSAGE = 4000
 
 _ABOUT_THE_VALUE = ("type", "enum", "const", "pattern", "format")
 
+# Who applies the `default` of an optional param that is left out. In a partial update, nobody may.
+DefaultUse = Literal["gateway", "system", "nobody"]
+
 
 class ParamRules:
     """The rules of one action's input. Nothing is compiled until it is needed."""
 
-    def __init__(self, schema: dict[str, Any], aliases: dict[str, list[str]], bound: Collection[str]) -> None:
+    def __init__(
+        self,
+        schema: dict[str, Any],
+        aliases: dict[str, list[str]],
+        bound: Collection[str],
+        default_use: Callable[[str], DefaultUse] = lambda name: "system",
+    ) -> None:
+        self._default_use = default_use
         self._schema = schema
         self._aliases = aliases
         self._bound = bound
         # The mark is the gateway's own, and some providers refuse a keyword that they do not know.
         shown = without_keyword(schema, MARK) if has_marks(schema) else schema
-        self.visible_schema: dict[str, Any] = without_params(shown, bound) if bound else shown
+        self._callers_schema = without_params(shown, bound) if bound else shown
+
+    @cached_property
+    def visible_schema(self) -> dict[str, Any]:
+        """As tool lists show it."""
+        if not has_defaults(self._schema):
+            return self._callers_schema
+        unused = [name for name in self._defaults if self._default_use(name) == "nobody"]
+        return as_offered(self._callers_schema, unused)
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        """Of the optional params. They are repaired too, since `${VAR}` always gives text."""
+        taken = self._shape.required.union(self._bound)
+        stated = {name: value for name, value in defaults_of(self._shape).items() if name not in taken}
+        repaired = Repair(self._spellings).object(stated, self._shape, ())
+        return {name: repaired[name] for name in stated if name in repaired}
+
+    @cached_property
+    def _sent_defaults(self) -> dict[str, Any]:
+        return {name: value for name, value in self._defaults.items() if self._default_use(name) == "gateway"}
+
+    def as_understood(self, params: dict[str, Any]) -> dict[str, Any]:
+        """With the defaults that the system is left to apply."""
+        assumed = {name: each for name, each in self._defaults.items() if self._default_use(name) == "system"}
+        return assumed | params if assumed else params
 
     @cached_property
     def stand_ins(self) -> dict[str, str]:
@@ -49,24 +85,34 @@ class ParamRules:
 
     @cached_property
     def _is_valid(self) -> Callable[[Any], bool]:
-        return compile_schema(self.visible_schema).is_valid
+        return compile_schema(self._callers_schema).is_valid
 
     @cached_property
     def _finder(self) -> FaultFinder:
-        return FaultFinder(self.visible_schema)
+        return FaultFinder(self._callers_schema)
 
     def accept(self, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The repaired params, which share unchanged parts with `params`, and a note for each repair."""
         shape = self._shape
         repair = Repair(self._spellings)
         repaired = repair.object(params, shape, ())
+        if repair.reread and self._is_valid(params):
+            # A shape only approximates a union, and what the schema allows is never read as something else.
+            careful = Repair(self._spellings, names_only=True)
+            if self._is_valid(renamed := careful.object(params, shape, ())):
+                repair, repaired = careful, renamed
         unknown = []
         # JSON Schema allows any other name, but a misspelt filter that is ignored does harm unseen.
         if shape.lists_properties and not (shape.invites_others or shape.patterns):
             unknown = [key for key in repaired if key not in shape.names]
         if unknown or repair.conflicts or not self._is_valid(repaired):
             raise _refusal(self._problems(repaired, repair.conflicts, unknown))
-        return repaired, repair.notes()
+        notes = repair.notes()
+        for name, value in self._sent_defaults.items():
+            # A default that breaks its own schema, or clashes with another param, must not refuse the call.
+            if name not in repaired and self._is_valid(filled := repaired | {name: value}):
+                repaired, notes = filled, [*notes, f"{name}: set to its default"]
+        return repaired, notes
 
     def _problems(
         self, params: dict[str, Any], conflicts: list[tuple[Path, str]], unknown: list[str]

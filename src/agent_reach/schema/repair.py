@@ -7,6 +7,7 @@ from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import json_type
+from agent_reach.schema.defaults import required_defaults
 from agent_reach.schema.faults import Path, clip, listing, path_text
 from agent_reach.schema.keys import fold
 from agent_reach.schema.view import Shape
@@ -17,6 +18,15 @@ _WHOLE = re.compile(r"-?[0-9]+\.0+")
 _JSON_START = re.compile(r"\s*(?:[-0-9\[{]|null)")
 _LARGEST_EXACT_FLOAT = 2**53
 _UNREAD: Any = object()
+# How the note ends for a value that was taken for none.
+EMPTY = "dropped an empty value"
+# What forms, templates and models write where they have no value.
+_BLANKS = ("", "null", "undefined")
+# Such a text may be several items, a broken list, or Python's null.
+_NOT_ONE_ITEM = re.compile(r"[,;|\n，、；]|\A\s*(?:[\[{]|(?:null|undefined|None)?\s*\Z)")
+_PYTHON_TEXTS = re.compile(r"\[\s*'[^'\\]*'(?:\s*,\s*'[^'\\]*')*\s*\]")
+# Only between words: `-date` is another sort order than `date`.
+_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
 
 
 class Spellings:
@@ -27,10 +37,11 @@ class Spellings:
     ) -> None:
         self.originals = {key: name for name, key in stand_ins.items()}
         self.bound = frozenset(bound)
+        self.defaults = _Defaults()
         self._aliases = [(alias, name) for name, others in aliases.items() for alias in others]
         self._exact = _index(self._aliases)
         self._folded: dict[tuple[Shape, bool], dict[str, list[str]]] = {}
-        self._cases: dict[Shape, dict[str, list[str]]] = {}
+        self._cases: dict[tuple[Shape, object], dict[str, list[str]]] = {}
 
     def names(self, key: str, shape: Shape, top: bool) -> list[str]:
         if top and (key in self.bound or key in self._exact):
@@ -45,10 +56,22 @@ class Spellings:
         return key in self._exact
 
     def choices(self, text: str, shape: Shape) -> list[str]:
-        """The enum's values that differ from the text only in case."""
-        if shape not in self._cases:
-            self._cases[shape] = _index((value.casefold(), value) for value in shape.strings or ())
-        return self._cases[shape].get(text.casefold(), [])
+        """The enum's values that differ from the text only in case, or else in spacing too."""
+        for plain in (str.casefold, _unspaced):
+            if (shape, plain) not in self._cases:
+                self._cases[shape, plain] = _index((plain(value), value) for value in shape.strings or ())
+            if found := self._cases[shape, plain].get(plain(text)):
+                return found
+        return []
+
+
+class _Defaults(dict[Shape, dict[str, Any]]):
+    def __missing__(self, shape: Shape) -> dict[str, Any]:
+        return self.setdefault(shape, required_defaults(shape))
+
+
+def _unspaced(text: str) -> str:
+    return _WORD_BREAK.sub("_", text.strip()).casefold()
 
 
 def _index(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -62,10 +85,14 @@ def _index(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 class Repair:
     """One pass over one call's params. A part that needs no repair is returned as the same object."""
 
-    __slots__ = ("_count", "_notes", "_spellings", "conflicts")
+    __slots__ = ("_count", "_names_only", "_notes", "_spellings", "conflicts", "reread")
 
-    def __init__(self, spellings: Spellings) -> None:
+    def __init__(self, spellings: Spellings, names_only: bool = False) -> None:
+        """`names_only` is for params that are valid as they are: only what a misspelt key holds is reread."""
         self._spellings = spellings
+        self._names_only = names_only
+        # Some value was read as another, or as none.
+        self.reread = False
         self._notes: list[str] = []
         self._count = 0
         # What has two readings, and so must be refused.
@@ -94,8 +121,10 @@ class Repair:
             field = fields.get(key)
             if field is None or key in bound:
                 strays.append(key)
-            elif child is None and NoneType not in field.types and key not in shape.required:
-                self._note((*path, key), "dropped null")
+            elif type(child) is str and field.strings is None:
+                result[key] = child
+            elif self._is_none(child, field) and not self._is_needed(key, shape):
+                self._drop((*path, key), child)
             else:
                 result[key] = self._value(child, field, path, key)
         for key in strays:
@@ -105,8 +134,34 @@ class Repair:
             elif name == key:
                 result[key] = self._value(value[key], shape.field(key), path, key)
             elif name is not None:
+                names_only, self._names_only = self._names_only, False
                 self._rename(key, name, value[key], result, shape, path)
+                self._names_only = names_only
+        if (defaults := self._spellings.defaults[shape]) and not self._names_only:
+            for name in (name for name in defaults if name not in result and name not in bound):
+                self._reread((*path, name), "set to its default")
+                result[name] = defaults[name]
         return value if self._count == before and not self.conflicts else result
+
+    def _is_none(self, value: Any, shape: Shape) -> bool:
+        """It stands for no value, and is not allowed as one."""
+        if value is None:
+            return NoneType not in shape.types and not self._names_only
+        if type(value) is not str or self._names_only or shape.allows_string(value):
+            return False
+        text = value.strip()
+        is_null = text == "null" and NoneType in shape.types
+        return text in _BLANKS and not is_null and not self._spellings.choices(value, shape)
+
+    def _is_needed(self, key: str, shape: Shape) -> bool:
+        return key in shape.required and key not in self._spellings.defaults[shape]
+
+    def _drop(self, path: Path, value: Any) -> None:
+        self._reread(path, "dropped null" if value is None else EMPTY)
+
+    def _reread(self, path: Path, what: str) -> None:
+        self.reread = True
+        self._note(path, what)
 
     def _restored(self, value: dict[str, Any], shape: Shape, path: Path) -> dict[str, Any]:
         """With the real key in place of each stand-in that an exported schema gave the model."""
@@ -152,8 +207,8 @@ class Repair:
     ) -> None:
         field = shape.field(name)
         nullable = NoneType in field.types
-        if child is None and not nullable:
-            self._note((*path, key), "dropped null")
+        if self._is_none(child, field):
+            self._drop((*path, key), child)
             return
         self._note((*path, name), f"renamed from {clip(key, 64)}")
         child = self._value(child, field, path, name)
@@ -165,20 +220,59 @@ class Repair:
     def _value(self, value: Any, shape: Shape, parent: Path, step: str | int) -> Any:
         kind = type(value)
         if kind is str:
-            if shape.strings is None or value in shape.strings:
+            if shape.strings is None or value in shape.strings or self._names_only:
                 return value
             return self._string(value, shape, (*parent, step))
         if kind in shape.types:
             if kind is dict:
                 return self.object(value, shape, (*parent, step))
             return self._array(value, shape, (*parent, step)) if kind is list else value
-        if kind is int and str in shape.types and shape.allows_string(str(value)):
-            self._note((*parent, step), "read an integer as a string")
-            return str(value)
         if kind is float and int in shape.types and value.is_integer() and abs(value) < _LARGEST_EXACT_FLOAT:
             self._note((*parent, step), "read a whole number as an integer")
             return int(value)
+        if self._names_only or value is None or json_type(value) in shape.types:
+            return value
+        return self._retyped(value, shape, (*parent, step))
+
+    def _retyped(self, value: Any, shape: Shape, path: Path) -> Any:
+        """A value of a type that is not allowed."""
+        kind = type(value)
+        if kind is int and str in shape.types and shape.allows_string(str(value)):
+            self._reread(path, "read an integer as a string")
+            return str(value)
+        if kind is bool and jsonio.text(value) in (shape.strings or ()):
+            self._reread(path, "read a boolean as a string")
+            return jsonio.text(value)
+        if kind is not list:
+            return self._listed(value, shape, path)
+        if len(value) == 1 and not isinstance(value[0], list) and self._fits(value[0], shape, path):
+            self._reread(path, "read a list of one as its item")
+            return self._value(value[0], shape, path[:-1], path[-1])
         return value
+
+    def _listed(self, value: Any, shape: Shape, path: Path) -> Any:
+        """As a list of one, if it can be nothing but an item."""
+        if list not in shape.types or shape.prefix or not _fits_at([value], len(path)):
+            return value
+        item = shape.item(0)
+        if isinstance(value, str) and not (item.strings and value in item.strings):
+            if _NOT_ONE_ITEM.search(value):
+                return value
+        # Any other object may be a wrapper around the list, or the list with its indexes as keys.
+        elif isinstance(value, dict) and item.names.keys().isdisjoint(value):
+            return value
+        if not self._fits(value, item, (*path, 0)):
+            return value
+        self._reread(path, "read one item as a list")
+        return [self._value(value, item, path, 0)]
+
+    def _fits(self, value: Any, shape: Shape, path: Path) -> bool:
+        """Whether it is, or can be read as, a single value of this shape."""
+        if isinstance(value, str | int) and list not in shape.types:
+            value = Repair(self._spellings)._value(value, shape, path[:-1], path[-1])
+        if isinstance(value, str):
+            return shape.allows_string(value)
+        return value is not None and json_type(value) in shape.types
 
     def _array(self, value: list[Any], shape: Shape, path: Path) -> list[Any]:
         before = self._count
@@ -194,35 +288,46 @@ class Repair:
         choices = self._spellings.choices(text, shape) if shape.strings else ()
         decoded = _decode(text, shape, len(path))
         if decoded is _UNREAD and len(choices) == 1:
-            self._note(path, "corrected the case")
+            self._reread(path, "corrected the spelling")
             return choices[0]
-        if decoded is _UNREAD or choices:
+        if choices:
             return text
+        if decoded is _UNREAD:
+            return self._listed(text, shape, path)
         if isinstance(decoded, dict | list):
-            self._note(path, "decoded JSON from a string")
+            self._reread(path, "decoded JSON from a string")
             return self._value(decoded, shape, path[:-1], path[-1])
-        self._note(path, f"read a string as {_NOUNS[json_type(decoded)]}")
+        self._reread(path, f"read a string as {_NOUNS[json_type(decoded)]}")
         return decoded
 
 
 _NOUNS = {int: "an integer", float: "a number", bool: "a boolean", NoneType: "null"}
 
 
+def _fits_at(value: Any, depth: int) -> bool:
+    for _ in range(depth):
+        value = [value]
+    try:
+        jsonio.check_depth(value)
+    except jsonio.JsonError:
+        return False
+    return True
+
+
 def _decode(text: str, shape: Shape, depth: int) -> Any:
     """The value that the text spells in JSON, if its type is allowed at this place."""
-    if bool in shape.types and text.lower() in ("true", "false"):
-        return text.lower() == "true"
+    if bool in shape.types and (word := text.strip().lower()) in ("true", "false"):
+        return word == "true"
+    if _PYTHON_TEXTS.fullmatch(text):
+        text = jsonio.text(text.split("'")[1::2])
     if not _JSON_START.match(text):
         return _UNREAD
     if float not in shape.types and _WHOLE.fullmatch(text):
         text = text.partition(".")[0]
     try:
         value = jsonio.loads(text)
-        if isinstance(value, dict | list) and depth + text.count("{") + text.count("[") > jsonio.MAX_DEPTH:
-            placed = value
-            for _ in range(depth):
-                placed = [placed]
-            jsonio.check_depth(placed)
     except jsonio.JsonError:
+        return _UNREAD
+    if depth + text.count("{") + text.count("[") > jsonio.MAX_DEPTH and not _fits_at(value, depth):
         return _UNREAD
     return value if json_type(value) in shape.types and not isinstance(value, str) else _UNREAD

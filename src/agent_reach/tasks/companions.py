@@ -14,6 +14,7 @@ from agent_reach.manifest.expressions import ExpressionError, json_of
 from agent_reach.manifest.models import Compensate, Reconcile
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Metadata
+from agent_reach.schema.repair import EMPTY
 
 # Under the lease of a claimed check.
 PROBE_TIMEOUT = 30.0
@@ -65,5 +66,8 @@ class Companions:
             action=action,
         )
         # So that a contract which can never be met is told from a refusal that may pass.
-        require_sendable(action, prepared(request, action)[0])
+        sent, repairs = prepared(request, action)
+        if blank := [note.removesuffix(f": {EMPTY}") for note in repairs if note.endswith(EMPTY)]:
+            raise Refusal("invalid_params", f"`{rule.params}` gives no value for {blank[0]}.")
+        require_sendable(action, sent)
         return request

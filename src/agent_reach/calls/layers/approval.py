@@ -22,8 +22,12 @@ def approval(inner: Handler) -> Handler:
 def _is_exempt(run: Run) -> bool:
     rule = run.action.approval
     assert rule is not None
+    if rule.when is None:
+        return False
+    # Leaving a param out must not get round a rule about the value that the system then assumes.
+    readings = (run.params, run.action.params.as_understood(run.params))
+    caller = asdict(run.caller)
     try:
-        facts = {"params": run.params, "caller": asdict(run.caller)}
-        return rule.when is not None and evaluate(rule.when, facts) is False
+        return all(evaluate(rule.when, {"params": each, "caller": caller}) is False for each in readings)
     except ExpressionError:
         return False

@@ -48,7 +48,7 @@ def prepared(request: Request, action: Action) -> tuple[dict[str, Any], list[str
     else:
         params, repairs = action.params.accept(request.sent or {})
     if bind := action.spec.bind:
-        facts = {"caller": asdict(request.caller), "params": params}
+        facts = {"caller": asdict(request.caller), "params": action.params.as_understood(params)}
         params = params | {name: _bound(name, source, facts) for name, source in bind.items()}
     return params, repairs
 

@@ -11,10 +11,11 @@ from yarl import URL
 
 from agent_reach.connectors.login import Login
 from agent_reach.connectors.network import NetworkManifest
-from agent_reach.manifest.expressions import evaluate, expression
+from agent_reach.manifest.expressions import evaluate, expression, fields_below
 from agent_reach.manifest.models import ActionSpec, Part
 from agent_reach.net.policy import Endpoint
 from agent_reach.protocol import jsonio
+from agent_reach.schema.params import DefaultUse
 
 Expression = Annotated[str, expression("params")]
 # Headers travel in one frame, and RabbitMQ closes a connection that sends one over 128 KiB.
@@ -84,6 +85,10 @@ class AmqpAction(ActionSpec):
         if self.no_effect:
             raise ValueError("`no_effect` lists HTTP statuses, which a broker has none of; remove it")
         return self
+
+    def default_use(self, param: str) -> DefaultUse:
+        key = self.publish.routing_key
+        return "gateway" if key and param in (fields_below(key, "params") or ()) else "system"
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         try:

@@ -11,6 +11,7 @@ from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression
 from agent_reach.manifest.models import ActionSpec, Manifest, Name, Part
 from agent_reach.schema.compiling import declared_properties
+from agent_reach.schema.params import DefaultUse
 
 Code = Annotated[int, Field(ge=0, le=255)]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -96,6 +97,11 @@ class CommandAction(ActionSpec):
             ) from None
         stdin = b"" if value is None else arguments.encoded(arguments.text_of(value), self.encoding)
         return arguments.arguments_of(self.run, params, self.encoding), stdin
+
+    def default_use(self, param: str) -> DefaultUse:
+        # A write's optional group may be one field of a partial update.
+        needed = any(isinstance(word, str) and param in arguments.names_in(word) for word in self.run)
+        return "gateway" if needed or self.effect == "read" else "system"
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         try:

@@ -12,6 +12,7 @@ from agent_reach.connectors.http.service import HttpService
 from agent_reach.manifest.expressions import fields_below
 from agent_reach.manifest.models import ActionSpec, Deferred, Effect
 from agent_reach.schema.compiling import declared_properties
+from agent_reach.schema.params import DefaultUse
 
 if TYPE_CHECKING:
     from agent_reach.connectors.http.xml_answers import XmlReader
@@ -72,6 +73,13 @@ class HttpAction(ActionSpec):
         return (
             self.address(params) if names_one and self.request.method in ("PUT", "PATCH", "DELETE") else None
         )
+
+    def default_use(self, param: str) -> DefaultUse:
+        if param in self.plan.placeholders:
+            return "gateway"
+        options = (*self.request.query.values(), *self.request.headers.values())
+        in_body = not any(param in (fields_below(each.source, "params") or ()) for each in options)
+        return "nobody" if self.request.method == "PATCH" and in_body else "system"
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         return self.plan.problems(params)

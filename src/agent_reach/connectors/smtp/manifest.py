@@ -15,6 +15,7 @@ from agent_reach.manifest.models import ActionSpec, Part
 from agent_reach.net.addresses import refusal
 from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.schema.compiling import declared_properties
+from agent_reach.schema.params import DefaultUse
 
 FromParams = Annotated[str, expression("params")] | None
 
@@ -94,6 +95,9 @@ class SmtpAction(ActionSpec):
         except ExpressionError as error:
             raise InvalidMail(f"The mail could not be made from these params: {error}.") from None
         return draft_of(fields, self.attachment_origins)
+
+    def default_use(self, param: str) -> DefaultUse:
+        return "gateway"
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         try:

@@ -14,6 +14,7 @@ from agent_reach.connectors.sql.statement import Statement, parse
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.net.policy import Endpoint
 from agent_reach.schema.compiling import declared_properties
+from agent_reach.schema.params import DefaultUse
 
 _SQLITE = "sqlite://"
 
@@ -39,6 +40,9 @@ class SqlAction(ActionSpec):
     @cached_property
     def parsed(self) -> Statement:
         return parse(self.statement)
+
+    def default_use(self, param: str) -> DefaultUse:
+        return "nobody" if param in self.parsed.kept_if_null else "gateway"
 
 
 # What a health check runs.

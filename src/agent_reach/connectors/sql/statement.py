@@ -1,6 +1,7 @@
 """Finds the `:name` params of a statement, passing over its texts, quoted names and comments."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 # None of these can end the transaction, change the session or open another file.
@@ -19,12 +20,19 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_AFTER_SET = ("WHERE", "FROM", "RETURNING")
+_OR_ELSE = re.compile(r"(COALESCE|IFNULL) \((?: \w+ \()?$")
+_NULL_TEST = re.compile(r"(:: \w+ )?IS\b")
 
 
 class Statement(NamedTuple):
     # The text around the params: one more piece than there are uses.
     pieces: list[str]
     uses: list[str]
+    # The params of a partial update, as in `SET note = COALESCE(:note, note)`.
+    kept_if_null: frozenset[str]
+    # Its texts and quoted names, with their quotes.
+    quoted: list[str]
 
     @property
     def names(self) -> list[str]:
@@ -58,4 +66,24 @@ def parse(text: str) -> Statement:
             pieces.append(text[done : token.start()])
             uses.append(token["param"])
             done = token.end()
-    return Statement([*pieces, text[done : tokens[-1].end()]], uses)
+    words = [token[0] for token in tokens]
+    quoted = [word for word in words if word.endswith(("'", '"'))]
+    return Statement([*pieces, text[done : tokens[-1].end()]], uses, frozenset(_kept_if_null(words)), quoted)
+
+
+def _kept_if_null(words: list[str]) -> Iterator[str]:
+    """The params that a `SET` clause tests for NULL, also as an upsert's `excluded.name`."""
+    upper, depth, set_depth = [word.upper() for word in words], 0, None
+    for at, word in enumerate(upper):
+        depth += (word == "(") - (word == ")")
+        if word == "SET":
+            set_depth = depth
+        elif set_depth is None:
+            continue
+        elif depth < set_depth or (depth == set_depth and word in _AFTER_SET and upper[at - 1] != "DISTINCT"):
+            set_depth = None
+        elif word == "EXCLUDED" or (word[0] == ":" and word[1:].isidentifier()):
+            last = min(at + 2, len(words) - 1) if word == "EXCLUDED" else at
+            before, after = " ".join(upper[max(at - 4, 0) : at]), " ".join(upper[last + 1 : last + 4])
+            if _OR_ELSE.search(before) or _NULL_TEST.match(after):
+                yield words[last].removeprefix(":")

@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from agent_reach.manifest.expressions import expression, fields_below, root_fields
 from agent_reach.manifest.models import ActionSpec, Manifest, Part
+from agent_reach.schema.params import DefaultUse
 
 AboutRun = Annotated[str, expression("params", "caller", "steps")]
 # These are about reaching a system, which each step's own action does.
@@ -71,6 +72,9 @@ class Workflow(ActionSpec):
     def calls(self) -> dict[str, bool]:
         always = {step.action for step in self.steps if step.when is None}
         return {step.action: step.action in always for step in self.steps}
+
+    def default_use(self, param: str) -> DefaultUse:
+        return "gateway"
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
