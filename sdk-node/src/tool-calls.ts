@@ -1,7 +1,7 @@
 /** Reading a model's tool calls and writing their results, in each provider's shape. */
 
 import { forModel } from "./for-models.js";
-import { isObject, stringify } from "./json.js";
+import { isLong, isObject, stringify } from "./json.js";
 import type { Reply } from "./replies.js";
 
 export interface ToolCall {
@@ -93,7 +93,7 @@ export function resultMessages(calls: ToolCall[], replies: Reply[]): object[] {
     } else if (provider === "anthropic") {
       content.push({ type: "tool_result", tool_use_id: id, content: stringify(told), is_error: failed });
     } else {
-      const response = { [failed ? "error" : "output"]: withoutBigints(told) };
+      const response = { [failed ? "error" : "output"]: withNumbersAsText(told) };
       parts.push({ functionResponse: { name, response, ...(id && { id }) } });
     }
   }
@@ -102,7 +102,10 @@ export function resultMessages(calls: ToolCall[], replies: Reply[]): object[] {
   return messages;
 }
 
-/** Gemini takes an object, which its package gives to `JSON.stringify`. */
-function withoutBigints(value: unknown): unknown {
-  return JSON.parse(JSON.stringify(value, (_, each) => (typeof each === "bigint" ? String(each) : each)));
+/** Gemini takes an object, which its package gives to `JSON.stringify`, so long numbers go as strings. */
+function withNumbersAsText(value: unknown): unknown {
+  const text = JSON.stringify(value, function (this: Record<string, unknown>, key, each) {
+    return isLong(this[key]) ? String(this[key]) : each;
+  });
+  return JSON.parse(text);
 }

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agent_reach.protocol.numbers import ExactNumber
     from agent_reach.protocol.replies import Reply, ReplyError, Task
     from agent_reach.sdk.callbacks import verify_callback
     from agent_reach.sdk.client import Client, SyncClient
@@ -20,6 +21,7 @@ __all__ = [
     "BaseConnector",
     "Client",
     "Context",
+    "ExactNumber",
     "GatewayError",
     "GatewayUnreachable",
     "InvalidCallback",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Loaded on first use, so that the command and each sandbox process pay only for what they need.
 _MODULES = {
+    "protocol.numbers": ("ExactNumber",),
     "protocol.replies": ("Reply", "ReplyError", "Task"),
     "sdk.callbacks": ("verify_callback",),
     "sdk.client": ("Client", "SyncClient"),

@@ -247,3 +247,12 @@ async def test_the_deadline_is_checked_with_a_messages_last_byte(rabbit, queues,
     manifest = {"kind": "amqp", "url": f"amqp://127.0.0.1:{rabbit.port}", "auth": {"credential": "rabbit"}}
     params = {"to": queue, "text": "x" * size}
     await assert_checked_in_last_step(manifest | {"actions": [action()]}, params, count, f"{USER}:{PASSWORD}")
+
+
+async def test_a_long_number_keeps_its_digits(shop, rabbit, queues):
+    queue, long = await queues.new(), "1.123456789012345678"
+    await register(shop, rabbit.port, action(body="[params.n]", headers={"n": "params.n"}))
+    body = f'{{"action": "send", "params": {{"to": "{queue}", "n": {long}}}}}'
+    await shop.request("POST", "/v1/invoke", data=body)
+    (message,) = await queues.drain(queue)
+    assert (message.body.decode(), message.header.properties.headers["n"]) == (f"[{long}]", long)

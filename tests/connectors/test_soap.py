@@ -308,3 +308,12 @@ async def test_the_health_check_asks_for_the_wsdl(upstream):
     assert await connector.check(check_invocation()) is None
     assert (await connector.check(check_invocation())).code == "upstream_error"
     await connector.close()
+
+
+async def test_a_long_decimal_keeps_its_digits(shop, upstream):
+    await shop.register_file("s.json", manifest(upstream.url))
+    upstream.on("/soap", echo)
+    params = {"名称": "a", "price": {"value": "12345678901234567.89"}}
+    reply = await shop.invoke("echo", params)
+    assert b">12345678901234567.89<" in upstream.received[-1].body
+    assert reply.data["price"] == params["price"]

@@ -334,3 +334,14 @@ async def test_a_sqlite_commit_that_was_given_up_lingers_until_it_ends(lite, mon
         go_on.set()
         await commit
     assert lite.count() == 1
+
+
+async def test_a_long_number_is_stored_exactly_or_refused(shop, db):
+    await db.offer(action("add", "n", statement="INSERT INTO orders (customer, total) VALUES ('a', :n)"))
+    body = '{"action": "add", "params": {"n": 12345678901234567.89}}'
+    _, reply = await shop.request("POST", "/v1/invoke", data=body)
+    totals = [str(total) for (total,) in db.connection.execute("SELECT total FROM orders")]
+    if db.keys["url"].startswith("sqlite"):
+        assert (reply["status"], reply["error"]["code"], totals) == ("business_error", "invalid_params", [])
+    else:
+        assert (reply["status"], totals) == ("success", ["12345678901234567.89"])

@@ -2,6 +2,8 @@
 
 import json
 
+from aiohttp import web
+
 from agent_reach import Client
 from tests.support.canary import split_callers
 from tests.support.gateway import action
@@ -298,3 +300,24 @@ async def test_tools_are_listed_in_the_version_that_a_session_or_user_gets(node,
         """,
         callers=await split_callers(shop),
     )
+
+
+async def test_a_long_fraction_keeps_its_digits(node, shop, upstream):
+    await shop.register(action("pay"))
+    upstream.on("/pay", lambda received: web.Response(body=received.body, content_type="application/json"))
+    await node(
+        """
+        const long = ["1.123456789012345678", "-12345678901234567.89", "12345678.123456789012", "1E-400"];
+        const plain = [0.1 + 0.2, 1e-7, 1.5e300, -0.000012345678901234568, "1.123456789012345678"];
+        const exact = long.map((each) => new sdk.ExactNumber(each));
+        const { data } = await reach.invoke("pay", { long: exact, plain });
+        assert.deepEqual([data.long.map(String), data.plain], [long, plain]);
+        assert.equal(sdk.stringify(data.long), `[${long}]`);
+        assert.deepEqual([data.long[0] * 2, data.long[0].toFixed(2)], [Number(long[0]) * 2, "1.12"]);
+        assert.ok(JSON.stringify(data.long).includes(long[0]));
+        assert.throws(() => new sdk.ExactNumber("1,5"), TypeError);
+        const [told] = await reach.runToolCalls([{ name: "pay", args: { n: data.long[0] } }]);
+        assert.deepEqual(told.parts[0].functionResponse.response.output.data, { n: long[0] });
+        """
+    )
+    assert b"[1.123456789012345678,-12345678901234567.89," in upstream.received[0].body

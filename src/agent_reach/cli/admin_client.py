@@ -1,12 +1,13 @@
 """The commands' client of the admin API."""
 
-import json
 import os
 import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from agent_reach.cli.output import CommandError
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import read_number
 from agent_reach.server.home import Home
 
 if TYPE_CHECKING:
@@ -59,14 +60,14 @@ class AdminClient:
                 method,
                 f"{self._url}/admin/v1/{segments}",
                 params={name: value for name, value in query.items() if value is not None},
-                content=None if body is None else json.dumps(body),
+                content=None if body is None else jsonio.styled(body),
                 headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
                 timeout=httpx.Timeout(10, read=None),
                 verify=self._trust(),
                 # A proxy from the environment cannot reach this machine's loopback.
                 trust_env=httpx.URL(self._url).host not in ("127.0.0.1", "::1", "localhost"),
             )
-            answer = response.json()
+            answer = response.json(parse_float=read_number)
         except (
             httpx.ConnectError,
             httpx.ConnectTimeout,

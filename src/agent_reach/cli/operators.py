@@ -1,6 +1,5 @@
 """`tenant`, `operator` and `audit`."""
 
-import json
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Limit, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+from agent_reach.protocol import jsonio
 
 tenant = group("Tenants, which see nothing of each other.")
 operator = group("Operators: the people who administer.")
@@ -158,7 +158,7 @@ def _given(**values: Any) -> dict[str, Any]:
 def _difference(before: Any, after: Any) -> list[str]:
     if not isinstance(before, dict) or not isinstance(after, dict):
         return []
-    shown = partial(json.dumps, ensure_ascii=False)
+    shown = partial(jsonio.styled, ensure_ascii=False)
     return [
         f"{key}: {shown(before.get(key))} -> {shown(after.get(key))}"
         for key in before | after

@@ -1,12 +1,13 @@
 """What commands print: one JSON value with `--json`, and otherwise text for a person."""
 
-import json
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
+
+from agent_reach.protocol import jsonio
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 
@@ -24,7 +25,7 @@ class CommandError(Exception):
 
 def emit(value: Any, as_json: bool, for_people: Callable[[Any], None] | None = None) -> None:
     if as_json:
-        print(json.dumps(value, ensure_ascii=False), flush=True)
+        print(jsonio.styled(value, ensure_ascii=False), flush=True)
     else:
         (for_people or print_fields)(value)
 
@@ -41,7 +42,7 @@ def printable(text: str) -> str:
 
 
 def print_document(value: Any) -> None:
-    print(printable(json.dumps(value, ensure_ascii=False, indent=2)))
+    print(printable(jsonio.styled(value, ensure_ascii=False, indent=2)))
 
 
 def print_fields(fields: dict[str, Any]) -> None:
@@ -76,4 +77,4 @@ def _cell(name: str, value: Any) -> str:
         return f"{datetime.fromtimestamp(value):%Y-%m-%d %H:%M:%S}"
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = ", ".join(value)
-    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    return printable(value if isinstance(value, str) else jsonio.styled(value, ensure_ascii=False))

@@ -1,6 +1,5 @@
 """`schedule`."""
 
-import json
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +7,7 @@ import typer
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import AnyTenant, Limit, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+from agent_reach.protocol import jsonio
 
 schedule = group("Schedules: actions that run by the clock, as an app.")
 
@@ -29,7 +29,7 @@ def create(
 ) -> None:
     """Make a schedule, after checking the action, the app's scopes and the params."""
     try:
-        fixed = json.loads(params)
+        fixed = jsonio.loads(params)
     except ValueError as error:
         raise CommandError(f"--params is not valid JSON ({error}). Give one JSON object.") from None
     body = {"tenant": tenant, "name": name, "app": app, "action": action, "cron": cron, "timezone": timezone}

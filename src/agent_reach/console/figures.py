@@ -4,12 +4,14 @@ import json
 import math
 import re
 
+from agent_reach.protocol import jsonio
+
 # These hide or reorder text, and would let params look like others to whoever approves them.
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
 def as_json(value: object, indent: int | None = None) -> str:
-    text = json.dumps(value, indent=indent, ensure_ascii=False, default=lambda _: None)
+    text = jsonio.styled(value, indent=indent, ensure_ascii=False, default=lambda _: None)
     return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 

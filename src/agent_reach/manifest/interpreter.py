@@ -115,7 +115,7 @@ class _Functions(Functions):
 
     @_replacing
     def _func_to_string(self, value: Any) -> str:
-        return value if isinstance(value, str) else jsonio.styled(value, str, separators=(",", ":"))
+        return value if isinstance(value, str) else jsonio.styled(value, default=str, separators=(",", ":"))
 
     @_replacing
     def _func_to_number(self, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """An aiohttp session that sends each request once, to the address given, and remembers nothing."""
 
 import errno
+import json
 import resource
 import socket
 import warnings
@@ -29,7 +30,11 @@ def connection_limit() -> int:
     return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
 
 
-def new_session(off_limits: OffLimits, leaving: Callable[[], None] | None = None) -> aiohttp.ClientSession:
+def new_session(
+    off_limits: OffLimits,
+    leaving: Callable[[], None] | None = None,
+    json_serialize: Callable[[Any], str] = json.dumps,
+) -> aiohttp.ClientSession:
     """A pooled session with no resends, redirects, cookies, proxy or timeout: the caller bounds the wait.
 
     `leaving` is called in each step that writes a request's head or begins its body, and may raise.
@@ -42,6 +47,7 @@ def new_session(off_limits: OffLimits, leaving: Callable[[], None] | None = None
         timeout=aiohttp.ClientTimeout(),
         request_class=_checked_by(leaving) if leaving else aiohttp.ClientRequest,
         trust_env=False,
+        json_serialize=json_serialize,
         middlewares=(_send_once,),
         max_field_size=MAX_HEADER_BYTES,
     )

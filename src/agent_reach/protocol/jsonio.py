@@ -11,7 +11,7 @@ import msgspec
 from agent_reach.protocol.numbers import read_number
 
 MAX_DEPTH = 64
-# `json.dumps` can write a `Decimal` only as a string. This marks the quotes to take off.
+# Random, so that no string in the data can pass for a number.
 _NUMBER_MARK = secrets.token_hex(16)
 
 dumps = msgspec.json.Encoder(decimal_format="number").encode
@@ -63,17 +63,21 @@ def text(value: Any) -> str:
     return dumps(value).decode()
 
 
-def styled(value: Any, other: Callable[[Any], Any] | None = None, **style: Any) -> str:
-    """As `json.dumps` writes it in that `style`, but with every digit. `other` replaces what is not JSON."""
+def styled(value: Any, **style: Any) -> str:
+    """As `json.dumps` writes it in that `style`, but with every digit."""
+    return unmarked(json.dumps(marked(value), **style))
 
-    def replace(unknown: Any) -> Any:
-        if isinstance(unknown, Decimal):
-            return f"{_NUMBER_MARK}{unknown}{_NUMBER_MARK}"
-        if other is None:
-            raise TypeError(f"A {type(unknown).__name__} is not JSON")
-        return other(unknown)
 
-    written = json.dumps(value, default=replace, **style)
+def marked(value: Any, long: type = Decimal) -> Any:
+    """A copy for another library to write: each `long` number is a string, until `unmarked` has the text."""
+    if isinstance(value, dict):
+        return {key: marked(child, long) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [marked(child, long) for child in value]
+    return f"{_NUMBER_MARK}{value}{_NUMBER_MARK}" if isinstance(value, long) else value
+
+
+def unmarked(written: str) -> str:
     return written.replace(f'"{_NUMBER_MARK}', "").replace(f'{_NUMBER_MARK}"', "")
 
 

@@ -6,7 +6,7 @@ A JSON number is an `int`, or a `float` if the float's shortest spelling has the
 
 import math
 from decimal import MAX_PREC, Context, Decimal
-from typing import Any, TypeGuard
+from typing import Any, Self, TypeGuard
 
 import msgspec
 
@@ -63,3 +63,36 @@ def positional(number: Number) -> str:
 def fits_double(number: Number) -> bool:
     """Whether a system that holds it as a 64-bit float gives the same number back."""
     return isinstance(number, float) or as_decimal(float(exact := Decimal(number))) == exact
+
+
+class ExactNumber(float):
+    """A number with more digits than a float holds. It prints, and is sent, with all of them.
+
+    In arithmetic it is the nearest float. Calculate with `decimal` to keep every digit.
+    """
+
+    __slots__ = ("decimal",)
+    decimal: Decimal
+
+    def __new__(cls, digits: str | Decimal) -> Self:
+        number = super().__new__(cls, digits)
+        if not math.isfinite(number):
+            raise ValueError(f"{digits} is not a finite number that JSON can hold.")
+        number.decimal = Decimal(str(digits))
+        return number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.decimal,)
+
+    def __repr__(self) -> str:
+        return str(self.decimal)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, ExactNumber | Decimal):
+            return self.decimal == (other.decimal if isinstance(other, ExactNumber) else other)
+        return float(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = float.__hash__

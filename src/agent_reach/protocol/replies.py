@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from agent_reach.protocol.numbers import ExactNumber
+
 Status = Literal["success", "business_error", "system_error", "unknown", "partial", "accepted", "rejected"]
 TaskState = Literal[
     "AWAITING_APPROVAL",
@@ -67,7 +69,7 @@ class Reply:
 
     def to_dict(self) -> dict[str, Any]:
         """The reply as it is on the wire."""
-        wire: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(Decimal,))
+        wire: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(Decimal, ExactNumber))
         return wire
 
     @classmethod

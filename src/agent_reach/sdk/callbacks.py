@@ -6,6 +6,7 @@ import msgspec
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookVerificationError
 
 from agent_reach.protocol.replies import Task
+from agent_reach.sdk import numbers
 from agent_reach.sdk.errors import InvalidCallback
 
 
@@ -30,6 +31,6 @@ def verify_callback(body: bytes | str, headers: Mapping[str, str], webhook_secre
             "this machine's clock, and that the body is unchanged."
         ) from None
     try:
-        return msgspec.json.decode(body, type=Task)
+        return msgspec.convert(numbers.loads(body), Task)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise InvalidCallback(f"The body is signed, but is not a task ({error}).") from None

@@ -1,14 +1,16 @@
 """One call as a client keeps it across its tries: its body, its key, and what is known of its fate."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import msgspec
 
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.numbers import ExactNumber
 from agent_reach.protocol.replies import Reply, ReplyError
 from agent_reach.protocol.requests import DEFAULT_WAIT, MAX_WAIT
+from agent_reach.sdk import numbers
 
 Params = Mapping[str, Any] | str | None
 
@@ -78,9 +80,12 @@ class Call:
 
 def _encode(request: dict[str, Any]) -> bytes:
     # Not msgspec, which writes NaN as null: the gateway would then drop that param and run the call.
-    text = json.dumps(request, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+    text = numbers.dumps(request, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
     return text.encode(errors="backslashreplace")
 
 
 def _plain(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value)
+    plain = (
+        dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value, builtin_types=[ExactNumber])
+    )
+    return jsonio.marked(plain, ExactNumber)

@@ -16,9 +16,9 @@ from urllib.parse import quote, urlencode
 import httpx
 import msgspec
 
-from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, Task, rejected
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT
+from agent_reach.sdk import numbers
 from agent_reach.sdk.calls import Call, CallMetadata, Params
 from agent_reach.sdk.endpoint import Endpoint
 from agent_reach.sdk.errors import GatewayUnreachable, RequestRefused
@@ -221,7 +221,7 @@ def _read(answer: Answer, convert: Callable[[Any], T]) -> T | None:
     if not isinstance(answer, httpx.Response):
         return None
     try:
-        return convert(jsonio.trusted_loads(answer.content))
+        return convert(numbers.loads(answer.content))
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
         return None
 

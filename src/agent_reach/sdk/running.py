@@ -9,6 +9,7 @@ import msgspec
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure, failure_for_status
+from agent_reach.protocol.numbers import ExactNumber
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 from agent_reach.sdk.contract import accepts
 
@@ -96,6 +97,8 @@ async def close(connector: BaseConnector) -> None:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, ExactNumber):
+        return msgspec.Raw(str(value))
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "items"):

@@ -6,8 +6,8 @@ from typing import Any, Self
 import httpx
 import msgspec
 
-from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply
+from agent_reach.sdk import numbers
 from agent_reach.sdk.calls import Call
 from agent_reach.sdk.events import EventParser
 from agent_reach.sdk.plans import describe
@@ -27,9 +27,9 @@ class _Reading:
         try:
             for name, data in self._parser.feed(received):
                 if name == b"chunk":
-                    yield jsonio.trusted_loads(data)
+                    yield numbers.loads(data)
                 elif name == b"result":
-                    reply, call = Reply.from_dict(jsonio.trusted_loads(data)), self._call
+                    reply, call = Reply.from_dict(numbers.loads(data)), self._call
                     self.reply = call.with_key(reply) if call.is_settled_by(reply) else call.unanswered(reply)
                     return
         except (msgspec.MsgspecError, ValueError, RecursionError):

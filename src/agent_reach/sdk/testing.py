@@ -14,7 +14,7 @@ from agent_reach.protocol.effects import Failure, effect_of_tags, reply_for
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Reply, ReplyError, rejected
 from agent_reach.protocol.requests import Caller
-from agent_reach.sdk import running
+from agent_reach.sdk import numbers, running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 from agent_reach.sdk.contract import contract_of, methods_of
 from agent_reach.sdk.http_session import LazySession, traceparent
@@ -77,7 +77,7 @@ async def run_connector(
 
     def deliver(chunk: bytes) -> None:
         if on_chunk is not None:
-            on_chunk(jsonio.loads(chunk))
+            on_chunk(numbers.loads(chunk))
 
     http = LazySession(_new_session)
     ctx = Context(
@@ -93,7 +93,7 @@ async def run_connector(
     instance = connector() if isinstance(connector, type) else connector
     token = traceparent.set(f"00-{trace_id}-{new_id()[-16:]}-01")
     try:
-        result = await _attempt(instance, method, ctx, sent, timeout)
+        result = await _attempt(instance, method, ctx, numbers.for_program(sent), timeout)
     finally:
         traceparent.reset(token)
         try:
@@ -111,7 +111,13 @@ async def run_connector(
         reply = _succeeded(result.data, schema, effect)
     else:
         reply = reply_for(running.failure_of_result(result, contract.get("no_effect", ())), effect)
-    return replace(reply, trace_id=trace_id, task_id=task_id, version=contract["version"])
+    return replace(
+        reply,
+        data=numbers.for_program(reply.data),
+        trace_id=trace_id,
+        task_id=task_id,
+        version=contract["version"],
+    )
 
 
 async def _attempt(
@@ -157,4 +163,6 @@ def _problems(schema: dict[str, Any], value: Any) -> str:
 def _new_session() -> "ClientSession":
     import aiohttp
 
-    return aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout())
+    return aiohttp.ClientSession(
+        cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout(), json_serialize=numbers.dumps
+    )

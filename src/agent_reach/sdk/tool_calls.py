@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.for_models import for_model, is_error
+from agent_reach.protocol.numbers import ExactNumber
 from agent_reach.protocol.replies import Reply
 
 # The model has no tool for checking a task, so a slow call is worth waiting for.
@@ -118,10 +119,12 @@ def result_messages(calls: Sequence[ToolCall], replies: Sequence[Reply]) -> list
     for call, reply in zip(calls, replies, strict=True):
         told, failed = for_model(reply), is_error(reply)
         if call.provider == "gemini":
+            # Its package takes an object, and would round a long number.
+            told = jsonio.map_leaves(told, lambda leaf: str(leaf) if isinstance(leaf, ExactNumber) else leaf)
             response = {"name": call.name, "response": {"error" if failed else "output": told}}
             parts.append({"functionResponse": response | ({"id": call.id} if call.id else {})})
             continue
-        text = jsonio.text(told)
+        text = jsonio.unmarked(jsonio.text(jsonio.marked(told, ExactNumber)))
         if call.provider == "openai":
             messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
         elif call.provider == "openai-responses":

@@ -117,7 +117,7 @@ async def by_the_sdk(server, sender, document):
 
     headers = [(name.encode(), value.encode()) for name, value in sender.headers.items()]
     scope = {"type": "http", "method": "POST", "path": "/mcp", "query_string": b"", "headers": headers}
-    await server.answer(sender, scope, receive, send)
+    await server.answer(sender, document, scope, receive, send)
     return sent[0]["status"], json.loads(sent[1]["body"])
 
 

@@ -4,13 +4,14 @@ import asyncio
 from dataclasses import asdict
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse
 from agent_reach.catalog.registry import Submission
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
@@ -76,10 +77,10 @@ def add_routes(router: APIRouter, services: Services) -> None:
         ]
 
     @router.get("/connectors/{name}")
-    async def show_connector(access: Viewer, name: InPath, tenant: Filter = None) -> dict[str, Any]:
+    async def show_connector(access: Viewer, name: InPath, tenant: Filter = None) -> Response:
         tenant, offer = catalog.named(name, access.tenants(tenant))
         stored = {"versions": await registry.history(offer), "manifest": offer.main.manifest.document()}
-        return describe(services, tenant, offer) | stored
+        return JsonResponse(describe(services, tenant, offer) | stored)
 
     @router.post("/connectors/{name}/doctor")
     async def examine_connector(access: Maintainer, name: InPath, tenant: Filter = None) -> dict[str, Any]:

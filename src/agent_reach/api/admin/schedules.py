@@ -47,11 +47,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return await schedules.named(name, access.tenants(tenant))
 
     @router.post("/schedules", status_code=201)
-    async def create_schedule(access: Maintainer, body: NewSchedule) -> dict[str, Any]:
+    async def create_schedule(access: Maintainer, body: NewSchedule) -> Response:
         """Refused unless the app could make the first slot's call."""
         app = services.app_store.app_named(body.app, [access.require(body.tenant)])
         order = Order(body.name, body.action, body.params, body.slot_params, body.user_id)
-        return await schedules.create(app, order, body.cron, body.timezone)
+        return JsonResponse(await schedules.create(app, order, body.cron, body.timezone), 201)
 
     @router.get("/schedules")
     async def list_schedules(access: Viewer, tenant: Filter = None, limit: Limit = 1000) -> Response:

@@ -54,7 +54,7 @@ class McpEndpoint:
         else:
             assert self._server is not None
             await self._server.answer(
-                sender, scope, _replaying(body.removeprefix(codecs.BOM_UTF8), receive), send
+                sender, document, scope, _replaying(body.removeprefix(codecs.BOM_UTF8), receive), send
             )
 
 

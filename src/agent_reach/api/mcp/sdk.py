@@ -1,21 +1,45 @@
 """A toolset behind the official SDK, which speaks both eras of the protocol."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from agent_reach.api.mcp.calls import Sender, session_of
 from agent_reach.api.mcp.results import SERVER_INFO, ProtocolError
 from agent_reach.api.mcp.toolsets import Toolset
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 
-_SENDER = "agent_reach.sender"
+_EXCHANGE = "agent_reach.exchange"
 # A change reaches every process within this time, and a list differs from app to app.
 _CACHING = {"ttlMs": 2000, "cacheScope": "private"}
+
+
+@dataclass(slots=True)
+class _Exchange:
+    """Carries long numbers past the SDK, which reads them as floats and writes them as strings."""
+
+    sender: Sender
+    document: Any
+    send: Send
+    has_marks: bool = False
+
+    def marked(self, result: dict[str, Any]) -> Any:
+        marked = jsonio.marked(result)
+        self.has_marks = marked != result
+        return marked
+
+    async def send_unmarked(self, message: Message) -> None:
+        if self.has_marks and message["type"] == "http.response.start":
+            message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
+        elif self.has_marks and "body" in message:
+            message["body"] = jsonio.unmarked(message["body"].decode()).encode()
+        await self.send(message)
 
 
 class SdkServer:
@@ -32,37 +56,41 @@ class SdkServer:
             get_tool_input_schema=lambda _name: None,
         )
 
-    async def answer(self, sender: Sender, scope: Scope, receive: Receive, send: Send) -> None:
+    async def answer(self, sender: Sender, document: Any, scope: Scope, receive: Receive, send: Send) -> None:
         # A stateless manager holds only a task group. With one each, a request owns all that it starts.
         manager = StreamableHTTPSessionManager(self._server, stateless=True, json_response=True)
+        exchange = _Exchange(sender, document, send)
         async with manager.run():
-            await manager.handle_request({**scope, _SENDER: sender}, receive, send)
+            await manager.handle_request({**scope, _EXCHANGE: exchange}, receive, exchange.send_unmarked)
 
     async def _list(
         self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
+        exchange = _exchange(context)
+        sender = exchange.sender
         try:
-            sender = _sender(context)
             session = session_of(sender, (context.params or {}).get("_meta") or {})
             page = await self._toolset.list(sender.principal.app, session, params.cursor if params else None)
         except Refusal as refusal:
             raise MCPError(**ProtocolError(refusal.reply).error) from None
         except ProtocolError as refused:
             raise MCPError(**refused.error) from None
-        return types.ListToolsResult.model_validate(page | _CACHING)
+        return types.ListToolsResult.model_validate(exchange.marked(page | _CACHING))
 
     async def _call(
         self, context: ServerRequestContext[Any], _params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         assert context.params is not None
+        exchange = _exchange(context)
+        params = {**context.params, "arguments": exchange.document["params"].get("arguments")}
         try:
-            result = await self._toolset.call(_sender(context), context.params)
+            result = await self._toolset.call(exchange.sender, params)
         except ProtocolError as refused:
             raise MCPError(**refused.error) from None
-        return types.CallToolResult.model_validate(result)
+        return types.CallToolResult.model_validate(exchange.marked(result))
 
 
-def _sender(context: ServerRequestContext[Any]) -> Sender:
+def _exchange(context: ServerRequestContext[Any]) -> _Exchange:
     assert context.request is not None
-    sender: Sender = context.request.scope[_SENDER]
-    return sender
+    exchange: _Exchange = context.request.scope[_EXCHANGE]
+    return exchange

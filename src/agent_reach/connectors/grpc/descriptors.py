@@ -11,6 +11,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from agent_reach.connectors.grpc.numbers import may_be_rounded, refuse_rounded
 from agent_reach.connectors.grpc.schemas import is_object
 from agent_reach.protocol import jsonio
 
@@ -33,7 +34,11 @@ class Method:
         message: Any = GetMessageClass(self.input)()
         value: Any = params if is_object(self.input) else params.get("value")
         try:
+            if long := may_be_rounded(value):
+                refuse_rounded(value)
             json_format.ParseDict(value, message, descriptor_pool=self._pool)
+            if long:
+                refuse_rounded(value, self._as_json(message))
         except (json_format.Error, AttributeError, TypeError, OverflowError) as error:
             raise ValueError(" ".join(str(error).split())[:500]) from None
         if not message.IsInitialized():
@@ -43,17 +48,20 @@ class Method:
     def decode(self, raw: bytes) -> Any:
         """Raises `ValueError`."""
         try:
-            data = json_format.MessageToDict(
-                GetMessageClass(self.output).FromString(raw),
-                always_print_fields_with_no_presence=True,
-                preserving_proto_field_name=True,
-                descriptor_pool=self._pool,
-            )
+            data = self._as_json(GetMessageClass(self.output).FromString(raw))
         except (DecodeError, json_format.Error, TypeError):
             raise ValueError(f"it is not a {self.output.full_name} as registered") from None
         # Wrapped as deep as a stream's result wraps it.
         jsonio.check_depth([[data]])
         return data
+
+    def _as_json(self, message: Any) -> Any:
+        return json_format.MessageToDict(
+            message,
+            always_print_fields_with_no_presence=True,
+            preserving_proto_field_name=True,
+            descriptor_pool=self._pool,
+        )
 
 
 class Descriptors:

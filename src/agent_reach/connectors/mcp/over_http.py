@@ -22,6 +22,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.client import Response
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import Number
 
 _SESSION = "Mcp-Session-Id"
 # For a request that is only good manners: a cancellation, or the end of a session.
@@ -183,7 +184,7 @@ def _routing(message: Message, invocation: Invocation) -> dict[str, str]:
             value: Any = invocation.params
             for step in path:
                 value = value.get(step) if isinstance(value, dict) else None
-            if isinstance(value, str | int | float):
+            if isinstance(value, str | Number):
                 headers[f"Mcp-Param-{name}"] = _header_text(
                     value if isinstance(value, str) else jsonio.text(value)
                 )

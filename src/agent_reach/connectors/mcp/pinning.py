@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -26,9 +27,17 @@ def pins_of(listing: ToolList) -> dict[str, str]:
     for tool in listing.tools:
         if isinstance(name := tool.get("name"), str):
             contract = [_description(tool), tool.get("inputSchema"), tool.get("outputSchema")]
-            pin = hashlib.sha256(jsonio.canonical(contract)).hexdigest()
+            pin = hashlib.sha256(jsonio.canonical(_rounded(contract))).hexdigest()
             pins[name] = pin if pins.get(name, pin) == pin else ""
     return pins
+
+
+def _rounded(contract: list[Any]) -> Any:
+    """Stored pins are hashes of floats, and must still match."""
+    try:
+        return jsonio.map_leaves(contract, lambda leaf: float(leaf) if isinstance(leaf, Decimal) else leaf)
+    except RecursionError:
+        return contract
 
 
 def changes(manifest: McpManifest, listing: ToolList) -> dict[str, str]:

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,10 @@ class _Transaction:
         if (path.parent / _HOME_MARK).exists():
             message = "The connector's file is in a gateway's home, whose data no connector may open."
             return Failure("not_done", "upstream_unreachable", message)
+        for name in self._action.parsed.names:
+            if isinstance(self._invocation.params.get(name), Decimal):
+                message = f"`{name}` has more digits than the 15 that SQLite holds, and would be rounded."
+                return Failure("business", "invalid_params", message)
         reading = self._action.effect == "read"
         uri = f"{path.as_uri()}?mode={'ro' if reading else 'rw'}"
         wait = min(LOCK_WAIT, self._until - time.monotonic())

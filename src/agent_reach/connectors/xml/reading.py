@@ -1,8 +1,7 @@
 """From XML to plain JSON. Names lose their namespace, as prefixes are the sender's to choose."""
 
-import math
 import re
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
 
 from lxml import etree
@@ -10,6 +9,7 @@ from lxml import etree
 from agent_reach.connectors.xml.parsing import XmlError, local_name
 from agent_reach.connectors.xml.shapes import Shape
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import read_number
 
 _XSI = "{http://www.w3.org/2001/XMLSchema-instance}"
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}").fullmatch
@@ -91,7 +91,9 @@ def _scalar(text: str, types: set[str]) -> Any:
     if "integer" in types or "number" in types:
         if _INTEGER(word):
             return int(word)
-        if _NUMBER(word) and math.isfinite(number := float(word)):
-            # An amount with more digits than a float holds is better kept as text.
-            return number if "string" not in types or Decimal(repr(number)) == Decimal(word) else text
+        if _NUMBER(word):
+            with suppress(ValueError):
+                number = read_number(word)
+                # Where text is allowed, a long amount stays text, which no client rounds.
+                return number if "string" not in types or isinstance(number, float) else text
     return _BOOLEANS.get(word.lower(), text) if "boolean" in types else text

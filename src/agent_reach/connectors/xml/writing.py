@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from lxml import etree
 
 from agent_reach.connectors.http.styles import text_of
 from agent_reach.protocol.jsonio import map_leaves
+from agent_reach.protocol.numbers import positional
 
 Scope = Mapping[str | None, str]
 
@@ -57,7 +57,7 @@ def xml_text(value: Any, name: str) -> str:
         raise Unwritable(f"`{name}` must be a single value")
     text = text_of(value)
     if isinstance(value, float) and "e" in text:
-        return format(Decimal(text), "f")  # XML Schema's decimals have no exponent.
+        return positional(value)  # XML Schema's decimals have no exponent.
     if _ILLEGAL.search(text):
         raise Unwritable(f"`{name}` holds a control character, which XML cannot carry")
     return text

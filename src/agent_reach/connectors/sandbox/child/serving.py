@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.child import logs, writes
 from agent_reach.connectors.sandbox.child.channel import Channel
-from agent_reach.protocol import jsonio
-from agent_reach.sdk import http_session, running
+from agent_reach.sdk import http_session, numbers, running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 
 if TYPE_CHECKING:
@@ -88,7 +87,7 @@ class CallServer:
                 _credential=partial(self._credential, call.id),
                 _http=self._http.session,
             )
-            result = await running.run(self._connector, call.method, ctx, jsonio.trusted_loads(params))
+            result = await running.run(self._connector, call.method, ctx, numbers.loads(params))
             sys.stdout.flush()
             self._send_result(call.id, result)
         except BaseException as error:  # noqa: BLE001 - sys.exit() in one call must not end the others
@@ -165,4 +164,4 @@ def _new_session() -> "ClientSession":
     from agent_reach.net.addresses import OffLimits
     from agent_reach.net.session import new_session
 
-    return new_session(OffLimits.none(), writes.leaving)
+    return new_session(OffLimits.none(), writes.leaving, json_serialize=numbers.dumps)
