@@ -39,7 +39,7 @@ async def test_it_installs_alone_and_import_and_require_give_the_same_classes(mi
         });
     """
     assert (await misled.output(code, ".cjs")).split() == [
-        *("CALL_BUDGET_INSTRUCTION", "CALL_BUDGET_INSTRUCTION_ZH", "Client", "GatewayError"),
+        *("CALL_BUDGET_INSTRUCTION", "CALL_BUDGET_INSTRUCTION_ZH", "Client", "ExactNumber", "GatewayError"),
         *("GatewayUnreachable", "InvalidCallback", "RequestRefused", "stringify", "verifyCallback"),
     ]
 

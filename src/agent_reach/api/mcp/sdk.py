@@ -82,7 +82,9 @@ class SdkServer:
     ) -> types.CallToolResult:
         assert context.params is not None
         exchange = _exchange(context)
-        params = {**context.params, "arguments": exchange.document["params"].get("arguments")}
+        params = dict(context.params)
+        if "arguments" in params:
+            params["arguments"] = exchange.document["params"]["arguments"]
         try:
             result = await self._toolset.call(exchange.sender, params)
         except ProtocolError as refused:
