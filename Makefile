@@ -12,7 +12,7 @@ PEER = .venv-fastmcp
 RELEASE = 25833d9
 RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
-NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp))
+NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
 .PHONY: help demo setup test lint bench crash simulate pin
 

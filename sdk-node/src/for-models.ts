@@ -12,7 +12,8 @@ const ADVICE: Partial<Record<Status, string>> = {
 
 export function forModel(reply: Reply): Record<string, unknown> {
   const told: Record<string, unknown> = { status: reply.status };
-  if (reply.ok) told.data = reply.data;
+  if (reply.ok || (reply.status === "partial" && reply.data != null)) told.data = reply.data;
+  if (reply.meta) told.meta = reply.meta;
   if (reply.error) {
     const { code, message, retry_after } = reply.error;
     told.error = { code, message, ...(retry_after != null && { retry_after }) };

@@ -35,6 +35,8 @@ export type Reply<Data = any> = {
   truncated: boolean;
   degraded: boolean;
   warnings: string[];
+  /** Facts about the result that are not part of it. `location`: where the system says that it is. */
+  meta: { location?: string } | null;
 } & (
   | { status: "success"; ok: true; data: Data; error: null }
   | { status: "accepted"; ok: false; data: unknown; error: null; task_id: string }
@@ -61,7 +63,7 @@ export function asReply(wire: unknown): Reply | undefined {
   const known = FAILURES.includes(wire.status)
     ? isObject(wire.error)
     : wire.status === "success" || wire.status === "accepted";
-  return known ? ({ ...wire, ok: wire.status === "success" } as Reply) : undefined;
+  return known ? ({ meta: null, ...wire, ok: wire.status === "success" } as Reply) : undefined;
 }
 
 export function asTask(wire: unknown): Task | undefined {
@@ -89,5 +91,6 @@ export function localReply(status: "rejected" | "unknown", code: string, message
     truncated: false,
     degraded: false,
     warnings: [],
+    meta: null,
   } satisfies Reply;
 }

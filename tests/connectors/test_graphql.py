@@ -54,7 +54,14 @@ def manifest(document, url="http://127.0.0.1:1", params=(), **keys):
     schema = {"type": "object", "properties": {name: {} for name in params}}
     action = {"name": "run", "description": "Runs.", "input_schema": schema, "document": document, **keys}
     return json.dumps(
-        {"kind": "graphql", "name": "g", "version": "1.0.0", "base_url": url, "actions": [action]}
+        {
+            "kind": "graphql",
+            "name": "g",
+            "version": "1.0.0",
+            "base_url": url,
+            "actions": [action],
+            "breaker": False,
+        }
     )
 
 
@@ -81,7 +88,7 @@ async def test_errors_inside_a_200_are_sorted_by_what_they_prove(shop, store):
     for sku, units, status, effects in [
         ("A", 2**40, "business_error", 0),
         ("OUT_OF_STOCK", 1, "business_error", 0),
-        ("FORBIDDEN", 1, "system_error", 0),
+        ("FORBIDDEN", 1, "unknown", 0),
         ("INTERNAL_SERVER_ERROR", 1, "unknown", 0),
         ("crash", 1, "unknown", 1),
     ]:
@@ -127,6 +134,13 @@ async def test_statuses_and_odd_answers(shop, upstream):
         (answer({"errors": [{"message": "no", "path": ["a", "b"]}], "data": {"a": {}}}, 400), "unknown"),
         (answer({"errors": [invalid]}, 401), "system_error"),
         (lambda _: web.Response(text="<html>Sign in</html>"), "unknown"),
+        (answer({"errors": [invalid], "data": None}), "unknown"),
+        (answer({"errors": [invalid], "data": None}, 401), "unknown"),
+        (answer({"data": {"a": 1}}, 403), "unknown"),
+        (answer({"errors": [{"message": "no", "code": "variableMismatch"}]}), "business_error"),
+        (answer({"errors": [{"message": "no", "code": "variableMismatch"}]}, 502), "unknown"),
+        (answer({"errors": [{"message": "no", "code": "unexpected"}]}), "unknown"),
+        (lambda _: web.Response(body=b'{"data": {"a": ["\\ud83d", NaN]}}'), "success"),
         (answer({"errors": [], "data": {"a": None}}), "success"),
     ]
     for n, (step, status) in enumerate(cases):

@@ -185,7 +185,7 @@ async def test_a_one_way_operation_with_addressing_and_no_params(shop, upstream)
     upstream.on("/soap", text("", 202))
     await shop.register_file("s.json", manifest(upstream.url, wsdl=one_way))
     reply = await shop.invoke("echo")
-    assert (reply.status, reply.data, reply.warnings) == ("success", None, [])
+    assert (reply.status, reply.data) == ("success", None) and "only queued" in reply.warnings[0]
     header, body = etree.fromstring(upstream.received[0].body)
     assert (header.findtext("{*}Action"), header.findtext("{*}To")) == ("urn:go", f"{upstream.url}/soap")
     assert len(body) == 0

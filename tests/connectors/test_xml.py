@@ -88,7 +88,7 @@ def typed(**properties):
 
 
 def read(text, **keys):
-    return HttpAction.model_validate(action("get", "GET", **keys)).xml_reader.success(text.encode(), "")
+    return HttpAction.model_validate(action("get", "GET", **keys)).xml_reader.success(text.encode(), "", None)
 
 
 async def test_the_example_in_the_docs(shop, upstream):
@@ -198,4 +198,6 @@ def test_error_when_sees_the_types_that_it_compares(when):
 def test_any_text_comes_back_as_it_was_written(text):
     for charset in ("utf-8", "gbk", "iso-8859-1"):
         content = {"@b": text, "c": text}
-        assert read_document(parse(decoded(document("a", content, charset), "")), Shape()) == {"a": content}
+        assert read_document(parse(decoded(document("a", content, charset), "")[0]), Shape()) == {
+            "a": content
+        }

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,18 @@ MCP_PEERS = Path(__file__).parents[2] / "tests/mcp"
 @cache
 def _major_version(path):
     return int(subprocess.check_output([path, "--version"], text=True).lstrip("v").partition(".")[0])
+
+
+@contextmanager
+def node_server(folder, *args):
+    """Runs a server until the block ends. Gives the words after `ready` on the line that it prints."""
+    if (folder / "package.json").exists() and not (folder / "node_modules").is_dir():
+        missing(f"{folder / 'node_modules'}")
+    with subprocess.Popen([program("node"), *args], cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(line for line in server.stdout if line.startswith("ready ")).split()[1:]
+        finally:
+            server.kill()
 
 
 async def node(folder, *args, version=20, env=None):

@@ -15,7 +15,7 @@ from agent_reach.calls.stream import Stream
 from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import BadCredential, NotAllowed, Principal
-from agent_reach.protocol.ids import trace_id_of, valid_traceparent
+from agent_reach.protocol.ids import trace_id_of, valid_traceparent, valid_tracestate
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
 
@@ -77,6 +77,7 @@ def request_of(
     metadata = request.metadata or Metadata()
     if key_header := headers.get("idempotency-key"):
         metadata.idempotency_key = _key(key_header, metadata.idempotency_key)
+    parent = valid_traceparent(headers.get("traceparent"))
     return Request(
         principal,
         request.action,
@@ -84,10 +85,11 @@ def request_of(
         metadata,
         trace_id,
         request.mode,
-        valid_traceparent(headers.get("traceparent")),
+        parent,
         headers.get("x-reach-nonce") if "x-reach-signature" in headers else None,
         size,
         Stream() if request.mode == "stream" else None,
+        parent and valid_tracestate(headers.get("tracestate")),
     )
 
 

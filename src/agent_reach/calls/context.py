@@ -44,6 +44,7 @@ class Request(msgspec.Struct, frozen=True):
     # Roughly, in bytes.
     size: int = 0
     stream: Stream | None = None
+    tracestate: str | None = None
     started_at: float = msgspec.field(default_factory=time.time)
     clock: float = msgspec.field(default_factory=time.monotonic)
 

@@ -25,7 +25,7 @@ _QUEUED_BEFORE = 60.0
 _UNDER_WAY = {
     "AWAITING_APPROVAL": "An identical call already awaits a person's approval",
     "UNKNOWN": "An identical write may already have taken effect",
-    "FAILED": "This exact workflow stopped a moment ago, with steps left in place",
+    "FAILED": "This exact write ran a moment ago, and may have been done in part",
 }
 
 

@@ -110,7 +110,8 @@ class Mask:
         reply, error = self._reply, self._reply.error
         if error:
             error = replace(error, message=self.clean(error.message), details=self.clean(error.details))
-        return replace(reply, data=self.clean(self._data), error=error, warnings=self.clean(reply.warnings))
+        data, warnings, meta = map(self.clean, (self._data, reply.warnings, reply.meta))
+        return replace(reply, data=data, error=error, warnings=warnings, meta=meta)
 
     def clean(self, value: Any) -> Any:
         if not value:

@@ -26,7 +26,7 @@ def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
         return replace(outcome, data=None)
     # A fallback's result has the shape of its own action.
     from_fallback = outcome.degraded and not action.calls
-    if outcome.status != "success" or from_fallback or (outcome.data is None and outcome.warnings):
+    if not outcome.acted or from_fallback or (outcome.data is None and (outcome.warnings or outcome.error)):
         return outcome
     try:
         data, problems = (outcome.data, []) if outcome.truncated else action.results.conform(outcome.data)
@@ -40,16 +40,18 @@ def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
         if action.effect == "read":
             failed = reply_for(Failure("not_done", "invalid_result", problem), "read")
             return replace(outcome, status=failed.status, data=None, error=failed.error)
-        warnings.append(f"The action was done. {problem}")
+        warnings.append(f"The action was done. {problem}" if outcome.ok else problem)
     if truncated:
         again = "Ask for less, or for fewer fields." if action.effect == "read" else "The action was done."
-        warnings.append(f"The result was cut to {action.max_response_bytes} bytes. {again}")
+        cut = f"The result was cut to {action.max_response_bytes} bytes."
+        warnings.append(f"{cut} {again}" if outcome.ok else cut)
     elif data is outcome.data and not warnings:
         return outcome
     warnings = list(dict.fromkeys(outcome.warnings + warnings))
     # Spelt out, since `replace` is several times slower.
     about = (outcome.trace_id, outcome.task_id, outcome.version, outcome.replayed)
-    return Reply("success", data, None, *about, truncated or outcome.truncated, outcome.degraded, warnings)
+    marks = (truncated or outcome.truncated, outcome.degraded, warnings, outcome.meta)
+    return Reply(outcome.status, data, outcome.error, *about, *marks)
 
 
 def outcome_of(task: TaskRecord) -> Reply:
@@ -59,7 +61,7 @@ def outcome_of(task: TaskRecord) -> Reply:
         return Reply("accepted", trace_id=task.trace_id, task_id=task.id, warnings=warnings)
     assert task.result is not None
     # An unknown task may hold data for its probe.
-    data = task.data if task.result.ok else None
+    data = task.data if task.result.acted else None
     return replace(task.result, data=data, trace_id=task.trace_id, task_id=task.id)
 
 
@@ -89,7 +91,7 @@ def for_principal(reply: Reply, action: Action | None, principal: Principal) -> 
     if reply.task_id is None:
         return replace(refusal.reply, trace_id=reply.trace_id)
     error = reply.error and replace(reply.error, message=WITHHELD, details=None)
-    return replace(reply, data=None, error=error, warnings=[WITHHELD])
+    return replace(reply, data=None, error=error, warnings=[WITHHELD], meta=None)
 
 
 def truncation_alert(action: Action, tenant: str, trace_id: str) -> Alert:

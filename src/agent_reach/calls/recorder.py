@@ -45,11 +45,11 @@ class OutcomeRecorder:
         """The whole result is kept, for the ids that the output schema hides, unless it is huge."""
         told = self._told(run, outcome)
         small = outcome.ok and not outcome.degraded and run.action.max_response_bytes <= MAX_STORED_BYTES
-        if told.error is not None:
+        if told.error is not None and not told.acted:
             outcome = told
         # A result that was told as it is has been measured already.
         elif (told is not outcome or not small) and (cut := cut_to_size(outcome.data, MAX_STORED_BYTES))[1]:
-            outcome = present(outcome, run.action, None) if outcome.ok else replace(outcome, data=cut[0])
+            outcome = present(outcome, run.action, None) if outcome.acted else replace(outcome, data=cut[0])
         run.presented = outcome, told
         return outcome
 

@@ -233,7 +233,7 @@ class Runner:
             run.traced = attended
             return outcome
         # The task went on without this run. Short of the system's own yes, the ledger has the answer.
-        return outcome if outcome.ok else outcome_of(run.task)
+        return outcome if outcome.acted else outcome_of(run.task)
 
     def _finish(self, sender: str, run: Run | None) -> None:
         """The run can send no more, once what it could not stop has ended."""
@@ -253,7 +253,12 @@ def _event_for(run: Run, outcome: Reply, may_return: bool) -> Event:
     task = run.task
     assert task is not None
     finished = task.effect == "read" or all(each.done() for each in run.lingering)
-    if finished and outcome.error and not outcome.degraded and run.interrupted != "cancelled":
+    if (
+        finished
+        and outcome.error
+        and not (outcome.acted or outcome.degraded)
+        and run.interrupted != "cancelled"
+    ):
         if run.interrupted and outcome.error.code == "interrupted":
             return Interrupted(run.sender, outcome, run.reached)
         # Time in the queue is not limited, so a queued task need not end for the gateway's own stall.

@@ -33,7 +33,7 @@ class Tracer:
         kind = "call"
         if request.origin.kind == "probe":
             # The app can read this trace, and may have no right to the probe's data.
-            kind, reply = "probe", replace(reply, data=None, task_id=request.origin.task_id)
+            kind, reply = "probe", replace(reply, data=None, meta=None, task_id=request.origin.task_id)
         if (run or request).size > BULKY and (run is None or is_sensitive(run)):
             entry = await asyncio.to_thread(self._entry, request, run, reply, kind)
         else:
@@ -77,6 +77,8 @@ class Tracer:
         }
         if request.traceparent:
             detail["traceparent"] = request.traceparent
+        if reply.meta:
+            detail["meta"] = reply.meta
         counts_as: str = reply.status
         if reply.degraded:
             detail["degraded"] = True
@@ -126,7 +128,7 @@ class Tracer:
             "result": shown.data,
             "error": shown.error,
             "warnings": shown.warnings,
-        }
+        } | ({"meta": shown.meta} if shown.meta else {})
 
 
 def refusal_for(error: Exception) -> Reply:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,6 +29,13 @@ class Success:
     size: int = field(default=0, compare=False)
     # Sentences for the reply, such as what had to be mended in the answer. They never quote it.
     warnings: tuple[str, ...] = ()
+    # For `Reply.meta`.
+    meta: dict[str, Any] | None = None
+    # An HTTP answer's status and headers, for `status()` and `header()`.
+    head: tuple[int, Mapping[str, str]] | None = field(default=None, compare=False)
+    # Unless `response.success_when` holds: only a part of it may have been done, or it is this failure.
+    partial: bool = False
+    otherwise: Failure | None = None
 
 
 @dataclass(slots=True)
@@ -71,6 +78,13 @@ class Invocation:
     # Work that `call` began and could not stop, in a thread or a child process. Until each of these is
     # done the request may still leave, so "not there" does not settle its task.
     lingering: tuple[asyncio.Future[Any], ...] = ()
+    # The caller's, to be sent on beside `traceparent`.
+    tracestate: str | None = None
+
+    def trace_headers(self) -> dict[str, str]:
+        if self.tracestate:
+            return {"traceparent": self.traceparent, "tracestate": self.tracestate}
+        return {"traceparent": self.traceparent}
 
     def leaving(self) -> None:
         """Call it in the step that hands over the bytes which make the request take effect, with no `await`

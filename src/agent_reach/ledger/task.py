@@ -65,6 +65,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     nonce: str | None = None
     # Unless None it is stored sealed, and these values of the call that it came from are masked too.
     sensitive: tuple[str, ...] | None = None
+    tracestate: str | None = None
 
 
 class TaskRecord(Struct, frozen=True):

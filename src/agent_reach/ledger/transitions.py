@@ -186,10 +186,11 @@ def _answered(task: TaskRecord, event: on.Answered, terms: Terms, now: float) ->
         case "UNKNOWN" if current and reply.status != "unknown":
             return _ended(task, reply, terms, now)
         # The system's own yes outweighs a lapse, a repeat, and whoever found nothing before it came.
-        case "PENDING" | "UNKNOWN" if reply.ok and (listed or event.attempt == task.attempt):
+        case "PENDING" | "UNKNOWN" if reply.acted and (listed or event.attempt == task.attempt):
             return _ended(task, reply, terms, now)
-        case "FAILED" if reply.ok and task.code == "not_applied" and event.attempt == task.attempt:
-            return _ended(task, reply, terms, now, wording.alert("mismatch", task, wording.LATE_SUCCESS))
+        case "FAILED" if reply.acted and task.code == "not_applied" and event.attempt == task.attempt:
+            what = wording.LATE_SUCCESS if reply.ok else wording.LATE_PART
+            return _ended(task, reply, terms, now, wording.alert("mismatch", task, what))
     return Transition(task) if listed and event.finished else None
 
 
@@ -355,7 +356,8 @@ def _ended(
     if task.fingerprint and own and reply.status in ("success", "partial", "unknown"):
         blocks_until = FOREVER if state == "UNKNOWN" else now + task.duplicate_window
     # A request that never left needs no check, and one could only find somebody else's work.
-    if terms.settle_after is not None and own and reached:
+    # Nor can a probe's yes or no add to the system's own account of each item.
+    if terms.settle_after is not None and own and reached and reply.status != "partial":
         check_at = now + (FIRST_CHECK if state == "UNKNOWN" else terms.settle_after)
     task = replace(
         task,
@@ -424,7 +426,7 @@ def _is_past(moment: float | None, now: float) -> bool:
 
 def _failed_after_sending(task: TaskRecord) -> bool:
     """A probe of a task that was never sent, or is already undone, can only find others' work."""
-    return task.state in _STOPPED and task.reached and task.code != "compensated"
+    return task.state in _STOPPED and task.reached and task.code not in ("compensated", "upstream_partial")
 
 
 def _still_going(why: Failure) -> Reply:

@@ -21,6 +21,7 @@ APPROVED = "An operator approved it."
 
 # Each follows "Task X of ACTION".
 LATE_SUCCESS = "was settled as not done, but the system now reports it done. It is corrected to SUCCEEDED."
+LATE_PART = "was settled as not done, but the system now reports it done in part."
 EARLIER_SUCCESS = "was sent again, but the system now reports an earlier run done. Look for a duplicate."
 CORRECTED = "was recorded as failed, but took effect. Its record is corrected to SUCCEEDED."
 REFUSED_BUT_THERE = "was refused, but the system has what it asked for."

@@ -13,6 +13,8 @@ from agent_reach.protocol import jsonio
 
 # In these nodes only the first child reads the expression's own input; the others read that child's value.
 _CHAINS = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
+# The functions that read an HTTP answer's head, with the number of their arguments.
+_OF_THE_HEAD = {"header": 1, "status": 0}
 
 
 class ExpressionError(ValueError):
@@ -44,6 +46,16 @@ def root_fields(source: str) -> set[str]:
     return set(_roots(_compile(source).parsed))
 
 
+def reads_input(source: str) -> bool:
+    return any(True for _ in _below(_compile(source).parsed, None))
+
+
+def head_functions(source: str) -> set[str]:
+    """Which of `header` and `status` the expression calls."""
+    nodes = _nodes(_compile(source).parsed)
+    return {node["value"] for node in nodes if node["type"] == "function_expression"} & _OF_THE_HEAD.keys()
+
+
 def field_path(source: str) -> list[str] | None:
     """The names in an expression such as `a.b.c`, which is far cheaper to follow by hand. Else None."""
     tree = _compile(source).parsed
@@ -57,12 +69,15 @@ def fields_below(source: str, root: str) -> set[str] | None:
     return None if None in fields else {name for name in fields if name is not None}
 
 
-def expression(*roots: str) -> AfterValidator:
-    """Marks a manifest field as an expression that may read `roots`, or anything if none is given."""
-    return AfterValidator(lambda source: check_expression(source, roots))
+def expression(*roots: str, head: bool = False) -> AfterValidator:
+    """Marks a manifest field as an expression that may read `roots`, or anything if none is given.
+
+    With `head`, it may call `header()` and `status()`.
+    """
+    return AfterValidator(lambda source: check_expression(source, roots, head=head))
 
 
-def check_expression(source: str, roots: Collection[str]) -> str:
+def check_expression(source: str, roots: Collection[str], *, head: bool = False) -> str:
     try:
         tree = _compile(source).parsed
     except (JMESPathError, RecursionError) as error:
@@ -72,7 +87,7 @@ def check_expression(source: str, roots: Collection[str]) -> str:
         ) from None
     for node in _nodes(tree):
         if node["type"] == "function_expression":
-            _check_function(node["value"], len(node["children"]))
+            _check_function(node["value"], len(node["children"]), head)
         elif node["type"] == "field" and node["value"] in ("true", "false", "null"):
             raise ValueError(
                 f"{node['value']} is read as a field's name; write `{node['value']}`, in backticks"
@@ -89,7 +104,13 @@ def check_expression(source: str, roots: Collection[str]) -> str:
     return source
 
 
-def _check_function(name: str, given: int) -> None:
+def _check_function(name: str, given: int, head: bool) -> None:
+    if name in _OF_THE_HEAD:
+        if not head:
+            raise ValueError(f"{name}() exists only in `response` and `deferred.when`")
+        if given != _OF_THE_HEAD[name]:
+            raise ValueError("write status(), or header('Name')")
+        return
     function = Functions.FUNCTION_TABLE.get(name)
     if function is None:
         raise ValueError(f"JMESPath has no function {name}()")

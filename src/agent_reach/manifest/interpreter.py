@@ -1,13 +1,14 @@
 """JMESPath with exact numbers. The library alone rounds literals, and its functions refuse a `Decimal`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from decimal import Context, Decimal
 from functools import reduce
 from typing import Any, ClassVar
 
-from jmespath.functions import Functions
+from jmespath.functions import Functions, signature
 from jmespath.parser import Parser
 from jmespath.visitor import Options, TreeInterpreter
 
@@ -17,6 +18,9 @@ from agent_reach.protocol.numbers import UNROUNDED, Number, as_decimal, fits_dou
 _LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
 # An average may have no last digit. This is twice what the widest decimal of most databases holds.
 _AVERAGES = Context(prec=76)
+
+# The status and headers of the HTTP answer that is being read, for `status()` and `header()`.
+answer_head: ContextVar[tuple[int, Mapping[str, str]] | None] = ContextVar("answer_head", default=None)
 
 
 def parse(source: str) -> Any:
@@ -75,6 +79,17 @@ class _Functions(Functions):
     def _create_key_func(self, *arguments: Any) -> Callable[[Any], Any]:
         key = _LIBRARY._create_key_func(self, *arguments)
         return lambda item: _by_value(key(item))
+
+    @signature()
+    def _func_status(self) -> int | None:
+        head = answer_head.get()
+        return head[0] if head else None
+
+    @signature({"types": ["string"]})
+    def _func_header(self, name: str) -> str | None:
+        head = answer_head.get()
+        value = head[1].get(name) if head else None
+        return value and value.encode(errors="surrogateescape").decode(errors="replace")
 
     @_replacing
     def _func_type(self, value: Any) -> Any:

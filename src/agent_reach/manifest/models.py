@@ -1,7 +1,7 @@
 """What every manifest says, whatever its kind. Each kind subclasses these models with its own part."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from agent_reach.manifest.expressions import expression
+from agent_reach.manifest.expressions import expression, head_functions
 from agent_reach.net.policy import Endpoint
 from agent_reach.protocol import jsonio
 from agent_reach.schema.params import DefaultUse
@@ -49,12 +49,16 @@ class Policy(Part):
     duplicate_window: float | None = Field(None, ge=0, le=86400)
 
 
+AboutAnswer = Annotated[str, expression(head=True)]
+
+
 class ResponseRules(Part):
     """How to read what the system answered."""
 
-    select: Annotated[str, expression()] | None = None
-    error_when: Annotated[str, expression()] | None = None
-    error_message: Annotated[str, expression()] | None = None
+    select: AboutAnswer | None = None
+    error_when: AboutAnswer | None = None
+    error_message: AboutAnswer | None = None
+    success_when: AboutAnswer | None = None
 
 
 AboutTask = Annotated[str, expression("params", "data", "caller", "task")]
@@ -84,7 +88,7 @@ class Deferred(Part):
     """The system answers at once, and reports the end later to the address that it is given in `param`."""
 
     param: str
-    when: Annotated[str, expression()] | None = None
+    when: AboutAnswer | None = None
 
 
 class Fallback(Part):
@@ -123,6 +127,9 @@ class HealthCheck(Part):
 
 
 class ActionSpec(Policy):
+    # Which of `success_when`, `header` and `status` this kind's answers give a meaning.
+    head_rules: ClassVar[tuple[str, ...]] = ()
+
     name: str
     description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     input_schema: dict[str, Any]
@@ -154,6 +161,16 @@ class ActionSpec(Policy):
         if not 0 < len(name) <= 128 or "__" in name or " " in name or not name.isprintable():
             raise ValueError("an action's name has 1 to 128 characters, with no white space and no `__`")
         return name
+
+    @model_validator(mode="after")
+    def _has_such_answers(self) -> Self:
+        rules = dict(self.response or ()) | {"when": self.deferred and self.deferred.when}
+        used = {
+            name for source in rules.values() if isinstance(source, str) for name in head_functions(source)
+        }
+        if unusable := used.union(["success_when"] if rules.get("success_when") else ()) - {*self.head_rules}:
+            raise ValueError(f"`{min(unusable)}` means nothing for this kind's answers; remove it")
+        return self
 
     @model_validator(mode="after")
     def _safe_to_reconcile(self) -> Self:

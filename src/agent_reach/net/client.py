@@ -1,9 +1,11 @@
 """HTTP on a `Route`. With no aiohttp session in between, nothing can resend or redirect a request."""
 
 import asyncio
+import math
+import re
 import ssl
 import time
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import aiohttp
@@ -23,6 +25,11 @@ from agent_reach.net.session import MAX_HEADER_BYTES, connection_limit
 # The system's own, and those that its redirects lead to.
 _MAX_ORIGINS = 32
 _NO_BODY_EXPECTED = frozenset(("GET", "HEAD", "OPTIONS"))
+# A write trusts an idle connection this long where its server does not say. Common servers wait 2 s or more.
+_UNANNOUNCED = 1.0
+# For the request to reach the server before an announced timeout.
+_MARGIN = 1.0
+_TIMEOUT = re.compile(r"\btimeout\s*=\s*\"?([0-9]{1,9})", re.IGNORECASE)
 
 
 class Sender(Protocol):
@@ -69,7 +76,14 @@ class Response:
         """Gives its connection back if the whole answer has come, and otherwise drops it."""
         if (finish := self._finish) is not None:
             self._finish = None
-            finish(answered=self.content.is_eof())
+            finish(answered=self.content.is_eof(), keep_alive=self.headers.get("Keep-Alive", ""))
+
+
+@lru_cache(maxsize=64)
+def _kept_for(keep_alive: str, unannounced: float) -> float:
+    """How long a server that sent this header certainly keeps an idle connection."""
+    announced = _TIMEOUT.search(keep_alive)
+    return max(int(announced[1]) - _MARGIN, int(announced[1]) / 2) if announced else unannounced
 
 
 class _Origin:
@@ -109,6 +123,8 @@ class Client:
         self._room = asyncio.Semaphore(connection_limit())
         self._busy: set[HttpConnection] = set()
         self._closed = False
+        # Whoever sets `idle_timeout` knows the server.
+        self._unannounced = math.inf if "idle_timeout" in policy.model_fields_set else _UNANNOUNCED
 
     async def send(
         self,
@@ -119,6 +135,7 @@ class Client:
         headers: CIMultiDict[str],
         body: bytes | None,
         tls: ssl.SSLContext | None,
+        writes: bool,
     ) -> Response:
         """However it ends, `sender.may_have_left` is true to the facts. The caller closes the response.
 
@@ -130,7 +147,7 @@ class Client:
         await self._room.acquire()
         try:
             place = self._origins.get(origin) or await self._add(origin)
-            if idle := place.idle.take(tls):
+            if idle := place.idle.take(tls, writes=writes):
                 connection, link = idle
                 link.describe(facts, reused=True)
             else:
@@ -139,8 +156,8 @@ class Client:
             self._room.release()
             raise
         self._busy.add(connection)
-        finish = partial(self._finish, place, connection, link, tls)
         began = time.monotonic()
+        finish = partial(self._finish, place, connection, link, tls, began)
         try:
             connection.set_response_params(
                 skip_payload=method == "HEAD", read_until_eof=True, max_field_size=MAX_HEADER_BYTES
@@ -173,15 +190,18 @@ class Client:
         connection: HttpConnection,
         link: ConnectionInfo,
         tls: ssl.SSLContext | None,
+        began: float,
         *,
         answered: bool,
+        keep_alive: str = "",
     ) -> None:
         self._busy.remove(connection)
         self._room.release()
         if not answered:
             connection.reset()
         elif connection.is_reusable():
-            place.idle.put(connection, link, tls)
+            # From the request: the server's wait began no sooner, and we may have read its answer late.
+            place.idle.put(connection, link, tls, began + _kept_for(keep_alive, self._unannounced))
         else:
             connection.close()
 

@@ -19,6 +19,7 @@ class _Idle(Struct, Generic[T]):
     link: ConnectionInfo
     identity: object
     since: float
+    write_by: float
 
 
 class IdleConnections(Generic[T]):
@@ -31,16 +32,21 @@ class IdleConnections(Generic[T]):
         self._doubt_before = -math.inf
         self._closed = False
 
-    def take(self, identity: object) -> tuple[T, ConnectionInfo] | None:
+    def take(self, identity: object, *, writes: bool = False) -> tuple[T, ConnectionInfo] | None:
         while self._idle:
             idle = self._idle.pop()
             if idle.identity == identity and self._usable(idle):
-                return idle.connection, idle.link
+                if not writes or time.monotonic() < idle.write_by:
+                    return idle.connection, idle.link
+                # The write's new connection takes its place. The older ones still serve reads.
+                self._drop(idle.connection)
+                break
             self._drop(idle.connection)
         return None
 
-    def put(self, connection: T, link: ConnectionInfo, identity: object) -> None:
-        self._idle.append(_Idle(connection, link, identity, time.monotonic()))
+    def put(self, connection: T, link: ConnectionInfo, identity: object, write_by: float = math.inf) -> None:
+        """After `write_by` its server may close it at any moment, which would leave a write in doubt."""
+        self._idle.append(_Idle(connection, link, identity, time.monotonic(), write_by))
         if self._closed:
             self.close()
         elif self._timer is None:

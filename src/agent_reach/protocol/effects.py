@@ -9,6 +9,9 @@ from agent_reach.protocol.replies import Reply, ReplyError
 # From the weakest to the strongest.
 STRENGTH = ("read", "idempotent", "write")
 _READING_TAGS = (".query", ".read", ".get", ".list", ".search")
+# The 4xx that a standard defines as a refusal. Any other means what its inventor likes: a proxy's 499 or 460
+# says that somebody hung up while the system was at work, and some send 408 for their own timeout.
+_REFUSALS = frozenset((400, 402, *range(404, 408), *range(409, 418), *range(421, 427), 428, 431, 451))
 
 
 def effect_of_tags(tags: Collection[str]) -> Literal["read", "write"]:
@@ -29,6 +32,8 @@ class Failure:
     details: Any = None
     # The system did not accept the credential, so a fresh token is worth one more attempt.
     stale_credential: bool = False
+    # For `Reply.meta`.
+    meta: dict[str, Any] | None = None
 
 
 def failure_for_status(
@@ -40,13 +45,13 @@ def failure_for_status(
     details: Any = None,
 ) -> Failure:
     """Sort an upstream's HTTP status, or a status that stands for one."""
+    if status == 429 or (status == 403 and retry_after is not None):
+        return Failure("not_done", "upstream_rate_limited", message, True, retry_after, details)
     if status in (401, 403):
         return Failure("not_done", "upstream_auth", message, details=details, stale_credential=status == 401)
-    if status == 429:
-        return Failure("not_done", "upstream_rate_limited", message, True, retry_after, details)
     if status in no_effect:
         return Failure("not_done", "upstream_error", message, True, retry_after, details)
-    if 400 <= status < 500 and status != 408:
+    if status in _REFUSALS:
         return Failure("business", "upstream_rejected", message, details=details)
     # A redirect counts too: many systems answer a finished POST with one.
     return Failure("maybe_done", "upstream_error", message, status >= 400, retry_after, details)
@@ -72,9 +77,9 @@ def reply_for(failure: Failure, effect: str, *, uncertain: bool = False) -> Repl
             else "Do not send it again: check the task, or tell the user that it is unconfirmed."
         )
         error.message = f"{cause} The action may have taken effect. {advice}"
-        return Reply("unknown", error=error)
+        return Reply("unknown", error=error, meta=failure.meta)
     if failure.certainty == "business":
-        return Reply("business_error", error=error)
+        return Reply("business_error", error=error, meta=failure.meta)
     advice = "Try again later." if failure.transient else "An operator needs to look into this."
     error.message = f"{cause} Nothing was changed. {advice}"
-    return Reply("system_error", error=error)
+    return Reply("system_error", error=error, meta=failure.meta)

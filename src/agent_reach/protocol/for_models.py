@@ -8,8 +8,10 @@ from agent_reach.protocol.replies import Reply
 def for_model(reply: Reply, task_tool: str | None = None) -> dict[str, Any]:
     """Only what a model can act on. `task_tool` is its tool for checking a task, if it has one."""
     told: dict[str, Any] = {"status": reply.status}
-    if reply.ok:
+    if reply.ok or (reply.acted and reply.data is not None):
         told["data"] = reply.data
+    if reply.meta:
+        told["meta"] = reply.meta
     if reply.error:
         told["error"] = {"code": reply.error.code, "message": reply.error.message}
         if reply.error.retry_after is not None:

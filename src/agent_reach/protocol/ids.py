@@ -1,4 +1,4 @@
-"""Identifiers, and the W3C `traceparent` header."""
+"""Identifiers, and the W3C `traceparent` and `tracestate` headers."""
 
 import os
 import random
@@ -8,6 +8,7 @@ import time
 _TRACEPARENT = re.compile(
     r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
 )
+_MAX_STATE = 512
 
 
 def new_id() -> str:
@@ -36,6 +37,16 @@ def span_id_of(traceparent: str) -> str:
     return traceparent[36:52]
 
 
-def traceparent_for(trace_id: str) -> str:
-    """For a new span of the trace."""
-    return f"00-{trace_id}-{random.getrandbits(64) or 1:016x}-01"
+def traceparent_for(trace_id: str, parent: str | None = None) -> str:
+    """For a new span of the trace. It keeps the flags of a valid `parent` that the format defines."""
+    flags = int(parent[53:55], 16) & 3 if parent else 1
+    return f"00-{trace_id}-{random.getrandbits(64) or 1:016x}-0{flags}"
+
+
+def valid_tracestate(header: str | None) -> str | None:
+    """As many of its first members as every receiver must take."""
+    if not header or not (header.isascii() and header.replace("\t", " ").isprintable()):
+        return None
+    members = [member for each in header.split(",") if (member := each.strip())][:32]
+    state = ",".join(members).replace("\t", " ")
+    return (state if len(state) <= _MAX_STATE else state[: _MAX_STATE + 1].rpartition(",")[0]) or None

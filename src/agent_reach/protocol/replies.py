@@ -62,10 +62,17 @@ class Reply:
     truncated: bool = False
     degraded: bool = False
     warnings: list[str] = field(default_factory=list)
+    # Facts about the result that are not part of it. `location`: where the system says that it is.
+    meta: dict[str, Any] | None = None
 
     @property
     def ok(self) -> bool:
         return self.status == "success"
+
+    @property
+    def acted(self) -> bool:
+        """All or part of it was certainly done, so `data` is a result."""
+        return self.status in ("success", "partial")
 
     def to_dict(self) -> dict[str, Any]:
         """The reply as it is on the wire."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
-traceparent: ContextVar[str | None] = ContextVar("traceparent", default=None)
+trace_headers: ContextVar[dict[str, str] | None] = ContextVar("trace_headers", default=None)
 
 
 class LazySession:
@@ -40,8 +40,8 @@ def _with_defaults(send: Callable[..., Any]) -> Callable[..., Any]:
 
     def request(*args: Any, headers: Any = None, **options: Any) -> Any:
         headers = CIMultiDict(headers or ())
-        if parent := traceparent.get():
-            headers.setdefault("traceparent", parent)
+        if "traceparent" not in headers:
+            headers.update(trace_headers.get() or {})
         # A followed redirect takes headers such as X-Api-Key to another origin, and may repeat the body.
         options["allow_redirects"] = False
         return send(*args, headers=headers, **options)

@@ -17,7 +17,7 @@ from agent_reach.protocol.requests import Caller
 from agent_reach.sdk import numbers, running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 from agent_reach.sdk.contract import contract_of, methods_of
-from agent_reach.sdk.http_session import LazySession, traceparent
+from agent_reach.sdk.http_session import LazySession, trace_headers
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -91,11 +91,11 @@ async def run_connector(
         _http=http.session,
     )
     instance = connector() if isinstance(connector, type) else connector
-    token = traceparent.set(f"00-{trace_id}-{new_id()[-16:]}-01")
+    token = trace_headers.set({"traceparent": f"00-{trace_id}-{new_id()[-16:]}-01"})
     try:
         result = await _attempt(instance, method, ctx, numbers.for_program(sent), timeout)
     finally:
-        traceparent.reset(token)
+        trace_headers.reset(token)
         try:
             if instance is not connector:
                 await running.close(instance)

@@ -62,6 +62,7 @@ class Companions:
             asked.trace_id,
             "sync" if probe else "async",
             asked.traceparent,
+            tracestate=asked.tracestate,
             origin=Origin("probe" if probe else "undo", task_id=write.task_id),
             action=action,
         )

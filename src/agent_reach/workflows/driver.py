@@ -164,6 +164,7 @@ class WorkflowDriver:
             asked.trace_id,
             "async",
             asked.traceparent,
+            tracestate=asked.tracestate,
             origin=Origin("step", parent, no_fallback=not asked.origin.may_fall_back),
             inherited=asked.inherited,
             link=partial(self._link, turn, start.place),

@@ -68,7 +68,7 @@ class Undoing:
         if step.fell_back:
             raise Refusal("conflict", "A fallback was called in its place.")
         if not step.reply.ok:
-            raise Refusal("conflict", "It is a workflow that left some of its own steps.")
+            raise Refusal("conflict", "Only a part of it was done, and its undo is for the whole.")
         if rule is None:
             raise Refusal("conflict", f"{step.task.action} has no `compensate`.")
         try:

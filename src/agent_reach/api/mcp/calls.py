@@ -50,6 +50,9 @@ def request_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Requ
         "metadata": _metadata(sender, params.get("_meta") or {}),
     }
     headers = {**sender.headers, "traceparent": _traceparent(sender, params) or ""}
+    if isinstance((meta := params.get("_meta") or {}).get("traceparent"), str):
+        # The header's state goes with the header's parent.
+        headers["tracestate"] = state if isinstance(state := meta.get("tracestate"), str) else ""
     return invoke.request_of(sender.principal, request, trace_id, headers, sender.size)
 
 

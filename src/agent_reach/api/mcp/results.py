@@ -29,9 +29,13 @@ class ProtocolError(Exception):
 
 
 def result_of(reply: Reply, task_tool: str | None = CHECK_TASK) -> dict[str, Any]:
+    told, whole = for_model(reply, task_tool), reply.to_dict()
+    if "next" in told:
+        # Some hosts show a model the structured content alone.
+        whole["next"] = told["next"]
     return {
-        "content": [{"type": "text", "text": jsonio.text(for_model(reply, task_tool))}],
-        "structuredContent": reply.to_dict(),
+        "content": [{"type": "text", "text": jsonio.text(told)}],
+        "structuredContent": whole,
         "isError": is_error(reply),
     }
 

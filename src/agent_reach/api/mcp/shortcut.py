@@ -46,6 +46,7 @@ class _Capabilities(_Closed):
 class _OldMeta(_Closed):
     progress_token: _Id = 0
     traceparent: str = ""
+    tracestate: str = ""
 
 
 class _NewMeta(_OldMeta, kw_only=True):

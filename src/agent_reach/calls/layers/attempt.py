@@ -27,12 +27,13 @@ def attempt(timers: Timers) -> AttemptLayer:
                 run.params,
                 run.caller,
                 request.trace_id,
-                traceparent_for(request.trace_id),
+                traceparent_for(request.trace_id, request.traceparent),
                 run.task.id if run.task else None,
                 start + _allowance(run, run.deadline - start),
                 _no_credentials,
                 emit=partial(request.stream.put, action=run.action) if request.stream else None,
                 may_have_left=False,
+                tracestate=request.tracestate,
             )
             try:
                 outcome = await inner(run)

@@ -40,7 +40,7 @@ class ReadCache:
                 age = f"This is a saved answer, from {math.ceil(now - kept.asked_at)} s ago."
                 return Reply("success", jsonio.trusted_loads(kept.data), warnings=[age])
             reply = await inner(run)
-            whole = reply.ok and not (reply.degraded or reply.truncated or reply.warnings)
+            whole = reply.ok and not (reply.degraded or reply.truncated or reply.warnings or reply.meta)
             small = reply.data is not None and run.size <= MAX_ANSWER_BYTES
             if whole and small and len(data := jsonio.dumps(reply.data)) <= MAX_ANSWER_BYTES:
                 self.answers[key] = _Answer(now, data)

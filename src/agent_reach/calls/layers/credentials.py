@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 from agent_reach.calls.context import Attempt, AttemptLayer, Run
-from agent_reach.connectors.base import Failure, Outcome, Success
+from agent_reach.connectors.base import Failure, Outcome, Pending, Success
 from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.loan import Loan
 from agent_reach.credentials.store import CredentialStore
@@ -44,4 +45,10 @@ def scrubbed(outcome: Outcome, clean: Callable[[Any], Any]) -> Outcome:
         outcome.data = clean(outcome.data)
     if isinstance(outcome, Success) and outcome.unreadable:
         outcome.unreadable = clean(outcome.unreadable)
+    if not isinstance(outcome, Pending) and outcome.meta:
+        outcome.meta = clean(outcome.meta)
+        # An address may hold another as a param, as that of a sign-in page does.
+        plain = unquote(unquote(outcome.meta.get("location", "")))
+        if (cleaned := clean(plain)) != plain:
+            outcome.meta["location"] = cleaned
     return outcome

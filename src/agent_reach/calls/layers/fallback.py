@@ -126,6 +126,7 @@ class Fallbacks:
                 metadata,
                 request.trace_id,
                 traceparent=request.traceparent,
+                tracestate=request.tracestate,
                 nonce=key,
                 size=run.size,
                 origin=Origin("fallback", owner=run.action.version.tenant),

@@ -1,11 +1,19 @@
 """Applies an action's `response` rules: finds an error inside a 200, and selects the result."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from agent_reach.calls.context import Attempt, Run
 from agent_reach.connectors.base import Failure, Outcome, Pending, Success
-from agent_reach.manifest.expressions import ExpressionError, evaluate, root_fields
+from agent_reach.manifest.expressions import (
+    ExpressionError,
+    evaluate,
+    head_functions,
+    reads_input,
+    root_fields,
+)
+from agent_reach.manifest.interpreter import answer_head
 from agent_reach.manifest.models import Deferred, ResponseRules
 from agent_reach.protocol import jsonio
 
@@ -15,31 +23,52 @@ def interpret(inner: Attempt) -> Attempt:
         outcome = await inner(run)
         if not isinstance(outcome, Success):
             return outcome
-        spec = run.action.spec
-        read = await run.compute(interpreted, outcome, spec.response) if spec.response else outcome
-        return (
-            _deferred(outcome, read, spec.deferred) if spec.deferred and isinstance(read, Success) else read
-        )
+        spec, token = run.action.spec, answer_head.set(outcome.head)
+        try:
+            read = await run.compute(interpreted, outcome, spec.response) if spec.response else outcome
+            if spec.deferred and isinstance(read, Success) and not read.partial:
+                return _deferred(outcome, read, spec.deferred)
+            return read
+        finally:
+            answer_head.reset(token)
 
     return handle
 
 
 def interpreted(answer: Success, rules: ResponseRules) -> Outcome:
-    if rules.error_when:
+    itemised = answer.partial
+    if itemised or answer.otherwise:
+        if _is_success(answer, rules.success_when):
+            answer = replace(answer, partial=False, otherwise=None)
+        elif answer.otherwise:
+            return answer.otherwise
+    if rules.error_when and not answer.partial:
         try:
-            if _is_error(answer, rules.error_when):
-                return Failure("business", "upstream_rejected", _message(answer.data, rules))
+            if _holds(answer, rules.error_when):
+                if not itemised:
+                    return Failure("business", "upstream_rejected", _message(answer.data, rules))
+                # An error among its items does not show that no other was done.
+                answer = replace(answer, partial=True)
         except ExpressionError as error:
             # This system says no inside a 200, so a 200 that cannot be read proves nothing either way.
-            return Failure(
-                "maybe_done", "invalid_result", f"The system's answer could not be judged: {error}."
-            )
-    if rules.select and not answer.unreadable:
+            message = f"The system's answer could not be judged: {error}."
+            return Failure("maybe_done", "invalid_result", message, meta=answer.meta)
+    if rules.select and not (answer.unreadable and reads_input(rules.select)):
+        # Of a null, JMESPath makes `{at: header('Location')}` a null too.
+        body = {} if answer.data is None and head_functions(rules.select) else answer.data
         try:
-            return Success(evaluate(rules.select, answer.data), warnings=answer.warnings)
+            data, unreadable = evaluate(rules.select, body), None
         except ExpressionError as error:
-            return Success(None, str(error))
+            data, unreadable = None, str(error)
+        return Success(data, unreadable, warnings=answer.warnings, meta=answer.meta, partial=answer.partial)
     return answer
+
+
+def _is_success(answer: Success, condition: str | None) -> bool:
+    try:
+        return condition is not None and _holds(answer, condition)
+    except ExpressionError:
+        return False
 
 
 def _deferred(answer: Success, selected: Success, rule: Deferred) -> Outcome:
@@ -50,8 +79,8 @@ def _deferred(answer: Success, selected: Success, rule: Deferred) -> Outcome:
     return Pending(selected.data)
 
 
-def _is_error(answer: Success, condition: str) -> bool:
-    if answer.unreadable:
+def _holds(answer: Success, condition: str) -> bool:
+    if answer.unreadable and reads_input(condition):
         raise ExpressionError(answer.unreadable)
     # Unlike in JMESPath, 0 is false here, so that `error_when: errcode` does what it seems to.
     holds = bool(evaluate(condition, answer.data))

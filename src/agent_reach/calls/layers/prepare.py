@@ -33,6 +33,7 @@ def prepare(inner: Handler) -> Handler:
             about,
             request.traceparent,
             nonce=request.nonce if action.spec.fallback else None,
+            tracestate=request.tracestate,
         )
         require_sendable(action, params)
         return await inner(run)

@@ -7,12 +7,16 @@ from agent_reach.calls.context import Attempt, Handler, Run
 from agent_reach.connectors.base import Failure, Outcome, Pending
 from agent_reach.ledger.wording import CANCELLED
 from agent_reach.protocol.effects import reply_for
-from agent_reach.protocol.replies import Reply
+from agent_reach.protocol.replies import Reply, ReplyError
 from agent_reach.schema.faults import clip
 from agent_reach.schema.results import cut_to_size
 
 MAX_MESSAGE = 1000
 MAX_DETAILS_BYTES = 2048
+_PARTIAL = (
+    "The system answered for each item by itself, so some may be done and others not. "
+    "Read `data` to see which. Do not send it all again: at most the items that failed."
+)
 _INTERRUPTIONS = {
     "cancelled": CANCELLED,
     "stopping": Failure("not_done", "interrupted", "The gateway stopped before the answer came.", True),
@@ -49,9 +53,13 @@ def reply_to(run: Run, outcome: Outcome) -> Reply:
         return reply_for(brief, effect, uncertain=run.uncertain)
     if isinstance(outcome, Pending):
         return Reply("accepted", outcome.data)
+    reply = Reply("success", outcome.data, warnings=list(outcome.warnings), meta=outcome.meta)
+    if outcome.partial:
+        reply.status, reply.error = "partial", ReplyError("upstream_partial", _PARTIAL)
     if outcome.unreadable is None:
-        return Reply("success", outcome.data, warnings=list(outcome.warnings))
+        return reply
     problem = f"The system's answer could not be used: {clip(outcome.unreadable, MAX_MESSAGE)}."
     if effect == "read":
         return reply_for(Failure("not_done", "invalid_result", problem), effect)
-    return Reply("success", outcome.data, warnings=[f"The action was done. {problem}"])
+    reply.warnings.append(problem if outcome.partial or reply.warnings else f"The action was done. {problem}")
+    return reply

@@ -63,7 +63,7 @@ class AmqpConnector:
             return Failure("business", "invalid_params", f"The message could not be made: {problem}.")
         properties = Basic.Properties(
             content_type=message.content_type,
-            headers=message.headers | {"traceparent": invocation.traceparent},
+            headers=message.headers | invocation.trace_headers(),
             delivery_mode=_PERSISTENT,
             message_id=invocation.idempotency_key,
             timestamp=datetime.now(UTC),

@@ -88,7 +88,8 @@ class CommandConnector:
         return _failure(action, code, bytes(stderr.data).strip() or output or b"")
 
     async def _environment(self, invocation: Invocation) -> dict[str, str]:
-        env = inherited() | self._manifest.env | {"TRACEPARENT": invocation.traceparent}
+        trace = {name.upper(): text for name, text in invocation.trace_headers().items()}
+        env = inherited() | self._manifest.env | trace
         for variable, name in self._manifest.credentials.items():
             secret = env[variable] = await invocation.get_credential(name, None)
             if "\0" in secret:

@@ -6,8 +6,8 @@ from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Succ
 from agent_reach.connectors.graphql.document import Operation, operation_of
 from agent_reach.connectors.graphql.errors import Errors
 from agent_reach.connectors.graphql.manifest import GraphqlAction, GraphqlManifest
-from agent_reach.connectors.http.answers import success_of
-from agent_reach.connectors.http.exchange import Exchange, Request
+from agent_reach.connectors.http.answers import computed, plain_json, success_of
+from agent_reach.connectors.http.exchange import Exchange, Request, reads
 from agent_reach.protocol import jsonio
 
 _PING = "{ __typename }"
@@ -44,23 +44,30 @@ class GraphqlConnector:
         answer = await self._exchange.send(invocation, Request("POST", "", "", headers, jsonio.dumps(body)))
         if isinstance(answer, Failure):
             return answer
-        read = success_of(answer.body, answer.content_type)
+        encoding = answer.encoding = getattr(action, "encoding", None) or self._manifest.encoding
+        text, media = answer.body, answer.content_type
+        read = None if encoding else plain_json(text, media)
+        read = read or await computed(len(text), success_of, text, media, encoding, action)
         reply = read.data if isinstance(read.data, dict) else {}
+        changes, vouched = not reads(invocation), answer.status in action.no_effect
         if reply.get("errors"):
-            errors = Errors(reply["errors"], reply.get("data"))
-            changes = (action.effect or action.implied_effect()) != "read"
+            errors = Errors(reply, broke=answer.status >= 500)
             failure = errors.failure(operation, self._manifest.refusals, changes)
-            # Once fields have run, not even a 400 proves that nothing happened.
-            by_status = not errors.executed and (
-                failure.certainty == "maybe_done" or answer.status in (401, 403, 429)
+            # Once a mutation's fields may have run, not even a 401 proves that nothing happened.
+            status_counts = not errors.ran_fields and (vouched or not (changes and errors.began))
+            says_more = failure.certainty == "maybe_done" or answer.status in (401, 403, 429)
+            return (
+                answer.failure(action.no_effect)
+                if status_counts and says_more and not answer.accepted
+                else failure
             )
-            return answer.failure(action.no_effect) if by_status and not answer.accepted else failure
         if not answer.accepted:
-            return answer.failure(action.no_effect)
-        if not isinstance(reply.get("data"), dict):
+            if not changes or vouched or answer.status < 400 or not (answer.unreadable or "data" in reply):
+                return answer.failure(action.no_effect)
+            cause = answer.unreadable or f"it has data under the status {answer.status}"
+        elif isinstance(reply.get("data"), dict):
+            return answer.describe(Success(reply["data"], warnings=read.warnings))
+        else:
             # GraphQL says no inside a 200, so a 200 that cannot be read proves nothing either way.
             cause = answer.unreadable or read.unreadable or "it has neither data nor errors"
-            return Failure(
-                "maybe_done", "invalid_result", f"The system's answer could not be judged: {cause}."
-            )
-        return Success(reply["data"], size=len(answer.body))
+        return Failure("maybe_done", "invalid_result", f"The system's answer could not be judged: {cause}.")

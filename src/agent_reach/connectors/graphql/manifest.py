@@ -8,12 +8,16 @@ from pydantic import Field, field_validator, model_validator
 
 from agent_reach.connectors.graphql.document import Operation, operation_of
 from agent_reach.connectors.http.service import HttpService
+from agent_reach.connectors.tolerant import Encoding
 from agent_reach.manifest.expressions import fields_below
 from agent_reach.manifest.models import ActionSpec, Effect
 from agent_reach.schema.compiling import declared_properties
 
 
 class GraphqlAction(ActionSpec):
+    head_rules = ("header", "status")
+
+    encoding: Encoding | None = None
     document: str
 
     @field_validator("document")
@@ -48,6 +52,7 @@ class GraphqlAction(ActionSpec):
 
 class GraphqlManifest(HttpService):
     kind: Literal["graphql"]
+    encoding: Encoding | None = None
     # The system's own error codes that mean "no, and nothing was changed".
     refusals: list[str | int] = []
     actions: Sequence[GraphqlAction] = Field(min_length=1)

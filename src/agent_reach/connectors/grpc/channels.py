@@ -51,7 +51,7 @@ class Channels:
 
     async def metadata(self, invocation: Invocation) -> Metadata:
         pairs = {name.lower(): text for name, text in self._manifest.metadata.items()}
-        pairs["traceparent"] = invocation.traceparent
+        pairs |= invocation.trace_headers()
         if auth := self._manifest.auth:
             proof = auth.proof(await invocation.get_credential(auth.credential, auth.scope))
             if not (proof.text.isascii() and proof.text.isprintable()):

@@ -1,23 +1,25 @@
 """From what an upstream answered to an outcome."""
 
 import asyncio
-import codecs
 import html
 import re
 import time
 from collections.abc import Callable
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from aiohttp.helpers import parse_mimetype
 
+from agent_reach.connectors import tolerant
 from agent_reach.connectors.base import Success
+from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
 
 T = TypeVar("T")
 
 MAX_RETRY_AFTER = 3600.0
+UNQUOTABLE = "text that could not be decoded. If the system uses another charset, set `encoding`."
 _BULKY = 16 * 1024
 
 _MESSAGE_KEYS = (
@@ -32,7 +34,7 @@ _MESSAGE_KEYS = (
 )
 _DETAIL_KEYS = ("error", "errors", "details", "detail")
 _TITLE = re.compile(r"<title>([^<]*)</title>", re.IGNORECASE)
-_OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]").match
+_OPENS_JSON = re.compile(r"\s*[\[{]").match
 _DECLARES_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<\?xml\s").match
 _OPENS_TAG = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?!(?i:!doctype\s+html|html))|\xff\xfe|\xfe\xff").match
 
@@ -50,40 +52,64 @@ async def computed(size: int, work: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.to_thread(work, *arguments) if size > _BULKY else work(*arguments)
 
 
-def success_of(body: bytes, content_type: str) -> Success:
+def plain_json(body: bytes, content_type: str) -> Success | None:
+    """The usual answer, by the shortest way. None for any that needs `success_of`."""
+    media = _media(content_type)
+    if media.is_json and media.charset in (None, "utf-8"):
+        try:
+            return Success(jsonio.loads(body))
+        except jsonio.JsonError:
+            pass
+    return None
+
+
+def success_of(body: bytes, content_type: str, encoding: str | None, action: ActionSpec) -> Success:
     if not body or body.isspace():
         return Success(None)
-    is_json, charset = _media(content_type)
+    media = _media(content_type)
     try:
-        if charset != "utf-8":
-            body = body.decode(charset).encode()
-        # Unless it is declared as JSON, `00123` or `true` is text.
-        if is_json or _OPENS_JSON(body):
-            try:
-                return Success(jsonio.loads(body))
-            except jsonio.JsonError as error:
-                if is_json or isinstance(error, jsonio.TooDeep):
-                    return Success(None, f"the answer is not usable JSON ({error})")
-        return Success(body.decode("utf-8-sig"))
-    except UnicodeError:
-        return Success(None, f"the answer is not {charset} text")
+        text, warnings = tolerant.decode(body, encoding or media.charset)
+    except tolerant.Undecodable as error:
+        return Success(None, f"the answer is {error}")
+    if media.is_json:
+        return tolerant.json_or_text(text, action, warnings)
+    # Unless it is declared as JSON, `00123` or `true` is text.
+    if _OPENS_JSON(text):
+        try:
+            data, mended = tolerant.loads(text)
+            return Success(data, warnings=warnings + mended)
+        except jsonio.TooDeep as error:
+            return Success(None, f"the answer is not usable JSON ({error})")
+        except jsonio.JsonError:
+            pass
+    if warnings and not media.is_text:
+        return Success(None, "the answer is not text")
+    return Success(text, warnings=warnings)
 
 
-def message_of(body: bytes, content_type: str) -> str:
+def message_of(body: bytes, content_type: str, encoding: str | None = None) -> str:
     """The upstream's own words for an error. Nothing is cut or escaped, so that a secret can be found."""
     if is_xml(body, content_type):
         from agent_reach.connectors.http.xml_answers import error_fields
 
-        if fields := error_fields(body, content_type):
-            return _said(fields)
-    text = body.decode(_media(content_type)[1], "replace").strip()
+        if fields := error_fields(body, content_type, encoding):
+            return quotable(_said(fields))
     try:
-        return _said(jsonio.loads(text))
+        text = tolerant.decode(body, encoding or _media(content_type).charset)[0].strip()
+    except tolerant.Undecodable:
+        return UNQUOTABLE
+    try:
+        return quotable(_said(tolerant.loads(text)[0]))
     except jsonio.JsonError:
         if "html" not in content_type or not text.startswith("<"):
-            return text
+            return quotable(text)
     title = _TITLE.search(text)
-    return html.unescape(title[1]).strip() if title else ""
+    return quotable(html.unescape(title[1]).strip()) if title else ""
+
+
+def quotable(said: str) -> str:
+    """A secret with one of its characters replaced is one that the scrubber cannot find."""
+    return UNQUOTABLE if "\ufffd" in said else said
 
 
 def retry_after_of(header: str | None) -> float | None:
@@ -101,16 +127,20 @@ def retry_after_of(header: str | None) -> float | None:
     return min(max(seconds, 0.0), MAX_RETRY_AFTER)
 
 
+class _Media(NamedTuple):
+    is_json: bool
+    is_text: bool
+    charset: str | None
+
+
 @lru_cache(maxsize=256)
-def _media(content_type: str) -> tuple[bool, str]:
+def _media(content_type: str) -> _Media:
     media = parse_mimetype(content_type)
-    try:
-        charset = codecs.lookup(media.parameters.get("charset", "utf-8")).name
-        b"text".decode(charset, "replace")  # Python also knows codecs that are not for text, such as hex.
-    except (LookupError, ValueError):
-        charset = "utf-8"
-    # Servers that say GB2312 send GBK as well, and GB18030 holds both.
-    return "json" in (media.subtype, media.suffix), "gb18030" if charset in ("gb2312", "gbk") else charset
+    label = media.parameters.get("charset")
+    is_text = media.type in ("text", "") or label is not None
+    return _Media(
+        "json" in (media.subtype, media.suffix), is_text, tolerant.codec_of(label) if label else None
+    )
 
 
 def _said(value: Any) -> str:

@@ -1,8 +1,8 @@
 """Turns an action's params into a request, and its answer into an outcome."""
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
-from agent_reach.connectors.http.answers import computed, is_xml, success_of
-from agent_reach.connectors.http.exchange import Exchange, Request
+from agent_reach.connectors.http.answers import computed, is_xml, plain_json, success_of
+from agent_reach.connectors.http.exchange import Exchange, Request, reads
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
 from agent_reach.connectors.http.plan import Unsendable
 
@@ -30,17 +30,21 @@ class HttpConnector:
         answer = await self._exchange.send(invocation, request)
         if isinstance(answer, Failure):
             return answer
-        if not answer.accepted:
-            return answer.failure(action.no_effect)
-        if answer.unreadable:
-            return Success(None, answer.unreadable)
+        encoding = answer.encoding = action.encoding or self._manifest.encoding
+        failure = None if answer.accepted else answer.failure(action.no_effect)
+        if failure and not (300 <= answer.status < 400 and action.response and action.response.success_when):
+            return failure
         body, content_type = answer.body, answer.content_type
-        if is_xml(body, content_type, expected=action.request.xml is not None):
-            success = await computed(len(body), action.xml_reader.success, body, content_type)
+        if answer.unreadable:
+            success = Success(None, answer.unreadable)
+        elif not encoding and (plain := plain_json(body, content_type)):
+            success = plain
+        elif is_xml(body, content_type, expected=action.request.xml is not None):
+            success = await computed(len(body), action.xml_reader.success, body, content_type, encoding)
         else:
-            success = success_of(body, content_type)
-        success.size = len(body)
-        return success
+            success = await computed(len(body), success_of, body, content_type, encoding, action)
+        success.otherwise, success.partial = failure, answer.status == 207 and not reads(invocation)
+        return answer.describe(success)
 
     def _request(self, action: HttpAction, invocation: Invocation) -> Request:
         plan, params = action.plan, invocation.params

@@ -12,7 +12,7 @@ from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, failure_for_status
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Success, failure_for_status
 from agent_reach.connectors.http.answers import message_of, retry_after_of
 from agent_reach.connectors.http.auth import ApiKey
 from agent_reach.connectors.http.redirects import MAX_REDIRECTS, REDIRECTS, Redirect, redirect_of
@@ -31,6 +31,8 @@ from agent_reach.net.tls import shared_context
 _MAX_ERROR_BYTES = 256 * 1024
 # How long before the deadline a slow body is given up, so that the status already received still counts.
 _MARGIN = 0.05
+_MAX_LOCATION = 4096
+_ONLY_QUEUED = "The system has only queued this (202), and it may yet fail. Do not say that it is done."
 _OWN_HEADERS = {"Accept": "application/json, */*;q=0.8", "User-Agent": "agent-reach"}
 # TLS alerts with which a server ends the handshake, before it has read any request.
 _CERTIFICATE_ALERTS = ("ALERT_CERTIFICATE_", "ALERT_BAD_CERTIFICATE", "ALERT_UNKNOWN_CA")
@@ -53,6 +55,8 @@ class Answer(Struct):
     body: bytes
     # Why the body is missing: too large, cut off or late.
     unreadable: str | None
+    # The manifest's, which outranks the label.
+    encoding: str | None = None
 
     @property
     def accepted(self) -> bool:
@@ -62,18 +66,42 @@ class Answer(Struct):
     def content_type(self) -> str:
         return self.headers.get("Content-Type", "")
 
+    @property
+    def meta(self) -> dict[str, str] | None:
+        if (
+            self.status < 400
+            and (location := self.headers.get("Location"))
+            and len(location) <= _MAX_LOCATION
+        ):
+            return {"location": location.encode(errors="surrogateescape").decode(errors="replace")}
+        return None
+
+    def describe(self, success: Success) -> Success:
+        """Adds to the success that its body is what its head says."""
+        success.size, success.head = len(self.body), (self.status, self.headers)
+        if self.status != 200:
+            success.meta = self.meta
+            if self.status == 202:
+                success.warnings += (_ONLY_QUEUED,)
+        return success
+
     def failure(self, no_effect: list[int]) -> Failure:
         """What its status says, where it is not `accepted`."""
         status = self.status
         redirect = 300 <= status < 400
-        said = "a redirect, which was not followed." if redirect else message_of(self.body, self.content_type)
-        return failure_for_status(
+        if redirect:
+            said = "a redirect, which was not followed."
+        else:
+            said = message_of(self.body, self.content_type, self.encoding)
+        failure = failure_for_status(
             status,
             f"The system answered {status}: {said}" if said else f"The system answered {status}.",
             no_effect=no_effect,
             retry_after=retry_after_of(self.headers.get("Retry-After")),
             details={"status": status},
         )
+        failure.meta = self.meta
+        return failure
 
 
 class Exchange:
@@ -109,9 +137,11 @@ class Exchange:
         """For an answer that is a stream. The caller closes the response."""
         invocation.may_have_left = False
         request.headers["traceparent"] = invocation.traceparent
+        if invocation.tracestate:
+            request.headers["tracestate"] = invocation.tracestate
         path = self._prefix + request.path if request.path else self._base_path
         response = await self._send_home(invocation, request, path)
-        if not isinstance(response, Failure) and response.status in REDIRECTS and _reads(invocation):
+        if not isinstance(response, Failure) and response.status in REDIRECTS:
             return await self._follow(invocation, request, response)
         return response
 
@@ -156,7 +186,14 @@ class Exchange:
             request.headers["Content-Type"], request.body = payload.content_type, await payload.as_bytes()
         try:
             return await self._client.send(
-                invocation, request.method, origin, target, request.headers, request.body, tls
+                invocation,
+                request.method,
+                origin,
+                target,
+                request.headers,
+                request.body,
+                tls,
+                not reads(invocation),
             )
         except Unreachable as error:
             return unreachable(error)
@@ -175,6 +212,12 @@ class Exchange:
                 break
             at_home = at_home and Endpoint.of(redirect.url) == self._home
             if redirect.keeps_body and not at_home:
+                break
+            # A system may redirect after it has acted, whatever the status.
+            repeats = (
+                at_home and response.status in (307, 308) and response.status in invocation.action.no_effect
+            )
+            if not (repeats or reads(invocation)):
                 break
             response.close()
             invocation.facts["redirects"] = count
@@ -202,7 +245,7 @@ class Exchange:
             if any(secret in text for secret in secrets for text in _decodings(str(url))):
                 message = "The system redirected to another origin with the credential in the address."
                 return Failure("maybe_done", "upstream_error", message)
-        headers = CIMultiDict(_OWN_HEADERS, traceparent=invocation.traceparent)
+        headers = CIMultiDict(_OWN_HEADERS | invocation.trace_headers())
         tls = await shared_context(self._policy.ca) if url.scheme == "https" else None
         request = Request(redirect.method, "", "", headers)
         return await self._transmit(invocation, request, str(url.origin()), url.raw_path_qs, tls)
@@ -213,7 +256,7 @@ def _decodings(text: str) -> tuple[str, ...]:
     return text, unquote(text), unquote(unquote(text))
 
 
-def _reads(invocation: Invocation) -> bool:
+def reads(invocation: Invocation) -> bool:
     return (invocation.action.effect or invocation.action.implied_effect()) == "read"
 
 
@@ -251,7 +294,7 @@ async def read_answer(response: Response, invocation: Invocation) -> Answer:
     body, unreadable = b"", None
     try:
         # A read is worth nothing without its body, so it may as well run into the deadline.
-        if response.content.is_eof() or (accepted and _reads(invocation)):
+        if response.content.is_eof() or (accepted and reads(invocation)):
             body = await read_body(response, limit)
         else:
             left = invocation.deadline - time.monotonic()

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from agent_reach.connectors.http.plan import Plan
 from agent_reach.connectors.http.request import HeaderName, HttpRequest
 from agent_reach.connectors.http.service import HttpService
+from agent_reach.connectors.tolerant import Encoding
 from agent_reach.manifest.expressions import fields_below
 from agent_reach.manifest.models import ActionSpec, Deferred, Effect
 from agent_reach.schema.compiling import declared_properties
@@ -23,6 +24,9 @@ def _sendable(schema: dict[str, Any], bind: dict[str, str], deferred: Deferred |
 
 
 class HttpAction(ActionSpec):
+    head_rules = ("success_when", "header", "status")
+
+    encoding: Encoding | None = None
     request: HttpRequest
     idempotency_header: HeaderName | None = None
 
@@ -87,4 +91,5 @@ class HttpAction(ActionSpec):
 
 class HttpManifest(HttpService):
     kind: Literal["http"]
+    encoding: Encoding | None = None
     actions: Sequence[HttpAction] = Field(min_length=1)

@@ -1,4 +1,4 @@
-"""Where a redirect leads, if it is one that a read may follow."""
+"""Where a redirect leads, if it is one that may be followed."""
 
 from typing import NamedTuple
 

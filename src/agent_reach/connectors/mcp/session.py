@@ -138,7 +138,7 @@ class McpSession:
         self._listed_at = time.monotonic()
 
     async def _ask(self, invocation: Invocation, method: str, params: Message, era: str | None) -> Message:
-        meta = {"traceparent": invocation.traceparent} | (_ENVELOPE if era == STATELESS else {})
+        meta = invocation.trace_headers() | (_ENVELOPE if era == STATELESS else {})
         request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method}
         return result_of(
             await self._wire.send(invocation, request | {"params": params | {"_meta": meta}}, era)

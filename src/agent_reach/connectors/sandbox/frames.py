@@ -47,7 +47,7 @@ class Call(Frame):
     deadline: float
     caller: Caller
     trace_id: str
-    traceparent: str
+    trace_headers: dict[str, str]
     idempotency_key: str | None
     method: str
     completion_url: str

@@ -102,7 +102,7 @@ class SandboxProcess:
             invocation.deadline,
             invocation.caller,
             invocation.trace_id,
-            invocation.traceparent,
+            invocation.trace_headers(),
             params.get("task_id") if method == "reconcile" else key,
             method,
             invocation.completion_url(),

@@ -70,7 +70,7 @@ class SmtpConnector:
             return failure
         sender = draft.sender or self._sender
         message_id = f"<{invocation.idempotency_key}@{sender.address.rpartition('@')[2]}>"
-        mail = await asyncio.to_thread(rendered, draft, sender, message_id, invocation.traceparent)
+        mail = await asyncio.to_thread(rendered, draft, sender, message_id, invocation.trace_headers())
         async with await self._connection(invocation) as client:
             size = [f"SIZE={len(mail)}"] if client.supports_extension("size") else []
             await client.mail(sender.address, options=size)

@@ -20,7 +20,7 @@ from agent_reach.connectors.smtp.draft import MEDIA_TYPE, Attachment, Draft, Mai
 _POLICY = compat32.clone(linesep="\r\n", max_line_length=0)
 
 
-def rendered(draft: Draft, sender: Mailbox, message_id: str, traceparent: str) -> bytes:
+def rendered(draft: Draft, sender: Mailbox, message_id: str, trace: dict[str, str]) -> bytes:
     bodies = [MIMEText(_crlf(draft.text), "plain", "utf-8")] if draft.text or not draft.html else []
     if draft.html:
         bodies.append(MIMEText(_crlf(draft.html), "html", "utf-8"))
@@ -38,7 +38,8 @@ def rendered(draft: Draft, sender: Mailbox, message_id: str, traceparent: str) -
     mail["Subject"] = draft.subject if _is_plain(draft.subject) else _encoded(draft.subject)
     mail["Date"] = formatdate(localtime=True)
     mail["Message-ID"] = message_id
-    mail["traceparent"] = traceparent
+    for name, text in trace.items():
+        mail[name] = text
     return mail.as_bytes(policy=_POLICY)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.http.answers import computed
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.soap.headers import header_elements
@@ -47,9 +47,11 @@ class SoapConnector:
         headers = self._exchange.headers()
         headers.update(messages.http_headers, Accept="text/xml, application/soap+xml, */*;q=0.8")
         answer = await self._exchange.send(invocation, Request("POST", "", "", headers, body))
-        return (
-            answer if isinstance(answer, Failure) else await computed(len(answer.body), messages.read, answer)
-        )
+        if isinstance(answer, Failure):
+            return answer
+        answer.encoding = action.encoding or manifest.encoding
+        outcome = await computed(len(answer.body), messages.read, answer)
+        return answer.describe(outcome) if isinstance(outcome, Success) else outcome
 
     def _load(self) -> dict[str, Messages]:
         wsdl = Wsdl(self._manifest)

@@ -33,7 +33,7 @@ async def discover(manifest: SoapManifest, host: Host, invocation: Invocation) -
                 return await asyncio.to_thread(_pinned, manifest)
             except MissingDocument as missing:
                 address = missing.address
-            text = await _fetch(exchange, invocation, origin, address)
+            text = await _fetch(exchange, invocation, origin, address, manifest.encoding)
             if isinstance(text, Failure):
                 text.message = f"For {address}: {text.message}"
                 return text
@@ -45,7 +45,9 @@ async def discover(manifest: SoapManifest, host: Host, invocation: Invocation) -
     )
 
 
-async def _fetch(exchange: Exchange, invocation: Invocation, origin: URL, address: str) -> str | Failure:
+async def _fetch(
+    exchange: Exchange, invocation: Invocation, origin: URL, address: str, encoding: str | None
+) -> str | Failure:
     try:
         url = URL(address)
     except ValueError:
@@ -65,7 +67,10 @@ async def _fetch(exchange: Exchange, invocation: Invocation, origin: URL, addres
     try:
         if answer.unreadable:
             raise XmlError(answer.unreadable)
-        return decoded(answer.body, answer.content_type)
+        text, mended = decoded(answer.body, answer.content_type, encoding)
+        if mended:
+            raise XmlError("it could not be decoded; set `encoding` to its charset")
+        return text
     except XmlError as error:
         raise InvalidConnector(f"wsdl: {address} cannot be read: {error}") from None
 

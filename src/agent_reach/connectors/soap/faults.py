@@ -5,7 +5,7 @@ from typing import Any
 from lxml import etree
 
 from agent_reach.connectors.base import Failure, failure_for_status
-from agent_reach.connectors.http.answers import retry_after_of
+from agent_reach.connectors.http.answers import quotable, retry_after_of
 from agent_reach.connectors.http.exchange import Answer
 from agent_reach.connectors.xml.parsing import XmlError
 from agent_reach.connectors.xml.reading import read_content
@@ -29,10 +29,12 @@ _SECURITY = {
 def failure_of(fault: etree._Element, answer: Answer, no_effect: list[int]) -> Failure:
     values = fault.findall("{*}faultcode") or fault.findall("{*}Code//{*}Value")
     code = ".".join((value.text or "").strip().rpartition(":")[2] for value in values)
-    said = (fault.findtext("{*}faultstring") or fault.findtext("{*}Reason/{*}Text") or code).strip()
+    said = quotable((fault.findtext("{*}faultstring") or fault.findtext("{*}Reason/{*}Text") or code).strip())
     details = {"fault": code, **_detail(fault)}
     steps = code.split(".")
-    if not _SECURITY.isdisjoint(steps):
+    # A service may act, and then fail to sign in to another one.
+    while_processing = steps[0] in ("Server", "Receiver")
+    if not while_processing and not _SECURITY.isdisjoint(steps):
         message = f"The system did not accept the login: {said}"
         return Failure("not_done", "upstream_auth", message, details=details, stale_credential=True)
     if steps[0] in _NOT_PROCESSED:
@@ -43,7 +45,8 @@ def failure_of(fault: etree._Element, answer: Answer, no_effect: list[int]) -> F
     if steps[0] in ("Client", "Sender") and status not in (401, 403, 429):
         return Failure("business", "upstream_rejected", f"The system refused: {said}", details=details)
     # The fault does not blame the request, so a 400 around it proves nothing.
-    status = status if status in (401, 403, 429, *no_effect) else 500
+    if status not in (no_effect if while_processing else (401, 403, 429, *no_effect)):
+        status = 500
     wait = retry_after_of(answer.headers.get("Retry-After"))
     proven = no_effect if answer.status in no_effect else ()
     return failure_for_status(status, message, no_effect=proven, retry_after=wait, details=details)
@@ -54,4 +57,4 @@ def _detail(fault: etree._Element) -> dict[str, Any]:
         found = [read_content(node, Shape()) for node in fault.iterchildren("{*}detail", "{*}Detail")]
     except XmlError:
         return {}
-    return {"detail": found[0]} if found and found[0] else {}
+    return {"detail": found[0]} if found and found[0] and "\ufffd" not in str(found[0]) else {}

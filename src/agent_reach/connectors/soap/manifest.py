@@ -7,11 +7,15 @@ from pydantic import Field
 
 from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.soap.headers import Headers, UsernameToken, credentials_in
+from agent_reach.connectors.tolerant import Encoding
 from agent_reach.connectors.xml.writing import Unwritable, xml_text
 from agent_reach.manifest.models import ActionSpec
 
 
 class SoapAction(ActionSpec):
+    head_rules = ("header", "status")
+
+    encoding: Encoding | None = None
     operation: str
     # Unless it is given, registering takes it from the WSDL.
     input_schema: dict[str, Any] = {"type": "object"}
@@ -35,6 +39,7 @@ class SoapAction(ActionSpec):
 
 class SoapManifest(HttpService):
     kind: Literal["soap"]
+    encoding: Encoding | None = None
     # The text, or an address relative to `base_url`.
     wsdl: str = Field("?wsdl", min_length=1)
     # Texts by their address, relative to the WSDL's. Registering adds those that it fetched.

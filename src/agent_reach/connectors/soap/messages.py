@@ -15,7 +15,8 @@ from agent_reach.connectors.soap.contents import schema_of
 from agent_reach.connectors.soap.faults import SOAP_11, SOAP_12, failure_of
 from agent_reach.connectors.soap.manifest import SoapAction
 from agent_reach.connectors.soap.wsdl import Wsdl
-from agent_reach.connectors.xml.parsing import XmlError, decoded, parse
+from agent_reach.connectors.tolerant import Warnings
+from agent_reach.connectors.xml.parsing import XmlError, parse_answer
 from agent_reach.connectors.xml.reading import read_content
 from agent_reach.connectors.xml.shapes import shape_for
 
@@ -70,8 +71,11 @@ class Messages:
             if self.output_schema is None and not answer.unreadable:
                 return Success(None)
             return _unjudged(answer.unreadable or "it is empty")
+        if answer.unreadable and answer.status == 400 and 400 not in self._action.no_effect:
+            # It may hold a fault that blames the server.
+            return _unjudged(answer.unreadable)
         try:
-            body = _body_of(answer)
+            body, warnings = _body_of(answer)
         except XmlError as error:
             return _unjudged(str(error)) if answer.accepted else answer.failure(self._action.no_effect)
         if (fault := body.find(str(body.tag).removesuffix("Body") + "Fault")) is not None:
@@ -84,7 +88,7 @@ class Messages:
             if not len(body):
                 raise XmlError("its body is empty")
             content = body if self._output._is_body_wrapped else body[0]
-            return Success(read_content(content, self._shape), size=len(answer.body))
+            return Success(read_content(content, self._shape), warnings=warnings)
         except XmlError as error:
             return Success(None, f"the answer is not usable XML ({error})")
 
@@ -94,18 +98,18 @@ def _unjudged(cause: str) -> Failure:
     return Failure("maybe_done", "invalid_result", f"The system's answer could not be judged: {cause}.")
 
 
-def _body_of(answer: Answer) -> etree._Element:
+def _body_of(answer: Answer) -> tuple[etree._Element, Warnings]:
     if answer.content_type.lower().startswith("multipart/related"):
-        root = _unpacked(answer)
+        root, warnings = _unpacked(answer)
     else:
-        root = parse(decoded(answer.body, answer.content_type))
+        root, warnings = parse_answer(answer.body, answer.content_type, answer.encoding)
     for namespace in (SOAP_11, SOAP_12):
         if root.tag == f"{{{namespace}}}Envelope" and (body := root.find(f"{{{namespace}}}Body")) is not None:
-            return body
+            return body, warnings
     raise XmlError("it is not a SOAP envelope")
 
 
-def _unpacked(answer: Answer) -> etree._Element:
+def _unpacked(answer: Answer) -> tuple[etree._Element, Warnings]:
     """An MTOM answer, with its attachments put back in as base64."""
     head = f"Content-Type: {answer.content_type}\r\n\r\n".encode(errors="replace")
     try:
@@ -117,7 +121,8 @@ def _unpacked(answer: Answer) -> etree._Element:
     if not parts:
         raise XmlError("it is not a SOAP envelope")
     first, *others = parts
-    root = parse(decoded(first.get_payload(decode=True), str(first.get("Content-Type", ""))))
+    label = str(first.get("Content-Type", ""))
+    root, warnings = parse_answer(first.get_payload(decode=True), label, answer.encoding)
     attached = {f"cid:{str(part.get('Content-ID')).strip('<> ')}": part for part in others}
     for include in list(root.iter(_INCLUDE)):
         # Each is used once, so the answer cannot grow.
@@ -125,4 +130,4 @@ def _unpacked(answer: Answer) -> etree._Element:
         if part is not None and parent is not None:
             parent.remove(include)
             parent.text = base64.b64encode(part.get_payload(decode=True)).decode()
-    return root
+    return root, warnings

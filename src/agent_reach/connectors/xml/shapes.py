@@ -67,7 +67,11 @@ def shape_for(action: ActionSpec, fallback: Schema | None = None) -> Shape:
     """`fallback` describes the whole answer, for whatever the action leaves open."""
     output, rules = action.output_schema or {}, action.response
     root = Resolver(output)
-    conditions = [rules and rules.error_when, action.deferred and action.deferred.when]
+    conditions = [
+        rules and rules.error_when,
+        rules and rules.success_when,
+        action.deferred and action.deferred.when,
+    ]
     layers: list[Layer] = [
         (_needs(jmespath.compile(source).parsed, _CONDITION, root), root) for source in conditions if source
     ]

@@ -76,7 +76,7 @@ class CallServer:
             if time.monotonic() > call.start_by:
                 return self._channel.send(frames.Skipped(call.id))
             logs.trace_id.set(call.trace_id)
-            http_session.traceparent.set(call.traceparent)
+            http_session.trace_headers.set(call.trace_headers)
             ctx = Context(
                 caller=call.caller,
                 trace_id=call.trace_id,
