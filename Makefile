@@ -5,9 +5,12 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p $(RECENT) 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check
+INSTALL_IN = $(PIP) --python $(1) install --no-compile
 COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command 'make pin'
 READY = .venv/.ready
+# MCP libraries that cannot share an environment with ours.
 PEER = .venv-fastmcp
+MCP1 = .venv-mcp1
 # The release that `make bench` compares with.
 RELEASE = 25833d9
 RELEASED = .venv-$(RELEASE)
@@ -28,12 +31,12 @@ help:
 demo: $(READY)
 	@$(BIN)/agent-reach demo
 
-setup: $(READY) $(NODE)
+setup: $(READY) $(NODE) $(PEER)/.ready $(MCP1)/.ready
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-lint: setup
+lint: $(READY) $(NODE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -53,6 +56,7 @@ simulate: $(READY)
 pin: | $(BIN)/uv
 	$(COMPILE) $(ARGS) --all-extras --group dev pyproject.toml --output-file requirements.txt
 	$(COMPILE) $(ARGS) benchmarks/fastmcp.in --output-file benchmarks/fastmcp.txt
+	$(COMPILE) $(ARGS) tests/connectors/peers/mcp1.in --output-file tests/connectors/peers/mcp1.txt
 
 $(BIN)/pip:
 	@$(or $(PYTHON),false) $(RECENT) || { echo "Python 3.11 or newer is needed: make PYTHON=/path/to/it" >&2; exit 1; }
@@ -69,9 +73,11 @@ $(READY): requirements.txt pyproject.toml | $(BIN)/pip
 	@problems=$$($(PIP) check) || { echo "$$problems"; echo "If pyproject.toml changed, run: make pin"; exit 1; }
 	@touch $@
 
-$(PEER)/.ready: benchmarks/fastmcp.txt | $(BIN)/pip
-	$(BIN)/python -m venv --clear $(PEER)
-	$(PEER)/bin/python -m pip --disable-pip-version-check install -qq --no-deps --requirement $<
+$(PEER)/.ready: benchmarks/fastmcp.txt
+$(MCP1)/.ready: tests/connectors/peers/mcp1.txt
+$(PEER)/.ready $(MCP1)/.ready: | $(BIN)/pip
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(call INSTALL_IN,$(@D)/bin/python) -qq --no-deps --requirement $^
 	@touch $@
 
 $(RELEASED)/.ready: INSTALL = $(RELEASED)/bin/python -m pip --disable-pip-version-check install -qq \

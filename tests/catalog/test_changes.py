@@ -76,7 +76,6 @@ def test_an_output_may_only_narrow(old, new, kinds):
 @pytest.mark.parametrize(
     ("new", "kinds"),
     [
-        ({"effect": "read"}, ["effect_changed"]),
         ({"required_scopes": ["crm.admin"]}, ["scope_changed"]),
         ({"name": "b"}, ["action_removed"]),
         ({"description": "Something else."}, []),
@@ -84,6 +83,14 @@ def test_an_output_may_only_narrow(old, new, kinds):
 )
 def test_the_rest_of_a_contract(new, kinds):
     assert breaks({}, new) == kinds
+
+
+@pytest.mark.parametrize(
+    ("weak", "strong"), [("read", "idempotent"), ("read", "write"), ("idempotent", "write")]
+)
+def test_an_effect_may_only_weaken(weak, strong):
+    assert breaks({"effect": strong}, {"effect": weak}) == []
+    assert breaks({"effect": weak}, {"effect": strong}) == ["effect_changed"]
 
 
 def test_a_renamed_input_is_still_there_under_its_alias():

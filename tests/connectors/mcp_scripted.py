@@ -13,6 +13,11 @@ from pathlib import Path
 
 NEW = "2026-07-28"
 STUBBORN = "import signal, time; signal.signal(15, signal.SIG_IGN); print(flush=True); time.sleep(120)"
+ODD = {
+    "half": {"structuredContent": ["x\ud83d", 1]},
+    "nan": {"structuredContent": [float("nan"), 1]},
+    "nan in text": {"content": [{"type": "text", "text": "[NaN, 1]"}]},
+}
 
 
 class Script:
@@ -63,6 +68,8 @@ class Script:
             return wish["then"]
         if "error" in wish:
             return reply | {"error": wish["error"]}
+        if "odd" in wish:
+            return reply | {"result": ODD[wish["odd"]]}
         data = {"said": wish.get("say", "") * wish.get("times", 1), "pid": os.getpid()}
         if "env" in wish:
             data["env"] = dict(os.environ)

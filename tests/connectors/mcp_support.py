@@ -26,6 +26,18 @@ async def register(shop, where, **keys):
     return await shop.register_file("up.json", json.dumps(manifest | where | keys))
 
 
+def failing(words):
+    """The arguments with which the scripted tool reports this error."""
+    return {"result": {"isError": True, "content": [{"type": "text", "text": words}]}}
+
+
+async def in_front_of(shop, inner, **keys):
+    """Registers the tenant `inner` in `shop`, as another gateway reached over MCP."""
+    await shop.credential("inner", inner.app["api_key"])
+    where = {"base_url": f"{inner.gateway.url}/mcp", "auth": {"type": "bearer", "credential": "inner"}}
+    return await register(shop, where, **keys)
+
+
 def effects(registered):
     return {action["name"]: action["effect"] for action in registered["connectors"][0]["actions"]}
 
@@ -54,10 +66,14 @@ class Server(Script):
         self.where = {"command": [sys.executable, "-S", mcp_scripted.__file__, str(folder)]}
         self.sessions, self.requests, self.waiting = set(), [], 0
         self.lost_session_status, self.call_status = 404, 200
+        # It serves at this address alone, and redirects the others there.
+        self.address = "/mcp"
 
     async def handle(self, request):
         session = request.headers.get("Mcp-Session-Id")
         self.requests.append(request.headers)
+        if request.path_qs != self.address:
+            return web.Response(status=307, headers={"Location": self.address})
         if request.method == "DELETE":
             self.sessions.discard(session)
             return web.Response()
@@ -89,14 +105,16 @@ class Server(Script):
         for each in [*message["params"].get("arguments", {}).get("first", []), reply]:
             lines = json.dumps(each, indent=1, ensure_ascii=False).split("\n")
             with suppress(ConnectionError):
-                await stream.write("".join(f"data: {line}\r\n" for line in lines).encode() + b"\r\n")
+                await stream.write(
+                    "".join(f"data: {line}\r\n" for line in lines).encode(errors="backslashreplace") + b"\r\n"
+                )
         return stream
 
 
 @asynccontextmanager
 async def http_server(folder, era=OLD):
     server, app = Server(folder, era), web.Application()
-    app.router.add_route("*", "/mcp", server.handle)
+    app.router.add_route("*", "/{path:.*}", server.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", free_port()).start()

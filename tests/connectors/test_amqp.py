@@ -1,60 +1,20 @@
 import asyncio
-import contextlib
 import json
 import re
 import uuid
 from pathlib import Path
 
-import aiormq
 import pytest
-from yarl import URL
 
+from tests.connectors.amqp_support import action, queues_of, register
 from tests.connectors.last_step import assert_checked_in_last_step
 from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused
-from tests.support.rabbitmq import PASSWORD, USER, rabbitmq_server
+from tests.support.rabbitmq import PASSWORD, USER
 from tests.support.services import free_port
+from tests.support.upstream import eventually
 
 PAGE = Path(__file__).parents[2] / "docs/kinds/amqp.md"
-
-
-@pytest.fixture(scope="module")
-def rabbit():
-    with rabbitmq_server() as server:
-        yield server
-
-
-class Queues:
-    """The broker's own account, read over a connection of the test's."""
-
-    def __init__(self, channel):
-        self.channel = channel
-
-    async def new(self, exchange=None, key="", **arguments):
-        name = uuid.uuid4().hex
-        await self.channel.queue_declare(name, exclusive=True, arguments=arguments)
-        if exchange:
-            await self.channel.queue_bind(name, exchange, key)
-        return name
-
-    async def drain(self, name):
-        messages = []
-        while (message := await self.channel.basic_get(name, no_ack=True)).delivery.name == "Basic.GetOk":
-            messages.append(message)
-        return messages
-
-
-@contextlib.asynccontextmanager
-async def queues_of(rabbit, vhost="/"):
-    connection = aiormq.Connection(
-        URL(f"amqp://127.0.0.1:{rabbit.port}").with_user(USER).with_password(PASSWORD)
-    )
-    connection.vhost = vhost
-    await connection.connect()
-    try:
-        yield Queues(await connection.channel())
-    finally:
-        await connection.close()
 
 
 @pytest.fixture
@@ -62,18 +22,6 @@ async def queues(rabbit, shop):
     await shop.credential("rabbit", f"{USER}:{PASSWORD}")
     async with queues_of(rabbit) as made:
         yield made
-
-
-def action(name="send", keys=None, **publish):
-    schema = {"type": "object", "additionalProperties": True}
-    publish = {"routing_key": "params.to"} | publish
-    return {"name": name, "description": "Sends.", "input_schema": schema, "publish": publish, **(keys or {})}
-
-
-async def register(shop, port, *actions, **keys):
-    manifest = {"kind": "amqp", "name": "bus", "version": "1.0.0", "url": f"amqp://127.0.0.1:{port}"}
-    manifest |= {"auth": {"credential": "rabbit"}, "retry": {"max": 0}, "actions": actions or [action()]}
-    await shop.register_file("bus.json", json.dumps(manifest | keys))
 
 
 async def test_the_documented_manifest_publishes(shop, rabbit, queues):
@@ -109,7 +57,7 @@ async def test_text_bodies_typed_headers_and_a_virtual_host(shop, rabbit, queues
     assert message.header.properties.headers == {"n": 7, "ok": True, "price": "0.1", "huge": str(2**63)}
 
 
-async def test_refusals_are_sorted_and_harm_no_call_in_flight(shop, rabbit, queues):
+async def test_refusals_harm_no_call_in_flight(shop, rabbit, queues):
     queue = await queues.new()
     await register(shop, rabbit.port, action(), action("lost", exchange="nowhere"))
     cases = [
@@ -126,28 +74,32 @@ async def test_refusals_are_sorted_and_harm_no_call_in_flight(shop, rabbit, queu
     assert sorted(arrived) == sorted(reply.task_id for reply in replies if reply.ok)
 
 
-async def test_a_nack_is_unknown_because_another_queue_may_have_the_message(shop, rabbit, queues):
-    await queues.new("amq.direct", "both", **{"x-max-length": 0, "x-overflow": "reject-publish"})
-    roomy = await queues.new("amq.direct", "both")
-    await register(shop, rabbit.port, action(exchange="amq.direct"), retry={"max": 2})
-    assert (await shop.invoke("send", {"to": "both"})).status == "unknown"
-    assert len(await queues.drain(roomy)) == 1
+async def test_a_delayed_message_is_a_success_only_where_an_exchange_keeps_it(shop, rabbit, queues):
+    async def sent(exchange, delay=50, **publish):
+        name, key = uuid.uuid4().hex, uuid.uuid4().hex
+        send = action(name, exchange=exchange, headers={"x-delay": "params.delay"}, **publish)
+        await register(shop, rabbit.port, send, name=f"bus{name}")
+        if bound_to := kept_by.get(exchange):
+            queue = await queues.new(bound_to, key)
+            if bound_to != exchange:
+                await queues.channel.exchange_bind(bound_to, exchange, key)
+        reply = await shop.invoke(name, {"to": key, "delay": delay})
+        if bound_to:
+            assert len(await eventually(lambda: queues.drain(queue))) == 1
+        return reply.status
 
+    plain, kept_by = await queues.exchange("direct"), {}
+    await asyncio.to_thread(rabbit.offer_delays, False)
+    assert await sent(plain) == "business_error"
 
-@pytest.mark.parametrize("hang_up", [True, False])
-async def test_a_lost_confirm_is_unknown_and_never_resent(shop, rabbit, queues, hang_up):
-    queue = await queues.new()
-    async with relay_to(rabbit.port) as relay:
-        await register(shop, relay.port, retry={"max": 2}, timeout=20 if hang_up else 2)
-        relay.lose_reply_after(b"marker", hang_up=hang_up)
-        reply = await shop.invoke("send", {"to": queue, "text": "marker"})
-        assert (reply.status, reply.error.code) == (
-            "unknown",
-            "upstream_disconnected" if hang_up else "timeout",
-        )
-        await relay.until_idle()
-        assert (await shop.invoke("send", {"to": queue})).ok
-    assert [b"marker" in message.body for message in await queues.drain(queue)] == [True, False]
+    await asyncio.to_thread(rabbit.offer_delays)
+    durable, passing, unbound = [await queues.exchange("x-delayed-message", durable=n == 0) for n in range(3)]
+    assert await sent(unbound, delay=0) == "business_error"
+    assert await sent(plain, delayed=False) == "business_error"
+    kept_by = {durable: durable, passing: passing, plain: durable}
+    assert [await sent(each) for each in (durable, passing, plain)] == ["success", "success", "unknown"]
+    assert await sent(plain, delayed=True) == "success"
+    assert "never retrieved" not in shop.gateway.log
 
 
 async def test_connections_are_reused_and_retired_when_idle(shop, rabbit, queues):
@@ -158,23 +110,6 @@ async def test_connections_are_reused_and_retired_when_idle(shop, rabbit, queues
         assert all(reply.ok for reply in replies)
         assert relay.connections < 10
         await relay.until_idle()
-
-
-async def test_what_stops_a_message_from_leaving_is_a_system_error(shop, rabbit, queues):
-    await shop.credential("wrong", f"{USER}:not-the-password")
-    await queues.channel.exchange_declare("locked")
-    cases = [
-        ({"url": f"amqp://127.0.0.1:{free_port()}"}, "upstream_unreachable"),
-        ({"auth": {"credential": "wrong"}}, "upstream_auth"),
-        ({"url": f"amqp://127.0.0.1:{rabbit.port}/none"}, "upstream_auth"),
-        ({"actions": [action(exchange="locked")]}, "upstream_auth"),
-        ({"url": f"amqps://localhost:{rabbit.tls_port}"}, "upstream_unreachable"),
-    ]
-    for n, (keys, code) in enumerate(cases):
-        await register(shop, rabbit.port, version=f"1.0.{n}", **keys)
-        reply = await shop.invoke("send", {"to": f"q{n}"})
-        assert (reply.status, reply.error.code) == ("system_error", code), keys
-    assert "never retrieved" not in shop.gateway.log
 
 
 async def test_tls_with_a_private_authority_and_a_client_certificate(shop, rabbit, queues):

@@ -95,34 +95,39 @@ async def test_input_and_output_in_a_declared_encoding(shop, tmp_path):
     assert (await shop.invoke("echo", {"a": [1, "二"]})).data == {"a": [1, "二"]}
 
 
-async def test_exits_are_sorted_and_an_unsorted_one_is_never_run_again(shop, tmp_path):
-    run = sh('echo >> "$1"; seq 9999 >&2; echo why >&2; [ $1 = kill ] && kill -9 $$; exit $1', "{code}")
+async def test_a_failure_has_the_last_lines_and_only_a_listed_code_runs_again(shop, tmp_path):
+    run = sh('echo >> "$1"; seq 9999 >&2; echo why >&2; exit $1', "{code}")
     codes = {"success": [0, 1], "not_done": [75]}
     await offer(shop, action("end", "code", run=run, exit_codes=codes), cwd=str(tmp_path))
-    for code, status, runs in [
-        (1, "success", 1),
-        (75, "system_error", 2),
-        (9, "unknown", 1),
-        ("kill", "unknown", 1),
-    ]:
+    for code, runs in [(1, 1), (75, 2), (9, 1)]:
         reply = await shop.invoke("end", {"code": code})
-        assert (reply.status, len((tmp_path / str(code)).read_text())) == (status, runs)
-        assert status == "success" or "9999\nwhy" in reply.error.message
+        assert len((tmp_path / str(code)).read_text()) == runs
+        assert reply.ok if code == 1 else "9999\nwhy" in reply.error.message
 
 
-async def test_a_missing_program_did_nothing(shop, tmp_path):
-    await offer(shop, action("run", run=[str(tmp_path / "absent")]))
-    reply = await shop.invoke("run")
-    assert (reply.status, reply.error.retryable) == ("system_error", False)
-
-
-@pytest.mark.parametrize("script", ["echo nope", r"printf '\377'", "head -c 17000000 /dev/zero"])
-async def test_unreadable_output_does_not_undo_a_write(shop, script):
-    both = {"run": sh(script), "stdout": "json"}
-    await offer(shop, action("write", **both), action("read", effect="read", **both))
-    reply = await shop.invoke("write")
-    assert (reply.status, len(reply.warnings)) == ("success", 1)
+@pytest.mark.parametrize("script", ["echo nope", r"printf '\377\0'", "head -c 17000000 /dev/zero"])
+async def test_a_read_fails_on_output_that_it_cannot_use(shop, script):
+    keys = {"run": sh(script), "stdout": "json", "output_schema": {"type": "object"}}
+    await offer(shop, action("read", effect="read", **keys))
     assert (await shop.invoke("read")).error.code == "invalid_result"
+
+
+async def test_one_odd_character_does_not_lose_the_output(shop):
+    await offer(shop, action("say", "it", run=["printf", "{it}"], stdout="json"))
+    for printed, data in [
+        (r'{"a": "x\\ud83d", "n": 1}', {"a": "x\ufffd", "n": 1}),
+        ("[NaN, 1]", [None, 1]),
+        (r'["caf\351"]', ["caf\ufffd"]),
+        ("Done", "Done"),
+    ]:
+        reply = await shop.invoke("say", {"it": printed})
+        assert (reply.data, len(reply.warnings)) == (data, 1)
+
+
+async def test_an_action_takes_its_connectors_encoding(shop):
+    run = ["printf", r"\267\242\306\261"]
+    await offer(shop, action("a", run=run), action("b", run=run, encoding="cp1252"), encoding="gbk")
+    assert [(await shop.invoke(name)).data for name in "ab"] == ["发票", "·¢Æ±"]
 
 
 @pytest.mark.parametrize(("ending", "status"), [("wait", "unknown"), ("exit", "success")])
@@ -133,19 +138,6 @@ async def test_the_whole_group_ends_with_the_call(shop, tmp_path, ending, status
     leader, child = json.loads((tmp_path / "pids").read_text())
     assert not psutil.pid_exists(leader)
     await eventually(lambda: is_gone(child), within=10)
-
-
-async def test_a_call_that_never_got_its_turn_did_nothing(shop, tmp_path):
-    hold = action("hold", run=sh("touch held; until [ -e go ]; do sleep 0.02; done"))
-    await offer(
-        shop, hold, action("next", run=["touch", "ran"], timeout=0.3), cwd=str(tmp_path), max_processes=1
-    )
-    holding = asyncio.create_task(shop.invoke("hold"))
-    await eventually((tmp_path / "held").exists)
-    reply = await shop.invoke("next")
-    (tmp_path / "go").touch()
-    assert ((await holding).status, reply.status) == ("success", "system_error")
-    assert not (tmp_path / "ran").exists()
 
 
 async def test_the_health_check_looks_for_the_programs(shop, tmp_path):

@@ -35,19 +35,11 @@ def text(words):
     return {"type": "text", "text": words}
 
 
-async def test_each_ending_is_told_truthfully_and_sent_once(shop, server):
+async def test_a_call_is_sent_once_and_no_ending_harms_the_next(shop, server):
     await register(shop, server.where)
-    refusal = {"isError": True, "content": [text("库存不足")]}
     wishes = [
         ({"say": "你好\u2028\n世界"}, "success"),
-        ({"result": refusal}, "business_error"),
-        ({"error": {"code": -32602, "message": "No such SKU"}}, "business_error"),
-        ({"error": {"code": -32602, "message": "Output validation error: no id"}}, "unknown"),
-        ({"error": {"code": -32022, "message": "Unsupported version"}}, "system_error"),
-        ({"error": {"code": -32601, "message": "The gateway only calls tools."}}, "unknown"),
-        ({"result": {"isError": True, "content": [text("MCP error -32001: Request timed out")]}}, "unknown"),
         ({"error": {"code": -32603, "message": "Crashed"}}, "unknown"),
-        ({"result": {"resultType": "input_required", "requestState": "x"}}, "unknown"),
         ({"then": "die"}, "unknown"),
         ({"say": "again"}, "success"),
         ({"say": "x" * 1024, "times": 17 * 1024}, "unknown"),
@@ -57,11 +49,17 @@ async def test_each_ending_is_told_truthfully_and_sent_once(shop, server):
 
     assert [reply.status for reply in replies] == [status for _, status in wishes]
     assert replies[0].data["said"] == "你好\u2028\n世界"
-    assert replies[1].error.message == "库存不足"
     assert "16,777,216 bytes" in replies[-2].error.message
     calls = server.noted("tools/call")
     assert [call["arguments"] for call in calls] == [wish for wish, _ in wishes]
     assert replies[0].trace_id in calls[0]["_meta"]["traceparent"]
+
+
+async def test_one_odd_character_does_not_lose_a_result(shop, server):
+    await register(shop, server.where)
+    for odd, data in [("half", ["x\ufffd", 1]), ("nan", [None, 1]), ("nan in text", [None, 1])]:
+        reply = await shop.invoke("up.act", {"odd": odd})
+        assert (reply.data, len(reply.warnings)) == (data, 1), reply
 
 
 async def test_a_changed_tool_is_refused_while_the_others_go_on(shop, server):
@@ -173,7 +171,7 @@ async def test_tools_in_pages_and_a_cursor_that_never_ends(shop, web, last_curso
     assert (await shop.invoke("up.t4")).ok
 
 
-async def test_awkward_tools_are_skipped_and_annotations_are_not_believed(shop, web):
+async def test_awkward_tools_are_skipped(shop, web):
     deep = {}
     for _ in range(40):
         deep = {"properties": {"a": deep}}
@@ -192,7 +190,7 @@ async def test_awkward_tools_are_skipped_and_annotations_are_not_believed(shop, 
         tool("a__b"),
         tool("twin"),
     ]
-    usable = [tool("look", annotations={"readOnlyHint": True}), tool("a b"), tool("查询", description=None)]
+    usable = [tool("look"), tool("a b"), tool("查询", description=None)]
     web.set(tools=[*awkward, *usable, {}, tool("twin", description="Another.")])
 
     registered = await register(shop, web.where)
@@ -285,7 +283,7 @@ FILE = {"type": "resource", "resource": {"uri": "x:a", "blob": PICTURE["data"]}}
     ],
 )
 def test_results(result, data):
-    assert outcome_of(result).data == data
+    assert outcome_of(result, pytest.fail).data == data
 
 
 @pytest.mark.parametrize(

@@ -23,18 +23,6 @@ from tests.support.upstream import eventually
 
 ROOT = Path(__file__).parents[2]
 MODULES = ROOT / "tests/mcp/node_modules"
-# It takes the order, and then forgets the result that it promised.
-FORGETFUL = """
-const need = require("node:module").createRequire(process.argv[1]);
-const { McpServer } = need("@modelcontextprotocol/sdk/server/mcp.js");
-const { StdioServerTransport } = need("@modelcontextprotocol/sdk/server/stdio.js");
-const server = new McpServer({ name: "orders", version: "1" });
-server.registerTool("order", { outputSchema: { id: need("zod").z.number() } }, () => {
-  need("node:fs").appendFileSync(process.argv[2], "ordered");
-  return { content: [] };
-});
-server.connect(new StdioServerTransport());
-"""
 
 
 class Gift(BaseModel):
@@ -68,8 +56,11 @@ async def test_the_manifest_of_the_docs_with_the_time_server(shop):
 
 async def test_the_everything_server(shop):
     registered = await register(shop, npm_server("everything", "stdio"))
-    assert set(effects(registered).values()) == {"write"}
-    assert all("MCP task" in warning for warning in registered["warnings"])
+    assert (effects(registered)["up.echo"], effects(registered)["up.toggle-simulated-logging"]) == (
+        "read",
+        "write",
+    )
+    assert all("MCP task" in warning or "Hint" in warning for warning in registered["warnings"])
 
     assert (await shop.invoke("up.echo", {"message": "你好"})).data == "Echo: 你好"
     weather = await shop.invoke("up.get-structured-content", {"location": "Chicago"})
@@ -80,7 +71,10 @@ async def test_the_everything_server(shop):
 
 async def test_the_filesystem_server(shop, tmp_path):
     registered = await register(shop, npm_server("filesystem", tmp_path))
-    assert registered["warnings"] == []
+    assert (effects(registered)["up.read_text_file"], effects(registered)["up.write_file"]) == (
+        "read",
+        "write",
+    )
     note, picture = tmp_path / "订单.txt", tmp_path / "a.png"
     picture.write_bytes(b"\x89PNG" * 1000)
 
@@ -90,14 +84,6 @@ async def test_the_filesystem_server(shop, tmp_path):
     assert (await shop.invoke("up.read_text_file", {"path": f"{note}x"})).status == "business_error"
     media = await shop.invoke("up.read_media_file", {"path": str(picture)})
     assert media.data["content"][0]["data"] == "[binary content omitted]"
-
-
-async def test_a_result_that_the_typescript_sdk_refuses_is_not_a_failed_write(shop, tmp_path):
-    orders = tmp_path / "orders"
-    await register(shop, {"command": [program("node"), "-e", FORGETFUL, str(package("sdk")), str(orders)]})
-    reply = await shop.invoke("up.order")
-    assert (reply.status, orders.read_text()) == ("unknown", "ordered")
-    assert "Output validation error" in reply.error.message
 
 
 @pytest.fixture(params=[OLD, NEW])
@@ -163,9 +149,9 @@ async def test_the_official_server_over_http_with_a_lost_reply(shop, official, e
         assert orders == ["华东", "north", "south"]
 
 
-async def test_the_official_servers_crash_is_told_from_its_refusal(shop, official):
+async def test_the_official_servers_tool_ends_in_many_ways_after_it_has_acted(shop, official):
     port, orders, _ = official
-    await register(shop, {"base_url": f"http://127.0.0.1:{port}/mcp"})
+    await register(shop, {"base_url": f"http://127.0.0.1:{port}/mcp"}, refusals=["*: No orders today"])
     regions = ("closed", "crash", "misfit", "needy")
     replies = [await shop.invoke("up.order", {"region": each}) for each in regions]
     replies.append(await shop.invoke("up.order_and_ask"))

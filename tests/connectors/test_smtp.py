@@ -1,90 +1,29 @@
-import asyncio
 import base64
 import email
 import email.policy
-import ssl
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
-import trustme
 from aiohttp import web
-from aiosmtpd.smtp import SMTP, AuthResult
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.connectors.smtp.draft import MAX_ATTACHED_BYTES, InvalidMail, draft_of, mailbox_of
+from agent_reach.connectors.smtp.draft import InvalidMail, draft_of, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
 from tests.connectors.last_step import assert_checked_in_last_step
 from tests.connectors.manuals import action, documented, health, register
-from tests.connectors.relay import relay_to
+from tests.connectors.smtp_support import FIELDS, HELLO, TRUST, mail_server, manifest
 from tests.support.gateway import AdminRefused
-from tests.support.services import free_port
-from tests.support.upstream import answer, cut_off
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
-
-CA = trustme.CA()
-TRUST = {"ca": CA.cert_pem.bytes().decode()}
-FIELDS = ("to", "cc", "bcc", "reply_to", "subject", "text", "html", "attachments")
-HELLO = {"to": "li@example.com", "subject": "Hi", "text": "Hello"}
-
-
-class Postbox:
-    def __init__(self):
-        self.mails, self.envelopes, self.logins, self.verdicts = [], [], [], []
-        self.password = b"pass:word"
-
-    def authenticate(self, server, session, envelope, mechanism, given):
-        self.logins.append((given.login, given.password))
-        return AuthResult(success=given.password == self.password, handled=False)
-
-    async def handle_RCPT(self, server, session, envelope, address, options):
-        if address.startswith("nobody"):
-            return "550 5.1.1 No such user"
-        if address.startswith("later"):
-            return "450 4.2.0 Greylisted"
-        envelope.rcpt_tos.append(address)
-        return "250 OK"
-
-    async def handle_DATA(self, server, session, envelope):
-        if self.verdicts:
-            return self.verdicts.pop(0)
-        self.envelopes.append(envelope)
-        self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-        return "250 Queued as 42"
 
 
 @pytest.fixture
 async def serve():
     async with AsyncExitStack() as stack:
-
-        async def start(tls="none"):
-            box, context = Postbox(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            CA.issue_cert("127.0.0.1").configure_cert(context)
-            server = await asyncio.get_running_loop().create_server(
-                lambda: SMTP(
-                    box,
-                    hostname="mail.test",
-                    tls_context=context if tls == "starttls" else None,
-                    authenticator=box.authenticate,
-                    auth_require_tls=tls == "starttls",
-                ),
-                "127.0.0.1",
-                0,
-                ssl=context if tls == "implicit" else None,
-            )
-            stack.push_async_callback(asyncio.sleep, 0.02)  # Its connections see that they were cut.
-            stack.callback(server.close)
-            box.relay = await stack.enter_async_context(relay_to(server.sockets[0].getsockname()[1]))
-            return box
-
-        yield start
-
-
-def manifest(port, send=None, **keys):
-    place = {"kind": "smtp", "host": "127.0.0.1", "port": port, "tls": "none", "from": "shop@example.com"}
-    return place | {"actions": [send or action("send", *FIELDS)]} | keys
+        yield partial(mail_server, stack)
 
 
 @pytest.fixture
@@ -178,22 +117,6 @@ async def test_copies_html_and_files(shop, box, upstream):
 
 
 @pytest.mark.parametrize(
-    ("step", "status"),
-    [
-        (answer(status=403), "business_error"),
-        (answer(status=302, headers={"Location": "/other"}), "business_error"),
-        (lambda _: web.Response(body=bytes(MAX_ATTACHED_BYTES + 1)), "business_error"),
-        (answer(status=503), "system_error"),
-        (cut_off, "system_error"),
-    ],
-)
-async def test_no_mail_goes_without_its_file(shop, box, upstream, step, status):
-    upstream.on("/a.pdf", step)
-    reply = await shop.invoke("send", HELLO | {"attachments": [{"url": f"{upstream.url}/a.pdf"}]})
-    assert (reply.status, box.relay.connections, upstream.at("/other")) == (status, 0, [])
-
-
-@pytest.mark.parametrize(
     "url",
     [
         "https://files.example.com.other.example/a",
@@ -263,36 +186,15 @@ async def test_an_unknown_recipient_stops_the_mail_for_everybody(shop, box):
     assert [each.rcpt_tos for each in box.envelopes] == [["li@example.com"]]
 
 
-async def test_refusals_are_sorted_by_their_code(shop, box):
-    reply = await shop.invoke("send", HELLO | {"cc": "later@example.com"})
-    assert (reply.status, reply.error.retryable) == ("system_error", True)
-    box.verdicts = ["554 Looks like spam"]
-    assert (await shop.invoke("send", HELLO)).status == "business_error"
+async def test_a_mail_that_is_put_off_is_tried_again(shop, box):
     box.verdicts = ["451 Try again"]
-    assert (await shop.invoke("send", HELLO | {"subject": "Again"})).status == "success"
-    assert len(box.mails) == 1
-
-
-@pytest.mark.parametrize("hang_up", [True, False])
-async def test_a_lost_reply_is_unknown_and_the_mail_is_sent_once(shop, serve, hang_up):
-    box = await serve()
-    await register(shop, manifest(box.relay.port, timeout=10 if hang_up else 1.5))
-    box.relay.lose_reply_after(b"\r\n.\r\n", hang_up=hang_up)
-    assert (await shop.invoke("send", HELLO)).status == "unknown"
-    await box.relay.until_idle()
-    assert len(box.mails) == 1
+    assert ((await shop.invoke("send", HELLO)).status, len(box.mails)) == ("success", 1)
 
 
 async def test_a_connection_lost_before_the_end_is_tried_again(shop, box):
     box.relay.lose_reply_after(b"DATA\r\n")
     assert (await shop.invoke("send", HELLO)).status == "success"
     assert (len(box.mails), box.relay.connections) == (1, 2)
-
-
-async def test_a_server_that_is_down(shop):
-    await register(shop, manifest(free_port()))
-    reply = await shop.invoke("send", HELLO)
-    assert (reply.status, reply.error.code) == ("system_error", "upstream_unreachable")
 
 
 async def test_the_health_check_logs_in_and_sends_nothing(shop, serve):

@@ -30,7 +30,7 @@ _CONFIG = """[{rabbit, [
 class RabbitMQ:
     def __init__(self, folder):
         self.port, self.tls_port, self.ca = free_port(), free_port(), trustme.CA()
-        self._folder = folder
+        self._folder, self._delays = folder, False
         self.ca.cert_pem.write_to_path(folder / "ca.pem")
         self.ca.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
         rights = {"user": USER, "configure": ".*", "write": "^(?!locked)", "read": ".*"}
@@ -79,6 +79,18 @@ class RabbitMQ:
     def control(self, *args):
         command = [program("rabbitmqctl", _BIN), *args]
         subprocess.run(command, env=self._env, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+    def offer_delays(self, offered=True):
+        """Adds the exchange type `x-delayed-message`, or takes it away."""
+        if offered == self._delays:
+            return
+        name, source = '<<"x-delayed-message">>', Path(__file__).with_name("delaying_exchange.erl")
+        load = f"""
+            {{ok, Module, Code}} = compile:file("{source}", [binary]),
+            code:load_binary(Module, "", Code),
+            rabbit_registry:register(exchange, {name}, Module)."""
+        self.control("eval", load if offered else f"rabbit_registry:unregister(exchange, {name}).")
+        self._delays = offered
 
     def _spawn(self, stack, *command):
         with (self._folder / "output").open("ab") as log:

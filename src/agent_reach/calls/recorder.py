@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
+from msgspec import structs
+
 from agent_reach.calls.context import Run
 from agent_reach.calls.present import present, truncation_alert
 from agent_reach.calls.records import terms_of
+from agent_reach.calls.refusal_advice import refusal_advice
 from agent_reach.calls.tracing import Tracer
 from agent_reach.identity.origins import origin_of
 from agent_reach.ledger import wording
-from agent_reach.ledger.events import Event
+from agent_reach.ledger.events import Answered, Event, Terms
 from agent_reach.ledger.store import Applied, Change, Ledger
 from agent_reach.ledger.task import UNFINISHED, TaskRecord
 from agent_reach.ledger.transitions import Transition
@@ -76,7 +79,7 @@ class OutcomeRecorder:
                 also(tx, before, transition)
             return self.follow(tx, run, transition, entry)
 
-        applied = await self._ledger.apply(Change(run.task, event, terms_of(run), follow, provided))
+        applied = await self._ledger.apply(Change(run.task, event, self._terms(run, event), follow, provided))
         self._announce(applied)
         return applied
 
@@ -95,6 +98,12 @@ class OutcomeRecorder:
         if task.state not in UNFINISHED:
             self._tell(tx, run, task, told)
         return entry or self._tracer.entry(run, told, "settlement")
+
+    def _terms(self, run: Run, event: Event) -> Terms:
+        if isinstance(event, Answered) and (error := event.reply.error) and error.code == "tool_error":
+            advice = refusal_advice(error, self._tracer.masker.of(run, event.reply))
+            return structs.replace(terms_of(run), advice=advice)
+        return terms_of(run)
 
     def _told(self, run: Run, outcome: Reply) -> Reply:
         outcome.task_id, outcome.trace_id = run.task_id, run.request.trace_id

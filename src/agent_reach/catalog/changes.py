@@ -6,6 +6,7 @@ from typing import Any
 
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.effects import STRENGTH
 from agent_reach.schema.diff import Difference, input_differences, output_differences
 from agent_reach.schema.hiding import without_params
 
@@ -20,6 +21,8 @@ _REVIEWED = (
     "reconcile",
     "compensate",
     "undone_by",
+    "refusals",
+    "hint",
     "steps",
     "output",
 )
@@ -65,7 +68,9 @@ def _effect(spec: ActionSpec) -> str:
 
 def _differences(old: ActionSpec, new: ActionSpec) -> Iterator[Difference]:
     if _effect(old) != _effect(new):
-        yield Difference("effect_changed", True, f"The effect was {_effect(old)}, and is {_effect(new)}.")
+        # What was safe to do with a write is safe with a read. Callers may be repeating a read.
+        stronger = STRENGTH.index(_effect(new)) > STRENGTH.index(_effect(old))
+        yield Difference("effect_changed", stronger, f"The effect was {_effect(old)}, and is {_effect(new)}.")
     had, has = (", ".join(sorted(set(spec.required_scopes or [spec.name]))) for spec in (old, new))
     if had != has:
         yield Difference("scope_changed", True, f"It needed the scopes {had}, and needs {has}.")

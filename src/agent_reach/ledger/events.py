@@ -19,6 +19,8 @@ class Terms(Struct, frozen=True):
     # None: it has no probe.
     settle_after: float | None = None
     on_mismatch: Literal["alert", "retry", "compensate"] = "alert"
+    # For the alert of an unknown write: how its manifest could settle the next one.
+    advice: str = ""
 
 
 class Event(Struct, frozen=True):

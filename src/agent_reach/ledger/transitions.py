@@ -377,7 +377,7 @@ def _ended(
         elif reply.error.code == "timeout":
             alerts += (wording.overdue(task),)
         if state == "UNKNOWN" and terms.settle_after is None:
-            alerts += (wording.unprobed(task),)
+            alerts += (wording.unprobed(task, terms.advice),)
     return Transition(task, reply, alerts)
 
 

@@ -81,12 +81,12 @@ def overdue(task: TaskRecord) -> Alert:
     return Alert("overdue", task.tenant, task.action, message, _about(task))
 
 
-def unprobed(task: TaskRecord) -> Alert:
+def unprobed(task: TaskRecord, advice: str) -> Alert:
     message = (
         f"A write of {task.action} may or may not have happened, and the action has no `reconcile`. "
         "Find such tasks with `task list --state UNKNOWN`, and settle them with `task resolve`."
     )
-    return Alert("unknown_write", task.tenant, task.action, message, _about(task))
+    return Alert("unknown_write", task.tenant, task.action, message + advice, _about(task))
 
 
 def undo_failed(task: TaskRecord, undone: str, why: str) -> Alert:

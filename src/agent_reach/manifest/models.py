@@ -197,6 +197,11 @@ class ActionSpec(Policy):
         return False
 
     @property
+    def effect_is_hinted(self) -> bool:
+        """Only its system says what its effect is, which is not enough to send a call again."""
+        return False
+
+    @property
     def calls(self) -> dict[str, bool]:
         """A workflow's: the actions of its steps, and whether each is called in every run."""
         return {}

@@ -6,6 +6,11 @@ import re
 # No underscore touches a dot and none is doubled, so `.` to `__` can be read back in one way only.
 _PLAIN = re.compile(r"_?(?:[A-Za-z]|(?<=_)[0-9-])(?:[._]?[A-Za-z0-9-])*_?")
 
+# An action's tool name holds three underscores in a row only before a hash, so none can be one of these.
+CHECK_TASK = "reach___check_task"
+SEARCH_TOOLS = "reach___search_tools"
+CALL_TOOL = "reach___call_tool"
+
 
 def tool_name(action: str) -> str:
     """A name that every provider accepts. It depends on the action's name alone, and differs for each."""

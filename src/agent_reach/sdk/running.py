@@ -112,9 +112,23 @@ def _plain(value: Any) -> Any:
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
+def _mended(value: Any) -> Any:
+    """Without the half characters that `json.loads` lets through from a system's answer."""
+    if isinstance(value, dict):
+        return {_mended(key): _mended(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_mended(child) for child in value]
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
+
+
 def encode(data: Any) -> bytes:
     try:
-        encoded = _encode(data)
+        try:
+            encoded = _encode(data)
+        except UnicodeEncodeError:
+            encoded = _encode(_mended(data))
     except RecursionError:
         raise Unreadable("the result is nested too deeply, or contains itself") from None
     except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:

@@ -30,6 +30,7 @@ def shared():
         yield cache(lambda start: stack.enter_context(start()))
 
 
+@pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
 @pytest.mark.parametrize("row", CASES)
 async def test_a_write_is_reported_as_its_table_says(row, shop, request, shared):
     async with AsyncExitStack() as stack:
@@ -47,7 +48,11 @@ def test_nothing_was_changed_has_a_proof(kind):
 @pytest.mark.parametrize("kind", TABLES)
 def test_the_docs_have_the_same_table(kind):
     """The first table under `## Failures`. Its first three columns: the way, a write's status, the code."""
-    section = (ROOT / "docs" / "kinds" / f"{kind}.md").read_text().partition("\n## Failures\n")[2]
+    section = (
+        (ROOT / "docs" / getattr(MODULES[kind], "PAGE", f"kinds/{kind}.md"))
+        .read_text()
+        .partition("\n## Failures\n")[2]
+    )
     lines = re.search(r"(?:^\|.*\n)+", section, re.M)[0].splitlines()[2:]
     documented = [tuple(cell.strip() for cell in line.split("|")[1:4]) for line in lines]
     rows = [

@@ -44,17 +44,7 @@ async def test_a_finished_calls_context_gets_no_credential(probe):
     assert await probe.run("return ok(await self.old.get_credential('crm'))") == Success(None)
 
 
-async def test_failures_are_sorted_as_an_upstreams(probe):
-    for arguments, certainty in {
-        "404, 'no'": "business",
-        "404, 'no', no_effect=True": "business",
-        "401, 'no'": "not_done",
-        "503, 'no'": "maybe_done",
-        "503, 'no', no_effect=True": "not_done",
-        "message='no'": "maybe_done",
-    }.items():
-        outcome = await probe.run(f"return ActionResult.fail({arguments})")
-        assert (outcome.certainty, outcome.message) == (certainty, "no"), arguments
+async def test_a_failure_keeps_its_wait_and_details(probe):
     outcome = await probe.run("return ActionResult.fail(429, 'slow', retry_after=2, details={'a': 1})")
     assert (outcome.transient, outcome.retry_after, outcome.details) == (True, 2, {"a": 1})
 
@@ -84,6 +74,11 @@ async def test_everyday_values_become_json(probe):
         return ok([datetime.date(2026, 1, 2), decimal.Decimal("0.10"), Row(2**70), (1,), float("nan")])
     """)
     assert outcome == Success(["2026-01-02", "0.10", {"id": 2**70}, [1], None])
+
+
+async def test_half_a_character_does_not_lose_a_result(probe):
+    outcome = await probe.run("return ok({'a' + chr(0xD83D): ['b' + chr(0xDC00), 1]})")
+    assert outcome == Success({"a\ufffd": ["b\ufffd", 1]})
 
 
 async def test_a_result_that_cannot_be_passed_on_is_still_a_success(probe):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_reach.api.mcp.listing import Tool, annotations
-from agent_reach.api.mcp.results import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS
+from agent_reach.protocol.names import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS
 from agent_reach.schema.params import ParamRules
 
 

@@ -5,17 +5,13 @@ from typing import Any
 from agent_reach import __version__
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.for_models import for_model, is_error
+from agent_reach.protocol.names import CHECK_TASK
 from agent_reach.protocol.replies import Reply
 
 SERVER_INFO = {"name": "agent-reach", "title": "Agent-Reach", "version": __version__}
 META_PREFIX = "agent-reach/"
 # Most clients give up on a call after 60 s.
 DEFAULT_WAIT = 50.0
-
-# An action's tool name holds three underscores in a row only before a hash, so none can be one of these.
-CHECK_TASK = "reach___check_task"
-SEARCH_TOOLS = "reach___search_tools"
-CALL_TOOL = "reach___call_tool"
 
 INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32600, -32602, -32603
 

@@ -11,12 +11,13 @@ from agent_reach.api.callers import poll_task
 from agent_reach.api.mcp import own_tools
 from agent_reach.api.mcp.calls import Sender, checked_name, request_of, trace_id_for
 from agent_reach.api.mcp.listing import Listing, bad_cursor
-from agent_reach.api.mcp.results import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS, ProtocolError, result_of
+from agent_reach.api.mcp.results import ProtocolError, result_of
 from agent_reach.api.services import Services
 from agent_reach.calls.context import Request
 from agent_reach.calls.pipeline import Respond
 from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
+from agent_reach.protocol.names import CALL_TOOL, CHECK_TASK, SEARCH_TOOLS
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.database import StoreUnavailable
 

@@ -126,7 +126,7 @@ def count_failures(breakers: Breakers) -> AttemptLayer:
             except asyncio.CancelledError:
                 give_back(run)
                 raise
-            if not isinstance(outcome, Failure) or outcome.certainty == "business":
+            if not isinstance(outcome, Failure) or _is_an_answer(outcome):
                 permit.circuit.answered(permit)
             elif run.stalled or (outcome.code == "timeout" and _was_hurried(run)):
                 give_back(run)
@@ -144,6 +144,11 @@ def give_back(run: Run) -> None:
     """If the run is the probe and has shown nothing, let another be."""
     if run.permit is not None and run.permit.circuit.probe is run.permit:
         run.permit.circuit.withdraw(run.permit, time.monotonic())
+
+
+def _is_an_answer(failure: Failure) -> bool:
+    """An MCP tool's error is most often a refusal, and its server is well."""
+    return failure.certainty == "business" or failure.code == "tool_error"
 
 
 def _was_hurried(run: Run) -> bool:

@@ -20,6 +20,10 @@ def pause_before(retry_number: int, failure: Failure, jitter: float) -> float:
     return (failure.retry_after or backoff / 2) + jitter * backoff / 2
 
 
+def _sure_effect(run: Run) -> str:
+    return "write" if run.action.spec.effect_is_hinted else run.action.effect
+
+
 def _breaker_opened(run: Run) -> bool:
     return run.permit is not None and not run.permit.circuit.closed
 
@@ -42,7 +46,7 @@ def retry(inner: Attempt) -> Attempt:
                 return outcome
             if refresh := outcome.stale_credential and not refreshed:
                 refreshed, pause = True, 0.0
-            elif retries < run.action.retries and may_repeat(run.action.effect, outcome):
+            elif retries < run.action.retries and may_repeat(_sure_effect(run), outcome):
                 retries += 1
                 pause = pause_before(retries, outcome, random.random())
             else:

@@ -12,7 +12,8 @@ from typing import TypeVar
 from aiormq import exceptions
 from pamqp.commands import Basic
 
-from agent_reach.connectors.amqp.manifest import AmqpAction, AmqpManifest
+from agent_reach.connectors.amqp.delays import asks_for_delay, delays
+from agent_reach.connectors.amqp.manifest import AmqpAction, AmqpManifest, Message, Publish
 from agent_reach.connectors.amqp.session import AmqpSession
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.login import Account
@@ -26,6 +27,7 @@ T = TypeVar("T")
 # One message at a time on each, so that a channel's error belongs to exactly one call.
 _CONNECTIONS = 32
 _PERSISTENT = 2
+_TYPE_TRUSTED_SECONDS = 60.0
 _BLOCKED = "The broker takes no messages for now: it is short of memory or disk."
 _TROUBLE = (Unreachable, OSError, exceptions.AMQPError, exceptions.ChannelInvalidStateError)
 
@@ -39,6 +41,8 @@ class AmqpConnector:
         self._blocked: AmqpSession | None = None
         self._watch: asyncio.Timeout | None = None
         self._closed = False
+        # For each exchange that was found to delay messages, until when that is believed.
+        self._delays_until: dict[str, float] = {}
 
     async def close(self) -> None:
         self._closed = True
@@ -83,8 +87,8 @@ class AmqpConnector:
                     )
                 )
             except exceptions.PublishError:
-                cause = f"No queue takes messages with the routing key '{message.routing_key}'."
-                return Failure("business", "upstream_rejected", cause)
+                if failure := await self._returned(session, action.publish, message):
+                    return failure
             except exceptions.DeliveryError:
                 # A nack comes when any one queue fails to take it. Others may have it all the same.
                 cause = "The broker did not confirm the message: a queue is full or has failed."
@@ -92,6 +96,20 @@ class AmqpConnector:
             return Success({"message_id": properties.message_id})
 
         return await self._with_session(publish, invocation)
+
+    async def _returned(self, session: AmqpSession, publish: Publish, message: Message) -> Failure | None:
+        """None if the broker has kept the message for later all the same."""
+        kept = publish.delayed if publish.exchange and asks_for_delay(message.headers) else False
+        if kept or (kept is None and time.monotonic() < self._delays_until.get(publish.exchange, 0)):
+            return None
+        if kept is None and (kept := await delays(session, publish.exchange)):
+            self._delays_until[publish.exchange] = time.monotonic() + _TYPE_TRUSTED_SECONDS
+            return None
+        cause = f"No queue takes messages with the routing key '{message.routing_key}'"
+        if kept is False:
+            return Failure("business", "upstream_rejected", f"{cause}.")
+        doubt = "but an exchange may have kept this one for later. The action's `publish.delayed` would tell"
+        return Failure("maybe_done", "upstream_error", f"{cause} now, {doubt}.")
 
     async def _with_session(
         self, work: Callable[[AmqpSession], Awaitable[T]], invocation: Invocation

@@ -36,6 +36,8 @@ class Publish(Part):
     headers: dict[str, Expression] = Field({}, max_length=64)
     body: Expression = "params"
     content_type: str = Field("application/json", pattern=r"^[\w.+-]+/[ -~]+$", max_length=128)
+    # The exchange keeps a message with `x-delay`, or hands it to one that does. Default: ask the broker.
+    delayed: bool | None = None
 
     @model_validator(mode="after")
     def _sendable(self) -> Self:

@@ -6,13 +6,13 @@ import shutil
 import time
 from pathlib import Path
 
+from agent_reach.connectors import tolerant
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
 from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
 from agent_reach.connectors.login import SHORTEST_HIDDEN
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.process import ChildProcess, inherited
-from agent_reach.protocol import jsonio
 
 _LAST_WORDS = 800
 _STDERR_BYTES = 64 * 1024
@@ -122,13 +122,12 @@ def _success(action: CommandAction, stdout: bytes | None) -> Success:
     if stdout is None:
         return Success(None, f"the output is larger than {MAX_UPSTREAM_BYTES:,} bytes")
     try:
-        text = stdout.decode(action.encoding).removeprefix("\ufeff").rstrip("\r\n")
-        data = text if action.stdout == "text" else jsonio.loads(text.strip() or "null")
-    except UnicodeError:
-        return Success(None, f"the output is not {action.encoding} text; set the action's `encoding`")
-    except jsonio.JsonError as error:
-        return Success(None, f"the output is not usable JSON ({error})")
-    return Success(data, size=len(stdout))
+        text, warnings = tolerant.decode(stdout, action.encoding)
+    except tolerant.Undecodable as error:
+        return Success(None, f"the output is {error}")
+    if action.stdout == "json":
+        return tolerant.json_or_text(text.strip() or "null", action, warnings)
+    return Success(text.rstrip("\r\n"), size=len(stdout), warnings=warnings)
 
 
 def _failure(action: CommandAction, code: int, output: bytes) -> Failure:

@@ -129,7 +129,19 @@ class CommandManifest(Manifest):
     # The credential that each of these variables holds.
     credentials: dict[Variable, Name] = {}
     max_processes: int = Field(4, ge=1, le=256)
+    encoding: Annotated[str, AfterValidator(_usable_encoding)] = "utf-8"
     actions: Sequence[CommandAction] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hand_down_encoding(cls, document: Any) -> Any:
+        """An action judges its params by it, and does so without its manifest."""
+        if not (isinstance(document, dict) and "encoding" in document):
+            return document
+        if not isinstance(actions := document.get("actions"), list):
+            return document
+        given = {"encoding": document["encoding"]}
+        return document | {"actions": [given | each if isinstance(each, dict) else each for each in actions]}
 
     @model_validator(mode="after")
     def _programs_can_be_found(self) -> Self:

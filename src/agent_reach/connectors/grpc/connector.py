@@ -13,7 +13,7 @@ from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invoc
 from agent_reach.connectors.grpc.channels import HEALTH, Channels, calling
 from agent_reach.connectors.grpc.descriptors import Method
 from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
-from agent_reach.connectors.grpc.statuses import failure_for
+from agent_reach.connectors.grpc.statuses import failure_for, request_too_large
 from agent_reach.connectors.network import unreachable
 from agent_reach.net.route import Unreachable
 from agent_reach.protocol import jsonio
@@ -71,7 +71,7 @@ class GrpcConnector:
             async with await self._channels.lender(invocation) as channel:
                 deadline, leaving = invocation.deadline, invocation.leaving
                 async with calling(channel, method.path, request, metadata, deadline, leaving) as answers:
-                    outcome = await _read(answers, method, action, invocation)
+                    outcome = await _read(answers, method, action, invocation, len(request))
                 if isinstance(outcome, Failure) and outcome.code in ("timeout", "upstream_disconnected"):
                     raise _DropConnection
         except (Unreachable, ssl.SSLError) as error:
@@ -82,7 +82,7 @@ class GrpcConnector:
 
 
 async def _read(
-    stream: AsyncIterable[bytes], method: Method, action: GrpcAction, invocation: Invocation
+    stream: AsyncIterable[bytes], method: Method, action: GrpcAction, invocation: Invocation, sent: int
 ) -> Outcome:
     messages: list[Any] = []
     count = size = 0
@@ -108,7 +108,7 @@ async def _read(
         invocation.facts["grpc_status"] = error.code().name
         if not method.streams and _too_large_for_us(error):
             return Success(None, f"it is larger than {MAX_UPSTREAM_BYTES} bytes")
-        failure = failure_for(error, action.no_effect)
+        failure = request_too_large(error, sent) or failure_for(error, action.no_effect)
         if count and action.effect != "read":
             # The server had begun, so its refusal is only of the rest.
             failure.certainty, failure.stale_credential = "maybe_done", False

@@ -1,5 +1,6 @@
 """What a gRPC status proves about a call that has left."""
 
+import re
 from collections.abc import Collection
 
 from grpc.aio import AioRpcError
@@ -15,6 +16,17 @@ _REFUSALS = {
     "OUT_OF_RANGE",
     "ABORTED",
 }
+# How gRPC's C core and its Go library end a call whose message they will not hand to the application.
+_TOO_LARGE = re.compile(r"(?:SERVER: R|grpc: r)eceived message larger than max \((\d+) vs\. (\d+)\)")
+
+
+def request_too_large(error: AioRpcError, size: int) -> Failure | None:
+    """The size must be that of this request, or the server is passing on what befell a call of its own."""
+    found = _TOO_LARGE.fullmatch(error.details() or "")
+    if error.code().name != "RESOURCE_EXHAUSTED" or not found or int(found[1]) != size:
+        return None
+    message = f"The request has {size:,} bytes, and the system takes {int(found[2]):,}."
+    return Failure("business", "upstream_rejected", message, details={"grpc_status": "RESOURCE_EXHAUSTED"})
 
 
 def failure_for(error: AioRpcError, no_effect: Collection[str] = ()) -> Failure:

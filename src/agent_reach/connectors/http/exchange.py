@@ -47,6 +47,8 @@ class Request:
     # From `Exchange.headers`.
     headers: CIMultiDict[str]
     body: bytes | aiohttp.FormData | None = None
+    # In place of the base URL's path and `path`: where an earlier redirect within the origin led.
+    moved_to: str | None = None
 
 
 class Answer(Struct):
@@ -139,7 +141,7 @@ class Exchange:
         request.headers["traceparent"] = invocation.traceparent
         if invocation.tracestate:
             request.headers["tracestate"] = invocation.tracestate
-        path = self._prefix + request.path if request.path else self._base_path
+        path = request.moved_to or (self._prefix + request.path if request.path else self._base_path)
         response = await self._send_home(invocation, request, path)
         if not isinstance(response, Failure) and response.status in REDIRECTS:
             return await self._follow(invocation, request, response)

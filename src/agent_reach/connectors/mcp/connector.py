@@ -2,15 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 
-from agent_reach.connectors.base import Discovered, Failure, Host, Invocation, Outcome
+from agent_reach.connectors.base import CHECK, Discovered, Failure, Host, Invocation, Outcome
+from agent_reach.connectors.mcp.inner_gateway import failure_of_reply, outcome_of_reply, reply_in
 from agent_reach.connectors.mcp.manifest import McpAction, McpManifest
 from agent_reach.connectors.mcp.over_http import HttpServer
 from agent_reach.connectors.mcp.over_stdio import StdioServer
 from agent_reach.connectors.mcp.pinning import changes, pinned
+from agent_reach.connectors.mcp.refusals import refusal, tool_failure
 from agent_reach.connectors.mcp.results import outcome_of
-from agent_reach.connectors.mcp.rpc import McpError, Message
+from agent_reach.connectors.mcp.rpc import INVALID_PARAMS, McpError, Message, RpcError
 from agent_reach.connectors.mcp.session import McpSession, ToolList
+from agent_reach.protocol.names import CHECK_TASK
 
 # A call goes out only on a list of tools that is at most this old. Lower, and more calls wait for one.
 TRUSTED_SECONDS = 5.0
@@ -37,17 +42,33 @@ class McpConnector:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, McpAction)
+        trusted = self._manifest.refusals if action.refusals is None else action.refusals
 
         async def call(session: McpSession) -> Message:
             if change := self._changes.get(action.tool):
                 cause = f"The server has {change} this tool since the connector was registered."
                 raise McpError(Failure("not_done", "upstream_error", cause))
-            return await session.call(invocation, action.tool)
+            try:
+                return await session.call(invocation, action.tool)
+            except RpcError as error:
+                error.failure = _failure_of(error, action, trusted)
+                raise
 
         try:
-            return outcome_of(await self._server.use(invocation, TRUSTED_SECONDS, call))
+            result = await self._server.use(invocation, TRUSTED_SECONDS, call)
         except McpError as error:
             return error.failure
+        if reply := reply_in(result.get("structuredContent")):
+            return await outcome_of_reply(reply, action.tool, partial(self._check_task, invocation))
+        return outcome_of(result, lambda said: tool_failure(said, action, trusted))
+
+    async def _check_task(self, invocation: Invocation, task_id: str) -> Message:
+        # A copy, as the call has left whatever becomes of this question.
+        question = replace(invocation, action=CHECK, params={"task_id": task_id})
+        try:
+            return await self._server.use(question, TRUSTED_SECONDS, lambda it: it.call(question, CHECK_TASK))
+        finally:
+            invocation.disguises = tuple(dict.fromkeys(question.disguises))
 
     async def _compare(self, listing: ToolList) -> None:
         manifest = self._manifest
@@ -79,6 +100,14 @@ async def discover(manifest: McpManifest, host: Host, invocation: Invocation) ->
     finally:
         await server.close(invocation)
     return await asyncio.to_thread(pinned, manifest, listings[-1])
+
+
+def _failure_of(error: RpcError, action: McpAction, trusted: list[str]) -> Failure:
+    if reply := reply_in(error.data):
+        return failure_of_reply(reply)
+    if error.code == INVALID_PARAMS:
+        return tool_failure(error.said, action, trusted)
+    return refusal(error.said, action, trusted) or error.failure
 
 
 def _server(

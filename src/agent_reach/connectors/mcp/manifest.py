@@ -1,7 +1,7 @@
 """What an `mcp` manifest says, as it is written and once its contracts are pinned."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -12,6 +12,7 @@ from agent_reach.net.policy import Endpoint
 
 _Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
 _Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Hint = Literal["readOnlyHint", "idempotentHint"]
 
 
 class Override(ActionSpec):
@@ -20,6 +21,7 @@ class Override(ActionSpec):
     name: str = ""
     description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = ""
     input_schema: dict[str, Any] = {}
+    refusals: list[str] | None = None
 
 
 class McpAction(ActionSpec):
@@ -28,6 +30,14 @@ class McpAction(ActionSpec):
     pin: str
     # The path of the param that each `Mcp-Param-*` header repeats.
     mirrored: dict[HeaderName, list[str]] = {}
+    # In place of the connector's.
+    refusals: list[str] | None = None
+    # The annotation on which its `effect` or `duplicate_window` rests.
+    hint: Hint | None = None
+
+    @property
+    def effect_is_hinted(self) -> bool:
+        return self.hint is not None
 
 
 class McpHealthCheck(HealthCheck):
@@ -48,6 +58,7 @@ class McpManifest(HttpService):
     secret_env: dict[_Variable, Secret] = {}
     tools: Annotated[list[str], Field(min_length=1)] | None = None
     overrides: dict[str, Override] = {}
+    refusals: list[str] = []
     health_check: McpHealthCheck | None = Field(default_factory=McpHealthCheck)  # type: ignore[assignment]
     # Registration fills in these two, in place of `tools` and `overrides`.
     actions: Sequence[McpAction] = []

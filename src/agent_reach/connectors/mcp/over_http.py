@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES, Failure, Invocation
 from agent_reach.connectors.http.exchange import Answer, Exchange, Request, read_answer
@@ -25,6 +26,7 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import Number
 
 _SESSION = "Mcp-Session-Id"
+_MOVED = (307, 308)
 # For a request that is only good manners: a cancellation, or the end of a session.
 _COURTESY_SECONDS = 2.0
 _MAX_COURTESIES = 64
@@ -67,11 +69,17 @@ class _HttpTransport:
         # Nothing lends a credential to `close`, so only a server that wants none is told of the end.
         self._anonymous = not manifest.credential_names()
         self._opener: Invocation | None = None
+        # Where redirects within the origin led. Calls go straight there, as a write follows none.
+        self._address: URL | None = None
 
     async def send(self, invocation: Invocation, message: Message, version: str | None) -> Message:
         opening = message["method"] == "initialize"
         session_id = None if opening or version == STATELESS else self._session_id
         request = self._post(message, version, session_id)
+        if first := opening or message["method"] == "server/discover":
+            # A redirect may have been withdrawn since.
+            request = replace(request, moved_to=None, query="")
+        invocation.facts.pop("redirects", None)
         if version == STATELESS:
             request.headers.update(_routing(message, invocation))
         try:
@@ -83,6 +91,11 @@ class _HttpTransport:
                 if not 200 <= response.status < 300:
                     answer = await read_answer(response, invocation)
                     raise self._refusal(answer, message.get("id"), invocation, session_id)
+                if "redirects" in invocation.facts:
+                    # Only a 307 or 308 keeps a POST one, and with a body it is followed only at home.
+                    self._address = response.url if response.method == "POST" else self._address
+                elif first:
+                    self._address = None
                 if opening:
                     self._begin(response.headers.get(_SESSION), invocation)
                 return await self._answer(response, invocation, message["id"]) if "id" in message else {}
@@ -117,7 +130,8 @@ class _HttpTransport:
             headers["MCP-Protocol-Version"] = version
         if session_id:
             headers[_SESSION] = session_id
-        return Request("POST", "", "", headers, jsonio.dumps(message))
+        path, query = (at.raw_path, at.raw_query_string) if (at := self._address) else (None, "")
+        return Request("POST", "", query, headers, jsonio.dumps(message), moved_to=path)
 
     def _refusal(
         self, answer: Answer, asked: int | None, invocation: Invocation, session_id: str | None
@@ -130,15 +144,16 @@ class _HttpTransport:
         failure = answer.failure(invocation.action.no_effect)
         if failure.certainty == "business":
             said = next(iter(rpc.messages_in(answer.body)), {})
-            error = said["error"] if isinstance(said.get("error"), dict) else {}
+            code = said["error"].get("code") if isinstance(said.get("error"), dict) else None
             # Without a session, the status may only repeat the code with which a running tool ended.
-            from_tool = not session_id and said.get("id") == asked and error.get("code") in rpc.UNMET
-            if from_tool or error.get("code") == rpc.INVALID_PARAMS:
-                failure = rpc.failure_of(error)
-            else:
-                # A tool says no inside a 200. This is the server turning the gateway away.
-                failure.certainty, failure.code = "not_done", "upstream_error"
-                self.tools_changed = True
+            if not session_id and said.get("id") == asked and code in rpc.UNMET:
+                return rpc.error_in(said)
+            # A tool says no inside a 200. This is the server turning the gateway away.
+            failure.certainty, failure.code = "not_done", "upstream_error"
+            self.tools_changed = True
+        elif answer.status in _MOVED:
+            # Listing is a read, which follows it, so the next call goes to the new address.
+            self.tools_changed = True
         return McpError(failure, refused=True)
 
     async def _answer(self, response: Response, invocation: Invocation, asked: int) -> Message:
@@ -178,8 +193,9 @@ class _HttpTransport:
 def _routing(message: Message, invocation: Invocation) -> dict[str, str]:
     """The headers that repeat parts of the body, for whatever routes it."""
     headers = {"Mcp-Method": message["method"]}
+    if message["method"] == "tools/call":
+        headers["Mcp-Name"] = _header_text(message["params"]["name"])
     if isinstance(action := invocation.action, McpAction):
-        headers["Mcp-Name"] = _header_text(action.tool)
         for name, path in action.mirrored.items():
             value: Any = invocation.params
             for step in path:

@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
 from agent_reach.connectors.base import Discovered
+from agent_reach.connectors.mcp.hints import hint_of, hint_warnings, hinted_keys
 from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.rpc import Message
 from agent_reach.connectors.mcp.session import ToolList
@@ -44,6 +46,11 @@ def changes(manifest: McpManifest, listing: ToolList) -> dict[str, str]:
     """For each tool that is not as it was at registration: changed, removed or added."""
     now, then = pins_of(listing), {action.tool: action.pin for action in manifest.actions}
     found = {name: "changed" if name in now else "removed" for name in then if now.get(name) != then[name]}
+    hints = {tool["name"]: hint_of(tool) for tool in listing.tools if isinstance(tool.get("name"), str)}
+    for action in manifest.actions:
+        # A tool that no longer says that it only reads must not go on without a ledger.
+        if action.hint and hints.get(action.tool) not in (action.hint, "readOnlyHint"):
+            found.setdefault(action.tool, "changed")
     return found | dict.fromkeys(sorted(now.keys() - then.keys() - set(manifest.unused_tools)), "added")
 
 
@@ -59,7 +66,7 @@ def pinned(manifest: McpManifest, listing: ToolList) -> Discovered:
     actions: dict[str, dict[str, Any]] = {}
     for name in _chosen(manifest, list(tools)):
         try:
-            action = _action(manifest.name, tools[name], pins[name], overrides.get(name, {}))
+            action = _action(manifest, tools[name], pins[name], _override(overrides, name, tools))
             if taken := actions.get(action["name"]):
                 raise _UnusableTool(
                     f"{taken['tool']} has the same action name; give one a `name` in `overrides`"
@@ -75,7 +82,14 @@ def pinned(manifest: McpManifest, listing: ToolList) -> Discovered:
     unused = sorted(tools.keys() - {action["tool"] for action in actions.values()})
     # Sorted, so that registering the same file again gives the same version.
     ordered = [actions[name] for name in sorted(actions)]
+    warnings += hint_warnings(ordered, tools)
     return Discovered(document | {"actions": ordered, "unused_tools": unused}, warnings)
+
+
+def _override(overrides: dict[str, Any], name: str, tools: Collection[str]) -> dict[str, Any]:
+    """Key by key: a later pattern wins over an earlier one, and the tool's own name over both."""
+    patterns = [each for each in overrides if each not in tools and fnmatchcase(name, each)]
+    return {key: value for each in (*patterns, name) for key, value in overrides.get(each, {}).items()}
 
 
 def _chosen(manifest: McpManifest, names: list[str]) -> list[str]:
@@ -85,11 +99,13 @@ def _chosen(manifest: McpManifest, names: list[str]) -> list[str]:
     offered = f"the server has {', '.join(names[:50]) or 'none'}{' and more' if len(names) > 50 else ''}"
     chosen = {name for pattern in manifest.tools or ["*"] for name in matching(pattern)}
     problems = [f"tools: no tool is {each}; {offered}" for each in manifest.tools or () if not matching(each)]
-    for name in manifest.overrides:
-        if name not in names:
+    for name, override in manifest.overrides.items():
+        if not (meant := matching(name)):
             problems.append(f"overrides: no tool is {name}; {offered}")
-        elif name not in chosen:
+        elif chosen.isdisjoint(meant):
             problems.append(f"overrides: {name} is not among `tools`; add it there")
+        elif override.name and len(chosen.intersection(meant)) > 1:
+            problems.append(f"overrides: {name} matches several tools, which cannot share a `name`")
     if problems:
         raise InvalidConnector(*problems)
     return sorted(chosen)
@@ -100,7 +116,7 @@ def _description(tool: Message) -> str:
     return next((text for text in texts if isinstance(text, str) and text.strip()), f"Calls {tool['name']}.")
 
 
-def _action(connector: str, tool: Message, pin: str, override: dict[str, Any]) -> dict[str, Any]:
+def _action(manifest: McpManifest, tool: Message, pin: str, override: dict[str, Any]) -> dict[str, Any]:
     if not pin:
         raise _UnusableTool("the server lists two different tools of that name")
     if isinstance(execution := tool.get("execution"), dict) and execution.get("taskSupport") == "required":
@@ -112,7 +128,7 @@ def _action(connector: str, tool: Message, pin: str, override: dict[str, Any]) -
     except jsonio.TooDeep as error:
         raise _UnusableTool(str(error)) from None
     action = {
-        "name": re.sub(r"[\s_]+", "_", f"{connector}.{tool['name']}"),
+        "name": re.sub(r"[\s_]+", "_", f"{manifest.name}.{tool['name']}"),
         "description": _description(tool),
         "tool": tool["name"],
         "pin": pin,
@@ -121,8 +137,8 @@ def _action(connector: str, tool: Message, pin: str, override: dict[str, Any]) -
     # The server's schema describes the whole result, not a part that is selected from it.
     if tool.get("outputSchema") is not None and not (override.get("response") or {}).get("select"):
         action["output_schema"] = tool["outputSchema"]
-    action |= override
-    alone = {"kind": "mcp", "name": connector, "version": "0.0.0", "command": ["-"], "actions": [action]}
+    action |= override | hinted_keys(manifest, tool, override)
+    alone = {"kind": "mcp", "name": manifest.name, "version": "0.0.0", "command": ["-"], "actions": [action]}
     try:
         check_manifest(validated(McpManifest, alone, lambda _: ""), lambda _: "")
     except InvalidConnector as error:

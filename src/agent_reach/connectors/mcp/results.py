@@ -1,10 +1,12 @@
 """From a tool's result to an outcome."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from agent_reach.connectors import tolerant
 from agent_reach.connectors.base import Failure, Outcome, Success
-from agent_reach.connectors.mcp.rpc import Message, breakdown, garbled
+from agent_reach.connectors.mcp.rpc import Message, garbled, warnings_of
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.jsonio import map_leaves
 
@@ -12,7 +14,8 @@ _OMITTED = "[binary content omitted]"
 _SHOWN: tuple[str, ...] = ("uri", "name", "description", "mimeType", "text")
 
 
-def outcome_of(result: Message) -> Outcome:
+def outcome_of(result: Message, judge: Callable[[str], Failure]) -> Outcome:
+    """`judge` says what an error's text proves."""
     if result.get("resultType", "complete") != "complete":
         return garbled("The tool did not finish: it asked for input or began a task, which is not supported.")
     content = result.get("content")
@@ -29,16 +32,16 @@ def outcome_of(result: Message) -> Outcome:
     if failed:
         said = "\n".join(filter(None, map(_text, blocks)))
         said = said or (jsonio.text(structured) if structured else "The tool failed, and gave no reason.")
-        return breakdown(said) or Failure("business", "upstream_rejected", said)
-    data = structured
+        return judge(said)
+    data, warnings = structured, list(warnings_of(result))
     if data is None and blocks:
-        parts = [_part(block) for block in blocks]
+        parts = [_part(block, warnings) for block in blocks]
         data = parts[0] if len(parts) == 1 else parts
     try:
         jsonio.check_depth(data)
     except jsonio.TooDeep as error:
         return Success(None, f"the answer is not usable JSON ({error})")
-    return Success(data, size=len(jsonio.dumps(data)))
+    return Success(data, size=len(jsonio.dumps(data)), warnings=tuple(dict.fromkeys(warnings)))
 
 
 def _text(block: Message) -> str | None:
@@ -55,12 +58,14 @@ def _binary(block: Message) -> str | None:
     return data if isinstance(data, str) else None
 
 
-def _part(block: Message) -> Any:
+def _part(block: Message, warnings: list[str]) -> Any:
     if (text := _text(block)) is not None:
         # As over HTTP, `00123` or `true` is text.
         if text.lstrip().startswith(("{", "[")):
             with suppress(jsonio.JsonError):
-                return jsonio.loads(text)
+                value, mended = tolerant.loads(text)
+                warnings += mended
+                return value
         return text
     inner = _inner(block)
     kept = {key: inner[key] for key in _SHOWN if key in inner}

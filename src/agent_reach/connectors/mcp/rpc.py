@@ -1,8 +1,8 @@
 """JSON-RPC as both transports carry it."""
 
-import re
 from typing import Any, Protocol
 
+from agent_reach.connectors import tolerant
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation
 from agent_reach.protocol import jsonio
 
@@ -10,20 +10,13 @@ Message = dict[str, Any]
 
 STATELESS = "2026-07-28"
 WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-INVALID_PARAMS, NO_SUCH_METHOD = -32602, -32601
+PARSE_ERROR, INVALID_PARAMS, NO_SUCH_METHOD = -32700, -32602, -32601
 TOO_LARGE = f"The server sent a message of more than {MAX_UPSTREAM_BYTES:,} bytes."
-# With these a server turns a request away before any tool sees it.
-_TURNED_AWAY = (-32700, -32020, -32022)
-# These sound the same, but a tool also ends with them halfway, when it asks the client for something.
-UNMET = (-32600, NO_SUCH_METHOD, -32021)
-# The official SDKs report a tool that crashed, or whose result broke its schema, as if it had said no.
-# Only their words tell: Python's gives a refusal's reason after a colon, and a crash's not at all.
-_BROKE = re.compile(
-    r"(MCP error -32602: )*Output validation error: .*"
-    r"|MCP error -32(?!602)\d{3}: .*"
-    r"|Error executing tool \S+(: Error executing tool \S+)*",
-    re.DOTALL,
-)
+_MENDED = "agent-reach/mended"
+# With these a server's transport turns a request away, before any tool sees it.
+_TURNED_AWAY = (-32020, -32022)
+# These sound the same, but a tool also ends with them halfway, as when it asks the client for something.
+UNMET = (PARSE_ERROR, -32600, NO_SUCH_METHOD, INVALID_PARAMS, -32021)
 
 
 class McpError(Exception):
@@ -31,6 +24,14 @@ class McpError(Exception):
         self.failure = failure
         # The server is there, and answered with an error.
         self.refused = refused
+
+
+class RpcError(McpError):
+    """An error that a tool may have raised. Its code proves nothing, but its words may."""
+
+    def __init__(self, failure: Failure, code: int | None, said: str, data: Any) -> None:
+        super().__init__(failure, refused=True)
+        self.code, self.said, self.data = code, said, data
 
 
 class SessionExpired(McpError):
@@ -59,12 +60,25 @@ class Transport(Protocol):
 
 def messages_in(raw: bytes) -> list[Message]:
     """Their depth is unchecked, so that one deep tool does not spoil a whole list."""
+    raw, warnings = raw.removeprefix(b"\xef\xbb\xbf"), tolerant.Warnings()
     try:
-        value = jsonio.trusted_loads(raw.removeprefix(b"\xef\xbb\xbf"))
+        value = jsonio.trusted_loads(raw)
     except (ValueError, RecursionError):
-        return []
+        try:
+            value, warnings = tolerant.loads(raw) if b'"jsonrpc"' in raw else (None, ())
+        except jsonio.JsonError:
+            return []
     batch = value if isinstance(value, list) else [value]
-    return [each for each in batch if isinstance(each, dict) and each.get("jsonrpc") == "2.0"]
+    messages = [each for each in batch if isinstance(each, dict) and each.get("jsonrpc") == "2.0"]
+    for message in messages if warnings else ():
+        if isinstance(result := message.get("result"), dict):
+            result[_MENDED] = warnings
+    return messages
+
+
+def warnings_of(result: Message) -> tolerant.Warnings:
+    """What had to be mended to read it. No JSON gives a tuple, so a server cannot forge them."""
+    return warnings if isinstance(warnings := result.get(_MENDED), tuple) else ()
 
 
 def overhear(wire: Transport, message: Message) -> Message | None:
@@ -88,27 +102,21 @@ def garbled(cause: str) -> Failure:
     return Failure("maybe_done", "invalid_result", cause)
 
 
-def breakdown(said: str) -> Failure | None:
-    """The failure of a tool that ran and then broke, if that is what an error's text says."""
-    if _BROKE.fullmatch(said):
-        return Failure("maybe_done", "upstream_error", f"The tool broke after it had begun: {said}")
-    return None
-
-
 def result_of(answer: Message) -> Message:
-    if isinstance(error := answer.get("error"), dict):
-        raise McpError(failure_of(error), refused=True)
+    if isinstance(answer.get("error"), dict):
+        raise error_in(answer)
     if not isinstance(result := answer.get("result"), dict):
         raise McpError(garbled("The server's answer has no result."), refused=True)
     return result
 
 
-def failure_of(error: Message) -> Failure:
+def error_in(answer: Message) -> McpError:
+    error = answer["error"]
     code = error["code"] if isinstance(error.get("code"), int) else None
     said = error["message"] if isinstance(error.get("message"), str) else "no reason given"
     cause, details = f"The server answered with error {code}: {said}", {"code": code}
-    if code == INVALID_PARAMS:
-        return breakdown(said) or Failure("business", "upstream_rejected", cause, details=details)
-    if code in _TURNED_AWAY:
-        return Failure("not_done", "upstream_error", cause, details=details)
-    return Failure("maybe_done", "upstream_error", cause, transient=code not in UNMET, details=details)
+    # A server that could not parse the request does not know its id.
+    if code in _TURNED_AWAY or (code == PARSE_ERROR and answer.get("id") is None):
+        return McpError(Failure("not_done", "upstream_error", cause, details=details), refused=True)
+    failure = Failure("maybe_done", "upstream_error", cause, transient=code not in UNMET, details=details)
+    return RpcError(failure, code, said, error.get("data"))

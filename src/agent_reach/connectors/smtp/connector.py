@@ -24,7 +24,7 @@ from agent_reach.net.sockets import send_last
 # Mail servers allow a client few connections.
 CONNECTIONS = 8
 _NOT_LOGGED_IN = (530, 534, 535, 538)
-_TOO_BIG = 552
+_CLOSING, _TOO_BIG = 421, 552
 _ERRORS = (aiosmtplib.SMTPException, Unreachable, OSError)
 
 
@@ -167,7 +167,7 @@ def _failure(error: Exception, invocation: Invocation) -> Failure:
         return Failure("business", "upstream_rejected", message, details=details)
     if isinstance(error, aiosmtplib.SMTPResponseException) and 400 <= error.code < 600:
         invocation.facts["status"] = error.code
-        return _refusal(error)
+        return _refusal(error, invocation.may_have_left)
     if invocation.may_have_left:
         return disconnected(invocation)
     for cause in (error, error.__cause__):
@@ -180,11 +180,14 @@ def _failure(error: Exception, invocation: Invocation) -> Failure:
     return Failure("not_done", "upstream_unreachable", message)
 
 
-def _refusal(error: aiosmtplib.SMTPResponseException) -> Failure:
+def _refusal(error: aiosmtplib.SMTPResponseException, sent: bool) -> Failure:
     message, details = (
         f"The mail server answered {error.code}: {_words(error.message)}",
         {"status": error.code},
     )
+    if error.code == _CLOSING and sent:
+        # A server that is being stopped says this at any moment, even with the mail already queued.
+        return Failure("maybe_done", "upstream_disconnected", message, True, details=details)
     if error.code < 500:
         return Failure("not_done", "upstream_error", message, True, details=details)
     if error.code in _NOT_LOGGED_IN or isinstance(error, aiosmtplib.SMTPAuthenticationError):
