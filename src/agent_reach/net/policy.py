@@ -4,7 +4,15 @@ import re
 import ssl
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyAddress, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    IPvAnyAddress,
+    PlainSerializer,
+    model_validator,
+)
 from yarl import URL
 
 from agent_reach.net.addresses import refusal
@@ -86,7 +94,7 @@ class Egress(BaseModel):
     # For each lookup and each address. Only after it is the next one tried.
     connect_timeout: float = Field(5.0, gt=0, le=300)
     # Used in place of DNS.
-    addresses: list[IPvAnyAddress] = Field([], max_length=16)
+    addresses: list[Annotated[IPvAnyAddress, PlainSerializer(str)]] = Field([], max_length=16)
     proxy: Annotated[str, AfterValidator(_usable_proxy)] | None = None
     backups: list[Annotated[str, AfterValidator(_usable_hop)]] = Field([], max_length=8)
     # Trusted in place of the system's authorities.
