@@ -174,7 +174,8 @@ async def test_a_schedule_that_could_not_run_is_not_made(shop):
         ({"params": {"n": "x" * 70_000}}, "bytes"),
         ({"slot_params": "{n: today}"}, "422"),
         ({"slot_params": "{n: tomorrow}"}, "no tomorrow"),
-        ({"slot_params": "{n: last_week.first}"}, "no null"),
+        ({"slot_params": "{n: last_week.first}"}, "last_week has no first"),
+        ({"slot_params": "{n: `null`}"}, "no null"),
         ({"slot_params": "today"}, "an object"),
     ]:
         with pytest.raises(AdminRefused, match=cause):

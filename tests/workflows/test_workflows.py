@@ -27,14 +27,14 @@ async def test_steps_use_earlier_results_conditions_and_lists(each_shop):
         step("list"),
         step("a", when="params.go"),
         step("greet", for_each="steps.list.people", params="{to: item, by: caller.user_id}"),
-        output="{said: steps.greet[].said, a: steps.a, hidden: steps.list.secret}",
+        output="{said: steps.greet[].said, a: steps.a, shown: keys(steps.list)}",
     )
 
     reply = await shop.invoke("flow", {"go": False}, user_id="u1", idempotency_key="k", wait=60)
     again = await shop.invoke("flow", {"go": False}, user_id="u1", idempotency_key="k")
 
     assert registered["connectors"][0]["actions"][0]["effect"] == "write"
-    assert reply.data == again.data == {"said": ["张三", "Bo", "Bo"], "a": None, "hidden": None}
+    assert reply.data == again.data == {"said": ["张三", "Bo", "Bo"], "a": None, "shown": ["people"]}
     assert paths(shop) == ["list", "greet", "greet", "greet"]
     assert shop.upstream.received[-1].json["by"] == "u1"
 
@@ -212,7 +212,7 @@ async def test_a_sensitive_result_stays_masked_in_later_steps(shop):
         (
             [step("a", params="{x: params.y}")],
             {"input_schema": {"type": "object", "properties": {}}},
-            "params.y",
+            "params has no y",
         ),
         ([step("z")], {}, "no such action"),
         ([step("flow")], {}, "call each other"),

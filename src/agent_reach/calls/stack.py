@@ -20,6 +20,7 @@ from agent_reach.calls.layers.cache import ReadCache
 from agent_reach.calls.layers.credentials import credentials
 from agent_reach.calls.layers.defer import Completions, defer
 from agent_reach.calls.layers.fallback import Fallbacks
+from agent_reach.calls.layers.guard import broken_rule, fail_broken, refuse_broken
 from agent_reach.calls.layers.interpret import interpret
 from agent_reach.calls.layers.ledger import ledger
 from agent_reach.calls.layers.limit import Limits
@@ -88,9 +89,10 @@ class Stacks:
         for_app = origin.kind not in ("probe", "undo")
         return _stack(
             (for_app, enabled(parts.catalog)),
+            (broken_rule(action), refuse_broken(parts.alerts)),
             (True, prepare),
             # Before fallback and cache, so that neither answers a call that a person must see.
-            (action.approval and not probe, approval),
+            (action.approval and not probe, approval(parts.alerts)),
             (spec.fallback and origin.may_fall_back, self._fallbacks.when_refused),
             (for_app, self._pacer.layer),  # It sees the refusals of limits and of overload.
             (for_app, parts.limits.layer),  # After validation, so that mending a call's params costs nothing.
@@ -105,6 +107,7 @@ class Stacks:
         """Runs a call that was admitted. A write's task is on disk by now."""
         parts, spec = self._parts, action.spec
         attempts: Attempt = _stack(
+            (broken_rule(action), fail_broken(parts.alerts)),
             (True, retry),
             (True, still_enabled(parts.catalog)),
             # Inside retry, so that it sees every attempt.

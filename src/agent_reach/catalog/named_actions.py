@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from agent_reach.catalog.versions import Version
 from agent_reach.manifest.models import ActionSpec, Effect, Manifest
+from agent_reach.manifest.names import did_you_mean
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.protocol.replies import Refusal
 
@@ -19,7 +20,8 @@ def require_companions(filename: str, new: Sequence[Version], others: Iterable[V
         for key, name in names:
             named = actions.get(name)
             if named is None:
-                problem = "no such action is in this file or this tenant; correct the name"
+                near = did_you_mean(name, actions)
+                problem = f"no such action is in this file or this tenant{near}; correct the name"
             elif named.calls and key == "reconcile":
                 problem = "a workflow cannot be a probe; name one action"
             elif (named.effect == "read") != (key == "reconcile"):
@@ -40,7 +42,9 @@ def require_fallbacks(filename: str, new: Sequence[Version], others: Iterable[Ve
 def _fallback_problem(spec: ActionSpec, specs: dict[str, ActionSpec]) -> str | None:
     name = spec.fallback.action if spec.fallback else None
     if name is not None and name not in specs:
-        return f"fallback names {name}, but no such action is in this file or this tenant; register it first"
+        near = did_you_mean(name, specs)
+        problem = f"no such action is in this file or this tenant{near}; register it first"
+        return f"fallback names {name}, but {problem}"
     path = [spec.name]
     while name in specs and name not in path:
         assert name is not None
@@ -67,7 +71,10 @@ def with_effects(filename: str, manifest: Manifest, served: Mapping[str, ActionS
         raise Refusal("invalid_request", f"{filename}: {problem}") from None
     for spec in (own[name] for name in order if name in own):
         if missing := [name for name in spec.calls if name not in specs]:
-            problem = f"a step names {missing[0]}, but this tenant has no such action; register it first"
+            near = did_you_mean(missing[0], specs)
+            problem = (
+                f"a step names {missing[0]}, but this tenant has no such action{near}; register it first"
+            )
             raise Refusal("invalid_request", f"{filename}: {spec.name}: {problem}")
         fallbacks = [rule.action for name in spec.calls if (rule := specs[name].fallback)]
         reached = [specs[name] for name in (*spec.calls, *fallbacks) if name and name in specs]

@@ -24,7 +24,8 @@ from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.tenants import Tenants
 from agent_reach.manifest.errors import InvalidConnector
-from agent_reach.manifest.models import Manifest
+from agent_reach.manifest.loading import Locate, check_names, locator
+from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
@@ -108,7 +109,8 @@ class Registry:
         try:
             if filename.lower().endswith(".py"):
                 access.require_admin("A Python connector is code that runs on the gateway's machine")
-                return list(await sandbox.describe_file(submission.text, filename, self._off_limits)), []
+                classes = list(await sandbox.describe_file(submission.text, filename, self._off_limits))
+                return classes, await self._check_names(submission.tenant, classes, lambda _: filename)
             written = await asyncio.to_thread(load_manifest, submission.text, filename)
             if written.touches_host:
                 access.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
@@ -123,16 +125,29 @@ class Registry:
             )
             host = Host(submission.tenant, off_limits=self._off_limits)
             manifest, warnings = await discovered(self._credential_store, host, written, filename)
+            locate = locator(submission.text, filename)
+            warnings = warnings + await self._check_names(submission.tenant, [manifest], locate)
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
-        others = (each for each in self._catalog.offers(submission.tenant) if each.name != manifest.name)
-        served = {
+        return [with_effects(filename, manifest, self._served(submission.tenant, [manifest]))], warnings
+
+    async def _check_names(self, tenant: str, manifests: list[Manifest], locate: Locate) -> list[str]:
+        """Again, now that the actions which they name are known. Gives warnings."""
+        named = self._served(tenant, manifests) | {
+            spec.name: spec for each in manifests for spec in each.actions
+        }
+        found = [await asyncio.to_thread(check_names, each, named, locate) for each in manifests]
+        return [warning for warnings in found for warning in warnings]
+
+    def _served(self, tenant: str, replacing: list[Manifest]) -> dict[str, ActionSpec]:
+        replaced = {manifest.name for manifest in replacing}
+        others = (each for each in self._catalog.offers(tenant) if each.name not in replaced)
+        return {
             action.name: action.spec
             for other in others
             for version in other.live
             for action in version.offered
         }
-        return [with_effects(filename, manifest, served)], warnings
 
     async def history(self, offer: Offer) -> list[dict[str, Any]]:
         columns = connector_version.c

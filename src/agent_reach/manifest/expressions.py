@@ -41,6 +41,11 @@ def json_of(source: str, facts: dict[str, Any]) -> Any:
         raise ExpressionError(f"`{source}` does not give JSON") from None
 
 
+def tree_of(source: str) -> dict[str, Any]:
+    tree: dict[str, Any] = _compile(source).parsed
+    return tree
+
+
 def root_fields(source: str) -> set[str]:
     """The fields that the expression reads directly from its input."""
     return set(_roots(_compile(source).parsed))

@@ -1,16 +1,18 @@
 """From a file's text to a checked manifest, or to problems that each name a line, a cause and a fix."""
 
-import difflib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 import jsonschema_rs
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from agent_reach.manifest.checking import problems_of
 from agent_reach.manifest.documents import Lines, Path, read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.models import ActionSpec, Manifest
+from agent_reach.manifest.names import nearest
 from agent_reach.schema.compiling import compile_schema, declared_properties
 
 Locate = Callable[[Path], str]
@@ -34,14 +36,7 @@ def read_manifest(
     text: str, filename: str, kinds: list[str], model_of: Callable[[str], type[Manifest]]
 ) -> Manifest:
     """Raises `InvalidConnector`. A large YAML file takes seconds, so call it outside the event loop."""
-    document = read_document(text, filename)
-    lines: list[Lines] = []
-
-    def locate(path: Path) -> str:
-        if not lines:
-            lines.append(Lines(text, filename))
-        return f"{filename}:{lines[0].of(path)}"
-
+    document, locate = read_document(text, filename), locator(text, filename)
     kind = document.get("kind")
     if kind not in kinds:
         raise InvalidConnector(f"{locate(['kind'])}: {_wrong_kind(document, kinds)}")
@@ -54,6 +49,11 @@ def read_manifest(
     return manifest
 
 
+def locator(text: str, filename: str) -> Locate:
+    lines = cache(lambda: Lines(text, filename))
+    return lambda path: f"{filename}:{lines().of(path)}"
+
+
 def validated(model: type[_Model], document: dict[str, Any], locate: Locate) -> _Model:
     """`model.model_validate`, with its errors put as problems for the file's author."""
     try:
@@ -63,20 +63,39 @@ def validated(model: type[_Model], document: dict[str, Any], locate: Locate) -> 
 
 
 def check_manifest(manifest: Manifest, locate: Locate | None = None) -> None:
-    """Raises `InvalidConnector` for what the models cannot see: unusable schemas and aliases."""
+    """Raises `InvalidConnector` for what the models cannot see: unusable schemas, aliases and names."""
     problems: list[_Problem] = [
         (("actions", index, *path), cause)
         for index, action in enumerate(manifest.actions)
         for path, cause in (*_schema_problems(action), *_alias_problems(action))
     ]
+    locate = locate or (lambda _: manifest.name)
     if problems:
-        raise _invalid(problems, locate or (lambda _: manifest.name))
+        raise _invalid(problems, locate)
+    check_names(manifest, {}, locate)
+
+
+def check_names(manifest: Manifest, others: Mapping[str, ActionSpec], locate: Locate) -> list[str]:
+    """`others` are the actions of other connectors. Gives warnings, and raises `InvalidConnector`."""
+    named = {**others, **{action.name: action for action in manifest.actions}}
+    refused: list[_Problem] = []
+    doubted: list[_Problem] = []
+    for index, action in enumerate(manifest.actions):
+        for path, cause, severity, _ in problems_of(action, named):
+            (doubted if severity == "possible" else refused).append((("actions", index, *path), cause))
+    if refused:
+        raise _invalid(refused, locate)
+    return list(_invalid(doubted, locate).problems)
+
+
+def path_text(path: Path) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
 
 
 def _invalid(problems: list[_Problem], locate: Locate) -> InvalidConnector:
     lines = []
     for path, cause in problems[:_MAX_PROBLEMS]:
-        where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
+        where = path_text(path)
         lines.append(f"{locate(path)}: {where}: {cause}" if where else f"{locate(path)}: {cause}")
     if len(problems) > _MAX_PROBLEMS:
         lines[-1] += f" (and {len(problems) - _MAX_PROBLEMS} more problems)"
@@ -94,13 +113,9 @@ def _wrong_kind(document: dict[str, Any], kinds: list[str]) -> str:
     return f"there is no kind {kind}; {_choices(str(kind), kinds)}"
 
 
-def _nearest(word: str, known: Collection[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(word.lower(), known, 1, 0.7)), None)
-
-
 def _choices(word: str, known: Collection[str]) -> str:
-    if nearest := _nearest(word, known):
-        return f"did you mean {nearest}?"
+    if near := nearest(word, known):
+        return f"did you mean {near}?"
     return f"use one of {', '.join(sorted(known))}" if known else "remove it"
 
 
@@ -111,7 +126,7 @@ def _explained(errors: list[ErrorDetails], model: type[BaseModel], document: Any
         if error["type"] == "extra_forbidden":
             *parent, key = error["loc"]
             keys = _keys_at(model, parent)
-            misspelt.add((*parent, _nearest(str(key), keys)))
+            misspelt.add((*parent, nearest(str(key), keys)))
             problems.append((_written(error["loc"], document), f"unknown key; {_choices(str(key), keys)}"))
     for error in errors:
         if error["type"] == "missing" and error["loc"] not in misspelt:

@@ -1,7 +1,7 @@
 """What every manifest says, whatever its kind. Each kind subclasses these models with its own part."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,6 +16,9 @@ from agent_reach.manifest.expressions import expression, head_functions
 from agent_reach.net.policy import Endpoint
 from agent_reach.protocol import jsonio
 from agent_reach.schema.params import DefaultUse
+
+if TYPE_CHECKING:
+    from agent_reach.manifest.checking import ActionCheck
 
 Effect = Literal["read", "idempotent", "write"]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -222,6 +225,14 @@ class ActionSpec(Policy):
     def implied_effect(self) -> Effect:
         """The effect when none is declared. A kind that knows better overrides this."""
         return "write"
+
+    @property
+    def answer_schema(self) -> dict[str, Any] | None:
+        """All that an answer can hold, where the kind itself decides that."""
+        return None
+
+    def check_with(self, check: "ActionCheck") -> None:
+        """Puts the kind's own keys to the checks of registration, which a stored version need not pass."""
 
     def default_use(self, param: str) -> DefaultUse:
         """Who applies this optional param's `default`. A kind whose system cannot know it overrides this."""

@@ -15,6 +15,8 @@ from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import Origin
 from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.manifest.known import known_of
+from agent_reach.manifest.names import Reading
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Metadata
@@ -70,6 +72,10 @@ class Order:
 
     def checked(self, app: App, slot: datetime, catalog: Catalog, masker: Masker) -> "Order":
         """The order to store. Raises `Refusal` if its call for this slot would be refused as it stands."""
+        if self.slot_params and (
+            flaws := Reading(self.slot_params, known_of(facts_of(slot)), "", {}, False).flaws
+        ):
+            raise Refusal("invalid_params", f"slot_params: {flaws[0].cause}.")
         request = self.request(app, slot)
         action = catalog.action_for(app, request.name, request.session)
         params, _ = prepared(request, action)

@@ -91,6 +91,26 @@ class ParamRules:
     def _finder(self) -> FaultFinder:
         return FaultFinder(self._callers_schema)
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self._shape.names if name not in self._bound]
+
+    def unknown_among(self, keys: Collection[str]) -> list[str]:
+        """Those that `accept` would refuse, whatever their values."""
+        shape = self._shape
+        if shape.invites_others or shape.patterns or not shape.lists_properties:
+            return []
+        return [key for key in keys if not self._meanings(key)]
+
+    def missing_from(self, keys: Collection[str]) -> list[str]:
+        given = {name for key in keys for name in self._meanings(key)}
+        return sorted(
+            self._shape.required.difference(given, self._bound, self._spellings.defaults[self._shape])
+        )
+
+    def _meanings(self, key: str) -> list[str]:
+        return self._spellings.names(self._spellings.originals.get(key, key), self._shape, True)
+
     def accept(self, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The repaired params, which share unchanged parts with `params`, and a note for each repair."""
         shape = self._shape

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agent_reach.calls.context import Invoke, Run
 from agent_reach.calls.masking import Masker
+from agent_reach.catalog.guards import broken_guard
 from agent_reach.manifest.expressions import ExpressionError, evaluate, json_of, root_fields
 from agent_reach.manifest.models import Reconcile
 from agent_reach.protocol.replies import Refusal, Reply
@@ -42,6 +43,10 @@ class Prober:
             request = self._companions.request(write, rule, recorded)
         except Refusal as refusal:
             return Finding(None, None, {"probe": rule.action, "problem": str(refusal)})
+        assert request.action is not None
+        # It would be false whatever happened, and so let the write be done again.
+        if broken := broken_guard(write.action, "probe", request.action):
+            return Finding(None, None, {"probe": rule.action, "problem": broken})
         reply = await self._invoke(request)
         error = reply.to_dict()["error"]
         facts = {"params": write.params, "data": reply.data, "error": error, "task": {"id": write.task_id}}

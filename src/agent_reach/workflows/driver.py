@@ -12,6 +12,7 @@ from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
 from agent_reach.calls.stack import Parts
 from agent_reach.catalog.catalog import require_permission
+from agent_reach.catalog.guards import broken_guard, guard_alert
 from agent_reach.connectors.workflow.manifest import Workflow
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger import runs
@@ -128,6 +129,9 @@ class WorkflowDriver:
         if any(step.task.state == "UNKNOWN" for step in forward.values()):
             _pause(turn)
             return None
+        if broken := self._broken_condition(turn):
+            self._parts.alerts.note(guard_alert(own.action, broken))
+            return Cause("invalid_step", "A step's `when` names something that does not exist.", system=True)
         facts = {"params": own.params, "caller": asdict(own.caller)}
         done = {place: step.result for place, step in forward.items() if step.reply.ok}
         try:
@@ -147,6 +151,16 @@ class WorkflowDriver:
             _pause(turn)
         causes = await asyncio.gather(*(self._start(turn, start) for start in course.starts))
         return next(filter(None, causes), None)
+
+    def _broken_condition(self, turn: _Turn) -> str | None:
+        """Neither running such a step nor skipping it is known to be what was meant."""
+        if not any(step.when for step in turn.workflow.steps):
+            return None
+        action, asked = turn.own.action, turn.own.request
+        steps = (
+            self._catalog.companion(asked.principal.app, action, name, asked.session) for name in action.calls
+        )
+        return broken_guard(action, "step", *filter(None, steps))
 
     async def _start(self, turn: _Turn, start: Start) -> Cause | None:
         asked, progress = turn.own.request, turn.run.progress

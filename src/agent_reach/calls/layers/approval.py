@@ -5,18 +5,25 @@ from dataclasses import asdict
 
 from msgspec.structs import replace
 
-from agent_reach.calls.context import Handler, Run
+from agent_reach.calls.context import Handler, Layer, Run
+from agent_reach.catalog.guards import broken_guard, guard_alert
 from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.observe.alerts import Alerts
 from agent_reach.protocol.replies import Reply
 
 
-def approval(inner: Handler) -> Handler:
-    def handle(run: Run) -> Awaitable[Reply]:
-        if not _is_exempt(run):
-            run.call = replace(run.admitted, needs_approval=True, mode="async")
-        return inner(run)
+def approval(alerts: Alerts) -> Layer:
+    def layer(inner: Handler) -> Handler:
+        def handle(run: Run) -> Awaitable[Reply]:
+            if broken := broken_guard(run.action, "approval"):
+                alerts.note(guard_alert(run.action, broken))
+            if broken or not _is_exempt(run):
+                run.call = replace(run.admitted, needs_approval=True, mode="async")
+            return inner(run)
 
-    return handle
+        return handle
+
+    return layer
 
 
 def _is_exempt(run: Run) -> bool:

@@ -11,6 +11,7 @@ from yarl import URL
 
 from agent_reach.connectors.login import Login
 from agent_reach.connectors.network import NetworkManifest
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import evaluate, expression, fields_below
 from agent_reach.manifest.models import ActionSpec, Part
 from agent_reach.net.policy import Endpoint
@@ -87,6 +88,9 @@ class AmqpAction(ActionSpec):
         if self.no_effect:
             raise ValueError("`no_effect` lists HTTP statuses, which a broker has none of; remove it")
         return self
+
+    def check_with(self, check: ActionCheck) -> None:
+        check.mapping(("publish",), self.publish.model_dump(include={"routing_key", "headers", "body"}))
 
     def default_use(self, param: str) -> DefaultUse:
         key = self.publish.routing_key

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from agent_reach.connectors.command import arguments
 from agent_reach.connectors.command.arguments import InvalidArguments
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression
 from agent_reach.manifest.models import ActionSpec, Manifest, Name, Part
 from agent_reach.schema.compiling import declared_properties
@@ -97,6 +98,9 @@ class CommandAction(ActionSpec):
             ) from None
         stdin = b"" if value is None else arguments.encoded(arguments.text_of(value), self.encoding)
         return arguments.arguments_of(self.run, params, self.encoding), stdin
+
+    def check_with(self, check: ActionCheck) -> None:
+        check.mapping(("stdin",), self.stdin)
 
     def default_use(self, param: str) -> DefaultUse:
         # A write's optional group may be one field of a partial update.

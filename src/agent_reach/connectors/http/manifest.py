@@ -10,8 +10,10 @@ from agent_reach.connectors.http.plan import Plan
 from agent_reach.connectors.http.request import HeaderName, HttpRequest
 from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.tolerant import Encoding
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import fields_below
 from agent_reach.manifest.models import ActionSpec, Deferred, Effect
+from agent_reach.manifest.names import hint
 from agent_reach.schema.compiling import declared_properties
 from agent_reach.schema.params import DefaultUse
 
@@ -41,7 +43,7 @@ class HttpAction(ActionSpec):
         if unknown := plan.mapped - declared:
             name = min(unknown)
             use = f"the path's {{{name}}}" if name in plan.placeholders else name
-            known = f" (it has {', '.join(sorted(declared))})" if declared else ""
+            known = hint(name, sorted(declared))
             raise ValueError(f"{use} is not a param{known}; add it to input_schema's properties or to bind")
         feeds_bind = (fields_below(source, "params") or () for source in bind.values())
         if stranded := plan.stranded.difference(*feeds_bind):
@@ -77,6 +79,15 @@ class HttpAction(ActionSpec):
         return (
             self.address(params) if names_one and self.request.method in ("PUT", "PATCH", "DELETE") else None
         )
+
+    def check_with(self, check: ActionCheck) -> None:
+        request = self.request
+        for key in ("query", "headers", "form", "multipart"):
+            for name, value in (getattr(request, key) or {}).items():
+                check.mapping(("request", key, name), value.source)
+                check.mapping(("request", key, name, "filename"), getattr(value, "filename", None))
+        bodies = {"json": request.json_body, "xml": request.xml, "raw": request.raw and request.raw.source}
+        check.mapping(("request",), bodies)
 
     def default_use(self, param: str) -> DefaultUse:
         if param in self.plan.placeholders:

@@ -10,8 +10,10 @@ from yarl import URL
 from agent_reach.connectors.login import Login
 from agent_reach.connectors.network import NetworkManifest
 from agent_reach.connectors.smtp.draft import Draft, InvalidMail, draft_of, mailbox_of
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression, fields_below
 from agent_reach.manifest.models import ActionSpec, Part
+from agent_reach.manifest.names import did_you_mean
 from agent_reach.net.addresses import refusal
 from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.schema.compiling import declared_properties
@@ -69,7 +71,8 @@ class SmtpAction(ActionSpec):
         for field, source in self._sources.items():
             if unknown := (fields_below(source, "params") or set()) - self._declared:
                 raise ValueError(
-                    f"message.{field} reads {min(unknown)}, which is not a param; "
+                    f"message.{field} reads {min(unknown)}, which is not a param"
+                    f"{did_you_mean(min(unknown), self._declared)}; "
                     "add it to input_schema's properties or to bind"
                 )
         return self
@@ -95,6 +98,9 @@ class SmtpAction(ActionSpec):
         except ExpressionError as error:
             raise InvalidMail(f"The mail could not be made from these params: {error}.") from None
         return draft_of(fields, self.attachment_origins)
+
+    def check_with(self, check: ActionCheck) -> None:
+        check.mapping(("message",), self.message.model_dump(by_alias=True))
 
     def default_use(self, param: str) -> DefaultUse:
         return "gateway"

@@ -9,6 +9,7 @@ from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.soap.headers import Headers, UsernameToken, credentials_in
 from agent_reach.connectors.tolerant import Encoding
 from agent_reach.connectors.xml.writing import Unwritable, xml_text
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.models import ActionSpec
 
 
@@ -20,6 +21,9 @@ class SoapAction(ActionSpec):
     # Unless it is given, registering takes it from the WSDL.
     input_schema: dict[str, Any] = {"type": "object"}
     soap_headers: Headers = {}
+
+    def check_with(self, check: ActionCheck) -> None:
+        check.mapping(("soap_headers",), self.soap_headers, "credentials")
 
     def unsendable(self, params: dict[str, Any]) -> list[str]:
         pending = list(params.items())

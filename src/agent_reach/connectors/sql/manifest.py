@@ -1,9 +1,10 @@
 """What a manifest of kind `sql` adds to the common keys."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 from yarl import URL
@@ -11,12 +12,16 @@ from yarl import URL
 from agent_reach.connectors.login import Login
 from agent_reach.connectors.network import NetworkManifest
 from agent_reach.connectors.sql.statement import Statement, parse
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.models import ActionSpec
+from agent_reach.manifest.names import did_you_mean
 from agent_reach.net.policy import Endpoint
 from agent_reach.schema.compiling import declared_properties
 from agent_reach.schema.params import DefaultUse
 
 _SQLITE = "sqlite://"
+_PARAM = re.compile(r"(?<![^\W_])(?<!:):([^\W\d]\w*)")
+_ONLY_PARAMS = re.compile(r"(?:[%_*\s]|:\w+\b)+")
 
 
 class SqlAction(ActionSpec):
@@ -31,18 +36,48 @@ class SqlAction(ActionSpec):
 
     @model_validator(mode="after")
     def _fits_the_params(self) -> Self:
-        if unknown := set(self.parsed.uses) - {*declared_properties(self.input_schema), *self.bind}:
+        if unknown := set(self.parsed.uses) - self._params:
+            near = did_you_mean(min(unknown), self._params)
             raise ValueError(
-                f":{min(unknown)} is not a param; add it to input_schema's properties or to bind"
+                f":{min(unknown)} is not a param{near}; add it to input_schema's properties or to bind"
             )
         return self
+
+    @cached_property
+    def _params(self) -> set[str]:
+        return {*declared_properties(self.input_schema), *self.bind}
 
     @cached_property
     def parsed(self) -> Statement:
         return parse(self.statement)
 
+    def check_with(self, check: ActionCheck) -> None:
+        for text in self.parsed.quoted:
+            # `'urn:id'` may be meant as it stands, where the statement also has a real `:id`.
+            is_pattern = _ONLY_PARAMS.fullmatch(text[1:-1])
+            for name in _PARAM.findall(text):
+                if name in self._params and (is_pattern or name not in self.parsed.uses):
+                    check.refuse(("statement",), _inside_quotes(name, text))
+
+    @property
+    def answer_schema(self) -> dict[str, Any]:
+        counts = {} if self.effect == "read" else {"changed": {"type": "integer"}}
+        return {
+            "type": "object",
+            "properties": counts | {"truncated": {"type": "boolean"}, "rows": {"type": "array"}},
+        }
+
     def default_use(self, param: str) -> DefaultUse:
         return "nobody" if param in self.parsed.kept_if_null else "gateway"
+
+
+def _inside_quotes(name: str, text: str) -> str:
+    before, _, after = text.lstrip("Ee")[1:-1].partition(f":{name}")
+    pieces = [f"'{before}'"] * bool(before) + [f":{name}"] + [f"'{after}'"] * bool(after)
+    return (
+        f":{name} is inside quotes, where it is text and not the param; write {' || '.join(pieces)}. "
+        f"For the text itself, write ':' || '{name}'"
+    )
 
 
 # What a health check runs.

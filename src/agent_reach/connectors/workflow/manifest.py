@@ -7,8 +7,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import expression, fields_below, root_fields
+from agent_reach.manifest.known import ANYTHING, Known, ListOf, Record
 from agent_reach.manifest.models import ActionSpec, Manifest, Part
+from agent_reach.manifest.names import did_you_mean
 from agent_reach.schema.params import DefaultUse
 
 AboutRun = Annotated[str, expression("params", "caller", "steps")]
@@ -73,6 +76,27 @@ class Workflow(ActionSpec):
         always = {step.action for step in self.steps if step.when is None}
         return {step.action: step.action in always for step in self.steps}
 
+    def check_with(self, check: ActionCheck) -> None:
+        results: dict[str, Known] = {}
+        for step in self.steps:
+            result = check.result(step.action, "shown")
+            results[step.id] = ListOf(result) if step.for_each else result
+        facts = check.about_call | {"steps": Record(results)}
+        for index, step in enumerate(self.steps):
+            if step.when:
+                check.read(("steps", index, "when"), step.when, facts, "step")
+            item = {}
+            if step.for_each:
+                each = check.read(("steps", index, "for_each"), step.for_each, facts).item()
+                if each is None:
+                    check.refuse(
+                        ("steps", index, "for_each"), "it never gives a list; name one, or write [it]"
+                    )
+                item = {"item": each or ANYTHING}
+            check.call(("steps", index, "params"), step.action, step.params, facts | item)
+        if self.output:
+            check.read(("output",), self.output, facts)
+
     def default_use(self, param: str) -> DefaultUse:
         return "gateway"
 
@@ -105,20 +129,10 @@ class Workflow(ActionSpec):
         if steps is None and who != "output":
             raise ValueError(f"{who} reads all of `steps`; name each one, as in steps.export")
         for name in sorted(set(steps or ()).difference(earlier)):
-            fix = "which may not have run; add it to `needs`" if name in self.needs else "which is no step"
+            fix = f"which is no step{did_you_mean(name, self.needs)}"
+            if name in self.needs:
+                fix = "which may not have run; add it to `needs`"
             raise ValueError(f"{who} reads steps.{name}, {fix}")
-        schema = self.input_schema
-        if "properties" in schema and not schema.keys() & {
-            "additionalProperties",
-            "allOf",
-            "anyOf",
-            "oneOf",
-            "$ref",
-        }:
-            for name in sorted(
-                (fields_below(source, "params") or set()).difference(schema["properties"], self.bind)
-            ):
-                raise ValueError(f"{who} reads params.{name}, which is not in input_schema; add it there")
 
 
 class WorkflowManifest(Manifest):

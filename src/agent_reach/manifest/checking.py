@@ -1,0 +1,164 @@
+"""Checking each expression of an action against the names that exist where it runs.
+
+None of this is in the models, which must still load a version that was registered with such a mistake.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from agent_reach.manifest.expressions import fields_below
+from agent_reach.manifest.known import ANYTHING, Known, Record, Use, described, either
+from agent_reach.manifest.models import ActionSpec
+from agent_reach.manifest.names import Reading, Severity, hint
+from agent_reach.protocol.replies import ReplyError
+from agent_reach.protocol.requests import Caller
+from agent_reach.schema.params import ParamRules
+
+Path = tuple[str | int, ...]
+# What an expression decides: whether a person is asked, whether a write took effect,
+# what a call is sent with or counts as, or whether a step runs.
+Guard = Literal["approval", "probe", "call", "step"]
+
+CALLER = Record({each.name: ANYTHING for each in fields(Caller)})
+_ERROR = Record({each.name: ANYTHING for each in fields(ReplyError)})
+_TASK = Record({"id": ANYTHING})
+# Common names for an answer's own fields.
+_EVERYDAY = ("data", "error")
+
+
+class Problem(NamedTuple):
+    # Within the action.
+    path: Path
+    cause: str
+    severity: Severity = "certain"
+    guard: Guard | None = None
+
+
+def problems_of(spec: ActionSpec, named: Mapping[str, ActionSpec]) -> list[Problem]:
+    """Nothing is assumed of an action that it names and that is not in `named`."""
+    check = ActionCheck(spec, named)
+    check.common_keys()
+    spec.check_with(check)
+    return list(dict.fromkeys(check.problems))
+
+
+class ActionCheck:
+    def __init__(self, spec: ActionSpec, named: Mapping[str, ActionSpec]) -> None:
+        self._spec, self._named = spec, named
+        self.problems: list[Problem] = []
+
+    @cached_property
+    def params(self) -> Known:
+        """With those that `bind` sets."""
+        sent = described(self._spec.input_schema, "params", "add it to input_schema")
+        return Record(dict.fromkeys(self._spec.bind, ANYTHING), sent)
+
+    def refuse(self, path: Path, cause: str) -> None:
+        self.problems.append(Problem(path, cause))
+
+    def read(self, path: Path, source: str, roots: Mapping[str, Known], guard: Guard | None = None) -> Known:
+        """Checks an expression over `roots`, and says what it gives."""
+        outer = {name: each for name, each in roots.items() if name not in _EVERYDAY}
+        return self._note(path, Reading(source, Record(roots), "", outer, bool(guard)), guard)
+
+    def mapping(self, path: Path, template: Any, *other_roots: str) -> None:
+        """Checks what builds a request. Each text in the template is an expression over `params`."""
+        if isinstance(template, str):
+            deferred = self._spec.deferred
+            params = Record({deferred.param: ANYTHING}, self.params) if deferred else self.params
+            self.read(path, template, {"params": params} | dict.fromkeys(other_roots, ANYTHING))
+        elif isinstance(template, dict | list):
+            for step, child in template.items() if isinstance(template, dict) else enumerate(template):
+                self.mapping((*path, step), child, *other_roots)
+
+    def call(self, path: Path, action: str, source: str | None, roots: Mapping[str, Known]) -> None:
+        """Checks the expression that gives another action its params, and the names that it gives."""
+        given = self.read(path, source, roots) if source else Record({})
+        if (target := self._named.get(action)) is None or not isinstance(given, Record):
+            return
+        rules = ParamRules(target.input_schema, target.aliases, target.bind)
+        # The params that this action's own `bind` sets are not the expression's choice of names.
+        unknown = [] if given is self.params else rules.unknown_among(given.fields)
+        for name in unknown:
+            self.refuse(path, f"{action} takes no {name}{hint(name, rules.names)}; correct or remove it")
+        for name in () if unknown or given.rest else rules.missing_from(given.fields):
+            self.refuse(path, f"{action} needs {name}; give it in `params`, as in {{{name}: …}}")
+
+    def result(self, action: str, use: Use) -> Known:
+        spec = self._named.get(action)
+        return ANYTHING if spec is None else _result(spec, use)
+
+    def common_keys(self) -> None:
+        spec = self._spec
+        for name, source in spec.bind.items():
+            self.read(("bind", name), source, self.about_call, "call")
+            for bound in sorted(spec.bind.keys() & (fields_below(source, "params") or ())):
+                cause = (
+                    f"params.{bound} is null here, as `bind` sets it and no caller can; write its expression"
+                )
+                self.problems.append(Problem(("bind", name), cause, "likely"))
+        if not isinstance(spec.approval, bool) and spec.approval.when:
+            self.read(("approval", "when"), spec.approval.when, self.about_call, "approval")
+        if spec.fallback and spec.fallback.action and spec.fallback.params:
+            self.call(("fallback", "params"), spec.fallback.action, spec.fallback.params, self.about_call)
+        self._answer_rules()
+        if spec.reconcile or spec.compensate:
+            self._probe_and_undo()
+
+    @property
+    def about_call(self) -> dict[str, Known]:
+        return {"params": self.params, "caller": CALLER}
+
+    def _answer_rules(self) -> None:
+        spec = self._spec
+        written = spec.response.model_dump(exclude_none=True) if spec.response else {}
+        rules = {("response", key): source for key, source in written.items()}
+        if spec.deferred and spec.deferred.when:
+            rules["deferred", "when"] = spec.deferred.when
+        for path, source in rules.items():
+            guard: Guard | None = "call" if path[1].endswith("when") else None
+            reading = Reading(source, _answer(spec), "the answer", self.about_call, bool(guard))
+            # An error's fields are seldom in the output schema.
+            reading.flaws = [flaw for flaw in reading.flaws if flaw.severity != "possible"]
+            self._note(path, reading, guard)
+
+    def _probe_and_undo(self) -> None:
+        probe, undo, results = self._spec.reconcile, self._spec.compensate, [_result(self._spec, "kept")]
+        if probe:
+            found = self.result(probe.action, "kept")
+            facts = {"params": self.params, "data": found, "error": _ERROR, "task": _TASK}
+            self.read(("reconcile", "applied"), probe.applied, facts, "probe")
+            # Once a probe has settled the write, what it found stands for the write's result.
+            results.append(self.read(("reconcile", "result"), probe.result, facts) if probe.result else found)
+        facts = self.about_call | {"data": either(results), "task": _TASK}
+        for key, rule in (("reconcile", probe), ("compensate", undo)):
+            if rule:
+                self.call((key, "params"), rule.action, rule.params, facts)
+
+    def _note(self, path: Path, reading: Reading, guard: Guard | None) -> Known:
+        flaws = (flaw for flaw in reading.flaws if guard or flaw.severity != "possible")
+        self.problems += (Problem(path, cause, severity, guard) for severity, cause in flaws)
+        return reading.gives
+
+
+def _answer(spec: ActionSpec) -> Known:
+    """What the system answers, before `select`."""
+    if fixed := spec.answer_schema:
+        return described(fixed, "shown")
+    selects = spec.response and spec.response.select
+    return described(spec.output_schema, "answer") if spec.output_schema and not selects else ANYTHING
+
+
+def _result(spec: ActionSpec, use: Use) -> Known:
+    fix = f"add it to the output_schema of {spec.name}"
+    declared = described(spec.output_schema, use, fix) if spec.output_schema else None
+    # A fallback's result, a job's, or a probe's in place of a lost one has a shape of its own.
+    replaced = spec.fallback or spec.may_defer or (spec.reconcile and use == "shown")
+    if (declared and use == "shown") or replaced:
+        return declared or ANYTHING
+    if spec.response and spec.response.select:
+        selected = Reading(spec.response.select, _answer(spec), "", {}, False).gives
+        return selected if isinstance(selected, Record) else declared or selected
+    return _answer(spec) if spec.answer_schema else declared or ANYTHING
