@@ -34,6 +34,8 @@ TREE = {"$defs": {"node": record(name=TEXT, kids={"type": "array", "items": {"$r
         (record(a=TEXT), record(a=TEXT, b=TEXT), []),
         (record(a=TEXT), record("a", a=TEXT), ["input_required"]),
         (record("a", a=TEXT), record(a=TEXT), []),
+        (record(a=TEXT), record("b", a=TEXT, b=TEXT | {"default": "x"}), []),
+        (record("a", a=TEXT | {"default": "x"}), record("a", a=TEXT), ["input_required"]),
         (record(a=TEXT, b=TEXT), record(a=TEXT), ["input_removed"]),
         (record(a=WHOLE), record(a=NUMBER), []),
         (record(a=NUMBER), record(a=WHOLE), ["input_narrowed"]),

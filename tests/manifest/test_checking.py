@@ -98,6 +98,7 @@ def then(first=(), **keys):
         (undo("{id: data.nubmer}"), "did you mean number?"),
         (undo("{id: data.key}", response={"select": "{number: a}"}), "data has no key (it has number)"),
         ({"fallback": {"action": "undo", "params": "merge(params, {key: params.to})"}}, "undo takes no key"),
+        ({"fallback": {"action": "undo"}, "input_schema": obj(["to"], to=STR)}, "fallback: undo takes no to"),
         ({"request": {"method": "POST", "path": "/", "json": {"a": ["params.to.b"]}}}, "request.json.a[0]:"),
         ({"request": {"method": "GET", "path": "/", "query": {"a": "params.too"}}}, "did you mean to?"),
         ({"kind": "smtp", "message": {"cc": "params.payee.countyr"}}, "message.cc:"),
@@ -144,6 +145,7 @@ def test_a_name_that_leads_nowhere_is_refused(keys, said):
         probe(params="{oid: params.to}"),
         probe(params="params"),
         undo("{id: data.undo_token}"),
+        {"fallback": {"action": "undo"}},
         undo("{id: data.status}", response={"select": "{number: a}"}, **probe()),
         {"response": {"error_when": "error.code"}, "output_schema": LINES},
         {"response": {"select": "{from: caller.number}", "error_when": '"caller".user_id'}},
@@ -202,6 +204,22 @@ actions:
 """
     with pytest.raises(AdminRefused, match=r"flow.yaml:12: actions\[0\].output: .* \(did you mean status"):
         await shop.register_file("flow.yaml", text)
+
+
+async def test_a_probe_reads_a_field_that_its_output_schema_hides(shop):
+    await shop.register(FIND, action("pay", **probe("data.internal_ref == params.to")))
+    shop.upstream.on("/pay", hang_up)
+    shop.upstream.on("/find", {"internal_ref": "1"})
+    task = await once(shop, await shop.invoke("pay", {"to": "1"}), lambda task: task["checks"])
+    assert task["state"] == "SUCCEEDED"
+
+
+async def test_a_probe_is_not_asked_without_a_filter_that_came_out_blank(shop):
+    await shop.register(FIND, action("pay", **probe(params="{order_id: '1', page: params.page}")))
+    shop.upstream.on("/pay", hang_up)
+    task = await once(shop, await shop.invoke("pay", {"page": ""}), lambda task: task["checks"])
+    assert "gives no value for page" in task["checks"][0]["problem"]
+    assert shop.upstream.at("/find") == []
 
 
 async def test_a_schedule_is_refused_a_fact_that_does_not_exist(shop):

@@ -78,9 +78,8 @@ class ActionCheck:
         given = self.read(path, source, roots) if source else Record({})
         if (target := self._named.get(action)) is None or not isinstance(given, Record):
             return
-        rules = ParamRules(target.input_schema, target.aliases, target.bind)
-        # The params that this action's own `bind` sets are not the expression's choice of names.
-        unknown = [] if given is self.params else rules.unknown_among(given.fields)
+        rules = _rules(target)
+        unknown = rules.unknown_among(given.fields)
         for name in unknown:
             self.refuse(path, f"{action} takes no {name}{hint(name, rules.names)}; correct or remove it")
         for name in () if unknown or given.rest else rules.missing_from(given.fields):
@@ -103,6 +102,8 @@ class ActionCheck:
             self.read(("approval", "when"), spec.approval.when, self.about_call, "approval")
         if spec.fallback and spec.fallback.action and spec.fallback.params:
             self.call(("fallback", "params"), spec.fallback.action, spec.fallback.params, self.about_call)
+        elif spec.fallback and spec.fallback.action:
+            self._same_params(spec.fallback.action)
         self._answer_rules()
         if spec.reconcile or spec.compensate:
             self._probe_and_undo()
@@ -110,6 +111,12 @@ class ActionCheck:
     @property
     def about_call(self) -> dict[str, Known]:
         return {"params": self.params, "caller": CALLER}
+
+    def _same_params(self, action: str) -> None:
+        """A fallback with no `params` is given the call's own, so it must take those that every call has."""
+        if target := self._named.get(action):
+            for name in _rules(target).unknown_among(_rules(self._spec).always_sent):
+                self.refuse(("fallback",), f"{action} takes no {name}; give the fallback its own `params`")
 
     def _answer_rules(self) -> None:
         spec = self._spec
@@ -141,6 +148,10 @@ class ActionCheck:
         flaws = (flaw for flaw in reading.flaws if guard or flaw.severity != "possible")
         self.problems += (Problem(path, cause, severity, guard) for severity, cause in flaws)
         return reading.gives
+
+
+def _rules(spec: ActionSpec) -> ParamRules:
+    return ParamRules(spec.input_schema, spec.aliases, spec.bind, spec.default_use)
 
 
 def _answer(spec: ActionSpec) -> Known:

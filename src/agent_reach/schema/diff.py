@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import json_type
+from agent_reach.schema.defaults import required_defaults
 from agent_reach.schema.faults import clip, listing
 from agent_reach.schema.view import Schema, SchemaView, Shape
 
@@ -103,12 +104,13 @@ def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> 
     def current(names: Collection[str]) -> list[str]:
         return [name if path or name in now.names else renamed.get(name, name) for name in names]
 
-    had, was_required = current(before.names), current(before.required)
+    had, was_required = current(before.names), current(before.required.difference(required_defaults(before)))
+    required = now.required.difference(required_defaults(now))
     for name in had:
         if name not in now.names:
             yield Difference("input_removed", True, f"Input {_at(path, name)} is removed.")
     for name in now.names:
-        if name in now.required and name not in was_required:
+        if name in required and name not in was_required:
             yield Difference("input_required", True, f"Input {_at(path, name)} is now required.")
         elif name not in had:
             yield Difference("input_added", False, f"Input {_at(path, name)} is new, and optional.")

@@ -95,6 +95,10 @@ class ParamRules:
     def names(self) -> list[str]:
         return [name for name in self._shape.names if name not in self._bound]
 
+    @property
+    def always_sent(self) -> list[str]:
+        return [name for name in self.names if name in self._shape.required or name in self._sent_defaults]
+
     def unknown_among(self, keys: Collection[str]) -> list[str]:
         """Those that `accept` would refuse, whatever their values."""
         shape = self._shape
