@@ -159,6 +159,76 @@ async def test_postgres_values(shop, pg):
         assert (await shop.invoke("get", params | {"day": day})).status == "business_error"
 
 
+async def test_a_list_takes_the_form_of_its_place(shop, pg):
+    pg.connection.execute(
+        "CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN doc AS jsonb; CREATE DOMAIN ids AS int[];"
+        "ALTER TABLE orders ADD tags jsonb"
+    )
+    cases = [
+        *((kind, value) for kind in ("jsonb", "json", "doc") for value in ([], ["a", 1, None])),
+        *(("int[]", value) for value in ([], [[1, 2], [3, None]])),
+        ("jsonb[]", [{"a": 'b"'}, [1]]),
+        ("mood[]", ["glad"]),
+        ("ids", [1]),
+    ]
+    params = {f"p{at}": value for at, (_, value) in enumerate(cases)}
+    columns = ", ".join(f"to_jsonb(:p{at}::{kind}) AS p{at}" for at, (kind, _) in enumerate(cases))
+    await pg.offer(
+        action("get", *params, statement=f"SELECT {columns}", effect="read"),
+        action("tag", "tags", statement="INSERT INTO orders (customer, tags) VALUES ('[]', :tags)"),
+    )
+    assert (await shop.invoke("get", params)).data["rows"] == [params]
+    assert (await shop.invoke("tag", {"tags": []})).ok
+    assert pg.count("orders WHERE tags::text = '[]'") == 1
+
+
+async def test_a_default_is_bound_except_in_a_partial_update(shop, db):
+    db.connection.execute(
+        COUNTING.format("WHERE i < 50") + "INSERT INTO orders (customer) SELECT 'li' FROM n"
+    )
+    some = action("some", statement="SELECT id FROM orders LIMIT :most", effect="read")
+    some["input_schema"]["properties"] = {"most": {"type": "integer", "default": 3}}
+    edit = action(
+        "edit", "total", statement="UPDATE orders SET customer = COALESCE(:who, customer), total = :total"
+    )
+    edit["input_schema"]["properties"]["who"] = {"default": "nobody"}
+    await db.offer(some, edit)
+    assert [len((await shop.invoke("some", sent)).data["rows"]) for sent in ({}, {"most": 5})] == [3, 5]
+    assert (await shop.invoke("edit", {"total": 2})).ok
+    assert db.count("orders WHERE customer = 'li' AND total = 2") == 50
+
+
+async def test_a_param_is_joined_to_a_pattern_and_a_colon_may_be_text(shop, db):
+    statement = "SELECT 'urn:part', ':' || 'part' AS word WHERE 'teapot' LIKE '%' || :part || '%'"
+    await db.offer(action("like", "part", statement=statement, effect="read"))
+    assert (await shop.invoke("like", {"part": "ap"})).data["rows"][0]["word"] == ":part"
+
+
+async def test_a_write_through_a_sqlite_view_is_judged_before_it_is_committed(shop, lite):
+    lite.connection.executescript("""
+        INSERT INTO orders (customer) VALUES ('li');
+        CREATE VIEW names AS SELECT id, customer FROM orders;
+        CREATE TRIGGER rename INSTEAD OF UPDATE ON names
+        BEGIN UPDATE orders SET customer = new.customer WHERE id = old.id; END;
+    """)
+    rename = "UPDATE names SET customer = 'wu' WHERE id = :id"
+    await lite.offer(
+        action("counted", "id", statement=rename, response={"error_when": "changed == `0`"}),
+        action("returned", "id", statement=f"{rename} RETURNING 1 AS done", response={"error_when": "!rows"}),
+    )
+    reply = await shop.invoke("counted", {"id": 1})
+    assert (reply.status, lite.count("orders WHERE customer = 'wu'")) == ("business_error", 0)
+    assert "`rows`" in reply.error.message
+    assert (await shop.invoke("returned", {"id": 2})).status == "business_error"
+    assert (await shop.invoke("returned", {"id": 1})).data == {"truncated": False, "rows": [{"done": 1}]}
+    assert lite.count("orders WHERE customer = 'wu'") == 1
+
+
+async def test_one_bad_byte_in_sqlite_does_not_lose_the_rows(shop, lite):
+    await lite.offer(action("get", statement="SELECT CAST(x'61ff' AS text) AS name", effect="read"))
+    assert (await shop.invoke("get")).data["rows"] == [{"name": "a\ufffd"}]
+
+
 async def test_sqlite_values(shop, lite):
     statement = "SELECT x'00ff' AS b, 9e999 AS f, :n AS n, (SELECT sum(value) FROM json_each(:ids)) AS s"
     await lite.offer(action("get", "n", "ids", statement=statement, effect="read"))
@@ -296,6 +366,9 @@ async def test_mistakes_in_a_manifest_are_named(shop):
         ("SELECT 'a", {}, "never closed"),
         ("SELECT $1", {}, "as :name"),
         ("SELECT :b", {}, ":b is not a param"),
+        ("SELECT 1 WHERE 'x' LIKE '%:a%'", {}, r"inside quotes.* write '%' \|\| :a \|\| '%'"),
+        ("SELECT :a, ':a'", {}, "inside quotes"),
+        ("SELECT 'Dear :a,'", {}, "inside quotes"),
         ("SELECT 1", {"url": "postgresql://me:secret@db.example.com/shop"}, "no user or password"),
         ("SELECT 1", {"url": "postgresql:///shop"}, "must read"),
         ("SELECT 1", {"url": "postgresql://%2Ftmp/shop"}, "url"),

@@ -80,6 +80,9 @@ class Invocation:
     lingering: tuple[asyncio.Future[Any], ...] = ()
     # The caller's, to be sent on beside `traceparent`.
     tracestate: str | None = None
+    # What the action's `error_when` will make of a result, if it has one. A kind that can still take its
+    # write back asks before it commits.
+    judge: Callable[[Success], Outcome] | None = None
 
     def trace_headers(self) -> dict[str, str]:
         if self.tracestate:

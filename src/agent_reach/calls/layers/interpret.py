@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agent_reach.calls.context import Attempt, Run
@@ -20,6 +21,8 @@ from agent_reach.protocol import jsonio
 
 def interpret(inner: Attempt) -> Attempt:
     async def handle(run: Run) -> Outcome:
+        if (rules := run.action.spec.response) and rules.error_when:
+            run.invocation.judge = partial(interpreted, rules=rules)
         outcome = await inner(run)
         if not isinstance(outcome, Success):
             return outcome

@@ -8,13 +8,13 @@ from typing import Any
 
 import psycopg
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
 from agent_reach.connectors.sql.postgres_session import ConnectError, PostgresSession, StatementError
-from agent_reach.connectors.sql.postgres_values import bound, loaders_for
-from agent_reach.connectors.sql.rows import Rows, statement_seconds, too_slow
+from agent_reach.connectors.sql.postgres_values import ListForm, bound, list_form, loaders_for
+from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import Route, Unreachable
 
@@ -82,7 +82,7 @@ class PostgresConnector:
 
     async def _transact(
         self, session: PostgresSession, action: SqlAction, values: list[bytes | None], invocation: Invocation
-    ) -> Success:
+    ) -> Outcome:
         reading = action.effect == "read"
         limit = max(1, round(statement_seconds(invocation) * 1000))
         await session.command(
@@ -93,9 +93,16 @@ class PostgresConnector:
             f"SET LOCAL application_name = '{invocation.traceparent}';"
             "SET LOCAL DateStyle = ISO; SET LOCAL bytea_output = hex"
         )
+        text = action.parsed.numbered("$")
+        params = [invocation.params.get(name) for name in action.parsed.names]
+        if any(isinstance(each, list) for each in params):
+            # `{}` is an empty array to one column, and an empty object to another.
+            for at, oid in enumerate(await session.parameter_types(text)):
+                if isinstance(params[at], list):
+                    values[at] = bound(params[at], list_form(oid) or await _own_list_form(session, oid))
         rows, changed, seen = Rows(action.max_rows), None, 0
         loaders: list[Callable[[bytes], Any]] = []
-        async for result in session.query(action.parsed.numbered("$"), values):
+        async for result in session.query(text, values):
             columns = range(result.nfields)
             if result.ntuples:
                 if not seen:
@@ -118,9 +125,15 @@ class PostgresConnector:
         if reading:
             await session.command("ROLLBACK")
             return rows.success(None)
+        done = rows.success(changed)
+        if failure := objection(done, invocation):
+            await session.command("ROLLBACK")
+            return failure
+        # Deferred triggers run now, while any failure of theirs still proves that nothing was changed.
+        await session.command("SET CONSTRAINTS ALL IMMEDIATE")
         invocation.leaving()
         await session.command("COMMIT")
-        return rows.success(changed)
+        return done
 
     async def _open(self, account: Account, key: str | None, address: str, port: int) -> PostgresSession:
         manifest = self._manifest
@@ -141,6 +154,14 @@ class PostgresConnector:
             self._pool.drop(session)
             raise
         return session
+
+
+async def _own_list_form(session: PostgresSession, oid: int) -> ListForm:
+    """For a type of the database's own, such as an array of an enum, or a domain."""
+    asked = session.query(
+        "SELECT 1 FROM pg_catalog.pg_type WHERE oid = $1 AND typcategory = 'A'", [bound(oid)]
+    )
+    return "array" if any([result.ntuples async for result in asked]) else "json"
 
 
 def _why(text: str, sent_password: bool) -> Exception:

@@ -116,6 +116,15 @@ class PostgresSession:
         self._pg.set_single_row_mode()
         return self._results()
 
+    async def parameter_types(self, text: str) -> list[int]:
+        """As the server infers them. The statement is not run."""
+        self._pg.send_prepare(b"", text.encode())
+        async for _ in self._results():
+            pass
+        self._pg.send_describe_prepared(b"")
+        [described] = [result async for result in self._results()]
+        return [described.param_type(at) for at in range(described.nparams)]
+
     def close(self) -> Awaitable[None] | None:
         """A server does not notice a closed connection while it works, so it is told to stop."""
         if self._closed:

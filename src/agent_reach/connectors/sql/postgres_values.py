@@ -4,7 +4,7 @@ import base64
 import math
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 from psycopg.abc import Buffer
@@ -14,15 +14,34 @@ from psycopg.pq.abc import PGresult
 
 from agent_reach.protocol import jsonio
 
+# What a statement takes a list as: an array of any depth, an array of JSON values, or one JSON value.
+ListForm = Literal["array", "json_array", "json"]
 
-def bound(value: Any) -> bytes | None:
+
+def list_form(oid: int) -> ListForm | None:
+    """None for a type that is not built in."""
+    if (known := psycopg.adapters.types.get(oid)) is None:
+        return None
+    return "json" if known.oid == oid else "json_array" if known.name in ("json", "jsonb") else "array"
+
+
+def bound(value: Any, form: ListForm = "array") -> bytes | None:
     """With no type, so that the server reads it as whatever the statement needs: a date, a decimal, a key."""
+    if isinstance(value, list) and form != "json":
+        return _array(value, nests=form == "array").encode()
     return None if value is None else _text(value).encode()
 
 
+def _array(values: list[Any], nests: bool) -> str:
+    def element(value: Any) -> str:
+        if isinstance(value, list) and nests:
+            return _array(value, nests)
+        return "NULL" if value is None else _quoted(_text(value))
+
+    return "{" + ",".join(map(element, values)) + "}"
+
+
 def _text(value: Any) -> str:
-    if isinstance(value, list) and not any(isinstance(each, dict | list) for each in value):
-        return "{" + ",".join("NULL" if each is None else _quoted(_text(each)) for each in value) + "}"
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return value if isinstance(value, str) else jsonio.text(value)

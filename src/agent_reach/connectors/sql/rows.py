@@ -1,10 +1,12 @@
-"""What every database shares: a result within its caps, and a statement's share of the time."""
+"""What every database shares: a result within its caps, its verdict, and a statement's share of the time."""
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Success
+from agent_reach.manifest.expressions import root_fields
 
 _MARGIN = 0.1
 
@@ -40,6 +42,23 @@ class Rows:
         """`changed` is None for a read, and where the database does not say."""
         counts = {} if changed is None else {"changed": changed}
         return Success({**counts, "truncated": self.truncated, "rows": self._rows}, size=self._size)
+
+
+def objection(result: Success, invocation: Invocation) -> Failure | None:
+    """Why a write must be rolled back. After COMMIT, `error_when` would call a done write refused."""
+    rules = invocation.action.response
+    if invocation.judge is None or rules is None or rules.error_when is None:
+        return None
+    if "changed" not in result.data and "changed" in root_fields(rules.error_when):
+        message = (
+            "`error_when` reads `changed`, which the database does not count for this statement, so it was "
+            "rolled back. The action must test the `rows` that the statement returns."
+        )
+        return Failure("business", "upstream_rejected", message)
+    verdict = invocation.judge(result)
+    if not isinstance(verdict, Failure):
+        return None
+    return replace(verdict, certainty="not_done") if verdict.certainty == "maybe_done" else verdict
 
 
 def statement_seconds(invocation: Invocation) -> float:

@@ -15,7 +15,7 @@ from typing import Any
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
-from agent_reach.connectors.sql.rows import Rows, statement_seconds, too_slow
+from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
 from agent_reach.protocol import jsonio
 
 THREADS = 4
@@ -90,6 +90,7 @@ class _Transaction:
     def _transact(self, connection: sqlite3.Connection, reading: bool) -> Outcome:
         statement, rows = self._action.parsed, Rows(self._action.max_rows)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_UPSTREAM_BYTES)
+        connection.text_factory = lambda text: text.decode(errors="replace")
         connection.set_progress_handler(self._is_over, 10_000)
         connection.execute("PRAGMA foreign_keys=ON")
         # Exclusive, so that all waiting for locks is over before the commit.
@@ -104,13 +105,17 @@ class _Transaction:
         if reading:
             return rows.success(None)
         changed = connection.execute("SELECT changes()").fetchall()[0][0]
+        # SQLite counts no row that is changed through a view, and 0 would claim that it was nothing.
+        result = rows.success(None if connection.total_changes and not changed else changed)
+        if failure := objection(result, self._invocation):
+            return failure  # Closing the connection rolls back.
         connection.set_progress_handler(None, 0)
         with self._gate:
             if self._is_over():
                 return too_slow()
             self._invocation.leaving()
         connection.execute("COMMIT")
-        return rows.success(changed)
+        return result
 
 
 def _bound(value: Any) -> Any:
