@@ -191,3 +191,24 @@ async def test_a_large_step_result_raises_no_truncated_alert(shop, upstream):
 
     assert ((await shop.invoke("run", wait=30)).data, await alerted()) == (100_000, False)
     assert ((await shop.invoke("big", {"n": 2})).truncated, await alerted()) == (True, True)
+
+
+async def test_an_error_inside_a_200_does_not_quote_what_could_not_be_decoded(shop, upstream):
+    upstream.on("/order", body(b'{"error": "bad key sk-caf\xe9-77"}'))
+    await shop.register(action("order", response={"error_when": "error", "error_message": "error"}))
+    reply = await shop.invoke("order")
+    assert reply.status == "business_error"
+    assert "`encoding`" in reply.error.message and "sk-caf" not in reply.error.message
+
+
+async def test_no_probe_or_undo_follows_a_207(shop, upstream):
+    upstream.on("/bulk", answer(ITEMS, 207), {"ok": True})
+    probe = {"action": "find", "applied": "data.ok", "settle_after": 0, "on_mismatch": "compensate"}
+    bulk = action("bulk", reconcile=probe, compensate={"action": "undo"})
+    await shop.register(bulk, action("find", "GET"), action("undo"))
+    partial = await shop.invoke("bulk", {"n": 1})
+    # A later success is probed, so the earlier task has had its turn.
+    await shop.invoke("bulk", {"n": 2})
+    await upstream.arrival(path="/find")
+    assert [call["kind"] for call in await shop.trace(partial.trace_id)] == ["call"]
+    assert (await shop.task(partial.task_id))["result"]["status"] == "partial"

@@ -321,3 +321,18 @@ async def test_a_long_fraction_keeps_its_digits(node, shop, upstream):
         """
     )
     assert b"[1.123456789012345678,-12345678901234567.89," in upstream.received[0].body
+
+
+async def test_both_sdks_show_a_model_the_location_and_a_partial_result(node, shop, upstream):
+    await shop.register(action("bulk"))
+    upstream.on("/bulk", answer([{"status": 409}], 207, {"Location": "/batches/1"}))
+    meta, [in_node] = await node(
+        'return [(await reach.invoke("bulk", { n: 1 })).meta, await reach.runToolCalls(given.call)];',
+        call=chat("bulk", '{"n": 2}'),
+    )
+    async with Client(shop.gateway.url, shop.app["app_id"], shop.app["app_secret"], shop.name) as python:
+        [in_python] = await python.run_tool_calls([chat("bulk", '{"n": 3}', "c2")])
+    told = json.loads(in_node["content"])
+    assert told == json.loads(in_python["content"])
+    assert (told["status"], told["data"]) == ("partial", [{"status": 409}])
+    assert told["meta"] == meta == {"location": "/batches/1"}

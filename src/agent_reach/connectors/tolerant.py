@@ -34,6 +34,7 @@ _IN_STRING = re.compile(
 )
 _HALF = "Half of a character in the answer was replaced with \ufffd."
 _NOT_FINITE = "NaN or Infinity in the answer was replaced with null."
+UNQUOTABLE = "text that could not be decoded. If the system uses another charset, set `encoding`."
 _NOT_JSON = "The answer should be JSON but is not, so it is given as text."
 
 
@@ -79,6 +80,11 @@ def decode(raw: bytes, label: str | None = None) -> tuple[str, Warnings]:
         raise Undecodable(f"not {name} text; if it is text, set `encoding` to its charset")
     fix = "If the system uses another charset, set `encoding`."
     return text, (f"Bytes of the answer that are not {name} were replaced with \ufffd. {fix}",)
+
+
+def quotable(said: str) -> str:
+    """A secret with one of its characters replaced is one that the scrubber cannot find."""
+    return UNQUOTABLE if "\ufffd" in said else said
 
 
 def loads(raw: bytes | str) -> tuple[Any, Warnings]:

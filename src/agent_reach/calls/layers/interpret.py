@@ -7,6 +7,7 @@ from typing import Any
 
 from agent_reach.calls.context import Attempt, Run
 from agent_reach.connectors.base import Failure, Outcome, Pending, Success
+from agent_reach.connectors.tolerant import quotable
 from agent_reach.manifest.expressions import (
     ExpressionError,
     evaluate,
@@ -99,6 +100,6 @@ def _message(data: Any, rules: ResponseRules) -> str:
         said = evaluate(rules.error_message, data) if rules.error_message else None
     except ExpressionError:
         said = None
-    if isinstance(said, str) and said:
+    if isinstance(said, str) and said and quotable(said) == said:
         return said
-    return f"The system refused: {jsonio.text(data if said in (None, '') else said)}"
+    return f"The system refused: {quotable(jsonio.text(data if said in (None, '') else said))}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_reach.connectors.base import Failure
 from agent_reach.connectors.graphql.document import Operation
-from agent_reach.connectors.http.answers import quotable
+from agent_reach.connectors.tolerant import quotable
 from agent_reach.protocol import jsonio
 
 # The codes of widely used servers, in upper case and with `_` for `-`.

@@ -13,13 +13,13 @@ from aiohttp.helpers import parse_mimetype
 
 from agent_reach.connectors import tolerant
 from agent_reach.connectors.base import Success
+from agent_reach.connectors.tolerant import UNQUOTABLE, quotable
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
 
 T = TypeVar("T")
 
 MAX_RETRY_AFTER = 3600.0
-UNQUOTABLE = "text that could not be decoded. If the system uses another charset, set `encoding`."
 _BULKY = 16 * 1024
 
 _MESSAGE_KEYS = (
@@ -105,11 +105,6 @@ def message_of(body: bytes, content_type: str, encoding: str | None = None) -> s
             return quotable(text)
     title = _TITLE.search(text)
     return quotable(html.unescape(title[1]).strip()) if title else ""
-
-
-def quotable(said: str) -> str:
-    """A secret with one of its characters replaced is one that the scrubber cannot find."""
-    return UNQUOTABLE if "\ufffd" in said else said
 
 
 def retry_after_of(header: str | None) -> float | None:
