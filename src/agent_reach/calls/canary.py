@@ -64,7 +64,7 @@ class CanaryObserver:
         request, action = failed.request, stable.by_any_name.get(failed.action.name)
         if action is None or action.effect != "read" or failed.admitted.mode == "async":
             return
-        if action.spec.deferred or action.approval or action.calls:
+        if action.spec.deferred or action.spec.effect_is_hinted or action.approval or action.calls:
             return
         app, about = request.principal.app, request.metadata
         require_permission(app, action)

@@ -62,7 +62,7 @@ REFUSED_ARGUMENTS = {
     "typescript-2": "`McpServer` throws this in `validateToolInput`, before `executeToolHandler`.",
 }
 TOOL_ERROR = "Any other `isError`, or JSON-RPC error -32602"
-OTHER_ERROR = "Another JSON-RPC error, a 5xx or a redirect"
+OTHER_ERROR = "Any other JSON-RPC error or HTTP status"
 UNREADABLE = "The answer cannot be read, or asks for input"
 
 ROWS = [
@@ -141,14 +141,14 @@ ROWS = [
         )
     ),
     Row(
-        "Another 4xx, or JSON-RPC error -32020 or -32022",
+        "Another [standard 4xx](http.md#failures), or JSON-RPC error -32020 or -32022",
         "not_done",
         "upstream_error",
         partial(scripted, status=400, acts=False),
         "The SDKs' transports send a 4xx before dispatch. A handler's error, known by its id, is excepted.",
     ),
     Row(
-        "Another 4xx, or JSON-RPC error -32020 or -32022",
+        "Another [standard 4xx](http.md#failures), or JSON-RPC error -32020 or -32022",
         "not_done",
         "upstream_error",
         rpc_error(-32022, era=NEW, acts=False),
