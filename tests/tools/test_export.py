@@ -13,7 +13,7 @@ from agent_reach.connectors.http.manifest import HttpManifest
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 from agent_reach.schema.compiling import compile_schema
-from agent_reach.tools.export import Exporter
+from agent_reach.tools.export.listing import Exporter
 from agent_reach.tools.export.plain import MAX_BYTES
 from tests.support.examples import problems
 from tests.support.gateway import action

@@ -12,7 +12,8 @@ from agent_reach.api.wire import headers_of, parse_json, respond
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol.replies import Refusal, Reply
-from agent_reach.tools.export import FORMATS, Exporter
+from agent_reach.tools.export.formats import FORMATS
+from agent_reach.tools.export.listing import Exporter
 
 MAX_FOUND = 100
 # A model behind an OpenAPI document cannot poll a task, and its host gives up within a minute.

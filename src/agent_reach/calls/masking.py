@@ -168,8 +168,4 @@ def _quoted(names: list[str], error: ReplyError) -> list[str]:
 
 
 def _each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _each_scalar(child, change) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_each_scalar(child, change) for child in value]
-    return value if value is None else change(value)
+    return jsonio.map_leaves(value, lambda leaf: None if leaf is None else change(leaf))

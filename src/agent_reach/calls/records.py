@@ -28,16 +28,12 @@ def digest(*parts: Any) -> str:
     text = jsonio.canonical(parts)
     # 5.0 and 5 are one amount.
     if _WHOLE_FLOAT.search(text):
-        text = jsonio.canonical(_by_value(list(parts)))
+        text = jsonio.canonical(jsonio.map_leaves(list(parts), _by_value))
     return hashlib.sha256(text).hexdigest()[:32]
 
 
-def _by_value(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _by_value(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_by_value(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _by_value(leaf: Any) -> Any:
+    return int(leaf) if isinstance(leaf, float) and leaf.is_integer() else leaf
 
 
 def key_of(request: Request, action: Action) -> str | None:

@@ -4,10 +4,10 @@ import asyncio
 import os
 import ssl
 import tempfile
-from functools import lru_cache
 
-_KEPT = 256
-_ready: dict[tuple[str | None, str | None], ssl.SSLContext] = {}
+from cachetools import LRUCache
+
+_ready = LRUCache[tuple[str | None, str | None], ssl.SSLContext](256)
 
 
 class UnusableCertificate(Exception):
@@ -18,15 +18,11 @@ async def shared_context(ca: str | None, certificate: str | None = None) -> ssl.
     """The same object for the same arguments. Making one takes about 20 ms, so a thread does it."""
     key = (ca, certificate)
     if key not in _ready:
-        made = await asyncio.to_thread(context_for, ca, certificate)
-        if len(_ready) >= _KEPT:
-            del _ready[next(iter(_ready))]
-        _ready.setdefault(key, made)
+        _ready.setdefault(key, await asyncio.to_thread(_context_for, ca, certificate))
     return _ready[key]
 
 
-@lru_cache(maxsize=_KEPT)
-def context_for(ca: str | None, certificate: str | None = None) -> ssl.SSLContext:
+def _context_for(ca: str | None, certificate: str | None) -> ssl.SSLContext:
     """`certificate` is a chain and its key, in PEM."""
     context = ssl.create_default_context(cadata=ca)
     if certificate is not None:
