@@ -154,3 +154,12 @@ async def test_a_missing_extra_is_named(monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ModuleNotFoundError, match=rf"{module}.*agent-reach-sdk\[testing\]"):
         await run_connector(connector(lambda ctx: ActionResult.success()))
+
+
+async def test_a_required_param_gets_its_default_as_in_the_gateway():
+    async def execute(self, ctx, params):
+        return ActionResult.success({"id": params["id"]})
+
+    schema = {"type": "object", "properties": {"id": {"type": "string", "default": "a"}}, "required": ["id"]}
+    reply = await run_connector(connector(None, execute=execute, input_schema=schema), {})
+    assert reply.data == {"id": "a"}

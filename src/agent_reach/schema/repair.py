@@ -22,6 +22,7 @@ _UNREAD: Any = object()
 EMPTY = "dropped an empty value"
 # What forms, templates and models write where they have no value.
 _BLANKS = ("", "null", "undefined")
+_MAYBE_NONE = (str, NoneType)
 # Such a text may be several items, a broken list, or Python's null.
 _NOT_ONE_ITEM = re.compile(r"[,;|\n，、；]|\A\s*(?:[\[{]|(?:null|undefined|None)?\s*\Z)")
 _PYTHON_TEXTS = re.compile(r"\[\s*'[^'\\]*'(?:\s*,\s*'[^'\\]*')*\s*\]")
@@ -121,9 +122,9 @@ class Repair:
             field = fields.get(key)
             if field is None or key in bound:
                 strays.append(key)
-            elif type(child) is str and field.strings is None:
+            elif (kind := type(child)) is str and (field.strings is None or child in field.strings):
                 result[key] = child
-            elif self._is_none(child, field) and not self._is_needed(key, shape):
+            elif kind in _MAYBE_NONE and self._is_none(child, field) and not self._is_needed(key, shape):
                 self._drop((*path, key), child)
             else:
                 result[key] = self._value(child, field, path, key)

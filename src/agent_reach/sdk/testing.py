@@ -69,8 +69,10 @@ async def run_connector(
     if method != "execute":
         sent = {"params": sent, "data": jsonio.loads(running.encode(data))}
         effect, schema = "read" if method == "reconcile" else "write", None
-    elif problems := _problems(contract["input_schema"], sent):
-        return replace(rejected("invalid_params", problems), trace_id=trace_id)
+    else:
+        sent = _required_defaults(contract["input_schema"]) | sent
+        if problems := _problems(contract["input_schema"], sent):
+            return replace(rejected("invalid_params", problems), trace_id=trace_id)
 
     async def credential(name: str, _scope: str | None) -> str | None:
         return (credentials or {}).get(name)
@@ -149,6 +151,13 @@ def _succeeded(data: Any, schema: dict[str, Any] | None, effect: str) -> Reply:
     if effect == "read":
         return Reply("system_error", error=ReplyError("invalid_result", problem))
     return Reply("success", data, warnings=[problem])
+
+
+def _required_defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    fields = {name: schema.get("properties", {}).get(name) for name in schema.get("required", ())}
+    return {
+        name: each["default"] for name, each in fields.items() if isinstance(each, dict) and "default" in each
+    }
 
 
 def _problems(schema: dict[str, Any], value: Any) -> str:
