@@ -15,6 +15,26 @@ const serve = (options) => new Promise((resolve) => {
 // The first says `Keep-Alive: timeout=5`, and the second nothing.
 Promise.all([serve({}), serve({ keepAliveTimeout: 0 })]).then((urls) => console.log("ready", ...urls));
 """
+PYTHON = """
+import asyncio
+
+from agent_reach import ActionResult, BaseConnector
+
+
+class Ports(BaseConnector):
+    name = "ports"
+    version = "1.0.0"
+    description = "Posts after each pause."
+    input_schema = {"type": "object"}
+
+    async def execute(self, ctx, params):
+        ports = []
+        for pause in params["pauses"]:
+            await asyncio.sleep(pause)
+            async with ctx.http.post(params["url"]) as answer:
+                ports.append(await answer.text())
+        return ActionResult.success(data=ports)
+"""
 
 
 async def test_a_write_gets_no_connection_that_may_be_about_to_close(shop):
@@ -34,3 +54,10 @@ async def test_a_write_gets_no_connection_that_may_be_about_to_close(shop):
             reuses("read", silent, "GET", 1.1),
             reuses("known", silent, "POST", 1.1, egress={"idle_timeout": 30}),
         ) == [True, False, False, True, True]
+
+
+async def test_nor_does_a_python_connector(shop):
+    await shop.register_file("ports.py", PYTHON)
+    with node_server(Path(__file__).parent, "-e", SERVERS) as (_, silent):
+        first, at_once, late = (await shop.invoke("ports", {"url": silent, "pauses": [0, 0, 0.6]})).data
+    assert first == at_once != late

@@ -18,6 +18,9 @@ from agent_reach.net.sockets import discard_on_close
 MAX_CONNECTIONS = 8192
 # With aiohttp's 8 KiB, one long cookie in the answer would turn a finished write into an unknown one.
 MAX_HEADER_BYTES = 64 * 1024
+# A write that meets a connection as its server closes it is left in doubt. aiohttp has one limit for all
+# requests and reads no `Keep-Alive`, so this is half of the shortest timeout that a server can announce.
+_IDLE_SECONDS = 0.5
 
 
 class ConnectionLost(aiohttp.ClientConnectionError):
@@ -41,7 +44,9 @@ def new_session(
     """
     return _Session(
         connector=aiohttp.TCPConnector(
-            limit=connection_limit(), socket_factory=partial(allowed_socket, off_limits)
+            limit=connection_limit(),
+            keepalive_timeout=_IDLE_SECONDS,
+            socket_factory=partial(allowed_socket, off_limits),
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
