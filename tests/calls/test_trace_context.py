@@ -3,9 +3,8 @@ import pytest
 from agent_reach.protocol.ids import valid_tracestate
 from tests.connectors import manuals
 from tests.support.gateway import action
+from tests.support.trace_context import CONTEXT, STATE, TRACE
 
-TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
-CONTEXT = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-00", "tracestate": "a=1,b=x y"}
 PYTHON = """
 from agent_reach import ActionResult, BaseConnector
 
@@ -40,7 +39,14 @@ async def test_the_callers_state_and_flags_reach_the_system(shop, upstream):
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "get", "_meta": CONTEXT}}
     headers = {"Accept": "application/json, text/event-stream", "tracestate": "of=another"}
     await shop.request("POST", "/mcp", headers=headers, json=call)
-    assert [context_of(each) for each in upstream.received] == [(TRACE, "00", "a=1,b=x y")] * 5
+    assert [context_of(each) for each in upstream.received] == [(TRACE, "00", STATE)] * 5
+
+
+async def test_they_come_back_in_the_callback(shop, upstream):
+    await shop.register(action("put"))
+    await shop.invoke("put", mode="async", headers=CONTEXT, callback_url=f"{upstream.url}/done")
+    await upstream.arrival(2)
+    assert [context_of(each) for each in upstream.at("/done")] == [(TRACE, "00", STATE)]
 
 
 async def test_a_state_with_no_parent_is_dropped(shop, upstream):

@@ -12,6 +12,7 @@ from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused
 from tests.support.rabbitmq import PASSWORD, USER
 from tests.support.services import free_port
+from tests.support.trace_context import CONTEXT, STATE
 from tests.support.upstream import eventually
 
 PAGE = Path(__file__).parents[2] / "docs/kinds/amqp.md"
@@ -31,14 +32,14 @@ async def test_the_documented_manifest_publishes(shop, rabbit, queues):
         "warehouse.yaml", text.replace("amqps://rabbit.example.com", f"amqp://127.0.0.1:{rabbit.port}")
     )
     params = {"order_id": "订单-7", "city": "上海"}
-    reply = await shop.invoke("shipment.request", params)
+    reply = await shop.invoke("shipment.request", params, headers=CONTEXT)
     assert (reply.status, reply.data) == ("success", {"message_id": reply.task_id})
     (message,) = await queues.drain(queue)
     sent = message.header.properties
     assert json.loads(message.body) == params
     assert (sent.message_id, sent.delivery_mode, sent.content_type) == (reply.task_id, 2, "application/json")
     assert sent.headers["order"] == "订单-7"
-    assert reply.trace_id in sent.headers["traceparent"]
+    assert reply.trace_id in sent.headers["traceparent"] and sent.headers["tracestate"] == STATE
 
 
 async def test_text_bodies_typed_headers_and_a_virtual_host(shop, rabbit, queues):

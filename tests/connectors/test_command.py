@@ -12,6 +12,7 @@ from agent_reach.connectors.command.arguments import InvalidArguments, arguments
 from tests.connectors.last_step import assert_checked_in_last_step, opened
 from tests.connectors.manuals import action, documented, health, register
 from tests.support.gateway import AdminRefused
+from tests.support.trace_context import CONTEXT, STATE
 from tests.support.upstream import eventually
 
 
@@ -83,6 +84,8 @@ async def test_the_environment_is_clean_and_the_folder_is_removed(shop):
     assert env.keys() - {"TZ"} == {"PATH", "LANG", "HOME", "TMPDIR", "TRACEPARENT", "MODE"}
     assert env["MODE"] == "批量" and reply.trace_id in env["TRACEPARENT"]
     await eventually(lambda: not Path(env["HOME"]).exists())
+    traced = await shop.invoke("env", headers=CONTEXT, allow_duplicate=True)
+    assert f"TRACESTATE={STATE}" in traced.data.splitlines()
 
 
 async def test_input_and_output_in_a_declared_encoding(shop, tmp_path):

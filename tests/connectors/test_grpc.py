@@ -12,6 +12,7 @@ from tests.connectors.relay import relay_to
 from tests.net.calls import forgetting
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port
+from tests.support.trace_context import CONTEXT, STATE
 from tests.support.upstream import eventually
 
 PAGE = Path(__file__).parents[2] / "docs/kinds/grpc.md"
@@ -47,10 +48,10 @@ async def test_the_documented_manifest_calls_by_reflection(shop, server):
     text = text.replace("grpcs://orders.example.com:443", f"grpc://127.0.0.1:{server.port}")
     for _ in range(2):
         await shop.register_file("orders.yaml", text)
-    reply = await shop.invoke("order.place", {"note": "两斤茶"})
+    reply = await shop.invoke("order.place", {"note": "两斤茶"}, headers=CONTEXT)
     assert (reply.status, reply.data["note"], reply.data["state"]) == ("success", "两斤茶", "NEW")
     assert server.metadata["authorization"] == "Bearer token-1234567"
-    assert reply.trace_id in server.metadata["traceparent"]
+    assert reply.trace_id in server.metadata["traceparent"] and server.metadata["tracestate"] == STATE
     (attempt,) = (await eventually(lambda: shop.trace(reply.trace_id)))[0]["attempts"]
     assert {"address", "reused", "dns_ms", "connect_ms", "response_ms"} <= attempt.keys()
     listed = await shop.invoke("order.list", {"count": 1})

@@ -10,6 +10,7 @@ from agent_reach.connectors.mcp.results import outcome_of
 from agent_reach.manifest.errors import InvalidConnector
 from tests.connectors.mcp_support import NEW, OLD, Server, effects, http_server, register, stop_checking, tool
 from tests.support.gateway import AdminRefused
+from tests.support.trace_context import CONTEXT, STATE
 from tests.support.upstream import eventually
 
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
@@ -45,7 +46,7 @@ async def test_a_call_is_sent_once_and_no_ending_harms_the_next(shop, server):
         ({"say": "x" * 1024, "times": 17 * 1024}, "unknown"),
         ({"say": "and again"}, "success"),
     ]
-    replies = [await shop.invoke("up.act", wish) for wish, _ in wishes]
+    replies = [await shop.invoke("up.act", wish, headers=CONTEXT) for wish, _ in wishes]
 
     assert [reply.status for reply in replies] == [status for _, status in wishes]
     assert replies[0].data["said"] == "你好\u2028\n世界"
@@ -53,6 +54,7 @@ async def test_a_call_is_sent_once_and_no_ending_harms_the_next(shop, server):
     calls = server.noted("tools/call")
     assert [call["arguments"] for call in calls] == [wish for wish, _ in wishes]
     assert replies[0].trace_id in calls[0]["_meta"]["traceparent"]
+    assert calls[0]["_meta"]["tracestate"] == STATE
 
 
 async def test_one_odd_character_does_not_lose_a_result(shop, server):

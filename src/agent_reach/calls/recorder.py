@@ -118,6 +118,8 @@ class OutcomeRecorder:
                 "app_id": task.app_id,
                 "task_id": task.id,
                 "trace_id": task.trace_id,
+                "traceparent": task.call.traceparent,
+                "tracestate": task.call.tracestate,
             }
             lane = f"{task.tenant}/{origin_of(url)}"
             outbox.owe(tx, self._ledger.codec.sealed_callback(task, body), lane, url=url, **about)

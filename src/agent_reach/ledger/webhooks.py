@@ -17,6 +17,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.net.session import new_session
 from agent_reach.observe import outbox
 from agent_reach.observe.alerts import Alert, Alerts
+from agent_reach.protocol.ids import traceparent_for
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 
@@ -98,7 +99,9 @@ class WebhookSender:
             ),
         }
         if row["trace_id"]:
-            headers["traceparent"] = f"00-{row['trace_id']}-{row['id'][-16:]}-01"
+            headers["traceparent"] = traceparent_for(row["trace_id"], row["traceparent"])
+        if row["tracestate"]:
+            headers["tracestate"] = row["tracestate"]
         try:
             async with (
                 asyncio.timeout(DELIVERY_TIMEOUT),

@@ -8,6 +8,7 @@ from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.tables import callback
 
+_UNLISTED = ("body", "lane", "traceparent", "tracestate")
 _INSERT = insert(callback)
 _DROP_OLDER = (
     update(callback)
@@ -17,7 +18,7 @@ _DROP_OLDER = (
 _AFTER_ATTEMPT = update(callback).where(callback.c.id == bindparam("own_id"), callback.c.state == "pending")
 
 
-def owe(tx: Transaction, body: str, lane: str, **about: str) -> None:
+def owe(tx: Transaction, body: str, lane: str, **about: str | None) -> None:
     """`about` are the further columns of a task's callback."""
     if "task_id" in about:
         # An old `UNKNOWN` that arrived after the settlement would undo it at the receiver.
@@ -43,4 +44,4 @@ def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | 
 
 async def find_callbacks(database: Database, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
     rows = await database.newest(callback, limit, **equal)
-    return [{name: value for name, value in row.items() if name not in ("body", "lane")} for row in rows]
+    return [{name: value for name, value in row.items() if name not in _UNLISTED} for row in rows]

@@ -94,6 +94,9 @@ callback = Table(
     Column("due_at", Double),
     Column("last_error", Text),
     Column("created_at", Double, nullable=False),
+    # As the task's caller sent them.
+    Column("traceparent", Text),
+    Column("tracestate", Text),
     partial_index("callback_queue", "lane", "due_at", where="due_at IS NOT NULL"),
     partial_index("callback_dead", "id", where="state = 'dead'"),
 )

@@ -35,6 +35,8 @@ def upgrade() -> None:
         sa.Column("question", sa.Text(), server_default=""),
     ):
         op.add_column("task", column)
+    for name in ("traceparent", "tracestate"):
+        op.add_column("callback", sa.Column(name, sa.Text()))
 
     leased = "lease_until IS NOT NULL"
     for statement in (
