@@ -6,6 +6,7 @@ from urllib.parse import quote
 import pytest
 from aiohttp import web
 
+from agent_reach.connectors.http.exchange import Answer
 from agent_reach.protocol.for_models import for_model
 from tests.connectors import manuals
 from tests.support.gateway import AdminRefused, action
@@ -85,6 +86,12 @@ async def test_a_303_shows_its_location_and_success_when_settles_it(shop, upstre
     signed_out = await shop.invoke("order", {"n": 2})
     assert (signed_out.status, signed_out.meta) == ("unknown", {"location": "/sign-in"})
     assert {each.path for each in upstream.received} == {"/order"}
+
+
+@pytest.mark.parametrize(("charset", "shown"), [("utf-8", True), ("latin-1", False)])
+def test_a_location_in_another_charset_is_left_out(charset, shown):
+    location = "/next?key=s3cret-clé".encode(charset).decode(errors="surrogateescape")
+    assert Answer(201, {"Location": location}, b"", None).meta == ({"location": location} if shown else None)
 
 
 async def test_a_location_gives_away_no_secret_or_sensitive_value(shop, upstream):

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from agent_reach.manifest.verbs import writing_word_in_name
+from agent_reach.protocol.effects import Failure, reply_for
 from tests.connectors.mcp_peers import LIBRARIES
 from tests.connectors.mcp_support import (
     NEW,
@@ -169,6 +170,34 @@ async def test_a_read_is_resent_on_the_manifests_word_and_not_on_a_hint(shop, we
     assert (len(web.noted("tools/call")) > 1) == resent
 
 
+async def test_a_hinted_read_is_not_run_again_after_its_gateway_dies(own_gateway, upstream, web):
+    web.set(tools=[tool("look", annotations=READS)])
+    gateway = own_gateway()
+    async with new_tenant(gateway, upstream) as shop:
+        await register(shop, web.where)
+        reply = await shop.invoke("up.look", {"then": None}, mode="async")
+        await eventually(lambda: web.waiting)
+        gateway.kill()
+        gateway.start()
+        task = await shop.task(reply.task_id, wait=20)
+
+    assert (task["state"], task["result"]["error"]["code"]) == ("FAILED", "interrupted")
+    assert len(web.noted("tools/call")) == 1
+
+
+async def test_a_hinted_read_follows_no_redirect(shop, web):
+    web.set(tools=[tool("look", annotations=READS)])
+    await register(shop, web.where)
+    # The routine listing, or another worker's handshake, may meet the redirect first.
+    for n in range(20):
+        web.address = f"/moved/{n}"
+        if not (reply := await shop.invoke("up.look", {"n": n})).ok:
+            break
+    assert reply.status == "system_error"
+    assert {"n": n} not in [call["arguments"] for call in web.noted("tools/call")]
+    assert (await shop.invoke("up.look")).ok
+
+
 async def test_a_new_version_may_take_up_a_hint_without_a_new_major_number(shop, web):
     await register(shop, web.where)
     web.set(tools=[tool("act", annotations=READS)])
@@ -227,6 +256,15 @@ async def test_another_gateways_status_stays_true(shop, inner, upstream, step, s
             "up.reach_check_task", {"task_id": reply.error.details["task_id"], "wait": 0}
         )
         assert asked.data["status"] == status
+
+
+@pytest.mark.parametrize("certainty", ["business", "not_done"])
+async def test_a_tool_that_only_hands_on_a_gateways_refusal_may_have_acted(shop, web, certainty):
+    await register(shop, web.where)
+    handed_on = reply_for(Failure(certainty, "upstream_error", "Busy.", transient=True), "write").to_dict()
+    reply = await shop.invoke("up.act", {"result": {"content": [], "structuredContent": handed_on}})
+    assert (reply.status, len(web.noted("tools/call"))) == ("unknown", 1)
+    assert "Busy." in reply.error.message and "Nothing was changed" not in reply.error.message
 
 
 @pytest.mark.parametrize(("decision", "state"), [("approve", "SUCCEEDED"), ("reject", "FAILED")])

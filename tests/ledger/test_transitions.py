@@ -14,7 +14,7 @@ from agent_reach.ledger.events import Terms
 from agent_reach.ledger.task import FOREVER, UNFINISHED
 from agent_reach.ledger.transitions import MAX_RUNS, decide
 from agent_reach.protocol.effects import Failure, reply_for
-from agent_reach.protocol.replies import Reply, TaskState
+from agent_reach.protocol.replies import Reply, ReplyError, TaskState
 from tests.support.ledger import task_record
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +22,7 @@ NOW, LONG_AGO, SENDER = 10_000.0, 1000.0, "a:1"
 STATES, EFFECTS = get_args(TaskState), ("read", "idempotent", "write")
 PROBED = Terms(job_time=600, settle_after=60)
 SUCCESS, ACCEPTED = Reply("success", {"id": 1}), Reply("accepted", {"job": 1})
+PARTIAL = Reply("partial", [{"ok": True}, {"ok": False}], ReplyError("upstream_partial", "Some."))
 BUSY = Failure("not_done", "upstream_error", "Busy.", True)
 SILENCE = Failure("maybe_done", "timeout", "Silence.", True)
 RESULTS = {
@@ -281,6 +282,38 @@ def test_a_job_that_was_sent_late_still_has_its_whole_time(ending):
     ]
 
     assert states == ["UNKNOWN", "FAILED"]
+
+
+@pytest.mark.parametrize(("effect", "lapsed_to"), [("write", "UNKNOWN"), ("idempotent", "PENDING")])
+def test_a_late_answer_for_each_item_ends_a_lapsed_task_and_blocks_its_repeats(effect, lapsed_to):
+    lapsed = decide(task_in("EXECUTING", effect, duplicate_window=60), on.LeaseLapsed(), PROBED, NOW).task
+    made = decide(lapsed, on.Answered(SENDER, 1, PARTIAL, reached=True), PROBED, NOW + 1)
+    task = made.task
+
+    assert (lapsed.state, task.state, task.result, made.reply) == (lapsed_to, "FAILED", PARTIAL, PARTIAL)
+    assert (task.senders, task.check_at, task.blocks_until) == ((), None, NOW + 61)
+    assert [decide(task, EVENTS[name](task), PROBED, NOW + 2) for name in REPEATS] == [None] * 3
+
+
+def test_it_corrects_a_write_that_was_settled_as_not_done():
+    made = decide(task_in("FAILED", "write"), on.Answered(SENDER, 1, PARTIAL, reached=True), PROBED, NOW)
+
+    assert made.task.result is PARTIAL
+    assert [wording.LATE_PART in alert.message for alert in made.alerts] == [True]
+
+
+@pytest.mark.parametrize(
+    ("event", "state"),
+    [
+        ("lease lapsed", "FAILED"),
+        ("interrupted sent", "TIMEOUT"),
+        ("interrupted unsent", "PENDING"),
+        ("returned", "PENDING"),
+    ],
+)
+def test_a_read_by_a_hint_is_queued_again_only_if_it_was_not_sent(event, state):
+    task = task_in("EXECUTING", "read")
+    assert decide(task, EVENTS[event](task), Terms(hinted=True), NOW).task.state == state
 
 
 def test_a_task_that_keeps_losing_its_process_runs_out_of_fresh_time():

@@ -71,11 +71,13 @@ def question_hash(run: Run, salt: str) -> str | None:
 
 def terms_of(run: Run) -> Terms:
     spec = run.action.spec
-    if not (spec.reconcile or spec.may_defer or run.action.calls):
+    if not (spec.reconcile or spec.may_defer or run.action.calls or spec.effect_is_hinted):
         return NO_TERMS
     job_time = max(run.time_allowed(True), run.task.budget if run.task else 0.0)
-    probe = (spec.reconcile.settle_after, spec.reconcile.on_mismatch) if spec.reconcile else (None, "alert")
-    return Terms(bool(run.action.calls), spec.deferred is not None, job_time, *probe)
+    terms = Terms(bool(run.action.calls), spec.deferred is not None, job_time, hinted=spec.effect_is_hinted)
+    if rule := spec.reconcile:
+        return replace(terms, settle_after=rule.settle_after, on_mismatch=rule.on_mismatch)
+    return terms
 
 
 def new_task(run: Run, masker: Masker, salt: str, sender: str | None) -> NewTask:

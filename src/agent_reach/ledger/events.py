@@ -21,6 +21,8 @@ class Terms(Struct, frozen=True):
     on_mismatch: Literal["alert", "retry", "compensate"] = "alert"
     # For the alert of an unknown write: how its manifest could settle the next one.
     advice: str = ""
+    # Only its system says what its effect is, which is not enough to send it again.
+    hinted: bool = False
 
 
 class Event(Struct, frozen=True):

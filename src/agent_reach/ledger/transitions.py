@@ -58,7 +58,7 @@ def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> T
             return _requeued(unsent, terms, now)
         case "EXECUTING" | "UNKNOWN", on.Interrupted(sender, reply, reached) if _is_latest(task, sender):
             task = _without(replace(task, reached=task.uncertain), sender, terms, now, sent=reached)
-            if reply.status == "unknown" and task.effect == "write":
+            if (reply.status == "unknown") if task.effect == "write" else (reached and terms.hinted):
                 return _ended(task, reply, terms, now) if task.state == "EXECUTING" else Transition(task)
             return _run_again(task, terms, now, uncertain=task.uncertain or reply.status == "unknown")
         case _, on.SenderFinished(sender) | on.Returned(sender) | on.Interrupted(sender):
@@ -199,7 +199,7 @@ def _lapsed(task: TaskRecord, terms: Terms, now: float) -> Transition:
     if not task.senders:
         return _run_again(task, terms, now, uncertain=task.uncertain)
     task = replace(task, reached=True, quiet_at=_quiet_at(task, terms, now))
-    if task.effect == "write":
+    if task.effect == "write" or terms.hinted:
         return _failed(task, wording.INTERRUPTED, terms, now)
     return _run_again(task, terms, now, uncertain=task.effect != "read")
 

@@ -75,7 +75,8 @@ class Answer(Struct):
             and (location := self.headers.get("Location"))
             and len(location) <= _MAX_LOCATION
         ):
-            return {"location": location.encode(errors="surrogateescape").decode(errors="replace")}
+            # Bytes that are not UTF-8 lead nowhere once replaced, and may hide a secret from the scrubber.
+            return {"location": location} if location.isprintable() else None
         return None
 
     def describe(self, success: Success) -> Success:
@@ -195,7 +196,7 @@ class Exchange:
                 request.headers,
                 request.body,
                 tls,
-                not reads(invocation),
+                not _surely_reads(invocation),
             )
         except Unreachable as error:
             return unreachable(error)
@@ -219,7 +220,7 @@ class Exchange:
             repeats = (
                 at_home and response.status in (307, 308) and response.status in invocation.action.no_effect
             )
-            if not (repeats or reads(invocation)):
+            if not (repeats or _surely_reads(invocation)):
                 break
             response.close()
             invocation.facts["redirects"] = count
@@ -260,6 +261,10 @@ def _decodings(text: str) -> tuple[str, ...]:
 
 def reads(invocation: Invocation) -> bool:
     return (invocation.action.effect or invocation.action.implied_effect()) == "read"
+
+
+def _surely_reads(invocation: Invocation) -> bool:
+    return reads(invocation) and not invocation.action.effect_is_hinted
 
 
 def _unanswered(error: Exception, invocation: Invocation) -> Failure:

@@ -6,7 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from agent_reach.connectors.base import CHECK, Discovered, Failure, Host, Invocation, Outcome
-from agent_reach.connectors.mcp.inner_gateway import failure_of_reply, outcome_of_reply, reply_in
+from agent_reach.connectors.mcp.inner_gateway import (
+    failure_of_reply,
+    is_relayed_refusal,
+    outcome_of_reply,
+    reply_in,
+    words_of,
+)
 from agent_reach.connectors.mcp.manifest import McpAction, McpManifest
 from agent_reach.connectors.mcp.over_http import HttpServer
 from agent_reach.connectors.mcp.over_stdio import StdioServer
@@ -59,6 +65,8 @@ class McpConnector:
         except McpError as error:
             return error.failure
         if reply := reply_in(result.get("structuredContent")):
+            if action.effect != "read" and is_relayed_refusal(reply, result):
+                return tool_failure(words_of(reply), action, trusted)
             return await outcome_of_reply(reply, action.tool, partial(self._check_task, invocation))
         return outcome_of(result, lambda said: tool_failure(said, action, trusted))
 

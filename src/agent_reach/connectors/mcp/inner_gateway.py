@@ -17,6 +17,7 @@ from agent_reach.protocol.names import CHECK_TASK
 from agent_reach.protocol.replies import Reply
 
 _REPLY_KEYS = {"status", "data", "error", "trace_id", "task_id", "replayed", "truncated", "degraded"}
+_REFUSED = ("business_error", "system_error", "rejected")
 # This gateway adds its own.
 _ADVICE = re.compile(r" (The action may have taken effect|Nothing was changed)\. [^.]*\.$")
 _TURNED_AWAY = {
@@ -37,6 +38,15 @@ def reply_in(value: Any) -> Reply | None:
         return Reply.from_dict(value)
     except msgspec.ValidationError:
         return None
+
+
+def is_relayed_refusal(reply: Reply, result: Message) -> bool:
+    """A gateway sets `isError` on its own. This is a tool that called one, and may have done more besides."""
+    return reply.status in _REFUSED and result.get("isError") is not True
+
+
+def words_of(reply: Reply) -> str:
+    return _ADVICE.sub("", reply.error.message) if reply.error else f"The system answered {reply.status}."
 
 
 async def outcome_of_reply(
@@ -78,8 +88,8 @@ def _whole(reply: Reply, *, partial: bool = False) -> Success:
 
 def failure_of_reply(reply: Reply) -> Failure:
     error, details = reply.error, {"status": reply.status, "task_id": reply.task_id}
-    said = _ADVICE.sub("", error.message) if error else f"The system answered {reply.status}."
-    if error is None or reply.status not in ("business_error", "system_error", "rejected"):
+    said = words_of(reply)
+    if error is None or reply.status not in _REFUSED:
         return Failure("maybe_done", "upstream_error", said, details=details)
     if reply.status == "system_error" or (reply.status == "rejected" and error.code in _TURNED_AWAY):
         code = _TURNED_AWAY.get(error.code, "upstream_error")
