@@ -54,6 +54,8 @@ async def test_a_real_servers_read_is_answered_twice_and_its_crash_never_acts_tw
     assert (first.status, again.error.code, peers.effects(write["tag"])) == ("unknown", "duplicate_write", 1)
     # The 2.x SDK keeps a crash's words to itself.
     assert "The disk is full" in first.error.message or library.startswith("python-2")
+    offered = await offered_refusals(shop)
+    assert offered is None or "The disk is full" in offered[0]
 
 
 @pytest.mark.parametrize("words", ['库存不足: "茶" [2]?\nAsk later.', "Too long " * 400])
@@ -68,7 +70,13 @@ async def test_the_alert_offers_the_line_that_settles_it_next_time(shop, web, wo
 
 
 @pytest.mark.parametrize(
-    ("words", "offered"), [("No card 4111-2222 for sk-mcp-81Jq7", ["No card * for *"]), ("4111-2222", None)]
+    ("words", "offered"),
+    [
+        ("No card 4111-2222 for sk-mcp-81Jq7", ["No card * for *"]),
+        ("4111-2222", None),
+        ("Error calling tool 'act'", None),
+        ("Error executing tool act: Error executing tool inner", None),
+    ],
 )
 async def test_the_offered_line_holds_no_secret_and_never_trusts_everything(shop, web, words, offered):
     await shop.credential("key", "sk-mcp-81Jq7")

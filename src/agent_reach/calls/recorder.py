@@ -7,9 +7,9 @@ from dataclasses import replace
 from msgspec import structs
 
 from agent_reach.calls.context import Run
+from agent_reach.calls.manifest_advice import redirect_advice, refusal_advice
 from agent_reach.calls.present import present, truncation_alert
 from agent_reach.calls.records import terms_of
-from agent_reach.calls.refusal_advice import refusal_advice
 from agent_reach.calls.tracing import Tracer
 from agent_reach.identity.origins import origin_of
 from agent_reach.ledger import wording
@@ -100,10 +100,13 @@ class OutcomeRecorder:
         return entry or self._tracer.entry(run, told, "settlement")
 
     def _terms(self, run: Run, event: Event) -> Terms:
-        if isinstance(event, Answered) and (error := event.reply.error) and error.code == "tool_error":
+        if not isinstance(event, Answered) or (error := event.reply.error) is None:
+            return terms_of(run)
+        if error.code == "tool_error":
             advice = refusal_advice(error, self._tracer.masker.of(run, event.reply))
-            return structs.replace(terms_of(run), advice=advice)
-        return terms_of(run)
+        else:
+            advice = redirect_advice(error)
+        return structs.replace(terms_of(run), advice=advice)
 
     def _told(self, run: Run, outcome: Reply) -> Reply:
         outcome.task_id, outcome.trace_id = run.task_id, run.request.trace_id

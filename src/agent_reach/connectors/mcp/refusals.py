@@ -24,6 +24,8 @@ _BAD_ARGUMENTS = (
     r"(MCP error -32602: )*(Input validation error: )?Invalid arguments for tool {tool}: ",
 )
 _NO_SUCH_TOOL = r"Unknown tool: '?{tool}'?|(MCP error -32602: )*Tool {tool} (not found|disabled)"
+# All that the Python SDK 2.x, and FastMCP where it masks errors, say of any crash.
+_WORDLESS = re.compile(r"(Error (executing|calling) tool [^\s:]+(: |$))+")
 
 
 def refusal(said: str, action: McpAction, trusted: Iterable[str]) -> Failure | None:
@@ -47,4 +49,6 @@ def tool_failure(said: str, action: McpAction, trusted: Iterable[str]) -> Failur
         return known
     if action.effect == "read":
         return Failure("business", "upstream_rejected", said)
-    return Failure("maybe_done", "tool_error", f"The tool reported an error: {said}", details={"said": said})
+    # An operator is offered `said` as a refusal, and words that fit every crash must never become one.
+    details = None if _WORDLESS.fullmatch(said) else {"said": said}
+    return Failure("maybe_done", "tool_error", f"The tool reported an error: {said}", details=details)

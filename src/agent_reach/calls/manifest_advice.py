@@ -1,4 +1,4 @@
-"""Offers operators the `refusals` line that would have settled a write which an MCP tool left unknown."""
+"""Tells operators what in a manifest would have settled a write that was left unknown."""
 
 import re
 
@@ -12,6 +12,16 @@ _MAX_GLOB = 200
 _HIDDEN = re.compile(rf"(?:{re.escape(MASKED)}|{re.escape(REDACTED)}|….*|\*)+", re.DOTALL)
 
 
+def redirect_advice(error: ReplyError) -> str:
+    status = error.details.get("status") if isinstance(error.details, dict) else None
+    if not isinstance(status, int) or not 300 <= status < 400:
+        return ""
+    return (
+        f" The system answered {status}. Say in `response.success_when` when that means done, "
+        "or list it in `no_effect` if it never does."
+    )
+
+
 def refusal_advice(error: ReplyError, mask: Mask) -> str:
     said = error.details.get("said") if isinstance(error.details, dict) else None
     if not isinstance(said, str):
@@ -23,5 +33,5 @@ def refusal_advice(error: ReplyError, mask: Mask) -> str:
         return ""
     return (
         " If the tool gives this error only when it has done nothing, add this to the manifest, "
-        f"where `*` stands for any text: refusals: [{jsonio.text(glob)}]"
+        f"with `*` for any part that varies: refusals: [{jsonio.text(glob)}]"
     )
