@@ -98,6 +98,18 @@ async def test_a_write_that_was_undone_may_be_done_again(each_shop, upstream, li
     assert len(upstream.received) == 4
 
 
+async def test_an_undo_that_shares_no_param_counts_only_if_it_names_nothing(shop, upstream):
+    await shop.register(action("close", undone_by=["reopen"]), action("reopen"))
+
+    async def close_after(reopened):
+        assert (await shop.invoke("reopen", reopened)).ok
+        return await shop.invoke("close", {"ref": "T-1"})
+
+    assert (await shop.invoke("close", {"ref": "T-1"})).ok
+    assert (await close_after({"id": "T-2"})).error.code == "duplicate_write"
+    assert (await close_after({})).ok
+
+
 async def test_another_write_between_does_not_let_a_mail_go_twice(each_shop, upstream):
     await each_shop.register(action("mail"))
 

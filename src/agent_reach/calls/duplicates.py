@@ -87,9 +87,9 @@ def _ran(twin: TaskRecord, now: float) -> str:
     """It says what is known: that it ran. Whether its effect still stands is not."""
     when, left = datetime.fromtimestamp(twin.updated_at, UTC), math.ceil((twin.blocks_until or now) - now)
     return (
-        f"This exact write succeeded {max(round(now - twin.updated_at), 0)} s ago, at {when:%H:%M:%S} UTC, "
-        f"so this repeat was not sent; task {twin.id} has its outcome. Only if something has since changed "
-        f"what it did, and the user wants it again, send it in {left} s."
+        f"This exact write ran, and its success was recorded {max(round(now - twin.updated_at), 0)} s ago, "
+        f"at {when:%H:%M:%S} UTC, so this repeat was not sent; task {twin.id} has its outcome. Only if "
+        f"something has since changed what it did, and the user wants it again, send it in {left} s."
     )
 
 
@@ -112,9 +112,10 @@ def _undoes(run: Run, first: TaskRecord, other: TaskRecord) -> bool:
         undo = evaluate(spec.compensate.params, facts) if spec.compensate.params else run.params
     except ExpressionError:
         return False
+    return isinstance(undo, dict) and _agree(undo, params)
+
+
+def _agree(first: dict[str, Any], later: dict[str, Any]) -> bool:
+    shared = first.keys() & later.keys()
     # With no param in common it may as well be the undoing of another record.
-    return isinstance(undo, dict) and _agree(undo, params) and bool(undo.keys() & params.keys() or not params)
-
-
-def _agree(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    return all(first[name] == second[name] for name in first.keys() & second.keys())
+    return all(first[name] == later[name] for name in shared) and bool(shared or not later)
