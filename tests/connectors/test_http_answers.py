@@ -7,10 +7,12 @@ import pytest
 from aiohttp import web
 
 from agent_reach.connectors.http.exchange import Answer
+from agent_reach.manifest.expressions import evaluate
+from agent_reach.manifest.interpreter import answer_head
 from agent_reach.protocol.for_models import for_model
 from tests.connectors import manuals
 from tests.support.gateway import AdminRefused, action
-from tests.support.upstream import Gate, answer
+from tests.support.upstream import Gate, answer, eventually
 
 ITEMS = {"items": [{"id": 1, "status": 201, "cost": 5}, {"id": 2, "status": 409, "cost": 6}]}
 
@@ -86,12 +88,19 @@ async def test_a_303_shows_its_location_and_success_when_settles_it(shop, upstre
     signed_out = await shop.invoke("order", {"n": 2})
     assert (signed_out.status, signed_out.meta) == ("unknown", {"location": "/sign-in"})
     assert {each.path for each in upstream.received} == {"/order"}
+    alerts = await eventually(lambda: shop.admin("GET", "alerts", tenant=shop.name))
+    assert all("`response.success_when`" in alert["message"] for alert in alerts)
 
 
 @pytest.mark.parametrize(("charset", "shown"), [("utf-8", True), ("latin-1", False)])
 def test_a_location_in_another_charset_is_left_out(charset, shown):
     location = "/next?key=s3cret-clé".encode(charset).decode(errors="surrogateescape")
     assert Answer(201, {"Location": location}, b"", None).meta == ({"location": location} if shown else None)
+    token = answer_head.set((201, {"Location": location}))
+    try:
+        assert evaluate("header('Location')", {}) == (location if shown else None)
+    finally:
+        answer_head.reset(token)
 
 
 async def test_a_location_gives_away_no_secret_or_sensitive_value(shop, upstream):

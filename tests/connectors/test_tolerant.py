@@ -59,6 +59,8 @@ def test_what_is_not_json_is_still_refused(raw):
         ("①".encode("cp932"), "Shift_JIS", "①"),
         ("똠".encode("cp949"), "ks_c_5601-1987", "똠"),
         ("é".encode("cp037"), "cp037", "é"),
+        (b"+2D0-", "utf-7", "+2D0-"),
+        (rb"\ud83d", "unicode_escape", r"\ud83d"),
         ("é".encode("utf-16"), "latin1", "é"),
         ("é".encode(), "hex", "é"),
     ],

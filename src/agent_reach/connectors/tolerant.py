@@ -23,6 +23,8 @@ _CHARACTERS_PER_FAULT = 40
 # One broken character can be three bad bytes.
 _BAD_PLACE = re.compile("\ufffd{1,3}")
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+# Python counts these as charsets. They can spell half a character, or hide a secret from the scrubber.
+_ESCAPES = ("utf-7", "unicode-escape", "raw-unicode-escape", "punycode")
 # Browsers read the five bytes that Windows-1252 leaves out as control characters, where Python fails.
 _WINDOWS_1252 = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 
@@ -51,7 +53,8 @@ def codec_of(label: str) -> str | None:
             # Browsers read GBK as GB18030, which holds it.
             return "gb18030" if known.name == "gbk" else str(known.codec_info.name)
         b"text".decode(label, "replace")  # Python also knows codecs that are not for text, such as hex.
-        return codecs.lookup(label).name
+        name = codecs.lookup(label).name
+        return None if name in _ESCAPES else name
     except (LookupError, ValueError):
         return None
 

@@ -89,7 +89,8 @@ class _Functions(Functions):
     def _func_header(self, name: str) -> str | None:
         head = answer_head.get()
         value = head[1].get(name) if head else None
-        return value and value.encode(errors="surrogateescape").decode(errors="replace")
+        # Bytes that are not UTF-8 arrive as surrogates, and could hide a secret from the scrubber.
+        return value if value is None or value.replace("\t", " ").isprintable() else None
 
     @_replacing
     def _func_type(self, value: Any) -> Any:
