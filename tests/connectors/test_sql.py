@@ -358,6 +358,30 @@ async def test_a_write_inside_a_select_does_not_claim_to_have_changed_nothing(sh
     assert pg.count() == 1
 
 
+async def test_sqlite_is_refused_a_row_count_that_could_be_null(shop, lite):
+    def page(clause, **keys):
+        schema = {"type": "object", "properties": {"n": {"type": "integer"}}} | keys
+        return action("page", statement=f"SELECT 1 {clause}", effect="read") | {"input_schema": schema}
+
+    for clause in ("LIMIT :n", "limit 5 offset :n;", "LIMIT :n OFFSET 1", "LIMIT 1, :n"):
+        with pytest.raises(AdminRefused, match=r":n is NULL when it is left out.* `default`"):
+            await lite.offer(page(clause))
+    await lite.offer(page("LIMIT :n", required=["n"]), page("LIMIT COALESCE(:n, 5)") | {"name": "some"})
+    assert (await shop.invoke("some")).ok
+
+
+async def test_sqlite_takes_a_long_fraction_as_the_string_that_its_refusal_asks_for(shop, lite):
+    echo, long = action("echo", statement="SELECT :a AS a", effect="read"), "1234567890123456.78"
+    await lite.offer(
+        *(
+            echo | {"name": kind, "input_schema": {"type": "object", "properties": {"a": {"type": kind}}}}
+            for kind in ("number", "string")
+        )
+    )
+    assert "`type: string`" in (await shop.invoke("number", {"a": long})).error.message
+    assert (await shop.invoke("string", {"a": long})).data["rows"] == [{"a": long}]
+
+
 async def test_mistakes_in_a_manifest_are_named(shop):
     database = Database(shop, None, {"url": "postgresql://db.example.com/shop", "auth": {"credential": "a"}})
     for statement, keys, said in [

@@ -2,7 +2,8 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.manifest.errors import InvalidConnector
-from agent_reach.manifest.expressions import evaluate
+from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.manifest.known import described
 from agent_reach.manifest.loading import check_names
 from agent_reach.manifest.names import Reading
@@ -22,6 +23,8 @@ from tests.workflows.flows import flow, step
 
 LINES = {"type": "array", "items": obj(sku=STR, quantity=INT)}
 INPUT = obj(to=STR, payee=obj(country=STR), lines=LINES, extra={"type": "object"})
+OPEN = INPUT | {"additionalProperties": True}
+SUMS = obj(["amount"], amount={"type": "number"}, count=INT, note=STR, rush={"type": "boolean"}, lines=LINES)
 FIND = action(
     "find",
     "GET",
@@ -55,6 +58,10 @@ def held(when):
     return {"approval": {"when": when}}
 
 
+def compared(when):
+    return held(when) | {"input_schema": SUMS}
+
+
 def probe(applied="data.status == 'paid'", params="{order_id: params.to}", **keys):
     return {"reconcile": {"action": "find", "params": params, "applied": applied, **keys}}
 
@@ -77,7 +84,39 @@ def then(first=(), **keys):
         (held("params.to.domain == 'x'"), "params.to has no domain"),
         (held("params.to[0] == 'x'"), "params.to is not a list"),
         (held("params.lines.sku == 'x'"), "params.lines is a list; write params.lines[0].sku"),
-        (held("sum(params.lines[].quantiy) > `1`"), "params.lines[] is not known to have quantiy"),
+        (held("sum(params.lines[].quantiy) > `1`"), "params.lines[] has no quantiy"),
+        (
+            held("length(params.lines[?cost > `9`]) > `0`"),
+            "no cost (it has sku, quantity); correct the name, or add",
+        ),
+        (held('params.payee."vip"'), "params.payee has no vip"),
+        (held("params.anything == 'x'") | {"input_schema": OPEN}, "params has no anything"),
+        (
+            held("max(params.by_id.*.cost) > `9`")
+            | {"input_schema": obj(by_id={"type": "object", "additionalProperties": obj(price=INT)})},
+            "has no cost",
+        ),
+        ({"bind": {"a": "params.payee.vip || 'no'"}}, "bind.a: params.payee has no vip"),
+        (then(when="params.payee.vip"), "steps[1].when: params.payee has no vip"),
+        (probe("data.status == params.payee.vip"), "params.payee has no vip"),
+        (compared("params.amount == '100'"), "a number with a string, which are never equal; write a number"),
+        (compared("params.count != '100'"), "`!=` compares a number with a string"),
+        (compared("params.note > `100`"), "orders only two numbers or two strings"),
+        (compared("params.rush == 'true'"), "a boolean with a string"),
+        (compared("params.rush >= `true`"), "orders only"),
+        (compared("params.amount == caller.user_id"), "a number with a string"),
+        (compared("length(params.lines[?quantity == '1']) > `0`"), "a number with a string"),
+        (compared("length(params.lines) == '1'"), "a number with a string"),
+        (compared("params.lines[].sku == 'a'"), "use contains()"),
+        (compared("contains(['1', '2'], params.amount)"), "contains() compares a string with a number"),
+        (compared("contains(params.lines[].quantity, '1')"), "contains() compares a number with a string"),
+        ({"response": {"error_when": "status() == '200'"}}, "a number with a string"),
+        (then(when="steps.find.status == `1`"), "a string with a number"),
+        (probe("data.status != `404`"), "a string with a number"),
+        (probe("error.details.status != '404'"), "a number with a string"),
+        (probe("error.code != `404`"), "a string with a number"),
+        (probe("error.details.stauts != `404`"), "error.details has no stauts (did you mean status?)"),
+        (probe("error.details.sqlstate != '23505'"), "error.details has no sqlstate"),
         (held("max_by(params.lines, &qauntity).sku == 'x'"), "did you mean quantity?"),
         (held("params | too == 'x'"), "params has no too"),
         (held("params.{a: to}.b == 'x'"), "has no b"),
@@ -128,11 +167,17 @@ def test_a_name_that_leads_nowhere_is_refused(keys, said):
     "keys",
     [
         held("params.anything == 'x'") | {"input_schema": {"type": "object"}},
-        held("params.anything == 'x'") | {"input_schema": INPUT | {"additionalProperties": True}},
+        {"kind": "amqp", "publish": {"routing_key": "params.a || params.payee.vip"}, "input_schema": OPEN},
+        compared("params.count == `1.0` && params.amount > params.count && params.note < '2030-01-01'"),
+        compared("params.amount != `null` && to_number(params.note) > `1` && params.count == params.note"),
+        compared("(params.rush && params.note) == `false` || (params.count || 'none') == 'none'"),
+        compared("contains(params.note, '1') || params.lines == `[]`"),
+        held("params.a == '1' || params.a > `1`") | {"input_schema": obj(a={"type": ["string", "number"]})},
+        {"response": {"error_when": "code == '1'"}, "output_schema": obj(code=INT)},
         held("params.x_a == 'x'") | {"input_schema": INPUT | {"patternProperties": {"^x_": STR}}},
         held("params.b == 'x'") | {"input_schema": {"oneOf": [obj(a=STR), obj(b=STR)]}},
         held("params.who == 'x'") | {"bind": {"who": "caller.user_id"}},
-        held("params.extra.a.b[0].c || params.payee.vip"),
+        held("params.extra.a.b[0].c"),
         held("length(params.lines[?quantity > `9` && sku != 'a'].sku | [:2]) > `0`"),
         held("sort_by(params.lines, &quantity)[-1].sku == map(&sku, params.lines)[0]"),
         held("[params.lines, params.lines][].sku == params.*.country"),
@@ -185,6 +230,26 @@ def test_a_path_that_is_refused_finds_nothing(start, steps):
     # One member of a list, or a filter's condition, can be wrong while others give something.
     if flaws and ".[b, rows]" not in steps:
         assert not holds_text(evaluate(source, ROW)), flaws
+
+
+SIDES = ["amount", "count", "note", "rush", "lines", "lines[0].sku", "lines[].quantity", "length(lines)"]
+SIDES += ["`1`", "'1'", "`true`", "`false`", "`[]`", "(rush && note)", "(count || note)", "(!note)"]
+CALLS = [
+    {"amount": 1},
+    {"amount": 0.5, "count": 0, "note": "", "rush": False, "lines": []},
+    {"amount": 1, "count": 1, "note": "1", "rush": True, "lines": [{"sku": "1", "quantity": 1}]},
+]
+
+
+@pytest.mark.parametrize("form", ["{} == {}", "{} <= {}", "{} > {}", "contains({}, {})"])
+def test_a_comparison_that_is_refused_never_holds(form):
+    params = described(SUMS, "params")
+    sources = [form.format(*sides) for sides in product(SIDES, repeat=2)]
+    refused = [source for source in sources if Reading(source, params, "params", {}, True).flaws]
+    assert refused
+    for source, call in product(refused, CALLS):
+        with suppress(ExpressionError):
+            assert evaluate(source, call) is not True, (source, call)
 
 
 async def test_a_mistake_about_another_connector_is_reported_with_its_line(shop):
@@ -248,6 +313,9 @@ async def test_a_stored_version_whose_guards_name_nothing_loads_and_fails_closed
             action("bound", bind={"owner": "caller.user_id || 'all'"}),
             action("judged", response={"error_when": "owner != boss.app"}),
             action("probed", **probe(settle_after=0)),
+            action("nested", input_schema=INPUT, **held("length(params.lines[?quantity > `9`]) > `0`")),
+            action("typed", input_schema=SUMS, **held("params.amount == `100`")),
+            action("detailed", **probe("error.details.status != `404`", settle_after=0)),
             action("sound"),
         )
         gateway.stop()
@@ -256,6 +324,9 @@ async def test_a_stored_version_whose_guards_name_nothing_loads_and_fails_closed
                 "params.to ==": "params.too ==",
                 "user_id": "user",
                 "boss": "caller",
+                "?quantity": "?cost",
+                "`100`": "'100'",
+                "details.status": "details.stauts",
                 "data.status": "data.stauts",
             }.items():
                 store.execute(
@@ -264,17 +335,20 @@ async def test_a_stored_version_whose_guards_name_nothing_loads_and_fails_closed
         gateway.start()
         upstream.on("/sound", {})
         upstream.on("/probed", hang_up)
+        upstream.on("/detailed", hang_up)
         upstream.on("/find", {"status": "paid"})
 
         assert (await shop.invoke("sound")).ok
-        waiting = await shop.invoke("held", {"to": "y"})
-        assert (await shop.task(waiting.task_id))["state"] == "AWAITING_APPROVAL"
+        for name, params in {"held": {"to": "y"}, "nested": {"lines": []}, "typed": {"amount": 100}}.items():
+            waiting = await shop.invoke(name, params)
+            assert (await shop.task(waiting.task_id))["state"] == "AWAITING_APPROVAL"
         assert [(await shop.invoke(name)).status for name in ("bound", "judged")] == ["rejected"] * 2
-        task = await once(shop, await shop.invoke("probed", {"to": "1"}), lambda task: task["checks"])
-        assert (task["state"], task["checks"][0]["finding"]) == ("UNKNOWN", "inconclusive")
-        assert "did you mean status?" in task["checks"][0]["problem"]
-        assert [each.path for each in upstream.received] == ["/sound", "/probed"]
+        for name in ("probed", "detailed"):
+            task = await once(shop, await shop.invoke(name, {"to": "1"}), lambda task: task["checks"])
+            assert (task["state"], task["checks"][0]["finding"]) == ("UNKNOWN", "inconclusive")
+            assert "did you mean status?" in task["checks"][0]["problem"]
+        assert [each.path for each in upstream.received] == ["/sound", "/probed", "/detailed"]
         alerts = await shop.admin("GET", "alerts", tenant=shop.name)
         broken = {each["subject"]: each["message"] for each in alerts if each["kind"] == "broken_guard"}
-        assert broken.keys() == {"held", "bound", "judged"}
+        assert broken.keys() == {"held", "nested", "typed", "bound", "judged"}
         assert "did you mean to?" in broken["held"]

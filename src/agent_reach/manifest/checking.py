@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from agent_reach.manifest.expressions import fields_below
-from agent_reach.manifest.known import ANYTHING, Known, Record, Use, described, either
+from agent_reach.manifest.known import ANYTHING, Known, Record, Typed, Use, described, either
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.manifest.names import Reading, Severity, hint
 from agent_reach.protocol.replies import ReplyError
@@ -21,9 +21,17 @@ Path = tuple[str | int, ...]
 # what a call is sent with or counts as, or whether a step runs.
 Guard = Literal["approval", "probe", "call", "step"]
 
-CALLER = Record({each.name: ANYTHING for each in fields(Caller)})
-_ERROR = Record({each.name: ANYTHING for each in fields(ReplyError)})
-_TASK = Record({"id": ANYTHING})
+_TEXT = Typed("string")
+CALLER = Record(
+    {each.name: _TEXT if each.type is str else Typed("string", "null") for each in fields(Caller)}
+)
+_ERROR = {each.name: ANYTHING for each in fields(ReplyError)} | {
+    "code": Typed("string", "null"),
+    "message": Typed("string", "null"),
+    "retryable": Typed("boolean", "null"),
+    "retry_after": Typed("number", "null"),
+}
+_TASK = Record({"id": _TEXT})
 # Common names for an answer's own fields.
 _EVERYDAY = ("data", "error")
 
@@ -135,7 +143,8 @@ class ActionCheck:
         probe, undo, results = self._spec.reconcile, self._spec.compensate, [_result(self._spec, "kept")]
         if probe:
             found = self.result(probe.action, "kept")
-            facts = {"params": self.params, "data": found, "error": _ERROR, "task": _TASK}
+            error = Record(_ERROR | {"details": _details(self._named.get(probe.action))})
+            facts = {"params": self.params, "data": found, "error": error, "task": _TASK}
             self.read(("reconcile", "applied"), probe.applied, facts, "probe")
             # Once a probe has settled the write, what it found stands for the write's result.
             results.append(self.read(("reconcile", "result"), probe.result, facts) if probe.result else found)
@@ -152,6 +161,14 @@ class ActionCheck:
 
 def _rules(spec: ActionSpec) -> ParamRules:
     return ParamRules(spec.input_schema, spec.aliases, spec.bind, spec.default_use)
+
+
+def _details(spec: ActionSpec | None) -> Known:
+    """The `details` of the action's refusals. The system's own notice of a job's end may hold any."""
+    if spec is None or spec.refusal_details is None or spec.deferred:
+        return ANYTHING
+    keys = {name: Typed(kind, "null") if kind else ANYTHING for name, kind in spec.refusal_details.items()}
+    return Record(keys)
 
 
 def _answer(spec: ActionSpec) -> Known:

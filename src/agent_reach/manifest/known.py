@@ -1,14 +1,25 @@
-"""What is known of a value before any call is made: which fields it has, and whether it is a list."""
+"""What is known of a value before any call is made: its type, its fields and its items."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from operator import and_, or_
+from types import NoneType
 from typing import Any, Literal
 
 from agent_reach.schema.view import SchemaView, Shape
 
 # A wider choice says too little to be worth following.
 _MAX_CHOICES = 16
+TYPE_NAMES: Mapping[type, str] = {
+    int: "number",
+    float: "number",
+    str: "string",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    NoneType: "null",
+}
+_ALL_TYPES = frozenset(TYPE_NAMES.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +33,16 @@ class Miss:
     names: Collection[str] = ()
     fix: str = ""
     in_list: bool = False
+    # Of the params, whose schema is the author's to complete.
+    in_params: bool = False
 
 
 class Known:
     """This base class knows nothing, and so allows everything."""
+
+    def types(self) -> frozenset[str]:
+        """Those that it may have, as JMESPath names them. What is absent is null."""
+        return _ALL_TYPES
 
     def declares(self, name: str) -> bool:
         return False
@@ -37,8 +54,22 @@ class Known:
         """None if it is not a list."""
         return ANYTHING
 
+    def member(self) -> "Known":
+        """Any one of an object's values."""
+        return ANYTHING
+
 
 ANYTHING = Known()
+
+
+class Typed(Known):
+    """Only its type is known."""
+
+    def __init__(self, *names: str) -> None:
+        self._names = frozenset(names)
+
+    def types(self) -> frozenset[str]:
+        return self._names
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +92,16 @@ class Record(Known):
         return None
 
 
+# Of any type, and with nothing in it to read.
+EMPTY = Record({})
+
+
 @dataclass(frozen=True, eq=False)
 class ListOf(Known):
     each: Known
+
+    def types(self) -> frozenset[str]:
+        return frozenset({"array", "null"})
 
     def field(self, name: str) -> Miss:
         return Miss("never", in_list=True)
@@ -87,6 +125,15 @@ class Described(Known):
     use: Use
     # Where a missing field would be declared.
     fix: str
+    # It is a required param, or a required part of one.
+    present: bool = False
+
+    def types(self) -> frozenset[str]:
+        if self.use == "answer":
+            return _ALL_TYPES
+        return frozenset(TYPE_NAMES[each] for each in self.shape.types).union(
+            () if self.present else ["null"]
+        )
 
     def declares(self, name: str) -> bool:
         return self.shape.declares(name)
@@ -97,7 +144,8 @@ class Described(Known):
             return ANYTHING if use == "answer" else Miss("never", in_list=list in shape.types)
         inner = shape.field(name)
         if shape.declares(name):
-            return self._inner(inner)
+            always = use == "params" or (self.present and shape.types == {dict})
+            return self._inner(inner, always and name in shape.required)
         closed = shape.lists_properties and not shape.invites_others
         if use in ("params", "sent", "shown") and not inner.types:
             return Miss("never", shape.names, self.fix)
@@ -107,7 +155,8 @@ class Described(Known):
             if shape.fold(dict, lambda schema: schema.get("properties") == {}, or_, and_):
                 return Miss("unoffered", shape.names, self.fix)
         elif shape.lists_properties:
-            return Miss("unlisted" if closed else "invited", shape.names, self.fix)
+            in_params = use in ("params", "sent")
+            return Miss("unlisted" if closed else "invited", shape.names, self.fix, in_params=in_params)
         return self._inner(inner) if inner.types else ANYTHING
 
     def item(self) -> Known | None:
@@ -116,8 +165,13 @@ class Described(Known):
             return ANYTHING if self.use == "answer" else None
         return either(self._inner(shape.item(index)) for index in range(shape.prefix + 1))
 
-    def _inner(self, shape: Shape) -> Known:
-        return Described(shape, "sent" if self.use == "params" else self.use, self.fix)
+    def member(self) -> Known:
+        shape = self.shape
+        is_map = dict in shape.types and not (shape.names or shape.patterns)
+        return self._inner(shape.field("")) if is_map else ANYTHING
+
+    def _inner(self, shape: Shape, present: bool = False) -> Known:
+        return Described(shape, "sent" if self.use == "params" else self.use, self.fix, present)
 
 
 def described(schema: dict[str, Any], use: Use, fix: str = "") -> Known:
@@ -128,13 +182,16 @@ def described(schema: dict[str, Any], use: Use, fix: str = "") -> Known:
 class _Either(Known):
     choices: tuple[Known, ...]
 
+    def types(self) -> frozenset[str]:
+        return frozenset[str]().union(*(each.types() for each in self.choices))
+
     def declares(self, name: str) -> bool:
         return any(each.declares(name) for each in self.choices)
 
     def field(self, name: str) -> Known | Miss:
         found = [each.field(name) for each in self.choices]
         if there := [each for each in found if isinstance(each, Known)]:
-            return either(there)
+            return either(there if len(there) == len(found) else [*there, EMPTY])
         misses = [each for each in found if isinstance(each, Miss)]
         mildest = max(misses, key=lambda miss: (miss.how == "invited", miss.how != "never", len(miss.names)))
         return replace(mildest, names=[name for miss in misses for name in miss.names])

@@ -69,6 +69,8 @@ def check_manifest(manifest: Manifest, locate: Locate | None = None) -> None:
         for index, action in enumerate(manifest.actions)
         for path, cause in (*_schema_problems(action), *_alias_problems(action))
     ]
+    # These read the schemas, which must be usable first.
+    problems = problems or list(manifest.mistakes())
     locate = locate or (lambda _: manifest.name)
     if problems:
         raise _invalid(problems, locate)

@@ -1,6 +1,6 @@
 """What every manifest says, whatever its kind. Each kind subclasses these models with its own part."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -132,6 +132,8 @@ class HealthCheck(Part):
 class ActionSpec(Policy):
     # Which of `success_when`, `header` and `status` this kind's answers give a meaning.
     head_rules: ClassVar[tuple[str, ...]] = ()
+    # The keys of a `business_error`'s details, each with its type if it has just one. None: any keys.
+    refusal_details: ClassVar[Mapping[str, str | None] | None] = None
 
     name: str
     description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -275,6 +277,10 @@ class Manifest(Policy):
     def document(self) -> dict[str, Any]:
         """As it is stored and shown."""
         return self.as_json(by_alias=True, exclude_unset=True)
+
+    def mistakes(self) -> Iterable[tuple[tuple[str | int, ...], str]]:
+        """The path and cause of what registering refuses, where an action alone cannot tell."""
+        return ()
 
     def credential_names(self) -> list[str]:
         """The credentials that it is known to need, so that registering can warn of a missing one."""

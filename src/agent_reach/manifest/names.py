@@ -7,8 +7,9 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
+from agent_reach.manifest.comparisons import BOOLEAN, RESULTS, constant, futile_comparison, futile_search
 from agent_reach.manifest.expressions import tree_of
-from agent_reach.manifest.known import ANYTHING, Known, ListOf, Miss, Record, either, known_of
+from agent_reach.manifest.known import ANYTHING, EMPTY, Known, ListOf, Miss, Record, either
 from agent_reach.schema.keys import fold
 
 Node = dict[str, Any]
@@ -66,7 +67,7 @@ class Reading:
             case "current" | "identity":
                 return value, label
             case "literal":
-                return known_of(node["value"]), "the constant"
+                return constant(node["value"]), "the constant"
             case "subexpression" | "index_expression" | "pipe":
                 names = [child["value"] for child in children[:2] if child["type"] == "field"]
                 if bare and len(names) == 2 and self._is_out_of_reach(names[0], names[1], value):
@@ -85,7 +86,7 @@ class Reading:
                 return ListOf(either(filter(None, (item, item.item())))), label
             case "projection" | "filter_projection" | "value_projection":
                 value, label = self._read(children[0], value, label, bare)
-                item = ANYTHING if node["type"] == "value_projection" else self._item(value, label)
+                item = value.member() if node["type"] == "value_projection" else self._item(value, label)
                 for condition in children[2:]:
                     self._read(condition, item, f"{label}[]", True)
                 return ListOf(self._read(children[1], item, f"{label}[]", False)[0]), label
@@ -99,19 +100,33 @@ class Reading:
                 ), "{…}"
             case "multi_select_list":
                 return ListOf(either(given)), "[…]"
-            case "key_val_pair" | "or_expression" | "and_expression":
-                return either(given if node["type"] == "or_expression" else given[-1:]), "(…)"
+            case "key_val_pair" | "or_expression":
+                return either(given), "(…)"
+            case "and_expression":
+                # It gives its left side where that is false or empty.
+                return given[1] if isinstance(given[1], Record) else either([given[1], EMPTY]), "(…)"
+            case "comparator":
+                self._note_futile(futile_comparison(node["value"], *given))
+                return BOOLEAN, "(…)"
+            case "not_expression":
+                return BOOLEAN, "(…)"
         return ANYTHING, label
+
+    def _note_futile(self, cause: str | None) -> None:
+        if cause and self._guard:
+            self.flaws.append(Flaw("certain", cause))
 
     def _call(self, name: str, arguments: list[Node], value: Known, label: str) -> Known:
         plain = [self._read(each, value, label, True) for each in arguments if each["type"] != "expref"]
         if not plain:
-            return ANYTHING
+            return RESULTS.get(name, ANYTHING)
         given, (first, label) = [known for known, _ in plain], plain[0]
         item = first.item() or ANYTHING
         keys = [each["children"][0] for each in arguments if each["type"] == "expref"]
         mapped = [self._read(key, item, f"{label}[]", True)[0] for key in keys]
         match name:
+            case "contains" if len(given) == 2:
+                self._note_futile(futile_search(*given))
             case "sort_by" | "reverse":
                 return first
             case "min_by" | "max_by":
@@ -125,7 +140,7 @@ class Reading:
                 fields = {name: field for each in records for name, field in each.fields.items()}
                 whole = len(records) == len(given)
                 return Record(fields) if whole else Record(dict.fromkeys(fields, ANYTHING), ANYTHING)
-        return ANYTHING
+        return RESULTS.get(name, ANYTHING)
 
     def _item(self, value: Known, label: str) -> Known:
         if (item := value.item()) is None:
@@ -140,7 +155,7 @@ class Reading:
             self.flaws.append(
                 Flaw("certain", f"{label} is a list; write {label}[0].{name} or {label}[].{name}")
             )
-        elif found.how in ("never", "unoffered"):
+        elif found.how in ("never", "unoffered") or (found.in_params and self._guard):
             fix = f"correct the name, or {found.fix}" if found.fix else "correct the name"
             cause = f"{label or 'its input'} has no {name}{hint(name, found.names)}; {fix}"
             self.flaws.append(Flaw("certain" if found.how == "never" else "likely", cause))

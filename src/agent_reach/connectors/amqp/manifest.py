@@ -79,6 +79,8 @@ def _header(value: Any) -> Any:
 
 
 class AmqpAction(ActionSpec):
+    refusal_details = {}
+
     publish: Publish
 
     @model_validator(mode="after")

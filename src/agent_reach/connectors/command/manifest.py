@@ -49,6 +49,8 @@ class ExitCodes(Part):
 
 
 class CommandAction(ActionSpec):
+    refusal_details = {"exit_code": "number"}
+
     run: list[str | list[str]] = Field(min_length=1)
     stdin: Annotated[str, expression("params")] | None = None
     stdout: Literal["text", "json"] = "text"

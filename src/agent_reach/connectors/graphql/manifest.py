@@ -15,6 +15,7 @@ from agent_reach.schema.compiling import declared_properties
 
 
 class GraphqlAction(ActionSpec):
+    refusal_details = {"status": "number", "codes": "array"}
     head_rules = ("header", "status")
 
     encoding: Encoding | None = None

@@ -27,6 +27,8 @@ class GrpcHealthCheck(HealthCheck):
 
 
 class GrpcAction(ActionSpec):
+    refusal_details = {"grpc_status": "string"}
+
     method: str
     # Filled in from the request message at registration.
     input_schema: dict[str, Any] = {"type": "object"}

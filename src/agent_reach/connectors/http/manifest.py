@@ -26,6 +26,7 @@ def _sendable(schema: dict[str, Any], bind: dict[str, str], deferred: Deferred |
 
 
 class HttpAction(ActionSpec):
+    refusal_details = {"status": "number"}
     head_rules = ("success_when", "header", "status")
 
     encoding: Encoding | None = None

@@ -25,6 +25,8 @@ class Override(ActionSpec):
 
 
 class McpAction(ActionSpec):
+    refusal_details = {"status": None, "task_id": "string"}
+
     tool: str
     # A digest of the tool as the server described it at registration.
     pin: str

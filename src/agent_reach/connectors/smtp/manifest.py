@@ -59,6 +59,8 @@ class Fields(Part):
 
 
 class SmtpAction(ActionSpec):
+    refusal_details = {"status": "number", "refused": "array"}
+
     message: Fields = Field(default_factory=Fields)
     attachment_origins: list[Annotated[str, AfterValidator(_origin)]] = Field([], max_length=32)
 

@@ -14,6 +14,7 @@ from agent_reach.manifest.models import ActionSpec
 
 
 class SoapAction(ActionSpec):
+    refusal_details = {"status": "number", "fault": "string", "detail": None}
     head_rules = ("header", "status")
 
     encoding: Encoding | None = None

@@ -1,7 +1,7 @@
 """What a manifest of kind `sql` adds to the common keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, Literal, Self
@@ -17,7 +17,7 @@ from agent_reach.manifest.models import ActionSpec
 from agent_reach.manifest.names import did_you_mean
 from agent_reach.net.policy import Endpoint
 from agent_reach.schema.compiling import declared_properties
-from agent_reach.schema.params import DefaultUse
+from agent_reach.schema.params import DefaultUse, ParamRules
 
 _SQLITE = "sqlite://"
 _PARAM = re.compile(r"(?<![^\W_])(?<!:):([^\W\d]\w*)")
@@ -25,6 +25,8 @@ _ONLY_PARAMS = re.compile(r"(?:[%_*\s]|:\w+\b)+")
 
 
 class SqlAction(ActionSpec):
+    refusal_details = {"sqlstate": "string", "constraint": "string"}
+
     statement: str = Field(max_length=100_000)
     max_rows: int = Field(100, ge=1, le=10_000)
 
@@ -129,6 +131,18 @@ class SqlManifest(NetworkManifest):
         elif self.tls == "none" and (self.egress.ca or self.egress.client_certificate):
             raise ValueError("`tls: none` uses no certificates; remove it, or remove them from `egress`")
         return self
+
+    def mistakes(self) -> Iterator[tuple[tuple[str | int, ...], str]]:
+        # PostgreSQL reads a NULL there as no limit.
+        for index, action in enumerate(self.actions if self.is_sqlite else ()):
+            rules = ParamRules(action.input_schema, action.aliases, action.bind, action.default_use)
+            for name in dict.fromkeys(action.parsed.row_counts):
+                if name not in action.bind and name not in rules.always_sent:
+                    cause = (
+                        f":{name} is NULL when it is left out, which SQLite refuses as a LIMIT or OFFSET; "
+                        "give the param a `default`, or list it in `required`"
+                    )
+                    yield ("actions", index, "statement"), cause
 
     @property
     def is_sqlite(self) -> bool:

@@ -71,7 +71,10 @@ class _Transaction:
             return Failure("not_done", "upstream_unreachable", message)
         for name in self._action.parsed.names:
             if isinstance(self._invocation.params.get(name), Decimal):
-                message = f"`{name}` has more digits than the 15 that SQLite holds, and would be rounded."
+                message = (
+                    f"`{name}` has more digits than the 15 that SQLite holds, and would be rounded. "
+                    "To pass them all, the action's input_schema must give it `type: string`."
+                )
                 return Failure("business", "invalid_params", message)
         reading = self._action.effect == "read"
         uri = f"{path.as_uri()}?mode={'ro' if reading else 'rw'}"

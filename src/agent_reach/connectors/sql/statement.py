@@ -33,6 +33,8 @@ class Statement(NamedTuple):
     kept_if_null: frozenset[str]
     # Its texts and quoted names, with their quotes.
     quoted: list[str]
+    # The params that are the whole of a `LIMIT` or an `OFFSET`.
+    row_counts: list[str]
 
     @property
     def names(self) -> list[str]:
@@ -68,7 +70,18 @@ def parse(text: str) -> Statement:
             done = token.end()
     words = [token[0] for token in tokens]
     quoted = [word for word in words if word.endswith(("'", '"'))]
-    return Statement([*pieces, text[done : tokens[-1].end()]], uses, frozenset(_kept_if_null(words)), quoted)
+    pieces.append(text[done : tokens[-1].end()])
+    return Statement(pieces, uses, frozenset(_kept_if_null(words)), quoted, list(_row_counts(words)))
+
+
+def _row_counts(words: list[str]) -> Iterator[str]:
+    upper = [word.upper() for word in words]
+    for at, (word, after) in enumerate(zip(words, [*upper[1:], ")"], strict=True)):
+        is_param = word[0] == ":" and word[1:].isidentifier()
+        # SQLite also takes `LIMIT skipped, most`.
+        counts = upper[at - 1] in ("LIMIT", "OFFSET") or upper[max(at - 3, 0) : at : 2] == ["LIMIT", ","]
+        if is_param and counts and after in (")", ",", "OFFSET"):
+            yield word[1:]
 
 
 def _kept_if_null(words: list[str]) -> Iterator[str]:

@@ -50,6 +50,8 @@ class Step(Part):
 
 
 class Workflow(ActionSpec):
+    refusal_details = dict.fromkeys(("failed", "done", "undone", "left"))
+
     steps: list[Step] = Field(min_length=1, max_length=100)
     output: AboutRun | None = None
 
