@@ -5,9 +5,11 @@ import re
 from contextlib import AsyncExitStack, ExitStack
 from functools import cache
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from agent_reach.connectors.kinds import kind_named
 from tests.connectors.failures.rows import STATUS, Scene
 from tests.support.docs import ROOT
 
@@ -18,7 +20,7 @@ MODULES = {
 }
 TABLES = {kind: module.ROWS for kind, module in MODULES.items() if hasattr(module, "ROWS")}
 CASES = [
-    pytest.param(row, id=f"{kind}-{number}-{re.sub(r'[^A-Za-z0-9]+', '_', row.way)[:40]}")
+    pytest.param(kind, row, id=f"{kind}-{number}-{re.sub(r'[^A-Za-z0-9]+', '_', row.way)[:40]}")
     for kind, rows in TABLES.items()
     for number, row in enumerate(rows)
 ]
@@ -31,13 +33,17 @@ def shared():
 
 
 @pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
-@pytest.mark.parametrize("row", CASES)
-async def test_a_write_is_reported_as_its_table_says(row, shop, request, shared):
+@pytest.mark.parametrize(("kind", "row"), CASES)
+async def test_a_write_is_reported_as_its_table_says(kind, row, shop, request, shared):
     async with AsyncExitStack() as stack:
         reply, effects = await row.provoke(Scene(shop, request, stack, shared))
     assert (reply.status, reply.error and reply.error.code) == (STATUS[row.counts_as], row.code), reply
     assert effects == (int(not row.changes_nothing) if row.effects is None else row.effects)
     assert effects <= (0 if row.changes_nothing else 1)
+    if reply.status == "business_error" and kind != "python":
+        # Registering refuses a probe that reads any other key.
+        [spec] = get_args(kind_named(kind).manifest.model_fields["actions"].annotation)
+        assert set(reply.error.details or ()) <= set(spec.refusal_details)
 
 
 @pytest.mark.parametrize("kind", TABLES)
