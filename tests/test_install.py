@@ -10,11 +10,13 @@ import threading
 import tomllib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZipFile
 
 import httpx
 import pytest
+from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from tests.support.gateway import action
@@ -223,7 +225,10 @@ def test_the_sdk_installs_by_path_and_its_extra_tests_a_connector(tmp_path, upst
     assert run(venv / "bin/python", "-c", AUTHOR, cwd=tmp_path, env={}) == "/stock?sku=A-1\n"
 
 
-def test_the_sdk_asks_for_the_same_versions_as_the_gateway():
+def test_the_sdk_asks_only_for_what_the_gateway_is_tested_with():
     sdk, gateway = (tomllib.loads((each / "pyproject.toml").read_text())["project"] for each in (SDK, ROOT))
     assert (sdk["version"], sdk["requires-python"]) == (gateway["version"], gateway["requires-python"])
-    assert {*sdk["dependencies"], *sdk["optional-dependencies"]["testing"]} <= {*gateway["dependencies"]}
+    # It uses no library's internals, and so may allow more versions than the gateway does.
+    ours = {Requirement(each).name for each in gateway["dependencies"]}
+    for asked in map(Requirement, [*sdk["dependencies"], *sdk["optional-dependencies"]["testing"]]):
+        assert asked.name in ours and version(asked.name) in asked.specifier, asked
