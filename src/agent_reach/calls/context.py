@@ -97,6 +97,8 @@ class Run(msgspec.Struct, eq=False):
 
     # Its tenant and connector.
     lane: str = ""
+    # It gives way to other calls between its steps.
+    in_crowd: bool = False
 
     permit: Permit | None = None
     deadline: float = 0.0

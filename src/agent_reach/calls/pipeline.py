@@ -11,6 +11,7 @@ from agent_reach.calls.records import digest
 from agent_reach.calls.runner import CRASHED
 from agent_reach.calls.stack import Parts, Stacks
 from agent_reach.calls.tracing import refusal_for
+from agent_reach.calls.turns import give_way
 from agent_reach.catalog.catalog import UnknownAction, require_permission
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_trace, hiding, log
@@ -30,6 +31,8 @@ class Pipeline:
 
     async def serve(self, request: Request, respond: Respond[Reply]) -> None:
         """Runs the call to its end in this task. `respond` is called once: then, or when its wait is over."""
+        if in_crowd := self._parts.runner.is_crowded():
+            await give_way()
         token, run = current_trace.set(request.trace_id), None
         early: list[asyncio.Task[None]] = []
 
@@ -45,7 +48,7 @@ class Pipeline:
                 if (former := await self._withdrawn(request)) is None:
                     raise
                 action, served = former, False
-            run = Run(request, action, request.caller, request.size)
+            run = Run(request, action, request.caller, request.size, in_crowd=in_crowd)
             if request.stream:
                 request.stream.run = run
             if request.origin.kind != "probe":
@@ -57,6 +60,8 @@ class Pipeline:
             if run is not None:
                 run.answer_early = None
         try:
+            if in_crowd:
+                await give_way()
             await (early[0] if early else self._answer(request, run, outcome, respond))
         finally:
             current_trace.reset(token)

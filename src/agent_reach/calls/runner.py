@@ -16,6 +16,7 @@ from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import new_task
 from agent_reach.calls.timers import Timer, Timers
 from agent_reach.calls.tracing import Tracer
+from agent_reach.calls.turns import CROWD
 from agent_reach.ledger.capacity import Capacity
 from agent_reach.ledger.events import Answered, Event, Interrupted, Returned
 from agent_reach.ledger.nodes import Node
@@ -57,6 +58,9 @@ class Runner:
         self.capacity = Capacity("calls under way")
         # The queues that take no more.
         self.full_lanes: set[str] = set()
+
+    def is_crowded(self) -> bool:
+        return len(self._runs) >= CROWD
 
     async def enqueue(self, run: Run) -> Reply:
         """Store the task for a worker, a person or a workflow's driver."""
