@@ -105,6 +105,9 @@ def _task_to_follow(exchange, followed):
     """None: send the call again."""
     if exchange.reply is None or (exchange.status, exchange.code) == ("rejected", "unavailable"):
         return followed
+    # A refused repeat leaves the first run in doubt, and each further one would put off the probe's verdict.
+    if (exchange.status, exchange.code) == ("unknown", "upstream_rejected"):
+        return exchange.task_id
     if exchange.status == "system_error" or (
         exchange.status == "unknown" and exchange.reply["error"]["retryable"]
     ):

@@ -7,7 +7,7 @@ from tests.crash.faults import kill_and_restart
 from tests.crash.harness import crash_test
 from tests.crash.plan import MIX
 from tests.support.gateway import action, new_tenant
-from tests.support.upstream import eventually, hang_up, silence
+from tests.support.upstream import answer, eventually, hang_up, silence
 
 # Above a run's own patience, so that a failure gives its verdict.
 pytestmark = pytest.mark.timeout(420)
@@ -61,3 +61,22 @@ async def test_a_restart_takes_up_an_interrupted_probe_and_callback_at_once(own_
         await kill_and_restart(gateway)
 
         await eventually(lambda: (len(upstream.at("/find")), len(upstream.at("/cb"))) == (3, 2), within=10)
+
+
+async def test_a_repeat_that_is_refused_after_a_kill_is_settled_by_its_probe(own_gateway, upstream):
+    gateway = own_gateway()
+    async with new_tenant(gateway, upstream) as shop:
+        probe = {"action": "find", "applied": "data.ok", "settle_after": 1, "on_mismatch": "retry"}
+        await shop.register(action("pay", idempotency_header="Key", reconcile=probe), action("find", "GET"))
+        upstream.on("/pay", silence, answer({"message": "No"}, 422))
+        upstream.on("/find", {"ok": False})
+        task_id = (await shop.invoke("pay", mode="async")).task_id
+        await upstream.arrival(path="/pay")
+
+        await kill_and_restart(gateway)
+
+        async def failed():
+            return (task := await shop.task(task_id))["state"] == "FAILED" and task
+
+        assert (await eventually(failed, within=30))["result"]["status"] == "business_error"
+        assert len(upstream.at("/pay")) == 3
