@@ -9,7 +9,7 @@ import pytest
 
 from tests.connectors.relay import relay_to
 from tests.support.gateway import action, new_tenant
-from tests.support.upstream import Gate, eventually
+from tests.support.upstream import Gate, answer, eventually
 
 
 @contextmanager
@@ -103,6 +103,24 @@ async def test_an_outcome_that_dies_unrecorded_is_unknown_and_is_not_sent_again(
 
         assert (first.status, again.status, again.task_id) == ("success", "unknown", first.task_id)
         assert len(upstream.received) == 1
+
+
+async def test_an_unrecorded_failure_of_a_task_that_may_run_again_is_not_told(own_gateway, upstream):
+    gateway = own_gateway()
+    async with new_tenant(gateway, upstream) as shop:
+        await shop.register(action("pay", idempotency_header="Key"))
+        upstream.on("/pay", gate := Gate(answer(None, 403)), {"paid": True})
+        paying = asyncio.create_task(shop.invoke("pay", idempotency_key="k", wait=3))
+        await upstream.arrival()
+
+        with full_disk(gateway):
+            gate.open()
+            first = await paying
+            gateway.kill()
+        gateway.start()
+
+        assert first.status == "accepted"
+        assert (await shop.task(first.task_id, wait=30))["state"] == "SUCCEEDED"
 
 
 async def test_an_async_write_whose_commit_is_in_doubt_is_not_called_unrun(own_gateway, postgres, upstream):

@@ -228,7 +228,9 @@ class Runner:
             log.error("a task's outcome could not be recorded yet", cause=str(error))
             sender, run.sender = run.sender, ""
             self.record_later(sender, partial(recorder.record, run, event, entry=entry), run)
-            if not isinstance(event, Answered):
+            # Once its lease lapses, another node runs an idempotent task again, and may succeed.
+            may_yet_act = run.action.effect == "idempotent" and not outcome.acted
+            if may_yet_act or not isinstance(event, Answered):
                 return Reply("accepted")
             run.traced = attended
             return replace(outcome, warnings=[*outcome.warnings, _UNRECORDED])
