@@ -27,6 +27,7 @@ from agent_reach.ledger.retention import Retention
 from agent_reach.ledger.webhooks import DELIVERIES_PER_ORIGIN, WebhookSender
 from agent_reach.limits.store import LimitStore
 from agent_reach.net.addresses import OffLimits
+from agent_reach.net.offload import stop_offloading
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.export import exporting
@@ -109,6 +110,7 @@ async def running(
         stack.push_async_callback(node.leave)
         instances = Instances(catalog, alerts, off_limits, locks.path(node.id))
         stack.push_async_callback(instances.close)
+        stack.push_async_callback(stop_offloading)
         health = Health(catalog, instances, credential_store, alerts)
         stack.push_async_callback(health.close)
         monitor = CanaryMonitor(release_store, catalog, alerts)
