@@ -1,6 +1,7 @@
 """The actions that are being served, in memory, and the one check of who may use them."""
 
 import asyncio
+import bisect
 import difflib
 from collections.abc import Collection
 
@@ -16,6 +17,7 @@ from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
 from agent_reach.store.database import Database, matching
+from agent_reach.store.mirror import SLICE, Key
 from agent_reach.store.revision import Revision
 
 # Beyond this many actions, looking for a near miss would make a typo expensive.
@@ -45,7 +47,7 @@ class Catalog:
         self._by_action: dict[tuple[str, str], Offer] = {}
         # Tenants and version ids. `Health` keeps it.
         self.unhealthy: set[tuple[str, str]] = set()
-        revision.follow(self._reload)
+        revision.watch("connector", self._load)
 
     def offers(self, tenant: str) -> list[Offer]:
         """The tenant's own connectors and those shared with it, by name."""
@@ -175,29 +177,50 @@ class Catalog:
                 log.error("a connector cannot be loaded, and is not served", **names, cause=str(error))
         return versions
 
-    async def _reload(self) -> None:
-        rows = await self._database.rows(
-            select(tables.connector).where(tables.connector.c.serial > self.serial)
-        )
-        if not rows:
-            return
-        changed = [
-            await self.offer_of(row["tenant"], row["name"], msgspec.convert(row["release"], Release))
-            for row in rows
-        ]
-        self.owned = self.owned | {(offer.owner, offer.name): offer for offer in changed}
-        self._disabled = {key for key, offer in self.owned.items() if offer.release.disabled}
-        self.with_canary = {key for key, offer in self.owned.items() if offer.canary}
-        self.serial = max(row["serial"] for row in rows)
-        self.served, self._offers, self._by_action = {}, {}, {}
-        for offer in sorted(
-            (each for each in self.owned.values() if each.versions), key=lambda each: each.name
-        ):
-            self.served |= {version.id: version for version in offer.live}
-            for tenant in offer.tenants:
-                self._offers.setdefault(tenant, []).append(offer)
-                for version in offer.live:
-                    self._by_action |= {(tenant, name): offer for name in version.by_any_name}
+    async def _load(self, keys: Collection[Key] | None) -> None:
+        """By serial and not by key, since a release is decided on the whole catalog as of one serial."""
+        since = 0 if keys is None else self.serial
+        rows = await self._database.rows(select(tables.connector).where(tables.connector.c.serial > since))
+        changed: dict[tuple[str, str], Offer | None] = dict.fromkeys(self.owned if keys is None else ())
+        for count, row in enumerate(rows, 1):
+            key, release = (row["tenant"], row["name"]), msgspec.convert(row["release"], Release)
+            changed[key] = await self.offer_of(*key, release)
+            if not count % SLICE:
+                await asyncio.sleep(0)
+        # In one step, as an action may have moved from one connector to another.
+        changed = {key: offer for key, offer in changed.items() if offer != self.owned.get(key)}
+        for key in changed.keys() & self.owned.keys():
+            self._remove(self.owned[key])
+        for offer in filter(None, changed.values()):
+            self._add(offer)
+        self.serial = max((row["serial"] for row in rows), default=since)
+
+    def _remove(self, offer: Offer) -> None:
+        key = offer.owner, offer.name
+        del self.owned[key]
+        self._disabled.discard(key)
+        self.with_canary.discard(key)
+        for version in offer.live:
+            self.served.pop(version.id, None)
+        for tenant in offer.tenants:
+            self._offers[tenant] = [each for each in self.offers(tenant) if each is not offer]
+            for name in (name for version in offer.live for name in version.by_any_name):
+                if self._by_action.get((tenant, name)) is offer:
+                    del self._by_action[tenant, name]
+
+    def _add(self, offer: Offer) -> None:
+        key = offer.owner, offer.name
+        self.owned[key] = offer
+        if offer.release.disabled:
+            self._disabled.add(key)
+        if offer.canary:
+            self.with_canary.add(key)
+        self.served |= {version.id: version for version in offer.live}
+        for tenant in offer.tenants if offer.versions else ():
+            # A new list, as a request may be half way through the old one.
+            offers = self._offers[tenant] = self.offers(tenant).copy()
+            bisect.insort(offers, offer, key=lambda each: each.name)
+            self._by_action |= {(tenant, name): offer for each in offer.live for name in each.by_any_name}
 
 
 def require_permission(app: App, action: Action) -> None:

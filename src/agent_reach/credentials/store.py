@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
-from sqlalchemy import RowMapping, select
+from sqlalchemy import RowMapping
 
 from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.background import BackgroundTasks
@@ -27,6 +27,7 @@ from agent_reach.protocol import globs
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import credential
 
@@ -81,7 +82,7 @@ class CredentialStore:
         self.leases = Leases(self._background, self._forget_scrubbers)
         self._credentials: dict[tuple[str, str], _Credential] = {}
         self._scrubbers: dict[tuple[str, str] | None, tuple[frozenset[str], Scrubber]] = {}
-        revision.follow(self._reload)
+        revision.mirror(credential, self._put)
 
     async def close(self) -> None:
         """Waits for the tokens that are being saved and the secrets that are being revoked."""
@@ -96,7 +97,7 @@ class CredentialStore:
         def store(tx: Transaction) -> None:
             audit.keep(tx, stored.replace(tx, config.model_dump(mode="json"), connectors, scopes), after)
 
-        await self._revision.change(store)
+        await self._revision.change(store, ("credential", tenant, name))
         return _describe(self._credentials[tenant, name])
 
     async def delete(self, tenant: str, name: str) -> None:
@@ -109,11 +110,11 @@ class CredentialStore:
                 )
             audit.keep(tx, before)
 
-        await self._revision.change(remove)
+        await self._revision.change(remove, ("credential", tenant, name))
 
     def describe(self, tenants: list[str] | None) -> list[dict[str, Any]]:
-        held = sorted(self._credentials.items())
-        return [_describe(each) for (tenant, _), each in held if tenants is None or tenant in tenants]
+        keys = sorted(key for key in self._credentials if tenants is None or key[0] in tenants)
+        return [_describe(self._credentials[key]) for key in keys]
 
     def obstacle(self, tenant: str, connector: str, name: str, scope: str | None = None) -> str | None:
         """Why this connector may not have this credential, if it may not."""
@@ -192,11 +193,14 @@ class CredentialStore:
             self._scrubbers[user] = known, Scrubber(known)
         return self._scrubbers[user]
 
-    async def _reload(self) -> None:
-        rows = await self._database.rows(select(credential))
-        loaded = {(row["tenant"], row["name"]): self._load(row) for row in rows}
-        if loaded != self._credentials:
-            self._credentials, self._scrubbers = loaded, {}
+    def _put(self, key: Key, row: RowMapping | None) -> None:
+        tenant, name = key
+        if row:
+            self._credentials[tenant, name] = self._load(row)
+        else:
+            del self._credentials[tenant, name]
+        self._forget_scrubbers(tenant)
+        self._scrubbers.pop(None, None)
 
     def _load(self, row: RowMapping) -> _Credential:
         before = self._credentials.get((row["tenant"], row["name"]))

@@ -16,6 +16,7 @@ from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 
 _OPERATOR_APP = "operator:"
@@ -33,8 +34,10 @@ class AppStore:
         self._revision = revision
         self._cipher = cipher
         self._apps: dict[str, App] = {}
+        # By name, and then by tenant.
+        self._named: dict[str, dict[str, App]] = {}
         self.by_api_key_hash: dict[str, tuple[App, Keys]] = {}
-        revision.follow(self._reload)
+        revision.mirror(tables.app, self._put)
 
     def app_by_id(self, app_id: str) -> App | None:
         return self._apps.get(app_id)
@@ -51,10 +54,12 @@ class AppStore:
 
     def apps(self, tenants: list[str] | None) -> list[App]:
         """None stands for all tenants."""
-        return [app for app in self._apps.values() if tenants is None or app.tenant in tenants]
+        found = (app for app in self._apps.values() if tenants is None or app.tenant in tenants)
+        return sorted(found, key=lambda app: (app.tenant, app.name))
 
     def app_named(self, name_or_id: str, tenants: list[str] | None) -> App:
-        found = [app for app in self.apps(tenants) if name_or_id in (app.name, app.id)]
+        known = (self._apps.get(name_or_id), *self._named.get(name_or_id, {}).values())
+        found = [app for app in known if app and (tenants is None or app.tenant in tenants)]
         if not found:
             raise Refusal("not_found", f"There is no app {name_or_id}. See `app list`.")
         if len(found) > 1:
@@ -88,7 +93,7 @@ class AppStore:
             tx.change(insert(tables.app).values(**row, **rules, **self._columns(app_id, keys, [])))
             audit.keep(tx, None, self._stored(tx, app_id).describe())
 
-        await self._revision.change(create)
+        await self._revision.change(create, ("app", app_id))
         return self._apps[app_id].describe() | shown
 
     async def rotate(
@@ -158,7 +163,7 @@ class AppStore:
             tx.change(update(tables.app).where(this).values(changes(row)))
             audit.keep(tx, self._app_of(row).describe(), self._stored(tx, app.id).describe())
 
-        await self._revision.change(apply)
+        await self._revision.change(apply, ("app", app.id))
         return self._apps[app.id].describe()
 
     def _stored(self, tx: Transaction, app_id: str) -> App:
@@ -171,12 +176,16 @@ class AppStore:
         sealed = self._cipher.seal(signing | {"old": [asdict(each) for each in old]}, app_id)
         return {"api_key_hash": keys.api_key_hash, "public_key": keys.public_key, "sealed_secrets": sealed}
 
-    async def _reload(self) -> None:
-        rows = await self._database.rows(select(tables.app).order_by(tables.app.c.tenant, tables.app.c.name))
-        self._apps = {row["id"]: self._app_of(row) for row in rows}
-        self.by_api_key_hash = {
-            keys.api_key_hash: (app, keys) for app in self._apps.values() for keys in app.keys
-        }
+    def _put(self, key: Key, row: RowMapping | None) -> None:
+        app = self._app_of(row) if row else None
+        if before := self._apps.pop(key[0], None):
+            for keys in before.keys:
+                self.by_api_key_hash.pop(keys.api_key_hash, None)
+            if self._named[before.name].get(before.tenant) is before:
+                del self._named[before.name][before.tenant]
+        if app:
+            self._apps[app.id] = self._named.setdefault(app.name, {})[app.tenant] = app
+            self.by_api_key_hash.update({keys.api_key_hash: (app, keys) for keys in app.keys})
 
     def _app_of(self, row: RowMapping) -> App:
         plain = dict(row)

@@ -12,6 +12,7 @@ from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import console_pass
 from agent_reach.store.tables import operator as table
@@ -57,7 +58,8 @@ class Operators:
         self._revision = revision
         self.by_name: dict[str, Operator] = {}
         self._by_token: dict[str, Operator] = {}
-        revision.follow(self._reload)
+        self._token_hashes: dict[str, str] = {}
+        revision.mirror(table, self._put)
 
     def by_token(self, token: str) -> Operator | None:
         return self._by_token.get(token_hash(token))
@@ -84,7 +86,7 @@ class Operators:
                 Audit("operator.rotate", None, FIRST_OPERATOR).keep(tx, asdict(Operator.of(before)), operator)
 
         if hashed not in self._by_token:
-            await self._revision.change(admit)
+            await self._revision.change(admit, ("operator", FIRST_OPERATOR))
         return hashed in self._by_token
 
     async def create(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
@@ -98,7 +100,7 @@ class Operators:
             tx.change(insert(table).values(**operator, token_hash=token_hash(token), created_at=tx.now))
             audit.keep(tx, None, operator)
 
-        await self._revision.change(create)
+        await self._revision.change(create, ("operator", name))
         return operator | {"token": token}
 
     async def grant(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
@@ -157,12 +159,15 @@ class Operators:
             audit.keep(tx, asdict(before), after)
             return after
 
-        return await self._revision.change(apply)
+        return await self._revision.change(apply, ("operator", name))
 
-    async def _reload(self) -> None:
-        rows = await self._database.rows(select(table).order_by(table.c.name))
-        self._by_token = {row["token_hash"]: Operator.of(row) for row in rows}
-        self.by_name = {operator.name: operator for operator in self._by_token.values()}
+    def _put(self, key: Key, row: RowMapping | None) -> None:
+        [name] = key
+        if self.by_name.pop(name, None):
+            self._by_token.pop(self._token_hashes.pop(name), None)
+        if row:
+            self.by_name[name] = self._by_token[row["token_hash"]] = Operator.of(row)
+            self._token_hashes[name] = row["token_hash"]
 
 
 def _new_token() -> str:

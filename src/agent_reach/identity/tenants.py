@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ConfigDict, Field
-from sqlalchemy import insert, select, update
+from sqlalchemy import RowMapping, insert, select, update
 
 from agent_reach.observe.targets import Targets
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import tenant as table
 
@@ -42,7 +43,7 @@ class Tenants:
         self._database = database
         self._revision = revision
         self.by_name: dict[str, Tenant] = {}
-        revision.follow(self._reload)
+        revision.mirror(table, self._put)
 
     def named(self, name: str) -> Tenant:
         if name not in self.by_name:
@@ -61,7 +62,7 @@ class Tenants:
             tx.change(insert(table).values(name=name, rules=rules, created_at=tx.now))
             audit.keep(tx, None, TenantRules.model_validate(rules).model_dump())
 
-        await self._revision.change(create)
+        await self._revision.change(create, ("tenant", name))
         return self.by_name[name]
 
     async def set_rules(self, name: str, changes: dict[str, Any]) -> Tenant:
@@ -73,12 +74,12 @@ class Tenants:
             tx.change(update(table).where(this).values(rules=row["rules"] | changes))
             audit.keep(tx, before, before | changes)
 
-        await self._revision.change(change)
+        await self._revision.change(change, ("tenant", name))
         return self.by_name[name]
 
-    async def _reload(self) -> None:
-        rows = await self._database.rows(select(table).order_by(table.c.name))
-        self.by_name = {
-            row["name"]: Tenant(row["name"], TenantRules.model_validate(row["rules"]), row["created_at"])
-            for row in rows
-        }
+    def _put(self, key: Key, row: RowMapping | None) -> None:
+        [name] = key
+        if row:
+            self.by_name[name] = Tenant(name, TenantRules.model_validate(row["rules"]), row["created_at"])
+        else:
+            del self.by_name[name]

@@ -4,13 +4,14 @@ import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import RowMapping, insert, select, update
 
 from agent_reach.limits.charges import TenantLimits
 from agent_reach.limits.document import Limit, settled
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import tenant_limits as table
 
@@ -22,7 +23,7 @@ class LimitStore:
         self._database = database
         self._revision = revision
         self.by_tenant: dict[str, TenantLimits] = {}
-        revision.follow(self._reload)
+        revision.mirror(table, self._put)
 
     def of(self, tenant: str) -> Limits:
         return self.by_tenant[tenant].limits if tenant in self.by_tenant else {}
@@ -58,17 +59,14 @@ class LimitStore:
             tx.change(write.values(tenant=tenant, document=as_document(after)))
             audit.keep(tx, as_document(before), as_document(after))
 
-        await self._revision.change(change)
+        await self._revision.change(change, (table.name, tenant))
 
-    async def _reload(self) -> None:
-        by_tenant = {}
-        for row in await self._database.rows(select(table)):
-            tenant = row["tenant"]
-            if limits := _parsed(row["document"]):
-                by_tenant[tenant] = (
-                    self.by_tenant[tenant] if limits == self.of(tenant) else TenantLimits(row["salt"], limits)
-                )
-        self.by_tenant = by_tenant
+    def _put(self, key: Key, row: RowMapping | None) -> None:
+        [tenant] = key
+        if not (row and (limits := _parsed(row["document"]))):
+            self.by_tenant.pop(tenant, None)
+        elif limits != self.of(tenant):
+            self.by_tenant[tenant] = TenantLimits(row["salt"], limits)
 
 
 def as_document(limits: Limits) -> dict[str, Any]:

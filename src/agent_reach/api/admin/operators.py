@@ -48,7 +48,9 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/tenants")
     async def list_tenants(access: Viewer) -> list[dict[str, Any]]:
         return [
-            each.describe() for each in tenants.by_name.values() if access.operator.holds("viewer", each.name)
+            each.describe()
+            for name, each in sorted(tenants.by_name.items())
+            if access.operator.holds("viewer", name)
         ]
 
     @router.get("/whoami")
@@ -62,7 +64,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.get("/operators")
     async def list_operators(_: Admin) -> list[dict[str, Any]]:
-        return list(map(asdict, operators.by_name.values()))
+        return [asdict(each) for _, each in sorted(operators.by_name.items())]
 
     @router.post("/operators/{name}/grant")
     async def grant_role(access: Admin, name: InPath, body: RoleGrant) -> dict[str, Any]:

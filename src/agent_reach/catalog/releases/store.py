@@ -44,8 +44,11 @@ class ReleaseStore:
                 await self._revision.refresh()
                 serial, decision = self._catalog.serial, await decide()
                 self.require_distinct(decision.offers)
+                changed = [("connector", offer.owner, offer.name) for offer in decision.offers]
                 try:
-                    return await self._revision.change(partial(_store, change, actor, serial, decision))
+                    return await self._revision.change(
+                        partial(_store, change, actor, serial, decision), *changed
+                    )
                 except _StaleCatalog:
                     continue
         raise Refusal("unavailable", "Connectors are being changed through other nodes. Try again.")

@@ -1,7 +1,7 @@
 """The schema. A change here needs a migration. Times are Unix seconds on the database's clock."""
 
-from agent_reach.store.tables.access import app, tenant
-from agent_reach.store.tables.base import metadata, revision
+from agent_reach.store.tables.access import app, nonce, tenant
+from agent_reach.store.tables.base import change_log, metadata, revision
 from agent_reach.store.tables.connectors import connector, connector_version, credential_origin
 from agent_reach.store.tables.console import console_pass
 from agent_reach.store.tables.credentials import credential
@@ -20,6 +20,7 @@ __all__ = [
     "app",
     "audit",
     "callback",
+    "change_log",
     "connector",
     "connector_version",
     "console_pass",
@@ -29,6 +30,7 @@ __all__ = [
     "evidence",
     "metadata",
     "node",
+    "nonce",
     "notice",
     "operator",
     "revision",

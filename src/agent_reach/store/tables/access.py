@@ -1,6 +1,6 @@
-"""Tenants and apps."""
+"""Tenants, apps, and the nonces that apps have used."""
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Table, Text, UniqueConstraint
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Table, Text, UniqueConstraint
 
 from agent_reach.store.tables.base import Json, metadata
 
@@ -30,4 +30,13 @@ app = Table(
     Column("disabled", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
     UniqueConstraint("tenant", "name", name="app_name"),
+)
+
+# Only while several nodes have no Redis.
+nonce = Table(
+    "nonce",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+    Index("nonce_expiries", "expires_at"),
 )

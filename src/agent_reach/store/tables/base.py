@@ -37,3 +37,12 @@ def partial_index(name: str, *columns: str, where: str, unique: bool = False) ->
 metadata = MetaData()
 
 revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))
+
+# The last hour's changes. `changed` lists a kind and a key for each row that one touched.
+change_log = Table(
+    "change_log",
+    metadata,
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    Column("previous", BigInteger, nullable=False),
+    Column("changed", Json, nullable=False),
+)

@@ -1,6 +1,6 @@
 """Connectors and their versions."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Table, Text, UniqueConstraint
 
 from agent_reach.store.tables.base import Json, metadata
 
@@ -25,6 +25,7 @@ connector = Table(
     Column("release", Json, nullable=False),
     # Each change takes the next number, so that a process reloads only what changed.
     Column("serial", BigInteger, nullable=False),
+    Index("connector_by_serial", "serial"),
 )
 
 # It outlives its credential, or deleting and setting one again would untie it.
