@@ -6,7 +6,7 @@ from agent_reach.calls.masking import Mask
 from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import ReplyError
-from agent_reach.schema.marks import MASKED
+from agent_reach.schema.secret_names import MASKED
 
 _MAX_GLOB = 200
 _HIDDEN = re.compile(rf"(?:{re.escape(MASKED)}|{re.escape(REDACTED)}|….*|\*)+", re.DOTALL)

@@ -4,7 +4,7 @@ A marked field is masked where it stands. Its value is then looked for in everyt
 """
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,18 +17,26 @@ from agent_reach.credentials.store import CredentialStore
 from agent_reach.observe import logs
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, ReplyError
-from agent_reach.schema.marks import MASKED, hide_all
+from agent_reach.schema.keys import fold
+from agent_reach.schema.marks import hide_all
+from agent_reach.schema.secret_names import MASKED, hide_named, is_secret_name, may_name_secret
 
 # Searching costs time for each value and each character. Past this many, all other text is masked unread.
 MAX_VALUES = 256
 # A longer value is known by its two ends, and a text that has either is masked whole.
 _LONG = 128
 _END = 32
+_KEY = re.compile(r'"([\w. -]{1,64})\\?"\s*:')
 _JSON_SCALAR = r'\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*))'
 
 
-def is_sensitive(run: Run) -> bool:
-    return run.action.sensitive or bool(_inherited(run))
+def is_sensitive(run: Run, answer: bytes = b"") -> bool:
+    """Whether anything may need masking. `answer` is its result or error, as JSON."""
+    return (
+        run.action.sensitive
+        or bool(_inherited(run))
+        or may_name_secret(jsonio.dumps(run.request.sent or run.params) + answer)
+    )
 
 
 def _inherited(run: Run) -> tuple[str, ...]:
@@ -90,6 +98,15 @@ class Mask:
             if marks := action.output_marks:
                 self._data = marks.hide(reply.data, found)
                 found += _quoted(marks.names, reply.error) if reply.error else ()
+            exempt = action.not_secrets
+            self._sent, self._params, self._data = (
+                hide_named(part, found, exempt) for part in (self._sent, self._params, self._data)
+            )
+            if reply.error:
+                hide_named(reply.error.details, found, exempt)
+                keys = _KEY.findall(f"{reply.error.message}\n{jsonio.text(reply.error.details)}")
+                named = {key for key in keys if is_secret_name(key) and fold(key) not in exempt}
+                found += _quoted_in_json(named, reply.error)
         self._found = found
 
     @cached_property
@@ -160,11 +177,20 @@ def _quoted(names: list[str], error: ReplyError) -> list[str]:
     """A refusal has no result, but may quote the body that would have been one."""
     if not names:
         return []
-    name = f"(?:{'|'.join(map(re.escape, names))})"
-    said = f"{error.message}\n{jsonio.text(error.details)}"
-    in_json = [text or number for text, number in re.findall(f'"{name}{_JSON_SCALAR}', said)]
     # In prose nothing says where the value ends.
-    return in_json + re.findall(rf'(?s)\b{name}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
+    in_prose = re.findall(rf'(?s)\b{_any_of(names)}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
+    return _quoted_in_json(names, error) + in_prose
+
+
+def _quoted_in_json(names: Collection[str], error: ReplyError) -> list[str]:
+    if not names:
+        return []
+    said = f"{error.message}\n{jsonio.text(error.details)}"
+    return [text or number for text, number in re.findall(f'"{_any_of(names)}{_JSON_SCALAR}', said)]
+
+
+def _any_of(names: Collection[str]) -> str:
+    return f"(?:{'|'.join(map(re.escape, names))})"
 
 
 def _each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:

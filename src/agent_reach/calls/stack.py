@@ -123,7 +123,7 @@ class Stacks:
             # Here too, so that a task which fails after its caller has gone gets it.
             (spec.fallback and origin.may_fall_back, self._fallbacks.when_failed),
             (action.effect != "read", parts.cache.outdate),
-            (action.sensitive or origin.kind != "agent", parts.tracer.masker.masked_logs),
+            (True, parts.tracer.masker.masked_logs),
             (True, parts.observer.layer),
             inner=verdict(attempts),
         )

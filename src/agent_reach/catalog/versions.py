@@ -9,7 +9,7 @@ from sqlalchemy import RowMapping
 from agent_reach.connectors.kinds import kind_named
 from agent_reach.manifest.models import ActionSpec, Approval, Manifest
 from agent_reach.protocol.names import tool_name
-from agent_reach.schema.marks import Marks, has_marks
+from agent_reach.schema.marks import Marks, exempt_names, has_marks
 from agent_reach.schema.params import ParamRules
 from agent_reach.schema.results import ResultRules
 
@@ -127,6 +127,10 @@ class Action:
     def output_marks(self) -> Marks | None:
         schema = self.spec.output_schema
         return Marks(schema, {}) if schema and has_marks(schema) else None
+
+    @cached_property
+    def not_secrets(self) -> frozenset[str]:
+        return exempt_names(self.spec.input_schema, self.spec.output_schema)
 
     @cached_property
     def sensitive(self) -> bool:

@@ -20,7 +20,7 @@ from agent_reach.manifest.names import Reading
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Metadata
-from agent_reach.schema.marks import MASKED
+from agent_reach.schema.secret_names import MASKED
 
 FACTS = ("slot", "today", "yesterday", "this_week", "last_week", "this_month", "last_month")
 

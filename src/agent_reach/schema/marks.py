@@ -1,4 +1,7 @@
-"""The places in a value that its schema marks with `x-sensitive`. In doubt, a place counts as marked."""
+"""The places in a value that its schema marks as sensitive. In doubt, a place counts as marked.
+
+The mark is `x-sensitive`. A field that is plainly a secret has it too, unless it says `x-sensitive: false`.
+"""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -7,18 +10,29 @@ from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.schema.keys import fold
-from agent_reach.schema.references import BRANCHES, objects_in
+from agent_reach.schema.references import BRANCHES, objects_in, with_refs
+from agent_reach.schema.secret_names import MASKED, is_secret_name
 from agent_reach.schema.view import Schema, SchemaView, item_schemas
 
 MARK = "x-sensitive"
-MASKED = "[sensitive]"
+_IMPLIED = "implied"
 _MAX_PLACES = 10_000
 _MAY_APPLY = (*BRANCHES, "if", "then", "else", "dependencies", "dependentSchemas")
 _UNRESOLVED: Schema = {MARK: True}
 
 
 def has_marks(schema: Any) -> bool:
-    return any(map(_is_marked, objects_in(schema)))
+    return any(_is_marked(node) or _plain_secrets(node) for node in objects_in(schema))
+
+
+def exempt_names(*schemas: Any) -> frozenset[str]:
+    """Folded, of the fields that are named like secrets and say that they are none."""
+    names = set()
+    for schema in schemas:
+        if any(node.get(MARK) is False for node in objects_in(schema)):
+            marks = Marks(schema, {})
+            names |= {name for name, field in marks.fields() if marks.place([field]).exempt}
+    return frozenset(map(fold, names))
 
 
 def hide_all(value: Any, found: list[Any]) -> Any:
@@ -31,6 +45,10 @@ class Marks:
     """One schema's marks. `spellings` has the other keys that a param may be sent under."""
 
     def __init__(self, schema: Schema, spellings: Mapping[str, Iterable[str]]) -> None:
+        schema = with_refs(schema, str)
+        for node in objects_in(schema):
+            for secret in _plain_secrets(node):
+                secret.setdefault(MARK, _IMPLIED)
         self.view = _CautiousView(schema)
         self.spellings = spellings
         self._places: dict[frozenset[int], _Place] = {}
@@ -39,9 +57,11 @@ class Marks:
     @cached_property
     def names(self) -> list[str]:
         """Of the marked properties, at any depth."""
+        return [name for name, schema in self.fields() if self.place([schema]).marked]
+
+    def fields(self) -> Iterable[tuple[str, Any]]:
         lists = (node.get("properties") for node in objects_in(self.view.document))
-        fields = (field for listed in lists if isinstance(listed, dict) for field in listed.items())
-        return [name for name, schema in fields if self.place([schema]).marked]
+        return (field for listed in lists if isinstance(listed, dict) for field in listed.items())
 
     def hide(self, value: Any, found: list[Any], *, unchecked: bool = False) -> Any:
         """A masked copy. What it lacks is added to `found`. `unchecked` is for params as they were sent."""
@@ -66,10 +86,15 @@ class _Place:
     def __init__(self, marks: Marks, schemas: list[Any]) -> None:
         self._marks = marks
         self._parts = marks.view.included(schemas, _MAY_APPLY)
-        self.marked = any(map(_is_marked, self._parts))
+        self.exempt = any(part.get(MARK) is False for part in self._parts)
+        self.marked = any(
+            _is_marked(part) and not (self.exempt and part[MARK] == _IMPLIED) for part in self._parts
+        )
 
     def hide(self, value: Any, found: list[Any], unchecked: bool) -> Any:
         if value is None or not self._leads_to_mark:
+            return value
+        if self.exempt and not self.marked and not (self._has_fields or self._has_items):
             return value
         if not self.marked:
             if isinstance(value, dict) and (self._has_fields or not self._has_items):
@@ -157,6 +182,14 @@ class _CautiousView(SchemaView):
         known = "$ref" in schema or ref[:2] in ("#", "#/")
         target = self.resolve(ref, schema) if known else True
         return _UNRESOLVED if target is True else target
+
+
+def _plain_secrets(node: Schema) -> list[Schema]:
+    """It, and those of its properties, that are plainly secrets."""
+    found = [node] if node.get("format") == "password" or node.get("writeOnly") is True else []
+    if isinstance(fields := node.get("properties"), dict):
+        found += [field for name, field in fields.items() if isinstance(field, dict) and is_secret_name(name)]
+    return [each for each in found if each.get("type") != "boolean" and each.get(MARK) is not False]
 
 
 def _is_marked(node: Schema) -> bool:

@@ -13,8 +13,8 @@ from agent_reach.schema.defaults import as_offered, defaults_of, has_defaults
 from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.schema.hiding import without_params
 from agent_reach.schema.keys import fold, stand_ins
-from agent_reach.schema.marks import MARK, has_marks
-from agent_reach.schema.references import without_keyword
+from agent_reach.schema.marks import MARK
+from agent_reach.schema.references import objects_in, without_keyword
 from agent_reach.schema.repair import Repair, Spellings
 from agent_reach.schema.view import SchemaView, Shape
 
@@ -42,7 +42,8 @@ class ParamRules:
         self._aliases = aliases
         self._bound = bound
         # The mark is the gateway's own, and some providers refuse a keyword that they do not know.
-        shown = without_keyword(schema, MARK) if has_marks(schema) else schema
+        marked = any(MARK in node for node in objects_in(schema))
+        shown = without_keyword(schema, MARK) if marked else schema
         self._callers_schema = without_params(shown, bound) if bound else shown
 
     @cached_property
