@@ -1,5 +1,7 @@
 """Calls that a person must allow."""
 
+import json
+
 import pytest
 
 from tests.support.gateway import AdminRefused, action
@@ -130,3 +132,21 @@ async def test_a_failed_sibling_withdraws_the_request(shop):
 
     assert (await shop.invoke("flow", wait=60)).status == "business_error"
     assert await shop.admin("GET", "approvals", tenant=shop.name) == []
+
+
+async def test_an_approver_can_reveal_what_is_masked_and_it_is_audited(shop):
+    await shop.register(action("pay", approval=True))
+    await shop.credential("bank", "a-credential-of-the-tenant")
+    held = await shop.invoke("pay", {"password": "hunter22", "note": "a-credential-of-the-tenant"})
+    [asked] = await shop.admin("GET", "approvals", tenant=shop.name)
+    assert (asked["params"]["password"], asked["masked"]) == ("[sensitive]", True)
+
+    revealed = shop.gateway.cli("approval", "reveal", held.task_id, "--json")
+
+    assert json.loads(revealed.stdout)["params"] == {"password": "hunter22", "note": "[redacted]"}
+    [entry] = await shop.admin("GET", "audit", tenant=shop.name, change="approval.reveal")
+    assert entry["subject"] == held.task_id
+    assert "hunter22" not in json.dumps(entry)
+    await decide(shop, "reject", held.task_id)
+    with pytest.raises(AdminRefused, match="does not await"):
+        await shop.admin("POST", f"approvals/{held.task_id}/reveal")

@@ -157,3 +157,53 @@ async def test_a_mark_changes_no_export_and_hides_no_duplicate(shop, upstream):
 
     assert await exports() == before
     assert (first.status, second.version, second.error.code) == ("unknown", "1.0.1", "duplicate_write")
+
+
+PLAIN = {
+    "type": "object",
+    "properties": {
+        "pin": {"type": "string", "format": "password"},
+        "answer": {"$ref": "#/$defs/hidden"},
+        "clientSecret": {"type": "string", "maxLength": 60},
+        "secret": {"$ref": "#/$defs/hidden", "x-sensitive": False},
+        "has_password": {"type": "boolean"},
+        "page_token": {"type": "string"},
+        "more": {"type": "object"},
+    },
+    "$defs": {"hidden": {"type": "string", "writeOnly": True}},
+}
+
+
+async def test_plain_secrets_need_no_mark_unless_the_schema_says_otherwise(shop, upstream):
+    await shop.register(action("join", input_schema=PLAIN, aliases={"clientSecret": ["cs"]}))
+    secrets = pin, spoken, client, nested, issued, too_long = [marker() for _ in range(5)] + [marker() * 2]
+    upstream.on("/join", {"access_token": issued, "note": f"for {client}"})
+    harmless = {"secret": "recipe", "has_password": True, "page_token": "p2"}
+    params = {"pin": pin, "answer": spoken, "clientSecret": client, "more": {"登录密码": nested}}
+
+    reply = await shop.invoke("join", params | harmless)
+    refused = await shop.invoke("join", {"cs": too_long})
+
+    assert upstream.at("/join")[0].json == params | harmless
+    assert (reply.data["access_token"], refused.error.code) == (issued, "invalid_params")
+    masked = dict.fromkeys(params, "[sensitive]") | {"more": {"登录密码": "[sensitive]"}} | harmless
+    [call] = await shop.trace(reply.trace_id)
+    assert call["params"] == (await shown(shop, reply))["params"] == masked
+    assert call["result"] == {"access_token": "[sensitive]", "note": "for [sensitive]"}
+    assert_absent(await kept(shop, reply, refused), *secrets)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("in_text", [False, True])
+async def test_a_secret_that_no_schema_declares_is_masked_by_its_name(shop, upstream, status, in_text):
+    await shop.register(action("login", "GET"))
+    secret = uuid.uuid4().hex
+    said = {"user": "visible", "Refresh-Token": secret}
+    upstream.on("/login", answer({"text": json.dumps(said)} if in_text else said, status))
+
+    reply = await shop.invoke("login")
+
+    assert secret in json.dumps(reply.to_dict())
+    everything = await kept(shop, reply)
+    assert "visible" in everything
+    assert_absent(everything, secret)

@@ -138,3 +138,23 @@ async def test_an_idle_connection_is_closed_but_not_one_whose_call_is_slow():
         await exchange(post(b"0.0") + post(b"0.7"), json_reply(b"0.0") + json_reply(b"0.7"))
         await exchange(post(b"0.7"), json_reply(b"0.7"))
         await exchange(b"", CLOSED)
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST / HTTP/1.1\r\nX-Half: "])
+async def test_a_connection_that_never_finishes_a_request_is_closed(sent):
+    async with connected(timeout_keep_alive=0.2) as exchange:
+        await exchange(sent, CLOSED)
+
+
+async def test_endless_headers_are_refused():
+    async with connected() as exchange:
+        await exchange(post(b"abc", b"X-Long: %b\r\n" % (b"x" * 60_000)), reply(b"abc"))
+        for part in (b"POST / HTTP/1.1\r\nX-Long: ", b"x" * 40_000):
+            await exchange(part, b"")
+            await asyncio.sleep(0.05)
+        await exchange(b"x" * 40_000, b"HTTP/1.1 400 ")
+
+
+async def test_requests_cannot_pile_up_behind_a_slow_one():
+    async with connected(as_json) as exchange:
+        await exchange(post(b"0.2") * 300, CLOSED)

@@ -12,9 +12,6 @@ from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.protocol.replies import Refusal, Task
 
-# How often a long poll or a quiet stream asks whether it is still allowed.
-RECHECK = 0.5
-
 
 def authenticate(
     services: Services, scope: Scope, headers: dict[str, str], body: bytes
@@ -39,16 +36,14 @@ async def task_view(services: Services, task: TaskRecord) -> Task:
 
 async def poll_task(services: Services, principal: Principal, task_id: str, wait: float) -> Task:
     """Once it has ended or `wait` is over. Raises `Refusal` as soon as the caller loses its access."""
-    polling = asyncio.ensure_future(
-        services.watcher.ended(await own_task(services, principal, task_id), wait)
-    )
-    try:
-        while not polling.done():
-            await asyncio.wait([polling], timeout=RECHECK)
-            if refusal := principal.refusal():
-                raise refusal
-        return await task_view(services, polling.result())
-    finally:
-        if not polling.done():
-            polling.cancel()
-            await asyncio.wait([polling])
+    task, lost = await own_task(services, principal, task_id), asyncio.get_running_loop().create_future()
+
+    def recheck() -> None:
+        if not lost.done() and principal.refusal():
+            lost.set_result(None)
+
+    with services.access_watch.watching(principal, recheck):
+        task = await services.watcher.ended(task, wait, unless=lost)
+    if refusal := principal.refusal():
+        raise refusal
+    return await task_view(services, task)

@@ -1,14 +1,14 @@
 """A streamed call, as server-sent events: `chunk`s, then one `result`."""
 
 import asyncio
-import time
+from contextlib import suppress
 from dataclasses import replace
 
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.api.callers import RECHECK
+from agent_reach.api.services import Services
 from agent_reach.api.wire import respond
-from agent_reach.calls.context import Invoke, Request
+from agent_reach.calls.context import Request
 from agent_reach.calls.present import WITHHELD
 from agent_reach.calls.stream import Stream
 from agent_reach.protocol import jsonio
@@ -24,13 +24,27 @@ _HEADERS = [
 ]
 
 
-async def stream_reply(invoke: Invoke, request: Request, scope: Scope, receive: Receive, send: Send) -> None:
+async def stream_reply(
+    services: Services, request: Request, scope: Scope, receive: Receive, send: Send
+) -> None:
     """The call runs to its end even if the caller leaves, or is cut off."""
     stream = request.stream
     assert stream is not None
-    calling = asyncio.ensure_future(invoke(request))
+
+    def recheck() -> None:
+        if _lost_access(request, stream):
+            stream.changed.set()
+
+    with services.access_watch.watching(request.principal, recheck), stream.within(services.unsent):
+        await _stream(services, request, stream, scope, receive, send)
+
+
+async def _stream(
+    services: Services, request: Request, stream: Stream, scope: Scope, receive: Receive, send: Send
+) -> None:
+    calling = asyncio.ensure_future(services.pipeline.invoke(request))
     calling.add_done_callback(lambda _: stream.changed.set())
-    await _news(request, stream)
+    await _news(stream)
     # The status line waits for the first news, so that a refusal has its usual status.
     if calling.done() and calling.result().status == "rejected":
         await respond(calling.result())(scope, receive, send)
@@ -48,7 +62,7 @@ async def stream_reply(invoke: Invoke, request: Request, scope: Scope, receive: 
             break
         await send({"type": "http.response.body", "body": events or b": waiting\n\n", "more_body": True})
         if not calling.done():
-            await _news(request, stream)
+            await _news(stream)
     result = jsonio.dumps(replace(reply, warnings=[*reply.warnings, *sorted(stream.warnings)]))
     await send({"type": "http.response.body", "body": events + b"event: result\ndata: %b\n\n" % result})
     await asyncio.shield(calling)
@@ -67,20 +81,8 @@ def _parting_reply(stream: Stream, refusal: Refusal) -> Reply | None:
     return replace(refusal.reply, trace_id=run.request.trace_id) if run.action.effect == "read" else None
 
 
-async def _news(request: Request, stream: Stream) -> None:
+async def _news(stream: Stream) -> None:
     """Waits for a chunk, the call's end, the loss of access or the next heartbeat."""
-    loop, heartbeat = asyncio.get_running_loop(), time.monotonic() + HEARTBEAT
-    timer: asyncio.TimerHandle
-
-    def check() -> None:
-        nonlocal timer
-        if _lost_access(request, stream) or time.monotonic() >= heartbeat:
-            stream.changed.set()
-        else:
-            timer = loop.call_later(RECHECK, check)
-
-    timer = loop.call_later(RECHECK, check)
-    try:
-        await stream.changed.wait()
-    finally:
-        timer.cancel()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(HEARTBEAT):
+            await stream.changed.wait()

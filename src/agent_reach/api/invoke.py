@@ -41,7 +41,7 @@ class Invoke:
             return send_json(scope, send, reply) if reply.ok else respond(reply)(scope, receive, send)
 
         if request.stream:
-            await stream_reply(services.pipeline.invoke, request, scope, receive, send)
+            await stream_reply(services, request, scope, receive, send)
         else:
             await services.pipeline.serve(request, answer)
 

@@ -1,11 +1,14 @@
 """What the routes are given to work with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from agent_reach.api.access_watch import AccessWatch
+from agent_reach.api.tenant_turns import TenantTurns
 from agent_reach.approvals.decisions import Approvals
 from agent_reach.calls.layers.breaker import Breakers
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.pipeline import Pipeline
+from agent_reach.calls.stream import Unsent
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
@@ -64,3 +67,6 @@ class Services:
     schedules: ScheduleStore
     masker: Masker
     pipeline: Pipeline
+    access_watch: AccessWatch
+    turns: TenantTurns = field(default_factory=TenantTurns)
+    unsent: Unsent = field(default_factory=Unsent)

@@ -40,9 +40,10 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         """The tools that this app may call now, in the versions that this session or user gets."""
         _check(format)
-        actions = services.catalog.permitted(caller.app, _session(request, session_id, user_id))
-        chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
-        return await listed(chosen, format, request)
+        async with services.turns.of(caller.app.tenant):
+            actions = services.catalog.permitted(caller.app, _session(request, session_id, user_id))
+            chosen = [action for action in actions if tag is None or tag in action.spec.capability_tags]
+            return await listed(chosen, format, request)
 
     @router.get("/tools/search")
     async def search_tools(

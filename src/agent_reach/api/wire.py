@@ -14,6 +14,8 @@ from agent_reach.protocol.replies import Refusal, Reply, http_status
 ARRIVED = "agent_reach.arrived"
 # And this one: a function of the scope and a JSON body, which says whether it has sent them as a 200.
 SEND_JSON = "agent_reach.send_json"
+# A longer body is sent in slices of this size.
+SLICE = 64 * 1024
 BODY_TIMEOUT = 30.0
 _MAX_DISCARDED = 32 * 1024 * 1024
 _MAX_ADDRESS = 64
@@ -38,7 +40,7 @@ def respond(reply: Reply) -> Response:
 async def send_json(scope: Scope, send: Send, content: Any) -> None:
     """A 200, at less cost than a `Response`."""
     body = jsonio.dumps(content)
-    if SEND_JSON in scope and scope[SEND_JSON](scope, body):
+    if len(body) <= SLICE and SEND_JSON in scope and scope[SEND_JSON](scope, body):
         return
     headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -1,5 +1,9 @@
 """An operator's answer to a call that awaits approval."""
 
+from functools import partial
+from typing import Any
+
+from agent_reach.calls.masking import Masker
 from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
 from agent_reach.catalog.catalog import Catalog
@@ -9,13 +13,26 @@ from agent_reach.ledger.task import TaskRecord
 from agent_reach.ledger.transitions import Transition
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
-from agent_reach.store.database import Transaction
+from agent_reach.store.database import Database, Transaction
 
 
 class Approvals:
-    def __init__(self, catalog: Catalog, recorder: OutcomeRecorder) -> None:
+    def __init__(
+        self, database: Database, catalog: Catalog, recorder: OutcomeRecorder, masker: Masker
+    ) -> None:
+        self._database = database
+        self._masker = masker
         self._catalog = catalog
         self._recorder = recorder
+
+    async def reveal(self, task: TaskRecord) -> dict[str, Any]:
+        """The params as they would be sent, but for a credential that somebody pasted into them."""
+        if task.state != "AWAITING_APPROVAL":
+            raise Refusal("conflict", f"Task {task.id} does not await approval. See `task show`.")
+        audit = Audit("approval.reveal", task.tenant, task.id)
+        await self._database.transact(partial(audit.keep, after={"action": task.action}))
+        run = await run_for(task, self._catalog)
+        return self._masker.credentials(run).clean(run.params)
 
     async def decide(self, task: TaskRecord, operator: str, reason: str | None, *, approve: bool) -> None:
         """The task holds its params and its version, so an approval covers one run of exactly those."""

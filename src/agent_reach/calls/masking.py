@@ -4,7 +4,7 @@ A marked field is masked where it stands. Its value is then looked for in everyt
 """
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -26,12 +26,13 @@ MAX_VALUES = 256
 # A longer value is known by its two ends, and a text that has either is masked whole.
 _LONG = 128
 _END = 32
-_KEY = re.compile(r'"([\w. -]{1,64})\\?"\s*:')
+# A name and its value in an error's text: as JSON, or as `name: value` or `name=value`.
+_NAMED = re.compile(r'\b([\w-]{1,64})(?=\\?"\s?:\s?\\?"([^"\\]{1,4096})|(?:: |=)([^\s,&;"\\]{1,4096}))')
 _JSON_SCALAR = r'\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*))'
 
 
 def is_sensitive(run: Run, answer: bytes = b"") -> bool:
-    """Whether anything may need masking. `answer` is its result or error, as JSON."""
+    """Whether anything may need masking. `answer` is its result, as JSON."""
     return (
         run.action.sensitive
         or bool(_inherited(run))
@@ -104,9 +105,9 @@ class Mask:
             )
             if reply.error:
                 hide_named(reply.error.details, found, exempt)
-                keys = _KEY.findall(f"{reply.error.message}\n{jsonio.text(reply.error.details)}")
-                named = {key for key in keys if is_secret_name(key) and fold(key) not in exempt}
-                found += _quoted_in_json(named, reply.error)
+                said = f"{reply.error.message}\n{jsonio.text(reply.error.details)}"
+                for key, quoted, bare in _NAMED.findall(said):
+                    found += [quoted or bare] if is_secret_name(key) and fold(key) not in exempt else ()
         self._found = found
 
     @cached_property
@@ -177,20 +178,11 @@ def _quoted(names: list[str], error: ReplyError) -> list[str]:
     """A refusal has no result, but may quote the body that would have been one."""
     if not names:
         return []
-    # In prose nothing says where the value ends.
-    in_prose = re.findall(rf'(?s)\b{_any_of(names)}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
-    return _quoted_in_json(names, error) + in_prose
-
-
-def _quoted_in_json(names: Collection[str], error: ReplyError) -> list[str]:
-    if not names:
-        return []
+    name = f"(?:{'|'.join(map(re.escape, names))})"
     said = f"{error.message}\n{jsonio.text(error.details)}"
-    return [text or number for text, number in re.findall(f'"{_any_of(names)}{_JSON_SCALAR}', said)]
-
-
-def _any_of(names: Collection[str]) -> str:
-    return f"(?:{'|'.join(map(re.escape, names))})"
+    in_json = [text or number for text, number in re.findall(f'"{name}{_JSON_SCALAR}', said)]
+    # In prose nothing says where the value ends.
+    return in_json + re.findall(rf'(?s)\b{name}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
 
 
 def _each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:

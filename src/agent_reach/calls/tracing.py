@@ -47,7 +47,7 @@ class Tracer:
         assert reply.error is not None
         worrying = reply.status in ("system_error", "unknown") and request.origin.kind != "probe"
         message = reply.error.message
-        if run is not None and is_sensitive(run, jsonio.dumps(reply.error)):
+        if run is not None:
             message = self.masker.of(run, reply).clean(message)
         name = run.action.name if run else request.name
         (log.warning if worrying else log.debug)(
@@ -57,7 +57,6 @@ class Tracer:
     def _entry(self, request: Request, run: Run | None, reply: Reply, kind: str) -> TraceEntry:
         app, about, origin = request.principal.app, request.metadata, request.origin
         result, mode = jsonio.dumps(reply.data), run.call.mode if run and run.call else request.mode
-        error = jsonio.dumps(reply.error) if reply.error else b""
         detail = {
             "app": app.name,
             "address": request.principal.address,
@@ -91,7 +90,7 @@ class Tracer:
             detail |= {"params_sent": mask.sent, "reason": mask.clean(about.reason)}
             credentials = mask.credentials
         else:
-            if is_sensitive(run, result + error):
+            if reply.error or is_sensitive(run, result):
                 detail |= self._masked(run, reply)
             credentials = self.masker.credentials(run)
         # A step, an undo or a fallback answers to another call, and not to a model.
@@ -115,7 +114,7 @@ class Tracer:
             run.action.version.name if run else None,
             mode,
             "replayed" if reply.replayed else counts_as,
-            len(error or result) if to_model else 0,
+            len(jsonio.dumps(reply.error) if reply.error else result) if to_model else 0,
         )
 
     def _masked(self, run: Run, reply: Reply) -> dict[str, Any]:

@@ -22,6 +22,12 @@ def list_approvals(tenant: AnyTenant = None, limit: Limit = 50, as_json: AsJson 
 
 
 @approval.command()
+def reveal(task: str, as_json: AsJson = False) -> None:
+    """Show a held call's params with their sensitive values. It goes in the audit trail."""
+    emit(AdminClient.find().post("approvals", task, "reveal"), as_json)
+
+
+@approval.command()
 def approve(task: str, reason: Reason = None, as_json: AsJson = False) -> None:
     """Let the call run, once, with exactly its params and version."""
     emit(

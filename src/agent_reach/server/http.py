@@ -1,4 +1,7 @@
-"""uvicorn's HTTP protocol, less what every call would pay for: a timer, and a reply in two packets."""
+"""uvicorn's HTTP protocol, less what every call would pay for: a timer, and a reply in two packets.
+
+It also bounds what uvicorn does not: a request's head, the time that it may take, and pipelining.
+"""
 
 import asyncio
 import time
@@ -10,13 +13,22 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from agent_reach.api.wire import ARRIVED, SEND_JSON
 
 _INVALID = "Invalid HTTP request received."
+_MAX_HEAD_BYTES = 64 * 1024
+_MAX_PIPELINED = 256
 _JSON_REPLY = b"HTTP/1.1 200 OK\r\n%bcontent-length: %d\r\ncontent-type: application/json\r\n\r\n%b"
 
 
 class Protocol(HttpToolsProtocol):
-    # When the last reply left, unless something has come since.
+    # When the last reply left, unless a request has come since.
     _idle_since: float | None = None
     _idle_timer: asyncio.TimerHandle | None = None
+    # Of the head that is arriving, less the packets in which it began and ends.
+    _head_bytes = -1
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._idle_since = time.monotonic()
+        self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._idle_timer is not None:
@@ -24,7 +36,22 @@ class Protocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._idle_since = None
+        self._parse(data)
+        cycle = self.cycle
+        if cycle is not None and not cycle.response_complete:
+            self._idle_since = None
+        if self.scope is None or (cycle is not None and cycle.scope is self.scope):
+            self._head_bytes = -1
+        elif self._head_bytes < 0:
+            self._head_bytes = 0
+        else:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.send_400_response("The request's headers are over 64 KiB. Send fewer.")
+        if len(self.pipeline) > _MAX_PIPELINED:
+            self.transport.abort()
+
+    def _parse(self, data: bytes) -> None:
         while data:
             try:
                 self.parser.feed_data(data)

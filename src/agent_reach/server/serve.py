@@ -30,6 +30,7 @@ from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
 from agent_reach.server.settings import CannotStart, Settings, load_settings
+from agent_reach.server.slow_clients import SlicedBodies, drop_when_stuck
 from agent_reach.server.tls import Certificate, load_certificate
 from agent_reach.server.wiring import running
 from agent_reach.server.workers import STOP_SIGNALS, Slot, supervise
@@ -175,7 +176,7 @@ class _Server(uvicorn.Server):
         self, app: ASGIApp, listener: socket.socket, certificate: Certificate | None, settings: Settings
     ) -> None:
         config = uvicorn.Config(
-            app,
+            SlicedBodies(app),
             interface="asgi3",
             http=Protocol,
             ws="none",
@@ -193,6 +194,7 @@ class _Server(uvicorn.Server):
             timeout_graceful_shutdown=math.ceil(settings.drain_timeout) + 2,
         )
         super().__init__(config)
+        drop_when_stuck(listener)
         self._listener = listener
 
     def capture_signals(self) -> Any:

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
+from agent_reach.api.access_watch import RECHECK, AccessWatch
 from agent_reach.api.services import Services
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
@@ -155,6 +156,8 @@ async def running(
         if settings.database_url:
             upkeep.every(1, database.end_stalled)
         upkeep.every(0.5, alerts.flush)
+        access_watch = AccessWatch()
+        upkeep.every(RECHECK, access_watch.turn)
         upkeep.every(1, instances.close_replaced)
         upkeep.every(1, stores.refresh)
         upkeep.consume(
@@ -220,6 +223,7 @@ async def running(
             masker=core.parts.tracer.masker,
             schedules=ScheduleStore(database, revision, app_store, catalog, cipher, scheduler),
             pipeline=core.pipeline,
+            access_watch=access_watch,
         )
 
 

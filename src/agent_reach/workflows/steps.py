@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from agent_reach.calls.context import Run
-from agent_reach.calls.masking import Mask, Masker, is_sensitive
+from agent_reach.calls.masking import Mask, Masker
 from agent_reach.calls.present import outcome_of, present_to_steps
 from agent_reach.calls.records import run_for
 from agent_reach.calls.stack import Parts
@@ -57,7 +57,7 @@ class StepTask:
 
     @property
     def sensitive_values(self) -> tuple[str, ...]:
-        return self.mask.values if is_sensitive(self.run) else ()
+        return self.mask.values
 
     def describe(self) -> dict[str, Any]:
         return {"step": self.place, "action": self.task.action, "task_id": self.task.id}

@@ -28,7 +28,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
             await services.catalog.version(task.version_id),
         )
         shown = {"version": version.number, "params": view["params"], "metadata": view["metadata"]}
-        return summary_of(task) | shown | {"expires_at": task.expires_at}
+        return (
+            summary_of(task)
+            | shown
+            | {"expires_at": task.expires_at, "masked": view["params"] != task.call.params}
+        )
 
     async def decided(access: OperatorScope, task_id: str, body: Decision | None, approve: bool) -> Response:
         await services.approvals.decide(
@@ -45,6 +49,12 @@ def add_routes(router: APIRouter, services: Services) -> None:
         held = matching(tasks, state="AWAITING_APPROVAL", tenant=access.tenants(tenant))
         found = await services.ledger.earliest("expires_at", *held, limit=limit)
         return JsonResponse([await asked(each) for each in found])
+
+    @router.post("/approvals/{task_id}/reveal")
+    async def reveal_call(access: Maintainer, task_id: InPath) -> Response:
+        """The params with their sensitive values. It is in the audit trail."""
+        params = await services.approvals.reveal(await existing_task(services, access, task_id))
+        return JsonResponse({"task_id": task_id, "params": params})
 
     @router.post("/approvals/{task_id}/approve")
     async def approve_call(access: Maintainer, task_id: InPath, body: Decision | None = None) -> Response:

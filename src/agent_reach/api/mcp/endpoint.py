@@ -51,11 +51,19 @@ class McpEndpoint:
         sender = Sender(principal, headers, len(body))
         if plain:
             await shortcut.answer(self._toolset, sender, document, partial(send_json, scope, send))
-        else:
-            assert self._server is not None
-            await self._server.answer(
-                sender, document, scope, _replaying(body.removeprefix(codecs.BOM_UTF8), receive), send
-            )
+            return
+        assert self._server is not None
+        receive = _replaying(body.removeprefix(codecs.BOM_UTF8), receive)
+        if not isinstance(document, dict) or document.get("method") != "tools/list":
+            await self._server.answer(sender, document, scope, receive, send)
+            return
+        async with services.turns.of(principal.app.tenant) as end_turn:
+
+            async def send_after_turn(message: Message) -> None:
+                await end_turn()
+                await send(message)
+
+            await self._server.answer(sender, document, scope, receive, send_after_turn)
 
 
 def _load(toolset: Toolset) -> "SdkServer":

@@ -68,6 +68,12 @@ async def approvals(request: PageRequest) -> Context:
     }
 
 
+@task.does("reveal")
+@approvals.does("reveal")
+async def reveal(request: PageRequest) -> Context:
+    return {"revealed": await request.admin.post(("approvals", request.form["id"], "reveal"))}
+
+
 @task.does("decide")
 @approvals.does("decide")
 async def decide(request: PageRequest) -> Done:

@@ -1,10 +1,12 @@
 """A list of tools as JSON."""
 
 import asyncio
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 
 from agent_reach import __version__
 from agent_reach.catalog.versions import Action
@@ -13,18 +15,29 @@ from agent_reach.protocol.replies import Reply
 from agent_reach.tools.export.definitions import BATCH, Definitions, Export
 from agent_reach.tools.export.formats import FORMATS
 
+_KEPT_BYTES = 32 * 1024 * 1024
+
 
 class Exporter:
     def __init__(self) -> None:
         self._definitions = {name: Definitions(format) for name, format in FORMATS.items()}
+        # Clients that ask for the same long list are sent the same bytes, however slowly they read.
+        self._long = LRUCache[bytes, bytes](_KEPT_BYTES, getsizeof=len)
 
     async def render(self, actions: Sequence[Action], format: str, base_url: str) -> bytes:
         """The body of a response. `base_url` is where an OpenAPI document sends its calls."""
+        names = [format, base_url, *(action.version.id + action.name for action in actions)]
+        key = hashlib.sha256(jsonio.dumps(names)).digest()
+        if (kept := self._long.get(key)) is not None:
+            return kept
         exports = await self._definitions[format].of(actions)
         listed = {action.tool_name: export for action, export in zip(actions, exports, strict=True)}
-        if len(listed) > BATCH:
-            return await asyncio.to_thread(_body, listed, format, base_url)
-        return _body(listed, format, base_url)
+        if len(listed) <= BATCH:
+            return _body(listed, format, base_url)
+        body = await asyncio.to_thread(_body, listed, format, base_url)
+        if len(body) <= _KEPT_BYTES:
+            self._long[key] = body
+        return body
 
 
 def _body(listed: dict[str, Export], format: str, base_url: str) -> bytes:
