@@ -144,6 +144,10 @@ class Run(msgspec.Struct, eq=False):
         self._task_id = self._task_id or new_id()
         return self._task_id
 
+    def as_told(self, outcome: Reply | None) -> Reply | None:
+        """What the caller is told of this outcome, if it has been presented already."""
+        return self.presented[1] if self.presented and self.presented[0] is outcome else None
+
     def time_allowed(self, in_background: bool) -> float:
         limit = self.action.async_timeout if in_background else self.action.timeout
         return min(limit, self.request.metadata.timeout or limit)

@@ -11,7 +11,6 @@ from agent_reach.calls.records import digest
 from agent_reach.calls.runner import CRASHED
 from agent_reach.calls.stack import Parts, Stacks
 from agent_reach.calls.tracing import refusal_for
-from agent_reach.calls.turns import give_way
 from agent_reach.catalog.catalog import UnknownAction, require_permission
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_trace, hiding, log
@@ -32,7 +31,7 @@ class Pipeline:
     async def serve(self, request: Request, respond: Respond[Reply]) -> None:
         """Runs the call to its end in this task. `respond` is called once: then, or when its wait is over."""
         if in_crowd := self._parts.runner.is_crowded():
-            await give_way()
+            await asyncio.sleep(0)
         token, run = current_trace.set(request.trace_id), None
         early: list[asyncio.Task[None]] = []
 
@@ -61,7 +60,7 @@ class Pipeline:
                 run.answer_early = None
         try:
             if in_crowd:
-                await give_way()
+                await asyncio.sleep(0)
             await (early[0] if early else self._answer(request, run, outcome, respond))
         finally:
             current_trace.reset(token)
@@ -119,10 +118,8 @@ class Pipeline:
     ) -> None:
         parts, reply, action = self._parts, outcome, run.action if run else None
         if run is not None and request.origin.kind != "probe":
-            if run.presented and run.presented[0] is outcome:
-                reply = run.presented[1]
-            else:
-                reply = await run.compute(present, outcome, run.action, request.metadata.fields)
+            told = run.as_told(outcome)
+            reply = told or await run.compute(present, outcome, run.action, request.metadata.fields)
             # A task raises its own, when it ends.
             if reply.truncated and reply.task_id is None:
                 parts.alerts.note(truncation_alert(run.action, run.caller.tenant, request.trace_id))

@@ -88,7 +88,7 @@ class OutcomeRecorder:
     ) -> TraceEntry | None:
         """Stores what the task's app and the operators are owed, and gives the entry for its trace."""
         outcome = transition.reply if transition else None
-        told = run.presented[1] if run.presented and run.presented[0] is outcome else None
+        told = run.as_told(outcome)
         if entry and told is None and entry.kind == "call":
             # Its caller is told what the ledger says instead.
             entry = entry._replace(kind="run")

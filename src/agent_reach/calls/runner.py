@@ -16,7 +16,6 @@ from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import new_task
 from agent_reach.calls.timers import Timer, Timers
 from agent_reach.calls.tracing import Tracer
-from agent_reach.calls.turns import CROWD
 from agent_reach.ledger.capacity import Capacity
 from agent_reach.ledger.events import Answered, Event, Interrupted, Returned
 from agent_reach.ledger.nodes import Node
@@ -38,6 +37,10 @@ _RETRY_PAUSE = 0.5
 _ODD_TRIES = 20
 # What interrupted runs may take to record that, as the gateway stops.
 _LAST_WORDS = 1.5
+
+# From this many calls under way, they take each step together: all are admitted, then all are sent.
+# One call's code is more than a CPU's caches hold, and a step's is not. With fewer, a call would only wait.
+CROWD = 4
 
 
 class Runner:

@@ -6,7 +6,6 @@ from functools import partial
 
 from agent_reach.calls.context import Attempt, AttemptLayer, Run
 from agent_reach.calls.timers import Timers
-from agent_reach.calls.turns import give_way
 from agent_reach.catalog.instances import Instances
 from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
 from agent_reach.credentials.errors import CredentialError
@@ -38,7 +37,7 @@ def attempt(timers: Timers) -> AttemptLayer:
             )
             try:
                 if run.in_crowd:
-                    await give_way()
+                    await asyncio.sleep(0)
                 outcome = await inner(run)
             except asyncio.CancelledError:
                 _record(run, start, "maybe_done" if _may_act(invocation) else "not_done", "cancelled")
@@ -80,7 +79,7 @@ def connector(instances: Instances) -> Attempt:
                 timer.task.uncancel()
         # Not a write, whose answer a cancel could take away here.
         if run.in_crowd and run.action.effect == "read":
-            await give_way()
+            await asyncio.sleep(0)
         if isinstance(outcome, Success) and outcome.size > run.size:
             run.size = outcome.size
         return outcome
