@@ -102,13 +102,16 @@ class Revision:
     async def change(self, work: Callable[[Transaction], T], *changed: Changed) -> T:
         """Commit `work`, one change at a time, and return once this gateway serves it."""
 
+        # A table's name is a subclass of `str`, which JSON does not take.
+        logged = [list(map(str, each)) for each in changed]
+
         def numbered(tx: Transaction) -> tuple[int, T]:
             # With this row's lock, `work` sees every earlier change, and numbers are in the order of commits.
             previous = tx.rows(_LOCK)[0]["number"]
             # By the clock, so that a database that was put back to an older copy uses no number again.
             number = max(previous + 1, int(tx.now * 1000))
             tx.change(_SET, {"next": number})
-            tx.change(insert(_LOG), {"revision": number, "previous": previous, "changed": changed})
+            tx.change(insert(_LOG), {"revision": number, "previous": previous, "changed": logged})
             tx.change(_PRUNE, {"before": number - LOG_KEPT_MS})
             return number, work(tx)
 
