@@ -1,6 +1,9 @@
+import asyncio
 import base64
 import html
 import json
+import pickle
+import random
 import re
 from urllib.parse import quote, quote_plus
 
@@ -9,7 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.credentials.chunks import ChunkScrubber
+from agent_reach.credentials.known import HeldSecrets, KnownSecrets
+from agent_reach.credentials.readings import BLOCK
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.protocol import globs, tokens
 
 SECRETS = st.text("abXY019 +/=&%<>\"'\\\n_-密é😀", min_size=6, max_size=24).filter(lambda s: s == s.strip())
 ENCODINGS = [
@@ -117,12 +123,15 @@ def test_a_secret_is_found_however_a_stream_splits_it(encode):
         assert [chunk["n"] for chunk in passed] == list(range(len(parts)))
         joined = "".join(chunk["delta"][0] for chunk in passed)
         assert "[redacted]" in joined
-        assert not re.search(r"[A-Za-z0-9]{5}", joined.replace("[redacted]", " ")), parts
+        # In base64, a character at either end may hold bits of the secret and of its neighbour.
+        assert re.fullmatch(r"<\[redacted\](\[redacted\]|[A-Za-z0-9](?![A-Za-z0-9])|[=\n]|%3D)*>", joined), (
+            parts
+        )
 
 
 def test_only_a_chunk_that_may_begin_a_secret_waits_and_none_is_changed():
     scrubber = Scrubber(["sk-live-0123456789"])
-    assert streamed(scrubber, ["rows", {"n": 1}, None]) == (["rows", {"n": 1}, None], 3)
+    assert streamed(scrubber, ["row", {"n": 1}, None]) == (["row", {"n": 1}, None], 3)
     assert streamed(scrubber, ["a", "sk-li", {"n": 1}]) == (["a", "sk-li", {"n": 1}], 1)
     assert streamed(scrubber, ["sk-li", "on"]) == (["sk-li", "on"], 2)
     assert streamed(scrubber, ["sk-li", *range(20)]) == (["sk-li", *range(20)], 21)
@@ -130,3 +139,161 @@ def test_only_a_chunk_that_may_begin_a_secret_waits_and_none_is_changed():
 
 def test_a_stream_that_stops_inside_a_secret_does_not_give_its_start_away():
     assert streamed(Scrubber(["sk-live-0123456789"]), ["key sk-live-", "012345"])[0] == ["key [redacted]", ""]
+
+
+async def test_a_chance_start_waits_briefly_and_that_of_a_lent_secret_until_the_next_chunk():
+    lent, passed, came = Scrubber(["sk-live-0123456789"]), [], asyncio.Event()
+    known = lent | Scrubber(["gh-other-0123456789"])
+    stream = ChunkScrubber(lambda chunk: (passed.append(chunk), came.set()), lambda: known, lambda: lent)
+    stream.put({"step": "working"})
+    stream.put({"text": "key s"})
+    assert passed == []
+    await came.wait()
+    assert passed == [{"step": "working"}]
+    stream.put({"text": "k-live-0123456789."})
+    stream.close()
+    assert passed[1:] == [{"text": "key [redacted]"}, {"text": "."}]
+
+
+def places_of(secret, text):
+    return [range(at, at + len(secret)) for at in range(len(text)) if text.startswith(secret, at)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_index_that_changes_agrees_with_a_search_for_each_secret(seed):
+    """Two letters make secrets that overlap, and start and contain each other."""
+    rng, known, held = random.Random(seed), KnownSecrets(), []
+    scrubber = known.scrubber("shop", None)
+
+    def word(size):
+        return "".join(rng.choices(".é", k=size))
+
+    for _ in range(150):
+        if held and rng.random() < 0.35:
+            known.remove("shop", held.pop(rng.randrange(len(held))))
+        else:
+            held.append(rng.choice(held)[:9] + word(rng.randrange(3)) if seed % 2 and held else word(12))
+            known.add("shop", held[-1])
+        text = "".join(rng.choice([word(7), " ", *held[-3:]]) for _ in range(rng.choice([4, 30])))
+        places = [each for secret in set(held) for each in places_of(secret, text)]
+        covered = {at for start, end in scrubber.spans(text) for at in range(start, end)}
+        assert covered <= {at for each in places for at in each}
+        for each in places:
+            twins = places_of(text[each.start : each.stop], text)
+            overlaps_itself = sum(abs(twin.start - each.start) < len(each) for twin in twins) > 1
+            assert covered.intersection(each) if overlaps_itself else covered.issuperset(each)
+        assert (scrubber.clean(text) is text) == (not places)
+        starts = (at for at in range(len(text)) for s in held if s.startswith(text[at:]) and s != text[at:])
+        assert scrubber.begun_at(text, 1) == next(starts, None)
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    rng, known = random.Random(1), KnownSecrets()
+    secrets = [f"sk-live-{rng.randbytes(9).hex()}/é+ {n}" for n in range(3000)]
+    for n, secret in enumerate(secrets):
+        known.add("shop", secret)
+        if n % 500 == 0:
+            assert known.scrubber("shop", "crm").clean(secret) == "[redacted]"
+    return known, secrets
+
+
+@pytest.mark.parametrize("encode", ENCODINGS)
+def test_one_of_many_secrets_is_found_in_every_spelling_and_across_blocks(crowd, encode):
+    known, secrets = crowd
+    scrubber = known.scrubber("shop", "crm")
+    assert scrubber.clean([f"({encode(each)})" for each in secrets[::30]]) == ["([redacted])"] * 100
+    for before in range(BLOCK - 90, BLOCK + 1, 15):
+        filler = "%20".ljust(before, ".")
+        assert scrubber.clean(f"{filler}{encode(secrets[7])}.") == f"{filler}[redacted]."
+    assert known.scrubber("other", "crm").clean(secrets[7]) == secrets[7]
+
+
+@pytest.mark.parametrize("encode", ENCODINGS)
+def test_what_occurs_in_an_answer_is_small_enough_to_send_to_another_process(crowd, encode):
+    known, secrets = crowd
+    token, scrubber = tokens.new_token(tokens.API_KEY), known.scrubber("shop", "crm")
+    value = {"a": f"100% {encode(secrets[5])}", "b": encode(token)}
+    sent = pickle.dumps(scrubber.narrowed(json.dumps(value).encode()))
+    assert len(sent) < 1000
+    assert pickle.loads(sent).clean(value) == {"a": "100% [redacted]", "b": "[redacted]"}
+    assert not scrubber.narrowed(b'{"a": "sk-live-0\\n"}')
+
+
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_secret_is_found_between_the_nuls_of_wide_text(codec):
+    raw = "bad key sk-live-0123456789!".encode(codec)
+    for text in (raw.decode(), repr(raw), json.dumps(raw.decode())):
+        cleaned = Scrubber(["sk-live-0123456789"]).clean(text)
+        assert re.sub(r"\0|\\x00|\\u0000", "", cleaned).strip("\"'").endswith("bad key [redacted]!")
+
+
+def test_a_credential_keeps_its_last_tokens_and_a_short_one_counts_for_its_own_connectors():
+    known = KnownSecrets()
+    held = HeldSecrets(known, "shop", globs.any_of(["crm*"]), ["hunter2"], 2)
+    twin = HeldSecrets(known, "shop", globs.any_of(["mail"]), ["hunter2"], 2)
+    for n in range(3):
+        held.learn(f"access-token-{n}")
+    text = "hunter2 access-token-0 access-token-2"
+    assert known.scrubber("shop", "crm2").clean(text) == "[redacted] access-token-0 [redacted]"
+    assert known.scrubber("shop", "stock").clean(text) == "hunter2 access-token-0 [redacted]"
+    held.forget()
+    assert known.scrubber("shop", "crm2").clean(text) == text
+    assert known.scrubber("shop", "mail").clean("hunter2") == "[redacted]"
+    twin.forget()
+    assert known.scrubber("shop", "mail").clean("hunter2") == "hunter2"
+
+
+def issued(rng):
+    """Pairs of a token, and what stays of it."""
+    yield from ((tokens.token_of(prefix, rng.randbytes(28)), "") for prefix in tokens.PREFIXES)
+    # As release 0.1.0 made them.
+    for prefix in ("ark_", "ars_", "aro_", "art_"):
+        yield prefix + base64.urlsafe_b64encode(rng.randbytes(32)).decode().rstrip("="), ""
+    yield "whsec_" + base64.b64encode(rng.randbytes(32)).decode(), ""
+    yield f"/complete?token=1-{rng.randbytes(20).hex()}", "/complete?token="
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_token_of_the_gateway_is_known_by_its_looks_in_every_spelling(seed):
+    scrubber, rng = Scrubber(tokens=True), random.Random(seed)
+    for token, stays in issued(rng):
+        for encode in ENCODINGS[:-3]:
+            assert scrubber.clean(f"({encode(token)})") == f"({encode(stays)}[redacted])"
+        for encode in (base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes):
+            before = " " * rng.randrange(60)
+            text = encode(f"{before}{token} end".encode()).decode()
+            start, _, end = scrubber.clean(text).replace("\n", "").partition("[redacted]")
+            assert len(start) <= len(before + stays) * 4 / 3
+            assert len(end) <= 8
+    assert scrubber.clean(f"mark_{tokens.new_token(tokens.ADMIN)}x") == "mark_[redacted]x"
+
+
+def test_no_character_of_a_token_gets_out_of_a_stream():
+    for token, stays in issued(random.Random(0)):
+        text = f"<{token}>"
+        for parts in [*([text[:at], text[at:]] for at in range(1, len(text))), list(text)]:
+            joined = "".join(streamed(Scrubber(tokens=True), parts)[0])
+            prefix = stays + "(1-?)?" if stays else "[a-z]{0,5}_?"
+            assert re.fullmatch(rf"<{prefix.replace('e?t', 'e[?]t')}\[redacted\]=?>", joined), parts
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mark_all_of_the_messages_in_this_channel_as_read_for_everybody",
+        "art_" + "of_the_northern_renaissance_in_twelve_works",
+        "art_" + "Of_The_Northern_Renaissance_In_12_PDF_Works",
+        "art_" + "OfTheNorthernRenaissanceInTwelveFamousWorks",
+        "ARC_" + "A" * 43,
+        "ark_" + "0123456789abcdef" * 2 + "0123456789c",
+        "chart_" + "Zx9Qw3Er7Ty1Ui5Op2As8Df4Gh6Jk0LzXcVbNmQwErA",
+        "whsec_" + "Zx9Qw3Er7Ty1Ui5Op2As8Df4Gh6Jk0Lz.",
+        "/reset?token=1-" + "0123456789" * 4,
+    ],
+)
+def test_text_that_looks_a_little_like_a_token_arrives_whole(name):
+    scrubber = Scrubber(tokens=True)
+    for text in (name, base64.b64encode(name.encode()).decode()):
+        assert scrubber.clean(text) is text
+        assert streamed(scrubber, [text[:20], text[20:]])[0] == [text[:20], text[20:]]

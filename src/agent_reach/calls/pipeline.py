@@ -13,7 +13,7 @@ from agent_reach.calls.stack import Parts, Stacks
 from agent_reach.calls.tracing import refusal_for
 from agent_reach.catalog.catalog import UnknownAction, require_permission
 from agent_reach.catalog.versions import Action
-from agent_reach.observe.logs import current_trace, hiding, log
+from agent_reach.observe.logs import current_tenant, current_trace, hiding, log
 from agent_reach.protocol.effects import reply_for
 from agent_reach.protocol.replies import Refusal, Reply
 
@@ -33,6 +33,7 @@ class Pipeline:
         if in_crowd := self._parts.runner.is_crowded():
             await asyncio.sleep(0)
         token, run = current_trace.set(request.trace_id), None
+        whose = current_tenant.set(request.principal.app.tenant)
         early: list[asyncio.Task[None]] = []
 
         def answer_early(accepted: Reply) -> None:
@@ -64,6 +65,7 @@ class Pipeline:
             await (early[0] if early else self._answer(request, run, outcome, respond))
         finally:
             current_trace.reset(token)
+            current_tenant.reset(whose)
 
     async def invoke(self, request: Request) -> Reply:
         """For a caller that needs the reply as a value. The call goes on whatever becomes of that caller."""

@@ -1,6 +1,5 @@
 """Sessions and one-time links. They are rows, so every worker and node knows them. Only hashes are kept."""
 
-import secrets
 import time
 from dataclasses import dataclass, field
 
@@ -8,6 +7,7 @@ from sqlalchemy import ColumnElement, and_, delete, insert, select, update
 
 from agent_reach.identity.apps import token_hash
 from agent_reach.identity.operators import FIRST_OPERATOR, Operator
+from agent_reach.protocol.tokens import CONSOLE, new_token
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
@@ -26,7 +26,7 @@ _HOLDER = and_(
 
 
 def new_secret() -> str:
-    return secrets.token_urlsafe(32)
+    return new_token(CONSOLE)
 
 
 @dataclass(frozen=True, slots=True)

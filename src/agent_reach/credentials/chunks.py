@@ -1,27 +1,29 @@
 """Scrubbing a stream, in which a secret may begin in one chunk and end in another.
 
 The texts at one path of successive chunks are read as one text. A chunk that ends in what may be the start
-of a secret waits for those that tell.
+of a secret waits for those that tell, be it by one character.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from agent_reach.credentials.scrubber import REDACTED, Scrubber
+from agent_reach.credentials.scrubber import REDACTED, TELLING, Scrubber
 from agent_reach.protocol.jsonio import map_leaves
 
 Path = tuple[str, ...]
 
-# Of the text that has been passed on, enough to hold a start that was too short to wait for.
+# Of the text that has been passed on, enough to hold a token's prefix, or a start that waited in vain.
 _CONTEXT = 96
 _MAX_PATHS = 256
 _MAX_HELD = 8192
 # A text that this many chunks have not continued has ended.
 _MAX_IDLE_CHUNKS = 8
-# When a text ends, an unfinished secret of this length is taken for one that was cut off.
-_CUT_OFF = 12
+# Among many secrets, nearly any character starts one. So that progress is not held up for as long as the
+# system is silent, a few characters of a secret that this call was not lent wait only this many seconds.
+_BRIEFLY = 0.5
 
 
 @dataclass(slots=True)
@@ -40,14 +42,15 @@ class _Text:
     def scan(self, scrubber: Scrubber) -> None:
         for start, end in reversed(scrubber.spans(self._whole())):
             self._redact(start, end)
-        whole = self._whole()
-        begun_at = scrubber.begun_at(whole)
-        self.begun = 0 if begun_at is None else len(whole) - begun_at
+        self._note(scrubber.begun_at(self._whole(), 1))
 
-    def end(self) -> None:
-        if self.begun >= _CUT_OFF:
-            size = len(self._whole())
-            self._redact(size - self.begun, size)
+    def stop_waiting_on_chance(self, scrubber: Scrubber, lent: Scrubber) -> None:
+        starts = scrubber.begun_at(self._whole(), TELLING), lent.begun_at(self._whole(), 1)
+        self._note(min((start for start in starts if start is not None), default=None))
+
+    def end(self, scrubber: Scrubber) -> None:
+        if self.begun and (start := scrubber.cut_off_at(self._whole())) is not None:
+            self._redact(start, len(self._whole()))
         self.begun = 0
 
     def first_in_doubt(self) -> int:
@@ -62,6 +65,9 @@ class _Text:
         self.passed = (self.passed + gone)[-_CONTEXT:]
         self.pieces = [piece for piece in self.pieces if piece.chunk >= before]
 
+    def _note(self, begun_at: int | None) -> None:
+        self.begun = 0 if begun_at is None else len(self._whole()) - begun_at
+
     def _whole(self) -> str:
         return self.passed + "".join(piece.text for piece in self.pieces)
 
@@ -75,20 +81,24 @@ class _Text:
 
 
 class ChunkScrubber:
-    """`scrubber` is asked for each chunk, since a connector may borrow a credential at any time."""
+    """The scrubbers are asked for each time, since a connector may borrow a credential whenever it likes."""
 
-    def __init__(self, emit: Callable[[Any], None], scrubber: Callable[[], Scrubber]) -> None:
+    def __init__(
+        self,
+        emit: Callable[[Any], None],
+        scrubber: Callable[[], Scrubber],
+        lent: Callable[[], Scrubber] | None = None,
+    ) -> None:
+        """Without `lent`, every secret counts as lent."""
         self._emit = emit
-        self._scrubber = scrubber
+        self._scrubber, self._lent = scrubber, lent
+        self._timer: asyncio.TimerHandle | None = None
         self._texts: dict[Path, _Text] = {}
         self._held: deque[Any] = deque()
         self._count = 0
 
     def put(self, chunk: Any) -> None:
         scrubber = self._scrubber()
-        if not scrubber and not self._held:
-            self._emit(chunk)
-            return
         touched: dict[Path, _Text] = {}
         self._held.append(self._split(scrubber.clean(chunk), (), touched))
         self._count += 1
@@ -98,12 +108,26 @@ class ChunkScrubber:
             if text.begun and (
                 self._count - text.pieces[-1].chunk > _MAX_IDLE_CHUNKS or len(self._held) > _MAX_HELD
             ):
-                text.end()
+                text.end(scrubber)
         self._release()
+        self._cancel_timer()
+        if self._held and self._lent:
+            self._timer = asyncio.get_running_loop().call_later(_BRIEFLY, self._after_a_pause, self._lent)
 
     def close(self) -> None:
+        self._cancel_timer()
         for text in self._texts.values():
-            text.end()
+            text.end(self._scrubber())
+        self._release()
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _after_a_pause(self, lent: Callable[[], Scrubber]) -> None:
+        for text in self._texts.values():
+            if text.begun:
+                text.stop_waiting_on_chance(self._scrubber(), lent())
         self._release()
 
     def _split(self, value: Any, path: Path, touched: dict[Path, _Text]) -> Any:

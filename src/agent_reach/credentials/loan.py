@@ -1,16 +1,14 @@
 """The credentials that one attempt borrows, and keeping them out of whatever comes back."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.known import scrubber_of
 from agent_reach.credentials.leases import Lease
 from agent_reach.credentials.providers import Issuer, Provider
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.credentials.store import CredentialStore
-
-_scrubber_of = lru_cache(maxsize=256)(Scrubber)
 
 
 class Loan:
@@ -67,12 +65,20 @@ class Loan:
         return any(renewable)
 
     def cleaner(self, disguises: tuple[str, ...] = ()) -> Callable[[Any], Any]:
-        """Takes the secrets out of a JSON value. It may be run on another thread."""
-        return self.scrubber(disguises).clean
+        """Takes the secrets out of a JSON value. It may be run later, on another thread."""
+        return self.lasting_scrubber(disguises).clean
 
     def scrubber(self, disguises: tuple[str, ...] = ()) -> Scrubber:
-        known = self._credential_store.scrubber(self._tenant, self._connector, self._lent)
-        return known | _scrubber_of(disguises) if disguises else known
+        """For use at once: it forgets a secret that is revoked or deleted afterwards."""
+        known = self._credential_store.known.scrubber(self._tenant, self._connector, self._lent)
+        return known | scrubber_of(disguises) if disguises else known
+
+    def lasting_scrubber(self, disguises: tuple[str, ...] = ()) -> Scrubber:
+        return self._credential_store.known.scrubber(self._tenant, self._connector) | self.lent(disguises)
+
+    def lent(self, disguises: tuple[str, ...] = ()) -> Scrubber:
+        """Knows only what the system was given."""
+        return scrubber_of((*self._lent, *disguises))
 
     async def _lease(self, issuer: Issuer, name: str, scope: str | None) -> str:
         if not self._over and (name, scope) not in self._leases:

@@ -1,10 +1,8 @@
 """The tenants' credentials: stored sealed, and lent only to the connectors that each one names."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
@@ -15,6 +13,7 @@ from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.host import EnvConfig, FileConfig
+from agent_reach.credentials.known import HeldSecrets, KnownSecrets
 from agent_reach.credentials.leases import Leases
 from agent_reach.credentials.oauth import ClientCredentialsConfig
 from agent_reach.credentials.oauth_refresh import RefreshTokenConfig
@@ -47,8 +46,6 @@ _CONFIG: TypeAdapter[ProviderConfig] = TypeAdapter(AnyProviderConfig)
 
 # A system may echo a token after it was replaced, so this many earlier ones are scrubbed too.
 _REMEMBERED = 8
-# Another connector's secret is scrubbed only from this length, or a weak password would mangle results.
-_UNMISTAKABLE = 12
 _SHOWN = ("tenant", "name", "connectors", "scopes", "updated_at")
 _BE_DYNAMIC = "An operator sets it with a vault_dynamic or vault_token provider."
 
@@ -59,7 +56,7 @@ class _Credential:
     config: ProviderConfig
     connectors: re.Pattern[str]
     source: Provider | Issuer
-    issued: deque[str]
+    secrets: HeldSecrets
 
 
 class CredentialStore:
@@ -79,9 +76,9 @@ class CredentialStore:
         self._cipher = cipher
         self._strict = strict
         self._background = BackgroundTasks()
-        self.leases = Leases(self._background, self._forget_scrubbers)
+        self.known = KnownSecrets()
+        self.leases = Leases(self._background, self.known)
         self._credentials: dict[tuple[str, str], _Credential] = {}
-        self._scrubbers: dict[tuple[str, str] | None, tuple[frozenset[str], Scrubber]] = {}
         revision.mirror(credential, self._put)
 
     async def close(self) -> None:
@@ -171,36 +168,17 @@ class CredentialStore:
 
     def scrubber(self, tenant: str, connector: str, lent: Collection[str]) -> Scrubber:
         """Knows the tenant's secrets, and those in `lent` even if since deleted."""
-        known, scrubber = self._scrubber((tenant, connector))
-        return scrubber if known.issuperset(lent) else Scrubber(known.union(lent))
-
-    def scrub_all(self, value: Any) -> Any:
-        """For the log, which is not any one connector's."""
-        return self._scrubber(None)[1].clean(self.leases.scrub(value))
+        return self.known.scrubber(tenant, connector, lent)
 
     def _row_of(self, tenant: str, name: str, grant: str | None = None) -> CredentialRow:
         return CredentialRow(self._database, self._cipher, tenant, name, grant)
-
-    def _scrubber(self, user: tuple[str, str] | None) -> tuple[frozenset[str], Scrubber]:
-        if user not in self._scrubbers:
-            known = frozenset(
-                secret
-                for (tenant, _), held in self._credentials.items()
-                if user is None or tenant == user[0]
-                for secret in (*held.config.secrets(), *held.issued)
-                if user is None or len(secret) >= _UNMISTAKABLE or held.connectors.match(user[1])
-            ).union(self.leases.secrets(user[0]) if user else ())
-            self._scrubbers[user] = known, Scrubber(known)
-        return self._scrubbers[user]
 
     def _put(self, key: Key, row: RowMapping | None) -> None:
         tenant, name = key
         if row:
             self._credentials[tenant, name] = self._load(row)
         else:
-            del self._credentials[tenant, name]
-        self._forget_scrubbers(tenant)
-        self._scrubbers.pop(None, None)
+            self._credentials.pop((tenant, name)).secrets.forget()
 
     def _load(self, row: RowMapping) -> _Credential:
         before = self._credentials.get((row["tenant"], row["name"]))
@@ -211,26 +189,16 @@ class CredentialStore:
         if before and before.config == config and all(before.row[each] == row[each] for each in _SHOWN):
             # Only its tokens, or the key that seals it, have changed.
             return replace(before, row=row)
-        earlier = [*before.issued, *before.config.secrets()] if before else []
-        tokens = [each for each in content["tokens"].values() if isinstance(each, str)]
-        issued = deque(dict.fromkeys([*earlier, *tokens]), _REMEMBERED + len(row["scopes"]))
+        connectors, most = globs.any_of(row["connectors"]), _REMEMBERED + len(row["scopes"])
+        secrets = HeldSecrets(self.known, row["tenant"], connectors, config.secrets(), most)
+        for secret in (*(before.secrets.all() if before else ()), *content["tokens"].values()):
+            if isinstance(secret, str):
+                secrets.learn(secret)
+        if before:
+            before.secrets.forget()
         stored = self._row_of(row["tenant"], row["name"], config.grant)
-        source = config.open(
-            ProviderContext(partial(self._learn, issued), self._background, stored, self._off_limits)
-        )
-        return _Credential(row, config, globs.any_of(row["connectors"]), source, issued)
-
-    def _learn(self, issued: deque[str], secret: str) -> None:
-        if secret in issued:
-            issued.remove(secret)  # One that is still in use must be the last to be forgotten.
-        else:
-            self._scrubbers = {}
-        issued.append(secret)
-
-    def _forget_scrubbers(self, tenant: str) -> None:
-        self._scrubbers = {
-            user: each for user, each in self._scrubbers.items() if not user or user[0] != tenant
-        }
+        source = config.open(ProviderContext(secrets.learn, self._background, stored, self._off_limits))
+        return _Credential(row, config, connectors, source, secrets)
 
 
 def _implied_scope(effect: str | None, offered: list[str]) -> str:

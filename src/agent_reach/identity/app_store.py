@@ -1,6 +1,5 @@
 """Apps, in memory, and the changes that an operator makes to them."""
 
-import base64
 import secrets
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from sqlalchemy import RowMapping, insert, select, update
 from agent_reach.credentials.cipher import Cipher
 from agent_reach.identity.apps import App, Keys, token_hash
 from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.tokens import API_KEY, APP_SECRET, WEBHOOK_SECRET, new_token
 from agent_reach.store import tables
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
@@ -197,8 +197,6 @@ class AppStore:
 
 def _new_keys(public_key: str | None) -> tuple[dict[str, str], Keys]:
     """As they are shown, and as they are kept."""
-    api_key = f"ark_{secrets.token_urlsafe(32)}"
-    app_secret = f"ars_{secrets.token_urlsafe(32)}"
-    webhook_secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+    api_key, app_secret, webhook_secret = map(new_token, (API_KEY, APP_SECRET, WEBHOOK_SECRET))
     shown = {"api_key": api_key, "app_secret": app_secret, "webhook_secret": webhook_secret}
     return shown, Keys(token_hash(api_key), app_secret, webhook_secret, public_key)

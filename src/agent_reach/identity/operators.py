@@ -1,6 +1,5 @@
 """Operators: the people who administer, each with a token and roles."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
@@ -10,6 +9,7 @@ from sqlalchemy import RowMapping, delete, insert, select, update
 from agent_reach.identity.apps import token_hash
 from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
+from agent_reach.protocol.tokens import OPERATOR, new_token
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.mirror import Key
@@ -20,7 +20,6 @@ from agent_reach.store.tables import operator as table
 Role = Literal["viewer", "maintainer", "admin"]
 _RANK = {None: 0, "viewer": 1, "maintainer": 2, "admin": 3}
 FIRST_OPERATOR = "admin"
-_ISSUED = "aro_"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +65,7 @@ class Operators:
 
     async def admit_first(self, token: str, *, replace: bool) -> bool:
         """Give the first operator this token, if they have none or `replace`. Says whether it is theirs."""
-        if token.strip().startswith(_ISSUED):
+        if token.strip().startswith(OPERATOR):
             # Commands read the same variable, so a shell may hold one that was rotated because it leaked.
             log.warning(
                 "AGENT_REACH_ADMIN_TOKEN is a named operator's token, so it does not become the first "
@@ -91,7 +90,7 @@ class Operators:
 
     async def create(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
         """The result holds the token, which is never shown again."""
-        operator, token = asdict(Operator(name).given(role, tenants)), _new_token()
+        operator, token = asdict(Operator(name).given(role, tenants)), new_token(OPERATOR)
         audit = Audit("operator.create", None, name)
 
         def create(tx: Transaction) -> None:
@@ -131,7 +130,7 @@ class Operators:
                 "The next start would put the first operator's token back. To change it, restart with a new "
                 "AGENT_REACH_ADMIN_TOKEN, or with admin.token deleted.",
             )
-        token = _new_token()
+        token = new_token(OPERATOR)
         return await self._update("rotate", name, lambda same: same, token_hash=token_hash(token)) | {
             "token": token
         }
@@ -168,7 +167,3 @@ class Operators:
         if row:
             self.by_name[name] = self._by_token[row["token_hash"]] = Operator.of(row)
             self._token_hashes[name] = row["token_hash"]
-
-
-def _new_token() -> str:
-    return f"{_ISSUED}{secrets.token_urlsafe(32)}"

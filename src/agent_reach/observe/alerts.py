@@ -1,6 +1,7 @@
 """Alerts: stored, deduplicated, and sent to the operators' webhook."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import insert, select, update
@@ -39,7 +40,14 @@ class Alert:
 
 
 class Alerts:
-    def __init__(self, database: Database, *, has_webhook: bool) -> None:
+    def __init__(
+        self,
+        database: Database,
+        *,
+        has_webhook: bool,
+        scrub: Callable[[Any, str | None], Any] = lambda value, _: value,
+    ) -> None:
+        self._scrub = scrub
         self._database = database
         self._has_webhook = has_webhook
         self._waiting: dict[str, tuple[Alert, int]] = {}
@@ -66,6 +74,8 @@ class Alerts:
 
     def store(self, tx: Transaction, alert: Alert, times: int = 1) -> None:
         """Raise it in the transaction that makes it true."""
+        message, details = self._scrub((alert.message, alert.details), alert.tenant)
+        alert = replace(alert, message=message, details=details)
         dialects.lock(tx.connection, [alert.key])
         before = next(iter(tx.rows(select(alerts).where(alerts.c.key == alert.key))), None)
         notify = before is None or tx.now - before["notified_at"] > REMINDER

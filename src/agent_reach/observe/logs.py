@@ -12,9 +12,12 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 current_trace: ContextVar[str | None] = ContextVar("current_trace", default=None)
+current_tenant: ContextVar[str | None] = ContextVar("current_tenant", default=None)
 log: structlog.stdlib.BoundLogger = structlog.get_logger("agent_reach")
 
 Clean = Callable[[Any], Any]
+# Takes a value, and the tenant and connector whose line it is in.
+Scrub = Callable[[Any, str | None, str | None], Any]
 _hidden: dict[object, tuple[str, Clean]] = {}
 # What a connector prints can arrive after its answer.
 _lately_hidden: deque[tuple[str, Clean]] = deque(maxlen=32)
@@ -41,16 +44,21 @@ def _masked(event: EventDict) -> EventDict:
     return event
 
 
-def configure(level: str, scrub: Callable[[Any], Any] = lambda value: value) -> None:
+def configure(level: str, scrub: Scrub = lambda value, *_: value) -> None:
     """Send our lines and the libraries' to stderr: readable in a terminal, JSON elsewhere."""
 
     def enrich(_logger: Any, _method: str, event: EventDict) -> EventDict:
         if trace_id := current_trace.get():
             event.setdefault("trace_id", trace_id)
         plain = str | int | float | None
-        return _masked(
-            {key: scrub(value if isinstance(value, plain) else str(value)) for key, value in event.items()}
-        )
+        values = {
+            key: value if isinstance(value, plain) else str(value)
+            for key, value in event.items()
+            if key not in ("level", "timestamp", "tenant")
+        }
+        tenant = event.get("tenant") or current_tenant.get()
+        cleaned = scrub([*values.values()], tenant, event.get("connector"))
+        return _masked({**event, **dict(zip(values, cleaned, strict=True))})
 
     renderer: Processor = (
         structlog.dev.ConsoleRenderer()

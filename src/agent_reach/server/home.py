@@ -12,6 +12,8 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+from agent_reach.protocol.tokens import new_token
+
 _SHORTEST_SECRET = 16
 
 
@@ -48,10 +50,8 @@ class Home:
     def secret(self, file: Path, prefix: str = "") -> str:
         """The secret in `file`. If there is none, one is made; of two processes that race, one wins."""
         if not file.exists():
-            with (
-                self._private_file(f"{prefix}{secrets.token_urlsafe(32)}\n") as draft,
-                suppress(FileExistsError),
-            ):
+            made = new_token(prefix) if prefix else secrets.token_urlsafe(32)
+            with self._private_file(f"{made}\n") as draft, suppress(FileExistsError):
                 file.hardlink_to(draft)
         try:
             secret = file.read_text(encoding="utf-8-sig").strip()

@@ -36,6 +36,7 @@ from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import TALLY_INTERVAL, Tally
 from agent_reach.observe.targets import TargetWatch
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
+from agent_reach.protocol import tokens
 from agent_reach.schedules.scheduler import SCHEDULE_POLL, Scheduler
 from agent_reach.schedules.store import ScheduleStore
 from agent_reach.server.core import build_core, open_node
@@ -86,7 +87,9 @@ async def running(
         catalog = Catalog(database, revision, settings.defaults)
         release_store = ReleaseStore(revision, catalog)
         limits = LimitStore(database, revision)
-        logs.configure(settings.log_level, credential_store.scrub_all)
+        if settings.admin_token:
+            credential_store.known.add_own(settings.admin_token.get_secret_value())
+        logs.configure(settings.log_level, credential_store.known.scrub_log)
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
 
@@ -100,7 +103,9 @@ async def running(
         stack.push_async_callback(_last_flush, traces)
         stack.push_async_callback(_last_flush, traces.tally)
         await stack.enter_async_context(exporting(traces))
-        alerts = Alerts(database, has_webhook=settings.alert_webhook is not None)
+        alerts = Alerts(
+            database, has_webhook=settings.alert_webhook is not None, scrub=credential_store.known.scrub_alert
+        )
         stack.push_async_callback(_last_flush, alerts)
         limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
         signing_key = await load_signing_key(database, cipher)
@@ -247,7 +252,7 @@ async def _admit_first_operator(settings: Settings, home: Home, operators: Opera
         await operators.admit_first(settings.admin_token.get_secret_value(), replace=True)
         return
     # On SQLite, whoever can write the home owns the database too, so deleting the file resets a lost token.
-    token = home.secret(home.admin_token, "art_")
+    token = home.secret(home.admin_token, tokens.ADMIN)
     if not await operators.admit_first(token, replace=settings.database_url is None):
         home.admin_token.unlink(missing_ok=True)
 

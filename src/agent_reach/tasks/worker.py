@@ -17,6 +17,7 @@ from agent_reach.ledger.events import Claimed, Returned
 from agent_reach.ledger.nodes import Node, open_elsewhere
 from agent_reach.ledger.queues import Job, Lanes
 from agent_reach.ledger.task import TaskRecord
+from agent_reach.observe.logs import current_tenant
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.database import CommitInDoubt, Database, Transaction
@@ -101,6 +102,7 @@ class Worker(Lanes):
 
     async def run(self, claim: Claim, claimed_at: float) -> None:
         task, parts = claim.task, self._parts
+        current_tenant.set(task.tenant)
         assert task.deadline is not None
         try:
             run = await run_for(task, parts.catalog, clock=claimed_at)

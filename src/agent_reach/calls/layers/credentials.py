@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
 
-from agent_reach.calls.context import Attempt, AttemptLayer, Run
+from agent_reach.calls.context import BULKY, Attempt, AttemptLayer, Run
 from agent_reach.connectors.base import Failure, Outcome, Pending, Success
 from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.loan import Loan
@@ -21,7 +20,9 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
             invocation.get_credential = loan.lend
             chunks = None
             if emit := invocation.emit:
-                chunks = ChunkScrubber(emit, lambda: loan.scrubber(invocation.disguises))
+                chunks = ChunkScrubber(
+                    emit, lambda: loan.scrubber(invocation.disguises), lambda: loan.lent(invocation.disguises)
+                )
                 invocation.emit = chunks.put
             try:
                 with loan:
@@ -31,6 +32,8 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
                     chunks.close()
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 outcome.stale_credential = loan.discard()
+            if run.size <= BULKY:
+                return scrubbed(outcome, loan.scrubber(invocation.disguises).clean)
             return await run.compute(scrubbed, outcome, loan.cleaner(invocation.disguises))
 
         return handle
@@ -47,8 +50,4 @@ def scrubbed(outcome: Outcome, clean: Callable[[Any], Any]) -> Outcome:
         outcome.unreadable = clean(outcome.unreadable)
     if not isinstance(outcome, Pending) and outcome.meta:
         outcome.meta = clean(outcome.meta)
-        # An address may hold another as a param, as that of a sign-in page does.
-        plain = unquote(unquote(outcome.meta.get("location", "")))
-        if (cleaned := clean(plain)) != plain:
-            outcome.meta["location"] = cleaned
     return outcome

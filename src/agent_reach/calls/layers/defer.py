@@ -1,14 +1,10 @@
 """Gives the connector the address at which the outside system reports a deferred task's end."""
 
 import hmac
-from functools import partial
-from typing import Any
 
 from agent_reach.calls.context import Attempt, AttemptLayer, Run
-from agent_reach.calls.layers.credentials import scrubbed
 from agent_reach.connectors.base import Outcome
-from agent_reach.credentials.scrubber import REDACTED
-from agent_reach.protocol import jsonio
+from agent_reach.protocol import tokens
 
 
 class Completions:
@@ -22,51 +18,48 @@ class Completions:
         self._key = key
 
     def token(self, task_id: str, round_: int) -> str:
-        return f"{round_}-{hmac.digest(self._key, f'{task_id}/{round_}'.encode(), 'sha256')[:20].hex()}"
+        """Its prefix has it scrubbed from every answer: an agent that saw it could settle its own task."""
+        payload = round_.to_bytes(4) + self._proof(task_id, round_)
+        return tokens.token_of(tokens.COMPLETION, payload[: tokens.PAYLOAD_BYTES])
 
     def url(self, task_id: str, token: str) -> str:
         return f"{self._public_url}/v1/tasks/{task_id}/complete?token={token}"
 
     def round_of(self, task_id: str, token: str) -> int | None:
         """None unless the token is this task's."""
-        number = token.partition("-")[0]
-        if not (number.isdecimal() and len(number) < 10):
-            return None
-        return (
-            int(number)
-            if hmac.compare_digest(self.token(task_id, int(number)).encode(), token.encode())
-            else None
-        )
+        if token.startswith(tokens.COMPLETION):
+            payload = tokens.payload_of(token.removeprefix(tokens.COMPLETION).encode()) or b""
+            round_ = int.from_bytes(payload[:4])
+            expected = self.token(task_id, round_)
+        else:
+            # A job that release 0.1.0 started still has a token of its form.
+            number = token.partition("-")[0]
+            round_ = int(number) if number.isdecimal() and len(number) < 10 else 0
+            expected = f"{round_}-{self._proof(task_id, round_)[:20].hex()}"
+        return round_ if hmac.compare_digest(expected.encode(), token.encode()) else None
+
+    def _proof(self, task_id: str, round_: int) -> bytes:
+        return hmac.digest(self._key, f"{task_id}/{round_}".encode(), "sha256")
 
 
 def defer(completions: Completions) -> AttemptLayer:
     def layer(inner: Attempt) -> Attempt:
         async def handle(run: Run) -> Outcome:
-            invocation, token = run.invocation, ""
+            invocation = run.invocation
 
             def url() -> str:
-                nonlocal token
                 token = completions.token(run.task_id, run.task.round if run.task else 1)
                 return completions.url(run.task_id, token)
 
             invocation.completion_url = url
             if rule := run.action.spec.deferred:
                 invocation.params = run.params | {rule.param: url()}
-            if emit := invocation.emit:
-                invocation.emit = lambda chunk: emit(_without(token, chunk))
             try:
-                outcome = await inner(run)
+                return await inner(run)
             finally:
                 # `url` holds the call, so the cycle would keep its params and result until a collection.
                 invocation.completion_url = str
-            return await run.compute(scrubbed, outcome, partial(_without, token)) if token else outcome
 
         return handle
 
     return layer
-
-
-def _without(token: str, value: Any) -> Any:
-    """An agent that saw the token echoed could settle its own task."""
-    text = jsonio.text(value)
-    return jsonio.trusted_loads(text.replace(token, REDACTED)) if token and token in text else value
