@@ -1,6 +1,6 @@
 """A cached read goes only to whoever asked for it."""
 
-from types import SimpleNamespace
+import json
 
 import pytest
 
@@ -64,11 +64,33 @@ async def test_a_write_cannot_be_cached(shop):
         await shop.register(action("change", cache_ttl=5))
 
 
-def test_the_cache_is_bounded():
-    answers = cache.ReadCache(SimpleNamespace(follow=lambda _: None)).answers
-    keys, data = [str(number).encode() for number in range(1000)], bytes(cache.MAX_ANSWER_BYTES)
-    for key in keys * 2:
-        answers[key] = SimpleNamespace(data=data)
+async def test_only_its_own_tenants_credentials_and_steps_drop_an_answer(shop, upstream):
+    await shop.register(LOOK, action("change"))
+    step = {"name": "go", "description": "Goes.", "input_schema": {"type": "object"}}
+    steps = {"steps": [{"id": "one", "action": "change"}]}
+    flow = {"kind": "workflow", "name": "flow", "version": "1.0.0", "actions": [step | steps]}
+    await shop.register_file("flow.json", json.dumps(flow))
+    await shop.invoke("look")
+    async with new_tenant(shop.gateway, upstream) as neighbour:
+        await neighbour.register(LOOK, action("change"))
+        await neighbour.credential("crm", "a secret of theirs")
+        await neighbour.invoke("change")
+    await shop.new_app("*")
+    assert (await shop.invoke("look")).data["n"] == 1
 
-    assert cache.MAX_BYTES / 2 < sum(len(data) for key in keys if answers.get(key)) <= cache.MAX_BYTES
-    assert answers.get(keys[-1])
+    await shop.credential("crm", "a secret of its own")
+    assert (await shop.invoke("look")).data["n"] == 2
+    assert (await shop.invoke("go", wait=30)).ok
+    assert (await shop.invoke("look")).data["n"] == 3
+
+
+def test_the_cache_is_bounded_and_a_tenant_that_fills_it_loses_only_its_own_answers():
+    answers, large = cache.Answers(), cache.Answer(0, (0, 0), bytes(cache.MAX_ANSWER_BYTES))
+    keys = [str(number).encode() for number in range(1000)]
+    for tenant, own in (("modest", keys[:50]), ("greedy", keys * 2), ("late", keys[:50])):
+        for key in own:
+            answers.keep(answers.of(tenant), key, large)
+
+    modest, greedy, late = (answers.of(tenant).by_key for tenant in ("modest", "greedy", "late"))
+    assert len(modest) == len(late) == 50 and keys[-1] in greedy
+    assert cache.MAX_BYTES * 0.9 < (100 + len(greedy)) * cache.MAX_ANSWER_BYTES <= cache.MAX_BYTES

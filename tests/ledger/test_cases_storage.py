@@ -12,7 +12,7 @@ import pytest
 
 from tests.connectors.relay import relay_to
 from tests.ledger.cases import Books, reaches
-from tests.support.gateway import action, new_tenant
+from tests.support.gateway import action, new_tenant, readiness
 from tests.support.services import frozen, postgres_server, program
 from tests.support.upstream import Gate
 
@@ -63,7 +63,9 @@ async def test_an_answer_is_kept_while_the_database_is_read_only(own_gateway, up
             await asyncio.sleep(0.5)
             gate.open()
             reply = await paying
+            await readiness(shop, "degraded")
             read_only("off")
+            await readiness(shop, "ready")
 
             assert (reply.status, reply.data) == ("success", {"id": 7}), reply
             assert (await reaches(shop, reply.task_id, "SUCCEEDED"))["result"]["data"] == {"id": 7}

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tests.connectors.relay import relay_to
-from tests.support.gateway import action, new_tenant
+from tests.support.gateway import action, new_tenant, readiness
 from tests.support.upstream import Gate, answer, eventually
 
 
@@ -32,6 +32,14 @@ def locked_database(gateway):
     with closing(sqlite3.connect(gateway.home / "gateway.db", timeout=30, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         yield
+
+
+async def test_a_full_disk_is_degraded_until_there_is_room(own_gateway, upstream):
+    async with new_tenant(own_gateway(), upstream) as shop:
+        await readiness(shop, "ready")
+        with full_disk(shop.gateway):
+            await readiness(shop, "degraded")
+        await readiness(shop, "ready")
 
 
 def sent(upstream):

@@ -4,14 +4,12 @@ import asyncio
 import copy
 import secrets
 import sqlite3
-import time
 from contextlib import closing
 
 import psutil
 import pytest
 
-from agent_reach.protocol.signing import signature, signed_bytes
-from tests.limits.limits import HOUR, outcome, set_limits
+from tests.limits.limits import HOUR, outcome, set_limits, signed
 from tests.support.gateway import Gateway, action, new_tenant
 from tests.support.redis import redis_server
 from tests.support.upstream import Gate, eventually, silence
@@ -110,26 +108,6 @@ async def shops(nodes, upstream):
         yield first, second
 
 
-async def signed(shops, method="GET", path="/v1/tools", body=b""):
-    """The HTTP statuses of one signed request, sent through each in turn."""
-    app, now, nonce = shops[0].app, str(int(time.time())), secrets.token_hex(8)
-    message = signed_bytes(
-        app_id=app["app_id"],
-        timestamp=now,
-        nonce=nonce,
-        method=method,
-        target=path,
-        idempotency_key="",
-        body=body,
-    )
-    headers = {"X-Reach-App": app["app_id"], "X-Reach-Timestamp": now, "X-Reach-Nonce": nonce}
-    headers |= {
-        "X-Reach-Signature": signature(app["app_secret"], message),
-        "Content-Type": "application/json",
-    }
-    return [(await shop.request(method, path, headers=headers, data=body or None))[0] for shop in shops]
-
-
 async def nonces_are_shared(shops):
     return await signed(shops) == [200, 401]
 
@@ -159,8 +137,8 @@ async def test_each_node_keeps_limits_by_itself_while_redis_is_away(shops, redis
     redis.stop()
     upstream.on("/hold", gate := Gate())
     try:
-        assert await signed([first, first, second]) == [200, 401, 200]
-        assert await signed(shops, "POST", "/v1/invoke", b'{"action": "once"}') == [200, 200]
+        assert await signed([first, first, second]) == [200, 401, 401]
+        assert await signed(shops, "POST", "/v1/invoke", b'{"action": "once"}') == [200, 401]
         assert len(upstream.at("/once")) == 1
         assert [outcome(await first.invoke("hold", wait=0)) for _ in range(3)] == [
             "accepted",

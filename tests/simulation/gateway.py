@@ -36,6 +36,7 @@ from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Metadata
 from agent_reach.server.core import build_core, open_node
 from agent_reach.server.jobs import Jobs
+from agent_reach.store.board import Board
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
 from agent_reach.tasks.notices import Notice
@@ -113,6 +114,8 @@ class Gateway:
             database=database,
             revision=stores.revision,
             node=member,
+            board=Board(node.world.folder / f"{node.machine.name}.board"),
+            redis=None,
             catalog=stores.catalog,
             instances=Instances(stores.catalog, alerts, OffLimits.none(), None),
             app_store=stores.apps,

@@ -15,6 +15,7 @@ from agent_reach import Reply
 from agent_reach.server.launch import launch
 from tests.support.forked import Forked, can_fork, run_forked
 from tests.support.services import free_port
+from tests.support.upstream import eventually
 
 
 class Gateway:
@@ -151,3 +152,12 @@ async def new_tenant(gateway, upstream):
         await tenant.admin("POST", "tenants", {"name": tenant.name})
         tenant.app = await tenant.new_app("*", name="agent", callback_origins=[upstream.url])
         yield tenant
+
+
+async def readiness(shop, status, code=200):
+    """Waits until `/readyz` says so."""
+
+    async def says_so():
+        return await shop.request("GET", "/readyz") == (code, {"status": status})
+
+    await eventually(says_so)

@@ -65,10 +65,14 @@ def new_app(title: str, services: Services) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/readyz", openapi_extra={"security": []})
-    async def readyz() -> dict[str, str]:
-        """This process takes calls. It is `degraded` while the database is away, and then serves reads."""
-        # Always 200: all nodes lose the database together, and a balancer would drop every one of them.
-        return {"status": "degraded" if services.revision.stale else "ready"}
+    async def readyz(response: Response) -> dict[str, str]:
+        """`ready`; `degraded` while the database is away or takes no writes; or, with 503, `behind`."""
+        if services.revision.behind:
+            response.status_code = 503
+            return {"status": "behind"}
+        # Still 200: all nodes lose the database together, and a balancer would drop their reads with them.
+        degraded = services.revision.stale or services.database.refuses_writes
+        return {"status": "degraded" if degraded else "ready"}
 
     return app
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from agent_reach.calls.context import Run
+from agent_reach.calls.layers.cache import ReadCache
 from agent_reach.calls.manifest_advice import redirect_advice, refusal_advice
 from agent_reach.calls.present import present, truncation_alert
 from agent_reach.calls.records import terms_of
@@ -33,7 +34,10 @@ Also = Callable[[Transaction, TaskRecord, Transition], object]
 
 
 class OutcomeRecorder:
-    def __init__(self, ledger: Ledger, watcher: Watcher, alerts: Alerts, tracer: Tracer) -> None:
+    def __init__(
+        self, ledger: Ledger, watcher: Watcher, alerts: Alerts, tracer: Tracer, cache: ReadCache
+    ) -> None:
+        self._cache = cache
         self._ledger = ledger
         self._watcher = watcher
         self._alerts = alerts
@@ -79,6 +83,9 @@ class OutcomeRecorder:
                 also(tx, before, transition)
             return self.follow(tx, run, transition, entry)
 
+        if not isinstance(event, Answered):
+            # Before the commit, from which on any process can tell the task's caller.
+            await self._cache.heard_of(run)
         applied = await self._ledger.apply(Change(run.task, event, self._terms(run, event), follow, provided))
         self._announce(applied)
         return applied

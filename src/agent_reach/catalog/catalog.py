@@ -40,6 +40,8 @@ class Catalog:
         self.owned: dict[tuple[str, str], Offer] = {}
         self._disabled: set[tuple[str, str]] = set()
         self.with_canary: set[tuple[str, str]] = set()
+        # As `tenant/connector`: those with an action that has `cache_ttl`.
+        self.cached_lanes: set[str] = set()
         self.serial = 0
         self.served: dict[str, Version] = {}
         self._retired = LRUCache[str, Version](_MAX_RETIRED)
@@ -203,6 +205,7 @@ class Catalog:
         for version in offer.live:
             self.served.pop(version.id, None)
         for tenant in offer.tenants:
+            self.cached_lanes.discard(f"{tenant}/{offer.name}")
             self._offers[tenant] = [each for each in self.offers(tenant) if each is not offer]
             for name in (name for version in offer.live for name in version.by_any_name):
                 if self._by_action.get((tenant, name)) is offer:
@@ -216,6 +219,8 @@ class Catalog:
         if offer.canary:
             self.with_canary.add(key)
         self.served |= {version.id: version for version in offer.live}
+        if any(action.spec.cache_ttl for version in offer.live for action in version.actions.values()):
+            self.cached_lanes.update(f"{tenant}/{offer.name}" for tenant in offer.tenants)
         for tenant in offer.tenants if offer.versions else ():
             # A new list, as a request may be half way through the old one.
             offers = self._offers[tenant] = self.offers(tenant).copy()

@@ -31,7 +31,7 @@ def is_operator_app(app_id: str) -> bool:
 class AppStore:
     def __init__(self, database: Database, revision: Revision, cipher: Cipher) -> None:
         self._database = database
-        self._revision = revision
+        self.revision = revision
         self._cipher = cipher
         self._apps: dict[str, App] = {}
         # By name, and then by tenant.
@@ -93,7 +93,7 @@ class AppStore:
             tx.change(insert(tables.app).values(**row, **rules, **self._columns(app_id, keys, [])))
             audit.keep(tx, None, self._stored(tx, app_id).describe())
 
-        await self._revision.change(create, ("app", app_id))
+        await self.revision.change(create, ("app", app_id))
         return self._apps[app_id].describe() | shown
 
     async def rotate(
@@ -163,7 +163,7 @@ class AppStore:
             tx.change(update(tables.app).where(this).values(changes(row)))
             audit.keep(tx, self._app_of(row).describe(), self._stored(tx, app.id).describe())
 
-        await self._revision.change(apply, ("app", app.id))
+        await self.revision.change(apply, ("app", app.id))
         return self._apps[app.id].describe()
 
     def _stored(self, tx: Transaction, app_id: str) -> App:

@@ -45,6 +45,8 @@ class Principal(NamedTuple):
         """Asked while its request stays open. `scopes` are those under which its call was admitted."""
         if self.app_store is None or self.address is None:
             return None
+        if self.app_store.revision.behind:
+            return _behind()
         app = self.app_store.app_by_id(self.app.id)
         if app is self.app and app.unconditional:
             return None
@@ -88,6 +90,8 @@ class Authenticator:
         self, headers: Mapping[str, str], method: str, target: str, body: bytes, address: str
     ) -> Principal:
         """Raises `Refusal`."""
+        if self._app_store.revision.behind:
+            raise _behind()
         signed = "x-reach-signature" in headers
         app, proof = self._by_signature(headers, method, target, body) if signed else self._by_key(headers)
         principal = Principal(app, address, proof, self._app_store)
@@ -185,3 +189,8 @@ def _bearer(headers: Mapping[str, str]) -> str:
 
 def _unauthenticated(message: str) -> Refusal:
     return Refusal("unauthenticated", message)
+
+
+def _behind() -> Refusal:
+    message = "This node has lost its database, and cannot tell whether the key still holds. Try again."
+    return Refusal("unavailable", message)

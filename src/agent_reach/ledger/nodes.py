@@ -7,6 +7,7 @@ free on its own machine, or an admin's word does.
 import itertools
 import os
 import socket
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -26,6 +27,8 @@ T = TypeVar("T")
 KEPT = 30 * 86400.0
 # The lease of a task whose sender is proven dead.
 ENDED_LEASE = 0.0
+# How long a node that found no other home's node goes by that.
+_ALONE_FOR = 2.0
 _LIVING = nodes.c.ended_at.is_(None)
 # A node that was retired, and lives after all, counts as living again.
 _BEAT = """
@@ -57,6 +60,11 @@ class Node:
         self._serials = itertools.count(1)
         # Each run that may still send, and its task. It is here before the ledger names it.
         self.sending: dict[str, str] = {}
+        # At the last look, every node that had not ended was of this home.
+        self.was_alone = only_home
+        self._alone_since = self._alone_until = 0.0
+        # From then on no other home's node takes itself to be alone. On `time.monotonic`.
+        self.known_to_all_at = 0.0
 
     def new_sender(self, task_id: str) -> str:
         sender = f"{self.id}:{next(self._serials)}"
@@ -76,7 +84,22 @@ class Node:
             self._insert(tx, 0)
 
         await self._database.transact(join)
+        if not self._only_home:
+            self.known_to_all_at = time.monotonic() + _ALONE_FOR
         await self.beat([])
+
+    async def look_for_others(self) -> None:
+        """A silent one counts, since it may thaw."""
+        asked_at = time.monotonic()
+        living = await self._database.rows(select(nodes.c.id, nodes.c.lock).where(_LIVING))
+        self.was_alone = all(self._locks.is_here(row["id"], row["lock"]) for row in living)
+        if time.monotonic() > self._alone_until:
+            self._alone_since = asked_at
+        self._alone_until = asked_at + _ALONE_FOR if self.was_alone else 0.0
+
+    def alone_since(self) -> float | None:
+        """Since when this home has certainly been the only one. None if it may not be now."""
+        return self._alone_since if self._only_home or time.monotonic() < self._alone_until else None
 
     async def beat(self, open_breakers: list[str]) -> None:
         own = update(nodes).where(nodes.c.id == self.id)

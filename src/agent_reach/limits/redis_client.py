@@ -32,14 +32,14 @@ class RedisClient:
         except ValueError:
             raise RedisUnusable("write it as redis://host:6379/0, or with rediss:// for TLS") from None
         self._alerts = alerts
-        self._up = True
+        self.up = True
         self._waiting: list[tuple[Command, asyncio.Future[Any]]] = []
         self._sending: asyncio.Task[None] | None = None
 
     def send(self, *command: str | bytes | int | float) -> asyncio.Future[Any]:
         """It is sent whether or not its answer is awaited."""
         answer = asyncio.get_running_loop().create_future()
-        if not self._up:
+        if not self.up:
             answer.set_result(None)
             return answer
         self._waiting.append((command, answer))
@@ -49,22 +49,22 @@ class RedisClient:
 
     async def probe(self) -> None:
         """With a write, because a replica or a full server answers a ping."""
-        if self._up:
+        if self.up:
             await self.send(*_PROBE)
         elif await self._exchange([_PROBE]) is not None:
-            self._up = True
+            self.up = True
             log.info("Redis answers again")
 
     async def close(self) -> None:
         if self._sending is not None:
             await self._sending
-        self._up = False
+        self.up = False
         await self._redis.aclose()
 
     async def _send_all(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
-            results = await self._exchange([command for command, _ in batch]) if self._up else None
+            results = await self._exchange([command for command, _ in batch]) if self.up else None
             for (_, answer), result in zip(batch, results or [None] * len(batch), strict=True):
                 if not answer.done():
                     answer.set_result(result)
@@ -76,8 +76,8 @@ class RedisClient:
                     pipeline.execute_command(*command)
                 return await pipeline.execute()
         except Exception as error:  # noqa: BLE001 - whatever Redis does, calls go on without it
-            if self._up:
-                self._up = False
+            if self.up:
+                self.up = False
                 cause = type(error).__name__
                 message = (
                     f"Redis is not usable ({cause}), so each node keeps limits and nonces by itself. "

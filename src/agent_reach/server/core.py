@@ -19,6 +19,7 @@ from agent_reach.calls.runner import Runner
 from agent_reach.calls.stack import Parts
 from agent_reach.calls.timers import TICK
 from agent_reach.calls.tracing import Tracer
+from agent_reach.calls.write_stamps import WriteStamps
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.releases.canary_monitor import CanaryMonitor
@@ -35,11 +36,13 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import LEASE
 from agent_reach.ledger.watcher import POLL_INTERVAL, Watcher
 from agent_reach.limits.limiter import Limiter
+from agent_reach.limits.redis_client import RedisClient
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.traces import Traces
 from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.jobs import Jobs
 from agent_reach.store.audit import Audit
+from agent_reach.store.board import Board
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.tasks.companions import Companions
@@ -86,6 +89,8 @@ def build_core(
     database: Database,
     revision: Revision,
     node: Node,
+    board: Board,
+    redis: RedisClient | None,
     catalog: Catalog,
     instances: Instances,
     app_store: AppStore,
@@ -106,7 +111,9 @@ def build_core(
         Completions(public_url, signing_key),
     )
     tracer, observer = Tracer(traces, masker), CanaryObserver(monitor, masker)
-    recorder = OutcomeRecorder(ledger, watcher, alerts, tracer)
+    stamps = WriteStamps(board, redis, node, catalog, revision)
+    cache = ReadCache(revision, catalog, stamps)
+    recorder = OutcomeRecorder(ledger, watcher, alerts, tracer, cache)
     runner, breakers = Runner(ledger, node, recorder, watcher, tracer), Breakers(alerts)
     parts = Parts(
         catalog=catalog,
@@ -119,7 +126,7 @@ def build_core(
         duplicates=Duplicates(database, ledger, catalog, recorder),
         breakers=breakers,
         limits=Limits(limiter),
-        cache=ReadCache(revision),
+        cache=cache,
         completions=completions,
         observer=observer,
         tracer=tracer,
@@ -139,6 +146,7 @@ def build_core(
     def start_jobs(upkeep: Jobs, intake: Jobs) -> None:
         upkeep.every(TICK, runner.timers.tick)
         upkeep.every(POLL_INTERVAL, watcher.poll)
+        upkeep.every(QUEUE_POLL, stamps.tell)
         upkeep.every(LEASE / 4, runner.renew_leases)
         upkeep.every(LEASE / 4, lambda: node.beat([each.name for each in breakers.open_ones()]))
         intake.consume(worker, worker.run, task_concurrency, recorder.queued, limiter.reserve)

@@ -35,6 +35,7 @@ class Home:
         self.nonces = self.path / "nonces"
         self.nodes = self.path / "nodes"
         self.counters = self.path / "counters"
+        self.board = self.path / "board"
         self.slots = self.path / "slots"
         self._addresses = self.path / "gateway.json"
 

@@ -26,6 +26,7 @@ from agent_reach.ledger import queues
 from agent_reach.ledger.node_locks import NodeLocks
 from agent_reach.ledger.retention import Retention
 from agent_reach.ledger.webhooks import DELIVERIES_PER_ORIGIN, WebhookSender
+from agent_reach.limits.nonces import ClusterNonces
 from agent_reach.limits.store import LimitStore
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.offload import stop_offloading
@@ -43,9 +44,11 @@ from agent_reach.server.core import build_core, open_node
 from agent_reach.server.home import Home
 from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
-from agent_reach.server.limiting import open_limits
+from agent_reach.server.limiting import open_limits, open_redis
+from agent_reach.server.peers import PeerWatch
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.server.stores import StoreAddresses, postgres_places, redis_places
+from agent_reach.store.board import Board
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision, Siblings
@@ -107,13 +110,17 @@ async def running(
             database, has_webhook=settings.alert_webhook is not None, scrub=credential_store.known.scrub_alert
         )
         stack.push_async_callback(_last_flush, alerts)
-        limiter, cluster_nonces = open_limits(stack, settings, home, limits, alerts)
+        redis, board = open_redis(stack, settings, alerts), stack.enter_context(closing(Board(home.board)))
+        limiter = open_limits(stack, home, limits, redis)
         signing_key = await load_signing_key(database, cipher)
         locks = stack.enter_context(closing(NodeLocks(home.nodes)))
         node = open_node(database, locks, alerts, signing_key, only_home=settings.database_url is None)
         await node.join()
         # After the connectors have closed, and their programs have ended.
         stack.push_async_callback(node.leave)
+        if settings.database_url:
+            await node.look_for_others()
+        cluster_nonces = ClusterNonces(redis, database, lambda: node.was_alone)
         instances = Instances(catalog, alerts, off_limits, locks.path(node.id))
         stack.push_async_callback(instances.close)
         stack.push_async_callback(stop_offloading)
@@ -124,6 +131,8 @@ async def running(
             database=database,
             revision=revision,
             node=node,
+            board=board,
+            redis=redis,
             catalog=catalog,
             instances=instances,
             app_store=app_store,
@@ -156,10 +165,15 @@ async def running(
         upkeep = Jobs(asyncio.Event())
         stack.push_async_callback(upkeep.stop)
         upkeep.every(REVISION_POLL, revision.refresh)
+        upkeep.every(REVISION_POLL, PeerWatch(revision, siblings, board, redis, node).turn)
         upkeep.every(FLUSH_INTERVAL, traces.flush)
         upkeep.every(TALLY_INTERVAL, traces.tally.flush)
         if settings.database_url:
             upkeep.every(1, database.end_stalled)
+            upkeep.every(0.5, node.look_for_others)
+            upkeep.every(10, cluster_nonces.prune)
+        if redis:
+            upkeep.every(0.25, cluster_nonces.tell_redis)
         upkeep.every(0.5, alerts.flush)
         access_watch = AccessWatch()
         upkeep.every(RECHECK, access_watch.turn)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,6 +28,8 @@ MAX_QUEUED_WRITES = 20_000
 _SHARED_WAIT = 0.25
 _NO_WAIT = 0.001
 _ROWS_PER_STATEMENT = 32
+# A disk that is nearly full takes some writes, so one success does not show that all is well again.
+_WELL_AFTER = 3.0
 
 
 class StoreUnavailable(Exception):
@@ -86,6 +89,12 @@ class Database:
         # While the server is silent, everything is refused at once and only the probe waits for it.
         self._silent = False
         self._probe: Future[None] | None = None
+        self._refused_at = self._written_at = -_WELL_AFTER
+
+    @property
+    def refuses_writes(self) -> bool:
+        """As on a full disk, or when it is read-only. A node's beats keep this current."""
+        return self._refused_at > min(self._written_at, time.monotonic() - _WELL_AFTER)
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         return await self._in(self._readers, self._query, query)
@@ -138,7 +147,18 @@ class Database:
         self._engine.dispose()
 
     def _batcher(self, thread: ThreadPoolExecutor, lock_wait: float) -> Batcher[_Write]:
-        return Batcher(partial(self._in, thread, partial(self._commit, lock_wait=lock_wait)))
+        commit = partial(self._commit, lock_wait=lock_wait)
+
+        async def run(writes: list[_Write]) -> list[Any]:
+            try:
+                results = await self._in(thread, commit, writes)
+            except StoreUnavailable:
+                self._refused_at = time.monotonic()
+                raise
+            self._written_at = time.monotonic()
+            return results
+
+        return Batcher(run)
 
     async def _in(self, threads: ThreadPoolExecutor, work: Callable[[Any], T], argument: Any) -> T:
         def once() -> T:

@@ -3,47 +3,101 @@
 import hashlib
 import math
 import time
+from collections import OrderedDict
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachetools import FIFOCache
-
 from agent_reach.calls.context import Handler, Run
+from agent_reach.calls.write_stamps import Stamp, WriteStamps
+from agent_reach.catalog.catalog import Catalog
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply
+from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 
 MAX_BYTES = 32 * 1024 * 1024
 MAX_ANSWER_BYTES = 128 * 1024
-_ENTRY_BYTES = 300
+_ENTRY_BYTES = 500
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     asked_at: float
+    # From before the system was asked, so that a write during the read outdates it too.
+    stamp: Stamp
     # Encoded, so that its size is known and no caller can change it for the next.
     data: bytes
 
 
+@dataclass(slots=True)
+class TenantAnswers:
+    # Oldest first.
+    by_key: OrderedDict[bytes, Answer] = field(default_factory=OrderedDict)
+    size: int = 0
+    dropped: bool = False
+
+
+class Answers:
+    """Whoever holds the most makes room, so no tenant can push another below an equal share."""
+
+    def __init__(self) -> None:
+        self._tenants: dict[str, TenantAnswers] = {}
+        self._size = 0
+
+    def of(self, tenant: str) -> TenantAnswers:
+        return self._tenants.get(tenant) or self._tenants.setdefault(tenant, TenantAnswers())
+
+    def keep(self, own: TenantAnswers, key: bytes, answer: Answer) -> None:
+        if own.dropped:
+            return
+        if replaced := own.by_key.pop(key, None):
+            self._count(own, replaced, -1)
+        own.by_key[key] = answer
+        self._count(own, answer, 1)
+        while self._size > MAX_BYTES:
+            largest = max(self._tenants.values(), key=lambda each: each.size)
+            # Several at once, as finding it takes a look at every tenant.
+            for _ in range(len(largest.by_key) // 64 + 1):
+                self._count(largest, largest.by_key.popitem(last=False)[1], -1)
+
+    def drop(self, tenants: Collection[str] | None) -> None:
+        """Also those of the reads under way. None stands for all tenants."""
+        for tenant in list(self._tenants) if tenants is None else tenants:
+            if own := self._tenants.pop(tenant, None):
+                own.dropped = True
+                self._size -= own.size
+
+    def _count(self, own: TenantAnswers, answer: Answer, sign: int) -> None:
+        size = sign * (len(answer.data) + _ENTRY_BYTES)
+        own.size += size
+        self._size += size
+
+
 class ReadCache:
-    def __init__(self, revision: Revision) -> None:
-        self.answers = FIFOCache[bytes, _Answer](MAX_BYTES, lambda answer: len(answer.data) + _ENTRY_BYTES)
-        # For each lane with a cached action: an answer asked for before this moment is not used.
-        self._changed: dict[str, float] = {}
-        revision.follow(self._outdate_all)
+    def __init__(self, revision: Revision, catalog: Catalog, stamps: WriteStamps) -> None:
+        self._answers = Answers()
+        self._cached_lanes = catalog.cached_lanes
+        self._stamps = stamps
+        revision.watch("credential", self._credentials_changed)
 
     def answer(self, inner: Handler) -> Handler:
         async def handle(run: Run) -> Reply:
-            if run.admitted.mode != "sync":
+            if run.admitted.mode != "sync" or (stamp := await self._stamps.of(run.lane)) is None:
                 return await inner(run)
-            key, now = await run.compute(_key, run), time.monotonic()
-            since = max(self._changed.setdefault(run.lane, -math.inf), now - (run.action.spec.cache_ttl or 0))
-            if (kept := self.answers.get(key)) and kept.asked_at > since:
+            key, now, own = (
+                await run.compute(_key, run),
+                time.monotonic(),
+                self._answers.of(run.caller.tenant),
+            )
+            kept = own.by_key.get(key)
+            if kept and kept.stamp == stamp and now - kept.asked_at < (run.action.spec.cache_ttl or 0):
                 age = f"This is a saved answer, from {math.ceil(now - kept.asked_at)} s ago."
                 return Reply("success", jsonio.trusted_loads(kept.data), warnings=[age])
             reply = await inner(run)
             whole = reply.ok and not (reply.degraded or reply.truncated or reply.warnings or reply.meta)
             small = reply.data is not None and run.size <= MAX_ANSWER_BYTES
             if whole and small and len(data := jsonio.dumps(reply.data)) <= MAX_ANSWER_BYTES:
-                self.answers[key] = _Answer(now, data)
+                self._answers.keep(own, key, Answer(now, stamp, data))
             return reply
 
         return handle
@@ -55,14 +109,19 @@ class ReadCache:
             try:
                 return await inner(run)
             finally:
-                if self._changed and run.lane in self._changed:
-                    self._changed[run.lane] = time.monotonic()
+                if run.lane in self._cached_lanes:
+                    await self._stamps.renew(run.lane)
 
         return handle
 
-    async def _outdate_all(self) -> None:
-        """An operator may have replaced a credential, and with it what the system shows."""
-        self._changed = dict.fromkeys(self._changed, time.monotonic())
+    async def heard_of(self, run: Run) -> None:
+        """For later news of a task, such as its system's notice: a write may have taken effect only now."""
+        if run.action.effect != "read" and run.lane in self._cached_lanes:
+            await self._stamps.renew(run.lane)
+
+    async def _credentials_changed(self, keys: Collection[Key] | None) -> None:
+        """With another credential, the system may show something else."""
+        self._answers.drop(None if keys is None else {key[0] for key in keys})
 
 
 def _key(run: Run) -> bytes:
