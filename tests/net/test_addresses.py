@@ -8,6 +8,7 @@ from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.net import route, session
 from agent_reach.net.addresses import OffLimits, refusal
 from agent_reach.net.policy import Egress, Endpoint
+from agent_reach.net.private_files import PrivateFiles
 from tests.connectors.http_calls import manifest_of
 from tests.net.calls import Resolver
 
@@ -40,7 +41,7 @@ def test_the_admin_port_is_refused_on_this_machine_only(host):
 def test_a_session_is_given_no_socket_for_a_refused_address(address):
     with pytest.raises(PermissionError, match="never calls"):
         session.allowed_socket(
-            OffLimits([8081], (), ()), (socket.AF_INET, socket.SOCK_STREAM, 0, "", address)
+            OffLimits([8081], (), PrivateFiles()), (socket.AF_INET, socket.SOCK_STREAM, 0, "", address)
         )
 
 
@@ -57,7 +58,10 @@ async def test_a_route_checks_what_a_name_resolves_to(address, port):
         pytest.fail("a refused address was handed on")
 
     way = route.Route(
-        Endpoint("http", "crm.test", port), Egress(), OffLimits([8081], (), ()), Resolver(crm=[address])
+        Endpoint("http", "crm.test", port),
+        Egress(),
+        OffLimits([8081], (), PrivateFiles()),
+        Resolver(crm=[address]),
     )
     with pytest.raises(route.Unreachable) as caught:
         await way.dial(opener, {})

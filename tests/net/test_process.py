@@ -9,17 +9,20 @@ from contextlib import asynccontextmanager
 import psutil
 import pytest
 
+from agent_reach.net.private_files import PrivateFiles
 from agent_reach.net.process import ChildProcess, inherited
+from agent_reach.net.walls import Sandbox
 from tests.connectors.mcp_support import running
 from tests.support.upstream import eventually
 
 GATEWAY = """
-import asyncio, pathlib, sys, time
+import asyncio, pathlib, sys
+from agent_reach.net.private_files import PrivateFiles
 from agent_reach.net.process import ChildProcess, inherited
-async def main(script, folder, seconds):
-    until = time.monotonic() + float(seconds) if seconds else None
-    lock = pathlib.Path(folder, "lock")
-    ChildProcess(["sh", "-c", script], inherited(), lock, bool, stdin=b"", cwd=folder, run_until=until)
+from agent_reach.net.walls import Sandbox
+async def main(script, folder):
+    lock, walls = pathlib.Path(folder, "lock"), await Sandbox(PrivateFiles()).walls()
+    ChildProcess(["sh", "-c", script], inherited(), walls, lock, bool, stdin=b"", cwd=folder)
     print(flush=True)
     await asyncio.sleep(60)
 asyncio.run(main(*sys.argv[1:]))
@@ -37,12 +40,12 @@ def is_free(lock):
 
 
 @asynccontextmanager
-async def orphan(folder, script, seconds=""):
+async def orphan(folder, script):
     """Runs the script under a gateway, and kills that. Gives the process that the script names."""
     (folder / "lock").touch()
     note, env = folder / "pid", inherited() | {"TMPDIR": str(folder)}
     gateway = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", GATEWAY, script, folder, seconds, stdout=asyncio.subprocess.PIPE, env=env
+        sys.executable, "-c", GATEWAY, script, folder, stdout=asyncio.subprocess.PIPE, env=env
     )
     try:
         await gateway.stdout.readline()
@@ -57,23 +60,27 @@ async def orphan(folder, script, seconds=""):
         (folder / "go").touch()
 
 
-async def test_an_orphan_may_finish_and_holds_the_lock_until_it_has(tmp_path):
-    async with orphan(tmp_path, UNTIL_TOLD, "60"):
-        assert not is_free(tmp_path / "lock")
-    await eventually(lambda: is_free(tmp_path / "lock"))
-    assert (tmp_path / "done").exists()
-
-
-@pytest.mark.parametrize("seconds", ["", "1"])
-async def test_an_orphan_is_killed_at_once_or_at_its_deadline(tmp_path, seconds):
-    async with orphan(tmp_path, UNTIL_TOLD, seconds) as (pid, _):
-        await eventually(lambda: is_free(tmp_path / "lock") and not running([pid]))
+@pytest.mark.skipif(sys.platform != "linux", reason="needs setsid")
+@pytest.mark.parametrize(
+    "script",
+    [
+        UNTIL_TOLD,
+        f"setsid env -i sh -c '{UNTIL_TOLD}' & wait",
+        f"{sys.executable} -IS -c 'import subprocess, sys; subprocess.run(sys.argv[1:])' "
+        f"setsid sh -c '{UNTIL_TOLD}'",
+    ],
+    ids=["itself", "with no environment", "with no descriptors"],
+)
+async def test_a_program_and_its_descendants_die_with_the_gateway(tmp_path, script):
+    async with orphan(tmp_path, script) as (pid, _):
+        await eventually(lambda: is_free(tmp_path / "lock") and not running([pid]), within=10)
         assert not (tmp_path / "done").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs setsid")
-async def test_a_descendant_that_left_the_group_holds_the_lock_alone(tmp_path):
-    script = f"exec 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; setsid sh -c '{UNTIL_TOLD}' & wait"
+async def test_a_descendant_that_is_not_found_holds_the_lock_alone(tmp_path):
+    # The tether is the last of its descriptors.
+    script = f"setsid env -i bash -c 'exec 101>&-; {UNTIL_TOLD}' & wait"
     async with orphan(tmp_path, script) as (pid, family):
         await eventually(lambda: not running(family))
         assert running([pid]) and not is_free(tmp_path / "lock")
@@ -83,8 +90,9 @@ async def test_a_descendant_that_left_the_group_holds_the_lock_alone(tmp_path):
 async def test_input_that_waits_past_its_deadline_never_arrives_whole(tmp_path):
     heard = bytearray()
     script = "until [ -e go ]; do sleep 0.01; done; cat"
+    walls = await Sandbox(PrivateFiles()).walls()
     child = ChildProcess(
-        ["sh", "-c", script], inherited(), None, lambda data: not heard.extend(data), cwd=tmp_path
+        ["sh", "-c", script], inherited(), walls, None, lambda data: not heard.extend(data), cwd=tmp_path
     )
     deadline = time.monotonic() + 0.2
     child.write(b"x" * 2_000_000 + b"\n", deadline)
@@ -99,8 +107,8 @@ async def test_input_that_waits_past_its_deadline_never_arrives_whole(tmp_path):
 
 
 async def test_a_start_that_fails_leaves_nothing(tmp_path):
-    me = psutil.Process()
+    me, walls = psutil.Process(), await Sandbox(PrivateFiles()).walls()
     before = (me.num_fds(), me.children())
     with pytest.raises(FileNotFoundError):
-        ChildProcess([str(tmp_path / "absent")], {}, None, bool)
+        ChildProcess([str(tmp_path / "absent")], {}, walls, None, bool)
     assert (me.num_fds(), me.children()) == before

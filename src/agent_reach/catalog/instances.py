@@ -8,6 +8,7 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Outcome
 from agent_reach.connectors.kinds import kind_named
+from agent_reach.connectors.programs import lacks_sandbox, no_sandbox
 from agent_reach.net.addresses import OffLimits
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
@@ -35,6 +36,8 @@ class Instances:
             return Failure(
                 "not_done", "not_runnable", f"The gateway cannot load this connector: {version.problem}"
             )
+        if self._lacks_consent(version):
+            return Failure("not_done", "not_runnable", no_sandbox(version.name))
         held = self._take(invocation.caller.tenant, version)
         invocation.may_have_left = True
         try:
@@ -43,6 +46,8 @@ class Instances:
             held.calls -= 1
 
     async def check(self, version: Version, invocation: Invocation) -> Failure | None:
+        if self._lacks_consent(version):
+            return Failure("not_done", "not_runnable", no_sandbox(version.name))
         held = self._take(invocation.caller.tenant, version)
         try:
             return await held.connector.check(invocation)
@@ -57,6 +62,13 @@ class Instances:
 
     async def close(self) -> None:
         await asyncio.gather(*[_close(self._open.pop(key)) for key in list(self._open)])
+
+    def _lacks_consent(self, version: Version) -> bool:
+        """It may have been registered on another node, or before there was a sandbox."""
+        if not lacks_sandbox(version.manifest):
+            return False
+        offer = self._catalog.owned.get((version.tenant, version.name))
+        return not (offer and offer.release.unsandboxed)
 
     def _take(self, tenant: str, version: Version) -> _Open:
         held = self._open.get((tenant, version.id))

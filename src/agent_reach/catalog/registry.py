@@ -20,6 +20,7 @@ from agent_reach.catalog.versions import Version
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.kinds import kind_named, load_manifest
+from agent_reach.connectors.programs import check_files, lacks_sandbox, no_sandbox, runs_program
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.tenants import Tenants
@@ -45,6 +46,7 @@ class Submission:
     # None: for everyone.
     rollout: Rollout | None = None
     allow_new_origin: bool = False
+    allow_unsandboxed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +116,11 @@ class Registry:
             written = await asyncio.to_thread(load_manifest, submission.text, filename)
             if written.touches_host:
                 access.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
+            offer, locate = self._offer(submission.tenant, written.name), locator(submission.text, filename)
+            if lacks_sandbox(written) and not (submission.allow_unsandboxed or offer.release.unsandboxed):
+                raise Refusal("invalid_request", no_sandbox(written.name))
+            await check_files(written, self._off_limits.files, locate)
             # Asking a system for its actions already sends it the credential.
-            offer = self._offer(submission.tenant, written.name)
             consent = _consent(submission, offer)
             asks = kind_named(written.kind).discover is not None
             # An admin's slip binds nothing. Anyone else's use is on record, even if nothing is registered.
@@ -125,7 +130,6 @@ class Registry:
             )
             host = Host(submission.tenant, off_limits=self._off_limits)
             manifest, warnings = await discovered(self._credential_store, host, written, filename)
-            locate = locator(submission.text, filename)
             warnings = warnings + await self._check_names(submission.tenant, [manifest], locate)
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
@@ -176,6 +180,10 @@ class Registry:
                 "A version never changes: give the file a new version.",
             )
         release = await asyncio.to_thread(self._released, before, version, submission.rollout, author)
+        if submission.allow_unsandboxed and runs_program(manifest):
+            release = replace(release, unsandboxed=True)
+        elif not known and lacks_sandbox(manifest):
+            raise Refusal("invalid_request", no_sandbox(manifest.name))
         after = Offer.of(before.owner, before.name, release, before.versions | {version.number: version})
         return _Entry(version, known is None, before, after)
 

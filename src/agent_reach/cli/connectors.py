@@ -19,6 +19,10 @@ _STAGES = {
 NewOrigin = Annotated[
     bool, typer.Option("--allow-new-origin", help="As an admin, let its credentials go to another origin.")
 ]
+Unsandboxed = Annotated[
+    bool,
+    typer.Option("--allow-unsandboxed", help="Let a script or MCP program run where there is no Landlock."),
+]
 
 
 def is_file(target: str) -> bool:
@@ -40,6 +44,7 @@ def register(
     canary_app: Annotated[list[str] | None, typer.Option(help="Only for this app. Repeatable.")] = None,
     canary_tenant: Annotated[list[str] | None, typer.Option(help="Only for this tenant. Repeatable.")] = None,
     new_origin: NewOrigin = False,
+    unsandboxed: Unsandboxed = False,
     as_json: AsJson = False,
 ) -> None:
     """Serve a connector, or a new version of one. ${VAR} in a manifest is filled from the environment."""
@@ -48,6 +53,7 @@ def register(
         "canary_apps": canary_app or [],
         "canary_tenants": canary_tenant or [],
         "allow_new_origin": new_origin,
+        "allow_unsandboxed": unsandboxed,
     }
     emit(AdminClient.find().post("connectors", body=body), as_json, _print_registered)
 

@@ -71,7 +71,7 @@ def serve(
             f"admin   {at['admin_url']}",
             f"console {at['sign_in_url']} (signs you in once, within 15 minutes)",
             f"home    {at['home']}",
-            f"sandbox {at['sandbox']}: Python connectors {can} read the home folder or the gateway's memory",
+            f"sandbox {at['sandbox']}: connectors {can} read the home folder or the gateway's memory",
         )
         print(*lines, sep="\n  ", flush=True)
 

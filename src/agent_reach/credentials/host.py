@@ -64,6 +64,7 @@ class _File(CachedProvider):
     def __init__(self, config: FileConfig, context: ProviderContext) -> None:
         super().__init__(context)
         self._config = config
+        context.off_limits.files.hold(self, Path(config.path))
 
     async def read(self) -> tuple[str, float]:
         return await asyncio.to_thread(_text_in, Path(self._config.path)), self._config.cache

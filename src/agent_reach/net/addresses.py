@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from pathlib import Path
 from socket import AF_INET, AF_INET6, SOCK_DGRAM, socket
+
+from agent_reach.net.private_files import PrivateFiles
 
 Address = IPv4Address | IPv6Address
 
@@ -20,13 +21,12 @@ class OffLimits:
     admin_ports: Collection[int]
     # The IP addresses and ports of its PostgreSQL and Redis. `StoreAddresses` keeps them current.
     stores: Collection[tuple[str, int]]
-    # The folders that hold its secrets.
-    folders: Collection[Path]
+    files: PrivateFiles
 
     @classmethod
     def none(cls) -> "OffLimits":
         """For where there is no gateway to guard. Link-local and metadata addresses are still refused."""
-        return cls((), (), ())
+        return cls((), (), PrivateFiles())
 
 
 def is_own(address: Address) -> bool:

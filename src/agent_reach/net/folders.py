@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = "agent-reach-sandbox-"
+_PREFIX = "run-"
 
 
 @contextmanager
-def child_folder() -> Iterator[str]:
+def child_folder(parent: Path | None) -> Iterator[str]:
+    if parent:
+        parent.mkdir(mode=0o700, exist_ok=True)
     for tries_left in (2, 1, 0):
         with ExitStack() as stack:
-            folder = tempfile.mkdtemp(prefix=_PREFIX)
+            folder = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
             try:
                 stack.enter_context(_locked(folder))
             except (FileNotFoundError, BlockingIOError):
@@ -28,8 +30,8 @@ def child_folder() -> Iterator[str]:
             return
 
 
-def remove_abandoned() -> None:
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+def remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError), _locked(str(folder)) as handle:
             if os.fstat(handle).st_uid == os.geteuid():
                 shutil.rmtree(folder, ignore_errors=True)

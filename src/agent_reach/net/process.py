@@ -1,7 +1,7 @@
 """A child process as the operating system sees it: starting it, its pipes, and ending all that it started.
 
-Scripts, MCP programs and the Python sandbox all start here. Each has a session and a folder of its own, a
-watchdog that ends it if the gateway dies, and a share of the node's lock.
+Scripts, MCP programs and Python connectors all start here. Each has its walls, a session and a folder of its
+own, a watchdog that ends it if the gateway dies, and a share of the node's lock.
 """
 
 import asyncio
@@ -16,9 +16,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from agent_reach.net.folders import child_folder
+from agent_reach.net.walls import Walls
 
 Reader = Callable[[bytes], bool]
 """Gets no bytes at the pipe's end. Returns False to be given no more for a moment."""
@@ -31,10 +33,16 @@ _PAUSE, _PAUSE_FACTOR = 0.01, 4
 _REAP_LIMIT = 1.0
 # Above the numbers that scripts pick for their own redirections, which would close what was there.
 _HIGH_DESCRIPTOR = 100
-# Its input closes when the gateway dies, however it dies. The child may then run until the time in $0.
+# Its input closes when the gateway dies, however it dies. It then kills the child's group, and those who left
+# it: they hold the tether, whose other end is this one's output, as descriptor $0, or have the folder $1.
 _WATCHDOG = """read child || exit; read _
-while [ "$(date +%s)" -lt "$0" ] && kill -s 0 "$child"; do sleep 0.2; done
 kill -s KILL -- "-$child"
+for _ in 1 2 3 4 5 6 7 8 9; do
+  left=$(grep -lszxF -e "HOME=$1" -e "TMPDIR=$1" /proc/[0-9]*/environ)
+  for held in /proc/[0-9]*/fd/"$0"; do [ "$held" -ef "/proc/$$/fd/1" ] && left="$left $held"; done
+  [ "$left" ] || exit
+  for each in $left; do each=${each#/proc/}; kill -s KILL "${each%%/*}"; done
+done
 """
 
 
@@ -49,6 +57,7 @@ class ChildProcess:
         self,
         command: Sequence[str | bytes],
         env: Mapping[str, str],
+        walls: Walls,
         node_lock: Path | None,
         stdout: Reader,
         stderr: Reader | None = None,
@@ -56,12 +65,10 @@ class ChildProcess:
         stdin: bytes | None = None,
         cwd: str | None = None,
         passed: Sequence[int] = (),
-        run_until: float | None = None,
         starting: Callable[[], None] = lambda: None,
     ) -> None:
         """Without `stderr`, both outputs share a pipe. Without `stdin`, its input is what `write` is given.
 
-        If the gateway dies, the child is killed: at once, or at `run_until` on the monotonic clock.
         `starting` is the last thing called before the start, and may raise to prevent it.
         """
         self._loop = asyncio.get_running_loop()
@@ -78,11 +85,12 @@ class ChildProcess:
                 ours.callback(os.close, ends[0])
                 return _closed_by(theirs, ends[1])
 
-            folder = ours.enter_context(child_folder())
+            folder = ours.enter_context(child_folder(walls.scratch))
             locks = [_raised(theirs, _shared_lock(theirs, node_lock))] if node_lock else []
             # Nothing is written to it. It ends when the last descendant that inherited it does.
             tether = _raised(theirs, output(_discard))
             self._tether = f"pipe:[{os.fstat(tether).st_ino}]"
+            watchdog = _watchdog(ours, locks, next(iter(self._readers)), tether, folder)
             if stdin is None:
                 given, self._input = os.pipe()
                 _closed_by(theirs, given)
@@ -90,15 +98,15 @@ class ChildProcess:
                 os.set_blocking(self._input, False)
             else:
                 # A file, not a pipe: the program can never see half of its input.
-                file = theirs.enter_context(tempfile.TemporaryFile())
+                # In its folder, so that it may open /dev/stdin.
+                file = theirs.enter_context(tempfile.TemporaryFile(dir=folder))
                 file.write(stdin)
                 file.seek(0)
                 given = file.fileno()
             out, err = output(stdout), output(stderr) if stderr else subprocess.STDOUT
-            watchdog = _watchdog(ours, locks, run_until)
-            starting()
             # Popen rather than the loop's subprocesses: uvloop would pass on inheritable listening sockets.
-            self._popen = subprocess.Popen(
+            popen = partial(
+                subprocess.Popen,
                 command,
                 stdin=given,
                 stdout=out,
@@ -108,8 +116,18 @@ class ChildProcess:
                 env={"HOME": folder, "TMPDIR": folder, "LANG": "C.UTF-8", **env},
                 start_new_session=True,
             )
+
+            def start() -> subprocess.Popen[bytes]:
+                starting()
+                child = popen()
+                with suppress(OSError):
+                    os.write(watchdog, b"%d\n" % child.pid)
+                return child
+
+            self._popen = walls.start(folder, start)
+            # When the machine runs out of memory, Linux should pick this process and not the gateway.
             with suppress(OSError):
-                os.write(watchdog, b"%d\n" % self._popen.pid)
+                Path(f"/proc/{self._popen.pid}/oom_score_adj").write_bytes(b"1000")
             unstarted.pop_all()
             self._resources = ours.pop_all()
         for pipe in self._readers:
@@ -270,13 +288,12 @@ def _shared_lock(stack: ExitStack, path: Path) -> int:
     return descriptor
 
 
-def _watchdog(stack: ExitStack, locks: list[int], run_until: float | None) -> int:
+def _watchdog(stack: ExitStack, locks: list[int], tether: int, held_as: int, folder: str) -> int:
     """Gives its input. It holds the lock until it has killed the group, whose members may have closed it."""
-    until = 0 if run_until is None else math.ceil(time.time() + run_until - time.monotonic())
     watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, str(until)],
+        ["/bin/sh", "-c", _WATCHDOG, str(held_as), folder],
         stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
+        stdout=tether,
         stderr=subprocess.DEVNULL,
         pass_fds=locks,
         env=inherited(),

@@ -1,10 +1,11 @@
 """Backing up, restoring and moving the database that the settings name. All raise `CannotCopy`."""
 
 import asyncio
+import io
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ from agent_reach.credentials.master_keys import MasterKeyError
 from agent_reach.ledger.nodes import retire_all
 from agent_reach.ledger.restoring import doubt_unfinished_writes
 from agent_reach.ledger.task import FOREVER
+from agent_reach.net.private_files import keep_private
 from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.keys import master_keys
@@ -22,9 +24,12 @@ from agent_reach.store.audit import Audit
 from agent_reach.store.copying import CannotCopy, Label
 from agent_reach.store.dialects import StoreMisconfigured
 
+_DRAFT = ".unfinished-"
+
 
 def back_up(file: IO[bytes]) -> dict[str, Any]:
     with _configured() as (settings, home), copying.snapshot(_place(settings, home)) as (label, parts):
+        _keep_private(home, file)
         rows = archive.write(file, label, parts)
         file.flush()
     return _summary(label, rows)
@@ -33,7 +38,8 @@ def back_up(file: IO[bytes]) -> dict[str, Any]:
 def back_up_to(path: Path) -> dict[str, Any]:
     """The file is there only once it is whole and on disk."""
     _require_free(path)
-    with _configured(), tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as folder:
+    with _configured() as (_, home), tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFT) as folder:
+        keep_private(home.path, Path(folder))
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
             summary = back_up(file)
@@ -41,6 +47,7 @@ def back_up_to(path: Path) -> dict[str, Any]:
         # Another backup may have ended meanwhile.
         _require_free(path)
         draft.rename(path)
+        keep_private(home.path, path)
         _sync(path.parent)
     return summary
 
@@ -52,6 +59,7 @@ def restore(file: IO[bytes]) -> dict[str, Any]:
         copying.vacant(_place(settings, home)) as target,
         archive.read(file) as (label, parts),
     ):
+        _keep_private(home, file)
         asyncio.run(_try_master_key(settings, home, label))
         tx, rows = copying.fill(target, label, parts)
         retire_all(tx)
@@ -111,6 +119,14 @@ def _alone_in(home: Home) -> Iterator[None]:
         if not occupancy.alone:
             raise CannotCopy(f"a gateway is running in {home.path}: stop it first")
         yield
+
+
+def _keep_private(home: Home, file: IO[bytes]) -> None:
+    """Linux tells where a redirected stream goes, too. A pipe has no path."""
+    with suppress(io.UnsupportedOperation):
+        path = Path(f"/proc/self/fd/{file.fileno()}").resolve()
+        if path.is_file() and not path.parent.name.startswith(_DRAFT):
+            keep_private(home.path, path)
 
 
 def _require_free(path: Path) -> None:

@@ -22,10 +22,10 @@ from starlette.types import ASGIApp
 
 from agent_reach.api.admin import admin_app
 from agent_reach.api.gateway import gateway_app
-from agent_reach.connectors.sandbox import walls
 from agent_reach.console.sessions import ConsoleSessions, SignInLink
 from agent_reach.console.site import with_console
-from agent_reach.net import folders
+from agent_reach.net import folders, walls
+from agent_reach.net.private_files import SCRATCH
 from agent_reach.observe import logs
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
@@ -124,7 +124,7 @@ def _worker(settings: Settings, home: Home, ports: _Ports, slot: Slot) -> None:
 
 
 def _work(settings: Settings, home: Home, ports: _Ports, slot: Slot, ready: Callable[[], None]) -> None:
-    folders.remove_abandoned()
+    folders.remove_abandoned(home.path / SCRATCH)
     try:
         uvloop.run(_serve(settings, home, ports, slot, ready))
     except (HomeUnusable, StoreMisconfigured) as error:

@@ -30,6 +30,7 @@ from agent_reach.limits.nonces import ClusterNonces
 from agent_reach.limits.store import LimitStore
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.offload import stop_offloading
+from agent_reach.net.private_files import PrivateFiles
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.export import exporting
@@ -46,6 +47,7 @@ from agent_reach.server.jobs import Jobs
 from agent_reach.server.keys import open_keyring
 from agent_reach.server.limiting import open_limits, open_redis
 from agent_reach.server.peers import PeerWatch
+from agent_reach.server.secret_files import secret_files
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.server.stores import StoreAddresses, postgres_places, redis_places
 from agent_reach.store.board import Board
@@ -76,7 +78,8 @@ async def running(
             await database.transact(queues.release_claims)
         occupancy.share()
 
-        off_limits = OffLimits(admin_ports=[admin_port], stores=(), folders=[home.path])
+        private_files = PrivateFiles(home.path, secret_files(settings))
+        off_limits = OffLimits(admin_ports=[admin_port], stores=(), files=private_files)
         tenants, operators = Tenants(database, revision), Operators(database, revision)
         app_store = AppStore(database, revision, cipher)
         credential_store = CredentialStore(
@@ -179,6 +182,7 @@ async def running(
         upkeep.every(RECHECK, access_watch.turn)
         upkeep.every(1, instances.close_replaced)
         upkeep.every(1, stores.refresh)
+        upkeep.every(2, private_files.refresh)
         upkeep.consume(
             queues.due_callbacks(database),
             webhooks.deliver,

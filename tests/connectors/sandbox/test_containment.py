@@ -11,6 +11,7 @@ from agent_reach.connectors.base import Host, Success
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox import process as sandbox_process
 from agent_reach.net.addresses import OffLimits
+from agent_reach.net.private_files import PrivateFiles
 
 
 async def until(condition):
@@ -265,5 +266,7 @@ async def test_work_behind_a_write_that_has_answered_may_use_ctx_http_later(prob
 
 async def test_a_child_holds_the_nodes_lock(open_connector, tmp_path):
     (lock := tmp_path / "node.lock").touch()
-    probe = await open_connector(host=Host("shop", node_lock=lock, off_limits=OffLimits((), (), [tmp_path])))
+    probe = await open_connector(
+        host=Host("shop", node_lock=lock, off_limits=OffLimits((), (), PrivateFiles(tmp_path)))
+    )
     assert str(lock) in [file.path for file in psutil.Process(await probe.pid()).open_files()]

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from agent_reach.connectors.base import Host
-from agent_reach.connectors.sandbox import landlock, walls
-from agent_reach.net import folders
+from agent_reach.net import folders, landlock, walls
 from agent_reach.net.addresses import OffLimits
+from agent_reach.net.private_files import PrivateFiles
 from tests.support.gateway import AdminRefused, new_tenant
 
 SOURCE = """\
@@ -87,8 +87,8 @@ async def test_a_connector_reaches_neither_the_home_nor_the_gateways_process(own
             await shop.register_file("early.py", f"open({str(gateway.home / 'master.key')!r})\n{SOURCE}")
 
 
-async def test_a_start_removes_what_a_killed_gateway_left_and_says_the_level(own_gateway, upstream, tmp_path):
-    gateway = own_gateway(env={"TMPDIR": str(tmp_path)})
+async def test_a_start_removes_what_a_killed_gateway_left_and_says_the_level(own_gateway, upstream):
+    gateway = own_gateway()
     async with new_tenant(gateway, SimpleNamespace(url=upstream[0])) as shop:
         await shop.register_file("probe.py", SOURCE)
         left = Path((await shop.invoke("probe", {"statements": ["open('file', 'w')"]})).data["folder"])
@@ -96,7 +96,7 @@ async def test_a_start_removes_what_a_killed_gateway_left_and_says_the_level(own
     assert (left / "file").exists()
 
     command = [sys.executable, "-m", "agent_reach", "serve", "--port", "0", "--admin-port", "0", "--json"]
-    env = {"AGENT_REACH_HOME": str(gateway.home), "TMPDIR": str(tmp_path)}
+    env = {"AGENT_REACH_HOME": str(gateway.home)}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as again:
         try:
             greeting = json.loads(again.stdout.readline())
@@ -106,20 +106,19 @@ async def test_a_start_removes_what_a_killed_gateway_left_and_says_the_level(own
     assert not left.exists()
 
 
-def test_folders_in_use_and_what_links_lead_to_are_not_removed(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_folders_in_use_and_what_links_lead_to_are_not_removed(tmp_path):
     (tmp_path / "other").mkdir()
-    (tmp_path / "agent-reach-sandbox-link").symlink_to(tmp_path / "other")
-    with folders.child_folder() as folder:
-        folders.remove_abandoned()
+    (tmp_path / "run-link").symlink_to(tmp_path / "other")
+    with folders.child_folder(tmp_path) as folder:
+        folders.remove_abandoned(tmp_path)
         assert Path(folder).exists()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["agent-reach-sandbox-link", "other"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "run-link"]
 
 
 @pytest.mark.parametrize("version", [0, pytest.param(1, marks=needs_landlock)])
 async def test_on_an_older_system_the_level_tells_the_truth(open_connector, monkeypatch, tmp_path, version):
-    monkeypatch.setattr(walls, "_version", lambda: version)
-    host = Host("shop", off_limits=OffLimits((), (), [tmp_path]))
+    monkeypatch.setattr(landlock, "version", lambda: version)
+    host = Host("shop", off_limits=OffLimits((), (), PrivateFiles(tmp_path)))
     (tmp_path / "key").touch()
     code = f"try: open({str(tmp_path / 'key')!r})\nexcept OSError: return ok('landlock')\nreturn ok('basic')"
     assert (await (await open_connector(host=host)).run(code)).data == walls.level()

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 import traceback
 
 
@@ -102,14 +101,14 @@ def commits_after_sending():
 
 def forgets_its_children():
     """A program that outlives its gateway holds no lock, and nothing ends it."""
-    from agent_reach.net.process import ChildProcess
+    from agent_reach.net import process
 
-    start = ChildProcess.__init__
+    start = process.ChildProcess.__init__
 
-    def unwatched(self, command, env, _node_lock, *args, **options):
-        start(self, command, env, None, *args, **options | {"run_until": time.monotonic() + 60})
+    def unlocked(self, command, env, walls, _node_lock, *args, **options):
+        start(self, command, env, walls, None, *args, **options)
 
-    ChildProcess.__init__ = unwatched
+    process.ChildProcess.__init__, process._WATCHDOG = unlocked, "read _; read _"
 
 
 try:

@@ -26,6 +26,7 @@ class ConnectorFile(Body):
     filename: str = Field(pattern=r"^[^\x00-\x1f]+$", max_length=1024)
     text: str
     allow_new_origin: bool = False
+    allow_unsandboxed: bool = False
 
 
 class Registration(ConnectorFile):
@@ -64,7 +65,9 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def register_connector(access: Maintainer, body: Registration) -> dict[str, Any]:
         """Serve a manifest, or the classes in a file whose name ends in `.py`."""
         file = access.require(body.tenant), body.filename, body.text
-        submission = Submission(access, *file, rollout_of(access, body), body.allow_new_origin)
+        submission = Submission(
+            access, *file, rollout_of(access, body), body.allow_new_origin, body.allow_unsandboxed
+        )
         return await registry.register(submission, dry_run=body.dry_run)
 
     @router.get("/connectors")

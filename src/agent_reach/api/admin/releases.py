@@ -50,7 +50,9 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def compare_file(access: Maintainer, body: ConnectorFile) -> dict[str, Any]:
         """How each connector in the file differs from its stable version. Nothing is registered."""
         file = access.require(body.tenant), body.filename, body.text
-        manifests, _ = await services.registry.read(Submission(access, *file, None, body.allow_new_origin))
+        manifests, _ = await services.registry.read(
+            Submission(access, *file, None, body.allow_new_origin, body.allow_unsandboxed)
+        )
         reports = []
         for manifest in manifests:
             offer = catalog.owned.get((body.tenant, manifest.name))

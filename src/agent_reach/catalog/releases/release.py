@@ -42,6 +42,8 @@ class Release:
     withdrawn: str | None = None
     disabled: bool = False
     shared_with: tuple[str, ...] = ()
+    # An admin has let its programs run where there is no Landlock.
+    unsandboxed: bool = False
 
     def has_served(self, version: str) -> bool:
         """Whether it passed the checks, and was not taken back."""

@@ -8,7 +8,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.apply.plan import ApplyPlan, PlannedChange
-from agent_reach.cli.connectors import NewOrigin
+from agent_reach.cli.connectors import NewOrigin, Unsandboxed
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, printable, warn
 
 _SECRETS = ("tenant", "name", "app_id", "api_key", "app_secret", "webhook_secret")
@@ -18,13 +18,14 @@ def apply(
     folder: Annotated[Path, typer.Argument(help="Holds TENANT/tenant.yaml for each tenant.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
     new_origin: NewOrigin = False,
+    unsandboxed: Unsandboxed = False,
     as_json: AsJson = False,
 ) -> None:
     """Make tenants, apps' grants, limits and connectors match a folder."""
     from agent_reach.cli.apply.planning import plan_for
 
     admin = AdminClient.find()
-    plan = plan_for(folder, admin, new_origin)
+    plan = plan_for(folder, admin, new_origin, unsandboxed)
     report: dict[str, Any] = {
         "dry_run": dry_run,
         "changes": [change.describe() for change in plan.changes] if dry_run else [],

@@ -12,13 +12,20 @@ from agent_reach.cli.output import CommandError
 
 class ConnectorPlanner:
     def __init__(
-        self, plan: ApplyPlan, state: GatewayState, folder: Folder, admin: AdminClient, new_origin: bool
+        self,
+        plan: ApplyPlan,
+        state: GatewayState,
+        folder: Folder,
+        admin: AdminClient,
+        new_origin: bool,
+        unsandboxed: bool,
     ) -> None:
         self._plan = plan
         self._state = state
         self._folder = folder
         self._admin = admin
         self._consent = {"allow_new_origin": new_origin}
+        self._allowances = self._consent | {"allow_unsandboxed": unsandboxed}
         # Files that will not be served when the plan is done: held, or in review.
         self._unserved: set[Source] = set()
 
@@ -74,7 +81,7 @@ class ConnectorPlanner:
             self._plan.held.append(Note(*about, reason))
             return False
 
-        body = source.upload | self._consent | _options(canary)
+        body = source.upload | self._allowances | _options(canary)
         changes, stages = self._try(listing, source, canary)
         reviewed = self._is_reviewed(listing, source, stages)
         if reviewed:
@@ -97,7 +104,7 @@ class ConnectorPlanner:
         if listing.tenant not in self._state.tenants:
             return True, set()
         try:
-            body = source.upload | self._consent | _options(known) | {"dry_run": True}
+            body = source.upload | self._allowances | _options(known) | {"dry_run": True}
             answer = self._admin.post("connectors", body=body)
         except CommandError as error:
             to_come = source.references.difference(self._state.served(listing.tenant))

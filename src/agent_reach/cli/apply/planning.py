@@ -11,7 +11,7 @@ from agent_reach.cli.apply.tenant import plan_apps, plan_limits, plan_tenant
 from agent_reach.cli.output import CommandError
 
 
-def plan_for(root: Path, admin: AdminClient, new_origin: bool) -> ApplyPlan:
+def plan_for(root: Path, admin: AdminClient, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
     plan = ApplyPlan()
     folder = read_folder(root, plan.problems)
     _require_no_problems(plan)
@@ -26,7 +26,7 @@ def plan_for(root: Path, admin: AdminClient, new_origin: bool) -> ApplyPlan:
         plan_tenant(plan, state, name, wanted)
         plan_limits(plan, state, name, wanted.limits)
         plan_apps(plan, state, name, wanted.apps)
-    ConnectorPlanner(plan, state, folder, admin, new_origin).run()
+    ConnectorPlanner(plan, state, folder, admin, new_origin, unsandboxed).run()
     _require_no_problems(plan)
     plan.left += [
         Note(name, "tenant", name, "not in the folder")

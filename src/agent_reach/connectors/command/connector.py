@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import time
 from pathlib import Path
 
@@ -11,8 +10,10 @@ from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invoc
 from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
 from agent_reach.connectors.login import SHORTEST_HIDDEN
+from agent_reach.connectors.programs import all_located, located
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.process import ChildProcess, inherited
+from agent_reach.net.walls import Sandbox
 
 _LAST_WORDS = 800
 _STDERR_BYTES = 64 * 1024
@@ -35,9 +36,16 @@ class CommandConnector:
     def __init__(self, manifest: CommandManifest, host: Host) -> None:
         self._manifest, self._host = manifest, host
         self._turns = asyncio.Semaphore(manifest.max_processes)
+        programs = {action.program for action in manifest.actions}
+        self._sandbox = Sandbox(
+            host.off_limits.files,
+            manifest.files,
+            lambda: all_located(programs, manifest.cwd, manifest.env.get("PATH")),
+        )
 
     async def close(self) -> None:
         """Each process ends with its call."""
+        self._sandbox.close()
 
     async def check(self, invocation: Invocation) -> Failure | None:
         problem = await asyncio.to_thread(_missing, self._manifest)
@@ -58,13 +66,12 @@ class CommandConnector:
                 process = ChildProcess(
                     [os.fsencode(action.program), *arguments],
                     env,
+                    await self._sandbox.walls(),
                     self._host.node_lock,
                     stdout.add,
                     stderr.add,
                     stdin=stdin,
                     cwd=self._manifest.cwd,
-                    # Killed along with the gateway, it would leave its work half done.
-                    run_until=invocation.deadline,
                     starting=invocation.leaving,
                 )
             except TimeoutError:
@@ -106,14 +113,15 @@ def _missing(manifest: CommandManifest) -> str | None:
     if manifest.cwd and not Path(manifest.cwd).is_dir():
         return "The folder in `cwd` does not exist."
     for action in manifest.actions:
-        program = Path(manifest.cwd or "", action.program) if "/" in action.program else action.program
-        if shutil.which(program, path=manifest.env.get("PATH")) is None:
+        if located(action.program, manifest.cwd, manifest.env.get("PATH")) is None:
             return f"The program of {action.name} is missing, or is not executable."
     return None
 
 
 def _not_started(error: OSError) -> Failure:
     message = f"The program could not be started ({error.strerror}): check its path, its mode and `cwd`."
+    if isinstance(error, PermissionError):
+        message += " If it is in a folder that the sandbox closes, move it or list that in `files`."
     lasting = isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError)
     return Failure("not_done", "upstream_unreachable", message, not lasting)
 

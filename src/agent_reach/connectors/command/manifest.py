@@ -8,9 +8,10 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from agent_reach.connectors.command import arguments
 from agent_reach.connectors.command.arguments import InvalidArguments
+from agent_reach.connectors.programs import AbsolutePath, ProgramManifest
 from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression
-from agent_reach.manifest.models import ActionSpec, Manifest, Name, Part
+from agent_reach.manifest.models import ActionSpec, Name, Part
 from agent_reach.schema.compiling import declared_properties
 from agent_reach.schema.params import DefaultUse
 
@@ -25,12 +26,6 @@ def _usable_encoding(name: str) -> str:
     except (LookupError, UnicodeError):
         pass
     raise ValueError("must be an encoding that extends ASCII, such as utf-8, gb18030 or cp1252")
-
-
-def _absolute(path: str) -> str:
-    if not path.startswith("/") or "\0" in path:
-        raise ValueError("must be an absolute path on the gateway's machine")
-    return path
 
 
 class ExitCodes(Part):
@@ -128,9 +123,9 @@ def _words(entries: list[Any]) -> list[Any]:
     return entries
 
 
-class CommandManifest(Manifest):
+class CommandManifest(ProgramManifest):
     kind: Literal["command"]
-    cwd: Annotated[str, AfterValidator(_absolute)] | None = None
+    cwd: AbsolutePath | None = None
     env: dict[Variable, Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]] = {}
     # The credential that each of these variables holds.
     credentials: dict[Variable, Name] = {}
@@ -158,7 +153,3 @@ class CommandManifest(Manifest):
 
     def credential_names(self) -> list[str]:
         return list(dict.fromkeys(self.credentials.values()))
-
-    @property
-    def touches_host(self) -> bool:
-        return True

@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from agent_reach.connectors.http.request import HeaderName
 from agent_reach.connectors.http.service import BaseUrl, HttpService
+from agent_reach.connectors.programs import ProgramManifest
 from agent_reach.manifest.models import ActionSpec, HealthCheck, Name, Part
 from agent_reach.net.policy import Endpoint
 
@@ -53,7 +54,7 @@ class Secret(Part):
     scope: str | None = None
 
 
-class McpManifest(HttpService):
+class McpManifest(HttpService, ProgramManifest):
     base_url: BaseUrl | None = None  # type: ignore[assignment]
     command: Annotated[list[_Argument], Field(min_length=1)] | None = None
     env: dict[_Variable, _Argument] = {}
@@ -83,6 +84,8 @@ class McpManifest(HttpService):
             raise ValueError("say where the server is, with either `base_url` or `command`")
         if self.command is None and (self.env or self.secret_env):
             raise ValueError("`env` and `secret_env` are for a `command`; use `headers` and `auth`")
+        if self.command is None and self.files:
+            raise ValueError("`files` confines a `command`; remove it")
         if self.command and (self.auth or self.headers):
             raise ValueError("`headers` and `auth` are for a `base_url`; use `env` and `secret_env`")
         if self.command and self.egress.model_fields_set - {"idle_timeout"}:
@@ -96,5 +99,5 @@ class McpManifest(HttpService):
         return super().credential_names() + [secret.credential for secret in self.secret_env.values()]
 
     @property
-    def touches_host(self) -> bool:
+    def runs_program(self) -> bool:
         return self.command is not None

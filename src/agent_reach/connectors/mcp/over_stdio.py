@@ -11,8 +11,11 @@ from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.rpc import McpError, Message
 from agent_reach.connectors.mcp.session import McpSession, ToolList
 from agent_reach.connectors.mcp.stdio_transport import StdioTransport
+from agent_reach.connectors.programs import all_located
 from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.private_files import Survey
+from agent_reach.net.walls import Sandbox, outdated
 
 # One takes new calls. The others are finishing theirs, or are being stopped.
 MAX_PROGRAMS = 4
@@ -25,6 +28,7 @@ class _RunningProgram:
     child: StdioTransport
     session: McpSession
     env: dict[str, str]
+    survey: Survey
     users: int = 0
     called_at: float = -math.inf
     stopping: asyncio.Task[None] | None = None
@@ -36,6 +40,12 @@ class StdioServer:
     ) -> None:
         self._manifest, self._on_listing = manifest, on_listing
         self._node_lock = host.node_lock
+        self._command = manifest.command or []
+        self._sandbox = Sandbox(
+            host.off_limits.files,
+            manifest.files,
+            lambda: all_located(self._command[:1], None, manifest.env.get("PATH")),
+        )
         self._labels = {"tenant": host.tenant, "connector": manifest.name}
         self._calls = asyncio.Semaphore(MAX_CALLS)
         self._starting = asyncio.Lock()
@@ -110,22 +120,35 @@ class StdioServer:
 
     async def _take(self, env: dict[str, str]) -> _RunningProgram:
         async with self._starting:
-            if (running := self._current) is None or running.env != env or not running.child.alive:
+            survey, running = await self._sandbox.private.current(), self._current
+            if (
+                running is None
+                or running.env != env
+                or not running.child.alive
+                or outdated(running.survey, survey)
+            ):
                 self._current = None
                 self._sweep()
                 while len(self._running) >= MAX_PROGRAMS:
                     self._left.clear()
                     await self._left.wait()
-                if self._closed:
-                    raise McpError(
-                        Failure("not_done", "upstream_unreachable", "The connector is closed.", True)
-                    )
-                command, output = self._manifest.command or [], ChildLog(**self._labels)
-                child = StdioTransport(command, env, self._node_lock, output, self._sweep)
-                running = self._current = _RunningProgram(child, McpSession(child, self._on_listing), env)
+                running = self._current = await self._start(env)
                 self._running.add(running)
             running.users += 1
             return running
+
+    async def _start(self, env: dict[str, str]) -> _RunningProgram:
+        try:
+            walls = await self._sandbox.walls()
+            self._sandbox.close()  # Programs start seldom, so its rules are not worth keeping.
+            if self._closed:
+                raise McpError(Failure("not_done", "upstream_unreachable", "The connector is closed.", True))
+            output = ChildLog(**self._labels)
+            child = StdioTransport(self._command, env, walls, self._node_lock, output, self._sweep)
+        except OSError as error:
+            cause = f"The program {self._command[0]} could not be started: {error.strerror}."
+            raise McpError(Failure("not_done", "upstream_unreachable", cause)) from None
+        return _RunningProgram(child, McpSession(child, self._on_listing), env, walls.survey)
 
     def _retire(self, running: _RunningProgram) -> None:
         if self._current is running:

@@ -10,6 +10,7 @@ from agent_reach.connectors.mcp import rpc
 from agent_reach.connectors.mcp.rpc import McpError, Message
 from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.net.process import ChildProcess, inherited
+from agent_reach.net.walls import Walls
 from agent_reach.protocol import jsonio
 
 # How long it gets to end after its input closes, and then after SIGTERM.
@@ -26,10 +27,12 @@ class StdioTransport:
         self,
         command: list[str],
         env: dict[str, str],
+        walls: Walls,
         node_lock: Path | None,
         output: ChildLog,
         on_end: Callable[[], None],
     ) -> None:
+        """Raises `OSError`."""
         self.version: str | None = None
         self.tools_changed = False
         self._output, self._on_end = output, on_end
@@ -37,11 +40,7 @@ class StdioTransport:
         self._partial = bytearray()
         self._ended = False
         env = inherited("SSL_CERT_FILE", "SSL_CERT_DIR") | env
-        try:
-            self._process = ChildProcess(command, env, node_lock, self._hear, output.raw)
-        except OSError as error:
-            cause = f"The program {command[0]} could not be started: {error.strerror}."
-            raise McpError(Failure("not_done", "upstream_unreachable", cause)) from None
+        self._process = ChildProcess(command, env, walls, node_lock, self._hear, output.raw)
 
     @property
     def alive(self) -> bool:

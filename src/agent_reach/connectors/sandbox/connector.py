@@ -31,9 +31,13 @@ class PythonConnector:
         invocation.may_have_left = False
         deaths = 0
         while not self._closed:
+            survey = await self._host.off_limits.files.current()
+            if self._closed:
+                break
             if time.monotonic() >= invocation.deadline - MARGIN:
                 return Failure("not_done", "timeout", "The connector did not begin the call in time.", True)
             for child in self._children:
+                child.retire_if_outdated(survey)
                 if child.available:
                     if (outcome := await child.call(invocation)) is not None:
                         return outcome

@@ -22,12 +22,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
-from agent_reach.connectors.sandbox import frames, walls
+from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import method_of
 from agent_reach.connectors.sandbox.outcomes import outcome_of
 from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.net.private_files import Survey
 from agent_reach.net.process import ChildProcess, inherited
+from agent_reach.net.walls import Sandbox, Walls, outdated
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol import jsonio
 from agent_reach.sdk.running import MAX_CHUNK_BYTES
@@ -68,6 +70,7 @@ class SandboxProcess:
         self.retired = False
         self._output, self._changed = output, changed
         self._serves = load.class_name is not None
+        self._survey: Survey | None = None
         self._loop = asyncio.get_running_loop()
         self._unpacker = frames.Unpacker[frames.FromChild](frames.FromChild)
         self._calls: dict[int, _OpenCall] = {}
@@ -142,6 +145,11 @@ class SandboxProcess:
             self._process.write(frames.pack(frames.Close()))
             self._watch(_TICK)
 
+    def retire_if_outdated(self, now: Survey) -> None:
+        if self.loaded is not None and self._survey and not self.retired and outdated(self._survey, now):
+            self.retired = True
+            self._watch(_TICK)
+
     def kill(self, verdict: str | None = None) -> None:
         if not self._over.is_set():
             self.retired, self._verdict = True, verdict
@@ -153,7 +161,7 @@ class SandboxProcess:
             try:
                 self._mark = files.enter_context(tempfile.TemporaryFile()).fileno()
                 os.write(self._mark, frames.MARK.pack(0))
-                self._process = self._start(host)
+                self._process = self._start(host, await Sandbox(host.off_limits.files).walls())
             except OSError as error:
                 self.kill()
                 self.ending = f"could not be started ({error.strerror})"
@@ -178,17 +186,17 @@ class SandboxProcess:
                 )
                 await self._process.cleared()
 
-    def _start(self, host: Host) -> ChildProcess:
+    def _start(self, host: Host, walls: Walls) -> ChildProcess:
+        self._survey = walls.survey
         # The child finds packages where the gateway does, however that was installed.
         packages = os.pathsep.join(path for path in sys.path if Path(path).is_absolute())
         env = inherited(*_INHERITED) | {"PYTHONPATH": packages}
         command = [sys.executable, "-Pu", "-Xutf8", "-m", f"{__package__}.child"]
-        command.append(walls.for_child(host.off_limits.folders))
         replies, outbox = os.pipe()
         try:
             passed = (outbox, self._mark)
             process = ChildProcess(
-                [*command, *map(str, passed)], env, host.node_lock, self._output.raw, passed=passed
+                [*command, *map(str, passed)], env, walls, host.node_lock, self._output.raw, passed=passed
             )
         except OSError:
             os.close(replies)

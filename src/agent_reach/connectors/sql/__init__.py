@@ -7,7 +7,7 @@ from agent_reach.connectors.sql.sqlite import SqliteConnector
 
 def _open(manifest: SqlManifest, host: Host) -> Connector:
     if manifest.is_sqlite:
-        return SqliteConnector(manifest)
+        return SqliteConnector(manifest, host.off_limits.files)
     from agent_reach.connectors.sql.postgres import PostgresConnector
 
     return PostgresConnector(manifest, host)

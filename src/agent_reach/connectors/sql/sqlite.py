@@ -16,6 +16,7 @@ from typing import Any
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
 from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
+from agent_reach.net.private_files import PrivateFiles, Survey
 from agent_reach.protocol import jsonio
 
 THREADS = 4
@@ -27,8 +28,8 @@ _REFUSALS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_
 
 
 class SqliteConnector:
-    def __init__(self, manifest: SqlManifest) -> None:
-        self._path = Path(manifest.database)
+    def __init__(self, manifest: SqlManifest, private: PrivateFiles) -> None:
+        self._path, self._private = Path(manifest.database), private
         self._threads = ThreadPoolExecutor(THREADS, "sql-connector")
 
     async def close(self) -> None:
@@ -40,8 +41,9 @@ class SqliteConnector:
 
     async def call(self, invocation: Invocation) -> Outcome:
         invocation.may_have_left = False
+        survey = await self._private.current()
         transaction, start = _Transaction(self._path, invocation), time.monotonic()
-        job = self._threads.submit(transaction.run)
+        job = self._threads.submit(transaction.run, survey)
         try:
             return await asyncio.wrap_future(job)
         finally:
@@ -64,10 +66,13 @@ class _Transaction:
         with self._gate:
             self._until = 0.0
 
-    def run(self) -> Outcome:
+    def run(self, survey: Survey) -> Outcome:
         path = self._path.resolve()
         if (path.parent / _HOME_MARK).exists():
             message = "The connector's file is in a gateway's home, whose data no connector may open."
+            return Failure("not_done", "upstream_unreachable", message)
+        if survey.closes(path):
+            message = "The connector's file is among the secrets of the gateway or its user; move it."
             return Failure("not_done", "upstream_unreachable", message)
         for name in self._action.parsed.names:
             if isinstance(self._invocation.params.get(name), Decimal):

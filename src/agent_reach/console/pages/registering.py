@@ -27,6 +27,7 @@ async def register_file(request: PageRequest) -> Context:
         "filename": form.text("filename") or "connector.yaml",
         "text": form["text"],
         "allow_new_origin": "allow_new_origin" in form,
+        "allow_unsandboxed": "allow_unsandboxed" in form,
     }
     if "compare" in form:
         return {"compared": await request.admin.post("diff", file), "draft": form}

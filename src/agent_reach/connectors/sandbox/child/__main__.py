@@ -1,13 +1,12 @@
-"""The start of a sandbox process. Its arguments are its walls, and the descriptors that it was passed."""
+"""The start of a sandbox process. Its arguments are the descriptors that it was passed."""
 
-import json
 import os
 import sys
 
 import uvloop
 
 from agent_reach.connectors.sandbox import frames
-from agent_reach.connectors.sandbox.child import confine, loading
+from agent_reach.connectors.sandbox.child import limits, loading
 from agent_reach.connectors.sandbox.child.channel import Channel
 from agent_reach.connectors.sandbox.child.logs import capture_output
 from agent_reach.connectors.sandbox.child.serving import CallServer
@@ -16,16 +15,14 @@ from agent_reach.protocol import jsonio
 
 def main() -> None:
     # It also has a share of the node's lock, which must stay open and inheritable.
-    outbox, mark = descriptors = [int(argument) for argument in sys.argv[2:]]
+    outbox, mark = descriptors = [int(argument) for argument in sys.argv[1:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     # Code that reads its standard input must not take the gateway's frames.
     inbox = os.dup(0)
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
-    confine.limit_resources()
-    # Before the first thread, which would stay outside.
-    confine.wall_in(**json.loads(sys.argv[1]))
+    limits.limit_resources()
     channel = Channel(inbox, outbox)
     load = channel.first()
     sys.argv = [load.filename]
