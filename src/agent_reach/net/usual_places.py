@@ -69,6 +69,7 @@ def secrets() -> list[Path]:
 def startup() -> list[Path]:
     """What the machine or the user runs of its own accord."""
     places = [*map(Path, (*SYSTEM, *_MACHINE_STARTUP, sys.base_prefix)), *programs()]
+    places += (*_named_by("PYTHONPATH"), *_named_by("LD_LIBRARY_PATH"))
     own = [home / name for home in _user_homes() for name in _USER_STARTUP]
     return [*filter(os.path.lexists, places), *own]
 

@@ -31,11 +31,11 @@ class PythonConnector:
         invocation.may_have_left = False
         deaths = 0
         while not self._closed:
+            if time.monotonic() >= invocation.deadline - MARGIN:
+                return Failure("not_done", "timeout", "The connector did not begin the call in time.", True)
             survey = await self._host.off_limits.files.current()
             if self._closed:
                 break
-            if time.monotonic() >= invocation.deadline - MARGIN:
-                return Failure("not_done", "timeout", "The connector did not begin the call in time.", True)
             for child in self._children:
                 child.retire_if_outdated(survey)
                 if child.available:
