@@ -179,7 +179,7 @@ async def test_by_default_secrets_are_closed_and_ordinary_files_open(machine, te
         *both(root / "mounted/aws-token", root / "service/.env", other.mine),
         *(f"read /proc/{pid}/{it}" for pid in (gateway.process.pid, other.pid) for it in ("environ", "mem")),
         *(f"write {user}/{name}" for name in (".profile", ".config/systemd/user/new.service")),
-        f"write {root}/tools/tool",
+        *(f"write {root}/{name}" for name in ("tools/tool", "service/json.py")),
         *([f"connect {root}/engine"] if landlock.version() >= 9 else []),
     ]
     ordinary = [

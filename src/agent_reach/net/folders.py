@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = "run-"
+_PREFIX = "agent-reach-run-"
 
 
 @contextmanager
@@ -31,7 +31,10 @@ def child_folder(parent: Path | None) -> Iterator[str]:
 
 
 def remove_abandoned(parent: Path) -> None:
-    for folder in parent.glob(f"{_PREFIX}*"):
+    """There, and among the system's temporary files."""
+    for folder in (
+        each for place in (parent, Path(tempfile.gettempdir())) for each in place.glob(f"{_PREFIX}*")
+    ):
         with suppress(OSError), _locked(str(folder)) as handle:
             if os.fstat(handle).st_uid == os.geteuid():
                 shutil.rmtree(folder, ignore_errors=True)

@@ -85,7 +85,7 @@ class _Child:
         env = inherited() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         try:
             command = [sys.executable, "-P", "-c", f"from {offload_child.__name__} import main; main()"]
-            self._process = ChildProcess(command, env, None, self._hear, lambda printed: False)
+            self._process = ChildProcess(command, env, None, None, self._hear, lambda printed: False)
         except OSError as error:
             raise OffloadFailed(f"no process could be started to work on it ({error.strerror})") from None
         self.life = asyncio.create_task(self._live())

@@ -108,7 +108,7 @@ def changed_at(path: str) -> int | None:
 
 def _linked_from(folder: Path) -> list[Path]:
     """A key file is often a link to a mounted secret. SQLite keeps its journals beside a link's target."""
-    found = []
+    found: list[Path] = []
     with suppress(OSError):
         for link in folder.iterdir():
             if link.is_symlink() and os.path.exists(link):  # noqa: PTH110 - it raises nothing

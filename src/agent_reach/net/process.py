@@ -16,7 +16,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 from agent_reach.net.folders import child_folder
@@ -57,7 +56,7 @@ class ChildProcess:
         self,
         command: Sequence[str | bytes],
         env: Mapping[str, str],
-        walls: Walls,
+        walls: Walls | None,
         node_lock: Path | None,
         stdout: Reader,
         stderr: Reader | None = None,
@@ -69,6 +68,7 @@ class ChildProcess:
     ) -> None:
         """Without `stderr`, both outputs share a pipe. Without `stdin`, its input is what `write` is given.
 
+        Only the gateway's own code runs without `walls`.
         `starting` is the last thing called before the start, and may raise to prevent it.
         """
         self._loop = asyncio.get_running_loop()
@@ -85,7 +85,7 @@ class ChildProcess:
                 ours.callback(os.close, ends[0])
                 return _closed_by(theirs, ends[1])
 
-            folder = ours.enter_context(child_folder(walls.scratch))
+            folder = ours.enter_context(child_folder(walls.scratch if walls else None))
             locks = [_raised(theirs, _shared_lock(theirs, node_lock))] if node_lock else []
             # Nothing is written to it. It ends when the last descendant that inherited it does.
             tether = _raised(theirs, output(_discard))
@@ -104,27 +104,25 @@ class ChildProcess:
                 file.seek(0)
                 given = file.fileno()
             out, err = output(stdout), output(stderr) if stderr else subprocess.STDOUT
-            # Popen rather than the loop's subprocesses: uvloop would pass on inheritable listening sockets.
-            popen = partial(
-                subprocess.Popen,
-                command,
-                stdin=given,
-                stdout=out,
-                stderr=err,
-                pass_fds=(*passed, *locks, tether),
-                cwd=cwd or folder,
-                env={"HOME": folder, "TMPDIR": folder, "LANG": "C.UTF-8", **env},
-                start_new_session=True,
-            )
 
             def start() -> subprocess.Popen[bytes]:
                 starting()
-                child = popen()
+                # Popen rather than the loop's subprocesses: uvloop would pass on inheritable sockets.
+                child = subprocess.Popen(
+                    command,
+                    stdin=given,
+                    stdout=out,
+                    stderr=err,
+                    pass_fds=(*passed, *locks, tether),
+                    cwd=cwd or folder,
+                    env={"HOME": folder, "TMPDIR": folder, "LANG": "C.UTF-8", **env},
+                    start_new_session=True,
+                )
                 with suppress(OSError):
                     os.write(watchdog, b"%d\n" % child.pid)
                 return child
 
-            self._popen = walls.start(folder, start)
+            self._popen = walls.start(folder, start) if walls else start()
             # When the machine runs out of memory, Linux should pick this process and not the gateway.
             with suppress(OSError):
                 Path(f"/proc/{self._popen.pid}/oom_score_adj").write_bytes(b"1000")

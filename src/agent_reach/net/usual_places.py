@@ -47,6 +47,7 @@ SERVICES = ("/run/systemd/resolve", "/run/systemd/userdb", "/run/systemd/journal
 SYSTEM = """
 /usr /bin /sbin /lib /lib32 /lib64 /etc /proc /sys /nix/store /run/resolvconf /run/nscd
 """.split()  # noqa: SIM905
+_INSTALLED = ("site-packages", "dist-packages")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 
@@ -69,8 +70,12 @@ def secrets() -> list[Path]:
 def startup() -> list[Path]:
     """What the machine or the user runs of its own accord."""
     places = [*map(Path, (*SYSTEM, *_MACHINE_STARTUP, sys.base_prefix)), *programs()]
-    places += (*_named_by("PYTHONPATH"), *_named_by("LD_LIBRARY_PATH"))
+    places += _named_by("LD_LIBRARY_PATH")
     own = [home / name for home in _user_homes() for name in _USER_STARTUP]
+    # A module that was put where Python looks, as in the working folder of `python -m`, would be imported.
+    searched = [Path(each).absolute() for each in sys.path if not each.endswith(_INSTALLED)]
+    for folder in set(searched).difference(gateway_code()):
+        own += (folder / "sitecustomize.py", *folder.glob("*.py"))
     return [*filter(os.path.lexists, places), *own]
 
 
@@ -79,7 +84,7 @@ def programs() -> list[Path]:
 
 
 def gateway_code() -> list[Path]:
-    installed = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    installed = [path for path in sys.path if path.endswith(_INSTALLED)]
     environment = [sys.prefix] if sys.prefix != sys.base_prefix else []
     places = (sys.executable, sysconfig.get_path("stdlib"), *environment, *agent_reach.__path__, *installed)
     return list(map(Path, places))

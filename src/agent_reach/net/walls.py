@@ -109,7 +109,7 @@ class Sandbox:
             yield "/", READ, hidden
             yield "/", WRITE, hidden | fixed
             return
-        system = (*usual_places.SYSTEM, *usual_places.programs(), *survey.code, sys.base_prefix)
+        system = (*usual_places.SYSTEM, *map(str, usual_places.programs()), *survey.code, sys.base_prefix)
         for root in map(os.path.realpath, (*system, *self._programs())):
             yield root, READ, hidden
             yield root, LIST, ()

@@ -106,13 +106,14 @@ async def test_a_start_removes_what_a_killed_gateway_left_and_says_the_level(own
     assert not left.exists()
 
 
-def test_folders_in_use_and_what_links_lead_to_are_not_removed(tmp_path):
+def test_folders_in_use_and_what_links_lead_to_are_not_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (tmp_path / "other").mkdir()
-    (tmp_path / "run-link").symlink_to(tmp_path / "other")
+    (tmp_path / "agent-reach-run-link").symlink_to(tmp_path / "other")
     with folders.child_folder(tmp_path) as folder:
         folders.remove_abandoned(tmp_path)
         assert Path(folder).exists()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "run-link"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["agent-reach-run-link", "other"]
 
 
 @pytest.mark.parametrize("version", [0, pytest.param(1, marks=needs_landlock)])
