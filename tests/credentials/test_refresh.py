@@ -98,6 +98,26 @@ async def test_the_next_token_is_kept_though_the_answer_is_of_no_use(shop, upstr
     assert endpoint.offered == ["refresh-0", "refresh-1"]
 
 
+async def test_an_answer_that_comes_after_the_timeout_still_gives_the_next_token(shop, upstream, endpoint):
+    await connect(shop, endpoint.provider | {"timeout": 1})
+    may_answer = asyncio.Event()
+
+    async def late(received):
+        tokens = endpoint.exchange(received)
+        await may_answer.wait()
+        return tokens
+
+    upstream.on("/token", late, endpoint.exchange)
+    await refusal(shop)
+    may_answer.set()
+
+    async def served():
+        return (await shop.invoke("find", wait=30)).ok
+
+    await eventually(served)
+    assert sent(upstream, "/find") == ["access-1"]
+
+
 async def test_a_public_client_keeps_its_token_when_no_other_comes(shop, upstream, endpoint):
     await connect(shop, endpoint.provider | {"client_secret": None})
     upstream.on("/token", {"access_token": "short-lived", "expires_in": 1e-6})

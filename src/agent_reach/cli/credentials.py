@@ -28,6 +28,12 @@ def set_credential(
     ] = None,
     stdin: Annotated[bool, typer.Option("--stdin", help="Read a static value from standard input.")] = False,
     file: Annotated[Path | None, typer.Option(help="A YAML or JSON file that describes a provider.")] = None,
+    new_origin: Annotated[
+        bool,
+        typer.Option(
+            "--allow-new-origin", help="For an admin: let it go where a maintainer's connector sends it."
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Store a credential, or replace it."""
@@ -40,6 +46,7 @@ def set_credential(
         "connectors": connectors,
         "scopes": scopes or [],
         "provider": provider,
+        "allow_new_origin": new_origin,
     }
     emit(AdminClient.find().post("credentials", body=body), as_json)
 

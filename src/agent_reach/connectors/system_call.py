@@ -10,6 +10,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.loan import Loan
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.protocol.garbled import legible_in
 from agent_reach.protocol.ids import trace_id_of, traceparent_for
 from agent_reach.protocol.requests import Caller
 
@@ -43,9 +44,9 @@ class SystemCall:
         except CredentialError as error:
             return Failure("not_done", "credential_unavailable", str(error), error.transient)
         except InvalidConnector as error:
-            raise InvalidConnector(*self.clean(error.problems)) from None
+            raise InvalidConnector(*self.clean(legible_in([*error.problems]))) from None
         if isinstance(result, Failure):
-            result.message, result.details = self.clean(result.message), self.clean(result.details)
+            result.message, result.details = self.clean(legible_in([result.message, result.details]))
             if result.stale_credential:
                 self._loan.discard()
         return result

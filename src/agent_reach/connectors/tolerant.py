@@ -15,6 +15,7 @@ from pydantic import AfterValidator
 from agent_reach.connectors.base import Success
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.garbled import is_garbled
 
 Warnings = tuple[str, ...]
 
@@ -22,6 +23,8 @@ Warnings = tuple[str, ...]
 _CHARACTERS_PER_FAULT = 40
 # One broken character can be three bad bytes.
 _BAD_PLACE = re.compile("\ufffd{1,3}")
+# UTF-16 and UTF-32 of plain letters are valid in nearly every other charset.
+_WIDE = re.compile(rb"\0(?:(?:[ -~]\0){7}|(?:\0\0[ -~]\0){5})")
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 # Python counts these as charsets. They can spell half a character, or hide a secret from the scrubber.
 _ESCAPES = ("utf-7", "unicode-escape", "raw-unicode-escape", "punycode")
@@ -73,6 +76,10 @@ def decode(raw: bytes, label: str | None = None) -> tuple[str, Warnings]:
     codec = (label and codec_of(label)) or "utf-8"
     if not codec.startswith("utf-32"):
         codec = _MARKS.get(raw[:3]) or _MARKS.get(raw[:2]) or codec
+    if 0 in raw and not codec.startswith(("utf-16", "utf-32")) and _WIDE.search(raw):
+        raise Undecodable(
+            f"not {codec.removesuffix('-sig')} text; if it is text, set `encoding` to its charset"
+        )
     if codec == "cp1252":
         return codecs.charmap_decode(raw, "strict", _WINDOWS_1252)[0], ()
     try:
@@ -86,8 +93,8 @@ def decode(raw: bytes, label: str | None = None) -> tuple[str, Warnings]:
 
 
 def quotable(said: str) -> str:
-    """A secret with one of its characters replaced is one that the scrubber cannot find."""
-    return UNQUOTABLE if "\ufffd" in said else said
+    """`legible`, for a kind that has an `encoding`."""
+    return UNQUOTABLE if is_garbled(said) else said
 
 
 def loads(raw: bytes | str) -> tuple[Any, Warnings]:

@@ -15,6 +15,7 @@ from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.session import new_session, was_refused
+from agent_reach.protocol.garbled import legible
 
 TIMEOUT = 10
 _MAX_ANSWER_BYTES = 1024 * 1024
@@ -107,7 +108,7 @@ class AwsClient:
         status, error = response["ResponseMetadata"]["HTTPStatusCode"], response.get("Error", {})
         # A complaint about a signature quotes the request, with its session token.
         token = self._keys and self._keys.session_token
-        said = str(error.get("Message") or "").partition("\n")[0]
+        said = legible(str(error.get("Message") or "").partition("\n")[0])
         cause = Scrubber([token] if token else []).clean(f"{error.get('Code')}: {said}")[:300]
         transient = status >= 500 or status == 429 or error.get("Code") in _THROTTLED
         return CredentialError(f"AWS answered {status} ({cause.rstrip('.: ')})", transient=transient)

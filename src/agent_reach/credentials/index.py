@@ -50,6 +50,8 @@ def _forms(raw: bytes) -> Iterator[tuple[bytes, int]]:
         # Undoing a text's escapes also undoes what looks like one in the secret.
         others = (each.data for each in readings(raw))
         texts += (each for each in others if len(each) >= 4 and max(each) < _BEFORE_KINDS[0])
+    if not raw.isascii():
+        texts += _misread(raw)
     for text in texts:
         kind = WORD if len(text) < SHORT else TEXT
         yield from ((text, kind), (text.replace(b" ", b"+"), kind))
@@ -66,6 +68,15 @@ def _forms(raw: bytes) -> Iterator[tuple[bytes, int]]:
             cores.append((core, OPEN_BASE64 if end % 6 else BASE64))
     for core, kind in cores:
         yield from ((core, kind), (core.translate(_URL_SAFE), kind))
+
+
+def _misread(raw: bytes) -> Iterator[bytes]:
+    """As it comes out of a wrong charset, in an answer that is otherwise good enough to pass on."""
+    text = raw.decode(errors="replace")
+    yield from (raw.decode(charset, "replace").encode() for charset in ("cp1252", "latin-1"))
+    if len(text.encode("ascii", "ignore")) >= SHORT:
+        for charset in ("cp1252", "gb18030", "ascii"):
+            yield text.encode(charset, "replace").decode(errors="replace").encode()
 
 
 class SecretIndex:

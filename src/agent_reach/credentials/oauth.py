@@ -25,9 +25,11 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.session import new_session, was_refused
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.garbled import legible_in
 
 # A token that ends sooner than this without saying so is replaced on the system's first 401.
 ASSUMED_LIFETIME = 3600.0
+_SECRET_FIELDS = ("secret", "password", "token", "assertion", "key")
 
 
 class OAuthClient(ProviderConfig):
@@ -45,10 +47,14 @@ class OAuthClient(ProviderConfig):
     timeout: float = Field(10.0, ge=1, le=60)
 
     def secrets(self) -> list[str]:
-        return [self.client_secret] if self.client_secret else []
+        in_params = [value for name, value in self.params.items() if name.lower().endswith(_SECRET_FIELDS)]
+        return [secret for secret in (self.client_secret, *in_params) if secret]
+
+    def silent(self) -> ProviderSilent:
+        return ProviderSilent(f"its token endpoint did not answer in {self.timeout:g} s", transient=True)
 
     async def ask(
-        self, off_limits: OffLimits, grant_type: str, scope: str | None, **fields: str
+        self, off_limits: OffLimits, grant_type: str, scope: str | None, timeout: float, **fields: str
     ) -> tuple[int, dict[str, Any]]:
         """The endpoint's status and answer. Raises `CredentialError` if there is none."""
         form = {"grant_type": grant_type, **self.params, **fields} | ({"scope": scope} if scope else {})
@@ -63,14 +69,13 @@ class OAuthClient(ProviderConfig):
             headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
         try:
             async with (
-                asyncio.timeout(self.timeout),
+                asyncio.timeout(timeout),
                 new_session(off_limits) as session,
                 session.post(str(self.token_url), data=form, headers=headers) as response,
             ):
                 body = await read_body(response, 1024 * 1024)
         except TimeoutError:
-            message = f"its token endpoint did not answer in {self.timeout:g} s"
-            raise ProviderSilent(message, transient=True) from None
+            raise self.silent() from None
         except (aiohttp.ClientError, BodyTooLarge) as error:
             if was_refused(error):
                 raise CredentialError("the gateway never calls that address; correct `token_url`") from None
@@ -116,7 +121,8 @@ class _Token(CachedProvider):
 
     async def read(self) -> tuple[str, float]:
         start = time.monotonic()
-        status, answer = await self._client.ask(self._context.off_limits, "client_credentials", self._scope)
+        client, off_limits = self._client, self._context.off_limits
+        status, answer = await client.ask(off_limits, "client_credentials", self._scope, client.timeout)
         token = access_token_in(status, answer, self._client.secrets())
         return token, start + usable_for(answer) - time.monotonic()
 
@@ -126,7 +132,7 @@ def access_token_in(status: int, answer: dict[str, Any], secrets: list[str]) -> 
     if status == 200 and token and isinstance(token, str):
         return token
     # Scrubbed before it is cut, which could leave half a secret.
-    cause = str(Scrubber(secrets).clean(answer.get("error") or "no access_token"))[:200]
+    cause = str(Scrubber(secrets).clean(legible_in(answer.get("error") or "no access_token")))[:200]
     dead = cause == "invalid_grant"
     fix = "authorize again, and set the credential anew" if dead else "check the token_url, client and scope"
     raise CredentialError(

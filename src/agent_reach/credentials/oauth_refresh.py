@@ -19,6 +19,8 @@ _POLL = 0.1
 _LOCK_MARGIN = 2.0
 # A holder that could not reach the database gets this long to save its token, once another process can.
 _LAST_CHANCE = 1.0
+# Calls stop waiting at `timeout`, but a later answer may hold the only copy of the next refresh token.
+_LISTEN = 300.0
 
 
 class RefreshTokenConfig(OAuthClient):
@@ -43,6 +45,7 @@ class _Refreshed(CachedProvider):
         super().__init__(context)
         self._config, self._row = config, context.row
         self._refused: str | None = None
+        self._overdue: set[asyncio.Task[tuple[str, float] | CredentialError]] = set()
 
     def discard(self, value: str) -> bool:
         if value == self._value:
@@ -86,11 +89,30 @@ class _Refreshed(CachedProvider):
         return snapshot
 
     async def _refresh(self, snapshot: TokenSnapshot) -> tuple[str, float]:
+        answered = asyncio.Event()
+        exchange = self._context.background.start(self._exchange(snapshot, answered))
+        try:
+            await asyncio.wait_for(answered.wait(), self._config.timeout)
+        except TimeoutError:
+            self._overdue.add(exchange)
+            exchange.add_done_callback(self._overdue.discard)
+            await self._save(snapshot, {})
+            raise self._config.silent() from None
+        if not isinstance(result := await exchange, CredentialError):
+            return result
+        if self._overdue and not result.transient:
+            # The token may have been spent by the request whose answer is still to come.
+            raise CredentialError(f"{result}, unless an earlier request is yet answered", transient=True)
+        raise result
+
+    async def _exchange(
+        self, snapshot: TokenSnapshot, answered: asyncio.Event
+    ) -> tuple[str, float] | CredentialError:
         config, tokens, start = self._config, {}, time.monotonic()
         spent = snapshot.tokens.get("refresh_token", config.refresh_token)
         try:
             status, answer = await config.ask(
-                self._context.off_limits, "refresh_token", config.scope, refresh_token=spent
+                self._context.off_limits, "refresh_token", config.scope, _LISTEN, refresh_token=spent
             )
             # It is kept even if the rest of the answer is of no use.
             if isinstance(following := answer.get("refresh_token"), str) and following:
@@ -100,9 +122,11 @@ class _Refreshed(CachedProvider):
             self._context.learn(token)
             lifetime = usable_for(answer)
             fresh = {"access_token": token, "good_until": snapshot.now + lifetime}
-        except CredentialError:
+        except CredentialError as error:
+            answered.set()
             await self._save(snapshot, tokens)
-            raise
+            return error
+        answered.set()
         await self._save(snapshot, tokens | fresh)
         self._refused = None
         return token, start + lifetime - time.monotonic()

@@ -37,7 +37,12 @@ class CredentialRow:
         self._this: ColumnElement[bool] = (credential.c.tenant == tenant) & (credential.c.name == name)
 
     def replace(
-        self, tx: Transaction, provider: dict[str, Any], connectors: list[str], scopes: list[str]
+        self,
+        tx: Transaction,
+        provider: dict[str, Any],
+        connectors: list[str],
+        scopes: list[str],
+        by_admin: bool,
     ) -> dict[str, Any] | None:
         """Gives what it was, for the audit trail."""
         row, before = self._current(tx)
@@ -47,7 +52,9 @@ class CredentialRow:
             content["tokens"], lock = before["tokens"] | {"good_until": 0.0}, row["locked_until"]
         tx.change(delete(credential).where(self._this))
         values = {"connectors": connectors, "scopes": scopes, "locked_until": lock, "updated_at": tx.now}
-        tx.change(insert(credential), self._names | values | {"sealed": self._seal(content)})
+        tx.change(
+            insert(credential), self._names | values | {"sealed": self._seal(content), "by_admin": by_admin}
+        )
         return _summary(row, before)
 
     def remove(self, tx: Transaction) -> dict[str, Any] | None:
@@ -86,13 +93,17 @@ class CredentialRow:
         await self._database.transact(release)
 
     def _current(self, tx: Transaction) -> tuple[RowMapping | None, dict[str, Any]]:
-        dialects.lock(tx.connection, [self._place])
+        lock_credential(tx, **self._names)
         for row in tx.rows(select(credential).where(self._this)):
             return row, content_of(self._cipher, row)
         return None, {}
 
     def _seal(self, content: dict[str, Any]) -> str:
         return self._cipher.seal(content, self._place)
+
+
+def lock_credential(tx: Transaction, tenant: str, name: str) -> None:
+    dialects.lock(tx.connection, [_place(tenant, name)])
 
 
 def content_of(cipher: Cipher, row: RowMapping) -> dict[str, Any]:

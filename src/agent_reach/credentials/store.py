@@ -86,13 +86,24 @@ class CredentialStore:
         await self._background.finish()
 
     async def set(
-        self, tenant: str, name: str, config: ProviderConfig, connectors: list[str], scopes: list[str]
+        self,
+        tenant: str,
+        name: str,
+        config: ProviderConfig,
+        connectors: list[str],
+        scopes: list[str],
+        *,
+        by_admin: bool,
+        check: Callable[[Transaction], None],
     ) -> dict[str, Any]:
+        """`check` may refuse it, in the same transaction."""
         audit, stored = Audit("credential.set", tenant, name), self._row_of(tenant, name, config.grant)
         after = {"type": config.type, "connectors": connectors, "scopes": scopes}
 
         def store(tx: Transaction) -> None:
-            audit.keep(tx, stored.replace(tx, config.model_dump(mode="json"), connectors, scopes), after)
+            before = stored.replace(tx, config.model_dump(mode="json"), connectors, scopes, by_admin)
+            check(tx)
+            audit.keep(tx, before, after)
 
         await self._revision.change(store, ("credential", tenant, name))
         return _describe(self._credentials[tenant, name])

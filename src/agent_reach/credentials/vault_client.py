@@ -19,6 +19,7 @@ from agent_reach.net.policy import Egress
 from agent_reach.net.session import new_session, was_refused
 from agent_reach.net.tls import shared_context
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.garbled import legible
 
 TIMEOUT = 10
 
@@ -158,7 +159,7 @@ class VaultClient:
             return answer
         errors = answer.get("errors") if isinstance(answer, dict) else ["not JSON; check the address"]
         said = " ".join(" ".join(map(str, errors)).split()) if isinstance(errors, list) else ""
-        cause = Scrubber([*access.secrets(), self._token, token or ""]).clean(said)[:200]
+        cause = Scrubber([*access.secrets(), self._token, token or ""]).clean(legible(said))[:200]
         # 412: a replica has not caught up yet.
         transient = status >= 500 or status in (412, 429)
         message = f"Vault answered {status} for {path}" + (f" ({cause})" if cause else "")

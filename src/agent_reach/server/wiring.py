@@ -93,8 +93,8 @@ async def running(
         catalog = Catalog(database, revision, settings.defaults)
         release_store = ReleaseStore(revision, catalog)
         limits = LimitStore(database, revision)
-        if settings.admin_token:
-            credential_store.known.add_own(settings.admin_token.get_secret_value())
+        for chosen in filter(None, (settings.admin_token, settings.alert_secret)):
+            credential_store.known.add_own(chosen.get_secret_value())
         logs.configure(settings.log_level, credential_store.known.scrub_log)
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)

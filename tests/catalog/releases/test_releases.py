@@ -1,6 +1,8 @@
 """Canaries, rollback, reviews, sharing and origin bindings, through a real gateway."""
 
+import copy
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -243,7 +245,7 @@ async def test_an_owner_cannot_reach_for_another_credential_of_a_tenant_it_share
 async def test_a_credential_goes_to_a_new_origin_only_with_an_admin_s_consent(shop, maintainer, way):
     await shop.credential("key", "secret-of-the-shop")
     keeper = await maintainer(shop)
-    await release(shop, "1.0.0", keys=BEARER, by=keeper)
+    await release(shop, "1.0.0", keys=BEARER)
     await shop.credential("key", "its-successor")
     async with upstream_server() as elsewhere:
         keys = {
@@ -285,3 +287,50 @@ async def test_a_canary_whose_tasks_wait_for_its_breaker_is_withdrawn_and_they_e
         _, task = await shop.request("GET", f"/v1/tasks/{each.task_id}?wait=20", tester)
         assert task["result"]["status"] == "system_error"
     assert len(shop.upstream.at("/1.1.0")) == 1
+
+
+@pytest.mark.parametrize("provider", ["secret-of-the-shop", {"type": "env", "variable": "PATH"}])
+@pytest.mark.parametrize("way", ["register", "canary", "dry run", "discovery", "share"])
+async def test_an_admin_s_credential_is_first_sent_only_where_an_admin_says(
+    shop, other, maintainer, provider, way
+):
+    keeper = await maintainer(shop, other)
+    await (other if way == "share" else shop).credential("key", provider)
+    body = file(shop, "1.1.0", keys=BEARER, allow_new_origin=True)
+    if way == "canary":
+        await release(shop, "1.0.0", by=keeper)
+        body["canary_percent"] = 50
+    elif way == "dry run":
+        body["dry_run"] = True
+    elif way == "discovery":
+        manifest = {"kind": "mcp", "name": "b", "version": "1.0.0", "base_url": shop.upstream.url, **BEARER}
+        body["text"] = json.dumps(manifest)
+
+    with pytest.raises(AdminRefused, match="An admin set credential key"):
+        await keeper("POST", "connectors", body)
+        assert way == "share"
+        await move(shop, "share", {"tenant": other.name}, by=keeper)
+
+    assert shop.upstream.received == []
+
+
+async def test_an_admin_s_credential_does_not_go_unasked_where_a_maintainer_s_went(each_shop):
+    shop = each_shop
+    made = await shop.admin(
+        "POST", "operators", {"name": shop.name, "role": "maintainer", "tenants": [shop.name]}
+    )
+    keeper = copy.copy(shop)
+    keeper.gateway = SimpleNamespace(admin_url=shop.gateway.admin_url, admin_token=made["token"])
+    await keeper.credential("key", "the-maintainer-s-own")
+    await release(keeper, "1.0.0", keys=BEARER)
+
+    with pytest.raises(AdminRefused, match=f"send credential key to {shop.upstream.url}.*--allow-new-origin"):
+        await shop.credential("key", {"type": "env", "variable": "PATH"})
+    await shop.invoke("find")
+    await shop.credential("key", "the-admin-s-first", allow_new_origin=True)
+    await shop.credential("key", "the-admin-s-second")
+    await release(keeper, "1.1.0", keys=BEARER)
+    await shop.invoke("find")
+
+    sent = [each.headers["Authorization"] for each in shop.upstream.received]
+    assert sent == ["Bearer the-maintainer-s-own", "Bearer the-admin-s-second"]

@@ -1,5 +1,6 @@
 """Credentials."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter
@@ -9,6 +10,7 @@ from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.catalog.releases.origin_bindings import adopt_origins
 from agent_reach.credentials.store import AnyProviderConfig
 
 
@@ -18,6 +20,7 @@ class NewCredential(Body):
     connectors: Annotated[Words, Field(min_length=1)]
     scopes: Words = []
     provider: AnyProviderConfig
+    allow_new_origin: bool = False
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
@@ -29,7 +32,17 @@ def add_routes(router: APIRouter, services: Services) -> None:
         access.require(body.tenant)
         if body.provider.touches_host:
             access.require_admin("This provider reads the gateway's machine or uses the gateway's identity")
-        return await credential_store.set(body.tenant, body.name, body.provider, body.connectors, body.scopes)
+        operator = access.operator
+        check = partial(adopt_origins, operator, body.allow_new_origin, body.tenant, body.name)
+        return await credential_store.set(
+            body.tenant,
+            body.name,
+            body.provider,
+            body.connectors,
+            body.scopes,
+            by_admin=operator.admin,
+            check=check,
+        )
 
     @router.get("/credentials")
     async def list_credentials(access: Viewer, tenant: Filter = None) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from agent_reach.connectors.base import Failure, Outcome, Pending, Success
 from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.loan import Loan
 from agent_reach.credentials.store import CredentialStore
+from agent_reach.protocol.garbled import legible, legible_in
 
 
 def credentials(credential_store: CredentialStore) -> AttemptLayer:
@@ -43,11 +44,11 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
 
 def scrubbed(outcome: Outcome, clean: Callable[[Any], Any]) -> Outcome:
     if isinstance(outcome, Failure):
-        outcome.message, outcome.details = clean(outcome.message), clean(outcome.details)
+        outcome.message, outcome.details = clean(legible(outcome.message)), clean(legible_in(outcome.details))
     else:
         outcome.data = clean(outcome.data)
     if isinstance(outcome, Success) and outcome.unreadable:
-        outcome.unreadable = clean(outcome.unreadable)
+        outcome.unreadable = clean(legible(outcome.unreadable))
     if not isinstance(outcome, Pending) and outcome.meta:
         outcome.meta = clean(outcome.meta)
     return outcome

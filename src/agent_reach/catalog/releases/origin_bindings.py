@@ -1,16 +1,21 @@
-"""A credential goes only to the origins that it was first used for, unless an admin allows another."""
+"""A credential goes only to the origins that it was first used for, unless an admin allows another.
+
+One that an admin set goes only where an admin chose, whether it or the connector came first.
+"""
 
 import hashlib
 from collections.abc import Iterable
 
-from sqlalchemy import insert, select
+from sqlalchemy import insert, select, update
 
 from agent_reach.connectors.network import NetworkManifest
+from agent_reach.credentials.row import lock_credential
 from agent_reach.identity.operators import Operator
 from agent_reach.manifest.models import Manifest
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
+from agent_reach.store.tables import credential
 from agent_reach.store.tables import credential_origin as bindings
 
 
@@ -33,7 +38,8 @@ def new_bindings(
     """The rows that serving it to these tenants adds. Raises `Refusal` unless the operator may add them."""
     added = []
     for tenant in tenants:
-        for name in dict.fromkeys(manifest.credential_names()):
+        for name in sorted(set(manifest.credential_names())):
+            lock_credential(tx, tenant, name)
             of_credential = select(bindings.c.origin).where(
                 bindings.c.tenant == tenant, bindings.c.credential == name
             )
@@ -52,6 +58,12 @@ def new_bindings(
                     f"Credential {name} is tied to {', '.join(sorted(bound))}, and this would send it to "
                     f"{', '.join(new)}. Use another credential, or have an admin add --allow-new-origin.",
                 )
+            if not operator.admin and _set_by_admin(tx, tenant, name):
+                raise Refusal(
+                    "forbidden",
+                    f"An admin set credential {name}, and this would send it to {', '.join(new)}. "
+                    "Ask an admin to register it, or use a credential that you set.",
+                )
             added += [{"tenant": tenant, "credential": name, "origin": origin} for origin in new]
     return added
 
@@ -60,6 +72,28 @@ def bind_origins(
     tx: Transaction, operator: Operator, consent: bool, manifest: Manifest, tenants: Iterable[str]
 ) -> None:
     for row in new_bindings(tx, operator, consent, manifest, tenants):
-        tx.change(insert(bindings), row)
+        tx.change(insert(bindings), row | {"by_admin": operator.admin})
         after = {"origin": row["origin"], "connector": manifest.name}
         Audit("credential.tie", row["tenant"], row["credential"], operator.name).keep(tx, None, after)
+
+
+def adopt_origins(operator: Operator, consent: bool, tenant: str, name: str, tx: Transaction) -> None:
+    """As a credential is set. Raises `Refusal` if an admin's would go unasked where a maintainer chose."""
+    if not operator.admin:
+        return
+    others = bindings.c.tenant == tenant, bindings.c.credential == name, ~bindings.c.by_admin
+    origins = sorted(row["origin"] for row in tx.rows(select(bindings.c.origin).where(*others)))
+    if origins and not consent:
+        raise Refusal(
+            "forbidden",
+            f"A maintainer's connector would send credential {name} to {', '.join(origins)}. "
+            "If it may go there, add --allow-new-origin. If not, give it another name.",
+        )
+    for origin in origins:
+        tx.change(update(bindings).where(*others, bindings.c.origin == origin).values(by_admin=True))
+        Audit("credential.tie", tenant, name, operator.name).keep(tx, None, {"origin": origin})
+
+
+def _set_by_admin(tx: Transaction, tenant: str, name: str) -> bool:
+    this = credential.c.tenant == tenant, credential.c.name == name, credential.c.by_admin
+    return bool(tx.rows(select(credential.c.name).where(*this)))

@@ -21,6 +21,7 @@ from agent_reach.connectors.network import disconnected, tls_context, unreachabl
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
+from agent_reach.protocol.garbled import legible
 
 T = TypeVar("T")
 
@@ -166,7 +167,8 @@ class AmqpConnector:
 
 def _failure(error: Exception, invocation: Invocation) -> Failure:
     """The broker closes a channel over a message before it routes it."""
-    said = str(error.args[-1])[:500] if error.args else ""
+    last = error.args[-1] if error.args else ""
+    said = legible(last.decode(errors="replace") if isinstance(last, bytes) else str(last))
     if isinstance(error, exceptions.ChannelNotFoundEntity):
         return Failure("not_done", "upstream_error", f"The broker answered {said}")
     if isinstance(error, exceptions.ChannelAccessRefused):

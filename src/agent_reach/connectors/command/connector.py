@@ -151,7 +151,7 @@ def _failure(action: CommandAction, code: int, output: bytes) -> Failure:
 
 def _last_lines(output: bytes, encoding: str) -> str:
     """Whole lines, so that a secret in them is still found."""
-    text = output.decode(encoding, "replace").strip()
+    text = tolerant.quotable(output.decode(encoding, "replace").strip())
     if len(text) <= _LAST_WORDS:
         return text
     _, broke, rest = text[-_LAST_WORDS:].partition("\n")

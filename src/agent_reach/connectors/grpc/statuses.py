@@ -6,6 +6,7 @@ from collections.abc import Collection
 from grpc.aio import AioRpcError
 
 from agent_reach.connectors.base import Failure
+from agent_reach.protocol.garbled import legible
 
 # gRPC itself never makes these: only the application does.
 _REFUSALS = {
@@ -30,7 +31,7 @@ def request_too_large(error: AioRpcError, size: int) -> Failure | None:
 
 
 def failure_for(error: AioRpcError, no_effect: Collection[str] = ()) -> Failure:
-    status, said = error.code().name, (error.details() or "")[:1000]
+    status, said = error.code().name, legible(error.details() or "")
     message = f"The system answered {status}: {said}" if said else f"The system answered {status}."
     failure = Failure("maybe_done", "upstream_error", message, True, details={"grpc_status": status})
     if status in _REFUSALS:

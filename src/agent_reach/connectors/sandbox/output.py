@@ -5,6 +5,7 @@ import logging
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.log_budget import LogBudget
 from agent_reach.observe.logs import log
+from agent_reach.protocol.garbled import legible
 
 
 class ChildLog:
@@ -21,7 +22,7 @@ class ChildLog:
             return False
         level = min(max(line.level // 10 * 10, logging.DEBUG), logging.ERROR)
         trace = {"trace_id": line.trace_id} if line.trace_id else {}
-        self.log.log(level, line.text, **trace)
+        self.log.log(level, legible(line.text), **trace)
         return True
 
     def raw(self, data: bytes) -> bool:
@@ -33,7 +34,7 @@ class ChildLog:
         if lines:
             if not self._admits(self._raw, len(lines)):
                 return False
-            self.log.info(frames.fit(lines.decode(errors="replace")))
+            self.log.info(frames.fit("\n".join(map(legible, lines.decode(errors="replace").split("\n")))))
         return admitted
 
     def _admits(self, allowance: LogBudget, size: int) -> bool:

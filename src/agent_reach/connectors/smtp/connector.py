@@ -20,6 +20,7 @@ from agent_reach.connectors.smtp.mime import rendered
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
 from agent_reach.net.sockets import send_last
+from agent_reach.protocol.garbled import legible
 
 # Mail servers allow a client few connections.
 CONNECTIONS = 8
@@ -155,7 +156,7 @@ async def _hand_over(client: SMTP, mail: bytes, invocation: Invocation) -> str:
 
 
 def _words(message: str) -> str:
-    return message.encode(errors="replace").decode().replace("\n", " ")
+    return legible(message).replace("\n", " ")
 
 
 def _failure(error: Exception, invocation: Invocation) -> Failure:

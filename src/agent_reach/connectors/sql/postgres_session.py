@@ -19,6 +19,7 @@ from psycopg.pq.abc import PGcancelConn, PGresult
 
 from agent_reach.connectors.login import Account
 from agent_reach.net.sockets import discard_on_close
+from agent_reach.protocol.garbled import legible
 
 # Given an empty path, libpq looks in the home folder of the gateway's user.
 _NO_FILE = "/dev/null/none"
@@ -34,7 +35,7 @@ class StatementError(Exception):
 
     def __init__(self, result: PGresult) -> None:
         def field(name: pq.DiagnosticField) -> str:
-            return (result.error_field(name) or b"").decode(errors="replace")
+            return legible((result.error_field(name) or b"").decode(errors="replace"))
 
         # Not the detail, which can quote the whole of a row that the caller may not read.
         super().__init__(field(pq.DiagnosticField.MESSAGE_PRIMARY))

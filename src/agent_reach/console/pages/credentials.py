@@ -28,7 +28,7 @@ async def set_credential(request: PageRequest) -> Done:
         "scopes": form.words("scopes"),
         "provider": provider,
     }
-    await request.admin.post("credentials", body)
+    await request.admin.post("credentials", body | {"allow_new_origin": "allow_new_origin" in form})
     return Done("Saved.")
 
 

@@ -1,6 +1,17 @@
 """Connectors and their versions."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Table,
+    Text,
+    UniqueConstraint,
+    true,
+)
 
 from agent_reach.store.tables.base import Json, metadata
 
@@ -35,4 +46,6 @@ credential_origin = Table(
     Column("tenant", Text, ForeignKey("tenant.name"), primary_key=True),
     Column("credential", Text, primary_key=True),
     Column("origin", Text, primary_key=True),
+    # An admin chose or allowed it, so a secret that an admin sets may go there.
+    Column("by_admin", Boolean, nullable=False, server_default=true()),
 )

@@ -1,6 +1,6 @@
 """The tenants' credentials."""
 
-from sqlalchemy import Column, Double, ForeignKey, Table, Text
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Table, Text, true
 
 from agent_reach.store.tables.base import Json, metadata
 
@@ -15,4 +15,6 @@ credential = Table(
     # While one process refreshes its OAuth token.
     Column("locked_until", Double),
     Column("updated_at", Double, nullable=False),
+    # Then only an admin chooses where it goes.
+    Column("by_admin", Boolean, nullable=False, server_default=true()),
 )
