@@ -1,26 +1,30 @@
 """A system answers with as much as the gateway reads, in the shapes that cost most."""
 
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from agent_reach.protocol.jsonio import LARGE_BYTES
 from benchmarks.stage import Stage, require, scene
 
 LIMIT = 16 * 1024 * 1024
 ROW = b'{"id":12345,"name":"Harbour Books","price":19.99,"tags":["a","b"],"open":true}'
 DEEP = b"[" * 60 + b"]" * 60
+READ = {"name": "rows.list", "description": "List.", "input_schema": {"type": "object"}, "timeout": 240}
 
 
 def filled(item: bytes, size: int = LIMIT) -> bytes:
     return b"[" + b",".join([item] * ((size - 200) // (len(item) + 1))) + b"]"
 
 
+def connector(kind: str, action: dict[str, Any], **keys: Any) -> str:
+    return json.dumps({"kind": kind, "name": "big", "version": "1.0.0", "actions": [action], **keys})
+
+
 def manifest(url: str, **action: Any) -> str:
-    read = {"name": "rows.list", "description": "List the rows.", "request": {"method": "GET", "path": "/"}}
-    actions = [{**read, "input_schema": {"type": "object"}, "timeout": 240, **action}]
-    return json.dumps(
-        {"kind": "http", "name": "big", "version": "1.0.0", "base_url": url, "actions": actions}
-    )
+    return connector("http", {**READ, "request": {"method": "GET", "path": "/"}, **action}, base_url=url)
 
 
 def read_at_once(stage: Stage, key: str, count: int = 1) -> str:
@@ -39,9 +43,119 @@ def rows(stage: Stage) -> str:
 
 @scene("answer-deep")
 def deep(stage: Stage) -> str:
-    return read_at_once(stage, stage.tenant("busy", manifest(stage.serve_body(filled(DEEP)))))
+    key = stage.tenant("busy", manifest(stage.serve_body(filled(DEEP))))
+    with stage.watched():
+        reply = stage.invoke(key, "rows.list", metadata={"wait": 240})
+    require(reply["error"] and "512 MiB" in reply["error"]["message"], reply)
+    return "refused, as it takes over 512 MiB"
 
 
 @scene("answer-rows-24")
 def many(stage: Stage) -> str:
     return read_at_once(stage, stage.tenant("busy", manifest(stage.serve_body(filled(ROW)))), 24)
+
+
+@scene("answer-gzip-24")
+def compressed(stage: Stage) -> str:
+    url = stage.serve_body(gzip.compress(filled(b'"' + b"x" * 1000 + b'"')), content_encoding="gzip")
+    return read_at_once(stage, stage.tenant("busy", manifest(url)), 24)
+
+
+@scene("answer-medium-200")
+def medium(stage: Stage) -> str:
+    """Each is just too small for another process."""
+    return read_at_once(
+        stage, stage.tenant("busy", manifest(stage.serve_body(filled(DEEP, LARGE_BYTES)))), 200
+    )
+
+
+@scene("answer-xml")
+def xml(stage: Stage) -> str:
+    row = b"<row><id>12345</id><name>Harbour Books</name><city>Bergen, in the west of Norway</city></row>"
+    url = stage.serve_body(b"<rows>" + row * (LIMIT // len(row) - 1) + b"</rows>", "application/xml")
+    return read_at_once(stage, stage.tenant("busy", manifest(url)))
+
+
+@scene("answer-graphql")
+def graphql(stage: Stage) -> str:
+    url = stage.serve_body(b'{"data":{"rows":%b}}' % filled(ROW))
+    read = {**READ, "document": "query { rows { id } }"}
+    return read_at_once(stage, stage.tenant("busy", connector("graphql", read, base_url=url)))
+
+
+@scene("answer-script-24")
+def script(stage: Stage) -> str:
+    read = {**READ, "effect": "read", "run": ["/bin/sh", "-c", "yes 'Harbour Books' | head -c 16000000"]}
+    return read_at_once(stage, stage.tenant("busy", connector("command", read)), 24)
+
+
+@scene("answer-mcp")
+def mcp(stage: Stage) -> str:
+    tool = {"name": "list", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+    results = {
+        "server/discover": b'{"supportedVersions":["2026-07-28"]}',
+        "tools/list": json.dumps({"tools": [tool]}).encode(),
+        "tools/call": b'{"structuredContent":{"rows":%b}}' % filled(ROW),
+    }
+
+    def answer(request: BaseHTTPRequestHandler) -> None:
+        asked = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        request.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+        message = b'{"jsonrpc":"2.0","id":%d,"result":%b}' % (asked["id"], results[asked["method"]])
+        request.wfile.write(b"data: %b\n\n" % message)
+
+    server = {
+        "kind": "mcp",
+        "name": "rows",
+        "version": "1.0.0",
+        "base_url": stage.serve(answer),
+        "timeout": 240,
+    }
+    return read_at_once(stage, stage.tenant("busy", json.dumps(server)))
+
+
+@scene("answer-told-whole")
+def told_whole(stage: Stage) -> str:
+    """A write's result is stored, told, replayed and polled with all of its 16 MiB."""
+    url = stage.serve_body(filled(ROW))
+    key = stage.tenant("busy", manifest(url, effect="write", max_response_bytes=LIMIT))
+    with stage.watched():
+        about = {"wait": 240, "idempotency_key": "k"}
+        replies = [stage.invoke(key, "rows.list", metadata=about) for _ in range(2)]
+        replies.append(stage.ask(key, "GET", f"/v1/tasks/{replies[0]['task_id']}").json()["result"])
+    require(all(len(reply["data"] or ()) > 200_000 for reply in replies), "A result was not whole.")
+    return "told, replayed and polled"
+
+
+@scene("answer-polled")
+def polled(stage: Stage) -> str:
+    """The largest result that is stored whole by default, in the worst shape."""
+    key = stage.tenant("busy", manifest(stage.serve_body(filled(DEEP, 1024 * 1024)), effect="write"))
+    path = f"/v1/tasks/{stage.invoke(key, 'rows.list', metadata={'wait': 240})['task_id']}"
+    with stage.watched(), ThreadPoolExecutor(8) as threads:
+        for task in threads.map(lambda _: stage.ask(key, "GET", path).json(), range(8)):
+            require(task["result"]["truncated"], task)
+    return "8 polls at once"
+
+
+@scene("answer-102")
+def interim(stage: Stage) -> str:
+    return _endless(stage, b"", b"HTTP/1.1 102 Processing\r\n\r\n", "upstream_disconnected")
+
+
+@scene("answer-tiny-chunks")
+def tiny_chunks(stage: Stage) -> str:
+    return _endless(stage, b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"1\r\nx\r\n", "timeout")
+
+
+def _endless(stage: Stage, start: bytes, piece: bytes, code: str) -> str:
+    def answer(request: BaseHTTPRequestHandler) -> None:
+        request.wfile.write(start)
+        while True:
+            request.wfile.write(piece * 100_000)
+
+    key = stage.tenant("busy", manifest(stage.serve(answer), timeout=2))
+    with stage.watched():
+        reply = stage.invoke(key, "rows.list")
+    require(reply["error"] and reply["error"]["code"] == code, reply)
+    return f"ended as `{code}`"

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import pickle
 import time
 
-from agent_reach.connectors.base import Host, Invocation
+from agent_reach.connectors.base import Host, Invocation, Unread
 from agent_reach.connectors.http import KIND
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.net.addresses import OffLimits
+from agent_reach.net.offload_child import LENGTH, message
 from agent_reach.protocol.requests import Caller
 
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
@@ -38,11 +40,16 @@ def invocation_of(action, params=None, *, secret="s3cret", timeout=20):
     return Invocation(action, params or {}, caller, "a" * 32, TRACEPARENT, "task-1", deadline, get_credential)
 
 
+def read(answer):
+    """As another process would read a large one."""
+    return pickle.loads(message(answer.read)[LENGTH.size :])() if isinstance(answer, Unread) else answer
+
+
 async def run(manifest, invocation):
     connector = KIND.open(manifest, Host("shop", off_limits=OffLimits.none()))
     try:
         async with asyncio.timeout(invocation.deadline - time.monotonic()):
-            return await connector.call(invocation)
+            return read(await connector.call(invocation))
     finally:
         await connector.close()
 

@@ -31,7 +31,7 @@ async def own_task(services: Services, principal: Principal, task_id: str) -> Ta
 
 
 async def task_view(services: Services, task: TaskRecord) -> Task:
-    return present_task(task, await services.catalog.action_of(task.version_id, task.action))
+    return await present_task(task, await services.catalog.action_of(task.version_id, task.action))
 
 
 async def poll_task(services: Services, principal: Principal, task_id: str, wait: float) -> Task:

@@ -6,9 +6,11 @@ from fastapi import APIRouter, Request
 from agent_reach.api.base import REFUSALS, InPath, guarded_by
 from agent_reach.api.services import Services
 from agent_reach.api.wire import parse_json, read_body
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
+from agent_reach.protocol.jsonio import LARGE_BYTES, MEDIUM_BYTES, Packed, packed
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import MAX_BODY_BYTES
-from agent_reach.tasks.notices import Notice
+from agent_reach.tasks.notices import Notice, NoticeError
 
 _BODY = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Notice"}}}}
 _TOKEN = {"name": "token", "in": "query", "required": True, "schema": {"type": "string"}}
@@ -28,14 +30,31 @@ def completion_routes(services: Services) -> APIRouter:
     )
     async def complete_task(request: Request, task_id: InPath) -> dict[str, str | bool]:
         """Answers once the notice is on disk. Repeating it is safe."""
-        try:
-            notice = msgspec.convert(parse_json(await request.body() or b"{}"), Notice)
-        except msgspec.ValidationError as error:
-            raise Refusal(
-                "invalid_request",
-                f'{str(error)[:300]}. Send {{"data": ...}}, or {{"error": "why"}} for a failure.',
-            ) from None
+        body = await request.body() or b"{}"
+        if len(body) <= MEDIUM_BYTES:
+            notice = _notice_in(body)
+        else:
+            # Nothing here tells its tenant yet, so all notices share one turn.
+            elsewhere = offload if len(body) > LARGE_BYTES else in_turn
+            try:
+                notice = await elsewhere("", len(body), _notice_in, body)
+            except OffloadFailed as failure:
+                raise Refusal("unavailable", f"The notice was not read: {failure}. Send it again.") from None
         await services.notices.receive(task_id, request.state.round, notice)
         return {"task_id": task_id, "received": True}
 
     return router
+
+
+def _notice_in(body: bytes) -> Notice:
+    try:
+        notice = msgspec.convert(parse_json(body), Notice)
+    except msgspec.ValidationError as error:
+        raise Refusal(
+            "invalid_request",
+            f'{str(error)[:300]}. Send {{"data": ...}}, or {{"error": "why"}} for a failure.',
+        ) from None
+    notice.data = packed(notice.data)
+    if isinstance(notice.error, NoticeError) and isinstance(packed(notice.error.details), Packed):
+        notice.error.details = None
+    return notice

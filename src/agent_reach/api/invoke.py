@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from agent_reach.api.callers import authenticate
 from agent_reach.api.events import stream_reply
+from agent_reach.api.large_requests import LargeRequest
 from agent_reach.api.services import Services
 from agent_reach.api.wire import address_of, headers_of, parse_json, read_body, respond, send_json
 from agent_reach.calls.context import Request
@@ -16,6 +17,7 @@ from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import BadCredential, NotAllowed, Principal
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent, valid_tracestate
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import MAX_BODY_BYTES, InvokeRequest, Label, Metadata
 
@@ -26,24 +28,33 @@ class Invoke:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services, headers, app = self._services, headers_of(scope), None
-        trace_id = trace_id_of(headers.get("traceparent"))
+        trace_id, large = trace_id_of(headers.get("traceparent")), None
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             principal = await authenticate(services, scope, headers, body)
             app = principal.app
-            request = request_of(principal, parse_json(body), trace_id, headers, len(body))
+            if len(body) > MEDIUM_BYTES:
+                large = LargeRequest(app.tenant)
+            document = await large.parse(body) if large else parse_json(body)
+            request = request_of(principal, document, trace_id, headers, len(body))
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
-            body = b""
+            body, document = b"", None
+            if large:
+                large.end()
             await respond(await refused(services, scope, app, error, trace_id))(scope, receive, send)
             return
 
         def answer(reply: Reply) -> Awaitable[None]:
             return send_json(scope, send, reply) if reply.ok else respond(reply)(scope, receive, send)
 
-        if request.stream:
-            await stream_reply(services, request, scope, receive, send)
-        else:
-            await services.pipeline.serve(request, answer)
+        try:
+            if request.stream:
+                await stream_reply(services, request, scope, receive, send)
+            else:
+                await services.pipeline.serve(request, answer)
+        finally:
+            if large:
+                large.end()
 
 
 async def refused(

@@ -9,21 +9,22 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from agent_reach.calls.circuit import Permit
+from agent_reach.calls.room import Room
 from agent_reach.calls.stream import Stream
 from agent_reach.calls.timers import Timer
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.base import Invocation, Outcome
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import AGENT, Call, Origin, TaskRecord
+from agent_reach.net.offload import in_turn
 from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Reply
 from agent_reach.protocol.requests import DEFAULT_WAIT, Caller, Metadata, Mode
 from agent_reach.store.database import Transaction
 
 T = TypeVar("T")
 
-# Work on a value above this many bytes takes long enough to hold up other calls.
-BULKY = 128 * 1024
 # For what only the layers of execution read, which run after it is set.
 _NOT_YET: Any = None
 
@@ -114,6 +115,9 @@ class Run(msgspec.Struct, eq=False):
     stalled: bool = False
     interrupted: Literal["cancelled", "stopping"] | None = None
 
+    # Set by its first answer that is read off the event loop.
+    room: Room | None = None
+
     # Answers the caller while the run goes on. None once nobody waits.
     answer_early: Callable[[Reply], None] | None = None
     # Its outcome as it is stored and as it is told, and whether its trace entry went with it.
@@ -154,7 +158,9 @@ class Run(msgspec.Struct, eq=False):
 
     async def compute(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do pure work on the call's data: on a thread if there is much of it."""
-        return await asyncio.to_thread(work, *arguments) if self.size > BULKY else work(*arguments)
+        if self.size > MEDIUM_BYTES:
+            return await in_turn(self.caller.tenant, self.size, work, *arguments)
+        return work(*arguments)
 
 
 # A layer that usually has nothing to do afterwards is a plain function, which saves every call a frame.

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from agent_reach.calls.context import Request, Run
 from agent_reach.calls.layers.replay import Replay
-from agent_reach.calls.present import for_principal, present, truncation_alert
+from agent_reach.calls.present import for_principal, present, presented, truncation_alert
 from agent_reach.calls.records import digest
 from agent_reach.calls.runner import CRASHED
 from agent_reach.calls.stack import Parts, Stacks
@@ -15,6 +15,7 @@ from agent_reach.catalog.catalog import UnknownAction, require_permission
 from agent_reach.catalog.versions import Action
 from agent_reach.observe.logs import current_tenant, current_trace, hiding, log
 from agent_reach.protocol.effects import reply_for
+from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Refusal, Reply
 
 T = TypeVar("T")
@@ -120,8 +121,12 @@ class Pipeline:
     ) -> None:
         parts, reply, action = self._parts, outcome, run.action if run else None
         if run is not None and request.origin.kind != "probe":
-            told = run.as_told(outcome)
-            reply = told or await run.compute(present, outcome, run.action, request.metadata.fields)
+            if told := run.as_told(outcome):
+                reply = told
+            elif isinstance(outcome.data, Packed):
+                reply = await presented(run.caller.tenant, outcome, run.action, request.metadata.fields)
+            else:
+                reply = await run.compute(present, outcome, run.action, request.metadata.fields)
             # A task raises its own, when it ends.
             if reply.truncated and reply.task_id is None:
                 parts.alerts.note(truncation_alert(run.action, run.caller.tenant, request.trace_id))

@@ -10,12 +10,16 @@ from typing import Any
 from agent_reach.catalog.versions import Action
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import UNFINISHED, TaskRecord
+from agent_reach.net.offload import OffloadFailed, offload
 from agent_reach.observe.alerts import Alert
 from agent_reach.observe.logs import log
 from agent_reach.protocol.effects import Failure, reply_for
+from agent_reach.protocol.jsonio import Packed, dumps, packed, unpacked
 from agent_reach.protocol.replies import Reply, Task
 from agent_reach.schema.results import cut_to_size, pick_fields
 
+MAX_STORED_BYTES = 1024 * 1024
+SAMPLE_BYTES = 32 * 1024
 WITHHELD = "The result is withheld, because the caller lost its access during the call. The task has it."
 _AWAITING = "A person must approve this before it runs. Do not send it again: tell the user that it waits."
 
@@ -29,7 +33,8 @@ def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
     if not outcome.acted or from_fallback or (outcome.data is None and (outcome.warnings or outcome.error)):
         return outcome
     try:
-        data, problems = (outcome.data, []) if outcome.truncated else action.results.conform(outcome.data)
+        data = unpacked(outcome.data)
+        data, problems = (data, []) if outcome.truncated else action.results.conform(data)
         data, warnings = pick_fields(data, fields) if fields else (data, [])
         data, truncated = cut_to_size(data, action.max_response_bytes)
     except Exception:  # noqa: BLE001 - a write that took effect stays a success
@@ -54,6 +59,83 @@ def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
     return Reply(outcome.status, data, outcome.error, *about, *marks)
 
 
+def to_store(outcome: Reply, told: Reply, action: Action) -> Reply:
+    """The whole result is kept, for the ids that the output schema hides, unless it is huge."""
+    if told.error is not None and not told.acted:
+        return told
+    # A result that was told as it is has been measured already.
+    if (
+        told is outcome
+        and outcome.ok
+        and not outcome.degraded
+        and action.max_response_bytes <= MAX_STORED_BYTES
+    ):
+        return outcome
+    if len(dumps(outcome.data)) <= MAX_STORED_BYTES:
+        return outcome
+    if outcome.acted:
+        return present(outcome, action, None)
+    return replace(outcome, data=cut_to_size(unpacked(outcome.data), MAX_STORED_BYTES)[0])
+
+
+async def presented(tenant: str, outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
+    """`present`, in another process if the result is `Packed`."""
+    if not isinstance(outcome.data, Packed):
+        return present(outcome, action, fields)
+    try:
+        return await offload(tenant, len(outcome.data.json), _told, outcome, action, fields)
+    except OffloadFailed as failure:
+        return _unshaped(outcome, action, failure)
+
+
+async def stored_and_told(
+    tenant: str, outcome: Reply, action: Action, fields: list[str] | None
+) -> tuple[Reply, Reply]:
+    """`to_store` and `present` of a `Packed` result, in another process."""
+    try:
+        return await offload(tenant, len(outcome.data.json), _stored_and_told, outcome, action, fields)
+    except OffloadFailed as failure:
+        return (reply := _unshaped(outcome, action, failure)), reply
+
+
+def _told(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
+    return _packed(present(replace(outcome, data=unpacked(outcome.data)), action, fields))
+
+
+def _stored_and_told(outcome: Reply, action: Action, fields: list[str] | None) -> tuple[Reply, Reply]:
+    huge, whole = len(outcome.data.json) > MAX_STORED_BYTES, replace(outcome, data=unpacked(outcome.data))
+    told = present(whole, action, fields)
+    # With no `fields`, presenting it again would give the same.
+    stored = told if huge and outcome.acted and not fields else to_store(whole, told, action)
+    small = _packed(told)
+    return small if stored is told else outcome if stored is whole else _packed(stored), small
+
+
+def _packed(reply: Reply) -> Reply:
+    return replace(reply, data=with_sample(reply.data))
+
+
+def with_sample(value: Any) -> Any:
+    """As `jsonio.packed`."""
+    if isinstance(data := packed(value), Packed):
+        data.sample = cut_to_size(value, SAMPLE_BYTES)[0]
+    return data
+
+
+def _unshaped(outcome: Reply, action: Action, failure: OffloadFailed) -> Reply:
+    problem = f"The system's answer could not be used: {failure}."
+    if action.effect == "read" and outcome.acted:
+        failed = reply_for(Failure("not_done", "invalid_result", problem), "read")
+        return replace(outcome, status=failed.status, data=None, error=failed.error)
+    warning = f"The action was done. {problem}" if outcome.ok else problem
+    return replace(outcome, data=None, warnings=[*outcome.warnings, warning])
+
+
+def sampled(reply: Reply) -> Reply:
+    """For operators, who are shown only the start of a large result."""
+    return replace(reply, data=reply.data.sample) if isinstance(reply.data, Packed) else reply
+
+
 def outcome_of(task: TaskRecord) -> Reply:
     """Not yet presented."""
     if task.state in UNFINISHED:
@@ -61,13 +143,13 @@ def outcome_of(task: TaskRecord) -> Reply:
         return Reply("accepted", trace_id=task.trace_id, task_id=task.id, warnings=warnings)
     assert task.result is not None
     # An unknown task may hold data for its probe.
-    data = task.data if task.result.acted else None
+    data = task.result.data if task.result.acted else None
     return replace(task.result, data=data, trace_id=task.trace_id, task_id=task.id)
 
 
-def present_task(task: TaskRecord, action: Action) -> Task:
+async def present_task(task: TaskRecord, action: Action) -> Task:
     """As a poll and a callback give it."""
-    reply = present(outcome_of(task), action, task.call.metadata.fields)
+    reply = await presented(task.tenant, outcome_of(task), action, task.call.metadata.fields)
     reply.version = action.version.number
     return Task(task.id, task.state, task.action, task.trace_id, reply)
 
@@ -80,7 +162,7 @@ def present_chunk(chunk: Any, action: Action) -> tuple[Any, str | None]:
 
 def present_to_steps(outcome: Reply, action: Action) -> Any:
     """The declared fields, not cut to size."""
-    return None if outcome.data is None else action.results.conform(outcome.data)[0]
+    return None if outcome.data is None else action.results.conform(unpacked(outcome.data))[0]
 
 
 def for_principal(reply: Reply, action: Action | None, principal: Principal) -> Reply:

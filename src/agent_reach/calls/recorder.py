@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 
 from msgspec import structs
 
 from agent_reach.calls.context import Run
 from agent_reach.calls.layers.cache import ReadCache
 from agent_reach.calls.manifest_advice import redirect_advice, refusal_advice
-from agent_reach.calls.present import present, truncation_alert
+from agent_reach.calls.present import present, stored_and_told, to_store, truncation_alert
 from agent_reach.calls.records import terms_of
 from agent_reach.calls.tracing import Tracer
 from agent_reach.identity.origins import origin_of
@@ -23,11 +22,9 @@ from agent_reach.observe import outbox
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Reply, Task
-from agent_reach.schema.results import cut_to_size
 from agent_reach.store.database import Transaction
-
-MAX_STORED_BYTES = 1024 * 1024
 
 # Further work in the transaction of a transition, given the task as it was.
 Also = Callable[[Transaction, TaskRecord, Transition], object]
@@ -49,16 +46,22 @@ class OutcomeRecorder:
         self.callback_owed = asyncio.Event()
 
     def storable(self, run: Run, outcome: Reply) -> Reply:
-        """The whole result is kept, for the ids that the output schema hides, unless it is huge."""
+        """What is kept of it. `run.presented` then has what is told, too."""
+        if told := run.as_told(outcome):
+            _stamp(run, outcome)
+            _stamp(run, told)
+            return outcome
         told = self._told(run, outcome)
-        small = outcome.ok and not outcome.degraded and run.action.max_response_bytes <= MAX_STORED_BYTES
-        if told.error is not None and not told.acted:
-            outcome = told
-        # A result that was told as it is has been measured already.
-        elif (told is not outcome or not small) and (cut := cut_to_size(outcome.data, MAX_STORED_BYTES))[1]:
-            outcome = present(outcome, run.action, None) if outcome.acted else replace(outcome, data=cut[0])
-        run.presented = outcome, told
-        return outcome
+        run.presented = to_store(outcome, told, run.action), told
+        return run.presented[0]
+
+    async def shaped(self, run: Run, outcome: Reply) -> Reply:
+        """`storable`, away from the event loop if it is large."""
+        if isinstance(outcome.data, Packed):
+            fields = run.request.metadata.fields
+            run.presented = await stored_and_told(run.caller.tenant, outcome, run.action, fields)
+            outcome = run.presented[0]
+        return await run.compute(self.storable, run, outcome)
 
     def with_entry(self, run: Run, outcome: Reply, kind: str) -> tuple[Reply, TraceEntry]:
         """`storable`, and the trace entry of the run that gave it."""
@@ -116,8 +119,7 @@ class OutcomeRecorder:
         return structs.replace(terms_of(run), advice=advice)
 
     def _told(self, run: Run, outcome: Reply) -> Reply:
-        outcome.task_id, outcome.trace_id = run.task_id, run.request.trace_id
-        outcome.version = run.action.version.number
+        _stamp(run, outcome)
         return present(outcome, run.action, run.request.metadata.fields)
 
     def _tell(self, tx: Transaction, run: Run, task: TaskRecord, told: Reply) -> None:
@@ -162,3 +164,11 @@ class OutcomeRecorder:
             self.run_due.set()
         if applied.transition.alerts or (ended and task.call.metadata.callback_url):
             self.callback_owed.set()
+
+
+def _stamp(run: Run, reply: Reply) -> None:
+    reply.task_id, reply.trace_id, reply.version = (
+        run.task_id,
+        run.request.trace_id,
+        run.action.version.number,
+    )

@@ -70,8 +70,10 @@ class Timer:
         if deadline - now < 2 * _MOMENT or self not in self._timers.young:
             self.make_real()
 
-    def lift(self) -> None:
-        self._limit = math.inf
+    def lift(self) -> float:
+        """Gives the deadline that it had."""
+        lifted, self._limit = self._limit, math.inf
+        return lifted
 
     def close(self) -> None:
         self._on_late = None

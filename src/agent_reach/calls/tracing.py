@@ -1,21 +1,23 @@
 """The trace entry and the log line of a call, with nothing in them that only its app may see."""
 
-import asyncio
 import time
 from dataclasses import replace
 from typing import Any
 
 from msgspec import Raw
 
-from agent_reach.calls.context import BULKY, Request, Run
+from agent_reach.calls.context import Request, Run
 from agent_reach.calls.masking import Masker, is_sensitive
+from agent_reach.calls.present import sampled
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.identity.apps import App
+from agent_reach.net.offload import in_turn
 from agent_reach.observe.logs import log
 from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.observe.traces import Traces
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id, quick_id
+from agent_reach.protocol.jsonio import MEDIUM_BYTES, Packed
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.schema.results import cut_to_size
 from agent_reach.store.database import StoreUnavailable
@@ -34,8 +36,8 @@ class Tracer:
         if request.origin.kind == "probe":
             # The app can read this trace, and may have no right to the probe's data.
             kind, reply = "probe", replace(reply, data=None, meta=None, task_id=request.origin.task_id)
-        if (run or request).size > BULKY and (run is None or is_sensitive(run)):
-            entry = await asyncio.to_thread(self._entry, request, run, reply, kind)
+        if (size := (run or request).size) > MEDIUM_BYTES:
+            entry = await in_turn(request.principal.app.tenant, size, self._entry, request, run, reply, kind)
         else:
             entry = self._entry(request, run, reply, kind)
         self.traces.add(entry, has_task=run is not None and run.task is not None)
@@ -56,7 +58,10 @@ class Tracer:
 
     def _entry(self, request: Request, run: Run | None, reply: Reply, kind: str) -> TraceEntry:
         app, about, origin = request.principal.app, request.metadata, request.origin
-        result, mode = jsonio.dumps(reply.data), run.call.mode if run and run.call else request.mode
+        mode, whole_size = run.call.mode if run and run.call else request.mode, 0
+        if isinstance(reply.data, Packed):
+            reply, whole_size = sampled(reply), len(reply.data.json)
+        result = jsonio.dumps(reply.data)
         detail = {
             "app": app.name,
             "address": request.principal.address,
@@ -110,11 +115,11 @@ class Tracer:
             reply.error.code if reply.error else None,
             request.started_at,
             round((time.monotonic() - request.clock) * 1e6) / 1000,
-            _bounded(detail, credentials),
+            _bounded(detail, credentials, whole_size > 0),
             run.action.version.name if run else None,
             mode,
             "replayed" if reply.replayed else counts_as,
-            len(jsonio.dumps(reply.error) if reply.error else result) if to_model else 0,
+            (len(jsonio.dumps(reply.error)) if reply.error else whole_size or len(result)) if to_model else 0,
         )
 
     def _masked(self, run: Run, reply: Reply) -> dict[str, Any]:
@@ -173,19 +178,21 @@ def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) 
     )
 
 
-def _bounded(detail: dict[str, Any], credentials: Scrubber) -> str:
+def _bounded(detail: dict[str, Any], credentials: Scrubber, is_sample: bool) -> str:
     encoded = jsonio.dumps(detail)
     if credentials.suspects(encoded):
         # Somebody may have pasted one into the call. It goes before the cut, which could leave half of it.
         detail = {part: credentials.clean(value) for part, value in jsonio.trusted_loads(encoded).items()}
         encoded = jsonio.dumps(detail)
-    if len(encoded) > MAX_PART_BYTES:
+    if is_sample or len(encoded) > MAX_PART_BYTES:
         if isinstance(detail["result"], Raw):
             detail["result"] = jsonio.trusted_loads(detail["result"])
         cuts = {
             part: cut_to_size(detail[part], MAX_PART_BYTES)
             for part in ("reason", "params_sent", "params", "result")
         }
+        if is_sample:
+            cuts["result"] = cuts["result"][0], True
         detail |= {part: value for part, (value, _) in cuts.items()}
         encoded = jsonio.dumps(detail | {"cut_in_trace": [part for part, (_, cut) in cuts.items() if cut]})
     return encoded.decode()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Version
-from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Outcome
+from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Outcome, Unread
 from agent_reach.connectors.kinds import kind_named
 from agent_reach.connectors.programs import lacks_sandbox, no_sandbox
 from agent_reach.net.addresses import OffLimits
@@ -31,7 +31,7 @@ class Instances:
         self._alerts = alerts
         self._open: dict[tuple[str, str], _Open] = {}
 
-    async def call(self, version: Version, invocation: Invocation) -> Outcome:
+    async def call(self, version: Version, invocation: Invocation) -> Outcome | Unread:
         if version.problem:
             return Failure(
                 "not_done", "not_runnable", f"The gateway cannot load this connector: {version.problem}"

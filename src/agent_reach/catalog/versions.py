@@ -104,6 +104,10 @@ class Action:
         self.max_response_bytes: int = setting("max_response_bytes", defaults.max_response_bytes)
         self.duplicate_window: float = setting("duplicate_window", defaults.duplicate_window)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """It goes to another process without its version, which holds every other action."""
+        return {name: value for name, value in vars(self).items() if name != "version"}
+
     # Compiled on first use, so that a large catalog costs little time at start and little memory.
     @cached_property
     def params(self) -> ParamRules:

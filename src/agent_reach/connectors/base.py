@@ -36,6 +36,8 @@ class Success:
     # Unless `response.success_when` holds: only a part of it may have been done, or it is this failure.
     partial: bool = False
     otherwise: Failure | None = None
+    # The action's `response` rules have been applied to it.
+    interpreted: bool = field(default=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -47,6 +49,25 @@ class Pending:
 
 
 Outcome = Success | Failure | Pending
+
+
+def _accepted(why: str) -> Outcome:
+    return Success(None, why)
+
+
+@dataclass(slots=True)
+class Unread:
+    """An answer above `jsonio.MEDIUM_BYTES`, still in bytes. It is read off the loop, with no deadline."""
+
+    size: int
+    # A module's function with its arguments, as `net.offload` takes them.
+    read: Callable[[], Outcome]
+    # What is known without it, given why it could not be read.
+    unreadable: Callable[[str], Outcome] = _accepted
+
+
+async def any_room(size: int, whole: int | None) -> int:
+    return MAX_UPSTREAM_BYTES
 
 
 @dataclass(slots=True)
@@ -83,6 +104,9 @@ class Invocation:
     # What the action's `error_when` will make of a result, if it has one. A kind that can still take its
     # write back asks before it commits.
     judge: Callable[[Success], Outcome] | None = None
+    # Waits until there is memory for a large answer, given how much of it has come and its whole size if
+    # that is known. Gives how much may be read before asking again. A write's time stands still meanwhile.
+    make_room: Callable[[int, int | None], Awaitable[int]] = any_room
 
     def trace_headers(self) -> dict[str, str]:
         if self.tracestate:
@@ -101,7 +125,7 @@ class Invocation:
 class Connector(Protocol):
     """One version of one connector, opened for one tenant. It serves many calls at once."""
 
-    async def call(self, invocation: Invocation) -> Outcome: ...
+    async def call(self, invocation: Invocation) -> Outcome | Unread: ...
 
     async def check(self, invocation: Invocation) -> Failure | None:
         """What is wrong with the system, if anything. It changes nothing there. The action is `CHECK`."""

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from agent_reach.protocol.jsonio import unpacked
 from agent_reach.protocol.replies import Reply, TaskState
 from agent_reach.protocol.requests import Caller, Metadata, Mode
 
@@ -132,7 +133,7 @@ class TaskRecord(Struct, frozen=True):
     @property
     def data(self) -> Any:
         """Its result's. An unknown task may hold what the system said as it took the job, for its probe."""
-        return self.result.data if self.result else None
+        return unpacked(self.result.data) if self.result else None
 
     @property
     def code(self) -> str | None:

@@ -346,9 +346,9 @@ def _ended(
     if state == "WAITING":
         waiting = replace(task, state=state, result=reply, reached=True, lease_until=None, check_at=None)
         return Transition(replace(waiting, expires_at=_job_end(task, terms, now), updated_at=now), reply)
-    if state == "UNKNOWN" and task.data is not None:
+    if state == "UNKNOWN" and task.result and task.result.data is not None:
         # What the system said as it took the job may be what a probe needs.
-        stored = dataclasses.replace(reply, data=task.data)
+        stored = dataclasses.replace(reply, data=task.result.data)
     reached = task.reached or state in ("SUCCEEDED", "UNKNOWN")
     # Where a fallback answered, the action itself was not done: nothing to check, and no duplicate.
     own = terms.workflow or not reply.degraded

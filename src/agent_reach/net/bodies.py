@@ -1,8 +1,13 @@
 """Reading an answer without trusting its size."""
 
+from collections.abc import Awaitable, Callable
+
 import aiohttp
 
 from agent_reach.net.client import Response
+from agent_reach.protocol.jsonio import LARGE_BYTES
+
+MakeRoom = Callable[[int, int | None], Awaitable[int]]
 
 
 class BodyTooLarge(Exception):
@@ -11,11 +16,16 @@ class BodyTooLarge(Exception):
         self.limit = limit
 
 
-async def read_body(response: aiohttp.ClientResponse | Response, limit: int) -> bytes:
-    """The body, of at most `limit` bytes once decompressed. A cut-off one raises `aiohttp.ClientError`."""
+async def read_body(
+    response: aiohttp.ClientResponse | Response, limit: int, make_room: MakeRoom | None = None
+) -> bytes:
+    """The body, of at most `limit` bytes once decompressed. A cut-off one raises `aiohttp.ClientError`.
+
+    While `make_room` waits, the rest of a large body stays with its sender.
+    """
     content = response.content
     chunks = []
-    size = 0
+    size, room = 0, LARGE_BYTES
     try:
         # The answer to a HEAD states a length and is already at its end.
         if not content.is_eof() and (response.content_length or 0) > limit:
@@ -28,6 +38,9 @@ async def read_body(response: aiohttp.ClientResponse | Response, limit: int) -> 
             chunks.append(chunk)
             if content.at_eof():
                 break
+            if size > room and make_room:
+                plain = "Content-Encoding" not in response.headers
+                room = await make_room(size, response.content_length if plain else None)
     except BaseException:
         response.close()
         raise

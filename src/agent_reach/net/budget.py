@@ -26,6 +26,11 @@ class Budget:
             raise
         return amount
 
+    def has_room(self, tenant: str, amount: int) -> bool:
+        return not self._waiting and min(amount, self._share) <= min(
+            self._left, self._share - self._held[tenant]
+        )
+
     def give_back(self, tenant: str, amount: int) -> None:
         self._left += amount
         self._held[tenant] -= amount

@@ -16,7 +16,7 @@ from yarl import URL
 
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.dns import Lookup, system_lookup
-from agent_reach.net.http_connection import HttpConnection
+from agent_reach.net.http_connection import MAX_HEADS, HttpConnection, TooManyHeads
 from agent_reach.net.policy import Egress, Endpoint, hop_of
 from agent_reach.net.pool import IdleConnections
 from agent_reach.net.route import ConnectionInfo, Route
@@ -164,7 +164,10 @@ class Client:
             )
             connection.send(place.request(method, target, headers, body, link), sender.leaving)
             head, content = await connection.read()
+            heads = 1
             while 100 <= head.code < 200 and head.code != 101:
+                if (heads := heads + 1) > MAX_HEADS:
+                    raise TooManyHeads
                 head, content = await connection.read()
         except BaseException:
             finish(answered=False)

@@ -9,11 +9,18 @@ from typing import Self
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
 
 # The kernel takes this much from a quiet connection in one write.
 _AT_ONCE = 8 * 1024
 # Undoes `sockets.discard_on_close`.
 _POLITE = struct.pack("ii", 0, 0)
+# Answers to one request, such as `102 Processing`, of which a slow system sends one every few seconds.
+MAX_HEADS = 1000
+
+
+class TooManyHeads(HttpProcessingError):
+    pass
 
 
 class HttpConnection(ResponseHandler):
@@ -81,6 +88,13 @@ class HttpConnection(ResponseHandler):
                 self.transport.write(last)
         elif not self.transport.get_write_buffer_size() and not self._tcp.get_write_buffer_size():
             self._loop.add_writer(self._watched, self._send_last, last, leaving, True)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        # The loop would go on reading and parsing for as long as the peer is faster.
+        if len(self._buffer) > MAX_HEADS:
+            self.reset()
+            self.set_exception(TooManyHeads())
 
     def resume_reading(self, resume_parser: bool = True) -> None:
         # aiohttp asks twice for every answer, and would run its parser again although nothing was paused.

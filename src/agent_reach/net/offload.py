@@ -15,6 +15,7 @@ from agent_reach.net import offload_child
 from agent_reach.net.budget import Budget
 from agent_reach.net.offload_child import LENGTH, MAX_CPU_SECONDS, MAX_MEMORY, message
 from agent_reach.net.process import ChildProcess, inherited
+from agent_reach.protocol.jsonio import LARGE_BYTES
 
 T = TypeVar("T")
 
@@ -42,6 +43,19 @@ async def offload(tenant: str, size: int, work: Callable[..., T], *arguments: An
         lane = _lanes[heavy] = _Lane(loop)
     result: T = await lane.do(tenant, work, arguments)
     return result
+
+
+async def in_turn(tenant: str, size: int, work: Callable[..., T], *arguments: Any) -> T:
+    """For work on a tree that this process needs, or that is too small to send away: on a thread.
+
+    Only one large and one lesser job run at a time, as the event loop waits for the GIL behind each.
+    """
+    thread = _threads[size > LARGE_BYTES]
+    await thread.take(tenant, 1)
+    try:
+        return await asyncio.to_thread(work, *arguments)
+    finally:
+        thread.give_back(tenant, 1)
 
 
 async def stop_offloading() -> None:
@@ -131,3 +145,4 @@ class _Child:
 
 
 _lanes: dict[bool, _Lane] = {}
+_threads = Budget(1, 1), Budget(1, 1)

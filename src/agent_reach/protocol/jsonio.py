@@ -11,13 +11,44 @@ import msgspec
 from agent_reach.protocol.numbers import read_number
 
 MAX_DEPTH = 64
+_CONTAINERS = (dict, list)
 # Random, so that no string in the data can pass for a number.
 _NUMBER_MARK = secrets.token_hex(16)
 
-dumps = msgspec.json.Encoder(decimal_format="number").encode
+MEDIUM_BYTES = 16 * 1024
+"""Up to this, any work on JSON takes a few milliseconds at most."""
+LARGE_BYTES = 128 * 1024
+"""JSON of more than this takes long enough to parse, walk and free that it would hold up other calls."""
+
+
+class Packed:
+    """A large value, as the JSON that `dumps` wrote and writes again. It is only ever a whole `data`."""
+
+    __slots__ = ("json", "sample")
+
+    def __init__(self, json: bytes, sample: Any = None) -> None:
+        self.json = json
+        # The value cut to a size that a trace can show, if that has been done.
+        self.sample = sample
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Packed) and self.json == other.json
+
+    def __hash__(self) -> int:
+        return hash(self.json)
+
+
+def _embedded(value: Any) -> msgspec.Raw:
+    if type(value) is not Packed:
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return msgspec.Raw(value.json)
+
+
+dumps = msgspec.json.Encoder(enc_hook=_embedded, decimal_format="number").encode
 canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 trusted_loads = msgspec.json.Decoder(float_hook=read_number).decode
 """For JSON that the gateway wrote itself, whose envelope may nest a value of the full depth."""
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class JsonError(ValueError):
@@ -45,6 +76,25 @@ def loads(raw: bytes | str) -> Any:
     return value
 
 
+def packed(value: Any) -> Any:
+    """The value itself if it is small."""
+    return Packed(written) if len(written := dumps(value)) > LARGE_BYTES else value
+
+
+def loads_packing(raw: bytes) -> Any:
+    """`trusted_loads` of an object, whose `data` stays `Packed` if it is large."""
+    if len(raw) <= LARGE_BYTES:
+        return trusted_loads(raw)
+    return {
+        key: Packed(bytes(part)) if key == "data" and len(part) > LARGE_BYTES else trusted_loads(part)
+        for key, part in _members(raw).items()
+    }
+
+
+def unpacked(value: Any) -> Any:
+    return trusted_loads(value.json) if type(value) is Packed else value
+
+
 def check_depth(value: Any) -> None:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
@@ -52,7 +102,7 @@ def check_depth(value: Any) -> None:
             child
             for node in level
             for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
+            if isinstance(child, _CONTAINERS)
         ]
         if not level:
             return

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.numbers import ExactNumber
 
 Status = Literal["success", "business_error", "system_error", "unknown", "partial", "accepted", "rejected"]
@@ -76,7 +77,7 @@ class Reply:
 
     def to_dict(self) -> dict[str, Any]:
         """The reply as it is on the wire."""
-        wire: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(Decimal, ExactNumber))
+        wire: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(Decimal, ExactNumber, Packed))
         return wire
 
     @classmethod

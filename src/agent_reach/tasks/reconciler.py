@@ -16,6 +16,7 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import UNFINISHED, TaskRecord
 from agent_reach.ledger.transitions import RECENT, calls_for_undo
 from agent_reach.observe.trace_rows import insert_entries
+from agent_reach.protocol.jsonio import unpacked
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.database import Database, Transaction
 from agent_reach.tasks.companions import Companions
@@ -84,7 +85,7 @@ class Reconciler:
         finding = await self._prober.ask(run, rule, task.data)
         # The app may have no right to the probe's data, beyond what the write itself declares.
         data = finding.data if rule.result or run.action.spec.output_schema else None
-        success = self._recorder.storable(run, Reply("success", data, warnings=[_CONFIRMED]))
+        success = await self._recorder.shaped(run, Reply("success", data, warnings=[_CONFIRMED]))
         probe = Probed(task, asked_at, steady_for, finding.applied, success)
         if finding.applied and task.state != "SUCCEEDED":
             if rival := await rival_of(self._ledger, run, rule, finding):
@@ -105,7 +106,7 @@ class Reconciler:
     async def _undo(self, run: Run, task: TaskRecord, finding: Finding) -> None:
         """If the undo cannot be stored now, the check is made again. Raises `Refusal` if it never can."""
         assert run.action.spec.compensate is not None
-        request = self._companions.request(run, run.action.spec.compensate, finding.data)
+        request = self._companions.request(run, run.action.spec.compensate, unpacked(finding.data))
 
         def link(tx: Transaction, undo: TaskRecord) -> None:
             current = self._ledger.locked(tx, task.id)

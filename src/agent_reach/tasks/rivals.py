@@ -5,6 +5,7 @@ finds the second's record, which must be neither undone nor put down to the firs
 """
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from agent_reach.calls.context import Run
@@ -13,6 +14,8 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.manifest.models import Reconcile
+from agent_reach.net.offload import offload
+from agent_reach.protocol.jsonio import Packed, unpacked
 from agent_reach.store.tables import task as tasks
 from agent_reach.tasks.probe import Finding
 
@@ -25,14 +28,13 @@ async def rival_of(ledger: Ledger, run: Run, rule: Reconcile, finding: Finding) 
     assert task is not None
     asked = _question(task, rule)
 
-    def explains(other: TaskRecord) -> bool:
+    def asks_the_same(other: TaskRecord) -> bool:
         # A write that is safe to repeat asks for a state, and it does not matter who brought that about.
         is_same_state = task.effect == "idempotent" and not run.action.spec.keyed and task.state == "UNKNOWN"
         if is_same_state and other.call.params == task.call.params:
             return False
-        facts = finding.facts | {"params": other.call.params, "task": {"id": other.id}}
         try:
-            return _question(other, rule) == asked and evaluate(rule.applied, facts) is True
+            return bool(_question(other, rule) == asked)
         except ExpressionError:
             return False
 
@@ -52,9 +54,28 @@ async def rival_of(ledger: Ledger, run: Run, rule: Reconcile, finding: Finding) 
         while page := await ledger.where(
             *others, tasks.c.question == question, tasks.c.id < before, limit=_PAGE
         ):
-            if rival := await asyncio.to_thread(next, filter(explains, page), None):
+            alike = await asyncio.to_thread(list, filter(asks_the_same, page))
+            if alike and (rival := await _explaining(alike, rule, finding.facts)):
                 return rival
             before = page[-1].id
+    return None
+
+
+async def _explaining(others: list[TaskRecord], rule: Reconcile, facts: dict[str, Any]) -> TaskRecord | None:
+    writes = [{"params": other.call.params, "task": {"id": other.id}} for other in others]
+    if isinstance(answer := facts["data"], Packed):
+        found = await offload(others[0].tenant, len(answer.json), _first_applied, writes, rule, facts)
+    else:
+        found = await asyncio.to_thread(_first_applied, writes, rule, facts)
+    return None if found is None else others[found]
+
+
+def _first_applied(writes: list[dict[str, Any]], rule: Reconcile, facts: dict[str, Any]) -> int | None:
+    facts = facts | {"data": unpacked(facts["data"])}
+    for index, write in enumerate(writes):
+        with suppress(ExpressionError):
+            if evaluate(rule.applied, facts | write) is True:
+                return index
     return None
 
 

@@ -1,11 +1,8 @@
 """The reply of a run that has ended: exactly what was done, undone and left."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from agent_reach.calls.masking import Mask
-from agent_reach.connectors.workflow.manifest import Workflow
-from agent_reach.manifest.expressions import ExpressionError, json_of
 from agent_reach.protocol.replies import Reply, ReplyError, Status
 from agent_reach.workflows.steps import Steps, StepTask
 
@@ -33,14 +30,10 @@ def cause_in(place: str, action: str, reply: Reply, mask: Mask) -> Cause:
     return Cause(reply.error.code, f"Step {place} ({action}) failed: {said}", system, place)
 
 
-def finished(workflow: Workflow, facts: dict[str, Any], steps: Steps) -> Reply:
+def finished(success: Reply, steps: Steps) -> Reply:
     degraded = [each.place for each in steps.forward.values() if each.reply.degraded]
     warnings = [f"A fallback answered in place of these steps: {_some(degraded)}."] if degraded else []
-    try:
-        data = json_of(workflow.output, facts) if workflow.output else facts["steps"]
-    except ExpressionError as error:
-        data, warnings = None, [*warnings, f"Every step was done, but the output could not be made: {error}."]
-    return Reply("success", data, degraded=bool(degraded), warnings=warnings)
+    return Reply("success", success.data, degraded=bool(degraded), warnings=warnings + success.warnings)
 
 
 def stopped(cause: Cause, steps: Steps, not_undone: dict[str, str]) -> Reply:

@@ -1,11 +1,15 @@
 """What a workflow does next, given how far its steps have come. Pure."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agent_reach.calls.present import present_to_steps
+from agent_reach.catalog.versions import Action
 from agent_reach.connectors.workflow.manifest import Step, Workflow
 from agent_reach.manifest.expressions import ExpressionError, evaluate, json_of
+from agent_reach.protocol.jsonio import Packed, packed
+from agent_reach.protocol.replies import Reply
 
 # How many items of one `for_each` are under way at once.
 ITEMS_AT_ONCE = 8
@@ -24,7 +28,7 @@ class Start:
     # The step's id, with its index in a `for_each`, as in `notify[3]`.
     place: str
     action: str
-    params: dict[str, Any]
+    params: dict[str, Any] | Packed
 
 
 @dataclass(slots=True)
@@ -54,6 +58,27 @@ def course_of(
         for place in [each for each in items if each not in begun][:room]:
             course.starts.append(Start(place, step.action, _params(step, facts | {"item": items[place]})))
     return course
+
+
+def next_for(
+    workflow: Workflow,
+    facts: dict[str, Any],
+    begun: Collection[str],
+    done: Mapping[str, tuple[Reply, Action]],
+) -> list[Start] | Reply:
+    """The steps to start, or the run's success. What is large in either is `Packed`. Raises `Impasse`."""
+    course = course_of(
+        workflow, facts, begun, {place: present_to_steps(*step) for place, step in done.items()}
+    )
+    if len(course.results) < len(workflow.steps):
+        return [replace(start, params=packed(start.params)) for start in course.starts]
+    try:
+        data = (
+            json_of(workflow.output, facts | {"steps": course.results}) if workflow.output else course.results
+        )
+    except ExpressionError as error:
+        return Reply("success", warnings=[f"Every step was done, but the output could not be made: {error}."])
+    return Reply("success", packed(data))
 
 
 def _holds(value: Any) -> bool:

@@ -19,14 +19,16 @@ from agent_reach.ledger import runs
 from agent_reach.ledger.events import RunEnded
 from agent_reach.ledger.runs import TurnLost, WorkflowRun
 from agent_reach.ledger.task import Origin, Parent, TaskRecord
+from agent_reach.net.offload import OffloadFailed, offload
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.jsonio import Packed, unpacked
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.protocol.requests import Metadata
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.workflows.account import Cause, cause_in, finished, stopped
-from agent_reach.workflows.course import Impasse, Start, course_of
+from agent_reach.workflows.course import Impasse, Start, next_for
 from agent_reach.workflows.steps import Steps
 from agent_reach.workflows.undoing import Undoing
 
@@ -80,7 +82,7 @@ class WorkflowDriver:
         own = await run_for(task, self._catalog)
         assert isinstance(own.action.spec, Workflow)
         steps = await Steps.of(self._parts, task)
-        handed_on = (value for step in steps.forward.values() for value in step.sensitive_values)
+        handed_on = [value for step in steps.forward.values() for value in await step.sensitive_values()]
         inherited = tuple(dict.fromkeys([*self._masker.of(own).values, *handed_on]))
         own.request = replace(own.request, inherited=inherited)
         turn = _Turn(run, own, own.action.spec, steps, await self._database.now())
@@ -133,15 +135,19 @@ class WorkflowDriver:
             self._parts.alerts.note(guard_alert(own.action, broken))
             return Cause("invalid_step", "A step's `when` names something that does not exist.", system=True)
         facts = {"params": own.params, "caller": asdict(own.caller)}
-        done = {place: step.result for place, step in forward.items() if step.reply.ok}
+        done = {place: (step.reply, step.run.action) for place, step in forward.items() if step.reply.ok}
         try:
-            course = course_of(turn.workflow, facts, forward, done)
+            size = sum(len(reply.data.json) for reply, _ in done.values() if isinstance(reply.data, Packed))
+            work = next_for, turn.workflow, facts, set(forward), done
+            following = await (offload(own.caller.tenant, size, *work) if size else own.compute(*work))
+        except OffloadFailed as failure:
+            return Cause("invalid_step", f"The steps' results are too large to use: {failure}.")
         except Impasse as impasse:
             return Cause(
                 "invalid_step", f"Step {impasse.step.id} cannot start. {impasse}", step=impasse.step.id
             )
-        if len(course.results) == len(turn.workflow.steps):
-            return finished(turn.workflow, facts | {"steps": course.results}, turn.steps)
+        if isinstance(following, Reply):
+            return finished(following, turn.steps)
         if cut := [place for place in done if forward[place].reply.truncated]:
             return Cause("invalid_step", f"The result of step {cut[0]} is too large to use.", step=cut[0])
         if (left := _time_left(turn)) <= 0:
@@ -149,7 +155,7 @@ class WorkflowDriver:
         turn.rest = min(turn.rest, left)
         if any(step.task.state == "AWAITING_APPROVAL" for step in forward.values()):
             _pause(turn)
-        causes = await asyncio.gather(*(self._start(turn, start) for start in course.starts))
+        causes = await asyncio.gather(*(self._start(turn, start) for start in following))
         return next(filter(None, causes), None)
 
     def _broken_condition(self, turn: _Turn) -> str | None:
@@ -173,7 +179,7 @@ class WorkflowDriver:
         step = Request(
             Principal(self._parts.app_store.as_it_is_now(app) or app),
             start.action,
-            start.params,
+            unpacked(start.params),
             metadata,
             asked.trace_id,
             "async",
@@ -237,7 +243,7 @@ class WorkflowDriver:
             own.request, started_at=began_at, clock=own.request.clock - (turn.now - began_at)
         )
         # Its result may hold what a step marks as sensitive, so it is sealed from here on.
-        outcome, entry = self._recorder.with_entry(own, reply, "run")
+        outcome, entry = self._recorder.with_entry(own, await self._recorder.shaped(own, reply), "run")
         event = RunEnded(turn.run.attempt, outcome, own.request.inherited)
         if "late_step" in turn.run.progress:
             # It was counted when it first ended.

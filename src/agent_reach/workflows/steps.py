@@ -5,12 +5,16 @@ from functools import cached_property
 from typing import Any, Self
 
 from agent_reach.calls.context import Run
-from agent_reach.calls.masking import Mask, Masker
-from agent_reach.calls.present import outcome_of, present_to_steps
+from agent_reach.calls.masking import MAX_VALUES, Mask, Masker
+from agent_reach.calls.present import outcome_of, sampled
 from agent_reach.calls.records import run_for
 from agent_reach.calls.stack import Parts
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.versions import Action
+from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.ledger.task import UNFINISHED, TaskRecord
+from agent_reach.net.offload import offload
+from agent_reach.protocol.jsonio import Packed, unpacked
 from agent_reach.protocol.replies import Reply
 
 
@@ -47,17 +51,15 @@ class StepTask:
         return self.reply.degraded and self.run.action.spec.fallback is not None
 
     @property
-    def result(self) -> Any:
-        """What later steps see: the declared fields, not cut to size."""
-        return present_to_steps(self.reply, self.run.action)
-
-    @property
     def mask(self) -> Mask:
-        return self.masker.of(self.run, self.reply)
+        return self.masker.of(self.run, sampled(self.reply))
 
-    @property
-    def sensitive_values(self) -> tuple[str, ...]:
-        return self.mask.values
+    async def sensitive_values(self) -> tuple[str, ...]:
+        if not isinstance(data := self.reply.data, Packed):
+            return self.mask.values
+        return self.mask.values + await offload(
+            self.task.tenant, len(data.json), _values_in, data, self.run.action
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"step": self.place, "action": self.task.action, "task_id": self.task.id}
@@ -79,6 +81,12 @@ class Steps:
                 place, undo, task, run, _fallback_writes(parts.catalog, run), parts.tracer.masker
             )
         return steps
+
+
+def _values_in(data: Packed, action: Action) -> tuple[str, ...]:
+    values = Mask(Scrubber(()), action, None, {}, (), Reply("success", unpacked(data))).values
+    # Past this many, everything is masked whatever they are.
+    return values[: MAX_VALUES + 1]
 
 
 def _fallback_writes(catalog: Catalog, run: Run) -> bool:

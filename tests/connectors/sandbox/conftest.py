@@ -12,6 +12,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.requests import Caller
+from tests.connectors.http_calls import read
 
 HEAD = """\
 import asyncio, os, sys, time
@@ -59,7 +60,7 @@ class Opened:
 
     async def call(self, invocation):
         async with asyncio.timeout(invocation.deadline - time.monotonic()):
-            return await self.connector.call(invocation)
+            return read(await self.connector.call(invocation))
 
     async def run(self, code="", **options):
         return await self.call(self.invocation(code, **options))

@@ -12,7 +12,7 @@ from agent_reach.api.admin.roles import Maintainer, Viewer
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse
-from agent_reach.calls.present import present_task
+from agent_reach.calls.present import present_task, sampled
 from agent_reach.calls.records import run_for
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.ledger.evidence import evidence_of
@@ -50,7 +50,7 @@ async def as_it_stands(services: Services, access: OperatorScope, task_id: str) 
 async def masked_view_of(services: Services, task: TaskRecord) -> dict[str, Any]:
     """The task's params, metadata and result, as an operator sees them."""
     run = await run_for(task, services.catalog)
-    mask = services.masker.of(run, present_task(task, run.action).result)
+    mask = services.masker.of(run, sampled((await present_task(task, run.action)).result))
     metadata = to_builtins(task.call.metadata)
     if reason := metadata.get("reason"):
         metadata["reason"] = mask.clean(reason)

@@ -10,6 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from agent_reach.api.callers import authenticate
 from agent_reach.api.invoke import refused
+from agent_reach.api.large_requests import LargeRequest
 from agent_reach.api.mcp import shortcut
 from agent_reach.api.mcp.calls import Sender
 from agent_reach.api.mcp.origins import check_origin
@@ -17,7 +18,9 @@ from agent_reach.api.mcp.results import error_for
 from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, headers_of, parse_json, read_body, send_json
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import trace_id_of
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Reply, http_status
 from agent_reach.protocol.requests import MAX_BODY_BYTES
 
@@ -32,38 +35,60 @@ class McpEndpoint:
         self._server: SdkServer | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        services, headers, app = self._services, headers_of(scope), None
+        services, headers, app, large = self._services, headers_of(scope), None, None
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             check_origin(headers.get("origin"))
             principal = await authenticate(services, scope, headers, body)
             app = principal.app
             # The SDK's parser would let through NaN, and nesting deeper than validators can take.
-            document: Any = parse_json(body) if scope["method"] == "POST" else None
+            document: Any = None
+            if scope["method"] == "POST":
+                large = LargeRequest(app.tenant) if len(body) > MEDIUM_BYTES else None
+                document = await large.parse(body) if large else parse_json(body)
             plain = len(headers) == len(scope["headers"]) and shortcut.is_plain_call(headers, document)
             if self._server is None and not plain:
                 self._server = await asyncio.to_thread(_load, self._toolset)
         except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
             body, document = b"", None
+            if large:
+                large.end()
             reply = await refused(services, scope, app, error, trace_id_of(headers.get("traceparent")))
             await _as_response(reply)(scope, receive, send)
             return
         sender = Sender(principal, headers, len(body))
-        if plain:
-            await shortcut.answer(self._toolset, sender, document, partial(send_json, scope, send))
-            return
+        try:
+            if plain:
+                await shortcut.answer(self._toolset, sender, document, partial(send_json, scope, send))
+            else:
+                await self._through_sdk(sender, body, document, scope, receive, send)
+        finally:
+            if large:
+                large.end()
+
+    async def _through_sdk(
+        self, sender: Sender, body: bytes, document: Any, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         assert self._server is not None
+        if len(body) > MEDIUM_BYTES and _has_arguments(document):
+            # The SDK would parse and copy them on the event loop, and they are taken from `document` anyway.
+            body = jsonio.dumps(document | {"params": document["params"] | {"arguments": {}}})
         receive = _replaying(body.removeprefix(codecs.BOM_UTF8), receive)
         if not isinstance(document, dict) or document.get("method") != "tools/list":
             await self._server.answer(sender, document, scope, receive, send)
             return
-        async with services.turns.of(principal.app.tenant) as end_turn:
+        async with self._services.turns.of(sender.principal.app.tenant) as end_turn:
 
             async def send_after_turn(message: Message) -> None:
                 await end_turn()
                 await send(message)
 
             await self._server.answer(sender, document, scope, receive, send_after_turn)
+
+
+def _has_arguments(document: Any) -> bool:
+    params = document.get("params") if isinstance(document, dict) else None
+    return isinstance(params, dict) and isinstance(params.get("arguments"), dict)
 
 
 def _load(toolset: Toolset) -> "SdkServer":

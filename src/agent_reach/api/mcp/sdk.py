@@ -1,5 +1,6 @@
 """A toolset behind the official SDK, which speaks both eras of the protocol."""
 
+import secrets
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 
+_DATA = secrets.token_hex(16)
 _EXCHANGE = "agent_reach.exchange"
 # A change reaches every process within this time, and a list differs from app to app.
 _CACHING = {"ttlMs": 2000, "cacheScope": "private"}
@@ -28,10 +30,14 @@ class _Exchange:
     document: Any
     send: Send
     has_marks: bool = False
+    # A large result, which goes past the SDK too.
+    data: bytes | None = None
 
     def marked(self, result: dict[str, Any]) -> Any:
+        if isinstance(data := (reply := result.get("structuredContent", {})).get("data"), jsonio.Packed):
+            self.data, reply["data"] = data.json, _DATA
         marked = jsonio.marked(result)
-        self.has_marks = marked != result
+        self.has_marks = marked != result or self.data is not None
         return marked
 
     async def send_unmarked(self, message: Message) -> None:
@@ -39,6 +45,8 @@ class _Exchange:
             message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
         elif self.has_marks and "body" in message:
             message["body"] = jsonio.unmarked(message["body"].decode()).encode()
+            if self.data is not None:
+                message["body"] = message["body"].replace(jsonio.dumps(_DATA), self.data)
         await self.send(message)
 
 

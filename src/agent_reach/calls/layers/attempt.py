@@ -5,17 +5,20 @@ import time
 from functools import partial
 
 from agent_reach.calls.context import Attempt, AttemptLayer, Run
+from agent_reach.calls.large import as_unread, make_room, read_large
 from agent_reach.calls.timers import Timers
 from agent_reach.catalog.instances import Instances
-from agent_reach.connectors.base import Failure, Invocation, Outcome, Success
+from agent_reach.connectors.base import Failure, Invocation, Outcome, Success, Unread, any_room
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import log
 from agent_reach.protocol.ids import span_id_of, traceparent_for
+from agent_reach.protocol.jsonio import LARGE_BYTES
 
 # With a retry to come, an attempt gets this much of the time that is left.
 SHARE = 2 / 3
 # What a process that stood still sees of a system that is well.
 _SILENCE = ("timeout", "upstream_disconnected", "upstream_unreachable", "credential_unavailable")
+_CROWDED_OUT = "The answer is large, and its time ran out behind other large ones."
 
 
 def attempt(timers: Timers) -> AttemptLayer:
@@ -47,6 +50,8 @@ def attempt(timers: Timers) -> AttemptLayer:
             if isinstance(outcome, Failure):
                 no_time = start >= run.deadline and not run.attempts
                 run.stalled = outcome.code in _SILENCE and (no_time or timers.stalled_since(request.clock))
+                if outcome.code == "timeout" and run.room and run.room.waited and run.action.effect == "read":
+                    run.stalled, outcome.message = True, _CROWDED_OUT
                 _record(run, start, outcome.certainty, outcome.code)
             else:
                 _record(run, start, "success" if isinstance(outcome, Success) else "pending", None)
@@ -67,6 +72,7 @@ def connector(instances: Instances) -> Attempt:
         assert timer.task is not None
         cancelling = timer.task.cancelling()
         timer.limit(now, invocation.deadline)
+        invocation.make_room = partial(make_room, run)
         try:
             outcome = await instances.call(run.action.version, invocation)
         except asyncio.CancelledError:
@@ -75,14 +81,21 @@ def connector(instances: Instances) -> Attempt:
             raise
         finally:
             timer.lift()
+            # It holds the run, so the cycle would keep its params and result until a collection.
+            invocation.make_room = any_room
             if timer.expired:
                 timer.task.uncancel()
-        # Not a write, whose answer a cancel could take away here.
-        if run.in_crowd and run.action.effect == "read":
+        if run.action.effect != "read":
+            # What remains is our own work on the answer, which a cancel could only make `unknown`.
+            timer.task = None
+        elif run.in_crowd:
             await asyncio.sleep(0)
-        if isinstance(outcome, Success) and outcome.size > run.size:
-            run.size = outcome.size
-        return outcome
+        if isinstance(outcome, Success):
+            if outcome.size <= LARGE_BYTES:
+                run.size = max(run.size, outcome.size)
+                return outcome
+            outcome = as_unread(outcome)
+        return await read_large(run, outcome) if isinstance(outcome, Unread) else outcome
 
     return handle
 

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from agent_reach.calls.context import BULKY, Attempt, AttemptLayer, Run
+from agent_reach.calls.context import Attempt, AttemptLayer, Run
 from agent_reach.connectors.base import Failure, Outcome, Pending, Success
 from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.loan import Loan
+from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.credentials.store import CredentialStore
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
 from agent_reach.protocol.garbled import legible, legible_in
+from agent_reach.protocol.jsonio import MEDIUM_BYTES, Packed, packed, unpacked
 
 
 def credentials(credential_store: CredentialStore) -> AttemptLayer:
@@ -33,9 +36,9 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
                     chunks.close()
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 outcome.stale_credential = loan.discard()
-            if run.size <= BULKY:
+            if run.size <= MEDIUM_BYTES and run.room is None:
                 return scrubbed(outcome, loan.scrubber(invocation.disguises).clean)
-            return await run.compute(scrubbed, outcome, loan.cleaner(invocation.disguises))
+            return await scrubbed_large(run, outcome, loan.lasting_scrubber(invocation.disguises))
 
         return handle
 
@@ -52,3 +55,24 @@ def scrubbed(outcome: Outcome, clean: Callable[[Any], Any]) -> Outcome:
     if not isinstance(outcome, Pending) and outcome.meta:
         outcome.meta = clean(outcome.meta)
     return outcome
+
+
+async def scrubbed_large(run: Run, outcome: Outcome, scrubber: Scrubber) -> Outcome:
+    """`scrubbed`, for one whose data may be `Packed`."""
+    if isinstance(outcome, Failure) or not isinstance(data := outcome.data, Packed):
+        return await run.compute(scrubbed, outcome, scrubber.clean)
+    tenant, size, outcome.data = run.caller.tenant, len(data.json), None
+    try:
+        if found := await in_turn(tenant, size, scrubber.narrowed, data.json):
+            data = await offload(tenant, size, _cleaned, data, found)
+    except OffloadFailed as failure:
+        data = None
+        if isinstance(outcome, Success):
+            outcome.unreadable = str(failure)
+    scrubbed(outcome, scrubber.clean)
+    outcome.data = data
+    return outcome
+
+
+def _cleaned(data: Packed, scrubber: Scrubber) -> Any:
+    return packed(scrubber.clean(unpacked(data)))

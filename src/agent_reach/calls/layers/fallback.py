@@ -67,7 +67,8 @@ class Fallbacks:
                 if run.interrupted or (run.request.stream and run.request.stream.begun):
                     return reply
             # A read whose result does not fit its schema has failed too.
-            judged = await run.compute(present, reply, run.action, None)
+            # A large one has been held to it already.
+            judged = run.as_told(reply) or await run.compute(present, reply, run.action, None)
             if judged.status != "system_error" or (judged.error and judged.error.code == "disabled"):
                 return reply
             answer = await self._instead(run, judged, _TASK_WAITS)
@@ -145,9 +146,8 @@ class Fallbacks:
         try:
             if (task := await self._standing(run)) is None:
                 return None
-            return _marked(
-                run, present_task(task, await self._catalog.action_of(task.version_id, task.action)).result
-            )
+            action = await self._catalog.action_of(task.version_id, task.action)
+            return _marked(run, (await present_task(task, action)).result)
         except StoreUnavailable:
             return None
 

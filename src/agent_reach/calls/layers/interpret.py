@@ -16,7 +16,7 @@ from agent_reach.manifest.expressions import (
     root_fields,
 )
 from agent_reach.manifest.interpreter import answer_head
-from agent_reach.manifest.models import Deferred, ResponseRules
+from agent_reach.manifest.models import ActionSpec, Deferred, ResponseRules
 from agent_reach.protocol import jsonio
 
 
@@ -25,18 +25,22 @@ def interpret(inner: Attempt) -> Attempt:
         if (rules := run.action.spec.response) and rules.error_when:
             run.invocation.judge = partial(interpreted, rules=rules)
         outcome = await inner(run)
-        if not isinstance(outcome, Success):
+        if not isinstance(outcome, Success) or outcome.interpreted:
             return outcome
-        spec, token = run.action.spec, answer_head.set(outcome.head)
-        try:
-            read = await run.compute(interpreted, outcome, spec.response) if spec.response else outcome
-            if spec.deferred and isinstance(read, Success) and not read.partial:
-                return _deferred(outcome, read, spec.deferred)
-            return read
-        finally:
-            answer_head.reset(token)
+        return await run.compute(by_rules, outcome, run.action.spec)
 
     return handle
+
+
+def by_rules(answer: Success, spec: ActionSpec) -> Outcome:
+    token = answer_head.set(answer.head)
+    try:
+        read = interpreted(answer, spec.response) if spec.response else answer
+        if spec.deferred and isinstance(read, Success) and not read.partial:
+            return _deferred(answer, read, spec.deferred)
+        return read
+    finally:
+        answer_head.reset(token)
 
 
 def interpreted(answer: Success, rules: ResponseRules) -> Outcome:

@@ -10,6 +10,7 @@ from agent_reach.catalog.versions import Action
 from agent_reach.ledger.task import Call
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Refusal, Reply
 
 
@@ -35,7 +36,10 @@ def prepare(inner: Handler) -> Handler:
             nonce=request.nonce if action.spec.fallback else None,
             tracestate=request.tracestate,
         )
-        require_sendable(action, params)
+        if run.size > MEDIUM_BYTES:
+            await run.compute(require_sendable, action, params)
+        else:
+            require_sendable(action, params)
         return await inner(run)
 
     return handle

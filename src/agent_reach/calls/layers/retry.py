@@ -37,8 +37,12 @@ def retry(inner: Attempt) -> Attempt:
         retries, refreshed = 0, False
         while True:
             outcome = await inner(run)
-            if not isinstance(outcome, Failure):
+            if not isinstance(outcome, Failure) or run.interrupted:
                 return outcome
+            # Neither an answer's shelter from a cancel nor its memory is for the next attempt.
+            run.timer.task = asyncio.current_task()
+            if run.room:
+                run.room.leave()
             if run.permit is not None and not run.permit.granted:
                 return outcome
             if run.request.stream is not None and run.request.stream.begun:

@@ -4,9 +4,11 @@ import asyncio
 from dataclasses import replace
 
 from agent_reach.calls.context import Attempt, Handler, Run
+from agent_reach.calls.present import stored_and_told
 from agent_reach.connectors.base import Failure, Outcome, Pending
 from agent_reach.ledger.wording import CANCELLED
 from agent_reach.protocol.effects import reply_for
+from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Reply, ReplyError
 from agent_reach.schema.faults import clip
 from agent_reach.schema.results import cut_to_size
@@ -32,6 +34,8 @@ def verdict(inner: Attempt) -> Handler:
         task = run.timer.task = asyncio.current_task()
         try:
             outcome = await inner(run)
+            if run.room:
+                return await _cut_down(run, reply_to(run, outcome))
         except asyncio.CancelledError:
             # A further cancellation is the loop's own.
             if run.interrupted is None or task is None or task.uncancel():
@@ -39,9 +43,21 @@ def verdict(inner: Attempt) -> Handler:
             outcome = _INTERRUPTIONS[run.interrupted]
         finally:
             run.timer.task = None
+            if run.room:
+                run.room.leave()
         return reply_to(run, outcome)
 
     return handle
+
+
+async def _cut_down(run: Run, reply: Reply) -> Reply:
+    """The last moment at which a large result is whole. Only a probe needs it so."""
+    if isinstance(reply.data, Packed) and run.request.origin.kind != "probe":
+        run.presented = await stored_and_told(
+            run.caller.tenant, reply, run.action, run.request.metadata.fields
+        )
+        return run.presented[0]
+    return reply
 
 
 def reply_to(run: Run, outcome: Outcome) -> Reply:

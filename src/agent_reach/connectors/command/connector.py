@@ -3,10 +3,19 @@
 import asyncio
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 from agent_reach.connectors import tolerant
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.base import (
+    MAX_UPSTREAM_BYTES,
+    Failure,
+    Host,
+    Invocation,
+    Outcome,
+    Success,
+    Unread,
+)
 from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
 from agent_reach.connectors.login import SHORTEST_HIDDEN
@@ -14,6 +23,7 @@ from agent_reach.connectors.programs import all_located, located
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.net.walls import Sandbox
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 _LAST_WORDS = 800
 _STDERR_BYTES = 64 * 1024
@@ -51,7 +61,7 @@ class CommandConnector:
         problem = await asyncio.to_thread(_missing, self._manifest)
         return Failure("not_done", "upstream_unreachable", problem) if problem else None
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, CommandAction)
@@ -91,6 +101,8 @@ class CommandConnector:
         invocation.facts |= {"exit_code": code, "response_ms": round((time.monotonic() - start) * 1000, 3)}
         output = bytes(stdout.data) if stdout.total <= MAX_UPSTREAM_BYTES else None
         if code in codes.success:
+            if output and len(output) > MEDIUM_BYTES:
+                return Unread(len(output), partial(_success, action, output))
             return _success(action, output)
         return _failure(action, code, bytes(stderr.data).strip() or output or b"")
 

@@ -1,14 +1,18 @@
 """Posts an action's document with its params as variables, and finds the errors inside the answer."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success, Unread
 from agent_reach.connectors.graphql.document import Operation, operation_of
 from agent_reach.connectors.graphql.errors import Errors
 from agent_reach.connectors.graphql.manifest import GraphqlAction, GraphqlManifest
-from agent_reach.connectors.http.answers import computed, plain_json, success_of
-from agent_reach.connectors.http.exchange import Exchange, Request, reads
+from agent_reach.connectors.http.answers import plain_json, success_of
+from agent_reach.connectors.http.exchange import Answer, Exchange, Request, reads
+from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 _PING = "{ __typename }"
 
@@ -27,7 +31,7 @@ class GraphqlConnector:
         outcome = await self._run(invocation, operation_of(_PING), {"query": _PING})
         return outcome if isinstance(outcome, Failure) else None
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, GraphqlAction)
@@ -38,36 +42,45 @@ class GraphqlConnector:
             invocation, operation, body | ({"operationName": operation.name} if operation.name else {})
         )
 
-    async def _run(self, invocation: Invocation, operation: Operation, body: dict[str, Any]) -> Outcome:
+    async def _run(
+        self, invocation: Invocation, operation: Operation, body: dict[str, Any]
+    ) -> Outcome | Unread:
         action, headers = invocation.action, self._exchange.headers()
         headers["Content-Type"] = "application/json"
         answer = await self._exchange.send(invocation, Request("POST", "", "", headers, jsonio.dumps(body)))
         if isinstance(answer, Failure):
             return answer
-        encoding = answer.encoding = getattr(action, "encoding", None) or self._manifest.encoding
-        text, media = answer.body, answer.content_type
-        read = None if encoding else plain_json(text, media)
-        read = read or await computed(len(text), success_of, text, media, encoding, action)
-        reply = read.data if isinstance(read.data, dict) else {}
-        changes, vouched = not reads(invocation), answer.status in action.no_effect
-        if reply.get("errors"):
-            errors = Errors(reply, broke=answer.status >= 500)
-            failure = errors.failure(operation, self._manifest.refusals, changes)
-            # Once a mutation's fields may have run, not even a 401 proves that nothing happened.
-            status_counts = not errors.ran_fields and (vouched or not (changes and errors.began))
-            says_more = failure.certainty == "maybe_done" or answer.status in (401, 403, 429)
-            return (
-                answer.failure(action.no_effect)
-                if status_counts and says_more and not answer.accepted
-                else failure
-            )
-        if not answer.accepted:
-            if not changes or vouched or answer.status < 400 or not (answer.unreadable or "data" in reply):
-                return answer.failure(action.no_effect)
-            cause = answer.unreadable or f"it has data under the status {answer.status}"
-        elif isinstance(reply.get("data"), dict):
-            return answer.describe(Success(reply["data"], warnings=read.warnings))
-        else:
-            # GraphQL says no inside a 200, so a 200 that cannot be read proves nothing either way.
-            cause = answer.unreadable or read.unreadable or "it has neither data nor errors"
-        return Failure("maybe_done", "invalid_result", f"The system's answer could not be judged: {cause}.")
+        answer.encoding = getattr(action, "encoding", None) or self._manifest.encoding
+        read = partial(_outcome_of, action, operation, self._manifest.refusals, not reads(invocation))
+        return answer.unread(read) if len(answer.body) > MEDIUM_BYTES else read(answer)
+
+
+def _outcome_of(
+    action: ActionSpec, operation: Operation, refusals: Collection[str | int], changes: bool, answer: Answer
+) -> Outcome:
+    text, media, encoding = answer.body, answer.content_type, answer.encoding
+    read = None if encoding else plain_json(text, media)
+    read = read or success_of(text, media, encoding, action)
+    reply = read.data if isinstance(read.data, dict) else {}
+    vouched = answer.status in action.no_effect
+    if reply.get("errors"):
+        errors = Errors(reply, broke=answer.status >= 500)
+        failure = errors.failure(operation, refusals, changes)
+        # Once a mutation's fields may have run, not even a 401 proves that nothing happened.
+        status_counts = not errors.ran_fields and (vouched or not (changes and errors.began))
+        says_more = failure.certainty == "maybe_done" or answer.status in (401, 403, 429)
+        return (
+            answer.failure(action.no_effect)
+            if status_counts and says_more and not answer.accepted
+            else failure
+        )
+    if not answer.accepted:
+        if not changes or vouched or answer.status < 400 or not (answer.unreadable or "data" in reply):
+            return answer.failure(action.no_effect)
+        cause = answer.unreadable or f"it has data under the status {answer.status}"
+    elif isinstance(reply.get("data"), dict):
+        return answer.describe(Success(reply["data"], warnings=read.warnings))
+    else:
+        # GraphQL says no inside a 200, so a 200 that cannot be read proves nothing either way.
+        cause = answer.unreadable or read.unreadable or "it has neither data nor errors"
+    return Failure("maybe_done", "invalid_result", f"The system's answer could not be judged: {cause}.")

@@ -1,20 +1,28 @@
 """Turns an action's params into a gRPC call, and its messages and status into an outcome."""
 
-import asyncio
 import ssl
 from collections.abc import AsyncIterable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from google.protobuf.wrappers_pb2 import StringValue
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.base import (
+    MAX_UPSTREAM_BYTES,
+    Failure,
+    Host,
+    Invocation,
+    Outcome,
+    Success,
+    Unread,
+)
 from agent_reach.connectors.grpc.channels import HEALTH, Channels, calling
-from agent_reach.connectors.grpc.descriptors import Method
 from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
 from agent_reach.connectors.grpc.statuses import failure_for, request_too_large
 from agent_reach.connectors.network import unreachable
+from agent_reach.net.offload import in_turn
 from agent_reach.net.route import Unreachable
 from agent_reach.protocol import jsonio
 
@@ -22,6 +30,8 @@ T = TypeVar("T")
 
 # Protobuf's JSON mapping is written in Python. Larger values are translated outside the event loop.
 _INLINE_BYTES = 8 * 1024
+# About how many times as large a message is in JSON.
+_GROWTH = 2
 _SERVING = b"\x08\x01"
 
 
@@ -57,13 +67,15 @@ class GrpcConnector:
             return None
         return Failure("not_done", "upstream_error", "The system says that it is not serving.", True)
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action, params = invocation.action, invocation.params
         assert isinstance(action, GrpcAction)
         method = self._manifest.methods[action.name]
         try:
-            request = await _translated(method.encode, params, len(jsonio.dumps(params)))
+            request = await _translated(
+                invocation.caller.tenant, method.encode, params, len(jsonio.dumps(params))
+            )
         except ValueError as problem:
             return Failure("business", "invalid_params", f"The params do not fit the request: {problem}")
         metadata = await self._channels.metadata(invocation)
@@ -71,7 +83,7 @@ class GrpcConnector:
             async with await self._channels.lender(invocation) as channel:
                 deadline, leaving = invocation.deadline, invocation.leaving
                 async with calling(channel, method.path, request, metadata, deadline, leaving) as answers:
-                    outcome = await _read(answers, method, action, invocation, len(request))
+                    outcome = await _read(answers, self._manifest, action, invocation, len(request))
                 if isinstance(outcome, Failure) and outcome.code in ("timeout", "upstream_disconnected"):
                     raise _DropConnection
         except (Unreachable, ssl.SSLError) as error:
@@ -82,28 +94,32 @@ class GrpcConnector:
 
 
 async def _read(
-    stream: AsyncIterable[bytes], method: Method, action: GrpcAction, invocation: Invocation, sent: int
-) -> Outcome:
-    messages: list[Any] = []
+    stream: AsyncIterable[bytes],
+    manifest: GrpcManifest,
+    action: GrpcAction,
+    invocation: Invocation,
+    sent: int,
+) -> Outcome | Unread:
+    method, tenant = manifest.methods[action.name], invocation.caller.tenant
+    messages: list[bytes] = []
     count = size = 0
-    truncated, unreadable = False, None
+    truncated, emit = False, invocation.emit if method.streams else None
     try:
         async for raw in stream:
             count += 1
             truncated = truncated or count > action.max_messages or size + len(raw) > MAX_UPSTREAM_BYTES
-            if truncated or unreadable:
+            if truncated:
                 # Hanging up on a write could stop it halfway, so it is heard to its end.
                 if action.effect == "read":
                     break
                 continue
             size += len(raw)
+            messages.append(raw)
             try:
-                messages.append(await _translated(method.decode, raw, len(raw)))
-            except ValueError as problem:
-                unreadable = str(problem)
-                continue
-            if method.streams and invocation.emit:
-                invocation.emit(messages[-1])
+                if emit:
+                    emit(await _translated(tenant, method.decode, raw, len(raw)))
+            except ValueError:
+                emit = None  # The result will say why.
     except AioRpcError as error:
         invocation.facts["grpc_status"] = error.code().name
         if not method.streams and _too_large_for_us(error):
@@ -113,10 +129,20 @@ async def _read(
             # The server had begun, so its refusal is only of the rest.
             failure.certainty, failure.stale_credential = "maybe_done", False
         return failure
-    if unreadable or not (messages or method.streams):
-        return Success(None, unreadable or "it holds no message")
-    data = {"messages": messages, "truncated": truncated} if method.streams else messages[0]
-    return Success(data, size=size)
+    if not (messages or method.streams):
+        return Success(None, "it holds no message")
+    read = partial(_success, manifest, action.name, truncated, messages)
+    return Unread(size * _GROWTH, read) if size > _INLINE_BYTES else read()
+
+
+def _success(manifest: GrpcManifest, action: str, truncated: bool, messages: list[bytes]) -> Success:
+    method = manifest.methods[action]
+    try:
+        values = [method.decode(raw) for raw in messages]
+    except ValueError as problem:
+        return Success(None, str(problem))
+    data = {"messages": values, "truncated": truncated} if method.streams else values[0]
+    return Success(data, size=len(jsonio.dumps(data)))
 
 
 def _too_large_for_us(error: AioRpcError) -> bool:
@@ -125,5 +151,5 @@ def _too_large_for_us(error: AioRpcError) -> bool:
     return ours and error.code() is StatusCode.RESOURCE_EXHAUSTED
 
 
-async def _translated(translate: Callable[[Any], T], value: Any, size: int) -> T:
-    return translate(value) if size <= _INLINE_BYTES else await asyncio.to_thread(translate, value)
+async def _translated(tenant: str, translate: Callable[[Any], T], value: Any, size: int) -> T:
+    return translate(value) if size <= _INLINE_BYTES else await in_turn(tenant, size, translate, value)

@@ -1,13 +1,11 @@
 """From what an upstream answered to an outcome."""
 
-import asyncio
 import html
 import re
 import time
-from collections.abc import Callable
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from aiohttp.helpers import parse_mimetype
 
@@ -17,10 +15,7 @@ from agent_reach.connectors.tolerant import UNQUOTABLE, quotable
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
 
-T = TypeVar("T")
-
 MAX_RETRY_AFTER = 3600.0
-_BULKY = 16 * 1024
 
 _MESSAGE_KEYS = (
     "message",
@@ -45,11 +40,6 @@ def is_xml(body: bytes, content_type: str, *, expected: bool = False) -> bool:
         return False
     media = parse_mimetype(content_type)
     return expected or "xml" in (media.subtype, media.suffix) or bool(_DECLARES_XML(body))
-
-
-async def computed(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    """Work on a large document is done outside the event loop."""
-    return await asyncio.to_thread(work, *arguments) if size > _BULKY else work(*arguments)
 
 
 def plain_json(body: bytes, content_type: str) -> Success | None:

@@ -1,10 +1,13 @@
 """Turns an action's params into a request, and its answer into an outcome."""
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
-from agent_reach.connectors.http.answers import computed, is_xml, plain_json, success_of
-from agent_reach.connectors.http.exchange import Exchange, Request, reads
+from functools import partial
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success, Unread
+from agent_reach.connectors.http.answers import is_xml, plain_json, success_of
+from agent_reach.connectors.http.exchange import Answer, Exchange, Request, reads
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
 from agent_reach.connectors.http.plan import Unsendable
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 
 class HttpConnector:
@@ -19,7 +22,7 @@ class HttpConnector:
         rule = self._manifest.health_check
         return await self._exchange.check(invocation, rule.path) if rule else None
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, HttpAction)
@@ -30,21 +33,11 @@ class HttpConnector:
         answer = await self._exchange.send(invocation, request)
         if isinstance(answer, Failure):
             return answer
-        encoding = answer.encoding = action.encoding or self._manifest.encoding
-        failure = None if answer.accepted else answer.failure(action.no_effect)
-        if failure and not (300 <= answer.status < 400 and action.response and action.response.success_when):
-            return failure
-        body, content_type = answer.body, answer.content_type
-        if answer.unreadable:
-            success = Success(None, answer.unreadable)
-        elif not encoding and (plain := plain_json(body, content_type)):
-            success = plain
-        elif is_xml(body, content_type, expected=action.request.xml is not None):
-            success = await computed(len(body), action.xml_reader.success, body, content_type, encoding)
-        else:
-            success = await computed(len(body), success_of, body, content_type, encoding, action)
-        success.otherwise, success.partial = failure, answer.status == 207 and not reads(invocation)
-        return answer.describe(success)
+        answer.encoding = action.encoding or self._manifest.encoding
+        changes = not reads(invocation)
+        if len(answer.body) > MEDIUM_BYTES:
+            return answer.unread(partial(_outcome_of, action, changes))
+        return _outcome_of(action, changes, answer)
 
     def _request(self, action: HttpAction, invocation: Invocation) -> Request:
         plan, params = action.plan, invocation.params
@@ -66,3 +59,20 @@ class HttpConnector:
             else:
                 headers.setdefault("Content-Type", content_type)
         return Request(plan.method, plan.path(params), plan.query(params), headers, body)
+
+
+def _outcome_of(action: HttpAction, changes: bool, answer: Answer) -> Outcome:
+    failure = None if answer.accepted else answer.failure(action.no_effect)
+    if failure and not (300 <= answer.status < 400 and action.response and action.response.success_when):
+        return failure
+    body, content_type, encoding = answer.body, answer.content_type, answer.encoding
+    if answer.unreadable:
+        success = Success(None, answer.unreadable)
+    elif not encoding and (plain := plain_json(body, content_type)):
+        success = plain
+    elif is_xml(body, content_type, expected=action.request.xml is not None):
+        success = action.xml_reader.success(body, content_type, encoding)
+    else:
+        success = success_of(body, content_type, encoding, action)
+    success.otherwise, success.partial = failure, answer.status == 207 and changes
+    return answer.describe(success)

@@ -3,16 +3,26 @@
 import asyncio
 import ssl
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import unquote
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
-from msgspec import Struct
+from msgspec import Struct, structs
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Success, failure_for_status
+from agent_reach.connectors.base import (
+    MAX_UPSTREAM_BYTES,
+    Failure,
+    Invocation,
+    Outcome,
+    Success,
+    Unread,
+    failure_for_status,
+)
 from agent_reach.connectors.http.answers import message_of, retry_after_of
 from agent_reach.connectors.http.auth import ApiKey
 from agent_reach.connectors.http.redirects import MAX_REDIRECTS, REDIRECTS, Redirect, redirect_of
@@ -53,7 +63,7 @@ class Request:
 
 class Answer(Struct):
     status: int
-    headers: CIMultiDictProxy[str]
+    headers: CIMultiDictProxy[str] | CIMultiDict[str]
     body: bytes
     # Why the body is missing: too large, cut off or late.
     unreadable: str | None
@@ -78,6 +88,14 @@ class Answer(Struct):
             # Bytes that are not UTF-8 lead nowhere once replaced, and may hide a secret from the scrubber.
             return {"location": location} if location.isprintable() else None
         return None
+
+    def unread(self, read: Callable[["Answer"], Outcome]) -> Unread:
+        """`read` is as in `Unread`."""
+        head = structs.replace(self, headers=self.headers.copy(), body=b"")
+        whole = structs.replace(head, body=self.body)
+        return Unread(
+            len(self.body), partial(read, whole), lambda why: read(structs.replace(head, unreadable=why))
+        )
 
     def describe(self, success: Success) -> Success:
         """Adds to the success that its body is what its head says."""
@@ -302,11 +320,12 @@ async def read_answer(response: Response, invocation: Invocation) -> Answer:
     try:
         # A read is worth nothing without its body, so it may as well run into the deadline.
         if response.content.is_eof() or (accepted and reads(invocation)):
-            body = await read_body(response, limit)
+            body = await read_body(response, limit, invocation.make_room)
         else:
             left = invocation.deadline - time.monotonic()
-            async with asyncio.timeout(left - min(_MARGIN, left / 2)):
-                body = await read_body(response, limit)
+            async with asyncio.timeout(left - min(_MARGIN, left / 2)) as timeout:
+                make_room = partial(_room_off_the_clock, invocation, timeout) if accepted else None
+                body = await read_body(response, limit, make_room)
     except BodyTooLarge as error:
         unreadable = str(error)
     except TimeoutError:
@@ -314,3 +333,16 @@ async def read_answer(response: Response, invocation: Invocation) -> Answer:
     except (aiohttp.ClientError, HttpProcessingError, OSError):
         unreadable = "the answer was cut off or corrupt"
     return Answer(status, response.headers, body, unreadable)
+
+
+async def _room_off_the_clock(
+    invocation: Invocation, timeout: asyncio.Timeout, size: int, whole: int | None
+) -> int:
+    if timeout.expired():
+        return size
+    clock = asyncio.get_running_loop().time
+    left = (timeout.when() or 0) - clock()
+    timeout.reschedule(None)
+    room = await invocation.make_room(size, whole)
+    timeout.reschedule(clock() + left)
+    return room

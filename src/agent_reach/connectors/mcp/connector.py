@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
-from agent_reach.connectors.base import CHECK, Discovered, Failure, Host, Invocation, Outcome
+from agent_reach.connectors.base import CHECK, Discovered, Failure, Host, Invocation, Outcome, Unread
 from agent_reach.connectors.mcp.inner_gateway import (
     failure_of_reply,
+    followed,
     is_relayed_refusal,
     outcome_of_reply,
     reply_in,
@@ -19,8 +20,16 @@ from agent_reach.connectors.mcp.over_stdio import StdioServer
 from agent_reach.connectors.mcp.pinning import changes, pinned
 from agent_reach.connectors.mcp.refusals import refusal, tool_failure
 from agent_reach.connectors.mcp.results import outcome_of
-from agent_reach.connectors.mcp.rpc import INVALID_PARAMS, McpError, Message, RpcError
-from agent_reach.connectors.mcp.session import McpSession, ToolList
+from agent_reach.connectors.mcp.rpc import (
+    INVALID_PARAMS,
+    McpError,
+    Message,
+    RpcError,
+    garbled,
+    opened,
+    unread_in,
+)
+from agent_reach.connectors.mcp.session import McpSession, ToolList, read_aside
 from agent_reach.protocol.names import CHECK_TASK
 
 # A call goes out only on a list of tools that is at most this old. Lower, and more calls wait for one.
@@ -44,7 +53,7 @@ class McpConnector:
             return error.failure
         return None
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, McpAction)
@@ -64,11 +73,12 @@ class McpConnector:
             result = await self._server.use(invocation, TRUSTED_SECONDS, call)
         except McpError as error:
             return error.failure
-        if reply := reply_in(result.get("structuredContent")):
-            if action.effect != "read" and is_relayed_refusal(reply, result):
-                return tool_failure(words_of(reply), action, trusted)
-            return await outcome_of_reply(reply, action.tool, partial(self._check_task, invocation))
-        return outcome_of(result, lambda said: tool_failure(said, action, trusted))
+        if raw := unread_in(result):
+            return Unread(len(raw), partial(_outcome_of, result, action, trusted), _unjudged)
+        reply = reply_in(result.get("structuredContent"))
+        if reply and reply.status == "accepted" and action.tool != CHECK_TASK:
+            return await followed(reply, partial(self._check_task, invocation))
+        return _outcome_of(result, action, trusted)
 
     async def _check_task(self, invocation: Invocation, task_id: str) -> Message:
         # A copy, as the call has left whatever becomes of this question.
@@ -80,7 +90,8 @@ class McpConnector:
 
     async def _compare(self, listing: ToolList) -> None:
         manifest = self._manifest
-        before, self._changes = self._changes, await asyncio.to_thread(changes, manifest, listing)
+        now = await read_aside(self._host.tenant, listing.size, changes, manifest, listing)
+        before, self._changes = self._changes, now
         if self._changes.items() - before.items():
             # All of them, as this replaces the text of an alert that is still open.
             news = [f"{how} {name[:128]}" for name, how in self._changes.items()]
@@ -108,6 +119,22 @@ async def discover(manifest: McpManifest, host: Host, invocation: Invocation) ->
     finally:
         await server.close(invocation)
     return await asyncio.to_thread(pinned, manifest, listings[-1])
+
+
+def _outcome_of(result: Message, action: McpAction, trusted: list[str]) -> Outcome:
+    try:
+        result = opened(result)
+    except McpError as error:
+        return _failure_of(error, action, trusted) if isinstance(error, RpcError) else error.failure
+    if reply := reply_in(result.get("structuredContent")):
+        if action.effect != "read" and is_relayed_refusal(reply, result):
+            return tool_failure(words_of(reply), action, trusted)
+        return outcome_of_reply(reply, action.tool)
+    return outcome_of(result, lambda said: tool_failure(said, action, trusted))
+
+
+def _unjudged(why: str) -> Failure:
+    return garbled(f"The server's answer could not be judged: {why}.")
 
 
 def _failure_of(error: RpcError, action: McpAction, trusted: list[str]) -> Failure:

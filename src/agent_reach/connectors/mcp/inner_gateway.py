@@ -6,12 +6,13 @@ It sets no `isError` on `unknown` and `accepted`, lest a model try again, so tho
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from agent_reach.connectors.base import Failure, Outcome, Success
-from agent_reach.connectors.mcp.rpc import McpError, Message
+from agent_reach.connectors.base import Failure, Outcome, Success, Unread
+from agent_reach.connectors.mcp.rpc import McpError, Message, opened, unread_in
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.names import CHECK_TASK
 from agent_reach.protocol.replies import Reply
@@ -49,36 +50,48 @@ def words_of(reply: Reply) -> str:
     return _ADVICE.sub("", reply.error.message) if reply.error else f"The system answered {reply.status}."
 
 
-async def outcome_of_reply(
-    reply: Reply, tool: str, check_task: Callable[[str], Awaitable[Message]]
-) -> Outcome:
+async def followed(reply: Reply, check_task: Callable[[str], Awaitable[Message]]) -> Outcome | Unread:
     """An accepted task is followed to its end, for as long as the call has time."""
-    if tool == CHECK_TASK and reply.status != "rejected":
-        # The status is that of the task which was asked about.
-        return _whole(reply)
     task_id = reply.task_id
     while reply.status == "accepted":
         await asyncio.sleep(_PAUSE)
-        later = await _asked(check_task, task_id, reply) if task_id else None
-        if later is None:
-            cause = f"The gateway behind this one took the call as task {task_id}, and does not tell its end."
-            return Failure("maybe_done", "upstream_error", cause, details={"task_id": task_id})
-        reply = later
-    if reply.status in ("success", "partial"):
-        return _whole(reply, partial=reply.status == "partial")
-    return failure_of_reply(reply)
+        try:
+            result = await check_task(task_id) if task_id else {}
+        except McpError as error:
+            if error.failure.transient:
+                continue
+            return _untold(task_id)
+        if raw := unread_in(result):
+            return Unread(len(raw), partial(_end_in, result, task_id), lambda why: _untold(task_id))
+        later = reply_in(result.get("structuredContent"))
+        # A refusal of the question says nothing of the task.
+        if later is None or (later.status == "rejected" and not (later.error and later.error.retryable)):
+            return _untold(task_id)
+        if later.status != "rejected":
+            reply = later
+    return outcome_of_reply(reply)
 
 
-async def _asked(check_task: Callable[[str], Awaitable[Message]], task_id: str, last: Reply) -> Reply | None:
-    """`last` while the other gateway cannot say, and None if it will not."""
+def outcome_of_reply(reply: Reply, tool: str | None = None) -> Outcome:
+    if tool == CHECK_TASK and reply.status != "rejected":
+        # The status is that of the task which was asked about.
+        return _whole(reply)
+    if reply.status == "accepted":
+        return _untold(reply.task_id)
+    return _whole(reply, partial=reply.status == "partial") if reply.acted else failure_of_reply(reply)
+
+
+def _end_in(large: Message, task_id: str | None) -> Outcome:
     try:
-        reply = reply_in((await check_task(task_id)).get("structuredContent"))
-    except McpError as error:
-        return last if error.failure.transient else None
-    # A refusal of the question says nothing of the task.
-    if reply and reply.status == "rejected":
-        return last if reply.error and reply.error.retryable else None
-    return reply
+        reply = reply_in(opened(large).get("structuredContent"))
+    except McpError:
+        reply = None
+    return outcome_of_reply(reply) if reply and reply.status != "rejected" else _untold(task_id)
+
+
+def _untold(task_id: str | None) -> Failure:
+    cause = f"The gateway behind this one took the call as task {task_id}, and does not tell its end."
+    return Failure("maybe_done", "upstream_error", cause, details={"task_id": task_id})
 
 
 def _whole(reply: Reply, *, partial: bool = False) -> Success:

@@ -20,7 +20,7 @@ from agent_reach.connectors.mcp.session import McpSession, ToolList
 from agent_reach.connectors.network import disconnected
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.addresses import OffLimits
-from agent_reach.net.bodies import BodyTooLarge, read_body
+from agent_reach.net.bodies import BodyTooLarge, MakeRoom, read_body
 from agent_reach.net.client import Response
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import Number
@@ -143,7 +143,7 @@ class _HttpTransport:
             return SessionExpired()
         failure = answer.failure(invocation.action.no_effect)
         if failure.certainty == "business":
-            said = next(iter(rpc.messages_in(answer.body)), {})
+            said = next(iter(rpc.parsed(answer.body)), {})
             code = said["error"].get("code") if isinstance(said.get("error"), dict) else None
             # Without a session, the status may only repeat the code with which a running tool ended.
             if not session_id and said.get("id") == asked and code in rpc.UNMET:
@@ -159,7 +159,7 @@ class _HttpTransport:
     async def _answer(self, response: Response, invocation: Invocation, asked: int) -> Message:
         streamed = response.content_type == "text/event-stream"
         try:
-            async with aclosing(_events(response) if streamed else _whole(response)) as texts:
+            async with aclosing((_events if streamed else _whole)(response, invocation.make_room)) as texts:
                 async for text in texts:
                     for message in rpc.messages_in(text):
                         if "method" in message:
@@ -213,17 +213,19 @@ def _header_text(text: str) -> str:
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
 
 
-async def _whole(response: Response) -> AsyncGenerator[bytes, None]:
-    yield await read_body(response, MAX_UPSTREAM_BYTES)
+async def _whole(response: Response, make_room: MakeRoom) -> AsyncGenerator[bytes, None]:
+    yield await read_body(response, MAX_UPSTREAM_BYTES, make_room)
 
 
-async def _events(response: Response) -> AsyncGenerator[bytes, None]:
+async def _events(response: Response, make_room: MakeRoom) -> AsyncGenerator[bytes, None]:
     """The data of each server-sent event."""
-    size, partial = 0, bytearray()
+    size, room, partial = 0, jsonio.LARGE_BYTES, bytearray()
     data: list[bytes] = []
     while chunk := await response.content.readany():
         if (size := size + len(chunk)) > MAX_UPSTREAM_BYTES:
             raise BodyTooLarge(MAX_UPSTREAM_BYTES)
+        if size > room:
+            room = await make_room(size, None)
         whole, newline, rest = chunk.rpartition(b"\n")
         if newline:
             for line in bytes(partial + whole + newline).splitlines():

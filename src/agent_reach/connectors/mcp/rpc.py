@@ -1,6 +1,8 @@
 """JSON-RPC as both transports carry it."""
 
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
+
+import msgspec
 
 from agent_reach.connectors import tolerant
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation
@@ -12,7 +14,7 @@ STATELESS = "2026-07-28"
 WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 PARSE_ERROR, INVALID_PARAMS, NO_SUCH_METHOD = -32700, -32602, -32601
 TOO_LARGE = f"The server sent a message of more than {MAX_UPSTREAM_BYTES:,} bytes."
-_MENDED = "agent-reach/mended"
+_MENDED, _UNREAD = "agent-reach/mended", "agent-reach/unread"
 # With these a server's transport turns a request away, before any tool sees it.
 _TURNED_AWAY = (-32020, -32022)
 # These sound the same, but a tool also ends with them halfway, as when it asks the client for something.
@@ -58,7 +60,58 @@ class Transport(Protocol):
         """Sends it once. Gives the answer, which is empty for a notification. Raises `McpError`."""
 
 
+class _Envelope(msgspec.Struct):
+    jsonrpc: str = ""
+    id: int | str | None = None
+    method: str | None = None
+
+
+_envelopes = msgspec.json.Decoder(
+    _Envelope | Annotated[list[_Envelope], msgspec.Meta(max_length=1000)]
+).decode
+# What `tolerant.loads` would mend, and anything harmless in its place.
+_PLAIN = bytes(byte if 32 <= byte < 128 else 32 for byte in range(256))
+_FAULTS = ((b"NaN", b"0"), (b"Infinity", b"0"), (b"\\ud", b"\\u0"), (b"\\uD", b"\\u0"))
+
+
 def messages_in(raw: bytes) -> list[Message]:
+    """Of large ones only the envelope is read. The result of such an answer is for `unread_in`."""
+    if len(raw) <= jsonio.MEDIUM_BYTES:
+        return parsed(raw)
+    try:
+        found = _envelopes(raw)
+    except (ValueError, RecursionError):
+        plain = raw.translate(_PLAIN)
+        for fault, harmless in _FAULTS:
+            plain = plain.replace(fault, harmless)
+        try:
+            found = _envelopes(plain)
+        except (ValueError, RecursionError):
+            return []
+    return [
+        {"id": each.id, "method": each.method}
+        if each.method is not None
+        else {"id": each.id, "result": {_UNREAD: (raw, each.id)}}
+        for each in (found if isinstance(found, list) else [found])
+        if each.jsonrpc == "2.0"
+    ]
+
+
+def unread_in(result: Message) -> bytes | None:
+    """The text of the answer, if it is still to be `opened`. No JSON gives a tuple."""
+    return unread[0] if isinstance(unread := result.get(_UNREAD), tuple) else None
+
+
+def opened(result: Message) -> Message:
+    """Raises `McpError`, if the answer turns out to be an error."""
+    if unread_in(result) is None:
+        return result
+    raw, asked = result[_UNREAD]
+    answers = (each for each in parsed(raw) if "method" not in each and each.get("id") == asked)
+    return result_of(next(answers, {}))
+
+
+def parsed(raw: bytes) -> list[Message]:
     """Their depth is unchecked, so that one deep tool does not spoil a whole list."""
     raw, warnings = raw.removeprefix(b"\xef\xbb\xbf"), tolerant.Warnings()
     try:

@@ -6,6 +6,8 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 from agent_reach import __version__
 from agent_reach.connectors.base import CHECK, MAX_UPSTREAM_BYTES, Failure, Invocation
@@ -16,9 +18,14 @@ from agent_reach.connectors.mcp.rpc import (
     Message,
     Transport,
     garbled,
+    opened,
     result_of,
+    unread_in,
 )
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
 from agent_reach.protocol import jsonio
+
+T = TypeVar("T")
 
 MAX_PAGES = 1000
 MAX_TOOLS = 5000
@@ -30,10 +37,19 @@ _ENVELOPE = {
 }
 
 
-@dataclass(slots=True)
+@dataclass
 class ToolList:
-    tools: list[Message] = field(default_factory=list)
+    # The tools of each page, as JSON. They stay so on the event loop, where they arrive every few seconds.
+    pages: list[bytes] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pages))
+
+    @cached_property
+    def tools(self) -> list[Message]:
+        return [tool for page in self.pages for tool in jsonio.trusted_loads(page)]
 
 
 class McpSession:
@@ -114,20 +130,21 @@ class McpSession:
 
     async def _list(self, system_call: Invocation) -> None:
         self._wire.tools_changed = False
-        listing, size, agreed = ToolList(), 0, self._wire.version
+        listing, count, agreed = ToolList(), 0, self._wire.version
         cursors: list[str] = []
         while True:
             page = await self._ask(
                 system_call, "tools/list", {"cursor": cursors[-1]} if cursors else {}, agreed
             )
-            if not isinstance(tools := page.get("tools"), list):
-                raise McpError(garbled("The server's answer has no list of tools."))
-            listing.tools += [tool for tool in tools if isinstance(tool, dict)]
-            size += len(jsonio.dumps(page))
-            if len(listing.tools) > MAX_TOOLS or size > MAX_UPSTREAM_BYTES:
+            tools, listed, cursor = await read_aside(
+                system_call.caller.tenant, len(unread_in(page) or b""), _page, page
+            )
+            listing.pages.append(tools)
+            count += listed
+            if count > MAX_TOOLS or listing.size > MAX_UPSTREAM_BYTES:
                 limit = f"{MAX_TOOLS:,} tools or {MAX_UPSTREAM_BYTES:,} bytes"
                 raise McpError(Failure("not_done", "upstream_error", f"The server lists more than {limit}."))
-            if (cursor := page.get("nextCursor")) is None:
+            if cursor is None:
                 break
             if cursor in cursors or len(cursors) + 1 >= MAX_PAGES:
                 cause = "repeats a cursor" if cursor in cursors else f"goes on past {MAX_PAGES:,} pages"
@@ -140,9 +157,38 @@ class McpSession:
     async def _ask(self, invocation: Invocation, method: str, params: Message, era: str | None) -> Message:
         meta = invocation.trace_headers() | (_ENVELOPE if era == STATELESS else {})
         request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method}
-        return result_of(
-            await self._wire.send(invocation, request | {"params": params | {"_meta": meta}}, era)
-        )
+        answer = await self._wire.send(invocation, request | {"params": params | {"_meta": meta}}, era)
+        result = result_of(answer)
+        if method in ("tools/call", "tools/list"):
+            return result
+        if len(unread_in(result) or b"") > jsonio.LARGE_BYTES:
+            raise McpError(garbled(f"The server's answer to {method} is over {jsonio.LARGE_BYTES:,} bytes."))
+        return opened(result)
+
+
+async def read_aside(tenant: str, size: int, work: Callable[..., T], *arguments: Any) -> T:
+    """Work on a list of tools, wherever suits its size. Raises `McpError`."""
+    if size <= jsonio.MEDIUM_BYTES:
+        return work(*arguments)
+    try:
+        return await (offload if size > jsonio.LARGE_BYTES else in_turn)(tenant, size, work, *arguments)
+    except OffloadFailed as failure:
+        raise McpError(garbled(f"The server's list of tools could not be read: {failure}.")) from None
+
+
+def _page(result: Message) -> tuple[bytes, int, Any]:
+    """Its tools as JSON, their number, and the next cursor."""
+    try:
+        page = opened(result)
+    except McpError as error:
+        # Without its data, which may be large.
+        raise McpError(error.failure, refused=error.refused) from None
+    if not isinstance(listed := page.get("tools"), list):
+        raise McpError(garbled("The server's answer has no list of tools."))
+    if len(jsonio.dumps(cursor := page.get("nextCursor"))) > jsonio.MEDIUM_BYTES:
+        raise McpError(garbled(f"The server's cursor is over {jsonio.MEDIUM_BYTES:,} bytes."))
+    tools = [tool for tool in listed if isinstance(tool, dict)]
+    return jsonio.dumps(tools), len(tools), cursor
 
 
 def _misunderstood(error: McpError) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome
+from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome, Unread
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import PythonManifest
 from agent_reach.connectors.sandbox.output import ChildLog
@@ -27,7 +27,7 @@ class PythonConnector:
         self._change = asyncio.Event()
         self._closed = False
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         deaths = 0
         while not self._closed:

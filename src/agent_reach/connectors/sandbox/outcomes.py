@@ -1,6 +1,8 @@
 """Turning a child's last frame for a call into an outcome, trusting none of it."""
 
-from agent_reach.connectors.base import Outcome, Pending, Success
+from functools import partial
+
+from agent_reach.connectors.base import Outcome, Pending, Success, Unread
 from agent_reach.connectors.sandbox import frames
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
@@ -30,3 +32,11 @@ def outcome_of(
         details=data,
     )
     return running.failure_of_result(result, action.no_effect)
+
+
+def unread(head: frames.Succeeded | frames.Failed | frames.Raised, body: bytes, action: ActionSpec) -> Unread:
+    def unreadable(why: str) -> Outcome:
+        bare = outcome_of(head, b"", action)
+        return Success(None, why) if isinstance(bare, Success) else bare
+
+    return Unread(len(body), partial(outcome_of, head, body, action), unreadable)

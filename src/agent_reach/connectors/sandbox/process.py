@@ -21,10 +21,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Unread
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import method_of
-from agent_reach.connectors.sandbox.outcomes import outcome_of
+from agent_reach.connectors.sandbox.outcomes import outcome_of, unread
 from agent_reach.connectors.sandbox.output import ChildLog
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.private_files import Survey
@@ -32,6 +32,7 @@ from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.net.walls import Sandbox, Walls, outdated
 from agent_reach.observe.logs import current_trace
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.sdk.running import MAX_CHUNK_BYTES
 
 # A child that does not begin a call, or confirm a cancellation, this quickly is passed over.
@@ -54,7 +55,7 @@ _CHUNK_BYTES_PER_STRAY = 8 * 1024
 class _OpenCall:
     invocation: Invocation
     start_by: float
-    outcome: asyncio.Future[Outcome | None]
+    outcome: asyncio.Future[Outcome | Unread | None]
     asks: set[asyncio.Task[None]] = field(default_factory=set)
 
 
@@ -94,7 +95,7 @@ class SandboxProcess:
     def abandoned(self) -> bool:
         return self.stalled and not self._calls
 
-    async def call(self, invocation: Invocation) -> Outcome | None:
+    async def call(self, invocation: Invocation) -> Outcome | Unread | None:
         """Run a call on an available child. None means that it was certainly not begun."""
         call_id = next(self._ids)
         start_by = min(time.monotonic() + PICKUP, invocation.deadline - MARGIN)
@@ -239,7 +240,7 @@ class SandboxProcess:
             ask.cancel()
         return waiting
 
-    def _settle(self, call_id: int, outcome: Outcome | None) -> None:
+    def _settle(self, call_id: int, outcome: Outcome | Unread | None) -> None:
         waiting = self._forget(call_id)
         if outcome is None:
             waiting.invocation.may_have_left = False
@@ -339,11 +340,12 @@ class SandboxProcess:
                 trace_id = waiting.invocation.trace_id
                 self._output.log.error("The connector raised", exception=head.traceback, trace_id=trace_id)
                 self.retired |= head.spent
-            outcome = outcome_of(head, body, waiting.invocation.action)
+            action, large = waiting.invocation.action, len(body) > MEDIUM_BYTES
+            outcome = outcome_of(head, b"" if large else body, action)
             in_doubt = isinstance(outcome, Failure) and outcome.certainty == "maybe_done"
             if in_doubt and not isinstance(head, frames.Succeeded) and head.unfinished:
                 self._outlived(waiting.invocation)
-            self._settle(head.id, outcome)
+            self._settle(head.id, unread(head, body, action) if large else outcome)
         return True
 
     async def _answer(self, ask: frames.CredentialRequest, waiting: _OpenCall) -> None:

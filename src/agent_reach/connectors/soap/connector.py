@@ -1,9 +1,9 @@
 """Posts an operation's envelope to `base_url`. The addresses inside a WSDL are never called."""
 
 import asyncio
+from functools import partial
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
-from agent_reach.connectors.http.answers import computed
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Unread
 from agent_reach.connectors.http.exchange import Exchange, Request
 from agent_reach.connectors.soap.headers import header_elements
 from agent_reach.connectors.soap.manifest import SoapAction, SoapManifest
@@ -11,7 +11,9 @@ from agent_reach.connectors.soap.messages import Messages
 from agent_reach.connectors.soap.wsdl import Wsdl
 from agent_reach.connectors.xml.writing import Unwritable
 from agent_reach.manifest.expressions import ExpressionError
+from agent_reach.net.offload import in_turn
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 
 class SoapConnector:
@@ -29,7 +31,7 @@ class SoapConnector:
         rule = self._manifest.health_check
         return await self._exchange.check(invocation, (rule and rule.path) or "?wsdl")
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action, manifest, params = invocation.action, self._manifest, invocation.params
         assert isinstance(action, SoapAction)
@@ -40,8 +42,9 @@ class SoapConnector:
             elements = await header_elements(manifest.headers_of(action), invocation)
             if manifest.ws_security:
                 elements.insert(0, await manifest.ws_security.element(invocation, messages.namespace))
+            write = partial(messages.write, params, elements, manifest.base_url)
             size = len(jsonio.dumps(params))
-            body = await computed(size, messages.write, params, elements, manifest.base_url)
+            body = await in_turn(invocation.caller.tenant, size, write) if size > MEDIUM_BYTES else write()
         except (Unwritable, ExpressionError) as problem:
             return Failure("business", "invalid_params", f"The request cannot be built: {problem}.")
         headers = self._exchange.headers()
@@ -50,8 +53,8 @@ class SoapConnector:
         if isinstance(answer, Failure):
             return answer
         answer.encoding = action.encoding or manifest.encoding
-        outcome = await computed(len(answer.body), messages.read, answer)
-        return answer.describe(outcome) if isinstance(outcome, Success) else outcome
+        read = messages.reader.read
+        return answer.unread(read) if len(answer.body) > MEDIUM_BYTES else read(answer)
 
     def _load(self) -> dict[str, Messages]:
         wsdl = Wsdl(self._manifest)

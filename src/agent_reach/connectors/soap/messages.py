@@ -3,6 +3,7 @@
 import base64
 import email
 import uuid
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +19,7 @@ from agent_reach.connectors.soap.wsdl import Wsdl
 from agent_reach.connectors.tolerant import Warnings
 from agent_reach.connectors.xml.parsing import XmlError, parse_answer
 from agent_reach.connectors.xml.reading import read_content
-from agent_reach.connectors.xml.shapes import shape_for
+from agent_reach.connectors.xml.shapes import Shape, shape_for
 
 _ADDRESSING = "http://www.w3.org/2005/08/addressing"
 _INCLUDE = "{http://www.w3.org/2004/08/xop/include}Include"
@@ -28,14 +29,14 @@ class Messages:
     def __init__(self, action: SoapAction, wsdl: Wsdl) -> None:
         """Raises `InvalidConnector`."""
         operation = wsdl.operation(action.operation)
-        self._action, self._input, self._output = action, operation.input, operation.output
+        self._input, self._output = operation.input, operation.output
         self._addressed = operation.abstract.wsa_action
         self.namespace: str = operation.nsmap["soap-env"]
         self.input_schema = schema_of(self._input.body, wsdl, reading=False)
         answered = self._output is not None and self._output.body is not None
         self.output_schema = schema_of(self._output.body, wsdl, reading=True) if answered else None
         self.declared_headers: list[str] = [element.name for _, element in self._input.header.type.elements]
-        self._shape = shape_for(action, self.output_schema)
+        self.reader = Reader(action, self.output_schema, answered and self._output._is_body_wrapped)
         quoted = f'"{operation.soapaction or ""}"'
         self.http_headers = (
             {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": quoted}
@@ -66,7 +67,22 @@ class Messages:
             write_body(parent, body, own)
         return etree.tostring(envelope, encoding="utf-8", xml_declaration=True)
 
+
+class Reader:
+    """It holds nothing of the WSDL, so that it can go to another process with a large answer."""
+
+    def __init__(self, action: SoapAction, output_schema: dict[str, Any] | None, wrapped: bool) -> None:
+        self._action, self.output_schema, self._wrapped = action, output_schema, wrapped
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return shape_for(self._action, self.output_schema)
+
     def read(self, answer: Answer) -> Outcome:
+        outcome = self._outcome_of(answer)
+        return answer.describe(outcome) if isinstance(outcome, Success) else outcome
+
+    def _outcome_of(self, answer: Answer) -> Outcome:
         if answer.accepted and (answer.unreadable or not answer.body.strip()):
             if self.output_schema is None and not answer.unreadable:
                 return Success(None)
@@ -87,7 +103,7 @@ class Messages:
         try:
             if not len(body):
                 raise XmlError("its body is empty")
-            content = body if self._output._is_body_wrapped else body[0]
+            content = body if self._wrapped else body[0]
             return Success(read_content(content, self._shape), warnings=warnings)
         except XmlError as error:
             return Success(None, f"the answer is not usable XML ({error})")

@@ -1,14 +1,12 @@
 """Statements on PostgreSQL. Until COMMIT is sent, whatever goes wrong has changed nothing."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import psycopg
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Unread
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
@@ -51,7 +49,7 @@ class PostgresConnector:
         outcome = await self.call(replace(invocation, action=PING))
         return outcome if isinstance(outcome, Failure) else None
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action, login = invocation.action, self._manifest.auth
         assert isinstance(action, SqlAction) and login is not None
@@ -82,7 +80,7 @@ class PostgresConnector:
 
     async def _transact(
         self, session: PostgresSession, action: SqlAction, values: list[bytes | None], invocation: Invocation
-    ) -> Outcome:
+    ) -> Outcome | Unread:
         reading = action.effect == "read"
         limit = max(1, round(statement_seconds(invocation) * 1000))
         await session.command(
@@ -101,32 +99,28 @@ class PostgresConnector:
                 if isinstance(params[at], list):
                     values[at] = bound(params[at], list_form(oid) or await _own_list_form(session, oid))
         rows, changed, seen = Rows(action.max_rows), None, 0
-        loaders: list[Callable[[bytes], Any]] = []
+        loaders = None
         async for result in session.query(text, values):
             columns = range(result.nfields)
             if result.ntuples:
                 if not seen:
                     rows.name_columns((result.fname(at) or b"").decode(errors="replace") for at in columns)
-                    loaders = loaders_for(result)
+                    loaders = partial(loaders_for, [result.ftype(at) for at in columns])
                 seen += 1
                 if not rows.truncated:
                     cells = [result.get_value(0, at) for at in columns]
-                    row = (
-                        None if cell is None else load(cell)
-                        for load, cell in zip(loaders, cells, strict=True)
-                    )
-                    rows.add(row, sum(len(cell or b"") for cell in cells))
+                    rows.add(cells, sum(len(cell or b"") for cell in cells))
                 elif reading and seen > action.max_rows + _SPARE_ROWS:
                     self._pool.drop(session)
-                    return rows.success(None)
+                    return rows.result(None, loaders)
             # A SELECT or a CALL does not say what it changed, and 0 would claim that it was nothing.
             if (result.command_status or b"").startswith((b"INSERT", b"UPDATE", b"DELETE", b"MERGE")):
                 changed = result.command_tuples
         if reading:
             await session.command("ROLLBACK")
-            return rows.success(None)
-        done = rows.success(changed)
-        if failure := objection(done, invocation):
+            return rows.result(None, loaders)
+        done = rows.result(changed, loaders)
+        if failure := await objection(done, invocation):
             await session.command("ROLLBACK")
             return failure
         # Deferred triggers run now, while any failure of theirs still proves that nothing was changed.

@@ -10,7 +10,6 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Loader, Transformer
 from psycopg.pq import Format
-from psycopg.pq.abc import PGresult
 
 from agent_reach.protocol import jsonio
 
@@ -89,6 +88,6 @@ for _type in _ADAPTERS.types:
     _ADAPTERS.register_loader(_type.oid, _loader(_READERS.get(_type.name, str)))
 
 
-def loaders_for(result: PGresult) -> list[Callable[[bytes], Any]]:
+def loaders_for(types: list[int]) -> list[Callable[[bytes], Any]]:
     transformer = Transformer(_ADAPTERS)
-    return [transformer.get_loader(result.ftype(at), Format.TEXT).load for at in range(result.nfields)]
+    return [transformer.get_loader(oid, Format.TEXT).load for oid in types]

@@ -1,14 +1,23 @@
 """What every database shares: a result within its caps, its verdict, and a statement's share of the time."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Success
+import msgspec
+
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome, Success, Unread
 from agent_reach.manifest.expressions import root_fields
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
+from agent_reach.protocol.jsonio import LARGE_BYTES, MEDIUM_BYTES
+
+# Gives, for each column, what makes a JSON value of its cell. It is as `net.offload` takes a function.
+Loaders = Callable[[], list[Callable[[bytes], Any]]]
 
 _MARGIN = 0.1
+_pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.decode
 
 
 class Rows:
@@ -16,7 +25,8 @@ class Rows:
         self.truncated = False
         self._most = most
         self._columns: list[str] = []
-        self._rows: list[dict[str, Any]] = []
+        # As bytes, which cost the collector nothing and can go to another process.
+        self._rows: list[bytes] = []
         self._size = self._names_size = 0
 
     def name_columns(self, names: Iterable[str]) -> None:
@@ -36,26 +46,52 @@ class Rows:
             self.truncated = True
         else:
             self._size += size
-            self._rows.append(dict(zip(self._columns, values, strict=True)))
+            self._rows.append(_pack(list(values)))
 
-    def success(self, changed: int | None) -> Success:
+    def result(self, changed: int | None, loaders: Loaders | None = None) -> Success | Unread:
         """`changed` is None for a read, and where the database does not say."""
         counts = {} if changed is None else {"changed": changed}
-        return Success({**counts, "truncated": self.truncated, "rows": self._rows}, size=self._size)
+        read = partial(_success, counts | {"truncated": self.truncated}, self._columns, self._rows, loaders)
+        return Unread(self._size, read) if self._size > MEDIUM_BYTES else read()
 
 
-def objection(result: Success, invocation: Invocation) -> Failure | None:
+def _success(head: dict[str, Any], columns: list[str], rows: list[bytes], loaders: Loaders | None) -> Success:
+    cells: Iterable[Iterable[Any]] = map(_unpack, rows)
+    if loaders:
+        loads = loaders()
+        cells = (
+            [None if cell is None else load(cell) for load, cell in zip(loads, row, strict=True)]
+            for row in cells
+        )
+    return Success(head | {"rows": [dict(zip(columns, row, strict=True)) for row in cells]})
+
+
+async def objection(result: Success | Unread, invocation: Invocation) -> Failure | None:
     """Why a write must be rolled back. After COMMIT, `error_when` would call a done write refused."""
-    rules = invocation.action.response
-    if invocation.judge is None or rules is None or rules.error_when is None:
+    rules, judge, tenant = invocation.action.response, invocation.judge, invocation.caller.tenant
+    if judge is None or rules is None or rules.error_when is None:
         return None
-    if "changed" not in result.data and "changed" in root_fields(rules.error_when):
+    if isinstance(result, Success):
+        return _objection(lambda: result, rules.error_when, judge)
+    elsewhere = offload if result.size > LARGE_BYTES else in_turn
+    try:
+        return await elsewhere(tenant, result.size, _objection, result.read, rules.error_when, judge)
+    except OffloadFailed as failure:
+        message = f"The statement was rolled back, as its result could not be judged: {failure}."
+        return Failure("not_done", "invalid_result", message)
+
+
+def _objection(
+    read: Callable[[], Any], error_when: str, judge: Callable[[Success], Outcome]
+) -> Failure | None:
+    result = read()
+    if "changed" not in result.data and "changed" in root_fields(error_when):
         message = (
             "`error_when` reads `changed`, which the database does not count for this statement, so it was "
             "rolled back. The action must test the `rows` that the statement returns."
         )
         return Failure("business", "upstream_rejected", message)
-    verdict = invocation.judge(result)
+    verdict = judge(result)
     if not isinstance(verdict, Failure):
         return None
     return replace(verdict, certainty="not_done") if verdict.certainty == "maybe_done" else verdict

@@ -13,7 +13,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome
+from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome, Success, Unread
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
 from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
 from agent_reach.net.private_files import PrivateFiles, Survey
@@ -39,7 +39,7 @@ class SqliteConnector:
         outcome = await self.call(replace(invocation, action=PING))
         return outcome if isinstance(outcome, Failure) else None
 
-    async def call(self, invocation: Invocation) -> Outcome:
+    async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         survey = await self._private.current()
         transaction, start = _Transaction(self._path, invocation), time.monotonic()
@@ -59,14 +59,14 @@ class _Transaction:
         assert isinstance(invocation.action, SqlAction)
         self._path, self._invocation, self._action = path, invocation, invocation.action
         self._until = time.monotonic() + statement_seconds(invocation)
-        self._gate = threading.Lock()
+        self._gate, self._loop = threading.Lock(), asyncio.get_running_loop()
 
     def abandon(self) -> None:
         """From here on, either `may_have_left` is set or no commit will begin."""
         with self._gate:
             self._until = 0.0
 
-    def run(self, survey: Survey) -> Outcome:
+    def run(self, survey: Survey) -> Outcome | Unread:
         path = self._path.resolve()
         if (path.parent / _HOME_MARK).exists():
             message = "The connector's file is in a gateway's home, whose data no connector may open."
@@ -95,7 +95,15 @@ class _Transaction:
     def _is_over(self) -> bool:
         return time.monotonic() > self._until
 
-    def _transact(self, connection: sqlite3.Connection, reading: bool) -> Outcome:
+    def _objection(self, result: Success | Unread) -> Failure | None:
+        judging = asyncio.run_coroutine_threadsafe(objection(result, self._invocation), self._loop)
+        try:
+            return judging.result(self._until - time.monotonic())
+        except TimeoutError:
+            judging.cancel()
+            return too_slow()
+
+    def _transact(self, connection: sqlite3.Connection, reading: bool) -> Outcome | Unread:
         statement, rows = self._action.parsed, Rows(self._action.max_rows)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_UPSTREAM_BYTES)
         connection.text_factory = lambda text: text.decode(errors="replace")
@@ -111,11 +119,11 @@ class _Transaction:
                 if reading and rows.truncated:
                     break
         if reading:
-            return rows.success(None)
+            return rows.result(None)
         changed = connection.execute("SELECT changes()").fetchall()[0][0]
         # SQLite counts no row that is changed through a view, and 0 would claim that it was nothing.
-        result = rows.success(None if connection.total_changes and not changed else changed)
-        if failure := objection(result, self._invocation):
+        result = rows.result(None if connection.total_changes and not changed else changed)
+        if self._invocation.judge and (failure := self._objection(result)):
             return failure  # Closing the connection rolls back.
         connection.set_progress_handler(None, 0)
         with self._gate:

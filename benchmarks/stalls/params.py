@@ -1,0 +1,47 @@
+"""A tenant sends params as large as a request may be, in the shapes that cost most."""
+
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from agent_reach.protocol.requests import MAX_BODY_BYTES
+from benchmarks.stage import Stage, require, scene
+from benchmarks.stalls.answers import DEEP, ROW, filled, manifest
+
+
+def _written(stage: Stage, item: bytes, count: int, mode: str = "sync") -> str:
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}, "rows": {"type": "array"}}}
+    write = {"effect": "write", "input_schema": schema, "request": {"method": "POST", "path": "/"}}
+    key = stage.tenant("busy", manifest(stage.serve_body(b"{}"), **write))
+    rows = filled(item, MAX_BODY_BYTES)
+
+    def call(number: int) -> str:
+        head = json.dumps({"action": "rows.list", "mode": mode, "metadata": {"wait": 240}})[:-1].encode()
+        connection = stage.connect()
+        body = b'%b,"params":{"n":%d,"rows":%b}}' % (head, number, rows)
+        connection.request("POST", "/v1/invoke", body, {"Authorization": f"Bearer {key}"})
+        reply = json.load(connection.getresponse())
+        connection.close()
+        if reply["status"] == "accepted":
+            reply = stage.ask(key, "GET", f"/v1/tasks/{reply['task_id']}?wait=240").json()["result"]
+        require(reply["status"] == "success" or reply["error"]["code"] == "unavailable", reply)
+        return "written" if reply["status"] == "success" else "told to try again"
+
+    with stage.watched(), ThreadPoolExecutor(count) as threads:
+        ends = Counter(threads.map(call, range(count)))
+    return ", ".join(f"{number} {end}" for end, number in ends.items())
+
+
+@scene("params-rows-24")
+def rows(stage: Stage) -> str:
+    return _written(stage, ROW, 24)
+
+
+@scene("params-deep-8")
+def deep(stage: Stage) -> str:
+    return _written(stage, DEEP, 8)
+
+
+@scene("params-deep-queued-8")
+def queued(stage: Stage) -> str:
+    return _written(stage, DEEP, 8, "async")

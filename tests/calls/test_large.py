@@ -1,0 +1,202 @@
+"""A large answer is worked on in another process, and means what a small one would."""
+
+import asyncio
+import gzip
+import json
+
+import psutil
+import pytest
+from aiohttp import web
+
+from agent_reach.protocol import jsonio
+from tests.support.gateway import action
+from tests.support.upstream import eventually
+
+SECRET = "sk-live/4f9a+Qz81xW7"
+DIGITS = "0.12345678901234567890123"
+MIB = 1024 * 1024
+
+
+def raw(body, **headers):
+    return lambda _: web.Response(body=body, content_type="application/json", headers=headers)
+
+
+def rows(count):
+    return [{"id": n, "name": "x" * 100} for n in range(count)]
+
+
+def offloaders(gateway):
+    children = psutil.Process(gateway.process.pid).children(recursive=True)
+    return [each for each in children if each.status() != "zombie" and "offload_child" in str(each.cmdline())]
+
+
+@pytest.mark.parametrize("count", [500, 3_000, 12_000], ids=["medium", "large", "too large to store"])
+async def test_rules_scrubbing_and_fields_apply_to_the_whole_of_it(shop, upstream, count):
+    await shop.credential("key", SECRET)
+    rules = {"error_when": "code", "select": "{rows: rows, last: rows[-1].id, at: header('At'), echo: echo}"}
+    await shop.register(action("add", response=rules), auth={"type": "bearer", "credential": "key"})
+    body = json.dumps({"code": 0, "rows": rows(count), "echo": f"you sent {SECRET}"}).encode()
+    upstream.on("/add", raw(gzip.compress(body), **{"At": "noon", "Content-Encoding": "gzip"}))
+
+    reply = await shop.invoke("add", idempotency_key="k", fields=["last", "at", "echo"], wait=60)
+    again = await shop.invoke("add", idempotency_key="k")
+
+    small = {"last": count - 1, "at": "noon", "echo": "you sent [redacted]"}
+    assert (reply.status, reply.data, reply.truncated) == ("success", small, False)
+    assert (await shop.task(reply.task_id))["result"]["data"] == small
+    assert (again.replayed, again.truncated, again.data["rows"][:9]) == (True, True, rows(9))
+    assert (await shop.trace(reply.trace_id))[0]["result"] == small
+
+
+async def test_a_refusal_inside_it_is_found(shop, upstream):
+    await shop.register(action("add", response={"error_when": "code", "error_message": "why"}))
+    upstream.on("/add", {"rows": rows(3_000), "code": 7, "why": "No stock."})
+
+    reply = await shop.invoke("add", wait=60)
+
+    assert (reply.status, reply.error.message) == ("business_error", "No stock.")
+
+
+async def test_one_that_may_be_told_whole_keeps_every_digit_on_every_way_out(shop, upstream):
+    await shop.register(action("add", max_response_bytes=MIB))
+    body = f'{{"rate":{DIGITS},"password":"hunter2-hunter2","rows":{jsonio.text(rows(3_000))}}}'
+    upstream.on("/add", raw(body.encode()))
+    key = {"Authorization": f"Bearer {shop.app['api_key']}"}
+
+    async def text_of(path, document, **headers):
+        async with shop.http.post(shop.gateway.url + path, json=document, headers=key | headers) as response:
+            return await response.text()
+
+    about = {"idempotency_key": "k", "wait": 60, "callback_url": f"{upstream.url}/told"}
+    first = await text_of("/v1/invoke", {"action": "add", "metadata": about})
+    call = {"name": "add", "arguments": {}, "_meta": {"agent-reach/idempotency_key": "k"}}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+    accept = {"Accept": "application/json, text/event-stream"}
+    by_sdk = await text_of("/mcp", message, **accept)
+    by_shortcut = await text_of("/mcp", message, **accept, **{"MCP-Protocol-Version": "2025-11-25"})
+    await upstream.arrival(path="/told")
+
+    for told in (first, by_sdk, by_shortcut, upstream.at("/told")[0].body.decode()):
+        assert f'"data":{body}' in told
+    traced = (await shop.trace(json.loads(first)["trace_id"]))[0]
+    assert (traced["cut_in_trace"], traced["result"]["rows"][0]["id"]) == (["result"], 0)
+    assert "hunter2" not in json.dumps([traced, await shop.admin("GET", f"tasks/{traced['task_id']}")])
+
+
+@pytest.mark.parametrize(
+    ("keys", "status"),
+    [
+        ({}, "success"),
+        ({"response": {"error_when": "code"}}, "unknown"),
+        ({"effect": "read"}, "system_error"),
+    ],
+)
+async def test_the_death_of_its_process_misreports_nothing(shop, upstream, keys, status):
+    await shop.register(action("warm", effect="read"), action("add", **keys))
+    upstream.on("/warm", rows(3_000))
+    upstream.on("/add", rows(3_000))
+    assert (await shop.invoke("warm", wait=60)).ok
+    processes = offloaders(shop.gateway)
+    for process in processes:
+        process.suspend()
+
+    calling = asyncio.create_task(shop.invoke("add", wait=60))
+    await upstream.arrival(path="/add")
+    await asyncio.wait([calling], timeout=1)
+    for process in processes:
+        process.kill()
+    reply = await calling
+
+    assert (reply.status, reply.data, len(upstream.at("/add"))) == (status, None, 1)
+    assert "the process that worked on it ended" in str(reply)
+
+
+async def test_a_write_that_waits_for_memory_loses_no_time_and_a_read_blames_no_system(shop, upstream):
+    quick = {"timeout": 1, "response": {"error_when": "code", "select": "length(rows)"}}
+    await shop.register(
+        action("hog", effect="read"), action("add", **quick), action("list", effect="read", **quick)
+    )
+    done = asyncio.Event()
+
+    async def slow(received):
+        response = web.StreamResponse(headers={"Content-Length": str(16 * MIB)})
+        await response.prepare(received.request)
+        await response.write(b" " * 12 * MIB)
+        hogs.append(received)
+        await done.wait()
+        received.request.transport.abort()
+        return response
+
+    hogs = []
+    upstream.on("/hog", slow)
+    for path in ("/add", "/list"):
+        upstream.on(path, {"code": 0, "rows": ["x" * MIB] * 2})
+    hogging = asyncio.gather(*(shop.invoke("hog", wait=60) for _ in range(3)))
+    await eventually(lambda: len(hogs) == 3)
+
+    writing = asyncio.create_task(shop.invoke("add", wait=60))
+    await upstream.arrival(path="/add")
+    read = await shop.invoke("list", wait=60)
+    await asyncio.wait([writing], timeout=0.5)
+    assert not writing.done()
+    done.set()
+
+    assert ((await writing).status, (await writing).data) == ("success", 2)
+    assert (read.error.code, "behind other large ones" in read.error.message) == ("timeout", True)
+    await hogging
+
+
+async def test_a_probe_reads_the_whole_of_it(shop, upstream):
+    check = {"action": "list", "applied": "contains(data[].id, `2999`)", "result": "data[-1]"}
+    await shop.register(action("list", effect="read"), action("add", reconcile=check))
+    upstream.on("/list", rows(3_000))
+    upstream.on("/add", lambda _: web.Response(status=500))
+
+    reply = await shop.invoke("add")
+    await shop.admin("POST", f"tasks/{reply.task_id}/reconcile")
+
+    task = await shop.task(reply.task_id)
+    assert (reply.status, task["state"], task["result"]["data"]["id"]) == ("unknown", "SUCCEEDED", 2999)
+
+
+async def test_a_completion_notice_is_scrubbed_and_cut(shop, upstream):
+    await shop.credential("key", SECRET)
+    await shop.register(
+        action("job", deferred={"param": "url"}), auth={"type": "bearer", "credential": "key"}
+    )
+    reply = await shop.invoke("job", wait=0)
+    await upstream.arrival()
+
+    async with shop.http.post(
+        upstream.received[0].json["url"], json={"data": [SECRET, *rows(3_000)]}
+    ) as told:
+        assert told.status == 200
+
+    result = (await shop.task(reply.task_id, wait=30))["result"]
+    assert (result["truncated"], result["data"][:2]) == (True, ["[redacted]", *rows(1)])
+
+
+async def test_endless_interim_answers_end_the_attempt(shop, upstream):
+    await shop.register(action("add"))
+
+    def endless(received):
+        received.request.transport.write(b"HTTP/1.1 102 Processing\r\n\r\n" * 5000)
+        return web.Response()
+
+    upstream.on("/add", endless)
+
+    reply = await shop.invoke("add")
+
+    assert (reply.status, reply.error.code) == ("unknown", "upstream_disconnected")
+
+
+async def test_large_params_give_their_memory_back_however_they_end(shop, upstream):
+    await shop.register(action("add"))
+    # By its commas, each counts for most of a tenant's share.
+    params = {"text": "," * 1_000_000}
+
+    broken = await shop.request("POST", "/v1/invoke", data=json.dumps(params)[:-1])
+    odd = await shop.request("POST", "/v1/invoke", json=params)
+    replies = await asyncio.gather(*(shop.invoke("add", params | {"n": n}, wait=60) for n in range(3)))
+
+    assert (broken[0], odd[0], [each.status for each in replies]) == (400, 400, ["success"] * 3)
