@@ -11,6 +11,7 @@ from aiohttp import web
 from agent_reach.protocol import jsonio
 from tests.support.gateway import action
 from tests.support.upstream import eventually
+from tests.workflows.flows import flow, step
 
 SECRET = "sk-live/4f9a+Qz81xW7"
 DIGITS = "0.12345678901234567890123"
@@ -200,3 +201,34 @@ async def test_large_params_give_their_memory_back_however_they_end(shop, upstre
     replies = await asyncio.gather(*(shop.invoke("add", params | {"n": n}, wait=60) for n in range(3)))
 
     assert (broken[0], odd[0], [each.status for each in replies]) == (400, 400, ["success"] * 3)
+
+
+async def test_a_workflow_hands_a_large_result_on(shop, upstream):
+    await shop.register(action("list", effect="read"), action("add"))
+    upstream.on("/list", {"rows": rows(3_000)})
+    await flow(shop, step("list"), step("add", params="{rows: steps.list.rows}"))
+
+    reply = await shop.invoke("flow", wait=60)
+
+    assert (reply.status, reply.truncated, reply.data["add"]) == ("success", True, {"ok": True})
+    assert upstream.at("/add")[0].json == {"rows": rows(3_000)}
+
+
+async def test_a_python_connectors_large_result_is_cut(shop):
+    source = """
+from agent_reach import ActionResult, BaseConnector
+
+class Rows(BaseConnector):
+    name = "rows.list"
+    version = "1.0.0"
+    description = "Lists rows."
+    input_schema = {"type": "object"}
+
+    async def execute(self, ctx, params):
+        return ActionResult.success(data=list(range(100_000)))
+"""
+    await shop.register_file("rows.py", source)
+
+    reply = await shop.invoke("rows.list", wait=60)
+
+    assert (reply.status, reply.truncated, reply.data[:3]) == ("success", True, [0, 1, 2])

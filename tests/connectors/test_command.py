@@ -187,3 +187,10 @@ async def test_a_call_that_is_given_up_lingers_until_what_left_its_group_is_dead
         [work] = given.lingering
         await asyncio.wait_for(work, 20)
         assert is_gone(int(note.read_text()))
+
+
+async def test_large_outputs_beyond_the_room_for_them_wait_and_arrive(shop):
+    script = "head -c 13000000 /dev/zero | tr '\\0' x"
+    await offer(shop, action("a", run=sh(script), effect="read", response={"select": "length(@)"}))
+    replies = await asyncio.gather(*(shop.invoke("a", wait=90) for _ in range(4)))
+    assert [reply.data for reply in replies] == [13_000_000] * 4

@@ -254,3 +254,8 @@ async def test_the_deadline_is_checked_in_the_step_that_sends(api):
         place = {"name": "place", "description": "Places.", "method": "shop.Orders/Place"}
         manifest = {"kind": "grpc", "url": f"grpc://127.0.0.1:{server.port}", "actions": [place]}
         await assert_checked_in_last_step(manifest, {"note": "tea"}, lambda: len(server.orders))
+
+
+async def test_a_large_message_is_read_to_its_end(shop, server):
+    await register(shop, server.port, action("Place", response={"select": "[length(note), card]"}))
+    assert (await shop.invoke("place", {"note": "x" * 200_000, "card": "c"}, wait=60)).data == [200_000, "c"]

@@ -6,6 +6,7 @@ import base64
 import pytest
 
 from agent_reach.connectors.kinds import load_manifest
+from agent_reach.connectors.mcp import rpc
 from agent_reach.connectors.mcp.results import outcome_of
 from agent_reach.manifest.errors import InvalidConnector
 from tests.connectors.mcp_support import NEW, OLD, Server, effects, http_server, register, stop_checking, tool
@@ -303,3 +304,24 @@ def test_results(result, data):
 def test_a_wrong_manifest_is_explained(keys, problem):
     with pytest.raises(InvalidConnector, match=problem):
         load_manifest(f"kind: mcp\nname: up\nversion: 1.0.0\n{keys}", "up.yaml")
+
+
+async def test_large_messages_mean_what_small_ones_do(shop, server):
+    long = "x" * 200_000
+    server.set(tools=[tool("act"), tool("wordy", title=long)])
+    await register(shop, server.where, tools=["act"], refusals=["No stock*"])
+
+    said = await shop.invoke("up.act", {"say": "茶", "times": 100_000}, wait=60)
+    refused = await shop.invoke("up.act", {"error": {"code": -32602, "message": f"No stock {long}"}}, wait=60)
+    failed = await shop.invoke("up.act", {"result": {"isError": True, "content": [text(long)]}}, wait=60)
+
+    assert (said.truncated, said.data["said"][:2]) == (True, "茶茶")
+    assert (refused.status, failed.status) == ("business_error", "unknown")
+
+
+def test_a_large_message_that_must_be_mended_still_finds_its_call():
+    raw = b'{"result":{"n":[NaN,-Infinity],"half":"\\ud83d\xff\n%b"},"jsonrpc":"2.0","id":7}' % (
+        b"x" * 20_000
+    )
+    (message,) = rpc.messages_in(raw)
+    assert (message["id"], rpc.opened(message["result"])["n"]) == (7, [None, None])

@@ -317,3 +317,10 @@ async def test_a_long_decimal_keeps_its_digits(shop, upstream):
     reply = await shop.invoke("echo", params)
     assert b">12345678901234567.89<" in upstream.received[-1].body
     assert reply.data["price"] == params["price"]
+
+
+async def test_a_large_answer_is_read_to_its_end(shop, upstream):
+    upstream.on("/soap", text(envelope(f"<Part><file>{'x' * 200_000}</file><price>1.5</price></Part>")))
+    rules = {"response": {"select": "[length(file), price.value]"}}
+    await shop.register_file("s.json", manifest(upstream.url, rules))
+    assert (await shop.invoke("echo", {"名称": "a"}, wait=60)).data == [200_000, 1.5]

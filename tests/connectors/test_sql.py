@@ -442,3 +442,15 @@ async def test_a_long_number_is_stored_exactly_or_refused(shop, db):
         assert (reply["status"], reply["error"]["code"], totals) == ("business_error", "invalid_params", [])
     else:
         assert (reply["status"], totals) == ("success", ["12345678901234567.89"])
+
+
+async def test_a_large_result_is_judged_before_its_commit(shop, db):
+    many = COUNTING.format("WHERE i < 2000") + "INSERT INTO orders (customer) SELECT 'li' FROM n"
+    statement = f"{many} RETURNING id, '{'x' * 100}' AS pad"
+    await db.offer(
+        action("no", statement=statement, max_rows=2000, response={"error_when": "length(rows) == `2000`"}),
+        action("yes", statement=statement, max_rows=2000, response={"error_when": "!rows"}),
+    )
+    assert ((await shop.invoke("no", wait=60)).status, db.count()) == ("business_error", 0)
+    reply = await shop.invoke("yes", wait=60)
+    assert (reply.data["changed"], reply.data["rows"][0]["pad"], db.count()) == (2000, "x" * 100, 2000)
