@@ -18,10 +18,14 @@ from typing import Any
 
 import aiohttp
 
+from agent_reach.credentials.keyring import Keyring
+from agent_reach.credentials.master_keys import master_key
 from agent_reach.observe.tally import Tally
 from agent_reach.observe.trace_rows import insert_entries
 from agent_reach.server.home import Home
+from agent_reach.server.workers import Slot
 from agent_reach.store.database import Database
+from agent_reach.store.revision import Revision
 from benchmarks.servers import HERE, BenchError, Server, Servers
 from benchmarks.traces import TARGETS, entries
 
@@ -38,9 +42,11 @@ PAGES = """
 """
 
 
-async def fill(place: Path, count: int, app_id: str) -> None:
+async def fill(home: Home, count: int, app_id: str) -> None:
     """A fifth of the traces are those of the tenant, app and connector that take the real calls."""
-    database, made = Database(place), entries(count)
+    database, made = Database(home.database), entries(count)
+    masters = [master_key(home.secret(home.master_key), {})]
+    await Keyring(database, Revision(database, Slot([0], 0)), lambda _: masters).open()
     tally, real = (
         Tally(database),
         {"tenant": "bench", "app_id": app_id, "connector": "shop", "action": READ["action"]},
@@ -75,7 +81,7 @@ class Run:
             "connectors",
             {"tenant": "bench", "filename": "shop.yaml", "text": text, "canary_percent": 10},
         )
-        await fill(self._home.database, count, (await self._admin("GET", "apps/bench"))["app_id"])
+        await fill(self._home, count, (await self._admin("GET", "apps/bench"))["app_id"])
         for number in range(100):
             await self.call(READ)
             reply = await self.call({"action": "ticket.create", "params": {"title": str(number)}})

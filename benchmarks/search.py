@@ -15,13 +15,13 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.registry import Registry, Submission
 from agent_reach.catalog.releases.store import ReleaseStore
 from agent_reach.catalog.versions import Defaults
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.apps import App
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.operators import Operator
 from agent_reach.identity.tenants import Tenants
 from agent_reach.net.addresses import OffLimits
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
@@ -88,7 +88,8 @@ async def open_library():
         database = Database(Path(folder, "gateway.db"))
         try:
             await database.transact(migrate)
-            yield Library(database, Cipher({"only": secrets.token_bytes(32)}))
+            database.cipher = Cipher({"only": secrets.token_bytes(32)})
+            yield Library(database, database.cipher)
         finally:
             await database.close()
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from sqlalchemy import text
 
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.ledger.rows import TaskCodec
 from agent_reach.ledger.store import Ledger
 from agent_reach.observe.alerts import Alerts
@@ -22,6 +21,7 @@ from agent_reach.observe.tally import Tally
 from agent_reach.observe.targets import Targets
 from agent_reach.observe.trace_rows import TraceEntry, insert_entries
 from agent_reach.observe.trace_search import find_entries
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.migrations import migrate
 
@@ -99,10 +99,11 @@ async def fill(database: Database, tally: Tally, count: int) -> None:
 
 async def main(place: str | Path, count: int) -> None:
     database = Database(place)
+    database.cipher = Cipher({"k": bytes(32)})
     await database.transact(migrate)
     tally, ledger = (
         Tally(database),
-        Ledger(database, TaskCodec(Cipher({"k": bytes(32)}), b""), Alerts(database, has_webhook=False)),
+        Ledger(database, TaskCodec(database.cipher, ""), Alerts(database, has_webhook=False)),
     )
     await fill(database, tally, count)
     reports = Reports(database, tally, lambda: TARGETS)

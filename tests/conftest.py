@@ -2,6 +2,7 @@ import secrets
 
 import pytest
 
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from tests.support.gateway import Gateway, new_tenant
@@ -94,6 +95,7 @@ def place(database_env, tmp_path):
 @pytest.fixture
 async def database(place):
     opened = Database(place)
+    opened.cipher = Cipher({"k": bytes(32)})
     await opened.transact(migrate)
     yield opened
     await opened.close()

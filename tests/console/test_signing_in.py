@@ -9,6 +9,7 @@ import trustme
 from agent_reach.console.sessions import SESSIONS_PER_OPERATOR, ConsoleSessions, SignInLink
 from agent_reach.identity.operators import Operators
 from agent_reach.server.workers import Slot
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
@@ -40,6 +41,7 @@ async def test_a_link_works_once_on_any_worker_and_cookies_suit_tls(own_gateway,
 
 async def test_links_expire_and_stay_used_and_sessions_are_bounded(database_env, tmp_path):
     database = Database(database_env.get("AGENT_REACH_DATABASE_URL") or tmp_path / "gateway.db")
+    database.cipher = Cipher({"k": bytes(32)})
     try:
         await database.transact(migrate)
         operators, passes = Operators(database, Revision(database, Slot([0], 0))), ConsoleSessions(database)

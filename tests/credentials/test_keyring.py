@@ -102,7 +102,7 @@ async def test_a_key_seals_nothing_until_others_have_had_time_to_load_it(start, 
     monkeypatch.setattr(keyring, "asyncio", SimpleNamespace(sleep=meanwhile))
     added = (await one.ring.rotate_data_key())["data_keys"][1]["id"]
     sealed = one.cipher.seal("late", "here")
-    assert (sealed.partition(":")[0], other.cipher.unseal(sealed, "here")) == (added, "late")
+    assert (sealed.partition(":")[0], other.cipher.unseal(sealed, "here")) == (f"${added}", "late")
 
 
 async def test_a_process_that_missed_the_handover_catches_up_with_the_master_key(start, monkeypatch):

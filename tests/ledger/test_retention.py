@@ -12,10 +12,12 @@ from agent_reach.ledger import pruning
 from agent_reach.ledger.retention import Retention
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.trace_rows import TraceEntry, insert_entries
+from agent_reach.server.home import Home
 from agent_reach.store import tables
 from agent_reach.store.database import Database
 from agent_reach.store.migrations import migrate
 from tests.support.gateway import Gateway, action, new_tenant
+from tests.support.sealing import open_keys
 from tests.support.upstream import answer, eventually, hang_up, silence
 
 DAY = 86400
@@ -39,7 +41,7 @@ class Store(Database):
         row = dict.fromkeys(["tenant", "app_id", "action", "version_id", "trace_id", "lane"], "t")
         row |= dict.fromkeys(["uncertain", "reached", "cancel_requested"], False)
         row |= dict.fromkeys(["attempt", "duplicate_window", "rank", "budget"], 1)
-        row |= {"effect": "write", "state": state, "admitted": {}, "created_at": born}
+        row |= {"effect": "write", "state": state, "admitted": "{}", "created_at": born}
         row["updated_at"] = time.time() - (ended_days_ago or days_old) * DAY
         entry = TraceEntry("", "t", "call", *[None] * 7, "success", None, born, 1, "{}")
 
@@ -54,10 +56,11 @@ class Store(Database):
 @pytest.fixture
 async def store(database_env, tmp_path):
     """The database of a gateway that would start in `tmp_path`."""
-    (tmp_path / "home").mkdir()
+    (home := Home(tmp_path / "home")).create()
     place = database_env.get("AGENT_REACH_DATABASE_URL", tmp_path / "home" / "gateway.db")
     async with aclosing(Store(place)) as opened:
         await opened.transact(migrate)
+        await open_keys(opened, database_env.get("AGENT_REACH_MASTER_KEY") or home.secret(home.master_key))
         yield opened
 
 

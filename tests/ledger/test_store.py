@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import update
 
 from agent_reach.ledger.events import Admitted, Answered, Cancelled, LeaseLapsed, Resolved, Terms
@@ -12,6 +13,7 @@ from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply
 from agent_reach.store import tables
 from agent_reach.store.database import Database
+from agent_reach.store.sealed import keyed
 from tests.support.ledger import ledger_of, task_record
 
 LOST = Failure("maybe_done", "timeout", "Silence.", True)
@@ -39,6 +41,7 @@ async def lapse(database):
 @pytest.mark.parametrize(("shared", "obstacle"), [("key", KeyTaken), ("fingerprint", Duplicate)])
 async def test_one_of_many_racing_writers_opens_a_task(database, place, shared, obstacle):
     second = Database(place)
+    second.cipher = database.cipher
     ledgers = [ledger_of(database), ledger_of(second)]
 
     for name in map(str, range(20)):
@@ -52,11 +55,11 @@ async def test_one_of_many_racing_writers_opens_a_task(database, place, shared, 
 async def test_a_task_is_read_as_it_was_stored(database):
     ledger = ledger_of(database)
     running = await ledger.open(new(task_record(key="k", fingerprint="f", question="q")))
-    assert await ledger.by_key("k") == running
+    assert await ledger.by_key("k") == replace(running, key=keyed("k", "salt"))
 
     ended = (await answer(ledger, running, Reply("success", {"id": 7}))).task
 
-    assert await ledger.by_id(running.id) == ended
+    assert await ledger.by_id(running.id) == replace(ended, key=keyed("k", "salt"))
 
 
 async def test_a_late_answer_settles_an_unknown_task_for_good(database):

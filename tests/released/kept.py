@@ -76,13 +76,13 @@ async def opened(folder, source, database):
                 with mock.patch.dict(os.environ, clock):
                     postgres = stack.enter_context(postgres_server())
                 gateway.env["AGENT_REACH_DATABASE_URL"] = postgres.new_database()
-            _put_in_place(source, gateway)
+            put_in_place(source, gateway)
             stack.callback(gateway.stop)
             await asyncio.to_thread(gateway.start)
             yield Shop(gateway, systems, http, facts)
 
 
-def _put_in_place(source, gateway):
+def put_in_place(source, gateway):
     if source == "home":
         gateway.home.mkdir(mode=0o700)
         with tarfile.open(KEPT / "home.tar.xz") as archive:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import hmac
 import json
 from collections import Counter
@@ -14,10 +15,11 @@ from aiosmtpd.smtp import SMTP as MailServer
 from yarl import URL
 
 from tests.connectors.relay import relay_to
-from tests.released.kept import opened
+from tests.released.kept import KEPT, opened, put_in_place
 from tests.released.systems import AMQP, GRPC, HOST, PASSPORT, PIN, SMTP, SQL, TOKEN
-from tests.support.gateway import AdminRefused
+from tests.support.gateway import AdminRefused, Gateway
 from tests.support.rabbitmq import PASSWORD, USER, rabbitmq_server
+from tests.support.sealing import backup_of, copies_of, resealed
 from tests.support.upstream import eventually
 
 # They take turns at one address.
@@ -63,6 +65,26 @@ async def check_keys(shop):
     )
 
 
+# A param, a result's field, a callback's URL and an error's text, as that release stored them.
+CLEAR = (b'"ref":', b'\\"ref\\":', b"/hook", b"Do not send it again")
+
+
+def clear_in(copy):
+    return [each for each in CLEAR if each in copy]
+
+
+async def check_sealed(shop, folder):
+    await resealed(shop)
+    for name, copy in copies_of(shop.gateway, folder).items():
+        assert clear_in(copy) == [], name
+
+
+def test_a_backup_seals_what_the_gateway_has_not_reached(tmp_path):
+    put_in_place("home", gateway := Gateway(tmp_path))
+    assert len(clear_in(gzip.decompress((KEPT / "gateway.backup").read_bytes()))) >= 3
+    assert clear_in(backup_of(gateway, tmp_path / "copy")) == []
+
+
 async def callback_of(shop, name):
     def arrived():
         return [each for each in shop.upstream.at("/hook") if each.json["task_id"] == shop.id_of(name)]
@@ -98,6 +120,9 @@ def check_effects(shop, *new):
 @pytest.mark.parametrize(("source", "database"), [("home", "sqlite"), ("dump", "postgres")])
 async def test_an_upgraded_gateway_finishes_the_work(tmp_path, source, database):
     async with opened(tmp_path, source, database) as shop:
+        await check_records(shop)
+        await check_keys(shop)
+        await check_sealed(shop, tmp_path)
         await check_records(shop)
         await check_keys(shop)
         await check_what_needs_no_sending(shop)
@@ -149,6 +174,7 @@ async def test_a_restored_gateway_sends_nothing_that_was_unfinished(tmp_path, da
         [schedule] = await shop.admin("GET", "schedules")
         assert (schedule["name"], schedule["last_run"]) == ("yearly", None)
         check_effects(shop)
+        await check_sealed(shop, tmp_path)
 
         for name in doubted:
             await shop.admin("POST", f"tasks/{shop.id_of(name)}/resolve", {"applied": False})

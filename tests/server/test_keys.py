@@ -41,7 +41,7 @@ async def test_both_keys_rotate_while_two_gateways_serve(own_gateway, postgres, 
 
         moved, keys = await rotation
         assert [key["seals"] for key in keys["data_keys"]] == [False, True]
-        assert await far.admin("GET", "keys") == keys
+        assert (await far.admin("GET", "keys"))["data_keys"] == keys["data_keys"]
         [entry] = await far.admin("GET", "audit", change="key.rotate-master")
         assert entry["before"]["master_key"] == moved["previous_master_key"] != keys["master_key"]
         [entry] = await far.admin("GET", "audit", change="key.rotate-data")

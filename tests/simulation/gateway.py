@@ -16,8 +16,7 @@ from agent_reach.catalog.registry import Registry, Submission
 from agent_reach.catalog.releases.canary_monitor import CanaryMonitor
 from agent_reach.catalog.releases.store import ReleaseStore
 from agent_reach.catalog.versions import Defaults
-from agent_reach.credentials.cipher import Cipher
-from agent_reach.credentials.signing_key import load_signing_key
+from agent_reach.credentials.signing_key import SigningKeys
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.authentication import Principal
@@ -68,7 +67,7 @@ class _Stores:
 
     def __init__(self, database):
         self.revision = revision = Revision(database, _NoSiblings())
-        self.cipher = Cipher({"key": bytes(32)})
+        self.cipher = database.cipher
         self.tenants = Tenants(database, revision)
         self.apps = AppStore(database, revision, self.cipher)
         self.credentials = CredentialStore(
@@ -106,8 +105,8 @@ class Gateway:
         [app] = stores.apps.apps(None)
         self._principal, self._catalog = Principal(app), stores.catalog
         traces, alerts = Traces(database), Alerts(database, has_webhook=False)
-        key = await load_signing_key(database, stores.cipher)
-        member = open_node(database, node.locks, alerts, key, only_home=False)
+        keys = await SigningKeys(database, stores.revision).open()
+        member = open_node(database, node.locks, alerts, keys.database_id, only_home=False)
         await member.join()
         counters = Counters(node.world.folder / node.machine.name)
         core = self._core = build_core(
@@ -125,7 +124,7 @@ class Gateway:
             monitor=CanaryMonitor(stores.releases, stores.catalog, alerts),
             traces=traces,
             alerts=alerts,
-            signing_key=key,
+            signing_keys=keys,
             public_url="http://gateway",
             task_concurrency=32,
         )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from sqlalchemy import StaticPool, create_engine
 
 from agent_reach.store.batching import Batcher
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import CommitInDoubt, Database, StoreUnavailable, Transaction
 from tests.simulation.clock import Clock, scheduler
 
@@ -24,6 +25,7 @@ class Store:
         ).connect()
         self.sqlite = self.connection.connection.driver_connection
         self.sqlite.execute("PRAGMA foreign_keys=ON")
+        self.cipher = Cipher({"key": bytes(32)})
         self._moves = []
         self._on_move = None
 
@@ -49,7 +51,7 @@ class Store:
         self._moves.clear()
         self.sqlite.execute("BEGIN")
         try:
-            transaction = Transaction(self.connection, scheduler.now + self.clock.wall)
+            transaction = Transaction(self.connection, scheduler.now + self.clock.wall, self.cipher)
             for operation, own in places.items():
                 done = operation(transaction, [writes[place][1] for place in own])
                 for place, result in zip(own, done, strict=True):
@@ -69,7 +71,7 @@ class SimulatedDatabase(Database):
     def __init__(self, store, weather, loop):
         self._store, self._weather, self._loop = store, weather, loop
         self._writes = Batcher(lambda writes: self._trip(self._commit_or_fail, writes))
-        self.cut_off_until = 0.0
+        self.cut_off_until, self.cipher = 0.0, store.cipher
 
     async def read(self, query):
         return await self._trip(self._store.query, query)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from sqlalchemy import select
 
 from agent_reach.store import tables
+from agent_reach.store.sealed import opened_row
 from tests.support.tasks import database_of, shown
 
 CARELESS = """
@@ -60,6 +61,9 @@ def assert_absent(text, *secrets):
             assert at < 0, text[max(at - 300, 0) : at + 100]
 
 
+CALLERS_OWN = (tables.task, tables.callback)
+
+
 async def kept(shop, *replies):
     """All that operators are shown, and that is logged or stored."""
     seen = [await shop.trace(reply.trace_id) for reply in replies]
@@ -68,6 +72,14 @@ async def kept(shop, *replies):
     seen += [await shop.admin("GET", "alerts", tenant=shop.name)]
     async with database_of(shop) as database:
         for table in (tables.task, tables.callback, tables.evidence, tables.trace, tables.alert):
-            seen.append(str(await database.rows(select(table))))
+            # Opened, or a credential in a trace would be hidden by its seal.
+            rows = await database.rows(select(table))
+            seen.append(
+                str(
+                    rows
+                    if table in CALLERS_OWN
+                    else [opened_row(database.cipher, table, row) for row in rows]
+                )
+            )
     files = b"".join(file.read_bytes() for file in shop.gateway.home.glob("gateway.db*"))
     return json.dumps(seen) + shop.gateway.log + files.decode("latin-1")

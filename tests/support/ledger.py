@@ -1,6 +1,5 @@
 """A ledger with no gateway around it, and tasks to put in it."""
 
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.ledger.rows import TaskCodec
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import AGENT, Call, TaskRecord
@@ -10,8 +9,7 @@ from agent_reach.protocol.requests import Metadata
 
 
 def ledger_of(database):
-    """It cannot open what a gateway has sealed."""
-    return Ledger(database, TaskCodec(Cipher({"k": bytes(32)}), b"key"), Alerts(database, has_webhook=False))
+    return Ledger(database, TaskCodec(database.cipher, "salt"), Alerts(database, has_webhook=False))
 
 
 def task_record(effect="write", needs_approval=False, **columns):

@@ -9,6 +9,7 @@ from agent_reach.server.home import Home
 from agent_reach.store import tables
 from agent_reach.store.database import Database
 from tests.support.gateway import action
+from tests.support.sealing import open_keys
 from tests.support.upstream import eventually
 
 FOUND, NOT_FOUND = {"found": True, "id": "T-1", "private": "x"}, {"found": False}
@@ -41,6 +42,10 @@ async def alert_kinds(shop):
 async def database_of(shop):
     database = Database(shop.gateway.env.get("AGENT_REACH_DATABASE_URL") or Home(shop.gateway.home).database)
     try:
+        await open_keys(
+            database,
+            shop.gateway.env.get("AGENT_REACH_MASTER_KEY") or Home(shop.gateway.home).master_key.read_text(),
+        )
         yield database
     finally:
         await database.close()

@@ -14,8 +14,8 @@ from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.releases.controls import ReleaseControls
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.keyring import Keyring
+from agent_reach.credentials.signing_key import SigningKeys
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.authentication import Authenticator
@@ -28,6 +28,7 @@ from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.reports import Reports
 from agent_reach.observe.traces import Traces
 from agent_reach.schedules.store import ScheduleStore
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database
 from agent_reach.store.revision import Revision
 from agent_reach.tasks.control import TaskControl
@@ -45,6 +46,7 @@ class Services:
     app_store: AppStore
     cipher: Cipher
     keyring: Keyring
+    signing_keys: SigningKeys
     credential_store: CredentialStore
     catalog: Catalog
     registry: Registry

@@ -43,7 +43,7 @@ def is_sensitive(run: Run, answer: bytes = b"") -> bool:
 def _inherited(run: Run) -> tuple[str, ...]:
     """A workflow's result can hold sensitive values of its steps, which its task then lists."""
     task = run.task or run.previous
-    return run.request.inherited + (task.call.sensitive or ()) if task else run.request.inherited
+    return run.request.inherited + task.call.sensitive if task else run.request.inherited
 
 
 class Masker:

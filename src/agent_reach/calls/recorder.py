@@ -134,7 +134,7 @@ class OutcomeRecorder:
                 "tracestate": task.call.tracestate,
             }
             lane = f"{task.tenant}/{origin_of(url)}"
-            outbox.owe(tx, self._ledger.codec.sealed_callback(task, body), lane, url=url, **about)
+            outbox.owe(tx, body, lane, url=url, **about)
         origin = task.call.origin
         # A workflow gets its step's result whole.
         if told.truncated and (origin.parent is None or (task.result and task.result.truncated)):

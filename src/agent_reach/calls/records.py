@@ -8,7 +8,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_reach.calls.context import Request, Run
-from agent_reach.calls.masking import Masker, is_sensitive
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Action
 from agent_reach.identity.apps import App
@@ -80,7 +79,7 @@ def terms_of(run: Run) -> Terms:
     return terms
 
 
-def new_task(run: Run, masker: Masker, salt: str, sender: str | None) -> NewTask:
+def new_task(run: Run, salt: str, sender: str | None) -> NewTask:
     request, action, caller, call = run.request, run.action, run.caller, run.admitted
     about = call.metadata
     task = TaskRecord(
@@ -95,7 +94,7 @@ def new_task(run: Run, masker: Masker, salt: str, sender: str | None) -> NewTask
         -(about.priority or 0),
         run.time_allowed(call.mode == "async"),
         action.duplicate_window,
-        _to_store(run, call, masker),
+        _to_store(request, call),
         key_of(request, action),
         fingerprint_of(run, salt),
         question_hash(run, salt),
@@ -111,9 +110,8 @@ def new_task(run: Run, masker: Masker, salt: str, sender: str | None) -> NewTask
     return NewTask(event, terms_of(run), run.previous, unfinished, recent, request.link)
 
 
-def _to_store(run: Run, call: Call, masker: Masker) -> Call:
-    request, pasted = run.request, [call.params, call.metadata.reason]
-    if is_sensitive(run) or masker.credentials(run).clean(pasted) is not pasted:
+def _to_store(request: Request, call: Call) -> Call:
+    if request.inherited:
         call = replace(call, sensitive=request.inherited)
     return call if request.sent == call.params else replace(call, sent=digest(request.sent))
 

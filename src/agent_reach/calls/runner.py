@@ -68,7 +68,7 @@ class Runner:
     async def enqueue(self, run: Run) -> Reply:
         """Store the task for a worker, a person or a workflow's driver."""
         try:
-            new = await run.compute(new_task, run, self._tracer.masker, self._ledger.codec.salt, None)
+            new = await run.compute(new_task, run, self._ledger.codec.salt, None)
             run.task = await self._ledger.open(new)
         except CommitInDoubt:
             if run.action.effect == "read":
@@ -178,7 +178,7 @@ class Runner:
     async def _open(self, run: Run) -> None:
         sender = self._node.new_sender(run.task_id)
         try:
-            new = await run.compute(new_task, run, self._tracer.masker, self._ledger.codec.salt, sender)
+            new = await run.compute(new_task, run, self._ledger.codec.salt, sender)
             run.task = await self._ledger.open(new)
         except CommitInDoubt:
             stored = Run(

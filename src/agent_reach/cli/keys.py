@@ -1,23 +1,25 @@
 """`key`."""
 
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.options import group
 from agent_reach.cli.output import AsJson, emit, table
 
-key = group("The keys that encrypt the database's secrets.")
+key = group("The keys that encrypt the database and sign completion URLs.")
 
 
 @key.command("list")
 def list_keys(as_json: AsJson = False) -> None:
-    """Show which master key is in use, and the data keys."""
+    """Show the keys, and how far what is stored has been sealed again."""
     emit(AdminClient.find().get("keys"), as_json, _show)
 
 
 @key.command()
 def rotate_data(as_json: AsJson = False) -> None:
-    """Seal with a fresh data key. The earlier ones still open what they sealed."""
+    """Seal with a fresh data key. What is stored is sealed again in the background."""
     emit(AdminClient.find().post("keys", "rotate-data"), as_json, _show)
 
 
@@ -31,9 +33,43 @@ def rotate_master(as_json: AsJson = False) -> None:
     emit(AdminClient.find().post("keys", "rotate-master"), as_json, _show_move)
 
 
+@key.command()
+def rotate_signing(as_json: AsJson = False) -> None:
+    """Sign new tasks' completion URLs with a fresh key. Those that were given out keep working."""
+    emit(AdminClient.find().post("keys", "rotate-signing"), as_json, _show)
+
+
+@key.command()
+def retire(
+    key_id: Annotated[str, typer.Argument(metavar="ID", help="From `key list`.")], as_json: AsJson = False
+) -> None:
+    """Delete an earlier data key or signing key. It is refused while anything needs it."""
+    emit(AdminClient.find().post("keys", key_id, "retire"), as_json, _show)
+
+
 def _show(keys: dict[str, Any]) -> None:
     print(f"Master key: {keys['master_key']}\n")
     table("id", "seals", "created_at", empty="")(keys["data_keys"])
+    print(f"\nResealing: {_progress(keys['resealing'])}\n")
+    table("id", "signs", "since_at", empty="")(keys["signing_keys"])
+
+
+def _progress(resealing: dict[str, Any]) -> str:
+    said = [
+        {
+            "waiting": "about to begin.",
+            "resealing": "{tables_done} of {tables} tables done, now at {table}. {rows} rows so far.",
+            "overwriting": "{rows} rows done. The space that they freed is being overwritten.",
+            "done": "done.",
+        }[resealing["stage"]].format_map(resealing)
+    ]
+    if nodes := resealing["nodes_behind"]:
+        said.append(f"Nodes that may still seal with an earlier key: {', '.join(nodes)}.")
+    if count := resealing["unreadable_rows"]:
+        said.append(f"{count} rows are damaged, and open under no key.")
+    if large := resealing["too_large_to_rewrite"]:
+        said.append(f"Too large to rewrite while serving, so old fragments may remain: {', '.join(large)}.")
+    return "\n".join(said)
 
 
 def _show_move(keys: dict[str, Any]) -> None:

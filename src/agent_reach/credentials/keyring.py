@@ -1,24 +1,23 @@
-"""The data keys: opening them at start-up, following other processes' changes, and rotating.
-
-A data key is never deleted, so whatever it sealed stays readable wherever that is kept.
-"""
+"""The data keys: opening them at start-up, following other processes' changes, rotating and retiring."""
 
 import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from sqlalchemy import RowMapping, insert, select, update
+from sqlalchemy import RowMapping, delete, insert, select, update
 
-from agent_reach.credentials.cipher import Cipher, decrypt, encrypt
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.master_keys import MasterKey, MasterKeyError
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit
+from agent_reach.store.cipher import Cipher, decrypt, encrypt
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.resealing import NOTHING_TO_DO, TABLES, Progress, nodes_behind, overwrite_again
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import data_key
 
@@ -49,7 +48,7 @@ class Keyring:
         """Call it before anything else follows the revision. Raises `MasterKeyError`."""
         if not await self._database.rows(_ALL):
             await self._make_first()
-        self.cipher = Cipher(self._keys, await self._load())
+        self.cipher = self._database.cipher = Cipher(self._keys, await self._load())
         self._revision.follow(self._reload)
 
     def describe(self) -> dict[str, Any]:
@@ -59,10 +58,50 @@ class Keyring:
         ]
         return {"master_key": sealing["master"], "data_keys": keys}
 
+    async def resealing(self) -> dict[str, Any]:
+        """How far what is stored has been brought under the key that seals."""
+        sealing = _sealing(await self._database.rows(_ALL))
+        progress, behind = (
+            Progress.of(sealing),
+            await self._database.read(partial(nodes_behind, sealing["id"])),
+        )
+        # A walk that a node may have spoilt is about to be made again.
+        stage = (
+            "waiting" if progress.stage == "done" and not (progress.complete or behind) else progress.stage
+        )
+        return {
+            "stage": stage,
+            "table": progress.table if stage == "resealing" else None,
+            "tables_done": {"waiting": 0, "resealing": TABLES.index(progress.table)}.get(stage, len(TABLES)),
+            "tables": len(TABLES),
+            "rows": progress.rows,
+            "unreadable_rows": progress.unreadable,
+            "too_large_to_rewrite": progress.too_large,
+            "nodes_behind": [each["id"] for each in behind],
+        }
+
+    async def retire(self, key_id: str) -> None:
+        """Delete a data key that nothing needs any more. A backup has its own copy."""
+        audit = Audit("key.retire", None, "data key")
+
+        def remove(tx: Transaction) -> None:
+            _require_unused(tx, key_id)
+            tx.change(delete(data_key).where(data_key.c.id == key_id))
+            tx.change(
+                update(data_key).where(data_key.c.handover.startswith(f"{key_id}:")).values(handover=None)
+            )
+            audit.keep(tx, {"data_key": key_id}, None)
+            overwrite_again(tx)
+
+        await self._revision.change(remove)
+
     async def rotate_data_key(self) -> dict[str, Any]:
         rows = self._rows
         if len(rows) >= MAX_DATA_KEYS:
-            raise Refusal("conflict", f"There are {MAX_DATA_KEYS} data keys, which is the most allowed.")
+            raise Refusal(
+                "conflict",
+                f"There are {MAX_DATA_KEYS} data keys, which is the most allowed. See `key retire`.",
+            )
         audit, before = Audit("key.rotate-data", None, "data key"), _sealing(rows)
         key_id, key = new_id(), os.urandom(32)
         # Under the master key that wraps the others, which is the one that every process can start with.
@@ -76,7 +115,10 @@ class Keyring:
             tx.change(insert(data_key).values(id=key_id, **added, created_at=tx.now))
 
         def begin_sealing(tx: Transaction) -> None:
-            audit.keep(tx, {"data_key": _sealing(tx.rows(_ALL))["id"]}, {"data_key": key_id})
+            rows = tx.rows(_ALL)
+            if all(row["id"] != key_id for row in rows):
+                raise Refusal("conflict", "The new key was retired before it began to seal. Try again.")
+            audit.keep(tx, {"data_key": _sealing(rows)["id"]}, {"data_key": key_id})
             tx.change(update(data_key).values(seals=data_key.c.id == key_id))
 
         await self._revision.change(add)
@@ -97,6 +139,7 @@ class Keyring:
             for key_id, values in wrapped.items():
                 tx.change(update(data_key).where(data_key.c.id == key_id).values(values))
             audit.keep(tx, {"master_key": before["master"]}, {"master_key": masters[0].name})
+            overwrite_again(tx)
 
         await self._revision.change(replace)
         return self.describe() | {"previous_master_key": before["master"]}
@@ -118,7 +161,11 @@ class Keyring:
         def add(tx: Transaction) -> None:
             dialects.lock(tx.connection, ["data keys"])
             if not tx.rows(_ALL):
-                tx.change(insert(data_key).values(id=key_id, **first, seals=True, created_at=tx.now))
+                tx.change(
+                    insert(data_key).values(
+                        id=key_id, **first, seals=True, created_at=tx.now, resealing=NOTHING_TO_DO.text
+                    )
+                )
 
         await self._database.transact(add)
 
@@ -179,6 +226,27 @@ async def _wrapped(master: MasterKey, key_id: str, key: bytes) -> dict[str, str]
 
 def _sealing(rows: list[RowMapping]) -> RowMapping:
     return next(row for row in rows if row["seals"])
+
+
+def _require_unused(tx: Transaction, key_id: str) -> None:
+    rows = tx.rows(_ALL.with_for_update())
+    sealing = _sealing(rows)
+    if all(row["id"] != key_id for row in rows):
+        raise Refusal("not_found", f"There is no key {key_id}. See `key list`.")
+    if sealing["id"] == key_id:
+        raise Refusal("conflict", f"Key {key_id} is the one that seals. Run `key rotate-data` first.")
+    if behind := nodes_behind(sealing["id"], tx.connection):
+        raise Refusal(
+            "conflict",
+            f"Node {behind[0]['id']} may still seal with an earlier key. Give it a moment, or if it is gone "
+            "for good, run `node retire`.",
+        )
+    progress = Progress.of(sealing)
+    if not (progress.complete and progress.stage in ("overwriting", "done")):
+        raise Refusal(
+            "conflict",
+            f"Rows may still be sealed with key {key_id}. Wait until `key list` says that resealing is done.",
+        )
 
 
 def _unchanged(tx: Transaction, rows: list[RowMapping]) -> None:

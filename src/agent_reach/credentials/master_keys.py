@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import ValidationError
 
 from agent_reach.credentials.aws_client import AwsClient, region_of
-from agent_reach.credentials.cipher import decrypt, encrypt
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.vault_client import VaultAccess, VaultClient
 from agent_reach.net.addresses import OffLimits
+from agent_reach.store.cipher import decrypt, encrypt
 
 SHORTEST_SECRET = 32
 _VAULT_VARIABLES = {

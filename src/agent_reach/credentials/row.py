@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, RowMapping, delete, insert, select, update
 
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.store import dialects
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import credential
 

@@ -10,7 +10,6 @@ from sqlalchemy import RowMapping
 
 from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.background import BackgroundTasks
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.host import EnvConfig, FileConfig
 from agent_reach.credentials.known import HeldSecrets, KnownSecrets
@@ -25,6 +24,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol import globs
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision

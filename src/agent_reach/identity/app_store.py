@@ -9,12 +9,12 @@ from typing import Any
 
 from sqlalchemy import RowMapping, insert, select, update
 
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.identity.apps import App, Keys, token_hash
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.tokens import API_KEY, APP_SECRET, WEBHOOK_SECRET, new_token
 from agent_reach.store import tables
 from agent_reach.store.audit import Audit
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision

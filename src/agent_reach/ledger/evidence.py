@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, delete, insert, select, tuple_, update
 
 from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.sealed import opened_row, sealed_row
 from agent_reach.store.tables import evidence, task
 
 KEPT_PER_TASK = 100
@@ -19,10 +20,8 @@ _TRIM = delete(evidence).where(_OF_TASK, evidence.c.id < _OLDEST_KEPT.scalar_sub
 
 
 def keep(tx: Transaction, task_id: str, finding: str, detail: dict[str, Any]) -> None:
-    tx.change(
-        _INSERT,
-        {"id": new_id(), "task_id": task_id, "finding": finding, "detail": detail, "created_at": tx.now},
-    )
+    row = {"id": new_id(), "task_id": task_id, "finding": finding, "detail": detail, "created_at": tx.now}
+    tx.change(_INSERT, sealed_row(tx.cipher, evidence, row))
     tx.change(_TRIM, {"of_task": task_id})
 
 
@@ -38,7 +37,8 @@ def check_now(tx: Transaction, actions: list[tuple[str, str]], since: float) -> 
 
 
 async def evidence_of(database: Database, task_id: str) -> list[dict[str, Any]]:
-    rows = await database.newest(evidence, KEPT_PER_TASK, task_id=task_id)
+    stored = await database.newest(evidence, KEPT_PER_TASK, task_id=task_id)
+    rows = [opened_row(database.cipher, evidence, row) for row in stored]
     return [
         {"checked_at": row["created_at"], "finding": row["finding"], **row["detail"]}
         for row in reversed(rows)

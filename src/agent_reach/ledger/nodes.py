@@ -32,7 +32,7 @@ _ALONE_FOR = 2.0
 _LIVING = nodes.c.ended_at.is_(None)
 # A node that was retired, and lives after all, counts as living again.
 _BEAT = """
-    UPDATE node SET beats = beats + 1, seen_at = ?, ended_at = NULL, ended_by = NULL
+    UPDATE node SET beats = beats + 1, seen_at = ?, data_key = ?, ended_at = NULL, ended_by = NULL
     WHERE id = ? RETURNING beats
 """
 
@@ -110,7 +110,7 @@ class Node:
         known = self._mark
 
         def with_beat(tx: Transaction) -> tuple[Mark, T]:
-            beats = next(iter(tx.run(_BEAT, tx.now, self.id).fetchall()), (0,))[0]
+            beats = next(iter(tx.run(_BEAT, tx.now, tx.cipher.sealing, self.id).fetchall()), (0,))[0]
             if beats <= known.beats:
                 self._distrust(tx, known.at)
                 beats = self._insert(tx, known.beats + 1)
@@ -147,7 +147,10 @@ class Node:
     def _insert(self, tx: Transaction, beats: int) -> int:
         tx.change(delete(nodes).where(nodes.c.id == self.id))
         who = {"id": self.id, "host": socket.gethostname(), "pid": os.getpid(), "lock": self._identity}
-        tx.change(insert(nodes), who | {"started_at": tx.now, "seen_at": tx.now, "beats": beats})
+        tx.change(
+            insert(nodes),
+            who | {"started_at": tx.now, "seen_at": tx.now, "beats": beats, "data_key": tx.cipher.sealing},
+        )
         return beats
 
 

@@ -1,39 +1,35 @@
-"""Between a task and its row. What a sensitive task holds is sealed in the row, and open in memory."""
+"""Between a task and its row. Its call and its result are sealed in the row, and open in memory."""
 
-import hmac
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 from sqlalchemy import RowMapping
 
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.ledger.task import Call, TaskRecord
-from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply
+from agent_reach.store.cipher import Cipher
+from agent_reach.store.sealed import TASK_CALL, TASK_RESULT, keyed
 
-_SEALED = "$sealed"
-_SEALED_TEXT = "sealed:"
 _FIELDS = TaskRecord.__struct_fields__
-_FIXED = tuple(name for name in _FIELDS[: _FIELDS.index("state")] if name != "call")
+_FIXED = tuple(name for name in _FIELDS[: _FIELDS.index("state")] if name not in ("call", "key"))
 _MOVING = tuple(name for name in _FIELDS[_FIELDS.index("state") :] if name not in ("result", "senders"))
 _fixed, _moving = attrgetter(*_FIXED), attrgetter(*_MOVING)
 # What admission sets, and what any transition may.
-CALL_COLUMNS = (*_FIXED, "admitted")
+CALL_COLUMNS = (*_FIXED, "key", "admitted")
 STATE_COLUMNS = (*_MOVING, "senders")
 
 
 class TaskCodec:
-    def __init__(self, cipher: Cipher, key: bytes) -> None:
-        """`key` is the same in every process, and for the life of the database."""
+    def __init__(self, cipher: Cipher, salt: str) -> None:
+        """`salt` goes into stored hashes. All processes share it, for the life of the database."""
         self._cipher = cipher
-        # Goes into a stored hash of params, or a short value could be found by trying them all.
-        self.salt = hmac.digest(key, b"fingerprints", "sha256").hex()
+        self.salt = salt
 
     def task(self, row: RowMapping) -> TaskRecord:
-        columns = {name: row[name] for name in (*_FIXED, *_MOVING)}
+        columns = {name: row[name] for name in (*_FIXED, "key", *_MOVING)}
         columns["senders"] = tuple((row["senders"] or "").split())
-        call, result = self._opened(row, "admitted", "request"), self._opened(row, "result", "result")
+        call, result = TASK_CALL.open(self._cipher, row), TASK_RESULT.open(self._cipher, row)
         if "origin" not in call:
             call = _from_first_schema(call, columns)
         return TaskRecord(
@@ -41,35 +37,19 @@ class TaskCodec:
         )
 
     def call_columns(self, task: TaskRecord) -> tuple[Any, ...]:
-        return *_fixed(task), self._text(task, task.call, "request")
+        call = self._cipher.seal(task.call, f"task/{task.id}/request")
+        return *_fixed(task), task.key and keyed(task.key, self.salt), call
 
     def state_columns(self, task: TaskRecord) -> tuple[Any, ...]:
         return *_moving(task), " ".join(task.senders) or None
 
     def result_column(self, task: TaskRecord) -> str | None:
-        return self._text(task, task.result, "result") if task.result else None
+        return self._cipher.seal(task.result, f"task/{task.id}/result") if task.result else None
 
-    def sealed_callback(self, task: TaskRecord, body: str) -> str:
-        if task.call.sensitive is None:
-            return body
-        return _SEALED_TEXT + self._cipher.seal(body, f"task/{task.id}/callback")
-
-    def opened_callback(self, task_id: str | None, stored: str) -> str:
-        if not stored.startswith(_SEALED_TEXT):
-            return stored
-        body: str = self._cipher.unseal(stored.removeprefix(_SEALED_TEXT), f"task/{task_id}/callback")
-        return body
-
-    def _text(self, task: TaskRecord, value: Any, part: str) -> str:
-        if task.call.sensitive is not None:
-            value = {_SEALED: self._cipher.seal(value, f"task/{task.id}/{part}")}
-        return jsonio.text(value)
-
-    def _opened(self, row: RowMapping, column: str, part: str) -> Any:
-        stored = row[column]
-        if stored is None or _SEALED not in stored:
-            return stored
-        return self._cipher.unseal(stored[_SEALED], f"task/{row['id']}/{part}")
+    def key_forms(self, keys: list[str]) -> dict[str, str]:
+        """From each form in which a row may have one of these keys, to the key."""
+        # Resealing may not have reached a row of release 0.1.0 yet.
+        return {form: key for key in keys for form in (keyed(key, self.salt), key)}
 
 
 def _from_first_schema(request: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
@@ -86,4 +66,8 @@ def _from_first_schema(request: dict[str, Any], columns: dict[str, Any]) -> dict
         "owner": request.get("stands_in"),
         "no_fallback": "no_fallback" in request,
     }
-    return request | {"action": columns["action"], "origin": origin}
+    return request | {
+        "action": columns["action"],
+        "origin": origin,
+        "sensitive": request.get("sensitive") or (),
+    }

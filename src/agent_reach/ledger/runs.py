@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, case, delete, insert, select, update
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
+from agent_reach.store.sealed import PROGRESS, sealed_row
 from agent_reach.store.tables import workflow_run as runs
 from agent_reach.store.tables import workflow_step as steps
 
@@ -39,9 +40,8 @@ class TurnLost(Refusal):
 def start(tx: Transaction, record: TaskRecord, **progress: Any) -> None:
     row = {"id": record.id, "attempt": record.attempt, "trace_id": record.trace_id, "lane": record.lane}
     unclaimed = {"turn": 0, "wake_at": _WOKEN, "lease_until": 0.0}
-    tx.change(
-        insert(runs), row | unclaimed | {"cancelled": False, "progress": {"began_at": tx.now, **progress}}
-    )
+    fresh = {"cancelled": False, "progress": {"began_at": tx.now, **progress}}
+    tx.change(insert(runs), sealed_row(tx.cipher, runs, row | unclaimed | fresh))
 
 
 def wake(tx: Transaction, run_id: str) -> bool:
@@ -63,7 +63,7 @@ def cancel(tx: Transaction, run_id: str) -> None:
 
 def keep(tx: Transaction, run: WorkflowRun) -> None:
     """Store its progress. Raises `TurnLost`."""
-    if not tx.change(update(runs).where(*_held(run)).values(progress=run.progress)):
+    if not tx.change(update(runs).where(*_held(run)).values(progress=_progress(tx, run))):
         raise TurnLost
 
 
@@ -77,7 +77,9 @@ def link(run: WorkflowRun, place: str, undo: int, tx: Transaction, task: TaskRec
 def rest(tx: Transaction, run: WorkflowRun, seconds: float) -> None:
     """End the turn. A step that ended during it brings the next one at once."""
     wake_at = case((runs.c.wake_at == _WOKEN, _WOKEN), else_=tx.now + seconds)
-    tx.change(update(runs).where(*_held(run)).values(progress=run.progress, lease_until=0.0, wake_at=wake_at))
+    tx.change(
+        update(runs).where(*_held(run)).values(progress=_progress(tx, run), lease_until=0.0, wake_at=wake_at)
+    )
 
 
 def finish(tx: Transaction, run: WorkflowRun) -> None:
@@ -94,6 +96,10 @@ async def is_taken_back(database: Database, task_id: str) -> bool:
             return True
         task_id = links[0]["run_id"]
     return False
+
+
+def _progress(tx: Transaction, run: WorkflowRun) -> str | None:
+    return PROGRESS.seal(tx.cipher, {"id": run.id}, run.progress)
 
 
 def _held(run: WorkflowRun) -> list[ColumnElement[bool]]:

@@ -173,7 +173,8 @@ class Ledger:
         return [self.codec.task(row) for row in await self._database.rows(query, params)]
 
     async def _by_keys(self, keys: list[str]) -> list[TaskRecord | None]:
-        found = {task.key: task for task in await self._read(_BY_KEY, {"keys": keys})}
+        forms = self.codec.key_forms(keys)
+        found = {forms[task.key or ""]: task for task in await self._read(_BY_KEY, {"keys": list(forms)})}
         return [found.get(key) for key in keys]
 
     def _open(self, tx: Transaction, batch: list[NewTask]) -> list[TaskRecord | KeyTaken | Duplicate]:
@@ -185,8 +186,9 @@ class Ledger:
             dialects.lock(tx.connection, keys + fingerprints)
             # Most calls have a key, and need not read the many successes that only block calls without one.
             after = tx.now if any(new.blocked_by_recent for new in batch) else FOREVER - 1
-            for name, task_id, state in tx.run(_OBSTACLES, keys, fingerprints, after).fetchall():
-                holders.setdefault(name, []).append((task_id, state))
+            forms = self.codec.key_forms(keys)
+            for name, task_id, state in tx.run(_OBSTACLES, list(forms), fingerprints, after).fetchall():
+                holders.setdefault(forms.get(name, name), []).append((task_id, state))
         unwritten: dict[str, TaskRecord] = {}
 
         def admit(new: NewTask) -> TaskRecord | KeyTaken | Duplicate:

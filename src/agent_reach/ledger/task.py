@@ -64,8 +64,8 @@ class Call(Struct, frozen=True, omit_defaults=True):
     sent: str | None = None
     # A signed request's, from which its fallback's key is made.
     nonce: str | None = None
-    # Unless None it is stored sealed, and these values of the call that it came from are masked too.
-    sensitive: tuple[str, ...] | None = None
+    # These values of the call that it came from are masked too.
+    sensitive: tuple[str, ...] = ()
     tracestate: str | None = None
 
 

@@ -12,7 +12,6 @@ from standardwebhooks import Webhook
 
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.origins import origin_of
-from agent_reach.ledger.rows import TaskCodec
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.session import new_session
 from agent_reach.observe import outbox
@@ -20,6 +19,8 @@ from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.protocol.ids import traceparent_for
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
+from agent_reach.store.sealed import Row, opened_row
+from agent_reach.store.tables import callback
 
 DELAYS = (2.0, 10.0, 60.0, 300.0, 1800.0, 7200.0, 18000.0, 28800.0, 32400.0)
 DELIVERY_TIMEOUT = 15.0
@@ -41,7 +42,6 @@ class WebhookSender:
         revision: Revision,
         app_store: AppStore,
         alerts: Alerts,
-        codec: TaskCodec,
         operators: Destination | None,
         delays: Sequence[float],
         off_limits: OffLimits,
@@ -50,7 +50,6 @@ class WebhookSender:
         self._revision = revision
         self._app_store = app_store
         self._alerts = alerts
-        self._codec = codec
         self._operators = operators
         self._delays = delays
         self._session = new_session(off_limits)
@@ -58,7 +57,8 @@ class WebhookSender:
     async def close(self) -> None:
         await self._session.close()
 
-    async def deliver(self, row: RowMapping, _claimed_at: float) -> None:
+    async def deliver(self, stored: RowMapping, _claimed_at: float) -> None:
+        row = opened_row(self._database.cipher, callback, stored)
         if self._destination(row) is None:
             await self._revision.refresh()
         error: str | None
@@ -76,7 +76,7 @@ class WebhookSender:
 
         await self._database.transact(record)
 
-    def _destination(self, row: RowMapping) -> Destination | None:
+    def _destination(self, row: Row) -> Destination | None:
         if row["app_id"] is None:
             return self._operators
         app = self._app_store.app_by_id(row["app_id"])
@@ -85,9 +85,9 @@ class WebhookSender:
         secret, *old = (keys.webhook_secret for keys in app.live_keys())
         return Destination(row["url"], secret, old)
 
-    async def _post(self, destination: Destination, row: RowMapping) -> tuple[str | None, bool]:
+    async def _post(self, destination: Destination, row: Row) -> tuple[str | None, bool]:
         """What went wrong, if anything, and whether trying again is pointless."""
-        now, body = datetime.now(UTC), self._codec.opened_callback(row["task_id"], row["body"]).encode()
+        now, body = datetime.now(UTC), row["body"].encode()
         headers = {
             "Content-Type": "application/json",
             "User-Agent": "agent-reach",
@@ -113,7 +113,7 @@ class WebhookSender:
         return (None, True) if 200 <= status < 300 else (f"answered {status}", status == 410)
 
 
-def _dead(row: RowMapping, error: str) -> Alert:
+def _dead(row: Row, error: str) -> Alert:
     receiver = row["lane"].partition("/")[2]
     message = (
         f"A callback to {receiver} was given up: {error}. "

@@ -14,6 +14,7 @@ from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit, current_actor
 from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.sealed import opened_row, sealed_row
 from agent_reach.store.tables import alert as alerts
 
 ALERT_LANE = "/alerts"
@@ -84,19 +85,23 @@ class Alerts:
         )
         row |= asdict(alert) | {"count": row["count"] + times, "last_at": tx.now}
         del row["send"]
-        # It may quote an outside system, and PostgreSQL refuses text with a NUL in it.
+        # It may quote an outside system, and a NUL cuts the text short for many receivers.
         row["message"] = alert.message.replace("\0", "\ufffd")
         if notify:
             row["notified_at"] = tx.now
             log.warning(alert.message, alert=alert.kind, tenant=alert.tenant, **alert.details)
             if self._has_webhook and alert.send:
                 outbox.owe(tx, jsonio.text({"type": "alert", **_shown(row)}), ALERT_LANE)
-        tx.change(update(alerts).where(alerts.c.id == row["id"]) if before else insert(alerts), row)
+        tx.change(
+            update(alerts).where(alerts.c.id == row["id"]) if before else insert(alerts),
+            sealed_row(tx.cipher, alerts, row),
+        )
 
     async def find(self, *, limit: int, acknowledged: bool, tenant: Wanted) -> list[dict[str, Any]]:
         await self.flush()
         only_open = () if acknowledged else (alerts.c.key.is_not(None),)
-        return [_shown(row) for row in await self._database.newest(alerts, limit, *only_open, tenant=tenant)]
+        rows = await self._database.newest(alerts, limit, *only_open, tenant=tenant)
+        return [_shown(opened_row(self._database.cipher, alerts, row)) for row in rows]
 
     async def acknowledge(self, alert_id: str, tenants: Wanted) -> dict[str, Any]:
         """Close it. The same trouble then raises a new one."""
@@ -106,7 +111,7 @@ class Alerts:
         def close(tx: Transaction) -> dict[str, Any]:
             if not (closed := tx.rows(closing.values(key=None, acknowledged_at=tx.now))):
                 raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
-            shown = _shown(closed[0])
+            shown = _shown(opened_row(tx.cipher, alerts, closed[0]))
             about = {name: shown[name] for name in ("kind", "subject", "count")}
             Audit("alert.ack", shown["tenant"], alert_id, actor).keep(
                 tx, about | {"open": True}, about | {"open": False}

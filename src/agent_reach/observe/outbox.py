@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import RowMapping, bindparam, insert, update
+from sqlalchemy import bindparam, insert, update
 
 from agent_reach.protocol.ids import new_id
 from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.sealed import Row, opened_row, sealed_row
 from agent_reach.store.tables import callback
 
 _UNLISTED = ("body", "lane", "traceparent", "tracestate")
@@ -24,14 +25,17 @@ def owe(tx: Transaction, body: str, lane: str, **about: str | None) -> None:
         # An old `UNKNOWN` that arrived after the settlement would undo it at the receiver.
         tx.change(_DROP_OLDER, {"of_task": about["task_id"]})
     row = {"id": new_id(), "lane": lane, "body": body, "state": "pending", "attempts": 0}
-    tx.change(_INSERT, row | about | {"due_at": tx.now, "created_at": tx.now})
+    tx.change(
+        _INSERT, sealed_row(tx.cipher, callback, row | about | {"due_at": tx.now, "created_at": tx.now})
+    )
 
 
-def record_attempt(tx: Transaction, row: RowMapping, error: str | None, again_in: float | None) -> bool:
+def record_attempt(tx: Transaction, row: Row, error: str | None, again_in: float | None) -> bool:
     state = "delivered" if error is None else "dead" if again_in is None else "pending"
     due_at = tx.now + again_in if again_in is not None else None
     values = {"state": state, "attempts": row["attempts"] + 1, "due_at": due_at, "last_error": error}
-    return bool(tx.change(_AFTER_ATTEMPT, {"own_id": row["id"], **values}))
+    stored = sealed_row(tx.cipher, callback, values | {"id": row["id"]})
+    return bool(tx.change(_AFTER_ATTEMPT, {"own_id": stored.pop("id"), **stored}))
 
 
 def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | None]:
@@ -44,4 +48,5 @@ def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | 
 
 async def find_callbacks(database: Database, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
     rows = await database.newest(callback, limit, **equal)
-    return [{name: value for name, value in row.items() if name not in _UNLISTED} for row in rows]
+    listed = ({name: value for name, value in row.items() if name not in _UNLISTED} for row in rows)
+    return [opened_row(database.cipher, callback, row) for row in listed]

@@ -23,7 +23,7 @@ class TraceEntry(NamedTuple):
     code: str | None
     started_at: float
     duration_ms: float
-    # JSON text.
+    # JSON text, which is stored sealed.
     detail: str
     # None unless the action was found and allowed.
     connector: str | None = None
@@ -37,14 +37,18 @@ class TraceEntry(NamedTuple):
 
 
 _STORED = TraceEntry._fields[: TraceEntry._fields.index("mode")]
+_DETAIL = _STORED.index("detail")
 _COLUMNS = (*_STORED, "facet")
 SHOWN = tuple(name for name in _STORED if name != "detail")
 
 
 def insert_entries(transaction: Transaction, entries: list[TraceEntry]) -> None:
+    seal = transaction.cipher.seal_json
     rows = [
         (
-            *each[: len(_STORED)],
+            *each[:_DETAIL],
+            seal(each.detail.encode(), f"trace/{each.id}"),
+            each.connector,
             facet_of(each.tenant, each.app_id, each.connector, each.version, each.action, each.status),
         )
         for each in entries

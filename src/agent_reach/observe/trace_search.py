@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, func, select, text, tuple_
 from agent_reach.observe import facets
 from agent_reach.observe.trace_rows import SHOWN
 from agent_reach.store.database import Database, Wanted, matching
+from agent_reach.store.sealed import TRACE_DETAIL
 from agent_reach.store.tables import trace
 
 _END = "g"
@@ -100,7 +101,7 @@ async def find_entries(
     )
     ids = await database.read(search.ids)
     rows = await database.newest(trace, limit, id=ids) if ids else []
-    return [{name: row[name] for name in SHOWN} | row["detail"] for row in rows]
+    return [{name: row[name] for name in SHOWN} | TRACE_DETAIL.open(database.cipher, row) for row in rows]
 
 
 def _id_at(moment: float) -> str:

@@ -11,6 +11,7 @@ from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.protocol.replies import Refusal, ReplyError
 from agent_reach.schedules.timetable import Timetable
 from agent_reach.store.database import Transaction
+from agent_reach.store.sealed import LAST_RUN
 from agent_reach.store.tables import schedule, task
 
 # For how long, and at most how often, a run is offered again after a refusal that may pass.
@@ -36,6 +37,8 @@ def locked(tx: Transaction, schedule_id: str) -> RowMapping | None:
 
 
 def put(tx: Transaction, row: RowMapping, **columns: Any) -> None:
+    if "last_run" in columns:
+        columns["last_run"] = LAST_RUN.seal(tx.cipher, row, columns["last_run"])
     tx.change(update(schedule).where(schedule.c.id == row["id"]).values(columns))
 
 

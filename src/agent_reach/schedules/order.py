@@ -10,7 +10,6 @@ from agent_reach.calls.context import Request
 from agent_reach.calls.layers.prepare import prepared, require_sendable
 from agent_reach.calls.masking import Mask, Masker
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import Origin
@@ -21,6 +20,7 @@ from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Metadata
 from agent_reach.schema.secret_names import MASKED
+from agent_reach.store.cipher import Cipher
 
 FACTS = ("slot", "today", "yesterday", "this_week", "last_week", "this_month", "last_month")
 
@@ -46,7 +46,7 @@ def facts_of(slot: datetime) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Order:
-    """It is always stored sealed, since a later version of the action may mark any part of it."""
+    """What each run is to call. It is stored sealed."""
 
     schedule: str
     action: str

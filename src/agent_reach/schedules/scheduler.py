@@ -11,12 +11,12 @@ from sqlalchemy import Connection, Double, Executable, RowMapping, bindparam, se
 from agent_reach.calls.context import Invoke
 from agent_reach.calls.records import digest
 from agent_reach.calls.stack import Parts
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.ledger.task import UNFINISHED
 from agent_reach.protocol.replies import Refusal, ReplyError
 from agent_reach.schedules.claims import Claim, Claims
 from agent_reach.schedules.order import Order, mask_of
 from agent_reach.store import dialects
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import schedule, task

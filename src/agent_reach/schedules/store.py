@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import ColumnElement, RowMapping, delete, func, insert, select
 
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.apps import App
 from agent_reach.protocol.ids import new_id
@@ -20,8 +19,10 @@ from agent_reach.schedules.order import Order
 from agent_reach.schedules.scheduler import Scheduler
 from agent_reach.schedules.timetable import Timetable, require_zone
 from agent_reach.store.audit import Audit
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, StoreUnavailable, Transaction, matching
 from agent_reach.store.revision import Revision
+from agent_reach.store.sealed import LAST_RUN
 from agent_reach.store.tables import schedule, task
 
 T = TypeVar("T")
@@ -167,7 +168,7 @@ class ScheduleStore:
             "paused": due is None,
             "next_at": due,
             "next_run": due and datetime.fromtimestamp(due, ZoneInfo(row["timezone"])).isoformat(),
-            "last_run": row["last_run"],
+            "last_run": LAST_RUN.open(self._cipher, row),
             "last_task_id": row["task_id"],
             "last_task_state": row["state"],
             "created_at": row["created_at"],

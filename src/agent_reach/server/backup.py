@@ -1,6 +1,5 @@
 """Backing up, restoring and moving the database that the settings name. All raise `CannotCopy`."""
 
-import asyncio
 import io
 import os
 import tempfile
@@ -9,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from agent_reach.credentials.keyring import Keyring
 from agent_reach.credentials.master_keys import MasterKeyError
 from agent_reach.ledger.nodes import retire_all
 from agent_reach.ledger.restoring import doubt_unfinished_writes
@@ -18,6 +16,7 @@ from agent_reach.net.private_files import keep_private
 from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.keys import master_keys
+from agent_reach.server.sealed_copy import SealedCopy
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.store import archive, copying
 from agent_reach.store.audit import Audit
@@ -30,7 +29,7 @@ _DRAFT = ".unfinished-"
 def back_up(file: IO[bytes]) -> dict[str, Any]:
     with _configured() as (settings, home), copying.snapshot(_place(settings, home)) as (label, parts):
         _keep_private(home, file)
-        rows = archive.write(file, label, parts)
+        rows = archive.write(file, label, _sealed(settings, home, label).parts(parts))
         file.flush()
     return _summary(label, rows)
 
@@ -60,8 +59,8 @@ def restore(file: IO[bytes]) -> dict[str, Any]:
         archive.read(file) as (label, parts),
     ):
         _keep_private(home, file)
-        asyncio.run(_try_master_key(settings, home, label))
-        tx, rows = copying.fill(target, label, parts)
+        copy = _sealed(settings, home, label)
+        tx, rows = copying.fill(target, label, copy.parts(parts), copy.cipher)
         retire_all(tx)
         doubts = {
             "writes_in_doubt": doubt_unfinished_writes(tx, FOREVER),
@@ -83,9 +82,10 @@ def move() -> dict[str, Any]:
         if kept.exists() and home.database.exists():
             raise CannotCopy(f"{kept} is left from an earlier move: take it out of the home folder")
         with copying.snapshot(home.database) as (label, parts):
-            asyncio.run(_try_master_key(settings, home, label))
+            copy = _sealed(settings, home, label)
+            cipher = copy.cipher
             with copying.vacant(_place(settings, home)) as target:
-                tx, rows = copying.fill(target, label, parts)
+                tx, rows = copying.fill(target, label, copy.parts(parts), cipher)
                 Audit("database.move", None, "database").keep(tx, after=_summary(label, rows))
                 home.moving.touch()
                 _sync(home.path)
@@ -138,9 +138,8 @@ def _place(settings: Settings, home: Home) -> str | Path:
     return settings.database_url.get_secret_value() if settings.database_url else home.database
 
 
-async def _try_master_key(settings: Settings, home: Home, label: Label) -> None:
-    for key in label.data_keys:
-        await Keyring.unwrap(key, master_keys(settings, home, first=False))
+def _sealed(settings: Settings, home: Home, label: Label) -> SealedCopy:
+    return SealedCopy(label, lambda: master_keys(settings, home, first=False))
 
 
 def _summary(label: Label, rows: int) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Builds the core: the pipeline, the ledger, and the background work that brings every task to its end."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +22,7 @@ from agent_reach.calls.write_stamps import WriteStamps
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.releases.canary_monitor import CanaryMonitor
-from agent_reach.credentials.cipher import Cipher
+from agent_reach.credentials.signing_key import SigningKeys
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.app_store import AppStore
 from agent_reach.ledger import queues
@@ -43,6 +42,7 @@ from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.jobs import Jobs
 from agent_reach.store.audit import Audit
 from agent_reach.store.board import Board
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.tasks.companions import Companions
@@ -78,9 +78,10 @@ class Core:
     start_jobs: Callable[[Jobs, Jobs], None]
 
 
-def open_node(database: Database, locks: NodeLocks, alerts: Alerts, key: bytes, *, only_home: bool) -> Node:
+def open_node(
+    database: Database, locks: NodeLocks, alerts: Alerts, database_id: str, *, only_home: bool
+) -> Node:
     """Follow it with `Node.join`."""
-    database_id = hashlib.sha256(b"database" + key).hexdigest()[:16]
     return Node(database, locks, database_id, partial(_distrust, alerts), only_home=only_home)
 
 
@@ -100,15 +101,15 @@ def build_core(
     monitor: CanaryMonitor,
     traces: Traces,
     alerts: Alerts,
-    signing_key: bytes,
+    signing_keys: SigningKeys,
     public_url: str,
     task_concurrency: int,
 ) -> Core:
-    ledger, clock = Ledger(database, TaskCodec(cipher, signing_key), alerts), LedgerClock(database)
+    ledger, clock = Ledger(database, TaskCodec(cipher, signing_keys.salt), alerts), LedgerClock(database)
     watcher, masker, completions = (
         Watcher(ledger),
         Masker(credential_store),
-        Completions(public_url, signing_key),
+        Completions(public_url, signing_keys.for_task),
     )
     tracer, observer = Tracer(traces, masker), CanaryObserver(monitor, masker)
     stamps = WriteStamps(board, redis, node, catalog, revision)

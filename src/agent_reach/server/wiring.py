@@ -15,7 +15,7 @@ from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.releases.canary_monitor import CanaryMonitor
 from agent_reach.catalog.releases.controls import ReleaseControls
 from agent_reach.catalog.releases.store import ReleaseStore
-from agent_reach.credentials.signing_key import load_signing_key
+from agent_reach.credentials.signing_key import SigningKeys
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.authentication import Authenticator
@@ -53,6 +53,7 @@ from agent_reach.server.stores import StoreAddresses, postgres_places, redis_pla
 from agent_reach.store.board import Board
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.migrations import migrate
+from agent_reach.store.resealing import Resealer
 from agent_reach.store.revision import Revision, Siblings
 from agent_reach.tools.search.finder import ModelUnusable, Search
 
@@ -73,7 +74,7 @@ async def running(
         await database.transact(migrate)
         revision = Revision(database, siblings)
         keyring = await open_keyring(settings, home, database, revision)
-        cipher = keyring.cipher
+        cipher, signing_keys = keyring.cipher, await SigningKeys(database, revision).open()
         if settings.database_url is None and occupancy.alone:
             await database.transact(queues.release_claims)
         occupancy.share()
@@ -115,9 +116,10 @@ async def running(
         stack.push_async_callback(_last_flush, alerts)
         redis, board = open_redis(stack, settings, alerts), stack.enter_context(closing(Board(home.board)))
         limiter = open_limits(stack, home, limits, redis)
-        signing_key = await load_signing_key(database, cipher)
         locks = stack.enter_context(closing(NodeLocks(home.nodes)))
-        node = open_node(database, locks, alerts, signing_key, only_home=settings.database_url is None)
+        node = open_node(
+            database, locks, alerts, signing_keys.database_id, only_home=settings.database_url is None
+        )
         await node.join()
         # After the connectors have closed, and their programs have ended.
         stack.push_async_callback(node.leave)
@@ -145,7 +147,7 @@ async def running(
             monitor=monitor,
             traces=traces,
             alerts=alerts,
-            signing_key=signing_key,
+            signing_keys=signing_keys,
             public_url=str(settings.public_url or url),
             task_concurrency=settings.task_concurrency,
         )
@@ -155,7 +157,6 @@ async def running(
             revision,
             app_store,
             alerts,
-            ledger.codec,
             settings.alert_webhook,
             settings.callback_delays,
             off_limits,
@@ -199,6 +200,8 @@ async def running(
         if settings.search_model:
             intake.every(0.5, search.embed, wake=search.more_to_embed)
         intake.every(60, keyring.end_handovers)
+        resealer = Resealer(database, signing_keys.salt)
+        intake.every(1, resealer.turn, wake=resealer.busy)
         intake.every(5, TargetWatch(database, alerts, tenants.targets).turn)
         intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
 
@@ -224,6 +227,7 @@ async def running(
             app_store=app_store,
             cipher=cipher,
             keyring=keyring,
+            signing_keys=signing_keys,
             credential_store=credential_store,
             catalog=catalog,
             registry=Registry(database, release_store, catalog, credential_store, tenants, off_limits),

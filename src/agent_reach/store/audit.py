@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import insert
 
 from agent_reach.store.database import Transaction
+from agent_reach.store.sealed import sealed_row
 from agent_reach.store.tables import audit
 
 # No operator's name can hold a bracket.
@@ -31,4 +32,6 @@ class Audit:
         who = {"actor": self.actor, "change": self.change, "tenant": self.tenant, "subject": self.subject}
         # The trail is listed by id, so ids follow the database's clock, on which all nodes agree.
         when = {"id": f"{int(tx.now * 1e6):014x}{os.urandom(9).hex()}", "created_at": tx.now}
-        tx.change(insert(audit), who | when | {"before": before, "after": after})
+        tx.change(
+            insert(audit), sealed_row(tx.cipher, audit, who | when | {"before": before, "after": after})
+        )

@@ -13,7 +13,9 @@ from sqlalchemy import Connection, MetaData, Table, delete, insert, inspect, sel
 from sqlalchemy.exc import DBAPIError
 
 from agent_reach.store import dialects, migrations
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Transaction
+from agent_reach.store.resealing import restart_unfinished
 from agent_reach.store.tables import metadata
 
 _VERSIONS = "alembic_version"
@@ -36,7 +38,7 @@ class Label:
     schema: str
     taken_at: float
     # Wrapped, so that a master key can be tried before any row is read.
-    data_keys: list[dict[str, str]]
+    data_keys: list[dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,7 @@ def snapshot(place: str | Path) -> Iterator[tuple[Label, Iterator[Part]]]:
                     "as the gateway has them"
                 )
             schema = connection.exec_driver_sql(f"SELECT version_num FROM {_VERSIONS}").scalar_one()
-            keys = connection.exec_driver_sql("SELECT id, master, wrapped FROM data_key ORDER BY id")
+            keys = connection.exec_driver_sql("SELECT id, master, wrapped, seals FROM data_key ORDER BY id")
             label = Label(schema, dialects.clock(connection), [dict(key) for key in keys.mappings()])
             parts = (
                 Part(name, [column.name for column in table.columns], _rows(connection, table))
@@ -104,7 +106,9 @@ def vacant(place: str | Path) -> Iterator[Connection]:
             ) from None
 
 
-def fill(connection: Connection, label: Label, parts: Iterable[Part]) -> tuple[Transaction, int]:
+def fill(
+    connection: Connection, label: Label, parts: Iterable[Part], cipher: Cipher
+) -> tuple[Transaction, int]:
     """Leaves it at this release's schema, and says how many rows it took."""
     if label.schema > migrations.HEAD:
         raise CannotCopy(f"the data has schema {label.schema}, from a newer release: upgrade Agent-Reach")
@@ -123,7 +127,9 @@ def fill(connection: Connection, label: Label, parts: Iterable[Part]) -> tuple[T
     if tables:
         raise _altered(next(iter(tables)), label)
     migrations.upgrade(connection)
-    return Transaction(connection, dialects.clock(connection)), count
+    tx = Transaction(connection, dialects.clock(connection), cipher)
+    restart_unfinished(tx)
+    return tx, count
 
 
 def _altered(table: str, label: Label) -> CannotCopy:

@@ -17,6 +17,8 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
+from agent_reach.store.cipher import Cipher
+from agent_reach.store.dialects import StoreUnavailable as StoreUnavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,10 +34,6 @@ _ROWS_PER_STATEMENT = 32
 _WELL_AFTER = 3.0
 
 
-class StoreUnavailable(Exception):
-    """The database is locked, full or away."""
-
-
 class CommitInDoubt(StoreUnavailable):
     """The connection was lost during the commit, so the write may have been stored."""
 
@@ -44,6 +42,7 @@ class CommitInDoubt(StoreUnavailable):
 class Transaction:
     connection: Connection
     now: float
+    cipher: Cipher
 
     def rows(self, statement: Executable, params: dict[str, Any] | None = None) -> list[RowMapping]:
         return list(self.connection.execute(statement, params).mappings())
@@ -76,6 +75,8 @@ _Write = tuple[Operation[Any, Any], Any]
 class Database:
     def __init__(self, place: str | Path) -> None:
         """`place` is a PostgreSQL address, or a SQLite file."""
+        # It has no key until a `Keyring` is opened.
+        self.cipher = Cipher()
         self._engine = dialects.engine_for(place, pool_size=READERS + 2)
         self._readers = ThreadPoolExecutor(READERS, "db-read")
         self._writer = ThreadPoolExecutor(1, "db-write")
@@ -254,7 +255,7 @@ class Database:
         with self._for_writing() as connection:
             try:
                 dialects.begin(connection, lock_wait)
-                transaction = Transaction(connection, dialects.clock(connection))
+                transaction = Transaction(connection, dialects.clock(connection), self.cipher)
                 for operation, own in places.items():
                     done = operation(transaction, [writes[place][1] for place in own])
                     for place, result in zip(own, done, strict=True):

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, func, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from agent_reach.protocol import jsonio
@@ -37,6 +37,10 @@ _END_STALLED = text(
 )
 
 _ADVISORY_LOCKS = "SELECT pg_advisory_xact_lock(n) FROM unnest(CAST(? AS bigint[])) AS n"
+
+
+class StoreUnavailable(Exception):
+    """The database is locked, full or away."""
 
 
 class StoreMisconfigured(Exception):
@@ -79,6 +83,8 @@ def engine_for(place: str | Path, pool_size: int) -> Engine:
 
 def _prepare_sqlite(connection: Any, _record: Any) -> None:
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
+    # What is deleted or replaced is overwritten, and not only unlinked.
+    connection.execute("PRAGMA secure_delete=ON")
 
 
 def tuned_for_writing(sqlite: Connection) -> Connection:
@@ -92,6 +98,11 @@ def tuned_for_writing(sqlite: Connection) -> Connection:
 
 def is_sqlite(connection: Connection) -> bool:
     return connection.dialect.name == "sqlite"
+
+
+def size_of(connection: Connection, text: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Roughly its bytes, which PostgreSQL knows without reading a large one."""
+    return func.coalesce(func.length(text) if is_sqlite(connection) else func.octet_length(text), 0)
 
 
 def begin(connection: Connection, lock_wait: float = LOCK_WAIT) -> None:

@@ -15,10 +15,10 @@ from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
 from agent_reach.calls.stack import Parts
 from agent_reach.connectors.base import Failure, Outcome, Success
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.ledger.events import Noticed
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store import dialects
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import notice, task
 

@@ -12,7 +12,7 @@ _NOTHING_LEFT = "Nothing is left in place."
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """Why a run stopped going forward. It is stored unsealed, so it holds no sensitive value."""
+    """Why a run stopped going forward. Operators see it, so it holds no sensitive value."""
 
     code: str
     message: str

@@ -27,6 +27,8 @@ from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.protocol.requests import Metadata
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.revision import Revision
+from agent_reach.store.sealed import opened_row
+from agent_reach.store.tables import workflow_run
 from agent_reach.workflows.account import Cause, cause_in, finished, stopped
 from agent_reach.workflows.course import Impasse, Start, next_for
 from agent_reach.workflows.steps import Steps
@@ -76,7 +78,7 @@ class WorkflowDriver:
         self._recorder = recorder
 
     async def turn(self, row: RowMapping, _claimed_at: float) -> None:
-        run = WorkflowRun(**row)
+        run = WorkflowRun(**opened_row(self._database.cipher, workflow_run, row))
         task = await self._parts.ledger.by_id(run.id)
         assert task is not None
         own = await run_for(task, self._catalog)
@@ -242,7 +244,7 @@ class WorkflowDriver:
         own.request = replace(
             own.request, started_at=began_at, clock=own.request.clock - (turn.now - began_at)
         )
-        # Its result may hold what a step marks as sensitive, so it is sealed from here on.
+        # Its result may hold what a step marks as sensitive, so its task lists those values.
         outcome, entry = self._recorder.with_entry(own, await self._recorder.shaped(own, reply), "run")
         event = RunEnded(turn.run.attempt, outcome, own.request.inherited)
         if "late_step" in turn.run.progress:

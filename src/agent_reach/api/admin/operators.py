@@ -11,6 +11,7 @@ from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operators import Role
 from agent_reach.identity.tenants import TenantRules
+from agent_reach.store.sealed import opened_row
 from agent_reach.store.tables import audit
 
 
@@ -100,4 +101,5 @@ def add_routes(router: APIRouter, services: Services) -> None:
         """Newest first. For the next page, pass the last entry's id as `before`."""
         older = [audit.c.id < before] if before else []
         wanted = {"tenant": access.tenants(tenant), "actor": actor, "change": change, "subject": subject}
-        return list(map(dict, await services.database.newest(audit, limit, *older, **wanted)))
+        rows = await services.database.newest(audit, limit, *older, **wanted)
+        return [opened_row(services.cipher, audit, row) for row in rows]

@@ -16,6 +16,8 @@ data_key = Table(
     # True of exactly one.
     Column("seals", Boolean, nullable=False, default=False),
     Column("created_at", Double, nullable=False),
+    # How far what is stored has been brought under it. See `resealing.Progress`.
+    Column("resealing", Text),
 )
 
 # The gateway's own secrets, sealed.
@@ -25,3 +27,6 @@ secret = Table(
     Column("name", Text, primary_key=True),
     Column("sealed", Text, nullable=False),
 )
+
+# Takes up SQLite's free pages for a moment, to overwrite them.
+filler = Table("filler", metadata, Column("zeros", Text, nullable=False))

@@ -20,4 +20,6 @@ node = Table(
     Column("ended_at", Double),
     # `stop`, `lock` or `retire`.
     Column("ended_by", Text),
+    # The one with which it sealed when it was last heard from.
+    Column("data_key", Text),
 )

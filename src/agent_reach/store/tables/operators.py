@@ -16,7 +16,7 @@ operator = Table(
     Column("created_at", Double, nullable=False),
 )
 
-# Triggers refuse every change but an insert.
+# Triggers refuse every change but an insert. Only resealing lifts one, within its own transaction.
 audit = Table(
     "audit",
     metadata,
@@ -25,8 +25,8 @@ audit = Table(
     Column("change", Text, nullable=False),
     Column("tenant", Text),
     Column("subject", Text, nullable=False),
-    Column("before", Json),
-    Column("after", Json),
+    Column("before", Text),
+    Column("after", Text),
     Column("created_at", Double, nullable=False),
     Index("audit_by_tenant", "tenant", "id"),
 )

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
 
-from agent_reach.store.tables.base import Json, metadata, partial_index
+from agent_reach.store.tables.base import metadata, partial_index
 
 alert = Table(
     "alert",
@@ -14,7 +14,7 @@ alert = Table(
     # Set while it is open. The same trouble again then raises `count`, and makes no new alert.
     Column("key", Text),
     Column("message", Text, nullable=False),
-    Column("details", Json, nullable=False),
+    Column("details", Text, nullable=False),
     Column("count", BigInteger, nullable=False),
     Column("first_at", Double, nullable=False),
     Column("last_at", Double, nullable=False),
@@ -46,7 +46,7 @@ trace = Table(
     Column("connector", Text),
     # See `store/facets.py`.
     Column("facet", BigInteger, nullable=False),
-    Column("detail", Json, nullable=False),
+    Column("detail", Text, nullable=False),
     Index("trace_by_trace_id", "trace_id"),
     Index("trace_by_facet", "facet", "id"),
     partial_index("trace_by_session", "session_id", "id", where="session_id IS NOT NULL"),

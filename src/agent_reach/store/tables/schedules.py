@@ -21,7 +21,7 @@ schedule = Table(
     Column("claim", Json),
     Column("lease_until", Double, index=True),
     # What came of the latest slot.
-    Column("last_run", Json),
+    Column("last_run", Text),
     # The latest task, which an earlier slot may have started, and whether its end has yet to be seen.
     Column("task_id", Text),
     Column("going", Boolean, nullable=False, index=True),

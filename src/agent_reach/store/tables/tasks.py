@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, Double, Integer, Table, Text, false
 
-from agent_reach.store.tables.base import Json, metadata, partial_index
+from agent_reach.store.tables.base import metadata, partial_index
 
 # The ledger. `ledger/task.py` says what each column means.
 task = Table(
@@ -30,8 +30,8 @@ task = Table(
     Column("reached", Boolean, nullable=False),
     Column("cancel_requested", Boolean, nullable=False),
     Column("check_at", Double),
-    Column("admitted", Json, nullable=False),
-    Column("result", Json),
+    Column("admitted", Text, nullable=False),
+    Column("result", Text),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Column("round", Integer, nullable=False, server_default="1"),
@@ -73,7 +73,7 @@ evidence = Table(
     Column("id", Text, primary_key=True),
     Column("task_id", Text, nullable=False, index=True),
     Column("finding", Text, nullable=False),
-    Column("detail", Json, nullable=False),
+    Column("detail", Text, nullable=False),
     Column("created_at", Double, nullable=False),
 )
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
 
-from agent_reach.store.tables.base import Json, metadata
+from agent_reach.store.tables.base import metadata
 
 # One row while a run is under way. `runs.Run` says what each column means.
 workflow_run = Table(
@@ -16,7 +16,7 @@ workflow_run = Table(
     Column("wake_at", Double, nullable=False),
     Column("lease_until", Double, nullable=False),
     Column("cancelled", Boolean, nullable=False),
-    Column("progress", Json, nullable=False),
+    Column("progress", Text, nullable=False),
     Index("workflow_run_queue", "lane", "wake_at"),
 )
 
