@@ -66,7 +66,7 @@ async def check_keys(shop):
 
 
 # A param, a result's field, a callback's URL and an error's text, as that release stored them.
-CLEAR = (b'"ref":', b'\\"ref\\":', b"/hook", b"Do not send it again")
+CLEAR = (b'"ref":"', b'\\"ref\\":\\"', b"/hook", b"Do not send it again")
 
 
 def clear_in(copy):

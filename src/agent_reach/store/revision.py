@@ -82,7 +82,7 @@ class Revision:
         self._loads.append((kind, load))
 
     def follow(self, reload: Callable[[], Awaitable[None]]) -> None:
-        """Run first, at every change. Only for what stays small and all else needs: the data keys."""
+        """Run first, at every change. Only for what stays small and all else needs: the keys."""
         self._reloads.append(reload)
 
     async def refresh(self) -> None:
