@@ -69,9 +69,7 @@ async def resealing(file: Path, count: int) -> None:
         await asyncio.sleep(0.05)
     await work
     took, cpu = time.perf_counter() - start, time.process_time() - cpu
-    print(
-        f"resealing {count} traces on SQLite: {count / took:.0f} a second, {cpu / count * 1e6:.0f} µs of CPU each"
-    )
+    print(f"resealing traces on SQLite: {count / took:.0f} a second, {cpu / count * 1e6:.0f} µs of CPU each")
     print(f"the longest that another write waited: {max(waits) * 1000:.0f} ms")
     await database.close()
 

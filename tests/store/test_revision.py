@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import delete, insert, select, update
 
-from agent_reach.credentials.cipher import Cipher
 from agent_reach.credentials.providers import StaticConfig
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.identity.app_store import AppStore
@@ -17,6 +16,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.server.workers import Slot
 from agent_reach.store import mirror, tables
 from agent_reach.store import revision as revisions
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database
 from agent_reach.store.revision import Revision
 

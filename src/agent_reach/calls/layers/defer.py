@@ -37,7 +37,9 @@ class Completions:
             number = token.partition("-")[0]
             round_ = int(number) if number.isdecimal() and len(number) < 10 else 0
             expected = [f"{round_}-{_proof(key, task_id, round_)[:20].hex()}" for key in keys]
-        return round_ if any(hmac.compare_digest(each.encode(), token.encode()) for each in expected) else None
+        return (
+            round_ if any(hmac.compare_digest(each.encode(), token.encode()) for each in expected) else None
+        )
 
 
 def _token(key: bytes, task_id: str, round_: int) -> str:
