@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from fnmatch import fnmatchcase
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,3 +52,11 @@ def test_no_two_short_names_share_a_tool_name():
 def test_only_a_star_is_special_in_a_scope(granted, scope):
     meant = any(re.fullmatch(".*".join(map(re.escape, each.split("*"))), scope, re.S) for each in granted)
     assert bool(globs.any_of(granted).match(scope)) == meant
+
+
+def test_globs_match_as_the_standard_library_has_it():
+    rng = Random(1)
+    for _ in range(3000):
+        listed = ["".join(rng.choices("ab*", k=rng.randrange(6))) for _ in range(rng.randrange(4))]
+        text = "".join(rng.choices("ab", k=rng.randrange(6)))
+        assert globs.any_of(listed).match(text) == any(fnmatchcase(text, each) for each in listed)

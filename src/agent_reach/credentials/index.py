@@ -5,7 +5,6 @@ byte for its kind. Entries are kept sorted, and a filter of their first bytes sa
 """
 
 import base64
-import re
 import sys
 import threading
 from collections import Counter
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from sortedcontainers import SortedList
 
 from agent_reach.credentials.readings import BLOCK, encoded, is_plain, readings
+from agent_reach.protocol.globs import Globs
 
 if TYPE_CHECKING:
     from agent_reach.credentials.heads import HeadFilter
@@ -32,7 +32,7 @@ _FEW = 24
 _LOOKUPS_PER_SEARCH = 16
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
-Connectors = re.Pattern[str] | None
+Connectors = Globs | None
 
 
 def entries_of(secret: str) -> set[bytes]:
@@ -90,7 +90,7 @@ class SecretIndex:
         self._longest = max(map(len, self._entries), default=0)
         self._shortest = min(map(len, self._entries), default=sys.maxsize)
         # For the entries that count only in some connectors' answers.
-        self._only_for: dict[bytes, Counter[re.Pattern[str]]] = {}
+        self._only_for: dict[bytes, Counter[Globs]] = {}
         self._filter: HeadFilter | None = None
         self.few: tuple[bytes, ...] | None = None
         """All its forms, if it is quickest to search for each."""

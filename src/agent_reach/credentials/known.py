@@ -1,6 +1,5 @@
 """Every tenant's secrets, as the scrubber needs them. A change costs the same however many there are."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
@@ -8,6 +7,7 @@ from typing import Any
 
 from agent_reach.credentials.index import Connectors, SecretIndex, entries_of
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.protocol.globs import Globs
 
 # Another connector's secret is scrubbed only from this length, or a weak password would mangle results.
 _UNMISTAKABLE = 12
@@ -69,7 +69,7 @@ class HeldSecrets:
     __slots__ = ("_connectors", "_fixed", "_issued", "_known", "_most", "_tenant")
 
     def __init__(
-        self, known: KnownSecrets, tenant: str, connectors: re.Pattern[str], fixed: Iterable[str], most: int
+        self, known: KnownSecrets, tenant: str, connectors: Globs, fixed: Iterable[str], most: int
     ) -> None:
         self._known, self._tenant, self._connectors, self._most = known, tenant, connectors, most
         self._fixed = tuple(fixed)

@@ -1,6 +1,5 @@
 """The tenants' credentials: stored sealed, and lent only to the connectors that each one names."""
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -54,7 +53,7 @@ _BE_DYNAMIC = "An operator sets it with a vault_dynamic or vault_token provider.
 class _Credential:
     row: RowMapping
     config: ProviderConfig
-    connectors: re.Pattern[str]
+    connectors: globs.Globs
     source: Provider | Issuer
     secrets: HeldSecrets
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,7 +38,7 @@ class App:
     created_at: float = 0.0
     # Newest first.
     keys: tuple[Keys, ...] = ()
-    _granted: re.Pattern[str] = field(init=False, repr=False)
+    _granted: globs.Globs = field(init=False, repr=False)
     _sources: Networks = field(init=False, repr=False)
     # Whoever has proved it is let in at any time, and from anywhere.
     unconditional: bool = field(init=False, repr=False)

@@ -1,7 +1,6 @@
 """What a call costs: the counts that it adds to, and the caps under which it needs a slot."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -10,7 +9,7 @@ from cachetools import FIFOCache
 
 from agent_reach.catalog.versions import Action
 from agent_reach.limits.document import Kind, Limit
-from agent_reach.protocol.globs import any_of
+from agent_reach.protocol.globs import Globs, any_of
 from agent_reach.protocol.requests import Caller
 
 KEY_SIZE = 8
@@ -100,7 +99,7 @@ def _meter(name: str, limit: Limit) -> Meter:
     return Meter(name, limit.kind, limit.calls, limit.seconds, per, refill, bool(per & {"user", "session"}))
 
 
-def _glob(pattern: str | None) -> re.Pattern[str]:
+def _glob(pattern: str | None) -> Globs:
     return any_of([pattern or "*"])
 
 

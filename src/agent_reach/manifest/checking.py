@@ -14,6 +14,7 @@ from agent_reach.manifest.models import ActionSpec
 from agent_reach.manifest.names import Reading, Severity, hint
 from agent_reach.protocol.replies import ReplyError
 from agent_reach.protocol.requests import Caller
+from agent_reach.schema.budget import OverBudget, within_budget
 from agent_reach.schema.params import ParamRules
 
 Path = tuple[str | int, ...]
@@ -34,6 +35,9 @@ _ERROR = {each.name: ANYTHING for each in fields(ReplyError)} | {
 _TASK = Record({"id": _TEXT})
 # Common names for an answer's own fields.
 _EVERYDAY = ("data", "error")
+# An action's first call reads them all again, on the event loop.
+_MAX_CHARACTERS = 32_000
+_TOO_LONG = "its expressions take too long to check against its schemas; simplify their patternProperties"
 
 
 class Problem(NamedTuple):
@@ -47,8 +51,10 @@ class Problem(NamedTuple):
 def problems_of(spec: ActionSpec, named: Mapping[str, ActionSpec]) -> list[Problem]:
     """Nothing is assumed of an action that it names and that is not in `named`."""
     check = ActionCheck(spec, named)
-    check.common_keys()
-    spec.check_with(check)
+    try:
+        within_budget([spec.input_schema, spec.output_schema], check.everything)
+    except OverBudget:
+        check.refuse((), _TOO_LONG)
     return list(dict.fromkeys(check.problems))
 
 
@@ -56,6 +62,7 @@ class ActionCheck:
     def __init__(self, spec: ActionSpec, named: Mapping[str, ActionSpec]) -> None:
         self._spec, self._named = spec, named
         self.problems: list[Problem] = []
+        self._characters = 0
 
     @cached_property
     def params(self) -> Known:
@@ -68,8 +75,14 @@ class ActionCheck:
 
     def read(self, path: Path, source: str, roots: Mapping[str, Known], guard: Guard | None = None) -> Known:
         """Checks an expression over `roots`, and says what it gives."""
+        self._count(source)
         outer = {name: each for name, each in roots.items() if name not in _EVERYDAY}
         return self._note(path, Reading(source, Record(roots), "", outer, bool(guard)), guard)
+
+    def _count(self, source: str) -> None:
+        before, self._characters = self._characters, self._characters + len(source)
+        if before <= _MAX_CHARACTERS < self._characters:
+            self.refuse((), f"an action's expressions may have {_MAX_CHARACTERS} characters in all; split it")
 
     def mapping(self, path: Path, template: Any, *other_roots: str) -> None:
         """Checks what builds a request. Each text in the template is an expression over `params`."""
@@ -97,7 +110,11 @@ class ActionCheck:
         spec = self._named.get(action)
         return ANYTHING if spec is None else _result(spec, use)
 
-    def common_keys(self) -> None:
+    def everything(self, _schemas: object) -> None:
+        self._common_keys()
+        self._spec.check_with(self)
+
+    def _common_keys(self) -> None:
         spec = self._spec
         for name, source in spec.bind.items():
             self.read(("bind", name), source, self.about_call, "call")
@@ -134,6 +151,7 @@ class ActionCheck:
             rules["deferred", "when"] = spec.deferred.when
         for path, source in rules.items():
             guard: Guard | None = "call" if path[1].endswith("when") else None
+            self._count(source)
             reading = Reading(source, _answer(spec), "the answer", self.about_call, bool(guard))
             # An error's fields are seldom in the output schema.
             reading.flaws = [flaw for flaw in reading.flaws if flaw.severity != "possible"]

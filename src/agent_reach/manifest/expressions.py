@@ -9,6 +9,7 @@ from jmespath.functions import Functions
 from pydantic import AfterValidator
 
 from agent_reach.manifest.interpreter import interpret, parse
+from agent_reach.manifest.steps import OutOfSteps
 from agent_reach.protocol import jsonio
 
 # In these nodes only the first child reads the expression's own input; the others read that child's value.
@@ -21,6 +22,10 @@ class ExpressionError(ValueError):
     """An expression could not be evaluated. The message never holds the data."""
 
 
+class OverBudgetError(ExpressionError):
+    """Nothing is wrong with the data's types, so no default value may stand in for the result."""
+
+
 @lru_cache(maxsize=65536)
 def _compile(source: str) -> Any:
     return parse(source)
@@ -29,6 +34,9 @@ def _compile(source: str) -> Any:
 def evaluate(source: str, data: Any) -> Any:
     try:
         return interpret(_compile(source).parsed, data)
+    except (OutOfSteps, RecursionError):
+        shown = source if len(source) <= 200 else f"{source[:199]}…"
+        raise OverBudgetError(f"`{shown}` takes too many steps, or gives too much, for this data") from None
     except (JMESPathError, TypeError, ValueError, ArithmeticError):
         raise ExpressionError(f"`{source}` met a value of a type that it cannot use") from None
 
@@ -84,13 +92,13 @@ def expression(*roots: str, head: bool = False) -> AfterValidator:
 
 def check_expression(source: str, roots: Collection[str], *, head: bool = False) -> str:
     try:
-        tree = _compile(source).parsed
+        nodes = list(_nodes(_compile(source).parsed))
     except (JMESPathError, RecursionError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
         raise ValueError(
             f"not a JMESPath expression ({cause}). Numbers go in backticks, and text in 'quotes'"
         ) from None
-    for node in _nodes(tree):
+    for node in nodes:
         if node["type"] == "function_expression":
             _check_function(node["value"], len(node["children"]), head)
         elif node["type"] == "field" and node["value"] in ("true", "false", "null"):

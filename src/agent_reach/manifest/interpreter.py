@@ -1,4 +1,7 @@
-"""JMESPath with exact numbers. The library alone rounds literals, and its functions refuse a `Decimal`."""
+"""JMESPath with exact numbers and a budget.
+
+The library alone rounds literals, its functions refuse a `Decimal`, and nothing bounds its work.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,12 +15,20 @@ from jmespath.functions import Functions, signature
 from jmespath.parser import Parser
 from jmespath.visitor import Options, TreeInterpreter
 
+from agent_reach.manifest.steps import CHARACTERS_A_STEP, Steps, steps
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import UNROUNDED, Number, as_decimal, fits_double, is_number, read_number
 
 _LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
 # An average may have no last digit. This is twice what the widest decimal of most databases holds.
 _AVERAGES = Context(prec=76)
+# By their time, or by the memory that they take. Any other node is one step.
+_STEPS = {"function_expression": 8, "comparator": 4, "multi_select_dict": 6, "multi_select_list": 3}
+_STEPS |= dict.fromkeys(("projection", "filter_projection", "value_projection", "flatten"), 8)
+_BUILDERS = ("function_expression", "multi_select_dict", "multi_select_list")
+# Functions whose work does not depend on their arguments, and those that pass over only the top level.
+_CONSTANT = frozenset({"length", "not_null", "to_array", "type", "status"})
+_SHALLOW = frozenset({"keys", "values", "merge", "reverse", "map", "sort_by", "min_by", "max_by"})
 
 # The status and headers of the HTTP answer that is being read, for `status()` and `header()`.
 answer_head: ContextVar[tuple[int, Mapping[str, str]] | None] = ContextVar("answer_head", default=None)
@@ -25,7 +36,19 @@ answer_head: ContextVar[tuple[int, Mapping[str, str]] | None] = ContextVar("answ
 
 def parse(source: str) -> Any:
     """The expression, with its tree in `parsed`."""
-    return _Parser(source).parse(source)
+    expression: Any = _Parser(source).parse(source)
+    _price(expression.parsed)
+    return expression
+
+
+def _price(node: dict[str, Any]) -> None:
+    """Notes what one visit costs, but for loops, and whether it can give more than it was given."""
+    node["steps"], node["builds"] = _STEPS.get(node["type"], 1), node["type"] in _BUILDERS
+    for child in node["children"]:
+        if isinstance(child, dict):
+            _price(child)
+            node["steps"] += child["steps"]
+            node["builds"] |= child["builds"]
 
 
 class _Parser(Parser):
@@ -68,6 +91,17 @@ _LIBRARY: Any = Functions
 
 
 class _Functions(Functions):
+    def call_function(self, function_name: str, resolved_args: Any) -> Any:
+        if function_name not in _CONSTANT:
+            left = steps.get()
+            each = 1 + sum(one.expression["steps"] + 4 for one in resolved_args if hasattr(one, "expression"))
+            for argument in resolved_args:
+                if function_name in _SHALLOW and isinstance(argument, list | dict):
+                    left.take(len(argument) * each)
+                else:
+                    left.read(argument, 4)
+        return super().call_function(function_name, resolved_args)
+
     def _type_check_single(self, current: Any, types: list[str], function_name: str) -> None:
         if "array-number" in types and isinstance(current, list):
             current = [_as_float(each) for each in current]
@@ -78,7 +112,8 @@ class _Functions(Functions):
 
     def _create_key_func(self, *arguments: Any) -> Callable[[Any], Any]:
         key = _LIBRARY._create_key_func(self, *arguments)
-        return lambda item: _by_value(key(item))
+        left = steps.get()
+        return lambda item: _by_value(left.read(key(item)))
 
     @signature()
     def _func_status(self) -> int | None:
@@ -114,6 +149,11 @@ class _Functions(Functions):
         return float(average) if all(map(fits_double, numbers)) else read_number(str(average))
 
     @_replacing
+    def _func_join(self, separator: str, texts: list[str]) -> str:
+        steps.get().take(len(separator) * len(texts) // CHARACTERS_A_STEP)
+        return separator.join(texts)
+
+    @_replacing
     def _func_max(self, values: list[Any]) -> Any:
         return max(values, key=_by_value, default=None)
 
@@ -144,9 +184,13 @@ class _Functions(Functions):
 
 def _exactly(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def compare_values(left: Any, right: Any) -> Any:
-        if isinstance(right, str) or right is None:
+        if right is None or (isinstance(right, str) and len(right) < 256):
             return compare(left, right)
-        return compare(_by_value(left), _by_value(right))
+        if isinstance(left, list | dict) and not (left and right and type(left) is type(right)):
+            # Such as `items == `[]``, which the first level settles.
+            return compare(left, right)
+        read = steps.get().read
+        return compare(_by_value(read(left, 3)), _by_value(read(right, 3)))
 
     return compare_values
 
@@ -154,6 +198,49 @@ def _exactly(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 class _Interpreter(TreeInterpreter):
     COMPARATOR_FUNC = {name: _exactly(each) for name, each in TreeInterpreter.COMPARATOR_FUNC.items()}
 
+    def _project(self, items: Any, right: Any, condition: Any = None) -> list[Any]:
+        visit: Callable[[Any, Any], Any] = self.visit
+        steps.get().take(len(items) * (right["steps"] + (condition["steps"] if condition else 0)))
+        if condition:
+            items = [item for item in items if not _is_false(visit(condition, item))]
+        return [found for item in items if (found := visit(right, item)) is not None]
 
-# Takes a tree and the data. It keeps nothing of either, so one serves every call.
-interpret: Callable[[Any, Any], Any] = _Interpreter(Options(custom_functions=_Functions())).visit
+    def visit_projection(self, node: Any, value: Any) -> Any:
+        left, *rest = node["children"]
+        base = self.visit(left, value)
+        return self._project(base, *rest) if isinstance(base, list) else None
+
+    visit_filter_projection = visit_projection
+
+    def visit_value_projection(self, node: Any, value: Any) -> Any:
+        left, right = node["children"]
+        base = self.visit(left, value)
+        return self._project(base.values(), right) if isinstance(base, dict) else None
+
+    def visit_flatten(self, node: Any, value: Any) -> Any:
+        base = self.visit(node["children"][0], value)
+        if not isinstance(base, list):
+            return None
+        steps.get().take(len(base) + sum(len(item) for item in base if isinstance(item, list)))
+        return [inner for item in base for inner in (item if isinstance(item, list) else (item,))]
+
+
+def _is_false(value: Any) -> bool:
+    return value is None or value is False or (not value and isinstance(value, str | list | dict))
+
+
+# It keeps nothing of a tree or its data, so one serves every call.
+_visit: Callable[[Any, Any], Any] = _Interpreter(Options(custom_functions=_Functions())).visit
+
+
+def interpret(tree: Any, data: Any) -> Any:
+    """Raises `OutOfSteps`, and the library's errors."""
+    if (shared := steps.get(None)) is not None:
+        shared.take(tree["steps"])
+        return shared.give(_visit(tree, data))
+    own = Steps(data)
+    with own:
+        own.take(tree["steps"])
+        result = _visit(tree, data)
+    # A result may hold one value many times over, which costs nothing until it is written out.
+    return own.give(result) if tree["builds"] else result

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar, get_args
 
-import jsonschema_rs
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -13,7 +12,8 @@ from agent_reach.manifest.documents import Lines, Path, read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.manifest.names import nearest
-from agent_reach.schema.compiling import compile_schema, declared_properties
+from agent_reach.schema.compiling import declared_properties
+from agent_reach.schema.usable import schema_problems
 
 Locate = Callable[[Path], str]
 """Takes a path such as `("actions", 0, "input_schema")` and gives its `file:line`."""
@@ -21,6 +21,8 @@ Locate = Callable[[Path], str]
 _Model = TypeVar("_Model", bound=BaseModel)
 _Problem = tuple[Path, str]
 _MAX_PROBLEMS = 20
+_MAX_VALUES = 10_000
+_MEASURED_APART = ("actions", "input_schema", "output_schema")
 _EXPECTED = {
     "dict_type": "keys with values",
     "model_type": "keys with values",
@@ -69,6 +71,7 @@ def check_manifest(manifest: Manifest, locate: Locate | None = None) -> None:
         for index, action in enumerate(manifest.actions)
         for path, cause in (*_schema_problems(action), *_alias_problems(action))
     ]
+    problems += _overlong(manifest)
     # These read the schemas, which must be usable first.
     problems = problems or list(manifest.mistakes())
     locate = locate or (lambda _: manifest.name)
@@ -197,27 +200,25 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 def _schema_problems(action: ActionSpec) -> Iterator[_Problem]:
     for key, schema in (("input_schema", action.input_schema), ("output_schema", action.output_schema)):
-        if schema is None:
-            continue
-        try:
-            compile_schema(schema)
-        except jsonschema_rs.ValidationError as error:
-            yield (key, *error.instance_path), f"not a valid JSON Schema: {_schema_cause(error)}"
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            yield (key,), f"not a valid JSON Schema: {error}"
+        for path, cause in schema_problems(schema) if schema else ():
+            yield (key, *path), cause
     if action.input_schema.get("type", "object") not in ("object", ["object"]):
         yield ("input_schema", "type"), "params are an object; write `type: object` and list its `properties`"
 
 
-def _schema_cause(error: jsonschema_rs.ValidationError) -> str:
-    last = error.instance_path[-1:]
-    if last == ["type"]:
-        return 'a type is string, integer, number, boolean, object, array or "null", or a list of them'
-    if last == ["required"]:
-        return "`required` is a list of distinct names, and stands beside `properties`"
-    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
-        return f"{error.message[:300]}. A $ref must point inside the schema, such as #/$defs/Name"
-    return error.message[:300]
+def _overlong(manifest: Manifest) -> Iterator[_Problem]:
+    """A call may go through every header, alias or refusal that is listed for it."""
+    parts: list[tuple[Path, BaseModel]] = [((), manifest)]
+    parts += [(("actions", index), action) for index, action in enumerate(manifest.actions)]
+    for path, part in parts:
+        values = [value for key, value in part if key not in _MEASURED_APART]
+        for value in values:
+            if isinstance(value, BaseModel | dict):
+                values += dict(value).values()
+            elif isinstance(value, list | tuple):
+                values += value
+        if len(values) > _MAX_VALUES:
+            yield path, f"this lists more than {_MAX_VALUES} values, beside its schemas; list fewer"
 
 
 def _alias_problems(action: ActionSpec) -> Iterator[_Problem]:

@@ -3,14 +3,14 @@
 JMESPath gives null for such a name, so a misspelt guard would be false for ever, and say nothing.
 """
 
-import difflib
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from agent_reach.manifest.comparisons import BOOLEAN, RESULTS, constant, futile_comparison, futile_search
 from agent_reach.manifest.expressions import tree_of
 from agent_reach.manifest.known import ANYTHING, EMPTY, Known, ListOf, Miss, Record, either
-from agent_reach.schema.keys import fold
+from agent_reach.schema.budget import OverBudget
+from agent_reach.schema.keys import closest, fold
 
 Node = dict[str, Any]
 # `certain` and `likely` are refused. A `possible` one is worth a warning in a guard.
@@ -25,8 +25,10 @@ class Flaw(NamedTuple):
 
 
 def nearest(word: str, known: Collection[str]) -> str | None:
-    folded = {fold(name): name for name in known}
-    return next((folded[each] for each in difflib.get_close_matches(fold(word), folded, 1, 0.7)), None)
+    try:
+        return closest(word, known, 0.7)
+    except OverBudget:
+        return None
 
 
 def did_you_mean(word: str, known: Collection[str]) -> str:

@@ -1,7 +1,7 @@
 """A schema's `default`s: which can be sent, and the schema that tells a model the truth about them."""
 
 from collections.abc import Collection
-from operator import add
+from operator import or_
 from typing import Any
 
 from agent_reach.protocol.numbers import json_type
@@ -25,7 +25,7 @@ def required_defaults(shape: Shape) -> dict[str, Any]:
     found = {}
     for name in (name for name in shape.names if name in required):
         field = shape.field(name)
-        for value in _stated(field)[:1]:
+        for value in _stated(field):
             if field.allows_string(value) if isinstance(value, str) else json_type(value) in field.types:
                 found[name] = value
     return found
@@ -53,14 +53,14 @@ def as_offered(schema: Schema, unused: Collection[str]) -> Schema:
 
 def _parts(shape: Shape) -> list[Schema]:
     """The schemas that hold for an object here, whichever branch of a union it takes."""
-    return shape.fold(dict, lambda schema: [schema], add, lambda _a, _b: [])
+    return list(shape.fold(dict, lambda schema: {id(schema): schema}, or_, lambda _a, _b: {}).values())
 
 
 def _stated(field: Shape) -> list[Any]:
-    """The nearest first. Branches that disagree state none."""
+    """The nearest, if any. Branches that disagree state none."""
     return field.fold(
         object,
         lambda schema: [schema["default"]] if "default" in schema else [],
-        add,
-        lambda one, other: one if one[:1] == other[:1] else [],
+        lambda one, other: one or other,
+        lambda one, other: one if one == other else [],
     )

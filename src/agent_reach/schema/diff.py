@@ -104,7 +104,8 @@ def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> 
     def current(names: Collection[str]) -> list[str]:
         return [name if path or name in now.names else renamed.get(name, name) for name in names]
 
-    had, was_required = current(before.names), current(before.required.difference(required_defaults(before)))
+    had = dict.fromkeys(current(before.names))
+    was_required = set(current(before.required.difference(required_defaults(before))))
     required = now.required.difference(required_defaults(now))
     for name in had:
         if name not in now.names:

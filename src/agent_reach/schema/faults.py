@@ -1,18 +1,18 @@
 """Where a value breaks its schema, found one place at a time.
 
-The validator's own error list is built whole before the first entry is seen: seconds for a megabyte of wrong
-items, and exponential under a recursive union. So it is only ever asked yes or no, about ever smaller parts.
+The native validator's error list is built whole before the first entry is seen: seconds for a megabyte of
+wrong items, and exponential under a recursive union. So only yes or no is asked, about ever smaller parts.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import json_type
-from agent_reach.schema.compiling import compile_schema
-from agent_reach.schema.references import with_refs
+from agent_reach.schema.budget import spend
+from agent_reach.schema.stepwise import StepwiseValidator
 from agent_reach.schema.view import Schema, SchemaView, item_schemas, types_of
 
 Path = tuple[str | int, ...]
@@ -39,12 +39,6 @@ _RULES = {
     "dependentRequired": "must have these properties together: {}",
     "dependencies": "must meet these dependencies: {}",
     "not": "must not match {}",
-}
-# Keywords that change the meaning of another.
-_COMPANIONS = {
-    "contains": ("minContains", "maxContains"),
-    "minimum": ("exclusiveMinimum",),
-    "maximum": ("exclusiveMaximum",),
 }
 _MAX_ALTERNATIVES = 4
 
@@ -88,19 +82,9 @@ def listing(values: list[Any], limit: int = 500) -> str:
 
 class FaultFinder:
     def __init__(self, schema: Schema) -> None:
-        # The document moves under `definitions`, so that any part of it can be compiled as a root.
-        own = str(schema.get("$id", "")).rstrip("#")
-
-        def move(ref: str) -> str:
-            local = ref.removeprefix(own)
-            return f"#/definitions/root{local[1:]}" if local[:2] in ("#", "#/") else ref
-
-        self._root: Schema = with_refs(
-            {word: rule for word, rule in schema.items() if word not in ("$id", "$schema")}, move
-        )
-        self._dialect: Schema = {word: schema[word] for word in ("$id", "$schema") if word in schema}
-        self._view = SchemaView({**self._dialect, "definitions": {"root": self._root}})
-        self._checks: dict[tuple[int, str], Callable[[Any], bool]] = {}
+        self._root = schema
+        self._view = SchemaView(schema)
+        self._accepts = StepwiseValidator(self._view).accepts
 
     def find(self, value: Any, detail: int) -> Iterator[Fault]:
         """At least one fault of an invalid value. After `detail` of them, wrong parts are named whole."""
@@ -116,25 +100,6 @@ class FaultFinder:
             else:
                 words.update(dict.fromkeys(types_of(part)))
         return clip(" or ".join(words), 600)
-
-    def _check(self, schema: Any, keyword: str = "") -> Callable[[Any], bool]:
-        """The test of a subschema, or of one of its keywords."""
-        key = (id(schema), keyword)
-        if key not in self._checks:
-            if keyword:
-                companions = _COMPANIONS.get(keyword, ())
-                draft4 = [word for word in companions if keyword == "contains" or schema.get(word) is True]
-                schema = {word: schema[word] for word in (keyword, *draft4) if word in schema}
-            around = self._view.document if b'"$ref"' in jsonio.dumps(schema) else self._dialect
-            try:
-                self._checks[key] = compile_schema({**around, "allOf": [schema]}).is_valid
-            except ValueError:
-                # It has no meaning out of its place, so the fault is reported on what holds it.
-                self._checks[key] = lambda _: True
-        return self._checks[key]
-
-    def _accepts(self, schema: Any, value: Any) -> bool:
-        return schema if isinstance(schema, bool) else self._check(schema)(value)
 
     def _together(self, schemas: list[Any]) -> list[Schema]:
         return self._view.included(schemas, ("allOf",))
@@ -178,7 +143,7 @@ class FaultFinder:
             if isinstance(value, dict):
                 more += [sub for name, sub in part.get("dependentSchemas", {}).items() if name in value]
             for word in ("anyOf", "oneOf"):
-                if word in part and not self._check(part, word)(value):
+                if word in part and not self._accepts(part, value, word):
                     meant = self._meant(part[word], value)
                     if len(meant) == 1:
                         more += meant
@@ -213,7 +178,7 @@ class FaultFinder:
         self, parts: list[Schema], unions: list[tuple[Schema, str]], value: Any, path: Path, compare: bool
     ) -> Iterator[Fault]:
         for part in parts:
-            if "type" in part and not self._check(part, "type")(value):
+            if "type" in part and not self._accepts(part, value, "type"):
                 yield Fault(path, "type", f"must be {self.expected(part)}", value)
         for part, word in unions:
             yield self._union_fault(part, word, value, path, compare)
@@ -223,13 +188,14 @@ class FaultFinder:
                     yield Fault((*path, name), "required", self._missing(parts, name))
         for part in parts:
             for word, rule in part.items():
-                if word in _RULES and not self._check(part, word)(value):
+                if word in _RULES and not self._accepts(part, value, word):
                     shown = listing(rule) if word == "enum" else clip(jsonio.text(rule), 200)
                     exclusive = f"exclusive{word.title()}"
                     sentence = _RULES[exclusive if part.get(exclusive) is True else word]
                     yield Fault(path, word, sentence.format(shown), value)
 
     def _missing(self, parts: list[Schema], name: str) -> str:
+        spend()
         declared = [part["properties"][name] for part in parts if name in part.get("properties", ())]
         wanted = next(filter(None, map(self.expected, declared)), "")
         about = next((sub["description"] for sub in self._together(declared) if sub.get("description")), "")
@@ -253,6 +219,7 @@ class FaultFinder:
     def _wrong_children(self, parts: list[Schema], value: Any) -> Iterator[tuple[str | int, Any, list[Any]]]:
         if isinstance(value, dict):
             for key, child in value.items():
+                spend()
                 subs = (sub for part in parts for sub in self._view.property_schemas(part, key))
                 if wrong := [sub for sub in subs if not self._accepts(sub, child)]:
                     yield key, child, wrong

@@ -4,19 +4,37 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from typing import Any
 
+from agent_reach.schema.budget import spend
 from agent_reach.schema.references import objects_in
 
 # The strictest provider's rule, so that one stand-in serves them all.
 PORTABLE_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+# Comparing two names takes the cube of their length.
+_LONGEST_COMPARED = 80
 _SEPARATORS = re.compile(r"[\s_.-]+")
 
 
 def fold(name: str) -> str:
     """The same text for `customer_id`, `customerId` and `CustomerID`."""
     return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name)).casefold() or name
+
+
+def closest(word: str, names: Iterable[str], likeness: float) -> str | None:
+    """The name that the word is most like, if any is. Raises `OverBudget`."""
+    spend()
+    folded = {fold(name): name for name in names if len(name) <= _LONGEST_COMPARED}
+
+    def metered() -> Iterator[str]:
+        for name in folded:
+            spend()
+            yield name
+
+    found = get_close_matches(fold(word[:_LONGEST_COMPARED]), metered(), 1, likeness)
+    return folded[found[0]] if found else None
 
 
 def stand_ins(schema: dict[str, Any], reserved: Iterable[str]) -> dict[str, str]:

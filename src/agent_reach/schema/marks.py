@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from agent_reach.protocol import jsonio
+from agent_reach.schema.budget import OverBudget, within_budget
 from agent_reach.schema.keys import fold
 from agent_reach.schema.references import BRANCHES, objects_in, with_refs
 from agent_reach.schema.secret_names import MASKED, is_secret_name
@@ -66,8 +67,8 @@ class Marks:
     def hide(self, value: Any, found: list[Any], *, unchecked: bool = False) -> Any:
         """A masked copy. What it lacks is added to `found`. `unchecked` is for params as they were sent."""
         try:
-            return self._root.hide(value, found, unchecked)
-        except RecursionError:
+            return within_budget(value, self._root.hide, found, unchecked)
+        except (RecursionError, OverBudget):
             # JSON inside strings inside JSON has no bound on its depth.
             return hide_all(value, found)
 

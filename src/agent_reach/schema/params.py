@@ -1,27 +1,31 @@
 """A call's params: repaired, validated, or refused in words that let a model fix the call in one go."""
 
 from collections.abc import Callable, Collection, Iterator
-from difflib import get_close_matches
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Literal
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
-from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.budget import OverBudget, within_budget
 from agent_reach.schema.defaults import as_offered, defaults_of, has_defaults
 from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
 from agent_reach.schema.hiding import without_params
-from agent_reach.schema.keys import fold, stand_ins
+from agent_reach.schema.keys import closest, stand_ins
 from agent_reach.schema.marks import MARK
 from agent_reach.schema.references import objects_in, without_keyword
 from agent_reach.schema.repair import Repair, Spellings
+from agent_reach.schema.validation import Validator
 from agent_reach.schema.view import SchemaView, Shape
 
 MAX_PROBLEMS = 12
 MAX_MESSAGE = 4000
 
 _ABOUT_THE_VALUE = ("type", "enum", "const", "pattern", "format")
+_TOO_COSTLY = (
+    "The params take too long to check against the action's input schema, so nothing was run. "
+    "Send shorter texts or fewer items. If they are small already, an operator must simplify the schema."
+)
 
 # Who applies the `default` of an optional param that is left out. In a partial update, nobody may.
 DefaultUse = Literal["gateway", "system", "nobody"]
@@ -86,7 +90,7 @@ class ParamRules:
 
     @cached_property
     def _is_valid(self) -> Callable[[Any], bool]:
-        return compile_schema(self._callers_schema).is_valid
+        return Validator(self._callers_schema).is_valid
 
     @cached_property
     def _finder(self) -> FaultFinder:
@@ -118,6 +122,12 @@ class ParamRules:
 
     def accept(self, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The repaired params, which share unchanged parts with `params`, and a note for each repair."""
+        try:
+            return within_budget(params, self._accept)
+        except OverBudget:
+            raise Refusal("invalid_params", _TOO_COSTLY) from None
+
+    def _accept(self, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         shape = self._shape
         repair = Repair(self._spellings)
         repaired = repair.object(params, shape, ())
@@ -173,10 +183,9 @@ class ParamRules:
             return "is not allowed here"
         hidden = self._spellings.bound if len(path) == 1 else ()
         names = [name for name in shape.names if name not in hidden]
-        folded = {fold(name): name for name in names}
         text = "is not a known name"
-        if close := get_close_matches(fold(str(path[-1])[:64]), folded, n=1):
-            text += f" (did you mean {listing([folded[close[0]]])}?)"
+        if close := closest(str(path[-1]), names, 0.6):
+            text += f" (did you mean {listing([close])}?)"
         if shape not in listed:
             listed.add(shape)
             valid = [listing(names, 800)] if names else []
@@ -198,7 +207,12 @@ def _shown(value: Any) -> str:
 
 
 def _refusal(found: Iterator[tuple[Path, str]]) -> Refusal:
-    problems = list(islice(found, MAX_PROBLEMS + 1))
+    problems: list[tuple[Path, str]] = []
+    try:
+        problems.extend(islice(found, MAX_PROBLEMS + 1))
+    except OverBudget:
+        if not problems:
+            raise
     lines = ["The params are not valid, so nothing was run. Fix these and call again:"]
     details = []
     room = MAX_MESSAGE - 120

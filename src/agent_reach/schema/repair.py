@@ -7,6 +7,7 @@ from typing import Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import json_type
+from agent_reach.schema.budget import spend
 from agent_reach.schema.defaults import required_defaults
 from agent_reach.schema.faults import Path, clip, listing, path_text
 from agent_reach.schema.keys import fold
@@ -24,7 +25,7 @@ EMPTY = "dropped an empty value"
 _BLANKS = ("", "null", "undefined")
 _MAYBE_NONE = (str, NoneType)
 # Such a text may be several items, a broken list, or Python's null.
-_NOT_ONE_ITEM = re.compile(r"[,;|\n，、；]|\A\s*(?:[\[{]|(?:null|undefined|None)?\s*\Z)")
+_NOT_ONE_ITEM = re.compile(r"[,;|\n，、；]|\A\s*+(?:[\[{]|(?:null|undefined|None)?\s*+\Z)")
 _PYTHON_TEXTS = re.compile(r"\[\s*'[^'\\]*'(?:\s*,\s*'[^'\\]*')*\s*\]")
 # Only between words: `-date` is another sort order than `date`.
 _WORD_BREAK = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
@@ -129,6 +130,7 @@ class Repair:
             else:
                 result[key] = self._value(child, field, path, key)
         for key in strays:
+            spend()
             name = self._name(key, value, shape, whole, path)
             if name in bound:
                 self._note((key,), "dropped, because the gateway sets it")
@@ -139,6 +141,7 @@ class Repair:
                 self._rename(key, name, value[key], result, shape, path)
                 self._names_only = names_only
         if (defaults := self._spellings.defaults[shape]) and not self._names_only:
+            spend()
             for name in (name for name in defaults if name not in result and name not in bound):
                 self._reread((*path, name), "set to its default")
                 result[name] = defaults[name]
@@ -237,6 +240,7 @@ class Repair:
 
     def _retyped(self, value: Any, shape: Shape, path: Path) -> Any:
         """A value of a type that is not allowed."""
+        spend()
         kind = type(value)
         if kind is int and str in shape.types and shape.allows_string(str(value)):
             self._reread(path, "read an integer as a string")
@@ -286,6 +290,7 @@ class Repair:
 
     def _string(self, text: str, shape: Shape, path: Path) -> Any:
         """A string that is not allowed as it stands."""
+        spend()
         choices = self._spellings.choices(text, shape) if shape.strings else ()
         decoded = _decode(text, shape, len(path))
         if decoded is _UNREAD and len(choices) == 1:

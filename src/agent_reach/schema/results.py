@@ -6,8 +6,9 @@ from itertools import islice
 from typing import Any
 
 from agent_reach.protocol.jsonio import dumps
-from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.budget import OverBudget, within_budget
 from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
+from agent_reach.schema.validation import Validator
 from agent_reach.schema.view import SchemaView, Shape
 
 MAX_PROBLEMS = 5
@@ -37,7 +38,7 @@ class ResultRules:
 
     @cached_property
     def _is_valid(self) -> Callable[[Any], bool]:
-        return compile_schema(self._schema).is_valid
+        return Validator(self._schema).is_valid
 
     @cached_property
     def _finder(self) -> FaultFinder:
@@ -47,6 +48,12 @@ class ResultRules:
         """The declared part of `data`, and its problems. With problems, it is what is usable, or None."""
         if not self._schema:
             return data, []
+        try:
+            return within_budget(data, self._conform)
+        except OverBudget:
+            return None, ["It takes too long to check against that schema, which an operator can simplify."]
+
+    def _conform(self, data: Any) -> tuple[Any, list[str]]:
         data = _declared(data, self._shape)
         if self._is_valid(data):
             return data, []

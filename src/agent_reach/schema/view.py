@@ -9,7 +9,8 @@ from types import NoneType
 from typing import Any, TypeVar
 
 from agent_reach.protocol.numbers import json_type
-from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.budget import spend
+from agent_reach.schema.patterns import pattern_of
 from agent_reach.schema.references import Resolver
 
 Schema = dict[str, Any]
@@ -50,16 +51,11 @@ class SchemaView(Resolver):
         self.anything: Shape = _Plain(self, {})
         self.nothing: Shape = _Plain(self, {"type": []})
         self._shapes: dict[object, Shape] = {}
-        self._patterns: dict[str, Callable[[str], bool]] = {}
-
-    def matches(self, pattern: str, key: str) -> bool:
-        if pattern not in self._patterns:
-            self._patterns[pattern] = compile_schema({"pattern": pattern}).is_valid
-        return self._patterns[pattern](key)
 
     def property_schemas(self, schema: Schema, key: str) -> list[Any]:
         """The subschemas that this schema's own keywords apply to one property."""
-        found = [sub for rule, sub in schema.get("patternProperties", {}).items() if self.matches(rule, key)]
+        patterned = schema.get("patternProperties", {})
+        found = [sub for rule, sub in patterned.items() if pattern_of(rule).matches(key)]
         if key in schema.get("properties", ()):
             found.append(schema["properties"][key])
         return found or [schema.get("additionalProperties", True)]
@@ -129,7 +125,7 @@ class Shape:
         return self is self._view.anything
 
     def declares(self, key: str) -> bool:
-        return key in self.names or any(self._view.matches(rule, key) for rule in self.patterns)
+        return key in self.names or any(pattern_of(rule).matches(key) for rule in self.patterns)
 
     @cached_property
     def fields(self) -> dict[str, "Shape"]:
@@ -139,7 +135,7 @@ class Shape:
         slot: Hashable = key
         if key not in self.names:
             # Undeclared keys come from outside, so they share slots and the cache stays small.
-            slot = self.patterns and tuple(self._view.matches(rule, key) for rule in self.patterns)
+            slot = self.patterns and tuple(pattern_of(rule).matches(key) for rule in self.patterns)
         if slot not in self._children:
             self._children[slot] = self._field(key)
         return self._children[slot]
@@ -157,6 +153,7 @@ class Shape:
 
     def narrow(self, value: dict[str, Any]) -> "Shape":
         """This shape without the branches that the object's tags rule out."""
+        spend()
         shape = self
         for name, known in self.tags.items():
             tag = value.get(name)
@@ -166,6 +163,7 @@ class Shape:
 
     def given(self, name: str, tag: str) -> "Shape":
         if (name, tag) not in self._narrowed:
+            spend()
             self._narrowed[name, tag] = self._given(name, tag)
         return self._narrowed[name, tag]
 
@@ -176,7 +174,19 @@ class Shape:
         self, of: type, read: Callable[[Schema], T], both: Callable[[T, T], T], either: Callable[[T, T], T]
     ) -> T:
         """Sum up what `read` finds in each schema that has a say about a value of the type `of`."""
-        raise NotImplementedError
+        # Shared definitions can be reached in exponentially many ways.
+        sums: dict[Shape, T] = {}
+
+        def sum_of(shape: Shape) -> T:
+            if isinstance(shape, _Plain):
+                return read(shape.schema)
+            assert isinstance(shape, _Joined)
+            if shape not in sums:
+                heard = [part for part in shape.parts if of in part.types] or shape.parts
+                sums[shape] = reduce(both if isinstance(shape, _AllOf) else either, map(sum_of, heard))
+            return sums[shape]
+
+        return sum_of(self)
 
     def _field(self, key: str) -> "Shape":
         raise NotImplementedError
@@ -196,7 +206,7 @@ class _Plain(Shape):
 
     def __init__(self, view: SchemaView, schema: Schema) -> None:
         super().__init__(view)
-        self._schema = schema
+        self.schema = schema
         named = types_of(schema) if "type" in schema else _TYPES
         self.types = frozenset(each for name in named for each in _TYPES[name])
         self.strings = None if str in self.types else frozenset()
@@ -213,16 +223,11 @@ class _Plain(Shape):
         self.invites_others = others is not False
         self.prefix = len(item_schemas(schema)[0])
 
-    def fold(
-        self, of: type, read: Callable[[Schema], T], both: Callable[[T, T], T], either: Callable[[T, T], T]
-    ) -> T:
-        return read(self._schema)
-
     def _field(self, key: str) -> Shape:
-        return self._view.all_of(map(self._view.shape, self._view.property_schemas(self._schema, key)))
+        return self._view.all_of(map(self._view.shape, self._view.property_schemas(self.schema, key)))
 
     def _item(self, index: int) -> Shape:
-        leading, rest = item_schemas(self._schema)
+        leading, rest = item_schemas(self.schema)
         return self._view.shape(leading[index] if index < len(leading) else rest)
 
 
@@ -235,13 +240,6 @@ class _Joined(Shape):
         self.patterns = tuple({rule: None for part in self._objects for rule in part.patterns})
         self.invites_others = any(part.invites_others for part in self._objects)
         self.prefix = max(part.prefix for part in parts)
-
-    def fold(
-        self, of: type, read: Callable[[Schema], T], both: Callable[[T, T], T], either: Callable[[T, T], T]
-    ) -> T:
-        heard = [part for part in self.parts if of in part.types] or self.parts
-        found = (part.fold(of, read, both, either) for part in heard)
-        return reduce(both if isinstance(self, _AllOf) else either, found)
 
     def _tags(self) -> dict[str, frozenset[str]]:
         tags: dict[str, frozenset[str]] = {}

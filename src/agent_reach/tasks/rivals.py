@@ -12,7 +12,7 @@ from agent_reach.calls.context import Run
 from agent_reach.calls.records import question_hash, question_of
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import TaskRecord
-from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.manifest.expressions import ExpressionError, OverBudgetError, evaluate
 from agent_reach.manifest.models import Reconcile
 from agent_reach.net.offload import offload
 from agent_reach.protocol.jsonio import Packed, unpacked
@@ -35,8 +35,9 @@ async def rival_of(ledger: Ledger, run: Run, rule: Reconcile, finding: Finding) 
             return False
         try:
             return bool(_question(other, rule) == asked)
-        except ExpressionError:
-            return False
+        except ExpressionError as error:
+            # What could not be ruled out may be the cause.
+            return isinstance(error, OverBudgetError)
 
     was_sent = tasks.c.state.not_in(["AWAITING_APPROVAL", "PENDING"]) | tasks.c.uncertain
     effective = tasks.c.blocks_until.is_not(None) & was_sent

@@ -51,6 +51,8 @@ _ASKS_FOR_PROSE = re.compile(
 )
 _NARROWING = ("enum", "const", "pattern", "format")
 _MAX_PARAMS = 1000
+# Each pass over a text holds the GIL.
+_MAX_TEXT = 8000
 # The share of their words that two tools must have in common to be confused.
 _ALIKE = 0.6
 _MAX_RIVALS = 200
@@ -76,7 +78,7 @@ def lint(manifests: Sequence[Manifest], only: str | None = None) -> dict[str, An
 
 def _words(text: str) -> set[str]:
     """Whole words, and single Chinese characters."""
-    return {term for term in terms(spaced(text)) if len(term) == 1 or term[0] < "\u3040"}
+    return {term for term in terms(spaced(text[:_MAX_TEXT])) if len(term) == 1 or term[0] < "\u3040"}
 
 
 def _size(words: set[str]) -> float:
@@ -86,7 +88,7 @@ def _size(words: set[str]) -> float:
 
 def _description(spec: ActionSpec) -> Iterator[_Problem]:
     said = _words(spec.description)
-    specific = _words(_FILLER_ZH.sub(" ", spec.description)) - _FILLER
+    specific = _words(_FILLER_ZH.sub(" ", spec.description[:_MAX_TEXT])) - _FILLER
     if _size(said) <= 3 and said and said <= _words(spec.name):
         message = "The description only repeats the name."
     elif _size(specific) < 2 or len(spec.description) <= 4:
@@ -114,7 +116,7 @@ def _params(spec: ActionSpec) -> Iterator[_Problem]:
         types = [part["type"] for part in parts if "type" in part]
         if _has(parts, *_NARROWING, "properties") or (types and not any("string" in each for each in types)):
             continue
-        name, said = spaced(path).strip().lower(), _said(parts)
+        name, said = spaced(path[:_MAX_TEXT]).strip().lower(), _said(parts)
         is_catch_all = _CATCH_ALLS.fullmatch(name) and len(params) == 1 and not said
         if _ORDERS.fullmatch(name) or is_catch_all or _ASKS_FOR_PROSE.search(said):
             yield (
@@ -125,7 +127,7 @@ def _params(spec: ActionSpec) -> Iterator[_Problem]:
 
 
 def _said(parts: list[Schema]) -> str:
-    return " ".join(str(part.get("description") or "") for part in parts).strip()
+    return " ".join(str(part.get("description") or "") for part in parts).strip()[:_MAX_TEXT]
 
 
 def _has(parts: list[Schema], *keywords: str) -> bool:
@@ -160,7 +162,7 @@ def _output(spec: ActionSpec) -> Iterator[_Problem]:
 
 
 def _gist(text: str) -> set[str]:
-    text = spaced(text)
+    text = spaced(text[:_MAX_TEXT])
     for pattern, word in _SYNONYMS.items():
         text = pattern.sub(word, text)
     return _words(text)
@@ -210,7 +212,7 @@ def _confusable(specs: list[ActionSpec], checked: list[int]) -> dict[int, list[_
 
 def _points_to(spec: ActionSpec, other: ActionSpec) -> bool:
     # A name that is a plain word, such as `search`, may be there by chance.
-    if other.name not in spec.description or (other.name.isalpha() and other.name.islower()):
+    if other.name not in spec.description[:_MAX_TEXT] or (other.name.isalpha() and other.name.islower()):
         return False
     whole_name = rf"(?<![\w.]){re.escape(other.name)}(?!\.?\w)"
     return spec.description != other.description and bool(re.search(whole_name, spec.description, re.ASCII))

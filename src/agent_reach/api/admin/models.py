@@ -6,6 +6,8 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from agent_reach.protocol.globs import few_enough
+
 
 def _name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,127}", name):
@@ -20,7 +22,9 @@ def _word(word: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Words = Annotated[list[Annotated[str, AfterValidator(_word)]], Field(max_length=10_000)]
+Words = Annotated[
+    list[Annotated[str, AfterValidator(_word)]], Field(max_length=10_000), AfterValidator(few_enough)
+]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from agent_reach.calls.context import Handler, Request, Run
 from agent_reach.catalog.versions import Action
 from agent_reach.ledger.task import Call
-from agent_reach.manifest.expressions import ExpressionError, evaluate
+from agent_reach.manifest.expressions import ExpressionError, OverBudgetError, evaluate
+from agent_reach.manifest.steps import Steps
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Refusal, Reply
@@ -54,12 +55,15 @@ def prepared(request: Request, action: Action) -> tuple[dict[str, Any], list[str
         params, repairs = action.params.accept(request.sent or {})
     if bind := action.spec.bind:
         facts = {"caller": asdict(request.caller), "params": action.params.as_understood(params)}
-        params = params | {name: _bound(name, source, facts) for name, source in bind.items()}
+        with Steps(facts):
+            params = params | {name: _bound(name, source, facts) for name, source in bind.items()}
     return params, repairs
 
 
 def require_sendable(action: Action, params: dict[str, Any]) -> None:
-    if problems := action.spec.unsendable(params):
+    with Steps(params):
+        problems = action.spec.unsendable(params)
+    if problems:
         raise Refusal("invalid_params", " ".join(problems))
 
 
@@ -78,6 +82,8 @@ def _decoded(text: str) -> dict[str, Any]:
 def _bound(name: str, source: str, facts: dict[str, Any]) -> Any:
     try:
         value = evaluate(source, facts)
+    except OverBudgetError as error:
+        raise Refusal("invalid_params", f"{name} cannot be set: {error}.") from None
     except ExpressionError:
         value = None
     # An empty user id in a filter would match everybody's records.

@@ -3,7 +3,9 @@
 import base64
 import mimetypes
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote
 
@@ -11,7 +13,13 @@ from aiohttp import FormData
 
 from agent_reach.connectors.http.request import PLACEHOLDER, Content, FormPart, HttpRequest, StyledValue
 from agent_reach.connectors.http.styles import CONTROL, Pairs, escaped, items_of, pairs_of, text_of
-from agent_reach.manifest.expressions import ExpressionError, evaluate, field_path, fields_below
+from agent_reach.manifest.expressions import (
+    ExpressionError,
+    OverBudgetError,
+    evaluate,
+    field_path,
+    fields_below,
+)
 from agent_reach.protocol import jsonio
 
 if TYPE_CHECKING:
@@ -23,6 +31,8 @@ Getter = Callable[[Params], Any]
 # Differs from null, which a JSON body keeps because it often means "clear this field".
 _ABSENT: Any = object()
 # Proxies such as nginx decode %2F before they resolve dots, so `../x` is no safer than `..`.
+# A request that holds one param more often is measured first, as it could be far larger than the params.
+_FEW_COPIES = 8
 _DOTS = re.compile(r"(?:\A|[/\\])\.\.?(?:\Z|[/\\])")
 _URL_MARKS = "/?:@!$&'()*+,;=%"
 
@@ -83,6 +93,9 @@ class Plan:
         if self._headers:
             self._checks.append(self.headers)
         computed = any(field_path(source) is None for source in request.expressions())
+        sources = list(request.expressions())
+        if max(Counter(str(field_path(each) or each) for each in sources).values(), default=0) > _FEW_COPIES:
+            self._checks.insert(0, lambda params: [_computed(source, params) for source in sources])
         if computed or self._query.spreads:
             self._checks.append(self.query)
         if computed or self._raw or self._xml or self._multipart or (self._form and self._form.spreads):
@@ -96,6 +109,8 @@ class Plan:
                 check(params)
             except Unsendable as problem:
                 found.append(str(problem))
+                if isinstance(problem.__context__, OverBudgetError):
+                    break
         return found
 
     def path(self, params: Params) -> str:
@@ -273,14 +288,15 @@ def _getter(source: str) -> Getter:
             value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
         return value
 
-    def compute(params: Params) -> Any:
-        try:
-            value = evaluate(source, {"params": params})
-        except ExpressionError as error:
-            raise Unsendable(f"The request cannot be built: {error}.") from None
-        return _ABSENT if value is None else value
+    return follow if path else partial(_computed, source)
 
-    return follow if path else compute
+
+def _computed(source: str, params: Params) -> Any:
+    try:
+        value = evaluate(source, {"params": params})
+    except ExpressionError as error:
+        raise Unsendable(f"The request cannot be built: {error}.") from None
+    return _ABSENT if value is None else value
 
 
 def _template(template: Any, *, nested: bool = False) -> Getter:

@@ -24,6 +24,8 @@ _BAD_ARGUMENTS = (
     r"(MCP error -32602: )*(Input validation error: )?Invalid arguments for tool {tool}: ",
 )
 _NO_SUCH_TOOL = r"Unknown tool: '?{tool}'?|(MCP error -32602: )*Tool {tool} (not found|disabled)"
+# Each of the manifest's patterns may search the whole text.
+_LONGEST_REFUSAL = 16 * 1024
 # All that the Python SDK 2.x, and FastMCP where it masks errors, say of any crash.
 _WORDLESS = re.compile(r"(Error (executing|calling) tool [^\s:]+(: |$))+")
 
@@ -39,7 +41,8 @@ def refusal(said: str, action: McpAction, trusted: Iterable[str]) -> Failure | N
     }
     if re.fullmatch(_NO_SUCH_TOOL.format_map(names), said):
         return Failure("not_done", "upstream_error", f"The server no longer has this tool: {said}")
-    if any(re.match(each.format_map(names), said) for each in _BAD_ARGUMENTS) or any_of(trusted).match(said):
+    is_trusted = len(said) <= _LONGEST_REFUSAL and any_of(trusted).match(said)
+    if any(re.match(each.format_map(names), said) for each in _BAD_ARGUMENTS) or is_trusted:
         return Failure("business", "upstream_rejected", said)
     return None
 

@@ -8,7 +8,7 @@ from typing import Any
 from agent_reach.importers.openapi.document import Json, is_set, listed, prose
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import Number, is_number
-from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.patterns import pattern_of
 
 _TYPES = {
     spelling: spellings.split()[0]
@@ -88,11 +88,7 @@ def usable_pattern(pattern: Any) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _compiles(pattern: str) -> bool:
-    try:
-        compile_schema({"pattern": pattern})
-    except ValueError:
-        return False
-    return True
+    return pattern_of(pattern).problem() is None
 
 
 def _typed(values: list[Any], types: list[str]) -> list[Any]:

@@ -16,7 +16,7 @@ def params_text(action: Action) -> str:
 
 
 def description_text(action: Action) -> str:
-    return " ".join([action.spec.description[:_MAX_TEXT], *action.spec.capability_tags])
+    return " ".join([action.spec.description[:_MAX_TEXT], *action.spec.capability_tags])[: 2 * _MAX_TEXT]
 
 
 def _schema_texts(root: dict[str, Any]) -> Iterator[str]:
