@@ -17,7 +17,7 @@ RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
-.PHONY: help demo setup test lint bench crash simulate pin
+.PHONY: help demo setup test lint bench crash simulate fuzz pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
@@ -26,6 +26,7 @@ help:
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
 	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
 	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
+	@echo "make fuzz    fuzz each parser for a minute with atheris (ARGS=--help)"
 	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
 
 demo: $(READY)
@@ -51,6 +52,11 @@ crash: $(READY)
 
 simulate: $(READY)
 	@$(BIN)/python -m tests.simulation $(ARGS)
+
+# CI does not need atheris, which has no wheel for some Pythons, so it is not among the pins.
+fuzz: $(READY)
+	@$(PIP) install -qq 'atheris>=3,<4'
+	@$(BIN)/python -m tests.fuzz $(ARGS)
 
 # Not on $(READY), which fails while the pins are behind pyproject.toml.
 pin: | $(BIN)/uv

@@ -1,0 +1,44 @@
+"""Fuzz the parsers with atheris: python -m tests.fuzz [--seconds N] [TARGET ...]
+
+An input that breaks one is saved in the current folder, as crash-* or timeout-*.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("targets", nargs="*", metavar="TARGET")
+parser.add_argument("--seconds", type=int, default=60, help="for each target (default 60)")
+parser.add_argument("--corpus", help=argparse.SUPPRESS)
+options = parser.parse_args()
+
+if options.corpus:
+    with atheris.instrument_imports(include=["agent_reach"]):
+        from tests.fuzz.targets import TARGETS
+    limits = [f"-max_total_time={options.seconds}", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]
+    atheris.Setup([sys.argv[0], options.corpus, *limits], TARGETS[options.targets[0]].run)
+    atheris.Fuzz()
+
+from tests.fuzz.targets import TARGETS  # noqa: E402 - a child imports it under atheris
+
+if unknown := set(options.targets) - TARGETS.keys():
+    parser.error(f"No target is called {min(unknown)}. There are: {', '.join(TARGETS)}.")
+failed = False
+# Each has a process of its own, which libFuzzer ends.
+for name in options.targets or TARGETS:
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(TARGETS[name].seeds):
+            Path(corpus, str(number)).write_bytes(seed)
+        command = [sys.executable, "-m", __package__, name, f"--seconds={options.seconds}", f"--corpus={corpus}"]
+        ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    runs = ended.stdout.partition("number_of_executed_units:")[2].split()[:1]
+    print(f"{name}: {''.join(runs)} runs, {'FAILED' if ended.returncode else 'no finding'}", flush=True)
+    if ended.returncode:
+        print(ended.stdout[-3000:])
+        failed = True
+sys.exit(failed)
