@@ -18,7 +18,9 @@ def action(name: str = "thing.do", method: str = "POST", **keys: Any) -> dict[st
 
 
 def manifest(url: str, actions: list[Any], version: str = "1.0.0") -> str:
-    return json.dumps({"kind": "http", "name": "odd", "version": version, "base_url": url, "actions": actions})
+    return json.dumps(
+        {"kind": "http", "name": "odd", "version": version, "base_url": url, "actions": actions}
+    )
 
 
 def call(stage: Stage, params: Any, answer: Any, status: str, words: str = "", **keys: Any) -> str:

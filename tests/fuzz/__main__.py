@@ -34,8 +34,17 @@ for name in options.targets or TARGETS:
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(TARGETS[name].seeds):
             Path(corpus, str(number)).write_bytes(seed)
-        command = [sys.executable, "-m", __package__, name, f"--seconds={options.seconds}", f"--corpus={corpus}"]
-        ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        command = [
+            sys.executable,
+            "-m",
+            __package__,
+            name,
+            f"--seconds={options.seconds}",
+            f"--corpus={corpus}",
+        ]
+        ended = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
     runs = ended.stdout.partition("number_of_executed_units:")[2].split()[:1]
     print(f"{name}: {''.join(runs)} runs, {'FAILED' if ended.returncode else 'no finding'}", flush=True)
     if ended.returncode:

@@ -21,6 +21,7 @@ def test_the_manifest_that_is_mutated_is_a_good_one():
     assert len(load_manifest(MANIFEST.decode(), "a.yaml").actions) == 2
 
 
+@pytest.mark.filterwarnings("ignore:deprecated string literal syntax")
 @pytest.mark.parametrize("name", TARGETS)
 def test_damaged_input_is_read_or_refused(name):
     rng, (run, seeds) = Random(name), TARGETS[name]

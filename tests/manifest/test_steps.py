@@ -42,3 +42,24 @@ def test_expressions_can_share_one_budget():
     with pytest.raises(OverBudgetError), Steps(DATA):
         for _ in range(100):
             evaluate("sum(list)", DATA)
+
+
+async def test_past_a_budget_nothing_is_sent_unasked_and_no_write_is_said_to_have_failed(shop):
+    def write(name, **keys):
+        request = {"method": "POST", "path": f"/{name}"}
+        return {"name": name, "description": "Do it.", "input_schema": {}, "request": request} | keys
+
+    guard = f"length(to_string({DOUBLED})) < `0`"
+    copies = {"method": "POST", "path": "/", "json": {f"k{n}": "params.text" for n in range(100)}}
+    await shop.register(
+        write("selected", response={"select": DOUBLED}),
+        write("judged", response={"error_when": guard}),
+        write("guarded", approval={"when": guard}),
+        write("bound", bind={"all": DOUBLED}),
+        write("copied", request=copies),
+    )
+    names = ("guarded", "bound", "copied", "selected", "judged")
+    replies = [await shop.invoke(name, {"text": DATA["text"]}) for name in names]
+    assert [each.status for each in replies] == ["accepted", "rejected", "rejected", "success", "unknown"]
+    assert all("too many steps" in str(each) for each in replies[1:])
+    assert len(shop.upstream.received) == 2

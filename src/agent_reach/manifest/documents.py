@@ -19,12 +19,15 @@ from agent_reach.protocol.numbers import Number, read_number
 
 MAX_CHARACTERS = 16 * 1024 * 1024
 _MAX_REPEATED = 4 * 1024 * 1024
+_MAX_BRACKETS = 400_000
+_MAX_VALUES = 1_000_000
 _LARGE = 32 * 1024
 JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
 Path = Sequence[str | int]
 
 _TOO_DEEP = f"nested more than {jsonio.MAX_DEPTH} levels deep; flatten it"
+_TOO_MANY = f"the file has more than {_MAX_VALUES:,} values or {_MAX_BRACKETS:,} opening brackets; split it"
 _JSON_TOKEN = re.compile(rf'{JSON_STRING}|[{{}}\[\]\n]|[^\s"{{}}\[\],:]+')
 # What a web page or a Chinese keyboard puts where YAML needs a space or a colon.
 _LOOKALIKE = re.compile(r"[ -]*+(?:[\w.$-]++:?)?([\xa0\u3000：])")
@@ -101,6 +104,9 @@ def invalid(*problems: str) -> Exception:
 def checked_text(text: str, filename: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise invalid(f"{filename}:1: the file is larger than 16 MiB; split it")
+    # Parsing JSON holds the GIL, so the values are counted by their marks before that.
+    if text.count("{") + text.count("[") > _MAX_BRACKETS or text.count(",") > _MAX_VALUES:
+        raise invalid(f"{filename}:1: {_TOO_MANY}")
     return text.removeprefix("\ufeff")
 
 
@@ -257,7 +263,7 @@ class _YamlTree:
         self._events = events
         self._kinds = kinds
         self._anchors: dict[str, _Node] = {}
-        self._repeated = 0
+        self._repeated = self._values = 0
 
     def read(self) -> _Node:
         root = _Node(None, 1)
@@ -272,6 +278,9 @@ class _YamlTree:
 
     def _node(self, event: Any, depth: int) -> _Node:
         line = event.start_mark.line + 1
+        self._values += 1
+        if self._values > _MAX_VALUES:
+            raise _Flaw(line, _TOO_MANY)
         if isinstance(event, self._kinds.AliasEvent):
             if event.anchor not in self._anchors:
                 raise _Flaw(line, f"*{event.anchor} needs a complete &{event.anchor} above it, or quotes")

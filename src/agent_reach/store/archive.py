@@ -9,8 +9,10 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import IO, Any
+from dataclasses import asdict, dataclass
+from typing import IO, Any, TypeVar
+
+import msgspec
 
 from agent_reach.store.copying import CannotCopy, Label, Part
 
@@ -21,6 +23,13 @@ _BUFFER = 1024 * 1024
 _UNREADABLE = (EOFError, gzip.BadGzipFile, zlib.error)
 _DAMAGED = "the file is cut short, damaged, or not a backup: copy it again, or take another backup"
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Heading:
+    table: str
+    columns: list[str]
 
 
 def write(file: IO[bytes], label: Label, parts: Iterable[Part]) -> int:
@@ -50,7 +59,7 @@ def read(file: IO[bytes]) -> Iterator[tuple[Label, Iterator[Part]]]:
                 if first != _FIRST_LINE:
                     later = first.startswith(b"agent-reach backup ")
                     raise CannotCopy("a newer release wrote it: upgrade Agent-Reach" if later else _DAMAGED)
-                yield Label(**_value(_next(packed))), _parts(packed)
+                yield _value(_next(packed), Label), _parts(packed)
             except _UNREADABLE:
                 raise
             except Exception:
@@ -64,9 +73,17 @@ def read(file: IO[bytes]) -> Iterator[tuple[Label, Iterator[Part]]]:
 
 def _parts(packed: gzip.GzipFile) -> Iterator[Part]:
     while (line := _next(packed)) != _LAST_LINE:
-        yield Part(**_value(line), rows=map(_value, iter(lambda: _next(packed), b"\n")))
+        heading = _value(line, _Heading)
+        yield Part(heading.table, heading.columns, _rows(packed, len(heading.columns)))
     if packed.read(1):
         raise CannotCopy(_DAMAGED)
+
+
+def _rows(packed: gzip.GzipFile, width: int) -> Iterator[list[Any]]:
+    while (line := _next(packed)) != b"\n":
+        if len(row := _value(line, list)) != width:
+            raise CannotCopy(_DAMAGED)
+        yield row
 
 
 def _line(value: Any) -> bytes:
@@ -80,8 +97,8 @@ def _next(packed: gzip.GzipFile) -> bytes:
     return line
 
 
-def _value(line: bytes) -> Any:
+def _value(line: bytes, kind: type[_T]) -> _T:
     try:
-        return json.loads(line)
-    except ValueError:
+        return msgspec.convert(json.loads(line), kind)
+    except (ValueError, RecursionError):
         raise CannotCopy(_DAMAGED) from None
