@@ -151,7 +151,7 @@ FRAMES = (
 )
 EXPRESSIONS = [
     b"sort_by(rows[?n > `1` || contains(tags, 'x')], &id)[::-1].{a: to_string(@), b: ceil(n)}",
-    b"[join('-', rows[].id), merge(rows[0], `{}`).*, avg(map(&n, rows)), to_number(text)] | max_by(@, &type(@))",
+    b"[join('-', rows[].id), merge(rows[0], `{}`).*, avg(map(&n, rows)), to_number(text)] | max_by(@, &n)",
 ]
 TARGETS = {
     "manifest": Target(manifest, [MANIFEST, JSON_MANIFEST]),

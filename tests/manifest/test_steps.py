@@ -5,6 +5,7 @@ from agent_reach.manifest.steps import Steps
 
 DOUBLED = " | ".join(["[@,@]"] * 26)
 DATA = {"text": "a" * 50_000, "list": list(range(5000)), "words": ["a"] * 5000}
+TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 COSTLY = [
     DOUBLED,
     " | ".join(["{a: @, b: @}"] * 26),
@@ -47,7 +48,7 @@ def test_expressions_can_share_one_budget():
 async def test_past_a_budget_nothing_is_sent_unasked_and_no_write_is_said_to_have_failed(shop):
     def write(name, **keys):
         request = {"method": "POST", "path": f"/{name}"}
-        return {"name": name, "description": "Do it.", "input_schema": {}, "request": request} | keys
+        return {"name": name, "description": "Do it.", "input_schema": TEXT, "request": request} | keys
 
     guard = f"length(to_string({DOUBLED})) < `0`"
     copies = {"method": "POST", "path": "/", "json": {f"k{n}": "params.text" for n in range(100)}}
