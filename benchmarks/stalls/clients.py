@@ -76,9 +76,11 @@ def idle_polls(stage: Stage) -> str:
     with ThreadPoolExecutor(8) as threads:
         replies = list(threads.map(lambda n: stage.invoke(key, f"{'ab'[n % 2]}.pay", {"n": n}), range(POLLS)))
     clients = []
-    for reply in replies:
+    for count, reply in enumerate(replies):
         clients.append(ask_and_leave(stage, key, f"/v1/tasks/{reply['task_id']}?wait=600"))
-        time.sleep(0.002)
+        if count % 50 == 0:
+            # So that they arrive no faster than they are taken up.
+            stage.ask(key, "GET", f"/v1/tasks/{reply['task_id']}")
     time.sleep(5)
     cpu, began = stage.cpu_time(), time.monotonic()
     time.sleep(20)

@@ -12,6 +12,7 @@ from agent_reach.api.base import REFUSALS, Caller, InPath, amend_openapi, guarde
 from agent_reach.api.callers import authenticate, own_task, poll_task, task_view
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
+from agent_reach.api.long_poll import is_long_poll, long_poll
 from agent_reach.api.mcp.endpoint import McpEndpoint
 from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
@@ -34,8 +35,11 @@ def gateway_app(services: Services) -> ASGIApp:
     }
 
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        hot = scope["path"] == "/v1/invoke" and scope["method"] == "POST"
-        return (invoke if hot else mcp.get(scope["path"].removesuffix("/"), rest))(scope, receive, send)
+        if scope["path"] == "/v1/invoke" and scope["method"] == "POST":
+            return invoke(scope, receive, send)
+        if is_long_poll(scope):
+            return long_poll(services, scope, receive, send)
+        return mcp.get(scope["path"].removesuffix("/"), rest)(scope, receive, send)
 
     return app
 

@@ -23,7 +23,8 @@ from agent_reach.store.tables import workflow_step
 NO_TERMS = Terms()
 _COLUMNS = (*CALL_COLUMNS, *STATE_COLUMNS)
 _IDS = tasks.c.id.in_(bindparam("ids", expanding=True))
-_LOCKED = select(tasks).where(tasks.c.id == bindparam("task_id")).with_for_update()
+_BY_ID = select(tasks).where(tasks.c.id == bindparam("task_id"))
+_LOCKED = _BY_ID.with_for_update()
 _ENDED = select(tasks).where(_IDS, tasks.c.state.not_in(UNFINISHED))
 _BY_KEY = select(tasks).where(tasks.c.key.in_(bindparam("keys", expanding=True)))
 _RENEW = (
@@ -134,7 +135,7 @@ class Ledger:
         return found
 
     async def by_id(self, task_id: str) -> TaskRecord | None:
-        return next(iter(await self.where(tasks.c.id == task_id)), None)
+        return next(iter(await self._read(_BY_ID, {"task_id": task_id})), None)
 
     async def ended_among(self, ids: list[str]) -> list[TaskRecord]:
         return await self._read(_ENDED, {"ids": ids})

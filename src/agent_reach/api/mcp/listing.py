@@ -48,14 +48,14 @@ class Listing:
             raise bad_cursor()
         after = (cursor or "").removeprefix(_CURSOR)
         left = sorted((each for each in actions if each.tool_name > after), key=attrgetter("tool_name"))
-        count, room = 0, PAGE_BYTES
-        for export in await self._definitions.of(left[:PAGE_TOOLS]):
+        count, room, exports = 0, PAGE_BYTES, await self._definitions.of(left[:PAGE_TOOLS])
+        for export in exports:
             room -= len(export.definition)
             if count and room < 0:
                 break
             count += 1
         more = {"nextCursor": _CURSOR + left[count - 1].tool_name} if count < len(left) else {}
-        return {"tools": await self.tools(left[:count]), **more}
+        return {"tools": [each.definition for each in exports[:count]], **more}
 
 
 def bad_cursor() -> ProtocolError:

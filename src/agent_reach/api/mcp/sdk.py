@@ -32,6 +32,8 @@ class _Exchange:
     has_marks: bool = False
     # A large result, which goes past the SDK too.
     data: bytes | None = None
+    # And a list of tools, which it would take a third of a second to copy.
+    tools: bytes | None = None
 
     def marked(self, result: dict[str, Any]) -> Any:
         if isinstance(data := (reply := result.get("structuredContent", {})).get("data"), jsonio.Packed):
@@ -45,6 +47,8 @@ class _Exchange:
             message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
         elif self.has_marks and "body" in message:
             message["body"] = jsonio.unmarked(message["body"].decode()).encode()
+            if self.tools is not None:
+                message["body"] = message["body"].replace(b'"tools":[]', b'"tools":' + self.tools, 1)
             if self.data is not None:
                 message["body"] = message["body"].replace(jsonio.dumps(_DATA), self.data)
         await self.send(message)
@@ -83,7 +87,8 @@ class SdkServer:
             raise MCPError(**ProtocolError(refusal.reply).error) from None
         except ProtocolError as refused:
             raise MCPError(**refused.error) from None
-        return types.ListToolsResult.model_validate(exchange.marked(page | _CACHING))
+        exchange.tools, exchange.has_marks = jsonio.dumps(page["tools"]), True
+        return types.ListToolsResult.model_validate(page | _CACHING | {"tools": []})
 
     async def _call(
         self, context: ServerRequestContext[Any], _params: types.CallToolRequestParams
