@@ -9,7 +9,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import select, text
+from sqlalchemy import insert, select, text
 
 from agent_reach.store import migrations, tables
 from agent_reach.store.database import Database
@@ -68,3 +68,24 @@ async def test_a_schema_from_a_newer_release_is_refused(database):
 
     with pytest.raises(StoreMisconfigured, match="upgrade"):
         await database.transact(migrations.migrate)
+
+
+async def test_an_origin_that_a_maintainer_chose_earlier_is_not_taken_for_an_admin_s(place):
+    def upgrade(tx):
+        migrations.upgrade(tx.connection, "0003")
+        tx.change(text("INSERT INTO tenant VALUES ('shop', '{}', 0)"))
+        for name, admin in (("root", True), ("keeper", False)):
+            who = {"name": name, "token_hash": name, "admin": admin, "roles": {}, "disabled": False}
+            tx.change(insert(tables.operator), who | {"created_at": 0})
+            tie = {"id": name, "actor": name, "change": "credential.tie", "tenant": "shop", "subject": name}
+            tx.change(insert(tables.audit), tie | {"created_at": 0})
+            tx.change(text(f"INSERT INTO credential_origin VALUES ('shop', '{name}', 'https://crm.example')"))
+        migrations.upgrade(tx.connection)
+
+    database = Database(place)
+    try:
+        await database.transact(upgrade)
+        rows = await database.rows(select(tables.credential_origin))
+    finally:
+        await database.close()
+    assert {row["credential"]: row["by_admin"] for row in rows} == {"root": True, "keeper": False}
