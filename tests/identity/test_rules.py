@@ -18,7 +18,9 @@ from tests.support.keys import key_pair
 def visit_from(address, *allowed):
     keys = (Keys("hash", "secret", "whsec"),)
     app = App("id", "shop", "agent", ["*"], allow_from=[*map(network_of, allowed)], keys=keys)
-    return Principal(app, address, "hash", SimpleNamespace(app_by_id=lambda _: app))
+    return Principal(
+        app, address, "hash", SimpleNamespace(revision=SimpleNamespace(behind=False), app_by_id=lambda _: app)
+    )
 
 
 @pytest.mark.parametrize("address", ["192.0.2.0", "192.0.2.127", "::ffff:192.0.2.9", "2001:DB8::1"])
