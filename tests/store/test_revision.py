@@ -21,6 +21,7 @@ from agent_reach.store.database import Database
 from agent_reach.store.revision import Revision
 
 TABLE = tables.credential_origin
+BY_ADMIN = {"by_admin": True, "check": lambda *_: None}
 RULES = {"scopes": ["*"], "callback_origins": [], "require_signature": False, "allow_from": []}
 
 
@@ -160,12 +161,14 @@ async def test_a_change_decrypts_only_itself_and_leaves_other_tenants_scrubbers(
     for tenant in "ab":
         await here.tenants.create(tenant, {})
         made[tenant] = await here.apps.create_app(tenant, "agent", None, **RULES)
-        await here.credentials.set(tenant, "crm", StaticConfig(type="static", value=tenant * 20), ["*"], [])
+        await here.credentials.set(
+            tenant, "crm", StaticConfig(type="static", value=tenant * 20), ["*"], [], **BY_ADMIN
+        )
     await there.revision.refresh()
     scrubber, there.cipher.opened = there.credentials.scrubber("b", "crm", ()), 0
 
     rotated = await here.apps.rotate(here.apps.app_named("agent", ["a"]))
-    await here.credentials.set("a", "crm", StaticConfig(type="static", value="c" * 20), ["*"], [])
+    await here.credentials.set("a", "crm", StaticConfig(type="static", value="c" * 20), ["*"], [], **BY_ADMIN)
     await there.revision.refresh()
 
     assert there.cipher.opened == 2
