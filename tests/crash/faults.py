@@ -51,7 +51,7 @@ def signal_all(processes, number):
 
 
 async def kill_and_restart(node):
-    """Its programs live on."""
+    """Its programs are left to their watchdogs."""
     signal_all(processes_of(node), signal.SIGKILL)
     await asyncio.to_thread(lambda: (node.kill(), node.start()))
 

@@ -182,7 +182,7 @@ class _Run:
             asyncio.get_running_loop().call_soon(signal_all, others, signal.SIGCONT)
 
     def _aim(self):
-        """At the process whose program began to hang last, as that will outlive it. Else at any."""
+        """At the process whose program began to hang last, as that must not outlive it. Else at any."""
         owners = {process: node for node in self._nodes for process in processes_of(node)}
         for pid in reversed(self._outside.stalled):
             with suppress(psutil.NoSuchProcess):

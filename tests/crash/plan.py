@@ -11,8 +11,8 @@ TIMEOUT, ASYNC_TIMEOUT = 2, 3
 # Well above the slowest answer, or a request still on its way would pass for one that never came.
 SETTLE_AFTER = 2
 SLOWEST = 0.5
-# How long a program hangs before it acts. A live gateway kills it long before. One whose gateway is dead or
-# frozen acts when every clock says that it no longer can.
+# How long a program hangs before it acts. A live gateway kills it long before, and so does the watchdog of a
+# dead one. One whose gateway is frozen acts when every clock says that it no longer can.
 STALL = LEASE + ASYNC_TIMEOUT + SETTLE_AFTER + 1
 
 _PROBE = {"action": "find", "params": "{ref: params.ref}", "applied": "data.found"}

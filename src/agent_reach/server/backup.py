@@ -38,7 +38,6 @@ def back_up_to(path: Path) -> dict[str, Any]:
     """The file is there only once it is whole and on disk."""
     _require_free(path)
     with _configured() as (_, home), tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFT) as folder:
-        keep_private(home.path, Path(folder))
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
             summary = back_up(file)
@@ -125,8 +124,9 @@ def _keep_private(home: Home, file: IO[bytes]) -> None:
     """Linux tells where a redirected stream goes, too. A pipe has no path."""
     with suppress(io.UnsupportedOperation):
         path = Path(f"/proc/self/fd/{file.fileno()}").resolve()
-        if path.is_file() and not path.parent.name.startswith(_DRAFT):
-            keep_private(home.path, path)
+        if path.is_file():
+            # A draft's whole folder, so that no program is given the place that it is renamed to.
+            keep_private(home.path, path.parent if path.parent.name.startswith(_DRAFT) else path)
 
 
 def _require_free(path: Path) -> None:
