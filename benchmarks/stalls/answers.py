@@ -61,11 +61,11 @@ def compressed(stage: Stage) -> str:
     return read_at_once(stage, stage.tenant("busy", manifest(url)), 24)
 
 
-@scene("answer-medium-200")
+@scene("answer-medium-24")
 def medium(stage: Stage) -> str:
     """Each is just too small for another process."""
     return read_at_once(
-        stage, stage.tenant("busy", manifest(stage.serve_body(filled(DEEP, LARGE_BYTES)))), 200
+        stage, stage.tenant("busy", manifest(stage.serve_body(filled(DEEP, LARGE_BYTES)))), 24
     )
 
 
