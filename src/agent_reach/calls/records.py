@@ -124,4 +124,5 @@ async def run_for(task: TaskRecord, catalog: Catalog, **times: float) -> Run:
         principal, task.action, None, call.metadata, task.trace_id, call.mode, call.traceparent, call.nonce
     )
     request = replace(request, origin=call.origin, tracestate=call.tracestate, **times)
-    return Run(request, action, task.caller, 0, call, task=task, uncertain=task.uncertain)
+    size = len(jsonio.dumps(call.params))
+    return Run(request, action, task.caller, size, call, task=task, uncertain=task.uncertain)

@@ -29,7 +29,7 @@ class TaskCodec:
     def task(self, row: RowMapping) -> TaskRecord:
         columns = {name: row[name] for name in (*_FIXED, "key", *_MOVING)}
         columns["senders"] = tuple((row["senders"] or "").split())
-        call, result = TASK_CALL.open(self._cipher, row), TASK_RESULT.open(self._cipher, row)
+        call, result = TASK_CALL.open(self._cipher, row), TASK_RESULT.open_packing(self._cipher, row)
         if "origin" not in call:
             call = _from_first_schema(call, columns)
         return TaskRecord(

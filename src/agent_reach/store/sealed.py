@@ -33,6 +33,10 @@ class SealedColumn:
     def open(self, cipher: Cipher, row: Row) -> Any:
         return None if row[self.name] is None else jsonio.trusted_loads(self._json(cipher, row))
 
+    def open_packing(self, cipher: Cipher, row: Row) -> Any:
+        """For a reply, whose `data` stays `Packed` if it is large."""
+        return None if row[self.name] is None else jsonio.loads_packing(self._json(cipher, row))
+
     def resealed(self, cipher: Cipher, row: Row) -> str:
         return cipher.seal_json(self._json(cipher, row), self.place.format_map(row))
 

@@ -9,14 +9,15 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import ColumnElement, RowMapping, delete, insert, select
 
-from agent_reach.calls.layers.credentials import scrubbed
+from agent_reach.calls.layers.credentials import scrubbed_large
 from agent_reach.calls.layers.verdict import reply_to
 from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
 from agent_reach.calls.stack import Parts
 from agent_reach.connectors.base import Failure, Outcome, Success
 from agent_reach.ledger.events import Noticed
-from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
 from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
@@ -93,21 +94,21 @@ class Notices:
             row["notice_round"],
         )
         # The system's own word on the whole task ends any doubt about earlier attempts.
-        run.uncertain, run.size = False, len(row["sealed"])
-        clean = self._parts.tracer.masker.credentials(run).clean
-
-        def outcome() -> Reply:
-            return self._recorder.storable(run, reply_to(run, scrubbed(self._outcome(row), clean)))
+        run.uncertain, run.size = False, max(run.size, len(row["sealed"]))
+        scrubber = self._parts.tracer.masker.credentials(run)
+        outcome = await scrubbed_large(run, await run.compute(self._outcome, row), scrubber)
+        reply = await self._recorder.shaped(run, reply_to(run, outcome))
 
         def take(tx: Transaction) -> bool:
             """It stays for later if the task has begun to run again."""
             idle = select(task.c.id).where(task.c.id == row["id"], task.c.state != "EXECUTING").exists()
             return bool(tx.change(delete(notice).where(_named(row["id"], round_), idle)))
 
-        await self._recorder.record(run, Noticed(round_, await run.compute(outcome)), provided=take)
+        await self._recorder.record(run, Noticed(round_, reply), provided=take)
 
     def _outcome(self, row: RowMapping) -> Outcome:
-        return msgspec.convert(self._cipher.unseal(row["sealed"], row["id"]), Notice).outcome()
+        stored = jsonio.loads_packing(self._cipher.unseal_json(row["sealed"], row["id"]))
+        return msgspec.convert(stored, Notice).outcome()
 
 
 def _named(task_id: str, round_: int) -> ColumnElement[bool]:
