@@ -148,6 +148,15 @@ async def test_a_row_that_changes_meanwhile_keeps_its_change_and_a_successor_goe
     assert (await details(database))[0] == {"said": "newer"}
 
 
+async def test_a_key_that_was_wrapped_anew_leaves_no_earlier_copy_in_the_files(database, keyring, place):
+    await (resealer := Resealer(database, "salt")).turn()
+    [before] = await database.rows(select(tables.data_key))
+    assert before["wrapped"].encode() in files_of(place)
+    await keyring.rotate_master_key()
+    await finish(keyring, resealer)
+    assert before["wrapped"].encode() not in files_of(place)
+
+
 async def test_a_key_is_not_retired_while_a_silent_node_may_have_sealed_with_it(database, keyring):
     old, resealer = Cipher(keyring._keys), Resealer(database, "salt")
     await database.transact(partial(Audit("task.resolve", None, "t").keep, after={"reason": "seen"}))

@@ -84,7 +84,6 @@ class Resealer:
         self._steps: AsyncIterator[None] | None = None
         self._key, self._progress = "", Progress()
         self._stored: str | None = None
-        self._finished_alone = ""
         # Set while there is more to do at once.
         self.busy = asyncio.Event()
 
@@ -118,14 +117,11 @@ class Resealer:
 
     async def _is_due(self) -> bool:
         self._key = self._database.cipher.sealing
-        if self._key == self._finished_alone:
-            return False
         keys = await self._database.rows(_KEYS)
         if (own := next((each for each in keys if each["seals"] and each["id"] == self._key), None)) is None:
             return False
         self._progress, self._stored = progress, _ = Progress.of(own), own["resealing"]
         if progress.stage == "done" and progress.complete and len(keys) == 1:
-            self._finished_alone = self._key
             return False
         now, behind = await self._database.now(), await self._database.read(partial(nodes_behind, self._key))
         if behind and progress.complete:
