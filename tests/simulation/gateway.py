@@ -154,7 +154,7 @@ class Gateway:
     async def poll(self, task_id):
         if task := await self._ledger.by_id(task_id):
             version = await self._catalog.version(task.version_id)
-            return present_task(task, version.actions[task.action]).result
+            return (await present_task(task, version.actions[task.action])).result
         return None
 
     async def cancel(self, task_id):
