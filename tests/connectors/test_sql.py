@@ -454,3 +454,31 @@ async def test_a_large_result_is_judged_before_its_commit(shop, db):
     assert ((await shop.invoke("no", wait=60)).status, db.count()) == ("business_error", 0)
     reply = await shop.invoke("yes", wait=60)
     assert (reply.data["changed"], reply.data["rows"][0]["pad"], db.count()) == (2000, "x" * 100, 2000)
+
+
+async def test_a_float_column_is_given_no_number_that_it_would_round(shop, pg):
+    pg.connection.execute("ALTER TABLE orders ADD float4 float4, ADD float8 float8, ADD many float8[]")
+    put = "INSERT INTO orders (customer, {0}) VALUES ('a', :n) RETURNING {0} AS n"
+    await pg.offer(*(action(name, "n", statement=put.format(name)) for name in ("float4", "float8", "many")))
+    kept = [("float4", 0.1), ("float4", 16777216), ("float4", 1234567.9), ("float8", 1234567.89)]
+    for name, number in [*kept, ("many", [0.1, 2**53])]:
+        assert (await shop.invoke(name, {"n": number})).data["rows"] == [{"n": number}]
+    rounded = [("float4", 1234567.89), ("float4", 16777217), ("float8", 2**53 + 1), ("many", [1, 2**53 + 1])]
+    for name, number in [*rounded, ("float8", "1.1234567890123456789")]:
+        reply = await shop.invoke(name, {"n": number})
+        assert (reply.status, reply.error.code) == ("business_error", "invalid_params"), number
+    assert (pg.count(), pg.relay.connections) == (5, 1)
+
+
+async def test_sqlite_keeps_a_long_integer_or_refuses_it(shop, lite):
+    lite.connection.execute('CREATE TABLE "a""b" (whole INTEGER, amount DOUBLE)')
+    await lite.offer(
+        action("add", "w", "a", statement='INSERT OR IGNORE INTO "a""b" VALUES (:w, :a)'),
+        action("set", "a", statement='UPDATE "a""b" SET amount = :a'),
+    )
+    long = 2**53 + 1
+    assert (await shop.invoke("add", {"w": long, "a": 2.5})).data["changed"] == 1
+    for name in ("add", "set"):
+        reply = await shop.invoke(name, {"a": long})
+        assert (reply.status, "more digits" in reply.error.message) == ("business_error", True)
+    assert lite.connection.execute('SELECT * FROM "a""b"').fetchall() == [(long, 2.5)]

@@ -13,6 +13,7 @@ async def test_a_success_notice_overrules_not_applied(each_shop, upstream):
     shop = each_shop
     await shop.register(FIND, action("pay", deferred={"param": "notify"}, async_timeout=1, reconcile=probe()))
     upstream.on("/find", {"found": False})
+    upstream.on("/pay", hang_up)
     first = await shop.invoke("pay", {"ref": "R"}, mode="async", idempotency_key="k")
     assert (await reaches(shop, first.task_id, "FAILED"))["result"]["error"]["code"] == "not_applied"
 
@@ -23,6 +24,54 @@ async def test_a_success_notice_overrules_not_applied(each_shop, upstream):
     assert "mismatch" in [each["kind"] for each in await alerts_on(shop, first.task_id)]
     again = await shop.invoke("pay", {"ref": "R"}, idempotency_key="k")
     assert (again.status, again.replayed, len(upstream.at("/pay"))) == ("success", True, 1)
+
+
+async def test_a_job_that_overruns_is_never_taken_for_lost(shop, upstream):
+    keys = {"deferred": {"param": "notify"}, "async_timeout": 0.3, "reconcile": probe(settle_after=0.1)}
+    await shop.register(FIND, action("pay", **keys))
+    upstream.on("/find", {"found": False})
+    first = await shop.invoke("pay", {"ref": "R"}, mode="async", idempotency_key="k")
+    await reaches(shop, first.task_id, "UNKNOWN")
+    await asyncio.sleep(0.6)
+
+    assert (await shop.admin("POST", f"tasks/{first.task_id}/reconcile"))["state"] == "UNKNOWN"
+    again = await shop.invoke("pay", {"ref": "R"}, idempotency_key="k")
+    assert (again.status, len(upstream.at("/pay"))) == ("unknown", 1)
+    assert any("may still be running" in each["message"] for each in await alerts_on(shop, first.task_id))
+    async with shop.http.post(upstream.at("/pay")[0].json["notify"], json={"data": {"id": 7}}):
+        await reaches(shop, first.task_id, "SUCCEEDED")
+
+
+async def test_refused_repeats_do_not_keep_a_call_unknown(shop, upstream):
+    keys = {"effect": "idempotent", "retry": {"max": 0}, "reconcile": probe()}
+    await shop.register(FIND, action("pay", **keys), breaker=False)
+    upstream.on("/find", {"found": False})
+    upstream.on("/pay", hang_up, answer({}, 422))
+    statuses = []
+    while len(statuses) < 50 and "business_error" not in statuses:
+        statuses.append((await shop.invoke("pay", {"ref": "R"}, idempotency_key="k")).status)
+        await asyncio.sleep(0.4)
+
+    assert (statuses[:2], statuses[-1]) == (["unknown"] * 2, "business_error")
+
+
+@pytest.mark.parametrize(
+    ("rule", "done", "refused"),
+    [
+        ("code != `0`", "0", "7"),
+        ("code == '7'", 0, 7),
+        ("code > `0`", "0", "7"),
+        ("code", "0", "7"),
+        ("!code", "true", "false"),
+        ("code == `false`", "true", "false"),
+        ("contains([`7`, `8`], code)", "0", "7"),
+        ("!contains(`[0]`, code)", "0", "7"),
+    ],
+)
+async def test_error_when_reads_a_code_in_either_type(shop, upstream, rule, done, refused):
+    await shop.register(action("pay", response={"error_when": rule}))
+    upstream.on("/pay", {"code": done}, {"code": refused})
+    assert [(await shop.invoke("pay", {"n": n})).status for n in (1, 2)] == ["success", "business_error"]
 
 
 async def test_a_lost_write_is_not_confirmed_by_the_record_of_another(each_shop, upstream):

@@ -271,17 +271,31 @@ def test_the_settling_time_runs_from_the_end_of_the_last_sender():
 
 
 @pytest.mark.parametrize("ending", [on.Expired(), on.Cancelled()])
-def test_a_job_that_was_sent_late_still_has_its_whole_time(ending):
+def test_not_there_never_counts_for_a_job_that_the_system_took(ending):
     terms = replace(PROBED, deferred=True)
     frozen = task_in("EXECUTING", "write", deadline=LONG_AGO)
     waiting = decide(frozen, on.Answered(SENDER, 1, ACCEPTED, reached=True), terms, NOW).task
     unknown = decide(waiting, ending, terms, NOW + 1).task
     states = [
         decide(unknown, probed(unknown, False, asked_at=NOW + later), terms, NOW + 2000).task.state
-        for later in (659, 660)
+        for later in (660, 1e8)
     ]
 
-    assert states == ["UNKNOWN", "FAILED"]
+    assert states == ["UNKNOWN", "UNKNOWN"]
+
+
+@pytest.mark.parametrize(
+    ("run", "state"),
+    [({"idle": True}, "FAILED"), ({}, "UNKNOWN"), ({"idle": True, "finished": False}, "UNKNOWN")],
+)
+def test_only_a_repeat_that_may_have_acted_starts_the_settling_time_anew(run, state):
+    repeat = task_in("EXECUTING", "idempotent", uncertain=True)
+    unknown = decide(repeat, replace(answered(repeat, BUSY), **run), PROBED, NOW - 1).task
+
+    assert (unknown.state, decide(unknown, probed(unknown, False), PROBED, NOW).task.state) == (
+        "UNKNOWN",
+        state,
+    )
 
 
 @pytest.mark.parametrize(("effect", "lapsed_to"), [("write", "UNKNOWN"), ("idempotent", "PENDING")])

@@ -62,6 +62,11 @@ def compared(when):
     return held(when) | {"input_schema": SUMS}
 
 
+def of_kind(when):
+    kind = {"enum": ["refund", "charge"]}
+    return held(when) | {"input_schema": obj(kind=kind, kinds={"type": "array", "items": kind}, note=STR)}
+
+
 def probe(applied="data.status == 'paid'", params="{order_id: params.to}", **keys):
     return {"reconcile": {"action": "find", "params": params, "applied": applied, **keys}}
 
@@ -100,6 +105,14 @@ def then(first=(), **keys):
         (then(when="params.payee.vip"), "steps[1].when: params.payee has no vip"),
         (probe("data.status == params.payee.vip"), "params.payee has no vip"),
         (compared("params.amount == '100'"), "a number with a string, which are never equal; write a number"),
+        (
+            of_kind("params.kind == 'refnd'"),
+            "'refnd' is not in the enum that it is compared with (did you mean",
+        ),
+        (of_kind("'Charge' != params.kind"), "did you mean charge?"),
+        (of_kind("contains(['charge', 'refnd'], params.kind)"), "'refnd' is not in the enum"),
+        (of_kind('contains(`["refnd"]`, params.kind)'), "'refnd' is not in the enum"),
+        (of_kind("contains(params.kinds, 'refnd')"), "'refnd' is not in the enum"),
         (compared("params.count != '100'"), "`!=` compares a number with a string"),
         (compared("params.note > `100`"), "orders only two numbers or two strings"),
         (compared("params.rush == 'true'"), "a boolean with a string"),
@@ -171,6 +184,8 @@ def test_a_name_that_leads_nowhere_is_refused(keys, said):
         compared("params.count == `1.0` && params.amount > params.count && params.note < '2030-01-01'"),
         compared("params.amount != `null` && to_number(params.note) > `1` && params.count == params.note"),
         compared("(params.rush && params.note) == `false` || (params.count || 'none') == 'none'"),
+        of_kind("params.kind == 'refund' || contains(['charge'], params.kind) || params.note == 'other'"),
+        of_kind("(params.kind || 'none') == 'none' || contains(params.kind, 'ref') || params.kind > 'a'"),
         compared("contains(params.note, '1') || params.lines == `[]`"),
         held("params.a == '1' || params.a > `1`") | {"input_schema": obj(a={"type": ["string", "number"]})},
         {"response": {"error_when": "code == '1'"}, "output_schema": obj(code=INT)},
@@ -206,6 +221,35 @@ def test_a_name_that_leads_nowhere_is_refused(keys, said):
 )
 def test_a_name_that_may_be_there_is_not(keys):
     assert warnings_of(**keys) == []
+
+
+def test_a_shared_soap_header_must_name_what_some_action_has():
+    def load_with(source):
+        schemas = {"a": INPUT, "b": obj(payee=obj(city=STR))}
+        actions = [
+            {"name": name, "description": "Does.", "operation": name, "input_schema": schema}
+            for name, schema in schemas.items()
+        ]
+        head = {"kind": "soap", "name": "it", "version": "1.0.0", "soap_headers": {"In": {"Land": source}}}
+        return load_manifest(json.dumps(head | HEADS["soap"] | {"actions": actions}), "it.json")
+
+    load_with("params.payee.country")
+    with pytest.raises(InvalidConnector, match=r"soap_headers\.In\.Land: params\.payee"):
+        load_with("params.payee.contry || params.payee.ctiy")
+
+
+@pytest.mark.parametrize("params", ["{id: params.id, state: params.state}", "params"])
+def test_a_workflows_default_may_not_overwrite_a_field_in_a_partial_update(params):
+    def check(method, required=()):
+        target = action("edit", method, "/{id}", input_schema=obj(["id"], id=STR, state=STR))
+        schema = obj(["id", *required], id=STR, state=STR | {"default": "open"})
+        spec = {"name": "run", "description": "Runs.", "input_schema": schema}
+        workflow = load("workflow", spec | {"steps": [step("edit", params=params)]})
+        return check_names(workflow, {"edit": load("http", target).actions[0]}, lambda _: "it.json")
+
+    assert check("POST") == check("PATCH", ["state"]) == []
+    with pytest.raises(InvalidConnector, match="default of state would overwrite it"):
+        check("PATCH")
 
 
 def test_a_guard_that_reads_a_near_name_gets_a_warning():

@@ -1,12 +1,14 @@
 """The address rules, on the check alone: nothing here connects."""
 
 import socket
+from types import SimpleNamespace
 
 import pytest
 
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.net import route, session
-from agent_reach.net.addresses import OffLimits, refusal
+from agent_reach.net.addresses import OffLimits, Privacy, privacy_of, redirect_refusal, refusal
+from agent_reach.net.client import Response
 from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.net.private_files import PrivateFiles
 from tests.connectors.http_calls import manifest_of
@@ -86,3 +88,47 @@ async def test_a_route_checks_what_a_name_resolves_to(address, port):
 def test_unusable_egress_is_refused_at_registration(keys, said):
     with pytest.raises(InvalidConnector, match=said):
         manifest_of({"method": "GET", "path": "/"}, **keys)
+
+
+BY_PRIVACY = [
+    ["93.184.216.34", "2606:4700::1", "crm.test"],
+    ["10.0.0.6", "172.16.0.1", "192.168.1.1", "100.64.0.1", "fd12::1", "::ffff:10.0.0.6", "64:ff9b::a00:6"],
+    ["127.0.0.1", "::1", "0.0.0.0", "::ffff:127.0.0.1", "LocalHost.", "a.localhost", "10.0.0.5"],
+]
+
+
+def test_a_redirect_may_lead_outwards_and_never_inwards():
+    def own(address):
+        return str(address) == "10.0.0.5"
+
+    ranked = [(rank, host) for rank, hosts in enumerate(BY_PRIVACY) for host in hosts]
+    for rank, origin in ranked:
+        refused = {host for _, host in ranked if redirect_refusal(host, privacy_of(origin, own), own)}
+        assert refused == {host for other, host in ranked if other > rank}, origin
+
+
+@pytest.mark.parametrize(
+    ("host", "address", "is_proxy", "refused"),
+    [
+        ("crm.test", "10.0.0.6", False, True),
+        ("crm.test", "93.184.216.34", False, False),
+        ("crm.test", "10.0.0.6", True, False),
+        ("10.0.0.7", "10.0.0.6", True, True),
+    ],
+)
+def test_a_redirects_route_judges_the_resolved_address_and_not_a_proxys(host, address, is_proxy, refused):
+    way = route.Route(Endpoint("http", host, 80), Egress(), OffLimits.none(), redirected_from=Privacy.PUBLIC)
+    assert bool(way.refusal(address, 80, is_proxy=is_proxy)) == refused
+
+
+@pytest.mark.parametrize(
+    ("address", "proxied", "privacy"),
+    [
+        ("93.184.216.34:443", False, Privacy.PUBLIC),
+        ("[fd12::1]:443", False, Privacy.PRIVATE),
+        ("127.0.0.1:3128", True, Privacy.PUBLIC),
+    ],
+)
+def test_an_answer_is_as_private_as_the_address_that_gave_it(address, proxied, privacy):
+    link, head = route.ConnectionInfo(address, 0, 0, 0, proxied), SimpleNamespace(code=302, headers={})
+    assert Response("GET", "https://crm.test/", link, head, None, None).privacy == privacy

@@ -1,6 +1,9 @@
 """An alert quotes an outside system, which may say anything."""
 
+import pytest
+
 from agent_reach.observe.alerts import Alert, Alerts
+from agent_reach.store.database import StoreUnavailable
 
 
 async def test_a_nul_in_one_alert_stops_none_and_is_not_stored(database):
@@ -10,3 +13,27 @@ async def test_a_nul_in_one_alert_stops_none_and_is_not_stored(database):
     alerts.note(Alert("breaker_open", "shop", "erp", "Open."))
     found = await alerts.find(limit=9, acknowledged=False, tenant="shop")
     assert {alert["message"] for alert in found} == {"It said: n\ufffdo\ufffd", "Open."}
+
+
+async def test_an_alert_that_cannot_be_stored_holds_up_no_other(database):
+    alerts = Alerts(database, has_webhook=False)
+    alerts.note(Alert("unhealthy", "shop", "crm", "Down.", {"no JSON": object()}))
+    alerts.note(Alert("breaker_open", "shop", "erp", "Open."))
+    for _ in range(2):
+        found = await alerts.find(limit=9, acknowledged=False, tenant="shop")
+        assert [(alert["message"], alert["count"]) for alert in found] == [("Open.", 1)]
+
+
+async def test_alerts_wait_for_a_database_that_is_away_and_keep_their_count(database, monkeypatch):
+    alerts, alert = Alerts(database, has_webhook=False), Alert("breaker_open", "shop", "erp", "Open.")
+
+    async def away(_):
+        alerts.note(alert)
+        raise StoreUnavailable
+
+    alerts.note(alert)
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "transact", away)
+        with pytest.raises(StoreUnavailable):
+            await alerts.flush()
+    assert [each["count"] for each in await alerts.find(limit=9, acknowledged=False, tenant="shop")] == [2]

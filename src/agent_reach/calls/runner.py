@@ -274,7 +274,9 @@ def _event_for(run: Run, outcome: Reply, may_return: bool) -> Event:
             return Interrupted(run.sender, outcome, run.reached)
         if may_return and not run.reached and outcome.error.retryable:
             return Returned(run.sender)
-    return Answered(run.sender, task.attempt, outcome, run.reached, finished, run.interrupted == "cancelled")
+    cancelled = run.interrupted == "cancelled"
+    idle = task.uncertain and all(each["outcome"] in ("business", "not_done") for each in run.attempts)
+    return Answered(run.sender, task.attempt, outcome, run.reached, finished, cancelled, idle)
 
 
 def _interrupt(run: Run, why: Literal["cancelled", "stopping"]) -> None:

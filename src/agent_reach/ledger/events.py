@@ -69,6 +69,8 @@ class Answered(Event, frozen=True):
     # False while work that it could not stop may still send.
     finished: bool = True
     cancelled: bool = False
+    # Each attempt of this run certainly did nothing, whatever an earlier run did.
+    idle: bool = False
 
 
 class LeaseLapsed(Event, frozen=True):

@@ -116,6 +116,7 @@ class TaskRecord(Struct, frozen=True):
     # While it waits for a person or a notice: when that is given up.
     expires_at: float | None = None
     # The last moment at which a former sender can have sent it, or a job of it can have ended.
+    # `FOREVER` once the system has taken a job, and until it is known how that ended.
     quiet_at: float | None = None
     # When to ask the system what really happened.
     check_at: float | None = None

@@ -5,6 +5,7 @@ Three rules keep a write from being done twice or misreported:
 1. A write goes back to the queue only on its sender's own word that it sent nothing.
 2. Once a run may have taken effect (`uncertain`), no later failure proves that nothing did.
 3. "Not there" counts only once no sender is left, and `settle_after` has passed since the last one.
+   It never counts for a job that the system has taken, which may run for longer than anyone said.
 """
 
 import dataclasses
@@ -74,7 +75,7 @@ def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> T
         case "AWAITING_APPROVAL", on.Expired() if _is_past(task.expires_at, now) and not task.restored:
             return _failed(task, wording.EXPIRED, terms, now)
         case "WAITING", on.Expired() if _is_past(task.expires_at, now) and not terms.workflow:
-            return _failed(task, wording.NO_NOTICE, terms, now)
+            return _failed(replace(task, quiet_at=FOREVER), wording.NO_NOTICE, terms, now)
         case state, on.Restored() if task.restored and is_doubted_by_restore(state, terms):
             # As a `write` whatever its effect: its system may have forgotten an idempotency key by now.
             quiet = replace(task, quiet_at=now + (terms.job_time if terms.deferred else 0.0))
@@ -109,9 +110,8 @@ def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> T
         case "EXECUTING", on.Cancelled(False) if not task.cancel_requested:
             return Transition(replace(task, cancel_requested=True))
         case "WAITING", on.Cancelled(False) if not terms.workflow:
-            # The system knows nothing of this, and may take all the time that it was given.
-            quiet_at = max(task.quiet_at or now, task.expires_at or now)
-            sent = replace(task, cancel_requested=True, uncertain=True, quiet_at=quiet_at)
+            # The system knows nothing of this, and goes on.
+            sent = replace(task, cancel_requested=True, uncertain=True, quiet_at=FOREVER)
             return _failed(sent, wording.CANCELLED, terms, now)
         case "UNKNOWN", on.Resolved(Reply() as success):
             return _ended(task, success, terms, now)
@@ -174,13 +174,19 @@ def _admitted(former: TaskRecord | None, event: on.Admitted, terms: Terms, now: 
 def _answered(task: TaskRecord, event: on.Answered, terms: Terms, now: float) -> Transition | None:
     reply, listed = event.reply, event.sender in task.senders
     current = event.attempt == task.attempt and _is_latest(task, event.sender)
+    # A repeat that did nothing adds nothing to wait for, or repeats could keep it unknown for ever.
+    idle = event.idle and event.finished and task.uncertain and task.quiet_at is not None
     if listed and event.finished:
-        task = _without(task, event.sender, terms, now, sent=event.reached)
+        task = _without(task, event.sender, terms, now, sent=event.reached and not idle)
     if current:
         # It knows better than a lapse whether it sent.
         cancelled = task.cancel_requested or event.cancelled
         task = replace(task, reached=event.reached or task.uncertain, cancel_requested=cancelled)
     match task.state:
+        case "EXECUTING" if current and idle and reply.status == "unknown":
+            ended = _ended(task, reply, terms, now)
+            check_at = ended.task.check_at and now
+            return replace(ended, task=replace(ended.task, quiet_at=task.quiet_at, check_at=check_at))
         case "EXECUTING" if current:
             return _ended(task, reply, terms, now)
         case "UNKNOWN" if current and reply.status != "unknown":
@@ -249,7 +255,9 @@ def _found(task: TaskRecord, probe: on.Probed, terms: Terms, now: float) -> Tran
 def _not_found(task: TaskRecord, probe: on.Probed, terms: Terms, now: float) -> Transition:
     unknown, settled_at = task.state == "UNKNOWN", _settled_at(task, probe, terms)
     if probe.asked_at < settled_at:
-        return _checked(task, _next_check(task, now, settled_at))
+        has_job = unknown and task.quiet_at == FOREVER
+        alerts = [wording.alert("unknown_write", task, wording.JOB_UNHEARD)] if has_job else []
+        return _checked(task, _next_check(task, now, settled_at), *alerts)
     if probe.found is None or task.senders or probe.seen.senders:
         what = wording.still_sending(task) if task.senders else wording.INCONCLUSIVE
         alerts = [wording.alert("unknown_write", task, what)] if unknown else []

@@ -27,6 +27,10 @@ CORRECTED = "was recorded as failed, but took effect. Its record is corrected to
 REFUSED_BUT_THERE = "was refused, but the system has what it asked for."
 MISSING = "succeeded, but the system does not have it."
 LOST = "was lost on its way, and is now FAILED."
+JOB_UNHEARD = (
+    "stays unknown: the system took the job and has not reported its end, so it may still be running. "
+    "If it is certainly lost, use `task resolve`."
+)
 INCONCLUSIVE = "is still unknown, as its probe settles nothing. See `task show`, and use `task resolve`."
 
 

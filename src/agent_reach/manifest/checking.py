@@ -15,7 +15,9 @@ from agent_reach.manifest.names import Reading, Severity, hint
 from agent_reach.protocol.replies import ReplyError
 from agent_reach.protocol.requests import Caller
 from agent_reach.schema.budget import OverBudget, within_budget
+from agent_reach.schema.defaults import defaults_of, has_defaults
 from agent_reach.schema.params import ParamRules
+from agent_reach.schema.view import SchemaView
 
 Path = tuple[str | int, ...]
 # What an expression decides: whether a person is asked, whether a write took effect,
@@ -105,6 +107,25 @@ class ActionCheck:
             self.refuse(path, f"{action} takes no {name}{hint(name, rules.names)}; correct or remove it")
         for name in () if unknown or given.rest else rules.missing_from(given.fields):
             self.refuse(path, f"{action} needs {name}; give it in `params`, as in {{{name}: …}}")
+
+    def passed_defaults(self, path: Path, action: str, source: str) -> None:
+        """Checks that no default of its own goes to a param that a partial update must leave alone."""
+        schema = self._spec.input_schema
+        if (target := self._named.get(action)) is None or not has_defaults(schema):
+            return
+        shape, rules = SchemaView(schema).shape(schema), _rules(target)
+        filled = {
+            name: Typed() for name in defaults_of(shape) if name not in {*shape.required, *self._spec.bind}
+        }
+        names: dict[Known, str] = {marker: name for name, marker in filled.items()}
+        given = Reading(source, Record({"params": Record(filled, ANYTHING)}, ANYTHING), "", {}, False).gives
+        for key, value in given.fields.items() if isinstance(given, Record) else ():
+            if value in names and key not in rules.always_sent and target.default_use(key) == "nobody":
+                self.refuse(
+                    path,
+                    f"{action} changes {key} only if it is given, so the default of {names[value]} would "
+                    "overwrite it unasked; remove the default, or list the param in `required`",
+                )
 
     def result(self, action: str, use: Use) -> Known:
         spec = self._named.get(action)

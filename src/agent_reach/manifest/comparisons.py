@@ -5,7 +5,7 @@ JMESPath converts nothing, so `params.amount == '100'` is false for every number
 
 from typing import Any
 
-from agent_reach.manifest.known import ANYTHING, TYPE_NAMES, Known, ListOf, Typed, either, known_of
+from agent_reach.manifest.known import ANYTHING, TYPE_NAMES, Known, ListOf, Text, Typed, either, known_of
 from agent_reach.protocol.numbers import json_type
 
 BOOLEAN = Typed("boolean", "null")
@@ -22,6 +22,8 @@ _ORDERED = {"number", "string"}
 
 
 def constant(value: Any) -> Known:
+    if isinstance(value, str):
+        return Text(value)
     if isinstance(value, list):
         return ListOf(either(map(constant, value)))
     return known_of(value) if isinstance(value, dict) else Typed(TYPE_NAMES[json_type(value)])
@@ -45,6 +47,15 @@ def futile_search(subject: Known, sought: Known) -> str | None:
     if "string" in subject.types() or {"boolean", "number"} <= items | wanted:
         return None
     return _never_equal("contains()", items, wanted)
+
+
+def outside_enum(one: Known, other: Known) -> tuple[str, list[str]] | None:
+    """A string that one side spells out and the other's enum lacks, with that enum."""
+    for written, value in ((one, other), (other, one)):
+        if (allowed := value.strings()) and not value.constants():
+            for text in sorted(written.constants() - allowed):
+                return text, sorted(allowed)
+    return None
 
 
 def _never_equal(what: str, one: frozenset[str], other: frozenset[str]) -> str | None:

@@ -9,6 +9,7 @@ from jmespath.functions import Functions
 from pydantic import AfterValidator
 
 from agent_reach.manifest.interpreter import interpret, parse
+from agent_reach.manifest.loose_types import loosened
 from agent_reach.manifest.steps import OutOfSteps
 from agent_reach.protocol import jsonio
 
@@ -31,9 +32,15 @@ def _compile(source: str) -> Any:
     return parse(source)
 
 
-def evaluate(source: str, data: Any) -> Any:
+@lru_cache(maxsize=65536)
+def _loose_tree(source: str) -> dict[str, Any]:
+    return loosened(_compile(source).parsed)
+
+
+def evaluate(source: str, data: Any, *, loose: bool = False) -> Any:
+    """With `loose`, a number or boolean equals the text that spells it."""
     try:
-        return interpret(_compile(source).parsed, data)
+        return interpret(_loose_tree(source) if loose else _compile(source).parsed, data)
     except (OutOfSteps, RecursionError):
         shown = source if len(source) <= 200 else f"{source[:199]}…"
         raise OverBudgetError(f"`{shown}` takes too many steps, or gives too much, for this data") from None

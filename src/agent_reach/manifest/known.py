@@ -44,6 +44,14 @@ class Known:
         """Those that it may have, as JMESPath names them. What is absent is null."""
         return _ALL_TYPES
 
+    def strings(self) -> frozenset[str] | None:
+        """The only strings that it may be, or None for any."""
+        return None
+
+    def constants(self) -> frozenset[str]:
+        """The same, if it is always one that the expression itself spells out. Else empty."""
+        return frozenset()
+
     def declares(self, name: str) -> bool:
         return False
 
@@ -70,6 +78,20 @@ class Typed(Known):
 
     def types(self) -> frozenset[str]:
         return self._names
+
+
+class Text(Typed):
+    """A string that is written in the expression."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("string")
+        self._text = text
+
+    def strings(self) -> frozenset[str]:
+        return frozenset([self._text])
+
+    def constants(self) -> frozenset[str]:
+        return self.strings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +157,9 @@ class Described(Known):
             () if self.present else ["null"]
         )
 
+    def strings(self) -> frozenset[str] | None:
+        return None if self.use == "answer" else self.shape.strings
+
     def declares(self, name: str) -> bool:
         return self.shape.declares(name)
 
@@ -184,6 +209,14 @@ class _Either(Known):
 
     def types(self) -> frozenset[str]:
         return frozenset[str]().union(*(each.types() for each in self.choices))
+
+    def strings(self) -> frozenset[str] | None:
+        limited = [found for each in self.choices if (found := each.strings()) is not None]
+        return frozenset[str]().union(*limited) if len(limited) == len(self.choices) else None
+
+    def constants(self) -> frozenset[str]:
+        found = [each.constants() for each in self.choices]
+        return frozenset[str]().union(*found) if all(found) else frozenset()
 
     def declares(self, name: str) -> bool:
         return any(each.declares(name) for each in self.choices)

@@ -6,7 +6,14 @@ JMESPath gives null for such a name, so a misspelt guard would be false for ever
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
-from agent_reach.manifest.comparisons import BOOLEAN, RESULTS, constant, futile_comparison, futile_search
+from agent_reach.manifest.comparisons import (
+    BOOLEAN,
+    RESULTS,
+    constant,
+    futile_comparison,
+    futile_search,
+    outside_enum,
+)
 from agent_reach.manifest.expressions import tree_of
 from agent_reach.manifest.known import ANYTHING, EMPTY, Known, ListOf, Miss, Record, either
 from agent_reach.schema.budget import OverBudget
@@ -109,6 +116,8 @@ class Reading:
                 return given[1] if isinstance(given[1], Record) else either([given[1], EMPTY]), "(…)"
             case "comparator":
                 self._note_futile(futile_comparison(node["value"], *given))
+                if node["value"] in ("eq", "ne"):
+                    self._note_stranger(*given)
                 return BOOLEAN, "(…)"
             case "not_expression":
                 return BOOLEAN, "(…)"
@@ -117,6 +126,11 @@ class Reading:
     def _note_futile(self, cause: str | None) -> None:
         if cause and self._guard:
             self.flaws.append(Flaw("certain", cause))
+
+    def _note_stranger(self, one: Known, other: Known) -> None:
+        if self._guard and (found := outside_enum(one, other)):
+            cause = f"'{found[0]}' is not in the enum that it is compared with{hint(*found)}"
+            self.flaws.append(Flaw("likely", f"{cause}; correct it, or add it to the enum"))
 
     def _call(self, name: str, arguments: list[Node], value: Known, label: str) -> Known:
         plain = [self._read(each, value, label, True) for each in arguments if each["type"] != "expref"]
@@ -129,6 +143,8 @@ class Reading:
         match name:
             case "contains" if len(given) == 2:
                 self._note_futile(futile_search(*given))
+                if "string" not in first.types():
+                    self._note_stranger(item, given[1])
             case "sort_by" | "reverse":
                 return first
             case "min_by" | "max_by":

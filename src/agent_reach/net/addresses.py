@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from socket import AF_INET, AF_INET6, SOCK_DGRAM, socket
 
@@ -62,6 +63,31 @@ def refusal(
     for store in (_parsed(each) for each, its_port in stores if its_port == port):
         if address == store or (is_here(store) and is_here(address)):
             return f"port {port} of {host} is the gateway's own PostgreSQL or Redis; use another server"
+    return None
+
+
+class Privacy(IntEnum):
+    PUBLIC = 0
+    PRIVATE = 1
+    THIS_MACHINE = 2
+
+
+def privacy_of(host: str, own: Callable[[Address], bool] = is_own) -> Privacy:
+    """A name that only a proxy resolves counts as public, unless it is `localhost`."""
+    try:
+        address = _parsed(host)
+    except ValueError:
+        is_local = f".{host.lower().rstrip('.')}".endswith(".localhost")
+        return Privacy.THIS_MACHINE if is_local else Privacy.PUBLIC
+    if address.is_loopback or address.is_unspecified or own(address):
+        return Privacy.THIS_MACHINE
+    return Privacy.PUBLIC if address.is_global else Privacy.PRIVATE
+
+
+def redirect_refusal(host: str, origin: Privacy, own: Callable[[Address], bool] = is_own) -> str | None:
+    """Why a redirect may not lead there. Else an outside system could show an agent what is inside."""
+    if privacy_of(host, own) > origin:
+        return f"a redirect led to {host}, which is more private than the address that gave it"
     return None
 
 

@@ -14,7 +14,7 @@ from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
 
-from agent_reach.net.addresses import OffLimits
+from agent_reach.net.addresses import OffLimits, Privacy, privacy_of
 from agent_reach.net.dns import Lookup, system_lookup
 from agent_reach.net.http_connection import MAX_HEADS, HttpConnection, TooManyHeads
 from agent_reach.net.policy import Egress, Endpoint, hop_of
@@ -43,23 +43,30 @@ class Sender(Protocol):
 class Response:
     """An answer whose head has come. It holds its connection until it is released."""
 
-    __slots__ = ("_address", "_finish", "content", "headers", "method", "status")
+    __slots__ = ("_address", "_finish", "_link", "content", "headers", "method", "status")
 
     def __init__(
         self,
         method: str,
         address: str,
+        link: ConnectionInfo,
         head: RawResponseMessage,
         content: aiohttp.StreamReader,
         finish: "partial[None]",
     ) -> None:
         self.method, self.status, self.headers, self.content = method, head.code, head.headers, content
-        self._address = address
+        self._address, self._link = address, link
         self._finish: partial[None] | None = finish
 
     @property
     def url(self) -> URL:
         return URL(self._address, encoded=True)
+
+    @property
+    def privacy(self) -> Privacy:
+        """Of the address that answered."""
+        host = self.url.raw_host if self._link.proxied else self._link.address.rpartition(":")[0].strip("[]")
+        return privacy_of(host or "")
 
     @property
     def content_type(self) -> str:
@@ -136,6 +143,7 @@ class Client:
         body: bytes | None,
         tls: ssl.SSLContext | None,
         writes: bool,
+        redirected_from: Privacy | None = None,
     ) -> Response:
         """However it ends, `sender.may_have_left` is true to the facts. The caller closes the response.
 
@@ -146,7 +154,9 @@ class Client:
         sender.may_have_left, facts["response_ms"] = False, None
         await self._room.acquire()
         try:
-            place = self._origins.get(origin) or await self._add(origin)
+            # A connection is shared only between requests that may go equally far in.
+            key = origin if redirected_from is None else f"{origin} {redirected_from}"
+            place = self._origins.get(key) or await self._add(key, origin, redirected_from)
             if idle := place.idle.take(tls, writes=writes):
                 connection, link = idle
                 link.describe(facts, reused=True)
@@ -176,7 +186,7 @@ class Client:
             raise
         finally:
             facts["response_ms"] = round((time.monotonic() - began) * 1e6) / 1000
-        return Response(method, place.url + target, head, content, finish)
+        return Response(method, place.url + target, link, head, content, finish)
 
     async def close(self) -> None:
         self._closed = True
@@ -219,13 +229,14 @@ class Client:
             raise aiohttp.ClientConnectionError("The client is closed.")
         return connection, link
 
-    async def _add(self, origin: str) -> _Origin:
+    async def _add(self, key: str, origin: str, redirected_from: Privacy | None) -> _Origin:
         url, policy = URL(origin, encoded=True), self._policy
         if (endpoint := Endpoint.of(url)) != self._home:
             # Pinned and backup addresses are the system's own. Proxies lead anywhere.
             proxies = [text for text in policy.backups if hop_of(text).is_proxy]
             policy = policy.model_copy(update={"addresses": [], "backups": proxies})
-        place = self._origins[origin] = _Origin(url, Route(endpoint, policy, self._off_limits, self._lookup))
+        route = Route(endpoint, policy, self._off_limits, self._lookup, redirected_from=redirected_from)
+        place = self._origins[key] = _Origin(url, route)
         if len(self._origins) > _MAX_ORIGINS:
             # The first is the system's own, as a redirect can only follow a request to that.
             await self._origins.pop(list(self._origins)[1]).close()

@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from socket import socket
 from typing import Any, Literal, Protocol, TypeVar
 
-from agent_reach.net.addresses import OffLimits, refusal
+from agent_reach.net.addresses import OffLimits, Privacy, redirect_refusal, refusal
 from agent_reach.net.dns import CachedName, Lookup, system_lookup
 from agent_reach.net.policy import Egress, Endpoint, Hop, authority, hop_of
 from agent_reach.net.sockets import connect, tunnel
@@ -75,9 +75,11 @@ class Route:
         lookup: Lookup = system_lookup,
         *,
         to_stores: bool = False,
+        redirected_from: Privacy | None = None,
     ) -> None:
         self.endpoint, self.policy = endpoint, policy
         self._off_limits, self._to_stores = off_limits, to_stores
+        self._redirected_from = redirected_from
         first = hop_of(policy.proxy) if policy.proxy else Hop(endpoint.host, None, False)
         self._ways = []
         for rank, hop in enumerate([first, *map(hop_of, policy.backups)]):
@@ -127,6 +129,15 @@ class Route:
         if link.rank:
             self._probe_soon(link.rank, now)
         return now - link.made_at < self.policy.max_age and not (link.rank and link.epoch != self._epoch)
+
+    def refusal(self, address: str, port: int, *, is_proxy: bool) -> str | None:
+        """Why no connection to the system may be made by way of this IP address."""
+        system, ports, stores = self.endpoint, self._off_limits.admin_ports, self._off_limits.stores
+        behind = refusal(system.host, system.port, ports, stores) if is_proxy else None
+        problem = behind or refusal(address, port, ports, () if self._to_stores else stores)
+        if problem is None and self._redirected_from is not None:
+            return redirect_refusal(system.host if is_proxy else address, self._redirected_from)
+        return problem
 
     async def close(self) -> None:
         self._closed = True
@@ -201,9 +212,7 @@ class Route:
         deadline: float,
     ) -> T:
         start, facts["address"] = time.monotonic(), authority(address, way.port)
-        system, ports, stores = self.endpoint, self._off_limits.admin_ports, self._off_limits.stores
-        behind = refusal(system.host, system.port, ports, stores) if way.is_proxy else None
-        if problem := behind or refusal(address, way.port, ports, () if self._to_stores else stores):
+        if problem := self.refusal(address, way.port, is_proxy=way.is_proxy):
             facts["error"] = problem
             raise Unreachable("refused", "The system's address is one that the gateway never calls.")
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from sqlalchemy import insert, select, update
@@ -13,7 +14,7 @@ from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit, current_actor
-from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.database import Database, StoreUnavailable, Transaction, Wanted, matching
 from agent_reach.store.sealed import opened_row, sealed_row
 from agent_reach.store.tables import alert as alerts
 
@@ -59,19 +60,43 @@ class Alerts:
             self._waiting[alert.key] = alert, self._waiting.get(alert.key, (alert, 0))[1] + 1
 
     async def flush(self) -> None:
+        """Keeps them while the database is away. One that it refuses is logged, and holds up no other."""
         if not self._waiting:
             return
         batch, self._waiting = self._waiting, {}
-
-        def store_all(tx: Transaction) -> None:
-            for key in sorted(batch):
-                self.store(tx, *batch[key])
-
         try:
-            await self._database.transact(store_all)
-        except Exception:
-            self._waiting = batch | self._waiting
-            raise
+            await self._store_each(batch)
+        finally:
+            for key, (alert, times) in batch.items():
+                newest, since = self._waiting.get(key, (alert, 0))
+                self._waiting[key] = newest, times + since
+
+    async def _store_each(self, batch: dict[str, tuple[Alert, int]]) -> None:
+        """Leaves in `batch` those that are still to be stored."""
+        groups = [sorted(batch)]
+        while groups:
+            keys = groups.pop()
+            try:
+                await self._database.transact(partial(self._store_all, [batch[key] for key in keys]))
+            except StoreUnavailable:
+                raise
+            except Exception as error:  # noqa: BLE001 - another try would fail in the same way
+                if len(keys) > 1:
+                    groups += ([key] for key in keys)
+                    continue
+                alert = batch[keys[0]][0]
+                log.error(
+                    "an alert could not be stored",
+                    alert=alert.kind,
+                    tenant=alert.tenant,
+                    error=type(error).__name__,
+                )
+            for key in keys:
+                del batch[key]
+
+    def _store_all(self, batch: list[tuple[Alert, int]], tx: Transaction) -> None:
+        for alert, times in batch:
+            self.store(tx, alert, times)
 
     def store(self, tx: Transaction, alert: Alert, times: int = 1) -> None:
         """Raise it in the transaction that makes it true."""

@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from agent_reach.connectors.base import Success
+from agent_reach.connectors.base import Host, Success
+from agent_reach.net.addresses import OffLimits
 
 
 async def test_a_call_sees_its_context_and_none_of_the_gateways_environment(open_connector, monkeypatch):
@@ -134,3 +135,23 @@ async def test_a_connector_may_open_its_own_httpx_client(open_connector, upstrea
     url = upstream[0].replace("127.0.0.1", "localhost")
     code = f"import httpx; return ok((await {client}.get('{url}/stock')).json())"
     assert await asyncio.gather(*(probe.run(code) for _ in range(5))) == [Success({"units": 7})] * 5
+
+
+async def test_ctx_http_is_given_no_socket_for_the_gateways_own_ports(open_connector):
+    """On the check alone: the sockets are never connected."""
+    off_limits = OffLimits([8081], [], ())
+    probe = await open_connector(host=Host("shop", off_limits=off_limits))
+    code = """
+        import socket
+        refused = []
+        for port in (8081, 5432, 9000):
+            place = (socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port))
+            try:
+                ctx.http.connector._socket_factory(place).close()
+            except PermissionError:
+                refused.append(port)
+        return ok(refused)
+    """
+    assert (await probe.run(code)).data == [8081]
+    off_limits.stores = [("127.0.0.1", 5432)]
+    assert (await probe.run(code)).data == [8081, 5432]

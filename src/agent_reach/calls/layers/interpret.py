@@ -82,7 +82,7 @@ def _is_success(answer: Success, condition: str | None) -> bool:
 def _deferred(answer: Success, selected: Success, rule: Deferred) -> Outcome:
     # In doubt the task waits: calling unfinished work done is the worse mistake.
     with suppress(ExpressionError):
-        if rule.when and not answer.unreadable and not evaluate(rule.when, answer.data):
+        if rule.when and not answer.unreadable and not evaluate(rule.when, answer.data, loose=True):
             return selected
     return Pending(selected.data)
 
@@ -91,7 +91,8 @@ def _holds(answer: Success, condition: str) -> bool:
     if answer.unreadable and reads_input(condition):
         raise ExpressionError(answer.unreadable)
     # Unlike in JMESPath, 0 is false here, so that `error_when: errcode` does what it seems to.
-    holds = bool(evaluate(condition, answer.data))
+    found = evaluate(condition, answer.data, loose=True)
+    holds = bool(found) and found not in ("0", "false")
     # A page of HTML has no fields, so a condition on fields says nothing about it.
     fieldless = isinstance(answer.data, str) or (holds and not isinstance(answer.data, dict))
     if fieldless and root_fields(condition):

@@ -30,7 +30,7 @@ from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.http.signing import Hmac, Signable, rendered
 from agent_reach.connectors.http.styles import escaped
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
-from agent_reach.net.addresses import OffLimits
+from agent_reach.net.addresses import OffLimits, Privacy
 from agent_reach.net.bodies import BodyTooLarge, read_body
 from agent_reach.net.client import Client, Response
 from agent_reach.net.dns import Lookup, system_lookup
@@ -200,7 +200,13 @@ class Exchange:
         return "&".join(pair for pair in query.split("&") if pair and not pair.startswith(self._auth_params))
 
     async def _transmit(
-        self, invocation: Invocation, request: Request, origin: str, target: str, tls: ssl.SSLContext | None
+        self,
+        invocation: Invocation,
+        request: Request,
+        origin: str,
+        target: str,
+        tls: ssl.SSLContext | None,
+        redirected_from: Privacy | None = None,
     ) -> Response | Failure:
         if isinstance(request.body, aiohttp.FormData):
             payload = request.body()
@@ -215,6 +221,7 @@ class Exchange:
                 request.body,
                 tls,
                 not _surely_reads(invocation),
+                redirected_from,
             )
         except Unreachable as error:
             return unreachable(error)
@@ -249,13 +256,15 @@ class Exchange:
             if at_home:
                 sent = await self._send_home(invocation, request, redirect.url.raw_path)
             else:
-                sent = await self._send_away(invocation, redirect)
+                sent = await self._send_away(invocation, redirect, response.privacy)
             if isinstance(sent, Failure):
                 return sent
             response = sent
         return response
 
-    async def _send_away(self, invocation: Invocation, redirect: Redirect) -> Response | Failure:
+    async def _send_away(
+        self, invocation: Invocation, redirect: Redirect, origin: Privacy
+    ) -> Response | Failure:
         """With no credential, client certificate or header of the manifest's."""
         url = redirect.url
         if auth := self._auth:
@@ -269,7 +278,7 @@ class Exchange:
         headers = CIMultiDict(_OWN_HEADERS | invocation.trace_headers())
         tls = await shared_context(self._policy.ca) if url.scheme == "https" else None
         request = Request(redirect.method, "", "", headers)
-        return await self._transmit(invocation, request, str(url.origin()), url.raw_path_qs, tls)
+        return await self._transmit(invocation, request, str(url.origin()), url.raw_path_qs, tls, origin)
 
 
 def _decodings(text: str) -> tuple[str, ...]:

@@ -53,6 +53,9 @@ class Call(Frame):
     completion_url: str
     streaming: bool
     writes: bool
+    # What `ctx.http` refuses. The stores' addresses change as they are looked up again.
+    admin_ports: tuple[int, ...] = ()
+    stores: tuple[tuple[str, int], ...] = ()
 
 
 class Cancel(Frame):

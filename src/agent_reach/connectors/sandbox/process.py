@@ -70,6 +70,7 @@ class SandboxProcess:
         # It takes no more calls, and ends after those that it has.
         self.retired = False
         self._output, self._changed = output, changed
+        self._off_limits = host.off_limits
         self._serves = load.class_name is not None
         self._survey: Survey | None = None
         self._loop = asyncio.get_running_loop()
@@ -112,6 +113,8 @@ class SandboxProcess:
             invocation.completion_url(),
             invocation.emit is not None,
             invocation.action.effect != "read",
+            tuple(self._off_limits.admin_ports),
+            tuple(self._off_limits.stores),
         )
         frame = frames.pack(head, jsonio.dumps(params))
         waiting = self._calls[call_id] = _OpenCall(invocation, start_by, self._loop.create_future())

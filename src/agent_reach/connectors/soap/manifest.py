@@ -1,6 +1,6 @@
 """What a manifest of kind `soap` adds to the common keys."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,7 +9,7 @@ from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.soap.headers import Headers, UsernameToken, credentials_in
 from agent_reach.connectors.tolerant import Encoding
 from agent_reach.connectors.xml.writing import Unwritable, xml_text
-from agent_reach.manifest.checking import ActionCheck
+from agent_reach.manifest.checking import ActionCheck, Path
 from agent_reach.manifest.models import ActionSpec
 
 
@@ -56,6 +56,18 @@ class SoapManifest(HttpService):
 
     def headers_of(self, action: SoapAction) -> dict[str, Any]:
         return self.soap_headers | action.soap_headers
+
+    def mistakes(self) -> Iterator[tuple[Path, str]]:
+        """A shared header may read what only some actions have, so a name is wrong if none has it."""
+        found = []
+        for action in self.actions:
+            check = ActionCheck(action, {})
+            # Until the WSDL is read, an action with no schema of its own allows anything.
+            check.mapping(("soap_headers",), self.soap_headers, "credentials")
+            found.append((action.soap_headers, {each.path: each.cause for each in check.problems}))
+        for path, cause in {path: cause for _, wrong in found for path, cause in wrong.items()}.items():
+            if all(path in wrong for own, wrong in found if path[1] not in own):
+                yield path, cause
 
     def credential_names(self) -> list[str]:
         names = credentials_in([self.soap_headers, *(action.soap_headers for action in self.actions)])

@@ -11,7 +11,14 @@ from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
 from agent_reach.connectors.sql.postgres_session import ConnectError, PostgresSession, StatementError
-from agent_reach.connectors.sql.postgres_values import ListForm, bound, list_form, loaders_for
+from agent_reach.connectors.sql.postgres_values import (
+    ListForm,
+    bound,
+    is_rounded_as,
+    list_form,
+    loaders_for,
+    type_name,
+)
 from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import Route, Unreachable
@@ -93,9 +100,13 @@ class PostgresConnector:
         )
         text = action.parsed.numbered("$")
         params = [invocation.params.get(name) for name in action.parsed.names]
-        if any(isinstance(each, list) for each in params):
-            # `{}` is an empty array to one column, and an empty object to another.
+        if any(isinstance(each, list) or is_rounded_as("float4", each) for each in params):
             for at, oid in enumerate(await session.parameter_types(text)):
+                if is_rounded_as(held_as := type_name(oid), params[at]):
+                    await session.command("ROLLBACK")
+                    message = f"`{action.parsed.names[at]}` has more digits than a {held_as} holds; round it."
+                    return Failure("business", "invalid_params", message)
+                # `{}` is an empty array to one column, and an empty object to another.
                 if isinstance(params[at], list):
                     values[at] = bound(params[at], list_form(oid) or await _own_list_form(session, oid))
         rows, changed, seen = Rows(action.max_rows), None, 0

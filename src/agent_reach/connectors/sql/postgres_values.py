@@ -2,8 +2,11 @@
 
 import base64
 import math
+import re
+import struct
 from collections.abc import Callable
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal
 
 import psycopg
@@ -12,9 +15,11 @@ from psycopg.adapt import AdaptersMap, Loader, Transformer
 from psycopg.pq import Format
 
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import as_decimal, fits_double, is_number
 
 # What a statement takes a list as: an array of any depth, an array of JSON values, or one JSON value.
 ListForm = Literal["array", "json_array", "json"]
+_NUMBER = re.compile(r"\s*[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?\s*")
 
 
 def list_form(oid: int) -> ListForm | None:
@@ -22,6 +27,34 @@ def list_form(oid: int) -> ListForm | None:
     if (known := psycopg.adapters.types.get(oid)) is None:
         return None
     return "json" if known.oid == oid else "json_array" if known.name in ("json", "jsonb") else "array"
+
+
+def is_rounded_as(name: str | None, value: Any) -> bool:
+    """Whether the type is a float that would not give back this number, or one in this list."""
+    if name not in ("float4", "float8"):
+        return False
+    if isinstance(value, list):
+        return any(is_rounded_as(name, each) for each in value)
+    if isinstance(value, str) and len(value) < 400 and _NUMBER.fullmatch(value):
+        value = Decimal(value)
+    if not is_number(value) or (isinstance(value, int) and abs(value) <= 2**24):
+        return False
+    return not (fits_double(value) if name == "float8" else _fits_single(as_decimal(value)))
+
+
+def _fits_single(exact: Decimal) -> bool:
+    """Whether it is the shortest spelling of a 32-bit float, which is what the server gives back."""
+    try:
+        held = struct.pack("f", float(exact))
+        spellings = (f"{struct.unpack('f', held)[0]:.{digits}g}" for digits in range(6, 10))
+        return Decimal(next(text for text in spellings if struct.pack("f", float(text)) == held)) == exact
+    except OverflowError:
+        return False
+
+
+def type_name(oid: int) -> str | None:
+    """Of a built-in type, or of such an array's items."""
+    return known.name if (known := psycopg.adapters.types.get(oid)) else None
 
 
 def bound(value: Any, form: ListForm = "array") -> bytes | None:

@@ -18,6 +18,7 @@ from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
 from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
 from agent_reach.net.private_files import PrivateFiles, Survey
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.numbers import fits_double
 
 THREADS = 4
 # Nothing interrupts the wait for a lock, so this is how long a cancelled call can keep its thread.
@@ -25,6 +26,12 @@ LOCK_WAIT = 3.0
 # Every home that a gateway has run in has this file.
 _HOME_MARK = "gateway.lock"
 _REFUSALS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+# By SQLite's rules for a column's affinity.
+_REAL_COLUMNS = """
+SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c
+WHERE t.type = 'table' AND t.rootpage > 0 AND c.type NOT LIKE '%INT%'
+AND (c.type LIKE '%REAL%' OR c.type LIKE '%FLOA%' OR c.type LIKE '%DOUB%')
+"""
 
 
 class SqliteConnector:
@@ -112,6 +119,8 @@ class _Transaction:
         # Exclusive, so that all waiting for locks is over before the commit.
         connection.execute("PRAGMA schema_version" if reading else "BEGIN EXCLUSIVE").close()
         values = [_bound(self._invocation.params.get(name)) for name in statement.names]
+        if not reading:
+            _refuse_rounding(connection, values)
         with closing(connection.execute(statement.numbered("?"), values)) as cursor:
             rows.name_columns(column[0] for column in cursor.description or ())
             for row in cursor:
@@ -132,6 +141,24 @@ class _Transaction:
             self._invocation.leaving()
         connection.execute("COMMIT")
         return result
+
+
+def _refuse_rounding(connection: sqlite3.Connection, values: list[Any]) -> None:
+    """Has a write fail that puts a long integer into a `REAL` column. Other columns keep its digits."""
+    long = [
+        each for each in values if isinstance(each, int) and each.bit_length() < 65 and not fits_double(each)
+    ]
+    if not long:
+        return
+    rounded = ", ".join(f"CAST({each} AS REAL)" for each in long)
+    for at, names in enumerate(connection.execute(_REAL_COLUMNS).fetchall()):
+        table, column = ('"' + name.replace('"', '""') + '"' for name in names)
+        for event in ("INSERT", f"UPDATE OF {column}"):
+            connection.execute(
+                f"CREATE TEMP TRIGGER rounding_{event[:6]}_{at} AFTER {event} ON main.{table} "
+                f"WHEN typeof(new.{column}) = 'real' AND new.{column} IN ({rounded}) "
+                "BEGIN SELECT RAISE(ABORT, 'a number has more digits than its REAL column holds'); END"
+            )
 
 
 def _bound(value: Any) -> Any:

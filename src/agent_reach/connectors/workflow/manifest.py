@@ -96,6 +96,8 @@ class Workflow(ActionSpec):
                     )
                 item = {"item": each or ANYTHING}
             check.call(("steps", index, "params"), step.action, step.params, facts | item)
+            if step.params:
+                check.passed_defaults(("steps", index, "params"), step.action, step.params)
         if self.output:
             check.read(("output",), self.output, facts)
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.child import logs, writes
 from agent_reach.connectors.sandbox.child.channel import Channel
+from agent_reach.net.addresses import OffLimits
 from agent_reach.sdk import http_session, numbers, running
 from agent_reach.sdk.connector import LOGGER_NAME, ActionResult, BaseConnector, Context
 
@@ -30,7 +31,8 @@ class CallServer:
         self._connector, self._channel = connector, channel
         self._mark = mmap.mmap(mark, frames.MARK.size)
         self._loop = asyncio.get_running_loop()
-        self._http = http_session.LazySession(_new_session)
+        self._off_limits = OffLimits.none()
+        self._http = http_session.LazySession(partial(_new_session, self._off_limits))
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._asks: dict[int, asyncio.Future[str | None]] = {}
         self._ask_ids = itertools.count()
@@ -75,6 +77,7 @@ class CallServer:
             self._mark[:] = frames.MARK.pack(call.id)
             if time.monotonic() > call.start_by:
                 return self._channel.send(frames.Skipped(call.id))
+            self._off_limits.admin_ports, self._off_limits.stores = call.admin_ports, call.stores
             logs.trace_id.set(call.trace_id)
             http_session.trace_headers.set(call.trace_headers)
             ctx = Context(
@@ -160,8 +163,7 @@ def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
     loop.default_exception_handler(context)
 
 
-def _new_session() -> "ClientSession":
-    from agent_reach.net.addresses import OffLimits
+def _new_session(off_limits: OffLimits) -> "ClientSession":
     from agent_reach.net.session import new_session
 
-    return new_session(OffLimits.none(), writes.leaving, json_serialize=numbers.dumps)
+    return new_session(off_limits, writes.leaving, json_serialize=numbers.dumps)
