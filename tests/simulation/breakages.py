@@ -71,7 +71,7 @@ def wall_clock_is_trusted():
 def late_notice_is_ignored():
     @_patch(store, "decide")
     def decide(real, task, event, terms, now):
-        ignored = isinstance(event, events.Noticed) and task.state == "FAILED"
+        ignored = isinstance(event, events.Noticed) and task.state in ("UNKNOWN", "FAILED")
         return None if ignored else real(task, event, terms, now)
 
 

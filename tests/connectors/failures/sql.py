@@ -129,7 +129,7 @@ SERIALIZABLE = new_role(
 WITH_PARAM = "INSERT INTO orders (total) VALUES (:a)"
 ROWS = [
     *rows(
-        "A NUL in text for PostgreSQL, or a number that SQLite cannot hold",
+        "A NUL in text for PostgreSQL, or a number that the database cannot hold",
         "business",
         "invalid_params",
         (on_postgres(WITH_PARAM, params={"a": "1\0"}), UNSENT),
