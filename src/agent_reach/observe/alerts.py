@@ -1,5 +1,6 @@
 """Alerts: stored, deduplicated, and sent to the operators' webhook."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -53,6 +54,7 @@ class Alerts:
         self._database = database
         self._has_webhook = has_webhook
         self._waiting: dict[str, tuple[Alert, int]] = {}
+        self._flushing = asyncio.Lock()
 
     def note(self, alert: Alert) -> None:
         """Raise it soon, without making the caller wait for the database."""
@@ -61,15 +63,17 @@ class Alerts:
 
     async def flush(self) -> None:
         """Keeps them while the database is away. One that it refuses is logged, and holds up no other."""
-        if not self._waiting:
-            return
-        batch, self._waiting = self._waiting, {}
-        try:
-            await self._store_each(batch)
-        finally:
-            for key, (alert, times) in batch.items():
-                newest, since = self._waiting.get(key, (alert, 0))
-                self._waiting[key] = newest, times + since
+        # A listing must also wait for those that another flush has taken.
+        async with self._flushing:
+            if not self._waiting:
+                return
+            batch, self._waiting = self._waiting, {}
+            try:
+                await self._store_each(batch)
+            finally:
+                for key, (alert, times) in batch.items():
+                    newest, since = self._waiting.get(key, (alert, 0))
+                    self._waiting[key] = newest, times + since
 
     async def _store_each(self, batch: dict[str, tuple[Alert, int]]) -> None:
         """Leaves in `batch` those that are still to be stored."""
