@@ -139,7 +139,8 @@ async def test_a_connector_may_open_its_own_httpx_client(open_connector, upstrea
 
 async def test_ctx_http_is_given_no_socket_for_the_gateways_own_ports(open_connector):
     """On the check alone: the sockets are never connected."""
-    off_limits = OffLimits([8081], [], ())
+    off_limits = OffLimits.none()
+    off_limits.admin_ports = [8081]
     probe = await open_connector(host=Host("shop", off_limits=off_limits))
     code = """
         import socket
