@@ -34,7 +34,7 @@ async def test_a_completion_url_reaches_the_job_system_and_no_other_call_brings_
 
 
 def test_a_completion_token_of_either_release_is_good_for_its_own_task_and_round():
-    completions = Completions("http://gateway", b"key")
+    completions = Completions("http://gateway", lambda _: [b"key"])
     old = f"2-{hmac.digest(b'key', b'task/2', 'sha256')[:20].hex()}"
     for token in (old, completions.token("task", 2)):
         assert completions.round_of("task", token) == 2
