@@ -68,10 +68,10 @@ def wall_clock_is_trusted():
 
 
 @breakage
-def late_notice_is_ignored():
+def notices_are_ignored():
     @_patch(store, "decide")
     def decide(real, task, event, terms, now):
-        ignored = isinstance(event, events.Noticed) and task.state in ("UNKNOWN", "FAILED")
+        ignored = isinstance(event, events.Noticed)
         return None if ignored else real(task, event, terms, now)
 
 

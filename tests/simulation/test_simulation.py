@@ -17,7 +17,7 @@ CAUGHT = {
     "children-die-with-their-node": ("false-failure", "kill", "slow child"),
     "silence-proves-death": ("false-failure", "freeze in the act of sending"),
     "wall-clock-is-trusted": ("false-failure", "store's clock steps", "lost reply", "late request"),
-    "late-notice-is-ignored": ("stuck", "overdue job"),
+    "notices-are-ignored": ("stuck", "failed job"),
     "rivals-are-ignored": ("false-success", "lost request"),
     "refusal-hides-the-task": ("false-refusal", "lost reply"),
     "outcome-is-not-recorded-later": ("forgotten", "store read-only"),
