@@ -3,6 +3,9 @@
 import asyncio
 import gzip
 import json
+import select
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -26,9 +29,31 @@ def rows(count):
     return [{"id": n, "name": "x" * 100} for n in range(count)]
 
 
-def offloaders(gateway):
-    children = psutil.Process(gateway.process.pid).children(recursive=True)
-    return [each for each in children if each.status() != "zombie" and "offload_child" in str(each.cmdline())]
+@asynccontextmanager
+async def held_at_work(shop, upstream):
+    """A call of `add`, and the stopped process that has been sent its answer."""
+
+    def is_asked(process):
+        with Path(f"/proc/{process.pid}/fd/0").open("rb") as pipe:
+            return select.select([pipe], [], [], 0)[0]
+
+    upstream.on("/warm", rows(3_000))
+    upstream.on("/add", rows(3_000))
+    assert (await shop.invoke("warm", wait=60)).ok
+    children = psutil.Process(shop.gateway.process.pid).children(recursive=True)
+    processes = [
+        each for each in children if each.status() != "zombie" and "offload_child" in str(each.cmdline())
+    ]
+    try:
+        for process in processes:
+            process.suspend()
+        await eventually(lambda: all(each.status() == "stopped" for each in processes))
+        calling = asyncio.create_task(shop.invoke("add", wait=60))
+        yield calling, await eventually(lambda: next(filter(is_asked, processes), None))
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 @pytest.mark.parametrize("count", [500, 3_000, 12_000], ids=["medium", "large", "too large to store"])
@@ -94,17 +119,8 @@ async def test_one_that_may_be_told_whole_keeps_every_digit_on_every_way_out(sho
 )
 async def test_the_death_of_its_process_misreports_nothing(shop, upstream, keys, status):
     await shop.register(action("warm", effect="read"), action("add", **keys))
-    upstream.on("/warm", rows(3_000))
-    upstream.on("/add", rows(3_000))
-    assert (await shop.invoke("warm", wait=60)).ok
-    processes = offloaders(shop.gateway)
-    for process in processes:
-        process.suspend()
 
-    calling = asyncio.create_task(shop.invoke("add", wait=60))
-    await upstream.arrival(path="/add")
-    await asyncio.wait([calling], timeout=1)
-    for process in processes:
+    async with held_at_work(shop, upstream) as (calling, process):
         process.kill()
     reply = await calling
 
@@ -112,8 +128,19 @@ async def test_the_death_of_its_process_misreports_nothing(shop, upstream, keys,
     assert "the process that worked on it ended" in str(reply)
 
 
+async def test_a_cancel_does_not_take_a_writes_answer_away(shop, upstream):
+    await shop.register(action("warm", effect="read"), action("add"))
+
+    async with held_at_work(shop, upstream) as (calling, _):
+        (task,) = await shop.admin("GET", "tasks", tenant=shop.name, action="add")
+        await shop.request("POST", f"/v1/tasks/{task['task_id']}/cancel")
+    reply = await calling
+
+    assert (reply.status, reply.data[0]["id"]) == ("success", 0)
+
+
 async def test_a_write_that_waits_for_memory_loses_no_time_and_a_read_blames_no_system(shop, upstream):
-    quick = {"timeout": 1, "response": {"error_when": "code", "select": "length(rows)"}}
+    quick = {"timeout": 2, "response": {"error_when": "code", "select": "length(rows)"}}
     await shop.register(
         action("hog", effect="read"), action("add", **quick), action("list", effect="read", **quick)
     )
@@ -138,7 +165,7 @@ async def test_a_write_that_waits_for_memory_loses_no_time_and_a_read_blames_no_
     writing = asyncio.create_task(shop.invoke("add", wait=60))
     await upstream.arrival(path="/add")
     read = await shop.invoke("list", wait=60)
-    await asyncio.wait([writing], timeout=0.5)
+    await asyncio.wait([writing], timeout=1)
     assert not writing.done()
     done.set()
 
