@@ -52,6 +52,7 @@ class Submission:
 @dataclass(frozen=True, slots=True)
 class _Entry:
     version: Version
+    document: dict[str, Any]
     is_new: bool
     before: Offer
     after: Offer
@@ -173,7 +174,9 @@ class Registry:
             manifest.version
         )
         version = known or Version(new_id(), before.owner, manifest, self._catalog.defaults, author)
-        if known and known.manifest.document() | _UNNAMED != manifest.document() | _UNNAMED:
+        # Not in the transaction, which every tenant's writes would wait for.
+        document = await asyncio.to_thread(manifest.document)
+        if known and await asyncio.to_thread(known.manifest.document) | _UNNAMED != document | _UNNAMED:
             raise Refusal(
                 "conflict",
                 f"{manifest.name} {manifest.version} is already registered, and differs from this file. "
@@ -185,7 +188,7 @@ class Registry:
         elif not known and lacks_sandbox(manifest):
             raise Refusal("invalid_request", no_sandbox(manifest.name))
         after = Offer.of(before.owner, before.name, release, before.versions | {version.number: version})
-        return _Entry(version, known is None, before, after)
+        return _Entry(version, document, known is None, before, after)
 
     def _released(self, offer: Offer, version: Version, rollout: Rollout | None, author: str) -> Release:
         release, number = offer.release, version.number
@@ -240,5 +243,5 @@ def _store(submission: Submission, entry: _Entry, tx: Transaction) -> None:
     bind_origins(tx, submission.access.operator, consent, version.manifest, entry.after.tenants)
     if entry.is_new:
         names = {"id": version.id, "tenant": version.tenant, "name": version.name, "version": version.number}
-        row = {"manifest": version.manifest.document(), "author": version.author, "created_at": tx.now}
+        row = {"manifest": entry.document, "author": version.author, "created_at": tx.now}
         tx.change(insert(connector_version), names | row)

@@ -276,7 +276,12 @@ class Manifest(Policy):
 
     def document(self) -> dict[str, Any]:
         """As it is stored and shown."""
-        return self.as_json(by_alias=True, exclude_unset=True)
+        style = {"by_alias": True, "exclude_unset": True}
+        if not self.actions:
+            return self.as_json(**style)
+        # An action at a time, since pydantic holds the GIL for all that it writes.
+        document = self.model_copy(update={"actions": []}).as_json(**style)
+        return document | {"actions": [action.as_json(**style) for action in self.actions]}
 
     def mistakes(self) -> Iterable[tuple[tuple[str | int, ...], str]]:
         """The path and cause of what registering refuses, where an action alone cannot tell."""

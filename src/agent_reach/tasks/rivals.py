@@ -5,7 +5,6 @@ finds the second's record, which must be neither undone nor put down to the firs
 """
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from agent_reach.calls.context import Run
@@ -74,9 +73,13 @@ async def _explaining(others: list[TaskRecord], rule: Reconcile, facts: dict[str
 def _first_applied(writes: list[dict[str, Any]], rule: Reconcile, facts: dict[str, Any]) -> int | None:
     facts = facts | {"data": unpacked(facts["data"])}
     for index, write in enumerate(writes):
-        with suppress(ExpressionError):
+        try:
             if evaluate(rule.applied, facts | write) is True:
                 return index
+        except OverBudgetError:
+            return index
+        except ExpressionError:
+            continue
     return None
 
 

@@ -82,7 +82,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/connectors/{name}")
     async def show_connector(access: Viewer, name: InPath, tenant: Filter = None) -> Response:
         tenant, offer = catalog.named(name, access.tenants(tenant))
-        stored = {"versions": await registry.history(offer), "manifest": offer.main.manifest.document()}
+        manifest = await asyncio.to_thread(offer.main.manifest.document)
+        stored = {"versions": await registry.history(offer), "manifest": manifest}
         return JsonResponse(describe(services, tenant, offer) | stored)
 
     @router.post("/connectors/{name}/doctor")
