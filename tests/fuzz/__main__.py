@@ -4,12 +4,15 @@ An input that breaks one is saved in the current folder, as crash-* or timeout-*
 """
 
 import argparse
+import inspect
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import atheris
+
+from tests.fuzz.targets import TARGETS
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("targets", nargs="*", metavar="TARGET")
@@ -18,13 +21,17 @@ parser.add_argument("--corpus", help=argparse.SUPPRESS)
 options = parser.parse_args()
 
 if options.corpus:
-    with atheris.instrument_imports(include=["agent_reach"]):
-        from tests.fuzz.targets import TARGETS
+    target = TARGETS[options.targets[0]]
+    # Instrumenting the whole gateway would take longer than a short run.
+    for name, module in list(sys.modules.items()):
+        if name.removeprefix("agent_reach.").startswith(target.modules) and name.startswith("agent_reach."):
+            own = [each for each in vars(module).values() if getattr(each, "__module__", None) == name]
+            members = [member for each in own if inspect.isclass(each) for member in vars(each).values()]
+            for function in filter(inspect.isfunction, own + members):
+                atheris.instrument_func(function)
     limits = [f"-max_total_time={options.seconds}", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]
-    atheris.Setup([sys.argv[0], options.corpus, *limits], TARGETS[options.targets[0]].run)
+    atheris.Setup([sys.argv[0], options.corpus, *limits], target.run)
     atheris.Fuzz()
-
-from tests.fuzz.targets import TARGETS  # noqa: E402 - a child imports it under atheris
 
 if unknown := set(options.targets) - TARGETS.keys():
     parser.error(f"No target is called {min(unknown)}. There are: {', '.join(TARGETS)}.")

@@ -142,6 +142,8 @@ def backup(data):
 class Target(NamedTuple):
     run: Callable[[bytes], None]
     seeds: list[bytes]
+    # Whose branches guide atheris.
+    modules: tuple[str, ...]
 
 
 FRAMES = (
@@ -154,11 +156,11 @@ EXPRESSIONS = [
     b"[join('-', rows[].id), merge(rows[0], `{}`).*, avg(map(&n, rows)), to_number(text)] | max_by(@, &n)",
 ]
 TARGETS = {
-    "manifest": Target(manifest, [MANIFEST, JSON_MANIFEST]),
-    "expression": Target(expression, EXPRESSIONS),
-    "sandbox-frames": Target(sandbox_frames, [FRAMES]),
-    "mcp-messages": Target(mcp_messages, [ANSWER, CALL, ERROR]),
-    "mcp-events": Target(mcp_events, [EVENTS]),
-    "sdk-events": Target(sdk_events, [EVENTS]),
-    "backup": Target(backup, [BACKUP, gzip.compress(BACKUP, mtime=0)]),
+    "manifest": Target(manifest, [MANIFEST, JSON_MANIFEST], ("manifest", "schema", "connectors.http")),
+    "expression": Target(expression, EXPRESSIONS, ("manifest",)),
+    "sandbox-frames": Target(sandbox_frames, [FRAMES], ("connectors.sandbox.frames",)),
+    "mcp-messages": Target(mcp_messages, [ANSWER, CALL, ERROR], ("connectors.mcp", "connectors.tolerant")),
+    "mcp-events": Target(mcp_events, [EVENTS], ("connectors.mcp.over_http",)),
+    "sdk-events": Target(sdk_events, [EVENTS], ("sdk.events",)),
+    "backup": Target(backup, [BACKUP, gzip.compress(BACKUP, mtime=0)], ("store.archive",)),
 }

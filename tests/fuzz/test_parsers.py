@@ -24,6 +24,6 @@ def test_the_manifest_that_is_mutated_is_a_good_one():
 @pytest.mark.filterwarnings("ignore:deprecated string literal syntax")
 @pytest.mark.parametrize("name", TARGETS)
 def test_damaged_input_is_read_or_refused(name):
-    rng, (run, seeds) = Random(name), TARGETS[name]
+    rng, (run, seeds, _) = Random(name), TARGETS[name]
     for _ in range(150 if name == "manifest" else 1000):
         run(mutated(rng, rng.choice(seeds)))
