@@ -109,8 +109,12 @@ def mcp_events(data):
         async def readany():
             return next(left, b"")
 
+        async def make_room(size, declared):
+            return size
+
         async def collect():
-            async for event in over_http._events(SimpleNamespace(content=SimpleNamespace(readany=readany))):
+            response = SimpleNamespace(content=SimpleNamespace(readany=readany))
+            async for event in over_http._events(response, make_room):
                 found.append(event)
 
         with suppress(StopIteration):
