@@ -46,8 +46,8 @@ def deep(stage: Stage) -> str:
     key = stage.tenant("busy", manifest(stage.serve_body(filled(DEEP))))
     with stage.watched():
         reply = stage.invoke(key, "rows.list", metadata={"wait": 240})
-    require(reply["error"] and "512 MiB" in reply["error"]["message"], reply)
-    return "refused, as it takes over 512 MiB"
+    require(reply["error"] and "470 MiB" in reply["error"]["message"], reply)
+    return "refused, as it takes over 470 MiB"
 
 
 @scene("answer-rows-24")

@@ -107,6 +107,8 @@ class Invocation:
     # Waits until there is memory for a large answer, given how much of it has come and its whole size if
     # that is known. Gives how much may be read before asking again. A write's time stands still meanwhile.
     make_room: Callable[[int, int | None], Awaitable[int]] = any_room
+    # Of `params`, roughly, in bytes. Above `jsonio.MEDIUM_BYTES`, walking them would hold up the event loop.
+    size: int = 0
 
     def trace_headers(self) -> dict[str, str]:
         if self.tracestate:

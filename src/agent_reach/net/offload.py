@@ -97,6 +97,8 @@ class _Child:
         self._answer: asyncio.Future[bytearray | None] | None = None
         self._idle: asyncio.TimerHandle | None = None
         env = inherited() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        # The scrubber may load NumPy, which would reserve memory for a thread on every core.
+        env["OPENBLAS_NUM_THREADS"] = "1"
         try:
             command = [sys.executable, "-P", "-c", f"from {offload_child.__name__} import main; main()"]
             self._process = ChildProcess(command, env, None, None, self._hear, lambda printed: False)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
-MAX_MEMORY = 512 * 1024 * 1024
+MAX_MEMORY = 470 * 1024 * 1024
 MAX_CPU_SECONDS = 60
 LENGTH = struct.Struct("=Q")
 

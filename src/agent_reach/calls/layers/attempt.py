@@ -72,7 +72,7 @@ def connector(instances: Instances) -> Attempt:
         assert timer.task is not None
         cancelling = timer.task.cancelling()
         timer.limit(now, invocation.deadline)
-        invocation.make_room = partial(make_room, run)
+        invocation.make_room, invocation.size = partial(make_room, run), run.size
         try:
             outcome = await instances.call(run.action.version, invocation)
         except asyncio.CancelledError:

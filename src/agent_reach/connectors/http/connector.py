@@ -7,6 +7,7 @@ from agent_reach.connectors.http.answers import is_xml, plain_json, success_of
 from agent_reach.connectors.http.exchange import Answer, Exchange, Request, reads
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
 from agent_reach.connectors.http.plan import Unsendable
+from agent_reach.net.offload import in_turn
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 
@@ -27,7 +28,10 @@ class HttpConnector:
         action = invocation.action
         assert isinstance(action, HttpAction)
         try:
-            request = self._request(action, invocation)
+            if (size := invocation.size) > MEDIUM_BYTES:
+                request = await in_turn(invocation.caller.tenant, size, self._request, action, invocation)
+            else:
+                request = self._request(action, invocation)
         except Unsendable as problem:
             return Failure("business", "invalid_params", str(problem))
         answer = await self._exchange.send(invocation, request)

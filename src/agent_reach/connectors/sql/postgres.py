@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import psycopg
 
@@ -20,8 +21,10 @@ from agent_reach.connectors.sql.postgres_values import (
     type_name,
 )
 from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
+from agent_reach.net.offload import in_turn
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import Route, Unreachable
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 CONNECTIONS = 10
 # Reading this many rows past the cap costs about as much as a new connection.
@@ -60,7 +63,7 @@ class PostgresConnector:
         invocation.may_have_left = False
         action, login = invocation.action, self._manifest.auth
         assert isinstance(action, SqlAction) and login is not None
-        values = [bound(invocation.params.get(name)) for name in action.parsed.names]
+        values = [await _bound(invocation, invocation.params.get(name)) for name in action.parsed.names]
         if any(value and b"\0" in value for value in values):
             # libpq would cut the text off there.
             return Failure("business", "invalid_params", "The database cannot hold a NUL character in text.")
@@ -108,7 +111,8 @@ class PostgresConnector:
                     return Failure("business", "invalid_params", message)
                 # `{}` is an empty array to one column, and an empty object to another.
                 if isinstance(params[at], list):
-                    values[at] = bound(params[at], list_form(oid) or await _own_list_form(session, oid))
+                    form = list_form(oid) or await _own_list_form(session, oid)
+                    values[at] = await _bound(invocation, params[at], form)
         rows, changed, seen = Rows(action.max_rows), None, 0
         loaders = None
         async for result in session.query(text, values):
@@ -159,6 +163,12 @@ class PostgresConnector:
             self._pool.drop(session)
             raise
         return session
+
+
+async def _bound(invocation: Invocation, value: Any, form: ListForm = "array") -> bytes | None:
+    if invocation.size > MEDIUM_BYTES and isinstance(value, list):
+        return await in_turn(invocation.caller.tenant, invocation.size, bound, value, form)
+    return bound(value, form)
 
 
 async def _own_list_form(session: PostgresSession, oid: int) -> ListForm:
