@@ -312,7 +312,8 @@ async def test_large_messages_mean_what_small_ones_do(shop, server):
     await register(shop, server.where, tools=["act"], refusals=["No stock*"])
 
     said = await shop.invoke("up.act", {"say": "茶", "times": 100_000}, wait=60)
-    refused = await shop.invoke("up.act", {"error": {"code": -32602, "message": f"No stock {long}"}}, wait=60)
+    error = {"code": -32602, "message": "No stock", "data": long}
+    refused = await shop.invoke("up.act", {"error": error}, wait=60)
     failed = await shop.invoke("up.act", {"result": {"isError": True, "content": [text(long)]}}, wait=60)
 
     assert (said.truncated, said.data["said"][:2]) == (True, "茶茶")
