@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.stage import Stage, require, scene
 
-PASSWORD = "(?=.*[0-9])(?=.*[A-Z]).{8,}"
+PASSWORD = "(?=.*[0-9]|.*!)(?=.*[A-Z]).{8,}"
 # One match against the text takes about a millisecond.
 DOUBLING, SLOW = "^(?=a)(?:(a|aa)+$|a)", "a" * 18 + "!"
 DOUBLED = " | ".join(["[@,@]"] * 26)

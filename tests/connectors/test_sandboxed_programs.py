@@ -254,6 +254,31 @@ async def test_files_confines_and_opens(machine, tenant, kind):
     assert (await attempt(tenant, kind, *opened, *closed)).permitted == opened
 
 
+async def test_a_backup_that_stops_new_files_is_told_of(machine, tenant):
+    (out := machine.user / "out").joinpath("backups").mkdir(parents=True)
+    said = machine.gateway.cli("backup", out / "backups/monday", env={"HOME": str(machine.user)}).stderr
+    assert f"directly in {out}/backups, {out}. " in " ".join(said.split())
+
+    files = {"write": [str(out), f"{machine.user}/reports", f"{machine.user}/missing"]}
+    actions = [action("it.touch", run=["touch", f"{out}/new"])]
+    answer = await register(tenant, {"kind": "command", "files": files, "actions": actions})
+    above, missing = (each for each in answer["warnings"] if "files.write" in each)
+    assert f"directly in {out}, as it is above {out}/backups/monday" in above
+    assert "missing does not exist" in missing
+
+    reply = await tenant.invoke("it.touch", {}, wait=30)
+    assert "The sandbox may be the cause" in json.dumps(await tenant.trace(reply.trace_id))
+
+
+async def test_with_files_a_program_can_make_a_lock_but_not_list_shared_memory(machine, tenant):
+    script = "import multiprocessing as m, os; m.Lock(); print('locked', flush=True); os.listdir('/dev/shm')"
+    run = ["sh", "-c", '"$0" -ISc "$1" 2>&1 || true', os.path.realpath(sys.executable), script]
+    actions = [action("it.lock", run=run, effect="read")]
+    await register(tenant, {"kind": "command", "files": {"read": []}, "actions": actions})
+    said = (await tenant.invoke("it.lock", {}, wait=30)).data
+    assert said.startswith("locked") and said.endswith("Permission denied: '/dev/shm'")
+
+
 async def test_a_folder_in_files_does_not_open_the_secrets_below_it(machine, tenant):
     await offer(tenant, "command", files={"write": [str(machine.root)]})
     closed = both(machine.gateway.home / "admin.token", machine.user / ".netrc")

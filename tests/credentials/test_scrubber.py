@@ -15,6 +15,7 @@ from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.known import HeldSecrets, KnownSecrets
 from agent_reach.credentials.readings import BLOCK
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.identity.apps import token_hash
 from agent_reach.protocol import globs, tokens
 
 SECRETS = st.text("abXY019 +/=&%<>\"'\\\n_-密é😀", min_size=6, max_size=24).filter(lambda s: s == s.strip())
@@ -254,10 +255,20 @@ def issued(rng):
     yield f"/complete?token=1-{rng.randbytes(20).hex()}", "/complete?token="
 
 
+def knowing(pairs):
+    hashes = {token_hash(token) for token, _ in pairs[len(tokens.PREFIXES) :]}
+    return Scrubber(tokens=True, hashes=(hashes,))
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_a_token_of_the_gateway_is_known_by_its_looks_in_every_spelling(seed):
-    scrubber, rng = Scrubber(tokens=True), random.Random(seed)
-    for token, stays in issued(rng):
+def test_a_token_of_the_gateway_is_known_in_every_spelling(seed):
+    rng = random.Random(seed)
+    scrubber = knowing(pairs := list(issued(rng)))
+    texts = [f"token{token}-old" for token, _ in pairs]
+    cleaned = [f"token{stays}[redacted]-old" for _, stays in pairs]
+    assert scrubber.clean(texts) == (Scrubber() | scrubber).clean(texts) == cleaned
+    assert pickle.loads(pickle.dumps(scrubber.narrowed(json.dumps(texts)))).clean(texts) == cleaned
+    for token, stays in pairs:
         for encode in ENCODINGS[:-3]:
             assert scrubber.clean(f"({encode(token)})") == f"({encode(stays)}[redacted])"
         for encode in (base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes):
@@ -270,10 +281,11 @@ def test_a_token_of_the_gateway_is_known_by_its_looks_in_every_spelling(seed):
 
 
 def test_no_character_of_a_token_gets_out_of_a_stream():
-    for token, stays in issued(random.Random(0)):
+    scrubber = knowing(pairs := list(issued(random.Random(0))))
+    for token, stays in pairs:
         text = f"<{token}>"
         for parts in [*([text[:at], text[at:]] for at in range(1, len(text))), list(text)]:
-            joined = "".join(streamed(Scrubber(tokens=True), parts)[0])
+            joined = "".join(streamed(scrubber, parts)[0])
             prefix = stays + "(1-?)?" if stays else "[a-z]{0,5}_?"
             assert re.fullmatch(rf"<{prefix.replace('e?t', 'e[?]t')}\[redacted\]=?>", joined), parts
 
@@ -289,6 +301,8 @@ def test_no_character_of_a_token_gets_out_of_a_stream():
         "ark_" + "0123456789abcdef" * 2 + "0123456789c",
         "chart_" + "Zx9Qw3Er7Ty1Ui5Op2As8Df4Gh6Jk0LzXcVbNmQwErA",
         "whsec_" + "Zx9Qw3Er7Ty1Ui5Op2As8Df4Gh6Jk0Lz.",
+        "whsec_" + base64.b64encode(random.Random(0).randbytes(32)).decode(),
+        "https://cdn.x/img/art_20240115_SummerCollection_Banner_1920x1080A.jpg",
         "/reset?token=1-" + "0123456789" * 4,
     ],
 )
@@ -297,3 +311,12 @@ def test_text_that_looks_a_little_like_a_token_arrives_whole(name):
     for text in (name, base64.b64encode(name.encode()).decode()):
         assert scrubber.clean(text) is text
         assert streamed(scrubber, [text[:20], text[20:]])[0] == [text[:20], text[20:]]
+
+
+@pytest.mark.parametrize("complete", [True, False])
+def test_what_starts_like_a_token_is_taken_for_one_only_where_a_stream_broke_off(complete):
+    passed, name = [], "art_20240115_SummerCollection_Banner"
+    stream = ChunkScrubber(passed.append, lambda: Scrubber(tokens=True))
+    stream.put(name)
+    stream.close(complete=complete)
+    assert passed == [name if complete else "[redacted]"]

@@ -5,8 +5,9 @@ import base64
 import gzip
 import hmac
 import json
+import sqlite3
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 
 import aiormq
 import grpc
@@ -14,6 +15,7 @@ import pytest
 from aiosmtpd.smtp import SMTP as MailServer
 from yarl import URL
 
+from tests.connectors.manuals import action, register
 from tests.connectors.relay import relay_to
 from tests.released.kept import KEPT, opened, put_in_place
 from tests.released.systems import AMQP, GRPC, HOST, PASSPORT, PIN, SMTP, SQL, TOKEN
@@ -83,6 +85,33 @@ def test_a_backup_seals_what_the_gateway_has_not_reached(tmp_path):
     put_in_place("home", gateway := Gateway(tmp_path))
     assert len(clear_in(gzip.decompress((KEPT / "gateway.backup").read_bytes()))) >= 3
     assert clear_in(backup_of(gateway, tmp_path / "copy")) == []
+
+
+async def test_its_tokens_are_scrubbed_and_its_traces_show_no_plain_secret(tmp_path):
+    async with opened(tmp_path, "home", "sqlite") as shop:
+        own = [shop.app[name] for name in ("api_key", "webhook_secret")]
+        own.append((shop.gateway.home / "admin.token").read_text().strip())
+        others = ["art_20240115_SummerCollection_Banner_1920x1080A.jpg", "whsec_" + "Zx9A" * 10 + "Qw0="]
+        how = {"run": ["cat"], "stdin": "params.texts", "stdout": "json", "effect": "read"}
+        await register(shop, {"kind": "command", "actions": [action("it.echo", "texts", **how)]})
+        for app in await shop.admin("GET", "apps"):
+            await shop.admin("POST", f"apps/{app['app_id']}/grant", {"scopes": ["*"]})
+        reply = await shop.invoke("it.echo", {"texts": [f"token{each}-old" for each in own] + others})
+        assert reply.data == ["token[redacted]-old"] * 3 + others
+
+        await resealed(shop)
+        trace_id = shop.calls["succeeded"]["task"]["result"]["trace_id"]
+        error = {"code": "upstream_rejected", "message": "hunter22 is wrong", "details": None}
+        detail = {"params": {"password": "hunter22", "ref": "kept"}, "error": error, "attempts": []}
+        with closing(sqlite3.connect(shop.gateway.home / "gateway.db")) as database, database:
+            database.execute("UPDATE trace SET detail = ? WHERE trace_id = ?", (json.dumps(detail), trace_id))
+            database.execute(
+                "UPDATE evidence SET detail = ?", (json.dumps({"answer": '{"password":"hunter22","re…'}),)
+            )
+        shown = json.dumps(await shop.trace(trace_id))
+        assert '"password": "[sensitive]", "ref": "kept"' in shown and "[sensitive] is wrong" in shown
+        tasks = json.dumps([await shop.admin("GET", f"tasks/{each}") for each in shop.facts["tasks"]])
+        assert r"password\":\"[sensitive]" in tasks and "hunter22" not in tasks
 
 
 async def callback_of(shop, name):

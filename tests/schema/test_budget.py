@@ -10,7 +10,7 @@ from agent_reach.schema.params import ParamRules
 from agent_reach.schema.results import ResultRules
 from tests.schema.schemas import INT, STR, obj
 
-PASSWORD = "(?=.*[0-9])(?=.*[A-Z]).{8,}"
+PASSWORD = "(?=.*[0-9]|.*!)(?=.*[A-Z]).{8,}"
 # Each match of it against `SLOW` ends well within the time of one match.
 DOUBLING, SLOW = "^(?=a)(?:(a|aa)+$|a)", "a" * 18 + "!"
 KEYS = {f"{SLOW}{n}": 1 for n in range(3000)}

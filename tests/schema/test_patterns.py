@@ -47,6 +47,8 @@ def test_patterns_with_look_aheads_give_the_native_verdicts():
     ("source", "good", "bad"),
     [
         ("(?=.*[0-9])(?=.*[A-Z]).{8,}", "Passw0rds", "passw0rds"),
+        ("(?=.*[0-9])(?=.*[A-Z]).{8,}", "word " * 600 + "\nPassword1", "word " * 600 + "\npassword1"),
+        (r"(?!x)(?=.+?[A-Z])(?=\D*\d).{8,}", "word " * 2000 + "\nmyPassword1", "a" * 10_000),
         (r"^(?!\s*$).+", " a", "  "),
         (r"^(?<q>['x]).*\k<q>$", "'a'", "'ax"),
         (r"^(.)\1$", "aa", "aa\n"),
@@ -66,7 +68,7 @@ def test_ordinary_patterns_and_texts(source, good, bad):
 @pytest.mark.parametrize(
     ("source", "text"),
     [
-        ("(?=.*[0-9])(?=.*[A-Z]).{8,}", "a" * 150_000),
+        ("(?=.*[0-9]|.*!)(?=.*[A-Z]).{8,}", "a" * 150_000),
         ("^(?=a)(a|aa)+$", "a" * 200 + "!"),
         ("(?:(?:(?:(?=a)a){1000}){1000}){1000}", "a"),
     ],
@@ -75,3 +77,21 @@ def test_ordinary_patterns_and_texts(source, good, bad):
 def test_a_match_that_would_take_long_is_given_up(source, text):
     with pytest.raises(OverBudget):
         Pattern(source).matches(text)
+
+
+def test_skipping_past_a_failed_look_ahead_changes_no_verdict():
+    rng, verdicts = Random(2), []
+    for _ in range(400):
+        looks = (
+            f"(?{rng.choice('===!')}{rng.choice(['.', '.', '[^a]', '[a-c]', ATOMS[7]])}"
+            f"{rng.choice(['*', '*', '+', '*?'])}{pattern(rng, 1)}{rng.choice(['', '', '', '|b'])})"
+            for _ in range(rng.randint(1, 2))
+        )
+        source = "".join(looks) + pattern(rng, 0) + rng.choice(["", "", "", "|1"])
+        native, ours = compile_schema({"pattern": source}), Pattern(source)
+        assert ours._stoppable, source
+        for _ in range(20):
+            text = "".join(rng.choices(CHARACTERS + "\n\naab1", k=rng.randrange(12)))
+            verdicts.append(native.is_valid(text))
+            assert ours.matches(text) == verdicts[-1], (source, text)
+    assert min(verdicts.count(True), verdicts.count(False)) > 1000

@@ -17,17 +17,15 @@ from agent_reach.credentials.store import CredentialStore
 from agent_reach.observe import logs
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Reply, ReplyError
-from agent_reach.schema.keys import fold
 from agent_reach.schema.marks import hide_all
-from agent_reach.schema.secret_names import MASKED, hide_named, is_secret_name, may_name_secret
+from agent_reach.schema.secret_names import MASKED, hide_named, may_name_secret, named_in_error
 
 # Searching costs time for each value and each character. Past this many, all other text is masked unread.
 MAX_VALUES = 256
 # A longer value is known by its two ends, and a text that has either is masked whole.
 _LONG = 128
 _END = 32
-# A name and its value in an error's text: as JSON, or as `name: value` or `name=value`.
-_NAMED = re.compile(r'\b([\w-]{1,64})(?=\\?"\s?:\s?\\?"([^"\\]{1,4096})|(?:: |=)([^\s,&;"\\]{1,4096}))')
+_QUOTING_PARTS = ("reason", "params_sent", "params", "repairs", "result", "warnings", "meta")
 _JSON_SCALAR = r'\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*))'
 
 
@@ -60,6 +58,21 @@ class Masker:
         """With no `action`, as before it is found and allowed, nothing says that any param is harmless."""
         credentials = self._scrubber(request.principal.app.tenant, action.version.name if action else "", ())
         return Mask(credentials, action, request.sent, {}, request.inherited, reply)
+
+    def earlier_entry(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """A trace entry of release 0.1.0, which masked only what was marked."""
+        found: list[Any] = []
+        parts = {part: hide_named(entry[part], found, ()) for part in _QUOTING_PARTS if part in entry}
+        if error := entry.get("error"):
+            found += named_in_error(error["message"], error.get("details"), ())
+        credentials = self._scrubber(entry["tenant"] or "", entry["connector"] or "", ())
+        clean = Mask(credentials, None, None, {}, tuple(_texts(found)), None).clean
+        shown = {part: clean(value) for part, value in parts.items()}
+        if error:
+            shown["error"] = error | {
+                key: clean(error[key]) for key in ("message", "details") if key in error
+            }
+        return entry | shown
 
     def masked_logs(self, inner: Handler) -> Handler:
         """Keeps a call's sensitive params out of what is logged while it runs, by its connector too."""
@@ -104,10 +117,7 @@ class Mask:
                 hide_named(part, found, exempt) for part in (self._sent, self._params, self._data)
             )
             if reply.error:
-                hide_named(reply.error.details, found, exempt)
-                said = f"{reply.error.message}\n{jsonio.text(reply.error.details)}"
-                for key, quoted, bare in _NAMED.findall(said):
-                    found += [quoted or bare] if is_secret_name(key) and fold(key) not in exempt else ()
+                found += named_in_error(reply.error.message, reply.error.details, exempt)
         self._found = found
 
     @cached_property

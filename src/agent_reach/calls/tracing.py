@@ -13,7 +13,7 @@ from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.identity.apps import App
 from agent_reach.net.offload import in_turn
 from agent_reach.observe.logs import log
-from agent_reach.observe.trace_rows import TraceEntry
+from agent_reach.observe.trace_rows import PREMASKED, TraceEntry
 from agent_reach.observe.traces import Traces
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id, quick_id
@@ -79,6 +79,7 @@ class Tracer:
             "replayed": reply.replayed,
             "truncated": reply.truncated,
             "warnings": reply.warnings,
+            PREMASKED: True,
         }
         if request.traceparent:
             detail["traceparent"] = request.traceparent
@@ -157,6 +158,7 @@ def entry_for_unread(app: App | None, reply: Reply, address: str | None = None) 
         "address": address,
         "attempts": [],
         "error": reply.error,
+        PREMASKED: True,
     }
     return TraceEntry(
         id=new_id(),

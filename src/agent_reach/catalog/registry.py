@@ -120,7 +120,7 @@ class Registry:
             offer, locate = self._offer(submission.tenant, written.name), locator(submission.text, filename)
             if lacks_sandbox(written) and not (submission.allow_unsandboxed or offer.release.unsandboxed):
                 raise Refusal("invalid_request", no_sandbox(written.name))
-            await check_files(written, self._off_limits.files, locate)
+            cautions = await check_files(written, self._off_limits.files, locate)
             # Asking a system for its actions already sends it the credential.
             consent = _consent(submission, offer)
             asks = kind_named(written.kind).discover is not None
@@ -131,7 +131,7 @@ class Registry:
             )
             host = Host(submission.tenant, off_limits=self._off_limits)
             manifest, warnings = await discovered(self._credential_store, host, written, filename)
-            warnings = warnings + await self._check_names(submission.tenant, [manifest], locate)
+            warnings = cautions + warnings + await self._check_names(submission.tenant, [manifest], locate)
         except InvalidConnector as error:
             raise Refusal("invalid_request", str(error), details={"problems": error.problems}) from None
         return [with_effects(filename, manifest, self._served(submission.tenant, [manifest]))], warnings

@@ -18,16 +18,18 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the database to a file, while the gateway serves."""
-    from agent_reach.server.backup import back_up, back_up_to
+    from agent_reach.server.backup import back_up, back_up_to, folders_above
 
     if file == _STREAM and (as_json or sys.stdout.isatty()):
         raise CommandError("With -, the backup itself is the output. Redirect it, and leave out --json.")
     with _or_else(f"No backup was made in {file}"):
         summary = back_up(sys.stdout.buffer) if file == _STREAM else back_up_to(file)
+    folders = folders_above(Path("/dev/stdout") if file == _STREAM else file)
     if file != _STREAM:
-        emit(summary, as_json)
+        emit(summary | {"no_new_files_in": folders} if as_json else summary, as_json)
     if not as_json:
         warn(f"The master key, {summary['master_key']}, is not in the backup. A restore needs both.")
+        _warn_of(folders)
 
 
 def restore(
@@ -35,7 +37,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Fill an empty database from a backup. It needs the master key."""
-    from agent_reach.server.backup import restore
+    from agent_reach.server.backup import folders_above, restore
 
     try:
         opened = nullcontext(sys.stdin.buffer) if file == _STREAM else file.open("rb")
@@ -48,6 +50,7 @@ def restore(
             "Start the gateway, then see `task list --state UNKNOWN`. It knows nothing of what came after "
             "the backup: a write that is repeated under a key from that time is sent again."
         )
+        _warn_of(folders_above(Path("/dev/stdin") if file == _STREAM else file))
 
 
 def move(as_json: AsJson = False) -> None:
@@ -58,6 +61,14 @@ def move(as_json: AsJson = False) -> None:
         emit(move(), as_json)
     if not as_json:
         warn("Start the gateway with the same AGENT_REACH_DATABASE_URL and master key.")
+
+
+def _warn_of(folders: list[str]) -> None:
+    if folders:
+        warn(
+            "The sandbox closes the backup to connectors' programs. While it is there, they can make no file "
+            f"directly in {', '.join(folders)}. If one writes there, keep backups elsewhere."
+        )
 
 
 @contextmanager

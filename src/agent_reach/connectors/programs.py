@@ -1,6 +1,7 @@
 """What scripts and MCP programs share: `files`, and what is asked before one may run."""
 
 import asyncio
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,12 +9,20 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from agent_reach.connectors.base import Invocation
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.loading import Locate, path_text
 from agent_reach.manifest.models import Manifest, Part
 from agent_reach.net import landlock
 from agent_reach.net.private_files import PrivateFiles
-from agent_reach.net.walls import objections
+from agent_reach.net.walls import cautions, objections
+from agent_reach.observe.logs import log
+
+_DENIED = re.compile("[Pp]ermission denied|PermissionError")
+_DENIED_HINT = (
+    "The program was denied a permission. The sandbox may be the cause: it closes secrets and backups, lets "
+    "no file be made directly in a folder above one, and with `files` opens only those. See docs/sandbox.md."
+)
 
 
 def _absolute(path: str) -> str:
@@ -58,12 +67,22 @@ def no_sandbox(name: str) -> str:
     )
 
 
-async def check_files(manifest: Manifest, private: PrivateFiles, locate: Locate) -> None:
-    """Raises `InvalidConnector` if `files` asks for what the sandbox will never open."""
-    if isinstance(manifest, ProgramManifest) and manifest.files:
-        found = objections(manifest.files, await private.current(anew=True))
-        if problems := await asyncio.to_thread(list, found):
-            raise InvalidConnector(*(f"{locate(at)}: {path_text(at)}: {cause}" for at, cause in problems))
+async def check_files(manifest: Manifest, private: PrivateFiles, locate: Locate) -> list[str]:
+    """Gives warnings. Raises `InvalidConnector` if `files` asks for what the sandbox will never open."""
+    if not isinstance(manifest, ProgramManifest) or not manifest.files:
+        return []
+    survey = await private.current(anew=True)
+    if problems := await asyncio.to_thread(list, objections(manifest.files, survey)):
+        raise InvalidConnector(*(f"{locate(at)}: {path_text(at)}: {cause}" for at, cause in problems))
+    found = await asyncio.to_thread(list, cautions(manifest.files, survey)) if landlock.version() else []
+    return [f"{locate(at)}: {path_text(at)}: {cause}" for at, cause in found]
+
+
+def hint_if_denied(invocation: Invocation, said: str) -> None:
+    """Tells operators, in the trace and the log, what a failed program cannot know."""
+    if landlock.version() and _DENIED.search(said):
+        invocation.facts["hint"] = _DENIED_HINT
+        log.warning(_DENIED_HINT, action=invocation.action.name)
 
 
 def located(program: str, cwd: str | None, path: str | None) -> str | None:

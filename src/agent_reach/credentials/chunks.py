@@ -48,8 +48,8 @@ class _Text:
         starts = scrubber.begun_at(self._whole(), TELLING), lent.begun_at(self._whole(), 1)
         self._note(min((start for start in starts if start is not None), default=None))
 
-    def end(self, scrubber: Scrubber) -> None:
-        if self.begun and (start := scrubber.cut_off_at(self._whole())) is not None:
+    def end(self, scrubber: Scrubber, complete: bool = False) -> None:
+        if self.begun and (start := scrubber.cut_off_at(self._whole(), tokens=not complete)) is not None:
             self._redact(start, len(self._whole()))
         self.begun = 0
 
@@ -114,10 +114,11 @@ class ChunkScrubber:
         if self._held and self._lent:
             self._timer = asyncio.get_running_loop().call_later(_BRIEFLY, self._after_a_pause, self._lent)
 
-    def close(self) -> None:
+    def close(self, *, complete: bool = False) -> None:
+        """A `complete` stream was not cut, so what only starts like a token is none."""
         self._cancel_timer()
         for text in self._texts.values():
-            text.end(self._scrubber())
+            text.end(self._scrubber(), complete)
         self._release()
 
     def _cancel_timer(self) -> None:

@@ -1,12 +1,16 @@
-"""Recognising the gateway's own tokens, of any tenant, by their looks alone."""
+"""Recognising the gateway's own tokens, of any tenant: by their checksum, or else by their hash."""
 
 import base64
+import hashlib
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from agent_reach.credentials.readings import BLOCK
 from agent_reach.protocol.tokens import BODY_LENGTH, PREFIXES, WEBHOOK_SECRET, payload_of
+
+# Asked with the SHA-256, in hex, of what may be a token of release 0.1.0. Those have no checksum.
+IsIssued = Callable[[str], bool]
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _IN_ALPHABET = bytes(byte in _ALPHABET for byte in range(256))
@@ -22,9 +26,6 @@ _TOKEN = re.compile(
     rb"%b(?=([\w+/-]{%d}[AEIMQUYcgkosw048]))|%b(?=([0-9a-f]{40}))"
     % (_PREFIX, BODY_LENGTH - 1, _OLD_COMPLETION)
 )
-# Words and numbers, as in `Quarterly_Report_2024` or `QuarterlyReport`. Random characters almost never are.
-_NAME = re.compile(rb"(?:[A-Z][a-z]++|[a-z]{2,}+|[A-Z]{2,4}+(?=[_-])|[0-9]++|[_/-])++")
-_WORDLIKE = re.compile(rb"[\w-]")
 
 
 def _cores(marker: bytes) -> Iterator[tuple[bytes, int]]:
@@ -48,12 +49,12 @@ def may_hold_token(data: bytes) -> bool:
     return data.translate(_IN_ALPHABET).find(_RUN) >= 0
 
 
-def token_spans(data: bytes) -> Iterator[tuple[int, int]]:
+def token_spans(data: bytes, is_issued: IsIssued) -> Iterator[tuple[int, int]]:
     for start in range(0, len(data), BLOCK):
         end = start + BLOCK + 2 * _LONGEST
         if may_hold_token(data[start:end]):
-            yield from _plain(data, start, end)
-            yield from _in_base64(data, start, end)
+            yield from _plain(data, start, end, is_issued)
+            yield from _in_base64(data, start, end, is_issued)
 
 
 def token_begun_at(data: bytes) -> int | None:
@@ -63,29 +64,23 @@ def token_begun_at(data: bytes) -> int | None:
 
 
 def token_cut_off_at(data: bytes) -> int | None:
-    """Like `token_begun_at`, for enough of one to tell it from ordinary text."""
+    """Like `token_begun_at`, for enough of one to be of use. A part can only be told by its looks."""
     found = _CUT_OFF.search(data, max(len(data) - _LONGEST, 0))
     return found.start() if found else None
 
 
-def _plain(data: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _plain(data: bytes, start: int, end: int, is_issued: IsIssued) -> Iterator[tuple[int, int]]:
     for found in _TOKEN.finditer(data, start, end):
         if found[2]:
             yield found.start() + len("token="), found.end(2)
             continue
-        body, first, last = found[1], found.start(), found.end(1)
-        if payload_of(body) is not None or _is_old(data, first, body, last):
-            yield first, last + (found[0] == WEBHOOK_SECRET.encode() and data[last : last + 1] == b"=")
+        body, last = found[1], found.end(1)
+        padding = b"=" if found[0] == WEBHOOK_SECRET.encode() else b""
+        if payload_of(body) is not None or is_issued(hashlib.sha256(found[0] + body + padding).hexdigest()):
+            yield found.start(), last + (len(padding) if data.startswith(padding, last) else 0)
 
 
-def _is_old(data: bytes, first: int, body: bytes, last: int) -> bool:
-    """Those of release 0.1.0 have no checksum. One must stand alone, and not read as a name."""
-    if (first and data[first - 1 : first].isalnum()) or _WORDLIKE.match(data, last):
-        return False
-    return not (body.islower() or body.isupper() or _NAME.fullmatch(body))
-
-
-def _in_base64(data: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _in_base64(data: bytes, start: int, end: int, is_issued: IsIssued) -> Iterator[tuple[int, int]]:
     while found := _CORE.search(data, start, end):
         start = found.start() + 1
         # From one group earlier, for the byte before the prefix. Zeros stand in for what is not base64.
@@ -95,7 +90,7 @@ def _in_base64(data: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
         assert before and rest
         text = before[0][::-1].rjust(found.start() - group, b"A") + rest[0]
         plain = base64.urlsafe_b64decode(text[: len(text) - (len(text) % 4 == 1)] + b"==")
-        for first, last in _plain(plain, 0, len(plain)):
+        for first, last in _plain(plain, 0, len(plain), is_issued):
             stop = group - (-last * 8 // 6)
             padding = len(data[stop : stop + 2]) - len(data[stop : stop + 2].lstrip(b"="))
             yield max(group + first * 8 // 6, 0), stop + padding

@@ -1,7 +1,7 @@
 """Every tenant's secrets, as the scrubber needs them. A change costs the same however many there are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +21,7 @@ class KnownSecrets:
         # For log lines that belong to no tenant.
         self._all = SecretIndex()
         self._own: tuple[SecretIndex, ...] = ()
+        self._hashes: tuple[Container[str], ...] = ()
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._scrubbers: dict[tuple[str | None, str | None], Scrubber] = {}
 
@@ -29,6 +30,11 @@ class KnownSecrets:
         if Scrubber(tokens=True).clean(secret) == secret:
             self._own += (SecretIndex(entries_of(secret)),)
             self._scrubbers.clear()
+
+    def follow_hashes(self, *hashes: Container[str]) -> None:
+        """Those of the gateway's tokens, by which the ones without a checksum are known."""
+        self._hashes += hashes
+        self._scrubbers.clear()
 
     def add(self, tenant: str, secret: str, connectors: Connectors = None) -> None:
         entries, only = entries_of(secret), _only_for(secret, connectors)
@@ -48,7 +54,7 @@ class KnownSecrets:
         """It follows later changes. It knows the secrets in `lent` even if they have been removed by now."""
         if (scrubber := self._scrubbers.get((tenant, connector))) is None:
             indexes = (self._all if tenant is None else self._tenants[tenant], *self._own)
-            scrubber = Scrubber(indexes=indexes, connector=connector, tokens=True)
+            scrubber = Scrubber(indexes=indexes, connector=connector, tokens=True, hashes=self._hashes)
             self._scrubbers[tenant, connector] = scrubber
         for secret in lent:
             if len(secret) < _UNMISTAKABLE or secret not in self._counts[tenant or ""]:

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
 
@@ -45,9 +45,12 @@ _TAILS = {BASE64: _PADDING, BASE64_WORD: _PADDING, OPEN_BASE64: re.compile(rb"[\
 
 
 class Scrubber:
-    """Replaces `secrets`, those of `indexes` that count for `connector`, and the gateway's own `tokens`."""
+    """Replaces `secrets`, those of `indexes` that count for `connector`, and the gateway's own `tokens`.
 
-    __slots__ = ("_connector", "_indexes", "_mark", "_tokens")
+    Tokens without a checksum are known by their `hashes`.
+    """
+
+    __slots__ = ("_connector", "_hashes", "_indexes", "_mark", "_tokens")
 
     def __init__(
         self,
@@ -57,27 +60,40 @@ class Scrubber:
         indexes: tuple[SecretIndex, ...] = (),
         connector: str | None = None,
         tokens: bool = False,
+        hashes: tuple[Container[str], ...] = (),
     ) -> None:
         if secrets and (entries := {entry for secret in secrets for entry in entries_of(secret)}):
             indexes += (SecretIndex(entries),)
         self._indexes, self._mark, self._connector, self._tokens = indexes, mark, connector, tokens
+        self._hashes = hashes
 
     def __bool__(self) -> bool:
         return self._tokens or any(self._indexes)
 
     def __or__(self, other: "Scrubber") -> "Scrubber":
         indexes, tokens = self._indexes + other._indexes, self._tokens or other._tokens
-        return Scrubber((), self._mark, indexes=indexes, connector=self._connector, tokens=tokens)
+        hashes = self._hashes + other._hashes
+        return Scrubber(
+            (), self._mark, indexes=indexes, connector=self._connector, tokens=tokens, hashes=hashes
+        )
 
     def narrowed(self, data: bytes | str) -> "Scrubber":
         """Knows only what occurs in this UTF-8 text or JSON, so it is false if nothing does. It pickles."""
         raw = encoded(data) if isinstance(data, str) else data
         entries: set[bytes] = set()
+        hashes: set[str] = set()
         tokens = False
+
+        def noted(hashed: str) -> bool:
+            if self._is_issued(hashed):
+                hashes.add(hashed)
+            return hashed in hashes
+
         for reading in chain(readings(json_unescaped(raw)), [Reading(raw)] if 92 in raw else []):
             entries.update(entry for _, entry in self._found(reading, numbers=True))
-            tokens = tokens or (self._tokens and any(issued.token_spans(reading.data)))
-        return Scrubber((), self._mark, indexes=(SecretIndex(entries),), tokens=tokens)
+            for _ in issued.token_spans(reading.data, noted) if self._tokens else ():
+                tokens = True
+        return Scrubber((), self._mark, indexes=(SecretIndex(entries),), tokens=tokens, hashes=(hashes,))
 
     def suspects(self, written: bytes) -> bool:
         """False if this JSON, as `jsonio.dumps` wrote it, certainly holds no secret."""
@@ -139,16 +155,21 @@ class Scrubber:
             starts += _starts(raw, issued.token_begun_at)
         return _characters(raw[: min(starts)]) if starts else None
 
-    def cut_off_at(self, text: str) -> int | None:
+    def cut_off_at(self, text: str, *, tokens: bool = True) -> int | None:
         """Like `begun_at`, for so much of a secret that it is no chance."""
         raw = encoded(text)
         starts = [*self._begun(raw, _CUT_OFF, halves=False)]
-        if self._tokens:
+        if tokens and self._tokens:
             starts += _starts(raw, issued.token_cut_off_at)
         return _characters(raw[: min(starts)]) if starts else None
 
+    def _is_issued(self, hashed: str) -> bool:
+        return any(hashed in each for each in self._hashes)
+
     def _is_in(self, reading: Reading) -> bool:
-        return any(self._found(reading, True)) or (self._tokens and any(issued.token_spans(reading.data)))
+        return any(self._found(reading, True)) or (
+            self._tokens and any(issued.token_spans(reading.data, self._is_issued))
+        )
 
     def _found(self, reading: Reading, numbers: bool) -> Iterator[tuple[int, bytes]]:
         data = reading.data
@@ -166,7 +187,7 @@ class Scrubber:
         spans: list[Span] = []
         # All are looked for in the original, so that replacing one cannot hide another that overlaps it.
         for reading in readings(raw):
-            found = [*issued.token_spans(reading.data)] if self._tokens else []
+            found = [*issued.token_spans(reading.data, self._is_issued)] if self._tokens else []
             for at, entry in self._found(reading, numbers):
                 end = at + len(entry) - 1
                 tail = _TAILS[entry[-1]].match(reading.data, end) if entry[-1] in _TAILS else None

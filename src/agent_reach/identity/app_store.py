@@ -37,6 +37,8 @@ class AppStore:
         # By name, and then by tenant.
         self._named: dict[str, dict[str, App]] = {}
         self.by_api_key_hash: dict[str, tuple[App, Keys]] = {}
+        # For the scrubber. None is taken out, as an answer that is under way may still hold its token.
+        self.issued_hashes: set[str] = set()
         revision.mirror(tables.app, self._put)
 
     def app_by_id(self, app_id: str) -> App | None:
@@ -186,6 +188,9 @@ class AppStore:
         if app:
             self._apps[app.id] = self._named.setdefault(app.name, {})[app.tenant] = app
             self.by_api_key_hash.update({keys.api_key_hash: (app, keys) for keys in app.keys})
+            for keys in app.keys:
+                signing = map(token_hash, (keys.app_secret, keys.webhook_secret))
+                self.issued_hashes.update((keys.api_key_hash, *signing))
 
     def _app_of(self, row: RowMapping) -> App:
         plain = dict(row)

@@ -58,6 +58,8 @@ class Operators:
         self.by_name: dict[str, Operator] = {}
         self._by_token: dict[str, Operator] = {}
         self._token_hashes: dict[str, str] = {}
+        # For the scrubber. None is taken out, as an answer that is under way may still hold its token.
+        self.issued_hashes: set[str] = set()
         revision.mirror(table, self._put)
 
     def by_token(self, token: str) -> Operator | None:
@@ -167,3 +169,4 @@ class Operators:
         if row:
             self.by_name[name] = self._by_token[row["token_hash"]] = Operator.of(row)
             self._token_hashes[name] = row["token_hash"]
+            self.issued_hashes.add(row["token_hash"])

@@ -4,7 +4,10 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, insert, select, tuple_, update
 
+from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.observe.trace_rows import PREMASKED
 from agent_reach.protocol.ids import new_id
+from agent_reach.schema.secret_names import MASKED, hide_named, named_in_error
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.sealed import opened_row, sealed_row
 from agent_reach.store.tables import evidence, task
@@ -20,6 +23,7 @@ _TRIM = delete(evidence).where(_OF_TASK, evidence.c.id < _OLDEST_KEPT.scalar_sub
 
 
 def keep(tx: Transaction, task_id: str, finding: str, detail: dict[str, Any]) -> None:
+    detail = detail | {PREMASKED: True}
     row = {"id": new_id(), "task_id": task_id, "finding": finding, "detail": detail, "created_at": tx.now}
     tx.change(_INSERT, sealed_row(tx.cipher, evidence, row))
     tx.change(_TRIM, {"of_task": task_id})
@@ -40,6 +44,14 @@ async def evidence_of(database: Database, task_id: str) -> list[dict[str, Any]]:
     stored = await database.newest(evidence, KEPT_PER_TASK, task_id=task_id)
     rows = [opened_row(database.cipher, evidence, row) for row in stored]
     return [
-        {"checked_at": row["created_at"], "finding": row["finding"], **row["detail"]}
+        {"checked_at": row["created_at"], "finding": row["finding"], **_shown(row["detail"])}
         for row in reversed(rows)
     ]
+
+
+def _shown(detail: dict[str, Any]) -> dict[str, Any]:
+    if detail.pop(PREMASKED, False):
+        return detail
+    # A value may be quoted too, or stand in a text that was cut and so is no JSON.
+    quoted = Scrubber((each for each in named_in_error("", detail, ()) if isinstance(each, str)), MASKED)
+    return dict(quoted.clean(hide_named(detail, [], ())))

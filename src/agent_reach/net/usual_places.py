@@ -49,6 +49,8 @@ SYSTEM = """
 """.split()  # noqa: SIM905
 _INSTALLED = ("site-packages", "dist-packages")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+# Semaphores are files there. The gateway keeps nothing in it under a name.
+SHARED_MEMORY = "/dev/shm"
 
 
 def secrets() -> list[Path]:

@@ -99,9 +99,7 @@ class Sandbox:
         self, survey: Survey, listed: dict[str, int | None]
     ) -> Iterator[tuple[str, int, Collection[str]]]:
         """Each tree, what may be done in it, and the exceptions."""
-        # The last has /dev taken entry by entry, so that its disks are left out.
-        hidden = survey.own | survey.secret | {"/dev/mem"}
-        fixed = survey.code | survey.startup
+        hidden, fixed = _hidden(survey), survey.code | survey.startup
         for root in {*survey.code, *usual_places.SERVICES, os.path.realpath(sys.base_prefix)}:
             # Python may be installed inside the home.
             yield root, READ, [each for each in hidden if within(each, [root])]
@@ -115,20 +113,33 @@ class Sandbox:
             yield root, LIST, ()
         for device in usual_places.DEVICES:
             yield device, READ | WRITE, ()
+        # It cannot be listed, so the random names of other programs' memory stay unknown.
+        yield os.path.realpath(usual_places.SHARED_MEMORY), READ | WRITE, hidden | fixed
         for path in (*self._files.read, *self._files.write):
             root = os.path.realpath(path)
             if not os.path.lexists(root):
                 listed[root] = None
-            # By its name and not by its target, or whoever could plant a link there would open any secret.
-            name = os.path.normpath(path)
-            named = {each for each in survey.secret | survey.startup if within(name, [each])}
-            named |= set(map(os.path.realpath, named))
-            closed = (hidden - named) | survey.own
+            closed, unchangeable = _exceptions(path, survey)
             yield root, READ, closed
             if not within(root, closed):
                 yield root, LIST, ()
             if path in self._files.write:
-                yield root, WRITE, closed | (fixed - named) | survey.code
+                yield root, WRITE, unchangeable
+
+
+def _hidden(survey: Survey) -> frozenset[str]:
+    # The last has /dev taken entry by entry, so that its disks are left out.
+    return survey.own | survey.secret | {"/dev/mem"}
+
+
+def _exceptions(path: str, survey: Survey) -> tuple[frozenset[str], frozenset[str]]:
+    """What an entry of `files` does not open: for reading, and for changes."""
+    # By its name and not by its target, or whoever could plant a link there would open any secret.
+    name = os.path.normpath(path)
+    named = {each for each in survey.secret | survey.startup if within(name, [each])}
+    named |= set(map(os.path.realpath, named))
+    closed = (_hidden(survey) - named) | survey.own
+    return closed, closed | (survey.startup - named) | survey.code
 
 
 def outdated(started_in: Survey, now: Survey) -> bool:
@@ -149,6 +160,18 @@ def objections(files: Files, survey: Survey) -> Iterator[tuple[tuple[str | int, 
             else:
                 continue
             yield ("files", key, index), f"{path} {cause} instead"
+
+
+def cautions(files: Files, survey: Survey) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """The entries of `write` in which nothing can be made: where each is in the manifest, and why."""
+    roots = [os.path.realpath(path) for path in files.write]
+    for index, (path, root) in enumerate(zip(files.write, roots, strict=True)):
+        if not os.path.lexists(root):
+            if not within(root, set(roots) - {root}):
+                yield ("files", "write", index), f"{path} does not exist, and the program cannot make it"
+        elif below := [each for each in _exceptions(path, survey)[1] if within(each, [root])]:
+            cause = f"the sandbox lets no file be made directly in {path}, as it is above {min(below)}"
+            yield ("files", "write", index), f"{cause}; write to a subfolder, or move that elsewhere"
 
 
 def _all_but(root: str, closed: Collection[str], listed: dict[str, int | None]) -> Iterator[str]:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from agent_reach.observe.facets import facet_of
 from agent_reach.store.database import Transaction
 
+# In a `detail` whose plain secrets were masked before it was stored. Release 0.1.0 left them in.
+PREMASKED = "premasked"
+
 
 class TraceEntry(NamedTuple):
     id: str

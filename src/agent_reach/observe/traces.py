@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_reach.observe.logs import log
 from agent_reach.observe.tally import Tally
-from agent_reach.observe.trace_rows import TraceEntry, insert_entries
+from agent_reach.observe.trace_rows import PREMASKED, TraceEntry, insert_entries
 from agent_reach.observe.trace_search import find_entries
 from agent_reach.store.database import Database, StoreUnavailable, Wanted
 
@@ -18,8 +18,9 @@ _ENTRIES_PER_COMMIT = 2000
 
 
 class Traces:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, mask: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> None:
+        """`mask` gives what may be shown of an entry that is not `PREMASKED`."""
+        self._database, self._mask = database, mask
         self._buffer: list[TraceEntry] = []
         self._bytes = 0
         self._flushing = asyncio.Lock()
@@ -64,7 +65,11 @@ class Traces:
     async def find(self, *, limit: int, **wanted: Any) -> list[dict[str, Any]]:
         with suppress(StoreUnavailable):
             await self.flush()
-        return await find_entries(self._database, limit=limit, **wanted)
+        entries = await find_entries(self._database, limit=limit, **wanted)
+        return [
+            entry if entry.pop(PREMASKED, False) else await asyncio.to_thread(self._mask, entry)
+            for entry in entries
+        ]
 
     async def under(self, trace_id: str, **equal: Wanted) -> list[dict[str, Any]]:
         """The entries of one trace, oldest first."""

@@ -7,6 +7,7 @@ back-reference, and few states for the length of the text. The others go to an e
 import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from itertools import accumulate
 
 import regex
 
@@ -34,6 +35,8 @@ _TOKEN = re.compile(
 )
 _IN_SET = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
 _BACKTRACKS = re.compile(r"\(\?.+|\\[1-9kKGZ].*")
+_REFERS_BACK = re.compile(r"\\[1-9kKG]|\(\?\(")
+_ONE_CHARACTER = re.compile(r"[.\[]|\\[dDsSwWpP]")
 # As ECMA-262 has them. Python's own take in other scripts' digits and letters.
 _SETS = {
     "d": "0-9",
@@ -116,7 +119,7 @@ class Pattern:
         if len(self._source) > _MAX_LENGTH or self._unrolled > _MAX_UNROLLED:
             return None
         try:
-            return regex.compile(_translated(self._source), regex.VERSION0, cache_pattern=False)
+            return regex.compile(_skipping(self._source), regex.VERSION0, cache_pattern=False)
         except (regex.error, RecursionError, ValueError, OverflowError):
             return None
 
@@ -124,8 +127,38 @@ class Pattern:
 pattern_of = lru_cache(maxsize=4096)(Pattern)
 
 
-def _translated(source: str) -> str:
+def _skipping(source: str) -> str:
+    """Translated. Where a leading `(?=.*X)` fails, it fails in all that `.*` passed over, so that is skipped.
+
+    Otherwise it is tried again at each character, which takes the square of the text's length.
+    """
     flags = "".join(_FLAGS.findall(source))
+    tokens = [token[0] for token in _TOKEN.finditer(source)]
+    # Each token's depth, where a group's brackets count as outside it.
+    opened = accumulate((token[0] == "(") - (token == ")") for token in tokens)
+    depths = [depth - (token[0] == "(") for token, depth in zip(tokens, opened, strict=True)]
+    choices = [(at, depths[at]) for at, token in enumerate(tokens) if token == "|"]
+    if any(depth == 0 for _, depth in choices) or any(map(_REFERS_BACK.match, tokens)):
+        return _translated(source, flags)
+    parts, start = [], 0
+    while tokens[start : start + 1] in (["(?="], ["(?!"]) and 0 in depths[start + 1 :]:
+        end = depths.index(0, start + 1) + 1
+        if end < len(tokens) and tokens[end][0] in "*+?{":
+            break
+        look = _translated("".join(tokens[start:end]), flags)
+        if (
+            tokens[start] == "(?="
+            and _ONE_CHARACTER.match(tokens[start + 1])
+            and tokens[start + 2] in ("*", "+")
+            and not any(start < at < end and depth == 1 for at, depth in choices)
+        ):
+            look = f"(?{look}|{_translated(tokens[start + 1], flags)}*(*SKIP)(*FAIL))"
+        parts.append(look)
+        start = end
+    return "".join(parts) + _translated("".join(tokens[start:]), flags)
+
+
+def _translated(source: str, flags: str) -> str:
     kept = {token for token, flag in ((".", "s"), ("$", "m")) if flag in flags}
     parts = []
     for token in _TOKEN.finditer(source):

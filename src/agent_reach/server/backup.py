@@ -12,6 +12,7 @@ from agent_reach.credentials.master_keys import MasterKeyError
 from agent_reach.ledger.nodes import retire_all
 from agent_reach.ledger.restoring import doubt_unfinished_writes
 from agent_reach.ledger.task import FOREVER
+from agent_reach.net import landlock
 from agent_reach.net.private_files import keep_private
 from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.home import Home, HomeUnusable
@@ -48,6 +49,16 @@ def back_up_to(path: Path) -> dict[str, Any]:
         keep_private(home.path, path)
         _sync(path.parent)
     return summary
+
+
+def folders_above(backup: Path) -> list[str]:
+    """Those in which programs can make no file because this one is closed to them, nearest first."""
+    home, path = Home().path.resolve(), backup.resolve()
+    if not (landlock.version() and home.is_dir() and path.is_file()) or path.is_relative_to(home):
+        return []
+    # These hold secrets in any case.
+    anyway = {*home.parents, *(Path.home().resolve() / ".profile").parents}
+    return [str(folder) for folder in path.parents if folder not in anyway]
 
 
 def restore(file: IO[bytes]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from agent_reach.api.access_watch import RECHECK, AccessWatch
 from agent_reach.api.services import Services
+from agent_reach.calls.masking import Masker
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.health import Health
@@ -96,6 +97,7 @@ async def running(
         limits = LimitStore(database, revision)
         for chosen in filter(None, (settings.admin_token, settings.alert_secret)):
             credential_store.known.add_own(chosen.get_secret_value())
+        credential_store.known.follow_hashes(app_store.issued_hashes, operators.issued_hashes)
         logs.configure(settings.log_level, credential_store.known.scrub_log)
         await revision.refresh()
         await _admit_first_operator(settings, home, operators)
@@ -106,7 +108,7 @@ async def running(
         search = await _search(settings, catalog)
         nonces = Nonces(home.nonces)
         stack.callback(nonces.close)
-        traces = Traces(database)
+        traces = Traces(database, Masker(credential_store).earlier_entry)
         stack.push_async_callback(_last_flush, traces)
         stack.push_async_callback(_last_flush, traces.tally)
         await stack.enter_async_context(exporting(traces))

@@ -28,12 +28,13 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
                     emit, lambda: loan.scrubber(invocation.disguises), lambda: loan.lent(invocation.disguises)
                 )
                 invocation.emit = chunks.put
+            outcome = None
             try:
                 with loan:
                     outcome = await inner(run)
             finally:
                 if chunks:
-                    chunks.close()
+                    chunks.close(complete=outcome is not None and not isinstance(outcome, Failure))
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 outcome.stale_credential = loan.discard()
             if run.size <= MEDIUM_BYTES and run.room is None:

@@ -19,7 +19,7 @@ from agent_reach.connectors.base import (
 from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.connectors.command.manifest import CommandAction, CommandManifest
 from agent_reach.connectors.login import SHORTEST_HIDDEN
-from agent_reach.connectors.programs import all_located, located
+from agent_reach.connectors.programs import all_located, hint_if_denied, located
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.net.walls import Sandbox
@@ -104,6 +104,7 @@ class CommandConnector:
             if output and len(output) > MEDIUM_BYTES:
                 return Unread(len(output), partial(_success, action, output))
             return _success(action, output)
+        hint_if_denied(invocation, (stderr.data + stdout.data[-_STDERR_BYTES:]).decode("latin-1"))
         return _failure(action, code, bytes(stderr.data).strip() or output or b"")
 
     async def _environment(self, invocation: Invocation) -> dict[str, str]:

@@ -30,6 +30,7 @@ from agent_reach.connectors.mcp.rpc import (
     unread_in,
 )
 from agent_reach.connectors.mcp.session import McpSession, ToolList, read_aside
+from agent_reach.connectors.programs import hint_if_denied
 from agent_reach.protocol.names import CHECK_TASK
 
 # A call goes out only on a list of tools that is at most this old. Lower, and more calls wait for one.
@@ -54,6 +55,12 @@ class McpConnector:
         return None
 
     async def call(self, invocation: Invocation) -> Outcome | Unread:
+        outcome = await self._call_tool(invocation)
+        if isinstance(outcome, Failure) and self._manifest.runs_program:
+            hint_if_denied(invocation, outcome.message)
+        return outcome
+
+    async def _call_tool(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, McpAction)

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome, Unread
+from agent_reach.connectors.programs import hint_if_denied
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import PythonManifest
 from agent_reach.connectors.sandbox.output import ChildLog
@@ -40,6 +41,8 @@ class PythonConnector:
                 child.retire_if_outdated(survey)
                 if child.available:
                     if (outcome := await child.call(invocation)) is not None:
+                        if isinstance(outcome, Failure):
+                            hint_if_denied(invocation, outcome.message)
                         return outcome
                     deaths += child.ending is not None
                     break
