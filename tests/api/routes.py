@@ -14,8 +14,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
-from agent_reach.api.admin import admin_app
-from agent_reach.api.admin.roles import role_of
+from agent_reach.api.admin.routes import admin_app, role_of
 from agent_reach.api.gateway import gateway_app
 from agent_reach.api.services import Services
 from agent_reach.console.site import with_console
@@ -70,7 +69,8 @@ REQUESTS = {
         "json": {"tenant": "<partner>"},
     },
     "PUT /admin/v1/tenants/{tenant}/limits/{name}": {"json": {"concurrency": 999}},
-    "POST /admin/v1/callbacks/{verb}": {"query": {"id": "<callback>"}},
+    "POST /admin/v1/callbacks/replay": {"query": {"id": "<callback>"}},
+    "POST /admin/v1/callbacks/drop": {"query": {"id": "<callback>"}},
     "POST /admin/v1/operators/{name}/revoke": {"json": {"tenants": ["<tenant>"]}},
 }
 

@@ -159,7 +159,7 @@ async def test_a_key_that_was_wrapped_anew_leaves_no_earlier_copy_in_the_files(d
 
 async def test_a_key_is_not_retired_while_a_silent_node_may_have_sealed_with_it(database, keyring):
     old, resealer = Cipher(keyring._keys), Resealer(database, "salt")
-    await database.transact(partial(Audit("task.resolve", None, "t").keep, after={"reason": "seen"}))
+    await database.transact(partial(Audit(None, "t", change="task.resolve").keep, after={"reason": "seen"}))
     node = {"id": "far", "beats": 1, "started_at": 1, "seen_at": 1, "data_key": old.sealing}
     await database.transact(lambda tx: tx.change(insert(tables.node), node))
     await keyring.rotate_data_key()

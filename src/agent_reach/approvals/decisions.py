@@ -29,7 +29,7 @@ class Approvals:
         """The params as they would be sent, but for a credential that somebody pasted into them."""
         if task.state != "AWAITING_APPROVAL":
             raise Refusal("conflict", f"Task {task.id} does not await approval. See `task show`.")
-        audit = Audit("approval.reveal", task.tenant, task.id)
+        audit = Audit(task.tenant, task.id)
         await self._database.transact(partial(audit.keep, after={"action": task.action}))
         run = await run_for(task, self._catalog)
         return self._masker.credentials(run).clean(run.params)
@@ -37,7 +37,7 @@ class Approvals:
     async def decide(self, task: TaskRecord, operator: str, reason: str | None, *, approve: bool) -> None:
         """The task holds its params and its version, so an approval covers one run of exactly those."""
         run = await run_for(task, self._catalog)
-        audit = Audit("approval.approve" if approve else "approval.reject", task.tenant, task.id, operator)
+        audit = Audit(task.tenant, task.id)
         about = {"action": task.action, "version": run.action.version.number, "reason": reason}
 
         def keep(tx: Transaction, before: TaskRecord, made: Transition) -> None:

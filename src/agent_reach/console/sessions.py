@@ -109,5 +109,5 @@ def _begin(tx: Transaction, who: ColumnElement[bool], method: str) -> str | None
     tx.change(delete(sessions).where((sessions.c.expires_at <= tx.now) | sessions.c.secret_hash.in_(surplus)))
     session = {"secret_hash": token_hash(secret), "kind": "session", "expires_at": tx.now + SESSION_LIFE}
     tx.change(insert(sessions), session | {"operator": name, "token_hash": rows[0]["token_hash"]})
-    Audit("operator.sign-in", None, name, name).keep(tx, None, {"with": method})
+    Audit(None, name, change="operator.sign-in", actor=name).keep(tx, None, {"with": method})
     return secret

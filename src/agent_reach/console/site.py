@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.api.admin import MAX_ADMIN_BODY_BYTES
+from agent_reach.api.admin.routes import MAX_ADMIN_BODY_BYTES
 from agent_reach.api.services import Services
 from agent_reach.api.wire import address_of
 from agent_reach.calls.tracing import refusal_for

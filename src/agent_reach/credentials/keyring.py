@@ -82,7 +82,7 @@ class Keyring:
 
     async def retire(self, key_id: str) -> None:
         """Delete a data key that nothing needs any more. A backup has its own copy."""
-        audit = Audit("key.retire", None, "data key")
+        audit = Audit(None, "data key")
 
         def remove(tx: Transaction) -> None:
             _require_unused(tx, key_id)
@@ -102,7 +102,7 @@ class Keyring:
                 "conflict",
                 f"There are {MAX_DATA_KEYS} data keys, which is the most allowed. See `key retire`.",
             )
-        audit, before = Audit("key.rotate-data", None, "data key"), _sealing(rows)
+        audit, before = Audit(None, "data key"), _sealing(rows)
         key_id, key = new_id(), os.urandom(32)
         # Under the master key that wraps the others, which is the one that every process can start with.
         master = (await self.unwrap(before, self._masters(False)))[0]
@@ -129,7 +129,7 @@ class Keyring:
     async def rotate_master_key(self) -> dict[str, Any]:
         """Wrap every data key under the configured master key, all or none."""
         rows, masters = self._rows, self._masters(False)
-        audit, before = Audit("key.rotate-master", None, "master key"), _sealing(rows)
+        audit, before = Audit(None, "master key"), _sealing(rows)
         # A process whose settings are out of date must not undo a rotation, and lock the others out.
         await self.unwrap(before, masters)
         wrapped = {row["id"]: await _wrapped(masters[0], row["id"], self._keys[row["id"]]) for row in rows}

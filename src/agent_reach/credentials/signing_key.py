@@ -92,7 +92,7 @@ class SigningKeys:
         return [{"id": key.id, "signs": key is keys[-1], "since_at": key.since or None} for key in keys]
 
     async def rotate(self) -> None:
-        audit, key_id, key = Audit("key.rotate-signing", None, "signing key"), new_id(), secrets.token_hex(32)
+        audit, key_id, key = Audit(None, "signing key"), new_id(), secrets.token_hex(32)
 
         def add(tx: Transaction) -> None:
             stored = _current(tx)
@@ -105,7 +105,7 @@ class SigningKeys:
         await self._revision.change(add)
 
     async def retire(self, key_id: str) -> None:
-        audit = Audit("key.retire", None, "signing key")
+        audit = Audit(None, "signing key")
 
         def remove(tx: Transaction) -> None:
             stored = _current(tx)

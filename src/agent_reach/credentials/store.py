@@ -96,7 +96,7 @@ class CredentialStore:
         check: Callable[[Transaction], None],
     ) -> dict[str, Any]:
         """`check` may refuse it, in the same transaction."""
-        audit, stored = Audit("credential.set", tenant, name), self._row_of(tenant, name, config.grant)
+        audit, stored = Audit(tenant, name), self._row_of(tenant, name, config.grant)
         after = {"type": config.type, "connectors": connectors, "scopes": scopes}
 
         def store(tx: Transaction) -> None:
@@ -108,7 +108,7 @@ class CredentialStore:
         return _describe(self._credentials[tenant, name])
 
     async def delete(self, tenant: str, name: str) -> None:
-        audit = Audit("credential.delete", tenant, name)
+        audit = Audit(tenant, name)
 
         def remove(tx: Transaction) -> None:
             if (before := self._row_of(tenant, name).remove(tx)) is None:

@@ -84,7 +84,7 @@ class AppStore:
         self, tenant: str, name: str, public_key: str | None, **rules: Any
     ) -> dict[str, Any]:
         """`rules` are columns. The result holds the app's secrets, which are never shown again."""
-        audit = Audit("app.create", tenant, name)
+        audit = Audit(tenant, name)
         app_id = f"app_{secrets.token_hex(10)}"
         shown, keys = _new_keys(public_key)
 
@@ -121,18 +121,17 @@ class AppStore:
                 )
             return self._columns(app.id, keys, [replace(old, ends_at=min(old.ends_at, end)) for old in live])
 
-        return await self._update("rotate", app, rotated) | shown
+        return await self._update(app, rotated) | shown
 
     async def set_rules(self, app: App, **rules: Any) -> dict[str, Any]:
-        return await self._update("set", app, lambda _: rules)
+        return await self._update(app, lambda _: rules)
 
     async def set_disabled(self, app: App, disabled: bool) -> dict[str, Any]:
-        return await self._update("disable" if disabled else "enable", app, lambda _: {"disabled": disabled})
+        return await self._update(app, lambda _: {"disabled": disabled})
 
     async def grant(self, app: App, **additions: list[str]) -> dict[str, Any]:
         """Add to the app's `scopes` and `callback_origins`."""
         return await self._update(
-            "grant",
             app,
             lambda row: {column: list(dict.fromkeys(row[column] + new)) for column, new in additions.items()},
         )
@@ -153,12 +152,10 @@ class AppStore:
                 for column, gone in removals.items()
             } | (self._columns(app.id, self._app_of(row).keys[0], []) if old_keys else {})
 
-        return await self._update("revoke", app, without)
+        return await self._update(app, without)
 
-    async def _update(
-        self, verb: str, app: App, changes: Callable[[RowMapping], dict[str, Any]]
-    ) -> dict[str, Any]:
-        audit, this = Audit(f"app.{verb}", app.tenant, app.name), tables.app.c.id == app.id
+    async def _update(self, app: App, changes: Callable[[RowMapping], dict[str, Any]]) -> dict[str, Any]:
+        audit, this = Audit(app.tenant, app.name), tables.app.c.id == app.id
 
         def apply(tx: Transaction) -> None:
             [row] = tx.rows(select(tables.app).where(this))

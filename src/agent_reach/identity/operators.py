@@ -81,10 +81,12 @@ class Operators:
             before = next(iter(tx.rows(select(table).where(first))), None)
             if before is None:
                 tx.change(insert(table).values(**operator, token_hash=hashed, created_at=tx.now))
-                Audit("operator.create", None, FIRST_OPERATOR).keep(tx, None, operator)
+                Audit(None, FIRST_OPERATOR, change="operator.create").keep(tx, None, operator)
             elif replace and before["token_hash"] != hashed:
                 tx.change(update(table).where(first).values(**operator, token_hash=hashed))
-                Audit("operator.rotate", None, FIRST_OPERATOR).keep(tx, asdict(Operator.of(before)), operator)
+                Audit(None, FIRST_OPERATOR, change="operator.rotate").keep(
+                    tx, asdict(Operator.of(before)), operator
+                )
 
         if hashed not in self._by_token:
             await self._revision.change(admit, ("operator", FIRST_OPERATOR))
@@ -93,7 +95,7 @@ class Operators:
     async def create(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
         """The result holds the token, which is never shown again."""
         operator, token = asdict(Operator(name).given(role, tenants)), new_token(OPERATOR)
-        audit = Audit("operator.create", None, name)
+        audit = Audit(None, name)
 
         def create(tx: Transaction) -> None:
             if tx.rows(select(table).where(table.c.name == name)):
@@ -105,7 +107,7 @@ class Operators:
         return operator | {"token": token}
 
     async def grant(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
-        return await self._update("grant", name, lambda before: before.given(role, tenants))
+        return await self._update(name, lambda before: before.given(role, tenants))
 
     async def revoke(self, name: str, admin: bool, tenants: list[str]) -> dict[str, Any]:
         def without(before: Operator) -> Operator:
@@ -119,11 +121,10 @@ class Operators:
             kept = {tenant: role for tenant, role in before.roles.items() if tenant not in tenants}
             return replace(before, admin=before.admin and not admin, roles=kept)
 
-        return await self._update("revoke", name, without)
+        return await self._update(name, without)
 
     async def set_disabled(self, name: str, disabled: bool) -> dict[str, Any]:
-        verb = "disable" if disabled else "enable"
-        return await self._update(verb, name, lambda before: replace(before, disabled=disabled))
+        return await self._update(name, lambda before: replace(before, disabled=disabled))
 
     async def rotate(self, name: str) -> dict[str, Any]:
         if name == FIRST_OPERATOR:
@@ -133,14 +134,12 @@ class Operators:
                 "AGENT_REACH_ADMIN_TOKEN, or with admin.token deleted.",
             )
         token = new_token(OPERATOR)
-        return await self._update("rotate", name, lambda same: same, token_hash=token_hash(token)) | {
-            "token": token
-        }
+        return await self._update(name, lambda same: same, token_hash=token_hash(token)) | {"token": token}
 
     async def _update(
-        self, verb: str, name: str, changed: Callable[[Operator], Operator], **columns: str
+        self, name: str, changed: Callable[[Operator], Operator], **columns: str
     ) -> dict[str, Any]:
-        audit, this = Audit(f"operator.{verb}", None, name), table.c.name == name
+        audit, this = Audit(None, name), table.c.name == name
 
         def apply(tx: Transaction) -> dict[str, Any]:
             if not (rows := tx.rows(select(table).where(this))):

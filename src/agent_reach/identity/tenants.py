@@ -54,7 +54,7 @@ class Tenants:
         return {name: tenant.rules for name, tenant in self.by_name.items()}
 
     async def create(self, name: str, rules: dict[str, Any]) -> Tenant:
-        audit = Audit("tenant.create", name, name)
+        audit = Audit(name, name)
 
         def create(tx: Transaction) -> None:
             if tx.rows(select(table).where(table.c.name == name)):
@@ -66,7 +66,7 @@ class Tenants:
         return self.by_name[name]
 
     async def set_rules(self, name: str, changes: dict[str, Any]) -> Tenant:
-        audit, this = Audit("tenant.set", name, name), table.c.name == self.named(name).name
+        audit, this = Audit(name, name), table.c.name == self.named(name).name
 
         def change(tx: Transaction) -> None:
             [row] = tx.rows(select(table).where(this))

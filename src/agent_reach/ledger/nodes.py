@@ -175,7 +175,7 @@ async def list_nodes(database: Database, limit: int) -> list[dict[str, Any]]:
 
 async def retire(database: Database, node: str) -> dict[str, Any]:
     """An admin's word that it and its children are dead."""
-    audit = Audit("node.retire", None, node)
+    audit = Audit(None, node)
 
     def retire(tx: Transaction) -> dict[str, Any]:
         own = select(nodes).where(nodes.c.id == node).with_for_update()

@@ -29,12 +29,10 @@ class LimitStore:
         return self.by_tenant[tenant].limits if tenant in self.by_tenant else {}
 
     async def replace(self, tenant: str, limits: Limits, *, by_admin: bool) -> None:
-        await self._change(Audit("limit.replace", tenant, tenant), tenant, lambda _: limits, by_admin)
+        await self._change(Audit(tenant, tenant), tenant, lambda _: limits, by_admin)
 
     async def set(self, tenant: str, name: str, limit: Limit, *, by_admin: bool) -> None:
-        await self._change(
-            Audit("limit.set", tenant, name), tenant, lambda old: {**old, name: limit}, by_admin
-        )
+        await self._change(Audit(tenant, name), tenant, lambda old: {**old, name: limit}, by_admin)
 
     async def delete(self, tenant: str, name: str, *, by_admin: bool) -> None:
         def without(old: Limits) -> Limits:
@@ -42,7 +40,7 @@ class LimitStore:
                 raise Refusal("not_found", f"There is no limit {name}. See `limit list`.")
             return {kept: limit for kept, limit in old.items() if kept != name}
 
-        await self._change(Audit("limit.delete", tenant, name), tenant, without, by_admin)
+        await self._change(Audit(tenant, name), tenant, without, by_admin)
 
     async def _change(
         self, audit: Audit, tenant: str, edit: Callable[[Limits], Limits], by_admin: bool

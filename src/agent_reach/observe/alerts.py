@@ -14,7 +14,7 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
-from agent_reach.store.audit import Audit, current_actor
+from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, StoreUnavailable, Transaction, Wanted, matching
 from agent_reach.store.sealed import opened_row, sealed_row
 from agent_reach.store.tables import alert as alerts
@@ -134,7 +134,7 @@ class Alerts:
 
     async def acknowledge(self, alert_id: str, tenants: Wanted) -> dict[str, Any]:
         """Close it. The same trouble then raises a new one."""
-        wanted, actor = matching(alerts, id=alert_id, tenant=tenants), current_actor.get()
+        wanted, audit = matching(alerts, id=alert_id, tenant=tenants), Audit(None, alert_id)
         closing = update(alerts).where(*wanted, alerts.c.key.is_not(None)).returning(alerts)
 
         def close(tx: Transaction) -> dict[str, Any]:
@@ -142,9 +142,7 @@ class Alerts:
                 raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
             shown = _shown(opened_row(tx.cipher, alerts, closed[0]))
             about = {name: shown[name] for name in ("kind", "subject", "count")}
-            Audit("alert.ack", shown["tenant"], alert_id, actor).keep(
-                tx, about | {"open": True}, about | {"open": False}
-            )
+            replace(audit, tenant=shown["tenant"]).keep(tx, about | {"open": True}, about | {"open": False})
             return shown
 
         return await self._database.transact(close)

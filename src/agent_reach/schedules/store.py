@@ -60,7 +60,7 @@ class ScheduleStore:
         order = order.checked(
             app, datetime.fromtimestamp(first, timetable.zone), self._catalog, self._scheduler.masker
         )
-        schedule_id, audit = new_id(), Audit("schedule.create", app.tenant, order.schedule)
+        schedule_id, audit = new_id(), Audit(app.tenant, order.schedule)
         terms = {"app_id": app.id, "action": order.action, "cron": cron, "timezone": timezone}
         row = {
             "id": schedule_id,
@@ -103,7 +103,7 @@ class ScheduleStore:
         )
 
     async def set_paused(self, row: RowMapping, paused: bool) -> dict[str, Any]:
-        audit = Audit("schedule.pause" if paused else "schedule.resume", row["tenant"], row["name"])
+        audit = Audit(row["tenant"], row["name"])
 
         def switch(tx: Transaction, current: RowMapping) -> None:
             following = current["next_at"] or Timetable(row["cron"], row["timezone"]).after(tx.now)
@@ -114,7 +114,7 @@ class ScheduleStore:
         return await self._afresh(row)
 
     async def delete(self, row: RowMapping) -> dict[str, Any]:
-        audit = Audit("schedule.delete", row["tenant"], row["name"])
+        audit = Audit(row["tenant"], row["name"])
 
         def remove(tx: Transaction, _: RowMapping) -> None:
             tx.change(delete(schedule).where(schedule.c.id == row["id"]))
@@ -125,7 +125,7 @@ class ScheduleStore:
 
     async def run(self, row: RowMapping) -> dict[str, Any]:
         """One run beside the timetable, with the present as its slot."""
-        audit = Audit("schedule.run", row["tenant"], row["name"])
+        audit = Audit(row["tenant"], row["name"])
 
         def take(tx: Transaction, current: RowMapping) -> Claim:
             claim = self._scheduler.claims.take_by_hand(tx, current)

@@ -77,7 +77,7 @@ def restore(file: IO[bytes]) -> dict[str, Any]:
             "skipped_schedules": skip_due_slots(tx),
         }
         summary = _summary(label, rows) | doubts
-        Audit("database.restore", None, "database").keep(tx, after=summary)
+        Audit(None, "database", change="database.restore").keep(tx, after=summary)
     return summary
 
 
@@ -96,7 +96,7 @@ def move() -> dict[str, Any]:
             cipher = copy.cipher
             with copying.vacant(_place(settings, home)) as target:
                 tx, rows = copying.fill(target, label, copy.parts(parts), cipher)
-                Audit("database.move", None, "database").keep(tx, after=_summary(label, rows))
+                Audit(None, "database", change="database.move").keep(tx, after=_summary(label, rows))
                 home.moving.touch()
                 _sync(home.path)
         # A gateway that was started without the setting would run every queued write a second time.

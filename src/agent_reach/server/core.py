@@ -171,5 +171,5 @@ def build_core(
 def _distrust(alerts: Alerts, tx: Transaction, before: float) -> None:
     """As `restore` does, for a copy that was put in place by other means."""
     found = {"writes_in_doubt": doubt_unfinished_writes(tx, before), "skipped_schedules": skip_due_slots(tx)}
-    Audit("database.older_copy", None, "database").keep(tx, after=found)
+    Audit(None, "database", change="database.older_copy").keep(tx, after=found)
     alerts.store(tx, Alert("older_copy", None, "database", _OLDER_COPY.format(found["writes_in_doubt"])))

@@ -20,7 +20,7 @@ import uvicorn
 import uvloop
 from starlette.types import ASGIApp
 
-from agent_reach.api.admin import admin_app
+from agent_reach.api.admin.routes import admin_app
 from agent_reach.api.gateway import gateway_app
 from agent_reach.console.sessions import ConsoleSessions, SignInLink
 from agent_reach.console.site import with_console

@@ -1,6 +1,8 @@
 """The audit trail: who changed what, and when."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,19 +15,28 @@ from agent_reach.store.tables import audit
 
 # No operator's name can hold a bracket.
 GATEWAY = "(gateway)"
-# The operator whose request is being served.
-current_actor: ContextVar[str] = ContextVar("actor", default=GATEWAY)
+# The operator whose request is being served, and the name of their operation.
+_acting: ContextVar[tuple[str, str]] = ContextVar("acting", default=(GATEWAY, ""))
+
+
+@contextmanager
+def acting(operator: str, operation: str) -> Iterator[None]:
+    token = _acting.set((operator, operation))
+    try:
+        yield
+    finally:
+        _acting.reset(token)
 
 
 @dataclass(frozen=True, slots=True)
 class Audit:
     """Make it in the event loop, where the actor is known, and `keep` it in the change's own transaction."""
 
-    # Named as its command is, such as `app.grant`.
-    change: str
     tenant: str | None
     subject: str
-    actor: str = field(default_factory=current_actor.get)
+    # Such as `app.grant`. By default, the operation that is running.
+    change: str = field(default_factory=lambda: _acting.get()[1], kw_only=True)
+    actor: str = field(default_factory=lambda: _acting.get()[0], kw_only=True)
 
     def keep(self, tx: Transaction, before: Any = None, after: Any = None) -> None:
         """Neither may hold a secret."""

@@ -53,7 +53,7 @@ class TaskControl:
         self, task: TaskRecord, *, applied: bool, data: Any, operator: str, reason: str | None
     ) -> TaskRecord:
         """Record what an operator found out about an unknown write."""
-        run, audit = await run_for(task, self._catalog), Audit("task.resolve", task.tenant, task.id, operator)
+        run, audit = await run_for(task, self._catalog), Audit(task.tenant, task.id)
 
         def keep(tx: Transaction, before: TaskRecord, made: Transition) -> None:
             finding = "applied" if applied else "not_applied"

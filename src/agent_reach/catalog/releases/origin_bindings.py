@@ -74,7 +74,9 @@ def bind_origins(
     for row in new_bindings(tx, operator, consent, manifest, tenants):
         tx.change(insert(bindings), row | {"by_admin": operator.admin})
         after = {"origin": row["origin"], "connector": manifest.name}
-        Audit("credential.tie", row["tenant"], row["credential"], operator.name).keep(tx, None, after)
+        Audit(row["tenant"], row["credential"], change="credential.tie", actor=operator.name).keep(
+            tx, None, after
+        )
 
 
 def adopt_origins(operator: Operator, consent: bool, tenant: str, name: str, tx: Transaction) -> None:
@@ -91,7 +93,7 @@ def adopt_origins(operator: Operator, consent: bool, tenant: str, name: str, tx:
         )
     for origin in origins:
         tx.change(update(bindings).where(*others, bindings.c.origin == origin).values(by_admin=True))
-        Audit("credential.tie", tenant, name, operator.name).keep(tx, None, {"origin": origin})
+        Audit(tenant, name, change="credential.tie", actor=operator.name).keep(tx, None, {"origin": origin})
 
 
 def _set_by_admin(tx: Transaction, tenant: str, name: str) -> bool:

@@ -75,6 +75,6 @@ def _store(change: str, actor: str, serial: int, decision: ReleaseChange, tx: Tr
         after = asdict(offer.release)
         row = {"tenant": offer.owner, "name": offer.name, "release": after, "serial": serial + 1}
         tx.change(insert(connector), row)
-        Audit(change, offer.owner, offer.name, actor).keep(
+        Audit(offer.owner, offer.name, change=change, actor=actor).keep(
             tx, removed[0]["release"] if removed else None, after
         )

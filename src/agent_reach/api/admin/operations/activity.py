@@ -1,0 +1,75 @@
+"""An operator's own calls, and the traces of everyone's."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Query
+
+from agent_reach.api.admin.models import Limit, Name
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.invoke import request_of
+from agent_reach.api.services import Services
+from agent_reach.identity.authentication import Principal
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.protocol.ids import new_id
+from agent_reach.protocol.replies import Refusal, Reply, Status
+from agent_reach.store.audit import Audit
+
+Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Unix seconds.")]
+
+
+@operation("call", "POST /invoke", "maintainer")
+async def invoke(
+    services: Services, access: OperatorScope, body: dict[str, Any], tenant: Name, app: Filter = None
+) -> Reply:
+    """Make a real call, as in `/v1/invoke`: with every scope, or as the app that is named."""
+    access.require(tenant)
+    caller = (
+        services.app_store.app_named(app, [tenant])
+        if app
+        else services.app_store.operator_app(access.operator.name, tenant)
+    )
+    call = request_of(Principal(caller), body, new_id(), {})
+    if call.mode == "stream":
+        raise Refusal("invalid_request", "Only /v1/invoke streams. Use `sync` or `async` here.")
+    made = {"app": caller.name, "trace_id": call.trace_id}
+    await services.database.transact(partial(Audit(tenant, call.name).keep, after=made))
+    return await services.pipeline.invoke(call)
+
+
+@operation("trace.list", "GET /traces", "viewer")
+async def list_traces(
+    services: Services,
+    access: OperatorScope,
+    tenant: Filter = None,
+    app: Filter = None,
+    action: Filter = None,
+    connector: Filter = None,
+    version: Filter = None,
+    status: Annotated[list[Status] | None, Query(max_length=20)] = None,
+    trace_id: Filter = None,
+    session_id: Filter = None,
+    user_id: Filter = None,
+    since: Moment = None,
+    until: Moment = None,
+    before: Annotated[str | None, Query(pattern="^[0-9a-f]{32}$")] = None,
+    limit: Limit = 50,
+) -> Any:
+    """Newest first. For the next page, give the last entry's `id` as `before`."""
+    caller = {
+        "tenant": access.tenants(tenant),
+        "app_id": services.app_store.app_filter(app, access.tenants(tenant)),
+        "session_id": session_id,
+        "user_id": user_id,
+    }
+    called = {"action": action, "connector": connector, "version": version, "trace_id": trace_id}
+    when = {"since": since, "until": until, "before": before}
+    return await services.traces.find(limit=limit, status=status, **caller, **called, **when)
+
+
+@operation("trace.show", "GET /traces/{trace_id}", "viewer")
+async def show_trace(services: Services, access: OperatorScope, trace_id: InPath) -> Any:
+    if not (calls := await services.traces.under(trace_id, tenant=access.tenants(None))):
+        raise Refusal("not_found", f"There is no trace {trace_id}. See `trace list`.")
+    return {"trace_id": trace_id, "calls": calls}

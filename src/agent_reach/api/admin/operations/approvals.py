@@ -1,0 +1,76 @@
+"""Calls that await a person's approval."""
+
+from typing import Any
+
+from pydantic import Field
+
+from agent_reach.api.admin.models import Body, Limit
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.operations.tasks import as_it_stands, existing_task, masked_view_of, summary_of
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.ledger.task import TaskRecord
+from agent_reach.store.database import matching
+from agent_reach.store.tables import task as tasks
+
+
+class Decision(Body):
+    reason: str | None = Field(None, max_length=1000)
+
+
+async def asked(services: Services, task: TaskRecord) -> dict[str, Any]:
+    view, version = (
+        await masked_view_of(services, task),
+        await services.catalog.version(task.version_id),
+    )
+    shown = {"version": version.number, "params": view["params"], "metadata": view["metadata"]}
+    return (
+        summary_of(task)
+        | shown
+        | {"expires_at": task.expires_at, "masked": view["params"] != task.call.params}
+    )
+
+
+async def decided(
+    services: Services, access: OperatorScope, task_id: str, body: Decision | None, approve: bool
+) -> Any:
+    await services.approvals.decide(
+        await existing_task(services, access, task_id),
+        access.operator.name,
+        body.reason if body else None,
+        approve=approve,
+    )
+    return await as_it_stands(services, access, task_id)
+
+
+@operation("approval.list", "GET /approvals", "viewer")
+async def list_approvals(
+    services: Services, access: OperatorScope, tenant: Filter = None, limit: Limit = 50
+) -> Any:
+    """Those that expire first come first."""
+    held = matching(tasks, state="AWAITING_APPROVAL", tenant=access.tenants(tenant))
+    found = await services.ledger.earliest("expires_at", *held, limit=limit)
+    return [await asked(services, each) for each in found]
+
+
+@operation("approval.reveal", "POST /approvals/{task_id}/reveal", "maintainer")
+async def reveal_call(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+    """The params with their sensitive values. It is in the audit trail."""
+    params = await services.approvals.reveal(await existing_task(services, access, task_id))
+    return {"task_id": task_id, "params": params}
+
+
+@operation("approval.approve", "POST /approvals/{task_id}/approve", "maintainer")
+async def approve_call(
+    services: Services, access: OperatorScope, task_id: InPath, body: Decision | None = None
+) -> Any:
+    return await decided(services, access, task_id, body, approve=True)
+
+
+@operation("approval.reject", "POST /approvals/{task_id}/reject", "maintainer")
+async def reject_call(
+    services: Services, access: OperatorScope, task_id: InPath, body: Decision | None = None
+) -> Any:
+    """The app is told the reason."""
+    return await decided(services, access, task_id, body, approve=False)

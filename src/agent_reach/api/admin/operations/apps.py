@@ -1,0 +1,138 @@
+"""Apps."""
+
+import time
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from agent_reach.api.admin.models import Body, Name, Words
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.identity.networks import network_of
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.origins import origin_of
+from agent_reach.identity.public_keys import public_key_of
+from agent_reach.protocol.replies import Refusal
+
+MAX_OVERLAP = 90 * 86400
+# In the year 5138. A time given in milliseconds is past it.
+_LATEST = 1e11
+
+
+def _future(moment: float) -> float:
+    if not time.time() < moment < _LATEST:
+        raise ValueError("must be in the future, in Unix seconds. To stop an app now, use `app disable`")
+    return moment
+
+
+PublicKey = Annotated[str, Field(max_length=4096), AfterValidator(public_key_of)]
+
+
+class Grants(Body):
+    scopes: Words = []
+    callback_origins: list[Annotated[str, AfterValidator(origin_of)]] = []
+
+
+class Revocation(Grants):
+    old_keys: bool = Field(False, description="End the overlap of a rotation now.")
+
+
+class AppRules(Body):
+    require_signature: bool = False
+    allow_from: list[Annotated[str, AfterValidator(network_of)]] = Field(
+        [], max_length=1000, description="Addresses and networks. Empty: from anywhere."
+    )
+    expires_at: Annotated[float, AfterValidator(_future)] | None = None
+
+
+class NewApp(Grants, AppRules):
+    tenant: Name
+    name: Name
+    public_key: PublicKey | None = None
+
+
+class Rotation(Body):
+    overlap: float = Field(0, ge=0, le=MAX_OVERLAP, description="Seconds for which the old keys still work.")
+    public_key: PublicKey | None = Field(None, description="Required if the app has one. Null removes it.")
+
+
+@operation("app.create", "POST /apps", "maintainer", status=201)
+async def create_app(services: Services, access: OperatorScope, body: NewApp) -> dict[str, Any]:
+    """The answer holds the app's secrets, which are never shown again."""
+    access.require(body.tenant)
+    return await services.app_store.create_app(**body.model_dump())
+
+
+@operation("app.list", "GET /apps", "viewer")
+async def list_apps(services: Services, access: OperatorScope, tenant: Filter = None) -> list[dict[str, Any]]:
+    return [app.describe() for app in services.app_store.apps(access.tenants(tenant))]
+
+
+@operation("app.show", "GET /apps/{app}", "viewer")
+async def show_app(
+    services: Services, access: OperatorScope, app: InPath, tenant: Filter = None
+) -> dict[str, Any]:
+    """`app` is an id, or a name, which needs `tenant` if several tenants use it."""
+    found = services.app_store.app_named(app, access.tenants(tenant))
+    return found.describe() | {"actions": [action.name for action in services.catalog.permitted(found)]}
+
+
+@operation("app.grant", "POST /apps/{app}/grant", "maintainer")
+async def grant(
+    services: Services, access: OperatorScope, app: InPath, body: Grants, tenant: Filter = None
+) -> dict[str, Any]:
+    return await services.app_store.grant(
+        services.app_store.app_named(app, access.tenants(tenant)), **body.model_dump()
+    )
+
+
+@operation("app.revoke", "POST /apps/{app}/revoke", "maintainer")
+async def revoke(
+    services: Services, access: OperatorScope, app: InPath, body: Revocation, tenant: Filter = None
+) -> dict[str, Any]:
+    return await services.app_store.revoke(
+        services.app_store.app_named(app, access.tenants(tenant)), **body.model_dump()
+    )
+
+
+@operation("app.set", "POST /apps/{app}/set", "maintainer")
+async def set_app(
+    services: Services, access: OperatorScope, app: InPath, body: AppRules, tenant: Filter = None
+) -> dict[str, Any]:
+    """Replaces the rules that are given, and keeps the others."""
+    found = services.app_store.app_named(app, access.tenants(tenant))
+    if not (rules := body.model_dump(exclude_unset=True)):
+        raise Refusal("invalid_request", f"Say what to set: {', '.join(AppRules.model_fields)}.")
+    return await services.app_store.set_rules(found, **rules)
+
+
+@operation("app.rotate", "POST /apps/{app}/rotate", "maintainer")
+async def rotate(
+    services: Services,
+    access: OperatorScope,
+    app: InPath,
+    body: Rotation | None = None,
+    tenant: Filter = None,
+) -> dict[str, Any]:
+    """New secrets. The old ones stop working after the overlap."""
+    given = body.model_dump(exclude_unset=True) if body else {}
+    return await services.app_store.rotate(services.app_store.app_named(app, access.tenants(tenant)), **given)
+
+
+@operation("app.disable", "POST /apps/{app}/disable", "maintainer")
+async def disable(
+    services: Services, access: OperatorScope, app: InPath, tenant: Filter = None
+) -> dict[str, Any]:
+    return await services.app_store.set_disabled(
+        services.app_store.app_named(app, access.tenants(tenant)), True
+    )
+
+
+@operation("app.enable", "POST /apps/{app}/enable", "maintainer")
+async def enable(
+    services: Services, access: OperatorScope, app: InPath, tenant: Filter = None
+) -> dict[str, Any]:
+    return await services.app_store.set_disabled(
+        services.app_store.app_named(app, access.tenants(tenant)), False
+    )

@@ -1,0 +1,57 @@
+"""Credentials."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agent_reach.api.admin.models import Body, Name, Words
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.catalog.releases.origin_bindings import adopt_origins
+from agent_reach.credentials.store import AnyProviderConfig
+from agent_reach.identity.operator_scope import OperatorScope
+
+
+class NewCredential(Body):
+    tenant: Name
+    name: Name
+    connectors: Annotated[Words, Field(min_length=1)]
+    scopes: Words = []
+    provider: AnyProviderConfig
+    allow_new_origin: bool = False
+
+
+@operation("credential.set", "POST /credentials", "maintainer")
+async def set_credential(services: Services, access: OperatorScope, body: NewCredential) -> dict[str, Any]:
+    """Store or replace a credential. Its value is never shown back."""
+    access.require(body.tenant)
+    if body.provider.touches_host:
+        access.require_admin("This provider reads the gateway's machine or uses the gateway's identity")
+    operator = access.operator
+    check = partial(adopt_origins, operator, body.allow_new_origin, body.tenant, body.name)
+    return await services.credential_store.set(
+        body.tenant,
+        body.name,
+        body.provider,
+        body.connectors,
+        body.scopes,
+        by_admin=operator.admin,
+        check=check,
+    )
+
+
+@operation("credential.list", "GET /credentials", "viewer")
+async def list_credentials(
+    services: Services, access: OperatorScope, tenant: Filter = None
+) -> list[dict[str, Any]]:
+    return services.credential_store.describe(access.tenants(tenant))
+
+
+@operation("credential.delete", "DELETE /credentials/{name}", "maintainer")
+async def delete_credential(
+    services: Services, access: OperatorScope, name: InPath, tenant: Name
+) -> dict[str, Any]:
+    await services.credential_store.delete(access.require(tenant), name)
+    return {"tenant": tenant, "name": name, "deleted": True}

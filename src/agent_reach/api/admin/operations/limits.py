@@ -1,0 +1,61 @@
+"""Limits. Each tenant has one document: its limits by name."""
+
+from typing import Any
+
+from agent_reach.api.admin.models import Body, Name
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.limits.document import Limit
+from agent_reach.limits.store import as_document
+
+
+class Document(Body):
+    limits: dict[Name, Limit]
+
+
+def document(services: Services, tenant: str) -> dict[str, Any]:
+    return {"limits": as_document(services.limits.of(tenant))}
+
+
+@operation("limit.list", "GET /limits", "viewer")
+async def list_limits(
+    services: Services, access: OperatorScope, tenant: Filter = None
+) -> list[dict[str, Any]]:
+    tenants = access.tenants(tenant)
+    return [
+        {"tenant": each, "name": name, **limit}
+        for each in sorted(services.limits.by_tenant if tenants is None else tenants)
+        for name, limit in as_document(services.limits.of(each)).items()
+    ]
+
+
+@operation("limit.show", "GET /tenants/{tenant}/limits", "viewer")
+async def show_limits(services: Services, access: OperatorScope, tenant: InPath) -> dict[str, Any]:
+    return document(services, access.require(tenant))
+
+
+@operation("limit.replace", "PUT /tenants/{tenant}/limits", "maintainer")
+async def replace_limits(
+    services: Services, access: OperatorScope, tenant: InPath, body: Document
+) -> dict[str, Any]:
+    """Set the whole document. A maintainer's must hold the locked limits as they are."""
+    await services.limits.replace(access.require(tenant), body.limits, by_admin=access.operator.admin)
+    return document(services, tenant)
+
+
+@operation("limit.set", "PUT /tenants/{tenant}/limits/{name}", "maintainer")
+async def set_limit(
+    services: Services, access: OperatorScope, tenant: InPath, name: Name, body: Limit
+) -> dict[str, Any]:
+    await services.limits.set(access.require(tenant), name, body, by_admin=access.operator.admin)
+    return document(services, tenant)
+
+
+@operation("limit.delete", "DELETE /tenants/{tenant}/limits/{name}", "maintainer")
+async def delete_limit(
+    services: Services, access: OperatorScope, tenant: InPath, name: InPath
+) -> dict[str, Any]:
+    await services.limits.delete(access.require(tenant), name, by_admin=access.operator.admin)
+    return document(services, tenant)

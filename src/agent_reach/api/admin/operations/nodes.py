@@ -1,0 +1,22 @@
+"""The gateway's processes."""
+
+from typing import Any
+
+from agent_reach.api.admin.models import Limit
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import InPath
+from agent_reach.api.services import Services
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.ledger import nodes
+
+
+@operation("node.list", "GET /nodes", "admin")
+async def list_nodes(services: Services, access: OperatorScope, limit: Limit = 50) -> list[dict[str, Any]]:
+    """Those that have not ended come first, and then the newest."""
+    return await nodes.list_nodes(services.database, limit)
+
+
+@operation("node.retire", "POST /nodes/{node_id}/retire", "admin")
+async def retire_node(services: Services, access: OperatorScope, node_id: InPath) -> dict[str, Any]:
+    """Say that a silent node, and every program that it started, is dead for good."""
+    return await nodes.retire(services.database, node_id)

@@ -1,0 +1,147 @@
+"""Comparing, reviewing, promoting, withdrawing and sharing a connector's versions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agent_reach.api.admin.models import Body, Name
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.operations.connectors import ConnectorFile, describe
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.catalog.registry import Submission
+from agent_reach.catalog.releases.comparing import recent_callers, report
+from agent_reach.catalog.releases.offer import Offer
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.manifest.models import Manifest
+from agent_reach.protocol.replies import Refusal
+
+
+class Receiver(Body):
+    tenant: Name
+
+
+class Sharing(Receiver):
+    allow_new_origin: bool = False
+
+
+async def moved(
+    services: Services,
+    access: OperatorScope,
+    name: str,
+    tenant: str | None,
+    move: Callable[..., Awaitable[None]],
+    *how: Any,
+) -> dict[str, Any]:
+    tenant, offer = services.catalog.named(name, access.tenants(tenant))
+    await move(access, offer, *how)
+    return describe(services, tenant, services.catalog.owned[offer.owner, offer.name])
+
+
+async def compared(
+    services: Services, access: OperatorScope, offer: Offer | None, old: Manifest | None, new: Manifest
+) -> dict[str, Any]:
+    found = await asyncio.to_thread(report, old, new)
+    broken = {change["action"] for change in found["changes"] if change["breaking"]}
+    tenants = [each for each in (offer.tenants if offer else ()) if access.operator.holds("viewer", each)]
+    await services.traces.tally.flush()
+    return found | {"apps": await recent_callers(services.database, tenants, broken)}
+
+
+@operation("connector.diff-file", "POST /diff", "maintainer", audited=False)
+async def compare_file(services: Services, access: OperatorScope, body: ConnectorFile) -> dict[str, Any]:
+    """How each connector in the file differs from its stable version. Nothing is registered."""
+    file = access.require(body.tenant), body.filename, body.text
+    manifests, _ = await services.registry.read(
+        Submission(access, *file, None, body.allow_new_origin, body.allow_unsandboxed)
+    )
+    reports = []
+    for manifest in manifests:
+        offer = services.catalog.owned.get((body.tenant, manifest.name))
+        stable = offer.stable.manifest if offer and offer.stable else None
+        reports.append(await compared(services, access, offer, stable, manifest))
+    return {"connectors": reports}
+
+
+@operation("connector.diff", "GET /connectors/{name}/diff", "viewer")
+async def compare_versions(
+    services: Services,
+    access: OperatorScope,
+    name: InPath,
+    tenant: Filter = None,
+    old: Filter = None,
+    new: Filter = None,
+) -> dict[str, Any]:
+    """By default: the version in review or the canary against the stable one, or else the last change."""
+    _, offer = services.catalog.named(name, access.tenants(tenant))
+    release = offer.release
+    new = new or (offer.review or offer.canary or offer.main).number
+    old = old or (release.stable if new != release.stable else next(reversed(release.earlier), None))
+    numbers = [old, new] if old else [new]
+    versions = await services.catalog.numbered(offer.owner, offer.name, numbers)
+    if missing := set(numbers).difference(versions):
+        raise Refusal("not_found", f"{name} has no version {min(missing)}. See `connector show`.")
+    before = versions[old].manifest if old else None
+    return {"connectors": [await compared(services, access, offer, before, versions[new].manifest)]}
+
+
+@operation("connector.approve", "POST /connectors/{name}/approve", "maintainer")
+async def approve_version(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
+) -> dict[str, Any]:
+    """The last approval that is needed serves it. With `version`, only if that is the one in review."""
+    return await moved(services, access, name, tenant, services.controls.approve, version)
+
+
+@operation("connector.reject", "POST /connectors/{name}/reject", "maintainer")
+async def reject_version(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
+) -> dict[str, Any]:
+    return await moved(services, access, name, tenant, services.controls.reject, version)
+
+
+@operation("connector.promote", "POST /connectors/{name}/promote", "maintainer")
+async def promote_canary(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
+) -> dict[str, Any]:
+    """With `version`, only if that is the canary."""
+    return await moved(services, access, name, tenant, services.controls.promote, version)
+
+
+@operation("connector.rollback", "POST /connectors/{name}/rollback", "maintainer")
+async def roll_back(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
+) -> dict[str, Any]:
+    """Withdraw the canary, or else the stable version. With `version`, only if that is the one."""
+    return await moved(services, access, name, tenant, services.controls.roll_back, version)
+
+
+@operation("connector.disable", "POST /connectors/{name}/disable", "maintainer")
+async def disable_connector(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> dict[str, Any]:
+    return await moved(services, access, name, tenant, services.controls.set_disabled, True)
+
+
+@operation("connector.enable", "POST /connectors/{name}/enable", "maintainer")
+async def enable_connector(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> dict[str, Any]:
+    return await moved(services, access, name, tenant, services.controls.set_disabled, False)
+
+
+@operation("connector.share", "POST /connectors/{name}/share", "maintainer")
+async def share_connector(
+    services: Services, access: OperatorScope, name: InPath, body: Sharing, tenant: Filter = None
+) -> dict[str, Any]:
+    """The body names the tenant that is to get it."""
+    return await moved(
+        services, access, name, tenant, services.controls.share, body.tenant, body.allow_new_origin
+    )
+
+
+@operation("connector.unshare", "POST /connectors/{name}/unshare", "maintainer")
+async def unshare_connector(
+    services: Services, access: OperatorScope, name: InPath, body: Receiver, tenant: Filter = None
+) -> dict[str, Any]:
+    return await moved(services, access, name, tenant, services.controls.unshare, body.tenant)

@@ -1,0 +1,93 @@
+"""Schedules."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+from sqlalchemy import RowMapping
+
+from agent_reach.api.admin.models import Body, Limit, Name
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.manifest.expressions import expression
+from agent_reach.protocol import jsonio
+from agent_reach.schedules.order import FACTS, Order
+
+MAX_PARAMS_BYTES = 64 * 1024
+
+
+def _small(params: dict[str, Any]) -> dict[str, Any]:
+    if len(jsonio.dumps(params)) > MAX_PARAMS_BYTES:
+        raise ValueError(f"a schedule's params may take {MAX_PARAMS_BYTES} bytes; pass files as links")
+    return params
+
+
+Line = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+
+class NewSchedule(Body):
+    tenant: Name
+    name: Name
+    app: Line
+    action: Line
+    cron: Line
+    timezone: Line = "UTC"
+    params: Annotated[dict[str, Any], AfterValidator(_small)] = Field(default_factory=dict)
+    slot_params: Annotated[str, Field(max_length=2000), expression(*FACTS)] | None = None
+    user_id: Line | None = None
+
+
+async def existing(services: Services, access: OperatorScope, name: str, tenant: str | None) -> RowMapping:
+    return await services.schedules.named(name, access.tenants(tenant))
+
+
+@operation("schedule.create", "POST /schedules", "maintainer", status=201)
+async def create_schedule(services: Services, access: OperatorScope, body: NewSchedule) -> Any:
+    """Refused unless the app could make the first slot's call."""
+    app = services.app_store.app_named(body.app, [access.require(body.tenant)])
+    order = Order(body.name, body.action, body.params, body.slot_params, body.user_id)
+    return await services.schedules.create(app, order, body.cron, body.timezone)
+
+
+@operation("schedule.list", "GET /schedules", "viewer")
+async def list_schedules(
+    services: Services, access: OperatorScope, tenant: Filter = None, limit: Limit = 1000
+) -> Any:
+    """Newest first."""
+    return await services.schedules.find(access.tenants(tenant), limit)
+
+
+@operation("schedule.show", "GET /schedules/{name}", "viewer")
+async def show_schedule(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> Any:
+    return services.schedules.in_full(await existing(services, access, name, tenant))
+
+
+@operation("schedule.pause", "POST /schedules/{name}/pause", "maintainer")
+async def pause_schedule(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> Any:
+    return await services.schedules.set_paused(await existing(services, access, name, tenant), True)
+
+
+@operation("schedule.resume", "POST /schedules/{name}/resume", "maintainer")
+async def resume_schedule(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> Any:
+    """Slots that passed while it was paused are not run."""
+    return await services.schedules.set_paused(await existing(services, access, name, tenant), False)
+
+
+@operation("schedule.run", "POST /schedules/{name}/run", "maintainer")
+async def run_schedule(services: Services, access: OperatorScope, name: InPath, tenant: Filter = None) -> Any:
+    """Queue one extra run, even if it is paused."""
+    return await services.schedules.run(await existing(services, access, name, tenant))
+
+
+@operation("schedule.delete", "DELETE /schedules/{name}", "maintainer")
+async def delete_schedule(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> Any:
+    return await services.schedules.delete(await existing(services, access, name, tenant))

@@ -1,0 +1,147 @@
+"""Tasks."""
+
+from functools import partial
+from typing import Any
+
+from msgspec import to_builtins
+from pydantic import Field, StrictBool
+
+from agent_reach.api.admin.models import Body, Limit
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import Filter, InPath
+from agent_reach.api.services import Services
+from agent_reach.calls.present import present_task, sampled
+from agent_reach.calls.records import run_for
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.ledger.evidence import evidence_of
+from agent_reach.ledger.task import TaskRecord
+from agent_reach.observe.outbox import find_callbacks
+from agent_reach.protocol.replies import Refusal, TaskState
+from agent_reach.store.audit import Audit
+
+
+class Resolution(Body):
+    applied: StrictBool
+    data: Any = None
+    reason: str | None = Field(None, max_length=2000)
+
+
+async def existing_task(services: Services, access: OperatorScope, task_id: str) -> TaskRecord:
+    task = await services.ledger.by_id(task_id)
+    missing = Refusal("not_found", f"There is no task {task_id}. See `task list`.")
+    if task is None:
+        raise missing
+    access.require_over(task.tenant, missing)
+    return task
+
+
+async def as_it_stands(services: Services, access: OperatorScope, task_id: str) -> dict[str, Any]:
+    """Reads again if the task moved meanwhile, so that no check is shown beside the state from before it."""
+    task = await existing_task(services, access, task_id)
+    while True:
+        shown, before = await _in_full(services, task), task
+        task = await existing_task(services, access, task_id)
+        if (task.state, task.result) == (before.state, before.result):
+            return shown
+
+
+async def masked_view_of(services: Services, task: TaskRecord) -> dict[str, Any]:
+    """The task's params, metadata and result, as an operator sees them."""
+    run = await run_for(task, services.catalog)
+    mask = services.masker.of(run, sampled((await present_task(task, run.action)).result))
+    metadata = to_builtins(task.call.metadata)
+    if reason := metadata.get("reason"):
+        metadata["reason"] = mask.clean(reason)
+    return {"params": mask.params, "metadata": metadata, "result": mask.reply}
+
+
+async def _in_full(services: Services, task: TaskRecord) -> dict[str, Any]:
+    steps = await services.ledger.steps_of(task)
+    details = {
+        **await masked_view_of(services, task),
+        "parent": task.call.origin.parent,
+        "steps": [summary_of(each) | {"step": place, "undo": undo > 0} for place, undo, each in steps],
+        "checks": await evidence_of(services.database, task.id),
+        "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
+    }
+    return summary_of(task) | details
+
+
+async def asked(services: Services, access: OperatorScope, task_id: str) -> TaskRecord:
+    """Audits a request first, as what comes of it can take several commits."""
+    task = await existing_task(services, access, task_id)
+    audit = Audit(task.tenant, task.id)
+    await services.database.transact(partial(audit.keep, before={"state": task.state}))
+    return task
+
+
+@operation("task.list", "GET /tasks", "viewer")
+async def list_tasks(
+    services: Services,
+    access: OperatorScope,
+    tenant: Filter = None,
+    app: Filter = None,
+    action: Filter = None,
+    state: TaskState | None = None,
+    limit: Limit = 50,
+) -> list[dict[str, Any]]:
+    """Newest first."""
+    app_id = services.app_store.app_filter(app, access.tenants(tenant))
+    found = await services.ledger.find(
+        limit=limit, tenant=access.tenants(tenant), app_id=app_id, action=action, state=state
+    )
+    return [summary_of(task) for task in found]
+
+
+@operation("task.show", "GET /tasks/{task_id}", "viewer")
+async def show_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+    return await as_it_stands(services, access, task_id)
+
+
+@operation("task.cancel", "POST /tasks/{task_id}/cancel", "maintainer")
+async def cancel_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+    return await _in_full(services, await services.control.cancel(await asked(services, access, task_id)))
+
+
+@operation("task.resolve", "POST /tasks/{task_id}/resolve", "maintainer")
+async def resolve_task(services: Services, access: OperatorScope, task_id: InPath, body: Resolution) -> Any:
+    """Settle an `UNKNOWN` write."""
+    task = await existing_task(services, access, task_id)
+    return await _in_full(
+        services, await services.control.resolve(task, operator=access.operator.name, **dict(body))
+    )
+
+
+@operation("task.reconcile", "POST /tasks/{task_id}/reconcile", "maintainer")
+async def reconcile_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+    """Ask the system now, and answer with the task as it then is."""
+    await services.reconciler.check_one(await asked(services, access, task_id))
+    return await as_it_stands(services, access, task_id)
+
+
+@operation("task.reconcile-all", "POST /reconcile", "maintainer")
+async def reconcile_all(services: Services, access: OperatorScope, tenant: Filter = None) -> dict[str, int]:
+    """Queue a check of every unknown write, and of those that ended in the last day."""
+    tenants, total = access.tenants(tenant), 0
+    # An entry for each tenant, whose viewers see no other's.
+    for each in list(services.tenants.by_name) if tenants is None else tenants:
+        queued = await services.reconciler.check_all([each])
+        audit = Audit(each, "*", change="task.reconcile")
+        await services.database.transact(partial(audit.keep, after={"queued": queued}))
+        total += queued
+    return {"queued": total}
+
+
+def summary_of(task: TaskRecord) -> dict[str, Any]:
+    shown = (
+        "state",
+        "tenant",
+        "app_id",
+        "action",
+        "effect",
+        "attempt",
+        "trace_id",
+        "created_at",
+        "updated_at",
+    )
+    return {"task_id": task.id, "app": task.call.app} | {name: getattr(task, name) for name in shown}

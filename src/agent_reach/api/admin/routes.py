@@ -1,0 +1,75 @@
+"""The admin port's routes, each made from an operation."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+
+from agent_reach.api.admin.operation import Actor, Operation
+from agent_reach.api.admin.operations import all_operations
+from agent_reach.api.base import REFUSALS, guarded_by, new_app
+from agent_reach.api.services import Services
+from agent_reach.api.wire import JsonResponse, read_body, respond
+from agent_reach.identity.operators import Role
+from agent_reach.observe.metrics import exposition
+from agent_reach.protocol.replies import Reply
+
+# Room for a manifest imported from a large OpenAPI document.
+MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
+
+
+def admin_app(services: Services) -> FastAPI:
+    async def guard(request: Request, headers: dict[str, str]) -> bytes:
+        # The console calls these routes in this process, for the operator whose session it has just checked.
+        signed_in = request.scope.get("operator")
+        if signed_in is None:
+            services.authenticator.operator(headers)
+        body = await read_body(request.scope, request.receive, headers, MAX_ADMIN_BODY_BYTES)
+        # An operator may have just changed something through another node.
+        await services.revision.refresh()
+        request.state.actor = Actor(signed_in or services.authenticator.operator(headers), services)
+        # Before the input is read, so that a refusal of that tells nothing to one who may not ask.
+        request.state.actor.scope(role_of(request.scope["route"]))
+        return body
+
+    router = APIRouter(route_class=guarded_by(guard), responses=REFUSALS)
+    for each in all_operations():
+        router.add_api_route(
+            f"/admin/v1{each.path}",
+            _endpoint(each),
+            methods=[each.method],
+            status_code=each.status,
+            operation_id=each.name,
+            summary=each.name,
+            description=inspect.getdoc(each.work),
+            openapi_extra={"x-role": each.role},
+        )
+
+    @router.get("/metrics", response_class=Response, openapi_extra={"x-role": "viewer"})
+    async def metrics(request: Request) -> Response:
+        """For Prometheus: the whole cluster's figures, in the tenants that the operator may see."""
+        tenants = request.state.actor.scope("viewer").tenants(None)
+        text = await exposition(services.database, tenants, services.tenants.targets())
+        return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    app = new_app("Agent-Reach admin API", services)
+    app.include_router(router)
+    return app
+
+
+def role_of(route: Any) -> Role:
+    """A route that names none is the admins'."""
+    role: Role = (route.openapi_extra or {}).get("x-role", "admin")
+    return role
+
+
+def _endpoint(operation: Operation[..., Any]) -> Callable[..., Awaitable[Response]]:
+    async def endpoint(http: Request, **given: Any) -> Response:
+        output = await operation.run(http.state.actor, given)
+        return respond(output) if isinstance(output, Reply) else JsonResponse(output, operation.status)
+
+    http = inspect.Parameter("http", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Request)
+    parameters = [http, *operation.signature.parameters.values()]
+    endpoint.__signature__ = inspect.Signature(parameters, return_annotation=Response)  # type: ignore[attr-defined]
+    return endpoint
