@@ -1,41 +1,17 @@
-"""An operator's own calls, and the traces of everyone's."""
+"""The traces of calls."""
 
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Query
 
-from agent_reach.api.admin.models import Limit, Name
+from agent_reach.api.admin.models import Limit
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.base import Filter, InPath
-from agent_reach.api.invoke import request_of
 from agent_reach.api.services import Services
-from agent_reach.identity.authentication import Principal
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.protocol.ids import new_id
-from agent_reach.protocol.replies import Refusal, Reply, Status
-from agent_reach.store.audit import Audit
+from agent_reach.protocol.replies import Refusal, Status
 
 Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Unix seconds.")]
-
-
-@operation("call", "POST /invoke", "maintainer")
-async def invoke(
-    services: Services, access: OperatorScope, body: dict[str, Any], tenant: Name, app: Filter = None
-) -> Reply:
-    """Make a real call, as in `/v1/invoke`: with every scope, or as the app that is named."""
-    access.require(tenant)
-    caller = (
-        services.app_store.app_named(app, [tenant])
-        if app
-        else services.app_store.operator_app(access.operator.name, tenant)
-    )
-    call = request_of(Principal(caller), body, new_id(), {})
-    if call.mode == "stream":
-        raise Refusal("invalid_request", "Only /v1/invoke streams. Use `sync` or `async` here.")
-    made = {"app": caller.name, "trace_id": call.trace_id}
-    await services.database.transact(partial(Audit(tenant, call.name).keep, after=made))
-    return await services.pipeline.invoke(call)
 
 
 @operation("trace.list", "GET /traces", "viewer")

@@ -1,0 +1,37 @@
+"""Tenants."""
+
+from typing import Any
+
+from agent_reach.api.admin.models import Name
+from agent_reach.api.admin.operation import operation
+from agent_reach.api.base import InPath
+from agent_reach.api.services import Services
+from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.tenants import TenantRules
+
+
+class NewTenant(TenantRules):
+    name: Name
+
+
+@operation("tenant.create", "POST /tenants", "admin", status=201)
+async def create_tenant(services: Services, access: OperatorScope, body: NewTenant) -> dict[str, Any]:
+    rules = body.model_dump(exclude={"name"}, exclude_unset=True)
+    return (await services.tenants.create(body.name, rules)).describe()
+
+
+@operation("tenant.set", "PATCH /tenants/{tenant}", "admin")
+async def set_tenant_rules(
+    services: Services, access: OperatorScope, tenant: InPath, body: TenantRules
+) -> dict[str, Any]:
+    """Rules that the body leaves out stay as they are."""
+    return (await services.tenants.set_rules(tenant, body.model_dump(exclude_unset=True))).describe()
+
+
+@operation("tenant.list", "GET /tenants", "viewer")
+async def list_tenants(services: Services, access: OperatorScope) -> list[dict[str, Any]]:
+    return [
+        each.describe()
+        for name, each in sorted(services.tenants.by_name.items())
+        if access.operator.holds("viewer", name)
+    ]
