@@ -114,5 +114,35 @@ def test_a_dynamic_reference_leads_to_the_schema_that_extends(draft, anchor, ref
     assert agree(strict | {"unevaluatedProperties": False}, [{"a": [{}]}, {"a": [{"b": 1}]}]) == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("draft", "anchor", "ref"),
+    [
+        (DRAFTS[4], {"$dynamicAnchor": "node"}, {"$dynamicRef": "#node"}),
+        (DRAFTS[3], {"$recursiveAnchor": True}, {"$recursiveRef": "#"}),
+    ],
+)
+def test_a_dynamic_reference_leads_to_the_extension_through_which_it_was_reached(draft, anchor, ref):
+    parts = {
+        "tree": {"$id": "urn:tree", **anchor, "properties": {"a": {"items": ref}}},
+        "x": {"$id": "urn:x", **anchor, "$ref": "urn:tree", "required": ["x"]},
+        "y": {"$id": "urn:y", **anchor, "$ref": "urn:tree", "required": ["y"]},
+    }
+    either = {"$schema": draft, "$defs": parts, "anyOf": [{"$ref": "urn:x"}, {"$ref": "urn:y"}]}
+    values = [{"x": 1, "y": 1, "a": [child]} for child in ({"x": 1}, {"y": 1}, {})]
+    assert agree(either, [*values, {"x": 1, "a": [{"y": 1}]}]) == [True, True, False, False]
+
+
+def test_a_generic_list_takes_the_items_of_whichever_schema_uses_it():
+    def of(name, **item):
+        return {"$id": f"urn:{name}", "$defs": {"item": {"$dynamicAnchor": "item", **item}}}
+
+    document = {
+        "$defs": {"list": of("list") | {"items": {"$dynamicRef": "#item"}}},
+        "properties": {name: of(name, type=name) | {"$ref": "urn:list"} for name in ("string", "number")},
+    }
+    values = [{"string": ["a"], "number": [1]}, {"string": [1]}, {"number": ["a"]}]
+    assert agree(document, values) == [True, False, False]
+
+
 def test_a_reference_to_a_metaschema_is_followed():
     assert agree({"$ref": DRAFTS[4]}, [{"type": "string"}, {"type": 1}]) == [True, False]

@@ -59,6 +59,14 @@ class Resolver:
                     queue += held if isinstance(held, list) else [held]
         return list(found.values())
 
+    def resources(self) -> Iterator[tuple[Any, Any]]:
+        """Each subschema, with the nearest around it that has an `$id`, or else the document."""
+        with suppress(*_NOT_FOUND):
+            queue = [(Resource.from_contents(self.document, DRAFT202012), self.document)]
+            for part, around in queue:
+                yield part.contents, around
+                queue += [(inner, inner.contents if inner.id() else around) for inner in part.subresources()]
+
     @cached_property
     def _has_inner_ids(self) -> bool:
         inner = objects_in(list(self.document.values()))

@@ -16,6 +16,8 @@ from agent_reach.schema.patterns import pattern_of
 from agent_reach.schema.references import BRANCHES, Resolver, objects_in
 
 Schema = dict[str, Any]
+# By name, where dynamic references lead. `$recursiveRef` has the empty name.
+Anchors = dict[str, Schema]
 
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019}
 _SINCE = {
@@ -53,11 +55,14 @@ class StepwiseValidator:
 
     def accepts(self, schema: Any, value: Any, keyword: str = "") -> bool:
         """By a part of the document, or by one of that part's keywords. Raises `OverBudget`."""
+        run = _Pass(self)
+        run.enter(self._resolver.document)
         try:
             if not keyword:
-                return _Pass(self).accepts(schema, value)
+                return run.accepts(schema, value)
             rule = self.rules(schema).get(keyword)
-            return rule is None or rule(value, _Pass(self))
+            run.enter(schema)
+            return rule is None or rule(value, run)
         except RecursionError:
             raise OverBudget from None
 
@@ -76,30 +81,39 @@ class StepwiseValidator:
             return {"$ref": schema["$ref"]}
         return {word: rule for word, rule in schema.items() if _SINCE.get(word, 0) <= self.draft}
 
-    def target(self, schema: Schema, word: str) -> Any:
+    def target(self, schema: Schema, word: str, scope: Anchors) -> Any:
         target = self._resolver.resolve(schema[word], schema)
         if word == "$dynamicRef" and isinstance(target, dict):
             name = schema[word].partition("#")[2]
-            return self._outermost.get(name, target) if target.get("$dynamicAnchor") == name else target
-        root = self._resolver.document
+            return scope.get(name, target) if target.get("$dynamicAnchor") == name else target
         if word == "$recursiveRef" and isinstance(target, dict) and target.get("$recursiveAnchor"):
-            return root if root.get("$recursiveAnchor") else target
+            return scope.get("", target)
         return target
 
     @cached_property
-    def _outermost(self) -> dict[Any, Schema]:
-        """The dynamic anchors of the root's own resource, which is the first in every scope."""
-        root = self._resolver.document
-        names = {name for node in objects_in(root) if isinstance(name := node.get("$dynamicAnchor"), str)}
-        found = {name: self._resolver.resolve(f"#{name}") for name in names}
-        return {name: node for name, node in found.items() if node is not True and "$dynamicAnchor" in node}
+    def anchors(self) -> dict[int, Anchors]:
+        """For each subschema, those of its resource. Empty if the document has no dynamic reference."""
+        nodes = objects_in(self._resolver.document)
+        if not any("$dynamicRef" in node or "$recursiveRef" in node for node in nodes):
+            return {}
+        found: dict[int, Anchors] = {}
+        for part, resource in self._resolver.resources():
+            if isinstance(part, dict):
+                own = found[id(part)] = found.setdefault(id(resource), {})
+                if self.draft >= 2020 and isinstance(name := part.get("$dynamicAnchor"), str):
+                    own[name] = part
+                elif self.draft == 2019 and part is resource and part.get("$recursiveAnchor"):
+                    own[""] = part
+        return found
 
     def _rule(self, word: str, schema: Schema, original: Schema) -> "_Rule | None":
         rule = schema[word]
         if word in _REFS:
-            target = self.target(original, word)
+            target = self.target(original, word, {})
             if target is True and "json-schema.org/" in rule:
                 return self._natively({"$ref": rule})
+            if word != "$ref":
+                return lambda value, run: run.follows(self.target(original, word, run.scope), value)
             return lambda value, run: run.follows(target, value)
         if word in ("format", "contentEncoding", "contentMediaType"):
             # Later drafts only describe with these.
@@ -129,20 +143,42 @@ class _Pass:
         self._validator = validator
         self._rules = validator.rules
         # Each holds its value too, so that no other can get the same `id`.
-        self._verdicts: dict[tuple[int, int], tuple[bool, Any]] = {}
+        self._verdicts: dict[tuple[int, int, int], tuple[bool, Any]] = {}
+        # Of the resources through which the walk came here. The outermost with a name has it.
+        self.scope: Anchors = {}
+        self._anchors = validator.anchors
+        # Kept, so that a scope can be known by its `id`.
+        self._scopes: dict[tuple[int, int], Anchors] = {(0, 0): self.scope}
+
+    def enter(self, schema: Any) -> None:
+        own, outer = self._anchors.get(id(schema)), self.scope
+        if own is None:
+            return
+        if (key := (id(outer), id(own))) not in self._scopes:
+            if len(self._scopes) * (len(outer) + len(own)) > _MAX_REMEMBERED * 10:
+                raise OverBudget
+            # A resource without `$recursiveAnchor` hides those around it.
+            inner = own if "" in outer and not own else own | outer
+            self._scopes[key] = outer if inner.keys() == outer.keys() else inner
+        self.scope = self._scopes[key]
 
     def accepts(self, schema: Any, value: Any) -> bool:
         spend()
         if not isinstance(schema, dict):
             return schema is not False
-        for rule in self._rules(schema).values():  # noqa: SIM110 - `all` takes twice as long
+        outer = self.scope
+        if self._anchors:
+            self.enter(schema)
+        for rule in self._rules(schema).values():
             if not rule(value, self):
+                self.scope = outer
                 return False
+        self.scope = outer
         return True
 
     def follows(self, target: Any, value: Any) -> bool:
         """Remembered, or a recursive union would take exponential time."""
-        key = id(target), id(value)
+        key = id(target), id(value), id(self.scope)
         if known := self._verdicts.get(key):
             return known[0]
         if len(self._verdicts) > _MAX_REMEMBERED:
@@ -155,28 +191,34 @@ class _Pass:
     def rest_fits(self, schema: Schema, rest: Any, value: Any) -> bool:
         left = dict(value if isinstance(value, dict) else enumerate(value))
         word = "unevaluatedProperties" if isinstance(value, dict) else "unevaluatedItems"
+        outer = self.scope
         for part in self._applied(schema, value):
             known = self._validator.known(part)
             if word in known and part is not schema:
+                self.scope = outer
                 return True
             left = {step: child for step, child in left.items() if not self._evaluates(known, step, child)}
+        self.scope = outer
         return all(self.accepts(rest, child) for child in left.values())
 
     def _applied(self, schema: Schema, value: Any) -> Iterator[Schema]:
-        """The schema, and those that it brings in and that the value fits."""
-        queue, seen = [schema], {id(schema)}
-        for part in queue:
+        """The schema, and those that it brings in and that the value fits. `scope` is that of each."""
+        queue, seen = [(schema, self.scope)], {(id(schema), id(self.scope))}
+        for part, scope in queue:
+            self.scope = scope
+            self.enter(part)
             yield part
-            more = [self._validator.target(part, word) for word in _REFS if word in part]
+            more = [self._validator.target(part, word, self.scope) for word in _REFS if word in part]
             more += [branch for word in BRANCHES for branch in part.get(word, ())]
             if "if" in part:
                 more += [part["if"], part.get("then" if self.follows(part["if"], value) else "else")]
             if isinstance(value, dict):
                 more += [sub for name, sub in part.get("dependentSchemas", {}).items() if name in value]
             for sub in more:
-                if isinstance(sub, dict) and id(sub) not in seen and self.follows(sub, value):
-                    seen.add(id(sub))
-                    queue.append(sub)
+                key = id(sub), id(self.scope)
+                if isinstance(sub, dict) and key not in seen and self.follows(sub, value):
+                    seen.add(key)
+                    queue.append((sub, self.scope))
 
     def _evaluates(self, schema: Schema, step: str | int, child: Any) -> bool:
         spend()
