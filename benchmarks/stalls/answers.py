@@ -159,3 +159,54 @@ def _endless(stage: Stage, start: bytes, piece: bytes, code: str) -> str:
         reply = stage.invoke(key, "rows.list")
     require(reply["error"] and reply["error"]["code"] == code, reply)
     return f"ended as `{code}`"
+
+
+_PYTHON = """
+from agent_reach import ActionResult, BaseConnector
+
+class Rows(BaseConnector):
+    name = "rows.list"
+    description = "List."
+    version = "1.0.0"
+    effect = "read"
+    timeout = 240
+    input_schema = {"type": "object"}
+
+    async def execute(self, ctx, params):
+        import json
+        %s
+"""
+
+
+@scene("answer-python")
+def python(stage: Stage) -> str:
+    body = f"return ActionResult.success([json.loads({ROW!r})] * {LIMIT // (len(ROW) + 2)})"
+    return read_at_once(stage, stage.tenant("busy", _PYTHON % body, "rows.py"))
+
+
+@scene("answer-streamed")
+def streamed(stage: Stage) -> str:
+    """The largest chunks, in the worst shape."""
+    chunk = f"[json.loads({DEEP!r})] * {1024 * 1024 // (len(DEEP) + 2)}"
+    body = f"[await ctx.emit({chunk}) for _ in range(3)]; return ActionResult.success(1)"
+    key = stage.tenant("busy", _PYTHON % body, "rows.py")
+    with stage.watched():
+        call = {"action": "rows.list", "mode": "stream", "metadata": {"wait": 240}}
+        events = stage.ask(key, "POST", "/v1/invoke", call).text
+    require(events.count("event: chunk") == 3 and '"success"' in events, events[-1000:])
+    return "3 chunks cut to size"
+
+
+@scene("answer-for-each")
+def for_each(stage: Stage) -> str:
+    """Each item's result is just too small for another process."""
+    key = stage.tenant("busy", manifest(stage.serve_body(filled(ROW, LARGE_BYTES))))
+    step = {"id": "each", "action": "rows.list", "for_each": "params.items", "max_items": 1000}
+    schema = {"type": "object", "properties": {"items": {"type": "array"}}}
+    flow = {"name": "rows.all", "description": "List all.", "input_schema": schema, "steps": [step]}
+    text = connector("workflow", flow, name="flow")
+    stage.admin("POST", "connectors", tenant="busy", filename="flow.json", text=text)
+    with stage.watched():
+        reply = stage.invoke(key, "rows.all", {"items": [*range(1000)]}, metadata={"wait": 240})
+    require(reply["error"] and "32 MiB in all" in reply["error"]["message"], reply)
+    return "stopped at 32 MiB"

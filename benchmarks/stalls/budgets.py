@@ -109,6 +109,17 @@ def many_patterns(stage: Stage) -> str:
     return life_of(stage, [action(input_schema={"properties": patterns})])
 
 
+@scene("manifest-yaml")
+def long_yaml(stage: Stage) -> str:
+    """As many values as a file may have. It is refused only once it has been read."""
+    stage.tenant("busy")
+    text = "kind: http\nodd:\n" + "".join(f"- key{n}: the value of it\n" for n in range(330_000))
+    with stage.watched():
+        answer = stage.ask_admin("POST", "connectors", tenant="busy", filename="odd.yaml", text=text)
+    require("unknown key" in answer.text, answer.text)
+    return f"{len(text) / 2**20:.1f} MiB read"
+
+
 @scene("manifest-values")
 def many_values(stage: Stage) -> str:
     """Files that are refused: tiny values by the million, and aliases of aliases."""

@@ -1,8 +1,11 @@
 """A tenant sends params as large as a request may be, in the shapes that cost most."""
 
 import json
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler
 
 from agent_reach.protocol.requests import MAX_BODY_BYTES
 from benchmarks.stage import Stage, require, scene
@@ -45,3 +48,37 @@ def deep(stage: Stage) -> str:
 @scene("params-deep-queued-8")
 def queued(stage: Stage) -> str:
     return _written(stage, DEEP, 8, "async")
+
+
+@scene("params-backlog-64")
+def backlog(stage: Stage) -> str:
+    """All are queued before the system answers any."""
+    answers = threading.Event()
+
+    def answer(request: BaseHTTPRequestHandler) -> None:
+        request.rfile.read(int(request.headers["Content-Length"]))
+        answers.wait(240)
+        request.wfile.write(b"HTTP/1.0 204 No Content\r\n\r\n")
+
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}, "rows": {"type": "array"}}}
+    write = {"effect": "write", "input_schema": schema, "request": {"method": "POST", "path": "/"}}
+    key = stage.tenant("busy", manifest(stage.serve(answer), **write))
+    rows = json.loads(filled(ROW, MAX_BODY_BYTES * 3 // 4))
+    with stage.watched():
+        replies = [stage.invoke(key, "rows.list", {"n": n, "rows": rows}, mode="async") for n in range(64)]
+        answers.set()
+        for reply in replies:
+            task = stage.ask(key, "GET", f"/v1/tasks/{reply['task_id']}?wait=240").json()
+            require(task["state"] == "SUCCEEDED", task)
+    return "64 written"
+
+
+@scene("params-unfinished-800")
+def unfinished(stage: Stage) -> str:
+    """With no key, and each a byte short."""
+    head = b"POST /v1/invoke HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % MAX_BODY_BYTES
+    with stage.watched():
+        for _ in range(800):
+            connection = stage.stack.enter_context(closing(stage.connect()))
+            connection.send(head + bytes(MAX_BODY_BYTES - 1))
+    return "the oldest were refused"

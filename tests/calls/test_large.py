@@ -11,10 +11,11 @@ import psutil
 import pytest
 from aiohttp import web
 
+from agent_reach import Client
 from agent_reach.protocol import jsonio
 from tests.support.gateway import action
-from tests.support.upstream import eventually
-from tests.workflows.flows import flow, step
+from tests.support.upstream import Gate, eventually
+from tests.workflows.flows import flow, open_shop, step
 
 SECRET = "sk-live/4f9a+Qz81xW7"
 DIGITS = "0.12345678901234567890123"
@@ -259,3 +260,56 @@ class Rows(BaseConnector):
     reply = await shop.invoke("rows.list", wait=60)
 
     assert (reply.status, reply.truncated, reply.data[:3]) == ("success", True, [0, 1, 2])
+
+
+async def test_large_chunks_keep_their_order_and_a_secret_between_them_is_scrubbed(shop):
+    source = """
+from agent_reach import ActionResult, BaseConnector
+
+class Rows(BaseConnector):
+    name = "rows.list"
+    version = "1.0.0"
+    description = "Lists rows."
+    input_schema = {"type": "object"}
+    max_response_bytes = 100_000
+
+    async def execute(self, ctx, params):
+        key = await ctx.get_credential("key")
+        for chunk in (0, "." * 50_000 + key[:9], key[9:] + "!", list(range(100_000)), 1):
+            ctx.emit(chunk)
+        return ActionResult.success(data=2)
+"""
+    await shop.credential("key", SECRET)
+    await shop.register_file("rows.py", source)
+    client = Client(shop.gateway.url, shop.app["app_id"], shop.app["app_secret"], shop.name)
+
+    stream = client.stream("rows.list", wait=60)
+    first, begun, ended, numbers, last = [chunk async for chunk in stream]
+
+    assert (first, begun, ended, numbers[:3], last) == (0, "." * 50_000 + "[redacted]", "!", [0, 1, 2], 1)
+    assert (stream.reply.data, stream.reply.warnings) == (2, ["A chunk was cut to 100000 bytes."])
+
+
+async def test_results_that_are_large_only_together_are_handed_on_and_undone(shop, upstream):
+    await open_shop(shop)
+    for name in "ab":
+        upstream.on(f"/{name}", {"id": name, "rows": rows(700)})
+    upstream.on("/c", lambda _: web.Response(status=400))
+    await flow(shop, step("a"), step("b", params="{id: steps.a.id}"), step("c", params="{id: steps.b.id}"))
+
+    reply = await shop.invoke("flow", wait=60)
+
+    sent = [upstream.at(path)[0].json["id"] for path in ("/c", "/unb", "/una")]
+    assert (reply.status, sent) == ("business_error", ["b", "b", "a"])
+
+
+async def test_queued_tasks_with_heavy_params_wait_for_their_tenants_memory(shop, upstream):
+    await shop.register(action("add"))
+    upstream.on("/add", gate := Gate())
+    # By its commas, each counts for most of a tenant's share.
+    queued = [await shop.invoke("add", {"text": "," * 1_000_000, "n": n}, mode="async") for n in range(3)]
+    await eventually(lambda: len(upstream.at("/add")) >= 2)
+
+    assert (await shop.task(queued[2].task_id, wait=1))["state"] == "PENDING"
+    gate.open()
+    assert [(await shop.task(each.task_id, wait=60))["state"] for each in queued] == ["SUCCEEDED"] * 3

@@ -1,10 +1,12 @@
 import asyncio
+import base64
 import re
 from pathlib import Path
 
 import grpc
 import pytest
 import trustme
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from tests.connectors.grpc_support import Server, action, compiled_api, encoded, register
 from tests.connectors.last_step import assert_checked_in_last_step
@@ -178,6 +180,14 @@ async def test_a_stream_is_a_bounded_list_and_feeds_a_streaming_caller(shop, ser
     async with shop.http.post(f"{shop.gateway.url}/v1/invoke", json=body, headers=headers) as response:
         events = re.findall(r"^data: ?(.*)$", await response.text(), re.M)
     assert [event.count("茶") for event in events if "茶" in event] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("sizes", [[1_100_000], [800_000] * 3], ids=["a file", "the set"])
+@pytest.mark.filterwarnings("ignore:Sending a large body")
+async def test_descriptors_that_are_too_large_are_refused(shop, sizes):
+    files = FileDescriptorSet(file=[{"name": "x" * size} for size in sizes])
+    with pytest.raises(AdminRefused, match="descriptors: a descriptor set may have 2 MiB"):
+        await register(shop, free_port(), descriptors=base64.b64encode(files.SerializeToString()).decode())
 
 
 async def test_tls_with_a_private_authority_and_a_client_certificate(shop, api):

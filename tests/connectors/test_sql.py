@@ -133,6 +133,17 @@ async def test_a_slow_write_is_stopped_and_did_nothing(shop, db):
     assert db.count() == 1
 
 
+async def test_a_huge_postgres_row_is_not_read_to_its_end(shop, pg):
+    huge = "repeat('x', 60000000) AS text"
+    await pg.offer(
+        action("read", statement=f"SELECT 'a' AS text UNION ALL SELECT {huge}", effect="read"),
+        action("write", statement=f"INSERT INTO orders (customer) VALUES ('li') RETURNING {huge}"),
+    )
+    assert (await shop.invoke("read")).data == {"truncated": True, "rows": [{"text": "a"}]}
+    reply = await shop.invoke("write")
+    assert (reply.status, reply.error.code, pg.count()) == ("system_error", "invalid_result", 0)
+
+
 async def test_postgres_values(shop, pg):
     columns = {
         ":day::date + 1": "2026-03-01",

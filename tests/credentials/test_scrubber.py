@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import html
 import json
@@ -142,14 +141,14 @@ def test_a_stream_that_stops_inside_a_secret_does_not_give_its_start_away():
     assert streamed(Scrubber(["sk-live-0123456789"]), ["key sk-live-", "012345"])[0] == ["key [redacted]", ""]
 
 
-async def test_a_chance_start_waits_briefly_and_that_of_a_lent_secret_until_the_next_chunk():
-    lent, passed, came = Scrubber(["sk-live-0123456789"]), [], asyncio.Event()
+def test_a_chance_start_waits_briefly_and_that_of_a_lent_secret_until_the_next_chunk():
+    lent, passed = Scrubber(["sk-live-0123456789"]), []
     known = lent | Scrubber(["gh-other-0123456789"])
-    stream = ChunkScrubber(lambda chunk: (passed.append(chunk), came.set()), lambda: known, lambda: lent)
+    stream = ChunkScrubber(passed.append, lambda: known)
     stream.put({"step": "working"})
     stream.put({"text": "key s"})
     assert passed == []
-    await came.wait()
+    stream.stop_waiting_on_chance(lent)
     assert passed == [{"step": "working"}]
     stream.put({"text": "k-live-0123456789."})
     stream.close()

@@ -1,12 +1,14 @@
 """Reading requests and writing responses, the same way on every route."""
 
 import asyncio
+from functools import cache
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from agent_reach.api.uploads import MAX_BYTES, Upload, Uploads
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, http_status
 
@@ -72,22 +74,43 @@ async def read_body(scope: Scope, receive: Receive, headers: dict[str, str], lim
         raise _too_large(limit)
     if 0 < declared <= limit and ARRIVED in scope and (whole := (await receive()).get("body")):
         return bytes(whole)
-    body = bytearray()
+    uploads, upload = _uploads(limit), Upload(address_of(scope), asyncio.timeout(BODY_TIMEOUT))
     try:
-        async with asyncio.timeout(BODY_TIMEOUT):
-            while True:
+        async with upload.timeout:
+            while not upload.dropped:
                 message = await receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
-                body += message.get("body", b"") if declared <= limit else b""
-                if len(body) > limit or (declared > limit and not message.get("more_body")):
+                data, last = (
+                    message.get("body", b"") if declared <= limit else b"",
+                    not message.get("more_body"),
+                )
+                if len(upload.body) + len(data) > limit or (declared > limit and last):
                     raise _too_large(limit)
-                if not message.get("more_body"):
-                    return bytes(body)
+                if last and not upload.dropped:
+                    return b"".join((upload.body, data))
+                uploads.add(upload, data)
     except (TimeoutError, ClientDisconnect):
-        raise Refusal(
-            "invalid_request", "The request's body did not arrive in full. Send it again."
-        ) from None
+        if not upload.dropped:
+            raise Refusal(
+                "invalid_request", "The request's body did not arrive in full. Send it again."
+            ) from None
+    finally:
+        uploads.end(upload)
+    raise too_many_large()
+
+
+@cache
+def _uploads(limit: int) -> Uploads:
+    """Apart for each limit, so that agents' uploads never push out an operator's."""
+    return Uploads(max(MAX_BYTES, 2 * limit))
+
+
+def too_many_large() -> Refusal:
+    refusal = Refusal("unavailable", "Too many large requests are under way, so this was not run. Try again.")
+    assert refusal.reply.error is not None
+    refusal.reply.error.retry_after = 1
+    return refusal
 
 
 def parse_json(body: bytes) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from agent_reach.calls.context import Handler, Request, Run
@@ -26,7 +27,9 @@ MAX_VALUES = 256
 _LONG = 128
 _END = 32
 _QUOTING_PARTS = ("reason", "params_sent", "params", "repairs", "result", "warnings", "meta")
-_JSON_SCALAR = r'\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*))'
+_JSON_MEMBER = re.compile(r'"([^"\\]*+)(?=\\?"\s*:\s*(?:\\?"((?:[^"\\]|\\[^"])*)|(-?[0-9][0-9.]*)))')
+_COLON = re.compile(r'(?s): (?=.)|"\s*+:\s*+(?=[\[{])')
+_IN_WORD = re.compile(r"(?<=\w)\w")
 
 
 def is_sensitive(run: Run, answer: bytes = b"") -> bool:
@@ -188,11 +191,20 @@ def _quoted(names: list[str], error: ReplyError) -> list[str]:
     """A refusal has no result, but may quote the body that would have been one."""
     if not names:
         return []
-    name = f"(?:{'|'.join(map(re.escape, names))})"
-    said = f"{error.message}\n{jsonio.text(error.details)}"
-    in_json = [text or number for text, number in re.findall(f'"{name}{_JSON_SCALAR}', said)]
+    said, marked = f"{error.message}\n{jsonio.text(error.details)}", set(names)
+    in_json = [text or number for key, text, number in _JSON_MEMBER.findall(said) if key in marked]
     # In prose nothing says where the value ends.
-    return in_json + re.findall(rf'(?s)\b{name}(?:: |"\s*:\s*(?=[\[{{]))(.+)', error.message)
+    return in_json + list(islice(_after_names(marked, error.message), 1))
+
+
+def _after_names(names: set[str], message: str) -> Iterator[str]:
+    ends = {name[-_END:] for name in names}
+    sizes = set(map(len, ends))
+    for colon in _COLON.finditer(message):
+        for start in (colon.start() - size for size in sizes if size <= colon.start()):
+            end = message[start : colon.start()]
+            if end in ends and (len(end) == _END or not _IN_WORD.match(message, start)):
+                yield message[colon.end() :]
 
 
 def _each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -4,11 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-from agent_reach.calls.present import present_chunk
-from agent_reach.catalog.versions import Action
-from agent_reach.protocol import jsonio
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_reach.calls.context import Run
@@ -47,7 +43,7 @@ class Stream:
             self.take()
             self._overflowed = True
 
-    def put(self, chunk: Any, action: Action) -> None:
+    def put(self, chunk: bytes, warning: str | None) -> None:
         self.begun = True
         room = _LITTLE if self._all.size > _CROWDED_BYTES else MAX_UNSENT_BYTES
         if self._overflowed or self._bytes > room:
@@ -55,10 +51,9 @@ class Stream:
             self._overflowed = True
             self.warnings.add("The later chunks were dropped, as they came faster than they were read.")
             return
-        chunk, warning = present_chunk(chunk, action)
         if warning:
             self.warnings.add(warning)
-        self._unsent.append(jsonio.dumps(chunk))
+        self._unsent.append(chunk)
         size = len(self._unsent[-1]) + 64
         self._bytes += size
         self._all.size += size

@@ -87,8 +87,9 @@ class Invocation:
     get_credential: Callable[[str, str | None], Awaitable[str]]
     # Gives the address at which the system reports the end of a call that is answered with `Pending`.
     completion_url: Callable[[], str] = str
-    # Passes a chunk of plain JSON on to a caller that is streaming. None when nobody is. It never blocks.
-    emit: Callable[[Any], None] | None = None
+    # Passes a chunk's JSON on to a caller that is streaming, or None for a last one that is too large. It is
+    # None when nobody streams. It never blocks: read no more chunks until the future that it gives is done.
+    emit: Callable[[bytes | None], asyncio.Future[None] | None] | None = None
     # Decides what a timeout or an exception means. A connector that can prove that nothing has left
     # yet clears it, and calls `leaving` before anything does.
     may_have_left: bool = True

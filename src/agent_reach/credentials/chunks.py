@@ -4,7 +4,6 @@ The texts at one path of successive chunks are read as one text. A chunk that en
 of a secret waits for those that tell, be it by one character.
 """
 
-import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,11 +18,9 @@ Path = tuple[str, ...]
 _CONTEXT = 96
 _MAX_PATHS = 256
 _MAX_HELD = 8192
+_MAX_HELD_BYTES = 2 * 1024 * 1024
 # A text that this many chunks have not continued has ended.
 _MAX_IDLE_CHUNKS = 8
-# Among many secrets, nearly any character starts one. So that progress is not held up for as long as the
-# system is silent, a few characters of a secret that this call was not lent wait only this many seconds.
-_BRIEFLY = 0.5
 
 
 @dataclass(slots=True)
@@ -81,54 +78,41 @@ class _Text:
 
 
 class ChunkScrubber:
-    """The scrubbers are asked for each time, since a connector may borrow a credential whenever it likes."""
+    """The scrubber is asked for each time, since a connector may borrow a credential whenever it likes."""
 
-    def __init__(
-        self,
-        emit: Callable[[Any], None],
-        scrubber: Callable[[], Scrubber],
-        lent: Callable[[], Scrubber] | None = None,
-    ) -> None:
-        """Without `lent`, every secret counts as lent."""
+    def __init__(self, emit: Callable[[Any], None], scrubber: Callable[[], Scrubber]) -> None:
         self._emit = emit
-        self._scrubber, self._lent = scrubber, lent
-        self._timer: asyncio.TimerHandle | None = None
+        self._scrubber = scrubber
         self._texts: dict[Path, _Text] = {}
-        self._held: deque[Any] = deque()
+        self._held: deque[tuple[Any, int]] = deque()
+        self.held_bytes = 0
         self._count = 0
 
-    def put(self, chunk: Any) -> None:
+    def put(self, chunk: Any, size: int = 0) -> None:
         scrubber = self._scrubber()
         touched: dict[Path, _Text] = {}
-        self._held.append(self._split(scrubber.clean(chunk), (), touched))
+        self._held.append((self._split(scrubber.clean(chunk), (), touched), size))
+        self.held_bytes += size
         self._count += 1
         for text in touched.values():
             text.scan(scrubber)
+        full = len(self._held) > _MAX_HELD or self.held_bytes > _MAX_HELD_BYTES
         for text in self._texts.values():
-            if text.begun and (
-                self._count - text.pieces[-1].chunk > _MAX_IDLE_CHUNKS or len(self._held) > _MAX_HELD
-            ):
+            if text.begun and (full or self._count - text.pieces[-1].chunk > _MAX_IDLE_CHUNKS):
                 text.end(scrubber)
         self._release()
-        self._cancel_timer()
-        if self._held and self._lent:
-            self._timer = asyncio.get_running_loop().call_later(_BRIEFLY, self._after_a_pause, self._lent)
 
     def close(self, *, complete: bool = False) -> None:
         """A `complete` stream was not cut, so what only starts like a token is none."""
-        self._cancel_timer()
         for text in self._texts.values():
             text.end(self._scrubber(), complete)
         self._release()
 
-    def _cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-
-    def _after_a_pause(self, lent: Callable[[], Scrubber]) -> None:
+    def stop_waiting_on_chance(self, lent: Scrubber) -> None:
+        """Passes on what ends in only a few characters of a secret that this call was not `lent`."""
         for text in self._texts.values():
             if text.begun:
-                text.stop_waiting_on_chance(self._scrubber(), lent())
+                text.stop_waiting_on_chance(self._scrubber(), lent)
         self._release()
 
     def _split(self, value: Any, path: Path, touched: dict[Path, _Text]) -> Any:
@@ -150,7 +134,9 @@ class ChunkScrubber:
         waiting = (text.first_in_doubt() for text in self._texts.values() if text.begun)
         before = min(waiting, default=self._count)
         while self._count - len(self._held) < before:
-            self._emit(_joined(self._held.popleft()))
+            chunk, size = self._held.popleft()
+            self.held_bytes -= size
+            self._emit(_joined(chunk))
         for text in self._texts.values():
             if text.pieces:
                 text.let_go(before)

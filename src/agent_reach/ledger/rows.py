@@ -7,10 +7,12 @@ import msgspec
 from sqlalchemy import RowMapping
 
 from agent_reach.ledger.task import Call, TaskRecord
+from agent_reach.protocol.jsonio import Packed, dumps
 from agent_reach.protocol.replies import Reply
 from agent_reach.store.cipher import Cipher
 from agent_reach.store.sealed import TASK_CALL, TASK_RESULT, keyed
 
+_TINY_BYTES = 512
 _FIELDS = TaskRecord.__struct_fields__
 _FIXED = tuple(name for name in _FIELDS[: _FIELDS.index("state")] if name not in ("call", "key"))
 _MOVING = tuple(name for name in _FIELDS[_FIELDS.index("state") :] if name not in ("result", "senders"))
@@ -35,6 +37,13 @@ class TaskCodec:
         return TaskRecord(
             call=msgspec.convert(call, Call), result=result and Reply.from_dict(result), **columns
         )
+
+    def packed_task(self, row: RowMapping) -> TaskRecord:
+        """For one of many, whose results are large together: a success that is not tiny is `Packed`."""
+        task = self.task(row)
+        if task.result and task.result.ok and len(data := dumps(task.result.data)) > _TINY_BYTES:
+            task.result.data = Packed(data)
+        return task
 
     def call_columns(self, task: TaskRecord) -> tuple[Any, ...]:
         call = self._cipher.seal(task.call, f"task/{task.id}/request")

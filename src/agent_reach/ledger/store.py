@@ -12,8 +12,10 @@ from agent_reach.ledger.events import Admitted, Answered, Event, StepTookEffect,
 from agent_reach.ledger.rows import CALL_COLUMNS, STATE_COLUMNS, TaskCodec
 from agent_reach.ledger.task import FOREVER, LEASE, UNFINISHED, TaskRecord
 from agent_reach.ledger.transitions import Transition, decide
+from agent_reach.net.offload import in_turn
 from agent_reach.observe.alerts import Alerts, withdraw
 from agent_reach.observe.trace_rows import TraceEntry, insert_entries
+from agent_reach.protocol import jsonio
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
 from agent_reach.store.database import Database, Transaction, Wanted, matching
@@ -168,7 +170,11 @@ class Ledger:
         )
         wanted = linked.where(steps.run_id == run.id, steps.attempt == run.attempt)
         rows = await self._database.rows(wanted.order_by(tasks.c.updated_at, tasks.c.id))
-        return [(row["place"], row["undo"], self.codec.task(row)) for row in rows]
+        size = sum(len(row["admitted"]) + len(row["result"] or "") for row in rows)
+        if size <= jsonio.LARGE_BYTES:
+            return [(row["place"], row["undo"], self.codec.task(row)) for row in rows]
+        found: list[TaskRecord] = await in_turn(run.tenant, size, list, map(self.codec.packed_task, rows))
+        return [(row["place"], row["undo"], task) for row, task in zip(rows, found, strict=True)]
 
     async def _read(self, query: Executable, params: dict[str, Any] | None = None) -> list[TaskRecord]:
         return [self.codec.task(row) for row in await self._database.rows(query, params)]

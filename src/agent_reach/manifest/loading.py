@@ -46,6 +46,8 @@ def read_manifest(
         model = model_of(kind)
     except InvalidConnector as error:
         raise InvalidConnector(f"{locate(['kind'])}: {error}") from None
+    if oversized := list[_Problem](model.oversized(document)):
+        raise _invalid(oversized, locate)
     manifest = validated(model, document, locate)
     check_manifest(manifest, locate)
     return manifest

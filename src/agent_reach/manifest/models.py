@@ -1,6 +1,6 @@
 """What every manifest says, whatever its kind. Each kind subclasses these models with its own part."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -282,6 +282,11 @@ class Manifest(Policy):
         # An action at a time, since pydantic holds the GIL for all that it writes.
         document = self.model_copy(update={"actions": []}).as_json(**style)
         return document | {"actions": [action.as_json(**style) for action in self.actions]}
+
+    @classmethod
+    def oversized(cls, document: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+        """What registering refuses before it builds the model, as building it would hold up other calls."""
+        return iter(())
 
     def mistakes(self) -> Iterable[tuple[tuple[str | int, ...], str]]:
         """The path and cause of what registering refuses, where an action alone cannot tell."""

@@ -1,5 +1,6 @@
 """Reading an answer without trusting its size."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 import aiohttp
@@ -41,6 +42,9 @@ async def read_body(
             if size > room and make_room:
                 plain = "Content-Encoding" not in response.headers
                 room = await make_room(size, response.content_length if plain else None)
+            if size > LARGE_BYTES:
+                # All of a compressed body may be here already, and then reading it never waits.
+                await asyncio.sleep(0)
     except BaseException:
         response.close()
         raise

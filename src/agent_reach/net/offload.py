@@ -22,6 +22,8 @@ T = TypeVar("T")
 LIGHT_BYTES = 1024 * 1024 + 64 * 1024
 # A start takes about a second, which the next large call waits for. An idle process holds about 70 MB.
 IDLE_SECONDS = 120.0
+# While a thread computes, the event loop waits this long for the GIL after each of its system calls.
+_USUAL_SWITCH, _SHORT_SWITCH = sys.getswitchinterval(), 0.0003
 _ENDED = (
     f"the process that worked on it ended, as it does past {MAX_MEMORY >> 20} MiB of memory "
     f"or {MAX_CPU_SECONDS} s of CPU"
@@ -52,10 +54,13 @@ async def in_turn(tenant: str, size: int, work: Callable[..., T], *arguments: An
     """
     thread = _threads[size > LARGE_BYTES]
     await thread.take(tenant, 1)
+    sys.setswitchinterval(_SHORT_SWITCH)
     try:
         return await asyncio.to_thread(work, *arguments)
     finally:
         thread.give_back(tenant, 1)
+        if all(each.has_room(tenant, 1) for each in _threads):
+            sys.setswitchinterval(_USUAL_SWITCH)
 
 
 async def stop_offloading() -> None:

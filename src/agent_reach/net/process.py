@@ -73,6 +73,7 @@ class ChildProcess:
         """
         self._loop = asyncio.get_running_loop()
         self._readers: dict[int, Reader] = {}
+        self._awaited: set[asyncio.Future[None]] = set()
         # The bytes, how many of them were written, and their deadline.
         self._unsent: deque[tuple[bytes, int, float]] = deque()
         self._input: int | None = None
@@ -153,6 +154,10 @@ class ChildProcess:
         """Takes over the reading end of a pipe whose other end was `passed`."""
         self._readers[_closed_by(self._resources, pipe)] = reader
         self._listen(pipe)
+
+    def pause_until(self, done: asyncio.Future[None]) -> None:
+        """For a reader to call: its pipe is not read again until then."""
+        self._awaited.add(done)
 
     def write(self, data: bytes, deadline: float = math.inf) -> None:
         """What still waits for room at `deadline` is dropped. A line that was begun ends in a NUL."""
@@ -259,11 +264,19 @@ class ChildProcess:
         if not data:
             self._loop.remove_reader(pipe)
             self._readers.pop(pipe)(data)
-        elif not self._readers[pipe](data):
+            return False
+        go_on = self._readers[pipe](data)
+        if self._awaited:
+            self._loop.remove_reader(pipe)
+            asyncio.gather(*self._awaited, return_exceptions=True).add_done_callback(
+                lambda _: self._listen(pipe)
+            )
+            self._awaited.clear()
+        elif not go_on:
             self._loop.remove_reader(pipe)
             pause = max(_PAUSE, (time.thread_time() - began) * _PAUSE_FACTOR)
             self._loop.call_later(pause, self._listen, pipe)
-        return bool(data)
+        return True
 
 
 def _discard(data: bytes) -> bool:

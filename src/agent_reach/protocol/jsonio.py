@@ -76,6 +76,13 @@ def loads(raw: bytes | str) -> Any:
     return value
 
 
+def weight(params: bytes) -> int:
+    """Roughly the memory that they take as sent and as repaired, in Python's objects and as text."""
+    return 4 * len(params) + 2 * (
+        80 * params.count(b"[") + 200 * params.count(b"{") + 40 * params.count(b",")
+    )
+
+
 def packed(value: Any) -> Any:
     """The value itself if it is small."""
     return Packed(written) if len(written := dumps(value)) > LARGE_BYTES else value

@@ -1,7 +1,9 @@
 """Claims queued tasks and runs them. Those that its own breaker would refuse, it leaves to others."""
 
 import time
+from collections import Counter
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, select, text
@@ -18,6 +20,7 @@ from agent_reach.ledger.nodes import Node, open_elsewhere
 from agent_reach.ledger.queues import Job, Lanes
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.observe.logs import current_tenant
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.store.database import CommitInDoubt, Database, Transaction
@@ -25,6 +28,8 @@ from agent_reach.store.revision import Revision
 from agent_reach.store.tables import task as tasks
 
 MAX_QUEUED_PER_LANE = 1_000_000
+# Once the params of running tasks weigh this much, those of a tenant or all large ones stay queued.
+TENANT_MEMORY, MEMORY = 128 * 1024 * 1024, 256 * 1024 * 1024
 # Where a breaker is open, so many of a lane's first tasks are looked through for those that can run.
 _LOOKED_AT = 1000
 _MEMBER = "state = 'PENDING'"
@@ -45,6 +50,8 @@ class Claim(NamedTuple):
     task: TaskRecord
     # No node can reach its system, and it has waited all its time. It ends if it cannot be sent.
     overdue: bool
+    # The memory that its params take, if they are large.
+    weight: int
 
 
 class Worker(Lanes):
@@ -65,6 +72,7 @@ class Worker(Lanes):
         self._execute = execute
         # For each open breaker, the waiting tasks that the monitor of canaries has been told of.
         self._heard: dict[str, set[str]] = {}
+        self._held = Counter[str]()
 
     async def claim(self, room: dict[str, int]) -> list[Job[Claim]]:
         """Take up to so many tasks from each lane, in the queue's order. No other process gets them."""
@@ -73,18 +81,30 @@ class Worker(Lanes):
             return []
         ledger, senders = self._parts.ledger, list[str]()
         claimed: list[TaskRecord] = []
+        weights: dict[str, int] = {}
+        held_before = self._held.copy()
 
         def take(tx: Transaction) -> None:
             claimed.clear()
-            rows = [
-                row
+            held = held_before.copy()
+            # A lane at a time, so that the rows of a tenant that has no memory left are not even read.
+            batches = (
+                tx.rows(_NEXT, {"in_lane": lane, "room": count})
                 for lane, count in room.items()
-                for row in tx.rows(_NEXT, {"in_lane": lane, "room": count})
-            ]
-            for row in rows + (tx.rows(_CHOSEN, {"ids": list(chosen)}) if chosen else []):
+                if held[lane.partition("/")[0]] < TENANT_MEMORY
+            )
+            for row in chain(
+                tx.rows(_CHOSEN, {"ids": list(chosen)}) if chosen else (), chain.from_iterable(batches)
+            ):
+                large = len(row["admitted"]) > jsonio.MEDIUM_BYTES
+                if held[row["tenant"]] >= TENANT_MEMORY or (large and held.total() >= MEMORY):
+                    continue
                 senders.append(self._node.new_sender(row["id"]))
                 if made := ledger.apply_in(tx, ledger.codec.task(row), Claimed(senders[-1])):
                     claimed.append(made.task)
+                    if large:
+                        weights[row["id"]] = jsonio.weight(jsonio.dumps(made.task.call.params))
+                        held[row["tenant"]] += weights[row["id"]]
 
         try:
             await self._node.transact(take)
@@ -98,9 +118,20 @@ class Worker(Lanes):
         finally:
             for unused in set(senders).difference(task.senders[-1] for task in claimed):
                 del self._node.sending[unused]
-        return [Job(t.id, t.lane, t.trace_id, Claim(t, chosen.get(t.id, False))) for t in claimed]
+        claims = [Claim(task, chosen.get(task.id, False), weights.get(task.id, 0)) for task in claimed]
+        for claim in claims:
+            if claim.weight:
+                self._held[claim.task.tenant] += claim.weight
+        return [Job(claim.task.id, claim.task.lane, claim.task.trace_id, claim) for claim in claims]
 
     async def run(self, claim: Claim, claimed_at: float) -> None:
+        try:
+            await self._run(claim, claimed_at)
+        finally:
+            if claim.weight:
+                self._held -= Counter({claim.task.tenant: claim.weight})
+
+    async def _run(self, claim: Claim, claimed_at: float) -> None:
         task, parts = claim.task, self._parts
         current_tenant.set(task.tenant)
         assert task.deadline is not None

@@ -36,6 +36,8 @@ from agent_reach.workflows.undoing import Undoing
 
 TURNS_PER_CONNECTOR = 16
 MAX_DEPTH = 5
+# Of a run's steps together. Each turn reads them all.
+MAX_RESULT_BYTES = 32 * 1024 * 1024
 # The end of a step wakes its run. This is only how soon it learns that its connector was disabled.
 _IDLE = 60.0
 # A step that a limit or an overload refuses waits, unless it would have to for longer than this.
@@ -84,7 +86,7 @@ class WorkflowDriver:
         own = await run_for(task, self._catalog)
         assert isinstance(own.action.spec, Workflow)
         steps = await Steps.of(self._parts, task)
-        handed_on = [value for step in steps.forward.values() for value in await step.sensitive_values()]
+        handed_on = await steps.sensitive_values()
         inherited = tuple(dict.fromkeys([*self._masker.of(own).values, *handed_on]))
         own.request = replace(own.request, inherited=inherited)
         turn = _Turn(run, own, own.action.spec, steps, await self._database.now())
@@ -138,8 +140,13 @@ class WorkflowDriver:
             return Cause("invalid_step", "A step's `when` names something that does not exist.", system=True)
         facts = {"params": own.params, "caller": asdict(own.caller)}
         done = {place: (step.reply, step.run.action) for place, step in forward.items() if step.reply.ok}
+        size = sum(len(reply.data.json) for reply, _ in done.values() if isinstance(reply.data, Packed))
+        if size > MAX_RESULT_BYTES:
+            return Cause(
+                "invalid_step",
+                f"The steps' results are over {MAX_RESULT_BYTES >> 20} MiB in all. Ask for less.",
+            )
         try:
-            size = sum(len(reply.data.json) for reply, _ in done.values() if isinstance(reply.data, Packed))
             work = next_for, turn.workflow, facts, set(forward), done
             following = await (offload(own.caller.tenant, size, *work) if size else own.compute(*work))
         except OffloadFailed as failure:

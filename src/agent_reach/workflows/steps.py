@@ -1,5 +1,6 @@
 """A run's steps, as the ledger has them."""
 
+import asyncio
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -13,9 +14,12 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Action
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.ledger.task import UNFINISHED, TaskRecord
-from agent_reach.net.offload import offload
-from agent_reach.protocol.jsonio import Packed, unpacked
+from agent_reach.net.offload import in_turn, offload
+from agent_reach.protocol.jsonio import LARGE_BYTES, Packed, unpacked
 from agent_reach.protocol.replies import Reply
+from agent_reach.schema.secret_names import may_name_secret
+
+_FEW_STEPS = 8
 
 
 @dataclass
@@ -55,11 +59,11 @@ class StepTask:
         return self.masker.of(self.run, sampled(self.reply))
 
     async def sensitive_values(self) -> tuple[str, ...]:
-        if not isinstance(data := self.reply.data, Packed):
+        data, action = self.reply.data, self.run.action
+        if not isinstance(data, Packed) or not (action.output_marks or may_name_secret(data.json)):
             return self.mask.values
-        return self.mask.values + await offload(
-            self.task.tenant, len(data.json), _values_in, data, self.run.action
-        )
+        elsewhere = offload if len(data.json) > LARGE_BYTES else in_turn
+        return self.mask.values + await elsewhere(self.task.tenant, len(data.json), _values_in, data, action)
 
     def describe(self) -> dict[str, Any]:
         return {"step": self.place, "action": self.task.action, "task_id": self.task.id}
@@ -80,7 +84,21 @@ class Steps:
             (steps.undos if undo else steps.forward)[place] = StepTask(
                 place, undo, task, run, _fallback_writes(parts.catalog, run), parts.tracer.masker
             )
+            await _give_way(len(steps.forward))
         return steps
+
+    async def sensitive_values(self) -> list[str]:
+        values: list[str] = []
+        for count, step in enumerate(self.forward.values(), 1):
+            values += await step.sensitive_values()
+            await _give_way(count)
+        return values
+
+
+async def _give_way(count: int) -> None:
+    """A run may have thousands of steps."""
+    if count > _FEW_STEPS:
+        await asyncio.sleep(0)
 
 
 def _values_in(data: Packed, action: Action) -> tuple[str, ...]:

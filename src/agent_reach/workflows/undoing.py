@@ -10,6 +10,7 @@ from agent_reach.ledger import runs, wording
 from agent_reach.ledger.runs import WorkflowRun
 from agent_reach.ledger.task import Origin, Parent
 from agent_reach.observe.alerts import Alerts
+from agent_reach.protocol.jsonio import unpacked
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
 from agent_reach.tasks.companions import Companions
@@ -72,7 +73,7 @@ class Undoing:
         if rule is None:
             raise Refusal("conflict", f"{step.task.action} has no `compensate`.")
         try:
-            request = self._companions.request(step.run, rule, step.reply.data)
+            request = self._companions.request(step.run, rule, unpacked(step.reply.data))
         except Refusal as refusal:
             reason = f"Its undo cannot be made: {refusal}"
             await self._database.transact(partial(self._raise_alert, step, run, reason))

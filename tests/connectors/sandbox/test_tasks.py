@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 
 import pytest
@@ -22,7 +23,7 @@ async def compensate(self, ctx, params):
 
 async def streamed(probe, code, **options):
     invocation, chunks = probe.invocation(code, **options), []
-    invocation.emit = chunks.append
+    invocation.emit = lambda chunk: chunks.append(json.loads(chunk))
     return await probe.call(invocation), chunks
 
 

@@ -34,7 +34,6 @@ def attempt(timers: Timers) -> AttemptLayer:
                 run.task.id if run.task else None,
                 start + _allowance(run, run.deadline - start),
                 _no_credentials,
-                emit=partial(request.stream.put, action=run.action) if request.stream else None,
                 may_have_left=False,
                 tracestate=request.tracestate,
             )

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from agent_reach.calls.chunk_feed import ChunkFeed
 from agent_reach.calls.context import Attempt, AttemptLayer, Run
 from agent_reach.connectors.base import Failure, Outcome, Pending, Success
-from agent_reach.credentials.chunks import ChunkScrubber
 from agent_reach.credentials.loan import Loan
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.credentials.store import CredentialStore
@@ -23,9 +23,13 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
             )
             invocation.get_credential = loan.lend
             chunks = None
-            if emit := invocation.emit:
-                chunks = ChunkScrubber(
-                    emit, lambda: loan.scrubber(invocation.disguises), lambda: loan.lent(invocation.disguises)
+            if stream := run.request.stream:
+                chunks = ChunkFeed(
+                    stream,
+                    run.caller.tenant,
+                    action,
+                    lambda: loan.lasting_scrubber(invocation.disguises),
+                    lambda: loan.lent(invocation.disguises),
                 )
                 invocation.emit = chunks.put
             outcome = None
@@ -34,7 +38,7 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
                     outcome = await inner(run)
             finally:
                 if chunks:
-                    chunks.close(complete=outcome is not None and not isinstance(outcome, Failure))
+                    await chunks.close(complete=outcome is not None and not isinstance(outcome, Failure))
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 outcome.stale_credential = loan.discard()
             if run.size <= MEDIUM_BYTES and run.room is None:

@@ -1,7 +1,9 @@
 """Turns an action's params into a gRPC call, and its messages and status into an outcome."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,9 +24,10 @@ from agent_reach.connectors.grpc.channels import HEALTH, Channels, calling
 from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
 from agent_reach.connectors.grpc.statuses import failure_for, request_too_large
 from agent_reach.connectors.network import unreachable
-from agent_reach.net.offload import in_turn
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
 from agent_reach.net.route import Unreachable
 from agent_reach.protocol import jsonio
+from agent_reach.sdk.running import MAX_CHUNK_BYTES
 
 T = TypeVar("T")
 
@@ -117,7 +120,10 @@ async def _read(
             messages.append(raw)
             try:
                 if emit:
-                    emit(await _translated(tenant, method.decode, raw, len(raw)))
+                    chunk = await _chunk(tenant, manifest, action.name, raw)
+                    if passed_on := emit(chunk):
+                        await asyncio.wait([passed_on])
+                    emit = emit if chunk else None
             except ValueError:
                 emit = None  # The result will say why.
     except AioRpcError as error:
@@ -133,6 +139,22 @@ async def _read(
         return Success(None, "it holds no message")
     read = partial(_success, manifest, action.name, truncated, messages)
     return Unread(size * _GROWTH, read) if size > _INLINE_BYTES else read()
+
+
+async def _chunk(tenant: str, manifest: GrpcManifest, action: str, raw: bytes) -> bytes | None:
+    """None if it is too large."""
+    as_chunk = partial(_as_chunk, manifest, action)
+    if len(raw) <= jsonio.LARGE_BYTES:
+        return await _translated(tenant, as_chunk, raw, len(raw))
+    with suppress(OffloadFailed):
+        if len(raw) <= MAX_CHUNK_BYTES:
+            return await offload(tenant, len(raw), as_chunk, raw)
+    return None
+
+
+def _as_chunk(manifest: GrpcManifest, action: str, raw: bytes) -> bytes | None:
+    chunk = jsonio.dumps(manifest.methods[action].decode(raw))
+    return chunk if len(chunk) <= MAX_CHUNK_BYTES else None
 
 
 def _success(manifest: GrpcManifest, action: str, truncated: bool, messages: list[bytes]) -> Success:

@@ -16,7 +16,23 @@ from agent_reach.connectors.grpc.schemas import is_object
 from agent_reach.protocol import jsonio
 
 _MAKE = "make it with `protoc --include_imports --descriptor_set_out=api.pb`, and write ${base64:api.pb}"
+# Protobuf holds the GIL while it parses a set, and while it builds each file.
+MAX_SET_BYTES, MAX_FILE_BYTES = 2 * 1024 * 1024, 1024 * 1024
+TOO_LARGE = (
+    "a descriptor set may have 2 MiB, and each of its files 1 MiB; "
+    "make one of only the services that are called, and without source info"
+)
 _EFFECTS = {MethodOptions.NO_SIDE_EFFECTS: "read", MethodOptions.IDEMPOTENT: "idempotent"}
+
+
+def is_oversized(encoded: str) -> bool:
+    try:
+        raw = base64.b64decode(encoded)
+        return len(raw) > MAX_SET_BYTES or any(
+            file.ByteSize() > MAX_FILE_BYTES for file in FileDescriptorSet.FromString(raw).file
+        )
+    except (ValueError, DecodeError):
+        return False
 
 
 class Method:

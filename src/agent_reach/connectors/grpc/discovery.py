@@ -14,9 +14,9 @@ from grpc_reflection.v1alpha.reflection_pb2 import (  # type: ignore[import-unty
     ServerReflectionResponse,
 )
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Discovered, Failure, Host, Invocation
+from agent_reach.connectors.base import Discovered, Failure, Host, Invocation
 from agent_reach.connectors.grpc.channels import Channels, Metadata, calling
-from agent_reach.connectors.grpc.descriptors import Descriptors
+from agent_reach.connectors.grpc.descriptors import MAX_FILE_BYTES, MAX_SET_BYTES, TOO_LARGE, Descriptors
 from agent_reach.connectors.grpc.manifest import GrpcManifest
 from agent_reach.connectors.grpc.schemas import input_schema, output_schema
 from agent_reach.connectors.grpc.statuses import failure_for
@@ -95,11 +95,13 @@ class _Reflection:
     async def _fetch(self, **question: str) -> bool:
         found = (await self._ask(**question)).file_descriptor_response.file_descriptor_proto
         for raw in found:
+            if len(raw) > MAX_FILE_BYTES:
+                raise InvalidConnector(TOO_LARGE)
             file = FileDescriptorProto.FromString(raw)
             self._size += 0 if file.name in self._files else len(raw)
             self._files[file.name] = file
-        if self._size > MAX_UPSTREAM_BYTES:
-            raise InvalidConnector(f"the server's descriptors are over {MAX_UPSTREAM_BYTES} bytes")
+            if self._size > MAX_SET_BYTES:
+                raise InvalidConnector(TOO_LARGE)
         return bool(found)
 
     async def _ask(self, **question: Any) -> Any:

@@ -1,14 +1,14 @@
 """What a manifest of kind `grpc` adds to the common keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 from yarl import URL
 
-from agent_reach.connectors.grpc.descriptors import Descriptors, Method
+from agent_reach.connectors.grpc.descriptors import TOO_LARGE, Descriptors, Method, is_oversized
 from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer
 from agent_reach.connectors.http.request import PlainHeaderName
 from agent_reach.connectors.network import NetworkManifest
@@ -77,6 +77,11 @@ class GrpcManifest(NetworkManifest):
             if "max_messages" in action.model_fields_set and not self.methods[action.name].streams:
                 raise ValueError(f"{action.method} answers with one message; remove `max_messages`")
         return self
+
+    @classmethod
+    def oversized(cls, document: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+        if isinstance(descriptors := document.get("descriptors"), str) and is_oversized(descriptors):
+            yield ("descriptors",), TOO_LARGE
 
     @cached_property
     def methods(self) -> dict[str, Method]:

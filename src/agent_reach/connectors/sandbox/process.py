@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -333,9 +333,9 @@ class SandboxProcess:
             waiting.asks.add(ask)
             ask.add_done_callback(waiting.asks.discard)
         elif isinstance(head, frames.Emitted):
-            if (emit := waiting.invocation.emit) is not None and len(body) <= MAX_CHUNK_BYTES:
-                with suppress(jsonio.JsonError):  # The child checked it, and told the author.
-                    emit(jsonio.loads(body))
+            emit = waiting.invocation.emit
+            if emit is not None and len(body) <= MAX_CHUNK_BYTES and (passed_on := emit(body)):
+                self._process.pause_until(passed_on)
         elif isinstance(head, frames.Skipped):
             self._settle(head.id, None)
         else:

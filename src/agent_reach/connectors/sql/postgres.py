@@ -11,7 +11,12 @@ from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Unre
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
 from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
-from agent_reach.connectors.sql.postgres_session import ConnectError, PostgresSession, StatementError
+from agent_reach.connectors.sql.postgres_session import (
+    ConnectError,
+    PostgresSession,
+    RowTooLarge,
+    StatementError,
+)
 from agent_reach.connectors.sql.postgres_values import (
     ListForm,
     bound,
@@ -35,6 +40,7 @@ _BUSINESS = ("22", "23", "44", "P0")
 _CONFLICT = ("40001", "40P01")
 _TRANSIENT = ("08", "53", "55P03", "57", "25P03", *_CONFLICT)
 _LONGEST_MS = 2**31 - 1
+_HUGE_ROW = "The statement returned a row of over 32 MiB, and was rolled back. It must return less."
 
 
 class _ConnectionRejected(Exception):
@@ -115,22 +121,29 @@ class PostgresConnector:
                     values[at] = await _bound(invocation, params[at], form)
         rows, changed, seen = Rows(action.max_rows), None, 0
         loaders = None
-        async for result in session.query(text, values):
-            columns = range(result.nfields)
-            if result.ntuples:
-                if not seen:
-                    rows.name_columns((result.fname(at) or b"").decode(errors="replace") for at in columns)
-                    loaders = partial(loaders_for, [result.ftype(at) for at in columns])
-                seen += 1
-                if not rows.truncated:
-                    cells = [result.get_value(0, at) for at in columns]
-                    rows.add(cells, sum(len(cell or b"") for cell in cells))
-                elif reading and seen > action.max_rows + _SPARE_ROWS:
-                    self._pool.drop(session)
-                    return rows.result(None, loaders)
-            # A SELECT or a CALL does not say what it changed, and 0 would claim that it was nothing.
-            if (result.command_status or b"").startswith((b"INSERT", b"UPDATE", b"DELETE", b"MERGE")):
-                changed = result.command_tuples
+        try:
+            async for result in session.query(text, values):
+                columns = range(result.nfields)
+                if result.ntuples:
+                    if not seen:
+                        rows.name_columns(
+                            (result.fname(at) or b"").decode(errors="replace") for at in columns
+                        )
+                        loaders = partial(loaders_for, [result.ftype(at) for at in columns])
+                    seen += 1
+                    if not rows.truncated:
+                        cells = [result.get_value(0, at) for at in columns]
+                        rows.add(cells, sum(len(cell or b"") for cell in cells))
+                    elif reading and seen > action.max_rows + _SPARE_ROWS:
+                        self._pool.drop(session)
+                        return rows.result(None, loaders)
+                # A SELECT or a CALL does not say what it changed, and 0 would claim that it was nothing.
+                if (result.command_status or b"").startswith((b"INSERT", b"UPDATE", b"DELETE", b"MERGE")):
+                    changed = result.command_tuples
+        except RowTooLarge:
+            self._pool.drop(session)
+            rows.truncated = True
+            return rows.result(None, loaders) if reading else Failure("not_done", "invalid_result", _HUGE_ROW)
         if reading:
             await session.command("ROLLBACK")
             return rows.result(None, loaders)

@@ -8,6 +8,7 @@ import os
 import select
 import socket
 import ssl
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, suppress
@@ -24,10 +25,18 @@ from agent_reach.protocol.garbled import legible
 # Given an empty path, libpq looks in the home folder of the gateway's user.
 _NO_FILE = "/dev/null/none"
 _CANCEL_LIMIT = 2.0
+# libpq holds a row whole, and then a copy. One may have a gigabyte.
+MAX_ROW_BYTES = 32 * 1024 * 1024
+# In Linux's `struct tcp_info`.
+_BYTES_RECEIVED = slice(128, 136)
 
 
 class ConnectError(Exception):
     """The message is libpq's, without the address."""
+
+
+class RowTooLarge(psycopg.OperationalError):
+    """The rest of it is unread, so the session must be dropped."""
 
 
 class StatementError(Exception):
@@ -85,7 +94,9 @@ class PostgresSession:
             self._pg = pq.PGconn.connect_start(_settings(given).encode())
             # A request to cancel is a new connection, and reads them again.
             self._files = files.pop_all()
-        self._pg.notice_handler = lambda notice: None
+        # How much had been received when the message that is arriving was first waited for.
+        marks = self._marks = list[int]()
+        self._pg.notice_handler = lambda notice: marks.clear()
         self._closed = False
 
     async def connect(self) -> None:
@@ -156,7 +167,11 @@ class PostgresSession:
         while pg.flush():
             await _ready(pg.socket, writing=True)
         while True:
+            self._marks.clear()
             while pg.is_busy():
+                self._marks[1:] = [_received(pg.socket)]
+                if self._marks[-1] - self._marks[0] > MAX_ROW_BYTES:
+                    raise RowTooLarge
                 await _ready(pg.socket, writing=False)
                 pg.consume_input()
             if (result := pg.get_result()) is None:
@@ -167,6 +182,20 @@ class PostgresSession:
                 yield result
         if refused:
             raise refused
+
+
+def _received(handle: int) -> int:
+    """libpq does not say how much it has read. Only Linux does."""
+    if not hasattr(socket, "TCP_INFO"):
+        return 0
+    borrowed = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, handle)
+    try:
+        info = borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.stop)
+    except OSError:
+        return 0
+    finally:
+        borrowed.detach()
+    return int.from_bytes(info[_BYTES_RECEIVED], sys.byteorder)
 
 
 async def _established(connection: "pq.abc.PGconn | PGcancelConn", poll: Callable[[], int]) -> bool:
