@@ -17,12 +17,13 @@ RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
-.PHONY: help demo setup test lint bench crash simulate fuzz pin
+.PHONY: help demo setup test lint index bench crash simulate fuzz pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
 	@echo "make test    run the tests (ARGS goes to pytest)"
 	@echo "make lint    check style, types and the layers of imports"
+	@echo "make index   rewrite the commands' index of the admin operations"
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
 	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
 	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
@@ -43,6 +44,9 @@ lint: $(READY) $(NODE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(if $(NODE),npm --prefix sdk-node run --silent lint)
+
+index: $(READY)
+	$(BIN)/python -m tests.support.operation_index
 
 bench: $(READY) $(PEER)/.ready $(RELEASED)/.ready
 	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python --release-python $(RELEASED)/bin/python $(ARGS)

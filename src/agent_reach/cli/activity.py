@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table, warn
 
@@ -41,7 +41,7 @@ def call(
         "wait": 3600,
     }
     body = {"action": action, "params": params, "metadata": metadata}
-    reply = AdminClient.find().post("invoke", body=body, tenant=tenant, app=app)
+    reply = run("call", body=body, tenant=tenant, app=app)
     emit(reply, as_json, print_document)
     raise typer.Exit(0 if reply["status"] == "success" else 1)
 
@@ -63,10 +63,21 @@ def list_traces(
     as_json: AsJson = False,
 ) -> None:
     """List calls."""
-    caller = {"tenant": tenant, "app": app, "session_id": session_id, "user_id": user_id}
-    called = {"action": action, "connector": connector, "version": version, "status": status}
-    when = {"since": _seconds(since), "until": _seconds(until), "before": before}
-    found = AdminClient.find().get("traces", **caller, **called, **when, limit=limit)
+    found = run(
+        "trace.list",
+        tenant=tenant,
+        app=app,
+        session_id=session_id,
+        user_id=user_id,
+        action=action,
+        connector=connector,
+        version=version,
+        status=status,
+        since=_seconds(since),
+        until=_seconds(until),
+        before=before,
+        limit=limit,
+    )
     columns = ("started_at", "trace_id", "tenant", "app", "action", "status", "code", "duration_ms")
     emit(found, as_json, table(*columns, empty="No such calls."))
     if len(found) == limit and not as_json:
@@ -76,13 +87,13 @@ def list_traces(
 @trace.command("show")
 def show_trace(trace_id: str, as_json: AsJson = False) -> None:
     """Show the calls under a trace id, with their params, attempts and results."""
-    emit(AdminClient.find().get("traces", trace_id), as_json, print_trace)
+    emit(run("trace.show", trace_id=trace_id), as_json, print_trace)
 
 
 @stats.command()
 def overview(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson = False) -> None:
     """Show each tenant's success rate, p95 in seconds and undelivered callbacks, and missed targets."""
-    report = AdminClient.find().get("stats", "overview", tenant=tenant, period=period)
+    report = run("stats.overview", tenant=tenant, period=period)
     rows = [
         each
         | each["totals"]
@@ -96,7 +107,7 @@ def overview(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson =
 @stats.command()
 def connectors(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson = False) -> None:
     """Show calls, success rate and p95 in seconds, by connector and version."""
-    report = AdminClient.find().get("stats", "connectors", tenant=tenant, period=period)
+    report = run("stats.connectors", tenant=tenant, period=period)
     rows = [each | version for each in report["connectors"] for version in each["versions"]]
     columns = ("tenant", "connector", "version", "calls", "success_rate", "p95_sync", "p95_async")
     emit(report, as_json, lambda _: _figures(rows, *columns))
@@ -107,7 +118,7 @@ def usage(
     tenant: AnyTenant = None, app: OfApp = None, period: Period = "24h", as_json: AsJson = False
 ) -> None:
     """Show calls, and bytes given to models, by app and action."""
-    report = AdminClient.find().get("stats", "usage", tenant=tenant, app=app, period=period)
+    report = run("stats.usage", tenant=tenant, app=app, period=period)
     emit(report, as_json, lambda _: _figures(report["usage"], "tenant", "app", "action", "calls", "bytes"))
 
 

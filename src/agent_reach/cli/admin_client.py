@@ -1,10 +1,12 @@
 """The commands' client of the admin API."""
 
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from agent_reach.cli.operation_index import ROUTES
 from agent_reach.cli.output import CommandError
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import read_number
@@ -15,6 +17,36 @@ if TYPE_CHECKING:
 
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, for which Python has no name.
 _NO_CHECK_TIME = 0x200000
+
+
+def run(operation: str, /, **given: Any) -> Any:
+    """Runs an admin operation, and returns its output. A refusal raises `CommandError`."""
+    return AdminRequest(operation, **given).send()
+
+
+class AdminRequest:
+    """An operation with its parameters, under the names that they have in its function."""
+
+    def __init__(self, operation: str, /, body: Any = None, **given: Any) -> None:
+        self.operation = operation
+        self.body = body
+        self._given = given
+
+    def send(self) -> Any:
+        return AdminClient.find().send(self)
+
+    def route(self) -> tuple[str, str, dict[str, Any]]:
+        """Its method, path and query."""
+        method, pattern = ROUTES[self.operation].split()
+        query = {name: value for name, value in self._given.items() if value is not None}
+        return method, re.sub(r"\{(\w+)\}", lambda found: _segment(query.pop(found[1])), pattern), query
+
+
+def _segment(name: str) -> str:
+    # A URL drops these, and would then be another operation's.
+    if name in ("", ".", ".."):
+        raise CommandError(f'Nothing is named "{name}". Give a name or an id.')
+    return quote(name, safe="", errors="replace")
 
 
 class AdminClient:
@@ -42,25 +74,19 @@ class AdminClient:
             raise CommandError(f"{home.admin_token} cannot be read. Set AGENT_REACH_ADMIN_TOKEN.") from None
         return cls(url, token.strip(), local.get("certificate") if url == local.get("admin_url") else None)
 
-    def get(self, *path: str, **query: Any) -> Any:
-        return self.request("GET", path, None, query)
-
-    def post(self, *path: str, body: Any = None, **query: Any) -> Any:
-        return self.request("POST", path, body, query)
-
-    def request(self, method: str, path: tuple[str, ...], body: Any, query: dict[str, Any]) -> Any:
+    def send(self, request: AdminRequest) -> Any:
         """The answer's JSON. A refusal raises `CommandError`."""
         # Without its own command line, which would take a third of this command's time to import.
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         import httpx  # Here, so that `--help` is quick.
 
-        segments = "/".join(quote(segment, safe="", errors="replace") for segment in path)
+        method, path, query = request.route()
         try:
             response = httpx.request(
                 method,
-                f"{self._url}/admin/v1/{segments}",
-                params={name: value for name, value in query.items() if value is not None},
-                content=None if body is None else jsonio.styled(body),
+                f"{self._url}/admin/v1{path}",
+                params=query,
+                content=None if request.body is None else jsonio.styled(request.body),
                 headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
                 timeout=httpx.Timeout(10, read=None),
                 verify=self._trust(),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 
@@ -55,7 +55,7 @@ def create_app(
     """Make an app, and show its secrets, once."""
     body = {"tenant": tenant, "name": name} | _grants(scopes, origins) | _public_key(public_key)
     body |= _rules(require_signature, allow_from, expires_in, expires_at)
-    emit(AdminClient.find().post("apps", body=body), as_json, _with_secrets)
+    emit(run("app.create", body=body), as_json, _with_secrets)
 
 
 @app.command("list")
@@ -63,13 +63,13 @@ def list_apps(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the apps."""
     columns = ("tenant", "name", "app_id", "disabled", "expires_at", "scopes")
     shown = table(*columns, empty="No apps yet. See `app create`.")
-    emit(AdminClient.find().get("apps", tenant=tenant), as_json, shown)
+    emit(run("app.list", tenant=tenant), as_json, shown)
 
 
 @app.command()
 def show(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Show an app, and the actions that it may call."""
-    emit(AdminClient.find().get("apps", name, tenant=tenant), as_json)
+    emit(run("app.show", app=name, tenant=tenant), as_json)
 
 
 @app.command()
@@ -81,7 +81,8 @@ def grant(
     as_json: AsJson = False,
 ) -> None:
     """Give an app more scopes or callback origins."""
-    emit(_change_grants("grant", name, tenant, _grants(scopes, origins)), as_json)
+    body = _something_to("grant", _grants(scopes, origins))
+    emit(run("app.grant", app=name, tenant=tenant, body=body), as_json)
 
 
 @app.command()
@@ -94,7 +95,8 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Take scopes, callback origins or replaced keys from an app."""
-    emit(_change_grants("revoke", name, tenant, _grants(scopes, origins) | {"old_keys": old_keys}), as_json)
+    body = _something_to("revoke", _grants(scopes, origins) | {"old_keys": old_keys})
+    emit(run("app.revoke", app=name, tenant=tenant, body=body), as_json)
 
 
 @app.command("set")
@@ -113,7 +115,7 @@ def set_rules(
     """Change how, from where and until when an app may call. --allow-from replaces the whole list."""
     if not (rules := _rules(require_signature, allow_from, expires_in, expires_at)):
         raise CommandError("Say what to set. See `app set --help`.")
-    emit(AdminClient.find().post("apps", name, "set", body=rules, tenant=tenant), as_json)
+    emit(run("app.set", app=name, body=rules, tenant=tenant), as_json)
 
 
 @app.command()
@@ -131,31 +133,31 @@ def rotate(
     if public_key and no_public_key:
         raise CommandError("Give --public-key or --no-public-key, but not both.")
     body = {"overlap": overlap} | ({"public_key": None} if no_public_key else _public_key(public_key))
-    emit(AdminClient.find().post("apps", name, "rotate", body=body, tenant=tenant), as_json, _with_secrets)
+    emit(run("app.rotate", app=name, body=body, tenant=tenant), as_json, _with_secrets)
 
 
 @app.command()
 def disable(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Refuse all of an app's requests."""
-    emit(AdminClient.find().post("apps", name, "disable", tenant=tenant), as_json)
+    emit(run("app.disable", app=name, tenant=tenant), as_json)
 
 
 @app.command()
 def enable(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Undo `disable`."""
-    emit(AdminClient.find().post("apps", name, "enable", tenant=tenant), as_json)
+    emit(run("app.enable", app=name, tenant=tenant), as_json)
 
 
 def _grants(scopes: list[str] | None, origins: list[str] | None) -> dict[str, Any]:
     return {"scopes": scopes or [], "callback_origins": origins or []}
 
 
-def _change_grants(change: str, name: str, tenant: str | None, grants: dict[str, Any]) -> Any:
+def _something_to(change: str, grants: dict[str, Any]) -> dict[str, Any]:
     if not any(grants.values()):
         raise CommandError(
             f"Say what to {change}, with --scope or --callback-origin. To stop an app, use `app disable`."
         )
-    return AdminClient.find().post("apps", name, change, body=grants, tenant=tenant)
+    return grants
 
 
 def _rules(

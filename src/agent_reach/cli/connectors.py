@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.files import filled_text, manifests_in
 from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, emit, print_document, printable, table, warn
@@ -55,19 +55,19 @@ def register(
         "allow_new_origin": new_origin,
         "allow_unsandboxed": unsandboxed,
     }
-    emit(AdminClient.find().post("connectors", body=body), as_json, _print_registered)
+    emit(run("connector.register", body=body), as_json, _print_registered)
 
 
 @connector.command("list")
 def list_connectors(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the connectors that are being served."""
-    emit(AdminClient.find().get("connectors", tenant=tenant), as_json, print_connectors)
+    emit(run("connector.list", tenant=tenant), as_json, print_connectors)
 
 
 @connector.command()
 def doctor(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Try DNS, connecting, TLS, the credentials and the health check, and say what fails."""
-    report = AdminClient.find().post("connectors", name, "doctor", tenant=tenant)
+    report = run("connector.doctor", name=name, tenant=tenant)
     emit(report, as_json, _print_steps)
     if not report["ok"]:
         raise typer.Exit(1)
@@ -76,7 +76,7 @@ def doctor(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None
 @connector.command()
 def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Show a connector's versions and manifest."""
-    emit(AdminClient.find().get("connectors", name, tenant=tenant), as_json, print_document)
+    emit(run("connector.show", name=name, tenant=tenant), as_json, print_document)
 
 
 @connector.command()
@@ -93,7 +93,7 @@ def lint(
 
         report = lint_manifests(manifests_in(Path(target)))
     else:
-        report = AdminClient.find().get("lint", tenant=tenant, connector=target)
+        report = run("connector.lint", tenant=tenant, connector=target)
     emit(report, as_json, _print_findings)
     if report["findings"]:
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.files import document_in
 from agent_reach.cli.options import AnyTenant, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, table
@@ -48,7 +48,7 @@ def set_credential(
         "provider": provider,
         "allow_new_origin": new_origin,
     }
-    emit(AdminClient.find().post("credentials", body=body), as_json)
+    emit(run("credential.set", body=body), as_json)
 
 
 @credential.command("list")
@@ -57,13 +57,13 @@ def list_credentials(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     shown = table(
         "tenant", "name", "type", "connectors", "scopes", empty="No credentials yet. See `credential set`."
     )
-    emit(AdminClient.find().get("credentials", tenant=tenant), as_json, shown)
+    emit(run("credential.list", tenant=tenant), as_json, shown)
 
 
 @credential.command()
 def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
     """Delete a credential."""
-    emit(AdminClient.find().request("DELETE", ("credentials", name), None, {"tenant": tenant}), as_json)
+    emit(run("credential.delete", name=name, tenant=tenant), as_json)
 
 
 def _secret_from_stdin() -> str:

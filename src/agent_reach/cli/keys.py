@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import group
 from agent_reach.cli.output import AsJson, emit, table
 
@@ -14,13 +14,13 @@ key = group("The keys that encrypt the database and sign completion URLs.")
 @key.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """Show the keys, and how far what is stored has been sealed again."""
-    emit(AdminClient.find().get("keys"), as_json, _show)
+    emit(run("key.list"), as_json, _show)
 
 
 @key.command()
 def rotate_data(as_json: AsJson = False) -> None:
     """Seal with a fresh data key. What is stored is sealed again in the background."""
-    emit(AdminClient.find().post("keys", "rotate-data"), as_json, _show)
+    emit(run("key.rotate-data"), as_json, _show)
 
 
 @key.command()
@@ -30,13 +30,13 @@ def rotate_master(as_json: AsJson = False) -> None:
     First give every node the next key, in master.key or AGENT_REACH_MASTER_KEY, and the present one, in
     master.key.old or AGENT_REACH_OLD_MASTER_KEY.
     """
-    emit(AdminClient.find().post("keys", "rotate-master"), as_json, _show_move)
+    emit(run("key.rotate-master"), as_json, _show_move)
 
 
 @key.command()
 def rotate_signing(as_json: AsJson = False) -> None:
     """Sign new tasks' completion URLs with a fresh key. Those that were given out keep working."""
-    emit(AdminClient.find().post("keys", "rotate-signing"), as_json, _show)
+    emit(run("key.rotate-signing"), as_json, _show)
 
 
 @key.command()
@@ -44,7 +44,7 @@ def retire(
     key_id: Annotated[str, typer.Argument(metavar="ID", help="From `key list`.")], as_json: AsJson = False
 ) -> None:
     """Delete an earlier data key or signing key. It is refused while anything needs it."""
-    emit(AdminClient.find().post("keys", key_id, "retire"), as_json, _show)
+    emit(run("key.retire", key_id=key_id), as_json, _show)
 
 
 def _show(keys: dict[str, Any]) -> None:

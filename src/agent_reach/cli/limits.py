@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.files import document_in
 from agent_reach.cli.options import AnyTenant, Tenant, group
 from agent_reach.cli.output import AsJson, emit, table
@@ -40,33 +40,29 @@ def set_limit(
     """Add a limit, or replace the one of this name. Only an admin can change what an admin set."""
     amount = {"rate": rate, "daily": daily, "budget": budget, "concurrency": concurrency, "window": window}
     scope = {"per": per or [], "app": app, "connector": connector, "action": action}
-    _change(
-        "PUT", (tenant, "limits", name), amount | scope | {"locked": False if unlocked else None}, as_json
-    )
+    body = amount | scope | {"locked": False if unlocked else None}
+    emit(run("limit.set", tenant=tenant, name=name, body=body), as_json, _print_document)
 
 
 @limit.command("list")
 def list_limits(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the limits."""
     shown = table("tenant", *_COLUMNS, "locked", empty=_EMPTY)
-    emit(AdminClient.find().get("limits", tenant=tenant), as_json, shown)
+    emit(run("limit.list", tenant=tenant), as_json, shown)
 
 
 @limit.command()
 def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
     """Delete a limit."""
-    _change("DELETE", (tenant, "limits", name), None, as_json)
+    emit(run("limit.delete", tenant=tenant, name=name), as_json, _print_document)
 
 
 @limit.command()
 def replace(file: Path, tenant: Tenant, as_json: AsJson = False) -> None:
     """Make a tenant's limits those of a YAML or JSON file, and delete the rest."""
-    _change("PUT", (tenant, "limits"), document_in(file), as_json)
+    emit(run("limit.replace", tenant=tenant, body=document_in(file)), as_json, _print_document)
 
 
-def _change(method: str, path: tuple[str, ...], body: Any, as_json: bool) -> None:
-    def show(document: dict[str, Any]) -> None:
-        rows = [{"name": name, **each} for name, each in document["limits"].items()]
-        table(*_COLUMNS, "locked", empty=_EMPTY)(rows)
-
-    emit(AdminClient.find().request(method, ("tenants", *path), body, {}), as_json, show)
+def _print_document(document: dict[str, Any]) -> None:
+    rows = [{"name": name, **each} for name, each in document["limits"].items()]
+    table(*_COLUMNS, "locked", empty=_EMPTY)(rows)

@@ -84,9 +84,9 @@ def serve(
 @cli.command()
 def demo(as_json: AsJson = False) -> None:
     """Start a gateway and an example business, and make real calls through it."""
-    from agent_reach.demo.main import run
+    from agent_reach.demo import main as scenes
 
-    run(as_json)
+    scenes.run(as_json)
 
 
 cli.command()(activity.call)

@@ -1,6 +1,6 @@
 """`node`."""
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import Limit, group
 from agent_reach.cli.output import AsJson, emit, table
 
@@ -11,7 +11,7 @@ node = group("Nodes: the gateway's processes, past and present.")
 def list_nodes(limit: Limit = 50, as_json: AsJson = False) -> None:
     """List nodes. A silent one may be frozen or dead, and its writes stay UNKNOWN until that is clear."""
     show = table("id", "state", "host", "pid", "started_at", "seen_at", empty="No nodes.")
-    emit(AdminClient.find().get("nodes", limit=limit), as_json, show)
+    emit(run("node.list", limit=limit), as_json, show)
 
 
 @node.command()
@@ -20,4 +20,4 @@ def retire(node_id: str, as_json: AsJson = False) -> None:
 
     Be sure of it. If it is only frozen, it can still send a write that has been settled as not done.
     """
-    emit(AdminClient.find().post("nodes", node_id, "retire"), as_json)
+    emit(run("node.retire", node_id=node_id), as_json)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import AnyTenant, Limit, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 from agent_reach.protocol import jsonio
@@ -42,7 +42,7 @@ def create_tenant(
 ) -> None:
     """Make a tenant."""
     body = _given(name=name, reviews=reviews, require_dynamic_credentials=dynamic)
-    emit(AdminClient.find().post("tenants", body=body), as_json)
+    emit(run("tenant.create", body=body), as_json)
 
 
 @tenant.command("set")
@@ -62,7 +62,7 @@ def set_rules(
     rules |= _given(sync_p95_target=sync_p95_target, async_p95_target=async_p95_target)
     if not rules:
         raise CommandError("Say which rule to change. See `tenant set --help`.")
-    emit(AdminClient.find().request("PATCH", ("tenants", name), rules, {}), as_json)
+    emit(run("tenant.set", tenant=name, body=rules), as_json)
 
 
 @tenant.command("list")
@@ -70,33 +70,33 @@ def list_tenants(as_json: AsJson = False) -> None:
     """List the tenants."""
     empty = "No tenants yet. Make one with `agent-reach tenant create NAME`."
     shown = table("name", "reviews", "require_dynamic_credentials", "created_at", empty=empty)
-    emit(AdminClient.find().get("tenants"), as_json, shown)
+    emit(run("tenant.list"), as_json, shown)
 
 
 @operator.command()
 def create(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = False) -> None:
     """Make an operator, and show their token, once."""
     body = {"name": name, "role": role, "tenants": tenants or []}
-    emit(AdminClient.find().post("operators", body=body), as_json, _with_token)
+    emit(run("operator.create", body=body), as_json, _with_token)
 
 
 @operator.command("list")
 def list_operators(as_json: AsJson = False) -> None:
     """List the operators."""
-    emit(AdminClient.find().get("operators"), as_json, table("name", "admin", "disabled", "roles", empty=""))
+    emit(run("operator.list"), as_json, table("name", "admin", "disabled", "roles", empty=""))
 
 
 @operator.command()
 def whoami(as_json: AsJson = False) -> None:
     """Show whose token is in use, and their roles."""
-    emit(AdminClient.find().get("whoami"), as_json)
+    emit(run("operator.whoami"), as_json)
 
 
 @operator.command()
 def grant(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = False) -> None:
     """Give an operator a role, in place of the one that they had in those tenants."""
     body = {"role": role, "tenants": tenants or []}
-    emit(AdminClient.find().post("operators", name, "grant", body=body), as_json)
+    emit(run("operator.grant", name=name, body=body), as_json)
 
 
 @operator.command()
@@ -108,25 +108,25 @@ def revoke(
 ) -> None:
     """Take roles from an operator."""
     body = {"admin": admin, "tenants": tenants or []}
-    emit(AdminClient.find().post("operators", name, "revoke", body=body), as_json)
+    emit(run("operator.revoke", name=name, body=body), as_json)
 
 
 @operator.command()
 def rotate(name: str, as_json: AsJson = False) -> None:
     """Replace an operator's token, and show the new one, once."""
-    emit(AdminClient.find().post("operators", name, "rotate"), as_json, _with_token)
+    emit(run("operator.rotate", name=name), as_json, _with_token)
 
 
 @operator.command()
 def disable(name: str, as_json: AsJson = False) -> None:
     """Refuse an operator's token."""
-    emit(AdminClient.find().post("operators", name, "disable"), as_json)
+    emit(run("operator.disable", name=name), as_json)
 
 
 @operator.command()
 def enable(name: str, as_json: AsJson = False) -> None:
     """Undo `disable`."""
-    emit(AdminClient.find().post("operators", name, "enable"), as_json)
+    emit(run("operator.enable", name=name), as_json)
 
 
 @audit.command("list")
@@ -140,12 +140,19 @@ def list_audit(
     as_json: AsJson = False,
 ) -> None:
     """List who changed what, newest first. --json has the values before and after in full."""
-    wanted = {"tenant": tenant, "actor": actor, "change": change, "subject": subject, "before": before}
     shown = table(
         "id", "created_at", "actor", "change", "tenant", "subject", "difference", empty="Nothing matches."
     )
     emit(
-        AdminClient.find().get("audit", limit=limit, **wanted),
+        run(
+            "audit.list",
+            tenant=tenant,
+            actor=actor,
+            change=change,
+            subject=subject,
+            before=before,
+            limit=limit,
+        ),
         as_json,
         lambda rows: shown([row | {"difference": _difference(row["before"], row["after"])} for row in rows]),
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.connectors import NewOrigin, connector, is_file, print_connectors, upload
 from agent_reach.cli.files import manifests_in
 from agent_reach.cli.options import AnyTenant
@@ -31,11 +31,11 @@ def diff(
     if new is not None:
         answer = {"connectors": _offline(Path(old), new)}
     elif not is_file(old):
-        answer = AdminClient.find().get("connectors", old, "diff", tenant=tenant)
+        answer = run("connector.diff", name=old, tenant=tenant)
     elif tenant is None:
         raise CommandError("Add --tenant to compare this file with what is served, or name a second file.")
     else:
-        answer = AdminClient.find().post("diff", body=upload(Path(old), tenant))
+        answer = run("connector.diff-file", body=upload(Path(old), tenant))
     emit(answer, as_json, _print_changes)
     if not all(each["allowed"] for each in answer["connectors"]):
         raise typer.Exit(1)
@@ -44,37 +44,37 @@ def diff(
 @connector.command()
 def approve(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
     """Approve the version that awaits review."""
-    _move(name, "approve", as_json, tenant=tenant, version=version)
+    emit(run("connector.approve", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
 def reject(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
     """Turn down the version that awaits review."""
-    _move(name, "reject", as_json, tenant=tenant, version=version)
+    emit(run("connector.reject", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
 def promote(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Give the canary to everyone."""
-    _move(name, "promote", as_json, tenant=tenant)
+    emit(run("connector.promote", name=name, tenant=tenant), as_json, _print_one)
 
 
 @connector.command()
 def rollback(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
     """Withdraw the canary, or else go back to the version before."""
-    _move(name, "rollback", as_json, tenant=tenant, version=version)
+    emit(run("connector.rollback", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
 def disable(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Stop every call to a connector, and hide its tools."""
-    _move(name, "disable", as_json, tenant=tenant)
+    emit(run("connector.disable", name=name, tenant=tenant), as_json, _print_one)
 
 
 @connector.command()
 def enable(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Serve a disabled connector again."""
-    _move(name, "enable", as_json, tenant=tenant)
+    emit(run("connector.enable", name=name, tenant=tenant), as_json, _print_one)
 
 
 @connector.command()
@@ -86,21 +86,19 @@ def share(
     as_json: AsJson = False,
 ) -> None:
     """Serve a connector in another tenant too, with that tenant's own credentials and limits."""
-    _move(name, "share", as_json, tenant=tenant, body={"tenant": receiver, "allow_new_origin": new_origin})
+    body = {"tenant": receiver, "allow_new_origin": new_origin}
+    emit(run("connector.share", name=name, tenant=tenant, body=body), as_json, _print_one)
 
 
 @connector.command()
 def unshare(name: str, receiver: Receiver, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Stop serving a connector in another tenant."""
-    _move(name, "unshare", as_json, tenant=tenant, body={"tenant": receiver})
+    body = {"tenant": receiver}
+    emit(run("connector.unshare", name=name, tenant=tenant, body=body), as_json, _print_one)
 
 
-def _move(name: str, verb: str, as_json: bool, **request: Any) -> None:
-    emit(
-        AdminClient.find().post("connectors", name, verb, **request),
-        as_json,
-        lambda row: print_connectors([row]),
-    )
+def _print_one(row: dict[str, Any]) -> None:
+    print_connectors([row])
 
 
 def _offline(old: Path, new: Path) -> list[dict[str, Any]]:

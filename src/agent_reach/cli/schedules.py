@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import AnyTenant, Limit, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 from agent_reach.protocol import jsonio
@@ -34,7 +34,7 @@ def create(
         raise CommandError(f"--params is not valid JSON ({error}). Give one JSON object.") from None
     body = {"tenant": tenant, "name": name, "app": app, "action": action, "cron": cron, "timezone": timezone}
     order = {"params": fixed, "slot_params": slot_params, "user_id": user_id}
-    emit(AdminClient.find().post("schedules", body=body | order), as_json, _print_one)
+    emit(run("schedule.create", body=body | order), as_json, _print_one)
 
 
 @schedule.command("list")
@@ -42,38 +42,38 @@ def list_schedules(tenant: AnyTenant = None, limit: Limit = 1000, as_json: AsJso
     """List schedules, with the next run and the last task of each."""
     columns = ("name", "tenant", "action", "cron", "next_run", "last_run", "last_task_id", "last_task_state")
     show = table(*columns, empty="No schedules.")
-    found = AdminClient.find().get("schedules", tenant=tenant, limit=limit)
+    found = run("schedule.list", tenant=tenant, limit=limit)
     emit(found, as_json, lambda rows: show([_for_people(row) for row in rows]))
 
 
 @schedule.command()
 def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Show a schedule, with its params and what came of its last slot."""
-    emit(AdminClient.find().get("schedules", name, tenant=tenant), as_json, _print_one)
+    emit(run("schedule.show", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command()
 def pause(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Start no more runs. One that has begun goes on."""
-    emit(AdminClient.find().post("schedules", name, "pause", tenant=tenant), as_json, _print_one)
+    emit(run("schedule.pause", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command()
 def resume(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Go on from the next slot. Those that passed meanwhile are not run."""
-    emit(AdminClient.find().post("schedules", name, "resume", tenant=tenant), as_json, _print_one)
+    emit(run("schedule.resume", name=name, tenant=tenant), as_json, _print_one)
 
 
-@schedule.command()
-def run(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+@schedule.command("run")
+def run_now(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Queue one extra run, even if the schedule is paused."""
-    emit(AdminClient.find().post("schedules", name, "run", tenant=tenant), as_json, _print_one)
+    emit(run("schedule.run", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command()
 def delete(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Delete a schedule. Its tasks stay, and one that has begun goes on."""
-    emit(AdminClient.find().request("DELETE", ("schedules", name), None, {"tenant": tenant}), as_json)
+    emit(run("schedule.delete", name=name, tenant=tenant), as_json)
 
 
 def _print_one(found: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, print_fields, table
 
@@ -44,8 +44,8 @@ def list_tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks."""
-    found = AdminClient.find().get(
-        "tasks", tenant=tenant, app=app, action=action, state=state and state.upper(), limit=limit
+    found = run(
+        "task.list", tenant=tenant, app=app, action=action, state=state and state.upper(), limit=limit
     )
     emit(
         found,
@@ -57,13 +57,13 @@ def list_tasks(
 @task.command("show")
 def show_task(task_id: TaskId, as_json: AsJson = False) -> None:
     """Show a task, with its params, current reply, checks and callbacks."""
-    emit(AdminClient.find().get("tasks", task_id), as_json, print_document)
+    emit(run("task.show", task_id=task_id), as_json, print_document)
 
 
 @task.command()
 def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
     """Cancel a task. A write that was already sent ends UNKNOWN."""
-    emit(AdminClient.find().post("tasks", task_id, "cancel"), as_json, _print_cancelled)
+    emit(run("task.cancel", task_id=task_id), as_json, _print_cancelled)
 
 
 @task.command()
@@ -87,7 +87,7 @@ def resolve(
         body = {"applied": applied, "data": None if data is None else jsonio.loads(data), "reason": reason}
     except jsonio.JsonError as error:
         raise CommandError(f"--data is not valid JSON: {error}. Put it in single quotes.") from None
-    emit(AdminClient.find().post("tasks", task_id, "resolve", body=body), as_json, _print_outcome)
+    emit(run("task.resolve", task_id=task_id, body=body), as_json, _print_outcome)
 
 
 @task.command()
@@ -100,9 +100,9 @@ def reconcile(
 ) -> None:
     """Ask the system now what really happened."""
     if task_id:
-        emit(AdminClient.find().post("tasks", task_id, "reconcile"), as_json, _print_checked)
+        emit(run("task.reconcile", task_id=task_id), as_json, _print_checked)
     else:
-        emit(AdminClient.find().post("reconcile", tenant=tenant), as_json, _say(_QUEUED))
+        emit(run("task.reconcile-all", tenant=tenant), as_json, _say(_QUEUED))
 
 
 @callback.command("list")
@@ -113,7 +113,7 @@ def list_callbacks(
     as_json: AsJson = False,
 ) -> None:
     """List callbacks."""
-    found = AdminClient.find().get("callbacks", tenant=tenant, state=state and state.lower(), limit=limit)
+    found = run("callback.list", tenant=tenant, state=state and state.lower(), limit=limit)
     columns = ("created_at", "id", "state", "attempts", "task_id", "url", "last_error")
     emit(found, as_json, table(*columns, empty="No such callbacks."))
 
@@ -123,7 +123,8 @@ def replay(
     callback_id: OneCallback = None, every: AllDead = False, tenant: AnyTenant = None, as_json: AsJson = False
 ) -> None:
     """Send dead callbacks again, under the same ids."""
-    emit(_for_dead("replay", callback_id, every, tenant), as_json, _say(_REPLAYED))
+    answer = run("callback.replay", id=_one_or_all(callback_id, every), tenant=tenant)
+    emit(answer, as_json, _say(_REPLAYED))
 
 
 @callback.command()
@@ -131,7 +132,8 @@ def drop(
     callback_id: OneCallback = None, every: AllDead = False, tenant: AnyTenant = None, as_json: AsJson = False
 ) -> None:
     """Give up dead callbacks, so that their tasks can be pruned."""
-    emit(_for_dead("drop", callback_id, every, tenant), as_json, _say("Callbacks dropped: {count}."))
+    answer = run("callback.drop", id=_one_or_all(callback_id, every), tenant=tenant)
+    emit(answer, as_json, _say("Callbacks dropped: {count}."))
 
 
 @alert.command("list")
@@ -142,7 +144,7 @@ def list_alerts(
     as_json: AsJson = False,
 ) -> None:
     """List the open alerts."""
-    found = AdminClient.find().get("alerts", tenant=tenant, acknowledged=acknowledged, limit=limit)
+    found = run("alert.list", tenant=tenant, acknowledged=acknowledged, limit=limit)
     columns = ("last_at", "id", *(["acknowledged_at"] if acknowledged else []), "tenant", "kind", "count")
     emit(
         found, as_json, table(*columns, "message", empty="No alerts." if acknowledged else "No open alerts.")
@@ -155,13 +157,13 @@ def ack(
     as_json: AsJson = False,
 ) -> None:
     """Close an alert. The same trouble then raises a new one."""
-    emit(AdminClient.find().post("alerts", alert_id, "ack"), as_json, _say("Closed the {kind} alert {id}."))
+    emit(run("alert.ack", alert_id=alert_id), as_json, _say("Closed the {kind} alert {id}."))
 
 
-def _for_dead(verb: str, callback_id: str | None, every: bool, tenant: str | None) -> Any:
+def _one_or_all(callback_id: str | None, every: bool) -> str | None:
     if every == (callback_id is not None):
         raise CommandError("Give either a callback's id or --all.")
-    return AdminClient.find().post("callbacks", verb, id=callback_id, tenant=tenant)
+    return callback_id
 
 
 def _say(sentence: str) -> Callable[[dict[str, Any]], None]:

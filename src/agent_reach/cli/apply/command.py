@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.apply.plan import ApplyPlan, PlannedChange
 from agent_reach.cli.connectors import NewOrigin, Unsandboxed
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, printable, warn
@@ -24,8 +23,7 @@ def apply(
     """Make tenants, apps' grants, limits and connectors match a folder."""
     from agent_reach.cli.apply.planning import plan_for
 
-    admin = AdminClient.find()
-    plan = plan_for(folder, admin, new_origin, unsandboxed)
+    plan = plan_for(folder, new_origin, unsandboxed)
     report: dict[str, Any] = {
         "dry_run": dry_run,
         "changes": [change.describe() for change in plan.changes] if dry_run else [],
@@ -37,14 +35,14 @@ def apply(
     if dry_run:
         report["warnings"] = plan.warnings
     else:
-        _carry_out(admin, plan, report, as_json)
+        _carry_out(plan, report, as_json)
     emit(report, as_json, _print_report)
 
 
-def _carry_out(admin: AdminClient, plan: ApplyPlan, report: dict[str, Any], as_json: bool) -> None:
+def _carry_out(plan: ApplyPlan, report: dict[str, Any], as_json: bool) -> None:
     for change in plan.changes:
         try:
-            _make(admin, change, report)
+            _make(change, report)
         except (CommandError, KeyboardInterrupt) as error:
             # The report must get out, as it holds the only copy of the new apps' secrets.
             if not as_json:
@@ -57,8 +55,8 @@ def _carry_out(admin: AdminClient, plan: ApplyPlan, report: dict[str, Any], as_j
             raise stopped from None
 
 
-def _make(admin: AdminClient, change: PlannedChange, report: dict[str, Any]) -> None:
-    answer = admin.request(change.method, change.path, change.body, change.query)
+def _make(change: PlannedChange, report: dict[str, Any]) -> None:
+    answer = change.request.send()
     report["changes"].append(change.describe())
     report["warnings"] += answer.get("warnings", [])
     if "api_key" in answer:

@@ -3,7 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.apply.folder import CanaryEntry, Folder, ListedConnector, Source
 from agent_reach.cli.apply.plan import ApplyPlan, Note, PlannedChange
 from agent_reach.cli.apply.state import GatewayState, Row
@@ -16,14 +16,12 @@ class ConnectorPlanner:
         plan: ApplyPlan,
         state: GatewayState,
         folder: Folder,
-        admin: AdminClient,
         new_origin: bool,
         unsandboxed: bool,
     ) -> None:
         self._plan = plan
         self._state = state
         self._folder = folder
-        self._admin = admin
         self._consent = {"allow_new_origin": new_origin}
         self._allowances = self._consent | {"allow_unsandboxed": unsandboxed}
         # Files that will not be served when the plan is done: held, or in review.
@@ -48,7 +46,7 @@ class ConnectorPlanner:
         rows = self._rows(listing)
         for name, row in rows.items():
             for receiver in sorted(set(row["shared_with"]).difference(listing.shared_with)):
-                self._share(listing, name, "unshare", {"tenant": receiver})
+                self._unshare(listing.tenant, name, receiver)
             self._note_the_rest(listing, row)
 
         # A connector must exist to be shared, and be shared for another tenant to get its canary.
@@ -65,7 +63,7 @@ class ConnectorPlanner:
             for receiver in listing.shared_with:
                 if name not in rows or receiver not in rows[name]["shared_with"]:
                     self._require_sharable(listing, receiver)
-                    self._share(listing, name, "share", {"tenant": receiver} | self._consent)
+                    self._share(listing.tenant, name, receiver)
         for source in canary:
             # A new stable version ends the canary, which must then be registered again.
             self._release(listing, source, source.canary, anyway=registered)
@@ -88,7 +86,9 @@ class ConnectorPlanner:
             self._unserved.add(source)
         if changes or anyway or ("review" in stages and not reviewed):
             detail = f"serve {versions}{_audience(canary)}{', once it is approved' if reviewed else ''}"
-            self._plan.changes.append(PlannedChange(*about, detail, ("connectors",), body))
+            self._plan.changes.append(
+                PlannedChange(*about, detail, AdminRequest("connector.register", body=body))
+            )
             return True
         if reviewed:
             self._plan.held.append(Note(*about, f"{versions} awaits `connector approve`."))
@@ -105,7 +105,7 @@ class ConnectorPlanner:
             return True, set()
         try:
             body = source.upload | self._allowances | _options(known) | {"dry_run": True}
-            answer = self._admin.post("connectors", body=body)
+            answer = run("connector.register", body=body)
         except CommandError as error:
             to_come = source.references.difference(self._state.served(listing.tenant))
             if error.document["error"]["code"] == "invalid_request" and any(
@@ -187,10 +187,16 @@ class ConnectorPlanner:
         if not state.is_admin and (on_host or self._reviews(receiver)):
             raise CommandError(f"Only an admin may share it with {receiver}. Ask one.")
 
-    def _share(self, listing: ListedConnector, name: str, verb: str, body: dict[str, Any]) -> None:
-        about, path = (listing.tenant, "connector", name), ("connectors", name, verb)
-        detail = f"{verb} with {body['tenant']}"
-        self._plan.changes.append(PlannedChange(*about, detail, path, body, query={"tenant": listing.tenant}))
+    def _share(self, owner: str, name: str, receiver: str) -> None:
+        body = {"tenant": receiver} | self._consent
+        request = AdminRequest("connector.share", name=name, tenant=owner, body=body)
+        self._plan.changes.append(PlannedChange(owner, "connector", name, f"share with {receiver}", request))
+
+    def _unshare(self, owner: str, name: str, receiver: str) -> None:
+        request = AdminRequest("connector.unshare", name=name, tenant=owner, body={"tenant": receiver})
+        self._plan.changes.append(
+            PlannedChange(owner, "connector", name, f"unshare with {receiver}", request)
+        )
 
     def _note_the_rest(self, listing: ListedConnector, row: Row) -> None:
         about = listing.tenant, "connector", row["name"]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_reach.cli.admin_client import AdminRequest
+
 
 @dataclass(frozen=True, slots=True)
 class Note:
@@ -16,10 +18,7 @@ class Note:
 class PlannedChange(Note):
     """One request to the admin API."""
 
-    path: tuple[str, ...]
-    body: dict[str, Any]
-    method: str = "POST"
-    query: dict[str, str] = field(default_factory=dict)
+    request: AdminRequest
 
     def describe(self) -> dict[str, str]:
         return {"tenant": self.tenant, "kind": self.kind, "name": self.name, "detail": self.detail}

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from agent_reach.cli.admin_client import AdminClient
 from agent_reach.cli.apply.connectors import ConnectorPlanner
 from agent_reach.cli.apply.folder import read_folder
 from agent_reach.cli.apply.plan import ApplyPlan, Note
@@ -11,11 +10,11 @@ from agent_reach.cli.apply.tenant import plan_apps, plan_limits, plan_tenant
 from agent_reach.cli.output import CommandError
 
 
-def plan_for(root: Path, admin: AdminClient, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
+def plan_for(root: Path, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
     plan = ApplyPlan()
     folder = read_folder(root, plan.problems)
     _require_no_problems(plan)
-    state = GatewayState.read(admin, set(folder.tenants))
+    state = GatewayState.read(set(folder.tenants))
     plan.problems += [
         f"You are not a maintainer of {name}. An admin makes a tenant, and gives roles with `operator grant`."
         for name in folder.tenants
@@ -26,7 +25,7 @@ def plan_for(root: Path, admin: AdminClient, new_origin: bool, unsandboxed: bool
         plan_tenant(plan, state, name, wanted)
         plan_limits(plan, state, name, wanted.limits)
         plan_apps(plan, state, name, wanted.apps)
-    ConnectorPlanner(plan, state, folder, admin, new_origin, unsandboxed).run()
+    ConnectorPlanner(plan, state, folder, new_origin, unsandboxed).run()
     _require_no_problems(plan)
     plan.left += [
         Note(name, "tenant", name, "not in the folder")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from agent_reach.cli.admin_client import AdminClient
+from agent_reach.cli.admin_client import run
 
 Row = dict[str, Any]
 
@@ -18,18 +18,18 @@ class GatewayState:
     limits: dict[str, dict[str, Row]]
 
     @classmethod
-    def read(cls, admin: AdminClient, listed: set[str]) -> Self:
-        tenants = {row["name"]: row for row in admin.get("tenants")}
+    def read(cls, listed: set[str]) -> Self:
+        tenants = {row["name"]: row for row in run("tenant.list")}
         return cls(
-            admin.get("whoami"),
+            run("operator.whoami"),
             tenants,
-            {(row["tenant"], row["name"]): row for row in admin.get("apps")},
+            {(row["tenant"], row["name"]): row for row in run("app.list")},
             {
-                (row["tenant"], row["name"]): admin.get("connectors", row["name"], tenant=row["tenant"])
-                for row in admin.get("connectors")
+                (row["tenant"], row["name"]): run("connector.show", name=row["name"], tenant=row["tenant"])
+                for row in run("connector.list")
                 if row["tenant"] in listed
             },
-            {name: admin.get("tenants", name, "limits")["limits"] for name in tenants if name in listed},
+            {name: run("limit.show", tenant=name)["limits"] for name in tenants if name in listed},
         )
 
     @property

@@ -1,5 +1,6 @@
 """The difference in a tenant's rules, apps and limits. What the folder leaves unsaid is never loosened."""
 
+from agent_reach.cli.admin_client import AdminRequest
 from agent_reach.cli.apply.folder import AppEntry, TenantFile
 from agent_reach.cli.apply.plan import ApplyPlan, Note, PlannedChange, differences, saying
 from agent_reach.cli.apply.state import GatewayState, Row
@@ -16,11 +17,15 @@ def plan_tenant(plan: ApplyPlan, state: GatewayState, name: str, wanted: TenantF
     about = name, "tenant", name
     if (now := state.tenants.get(name)) is None:
         plan.changes.append(
-            PlannedChange(*about, saying("create", rules), ("tenants",), {"name": name} | rules)
+            PlannedChange(
+                *about, saying("create", rules), AdminRequest("tenant.create", body={"name": name} | rules)
+            )
         )
         return
     if detail := differences(now, rules):
-        plan.changes.append(PlannedChange(*about, detail, ("tenants", name), rules, "PATCH"))
+        plan.changes.append(
+            PlannedChange(*about, detail, AdminRequest("tenant.set", tenant=name, body=rules))
+        )
         if not state.is_admin:
             plan.problems.append(f"{name}: only an admin may change a tenant's rules ({detail}). Ask one.")
     defaults = TenantRules().model_dump()
@@ -35,7 +40,11 @@ def plan_apps(plan: ApplyPlan, state: GatewayState, tenant: str, wanted: dict[st
         else:
             given = entry.model_dump(exclude_defaults=True)
             body = {"tenant": tenant, "name": name} | given
-            plan.changes.append(PlannedChange(tenant, "app", name, saying("create", given), ("apps",), body))
+            plan.changes.append(
+                PlannedChange(
+                    tenant, "app", name, saying("create", given), AdminRequest("app.create", body=body)
+                )
+            )
     plan.left += [
         Note(tenant, "app", name, "not in the folder")
         for where, name in state.apps
@@ -47,14 +56,19 @@ def _plan_app(plan: ApplyPlan, now: Row, entry: AppEntry) -> None:
     about, wanted = (now["tenant"], "app", now["name"]), entry.model_dump()
     rules = entry.model_dump(include=set(_APP_RULES), exclude_unset=True)
     if detail := differences(now, rules):
-        plan.changes.append(PlannedChange(*about, detail, ("apps", now["app_id"], "set"), rules))
+        plan.changes.append(
+            PlannedChange(*about, detail, AdminRequest("app.set", app=now["app_id"], body=rules))
+        )
     # Granting first, so that `crm.*` can give way to `crm.read` with no call refused between the two.
     for verb, these, those in (("grant", wanted, now), ("revoke", now, wanted)):
         body = {key: extra for key in _GRANTS if (extra := sorted(set(these[key]).difference(those[key])))}
         if body:
-            plan.changes.append(
-                PlannedChange(*about, saying(verb, body), ("apps", now["app_id"], verb), body)
+            request = (
+                AdminRequest("app.grant", app=now["app_id"], body=body)
+                if verb == "grant"
+                else AdminRequest("app.revoke", app=now["app_id"], body=body)
             )
+            plan.changes.append(PlannedChange(*about, saying(verb, body), request))
     if unsaid := {
         key: now[key] for key in (*_APP_RULES, "disabled", "expired") if key not in rules and now[key]
     }:
@@ -78,10 +92,18 @@ def plan_limits(plan: ApplyPlan, state: GatewayState, tenant: str, wanted: dict[
         if name not in wanted:
             plan.left.append(Note(tenant, "limit", name, "not in the folder"))
         elif limit != now.get(name):
-            body, path = limit.model_dump(exclude_defaults=True), ("tenants", tenant, "limits", name)
+            body = limit.model_dump(exclude_defaults=True)
             detail = (
                 differences(now[name].model_dump(), limit.model_dump())
                 if name in now
                 else saying("create", body)
             )
-            plan.changes.append(PlannedChange(tenant, "limit", name, detail, path, body, "PUT"))
+            plan.changes.append(
+                PlannedChange(
+                    tenant,
+                    "limit",
+                    name,
+                    detail,
+                    AdminRequest("limit.set", tenant=tenant, name=name, body=body),
+                )
+            )
