@@ -22,8 +22,9 @@ from agent_reach.observe.targets import Targets
 from agent_reach.observe.trace_rows import TraceEntry, insert_entries
 from agent_reach.observe.trace_search import find_entries
 from agent_reach.store.cipher import Cipher
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, Transaction, matching
 from agent_reach.store.migrations import migrate
+from agent_reach.store.tables import task
 
 WEEK = 7 * 86400
 TARGETS = {f"tenant{number}": Targets() for number in range(5)}
@@ -116,8 +117,9 @@ async def main(place: str | Path, count: int) -> None:
         timed[f"connectors, {period}"] = partial(reports.connectors, period, None, None)
         timed[f"usage, {period}"] = partial(reports.usage, period, None, None)
     timed["metrics"] = partial(exposition, database, None, TARGETS)
-    timed["tasks, rare state"] = partial(ledger.find, limit=50, state="UNKNOWN")
-    timed["tasks, rare tenant"] = partial(ledger.find, limit=50, state="SUCCEEDED", tenant=["idle"])
+    by_state = partial(ledger.where, by_state=True, limit=50)
+    timed["tasks, rare state"] = partial(by_state, *matching(task, state="UNKNOWN"))
+    timed["tasks, rare tenant"] = partial(by_state, *matching(task, state="SUCCEEDED", tenant=["idle"]))
     for name, work in timed.items():
         times = []
         for _ in range(3):

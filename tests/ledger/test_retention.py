@@ -150,7 +150,8 @@ async def test_a_write_that_could_not_be_undone_stays_until_its_alert_is_acknowl
     [task_id] = await store.add_tasks(1, "FAILED", days_old=30)
     alerts = Alerts(store, has_webhook=False)
     alerts.note(Alert("compensation_failed", "t", task_id, "It was not undone."))
-    [alert] = await alerts.find(limit=1, acknowledged=False, tenant=None)
+    await alerts.flush()
+    [alert] = await store.newest(tables.alert, 1)
 
     await Retention(store, tasks=DAY, traces=DAY).turn()
     assert await store.count(tables.task) == 1

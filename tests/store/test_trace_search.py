@@ -32,7 +32,7 @@ async def test_a_search_finds_what_reading_every_entry_would(database, monkeypat
         for second in range(600, 0, -1)
     ]
     await database.transact(partial(insert_entries, entries=entries))
-    for _ in range(100):
+    for _ in range(60):
         monkeypatch.setattr(trace_search, "_FEW", chance.choice([1, 1000]))
         names = chance.sample(list(VALUES), chance.randrange(4))
         equal = {name: chance.choice([*filter(None, VALUES[name])]) for name in names}
@@ -49,6 +49,11 @@ async def test_a_search_finds_what_reading_every_entry_would(database, monkeypat
         page = await find(**{"status": statuses} | equal)
         page += await find(before=page[-1]["id"], **{"status": statuses} | equal) if page else []
         assert [each["id"] for each in page] == expected[:8]
+        for oldest_first in (True, False):
+            onward = partial(find, oldest_first=oldest_first, **{"status": statuses} | equal)
+            page = await onward()
+            page += await onward(past=page[-1]["id"]) if page else []
+            assert [each["id"] for each in page] == sorted(expected, reverse=not oldest_first)[:8]
     assert await trace_search.find_entries(database, limit=4, tenant=[]) == []
 
 

@@ -19,9 +19,9 @@ from agent_reach.protocol.replies import Refusal, rejected
 from agent_reach.store.database import CommitInDoubt
 
 # No database takes every control character, and no name holds one.
-_PRINTABLE = r"^[^\x00-\x1f]*$"
-InPath = Annotated[str, Path(pattern=_PRINTABLE, max_length=255)]
-Filter = Annotated[str | None, Query(pattern=_PRINTABLE, max_length=255)]
+PRINTABLE = r"^[^\x00-\x1f]*$"
+InPath = Annotated[str, Path(pattern=PRINTABLE, max_length=255)]
+Filter = Annotated[str | None, Query(pattern=PRINTABLE, max_length=255)]
 # By reference: naming the model would have FastAPI build its validator anew for every route.
 _A_REPLY = {"application/json": {"schema": {"$ref": "#/components/schemas/Reply"}}}
 REFUSALS: dict[int | str, dict[str, Any]] = {status: {"content": _A_REPLY} for status in ("4XX", 503)}

@@ -166,9 +166,8 @@ async def open_elsewhere(database: Database, own: str) -> list[list[str]]:
     return [row["open_breakers"] or [] for row in await database.rows(others)]
 
 
-async def list_nodes(database: Database, limit: int) -> list[dict[str, Any]]:
-    """Those that have not ended come first, and then the newest."""
-    rows = await database.rows(select(nodes).order_by(~_LIVING, nodes.c.started_at.desc()).limit(limit))
+async def list_nodes(database: Database) -> list[dict[str, Any]]:
+    rows = await database.rows(select(nodes))
     now = await database.now()
     return [_shown(row, now) for row in rows]
 

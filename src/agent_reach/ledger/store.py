@@ -18,7 +18,7 @@ from agent_reach.observe.trace_rows import TraceEntry, insert_entries
 from agent_reach.protocol import jsonio
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
-from agent_reach.store.database import Database, Transaction, Wanted, matching
+from agent_reach.store.database import Database, Transaction
 from agent_reach.store.tables import task as tasks
 from agent_reach.store.tables import workflow_step
 
@@ -28,6 +28,8 @@ _IDS = tasks.c.id.in_(bindparam("ids", expanding=True))
 _BY_ID = select(tasks).where(tasks.c.id == bindparam("task_id"))
 _LOCKED = _BY_ID.with_for_update()
 _ENDED = select(tasks).where(_IDS, tasks.c.state.not_in(UNFINISHED))
+# Lets the index of states serve a query.
+BY_STATE = text("state <> ''")
 _BY_KEY = select(tasks).where(tasks.c.key.in_(bindparam("keys", expanding=True)))
 _RENEW = (
     update(tasks).where(_IDS, tasks.c.state == "EXECUTING").returning(tasks.c.id, tasks.c.cancel_requested)
@@ -142,15 +144,11 @@ class Ledger:
     async def ended_among(self, ids: list[str]) -> list[TaskRecord]:
         return await self._read(_ENDED, {"ids": ids})
 
-    async def find(self, *, limit: int, **equal: Wanted) -> list[TaskRecord]:
-        """Newest first."""
-        return await self.where(*matching(tasks, **equal), by_state=bool(equal.get("state")), limit=limit)
-
     async def where(
         self, *conditions: ColumnElement[bool], by_state: bool = False, limit: int | None = None
     ) -> list[TaskRecord]:
         """Newest first. `by_state` lets the index of states serve."""
-        indexed = [text("state <> ''")] if by_state else []
+        indexed = [BY_STATE] if by_state else []
         return await self._read(
             select(tasks).where(*conditions, *indexed).order_by(tasks.c.id.desc()).limit(limit)
         )

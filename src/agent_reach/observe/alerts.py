@@ -15,8 +15,9 @@ from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store import dialects
 from agent_reach.store.audit import Audit
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, StoreUnavailable, Transaction, Wanted, matching
-from agent_reach.store.sealed import opened_row, sealed_row
+from agent_reach.store.sealed import Row, opened_row, sealed_row
 from agent_reach.store.tables import alert as alerts
 
 ALERT_LANE = "/alerts"
@@ -126,12 +127,6 @@ class Alerts:
             sealed_row(tx.cipher, alerts, row),
         )
 
-    async def find(self, *, limit: int, acknowledged: bool, tenant: Wanted) -> list[dict[str, Any]]:
-        await self.flush()
-        only_open = () if acknowledged else (alerts.c.key.is_not(None),)
-        rows = await self._database.newest(alerts, limit, *only_open, tenant=tenant)
-        return [_shown(opened_row(self._database.cipher, alerts, row)) for row in rows]
-
     async def acknowledge(self, alert_id: str, tenants: Wanted) -> dict[str, Any]:
         """Close it. The same trouble then raises a new one."""
         wanted, audit = matching(alerts, id=alert_id, tenant=tenants), Audit(None, alert_id)
@@ -140,7 +135,7 @@ class Alerts:
         def close(tx: Transaction) -> dict[str, Any]:
             if not (closed := tx.rows(closing.values(key=None, acknowledged_at=tx.now))):
                 raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
-            shown = _shown(opened_row(tx.cipher, alerts, closed[0]))
+            shown = alert_view(tx.cipher, closed[0])
             about = {name: shown[name] for name in ("kind", "subject", "count")}
             replace(audit, tenant=shown["tenant"]).keep(tx, about | {"open": True}, about | {"open": False})
             return shown
@@ -151,6 +146,10 @@ class Alerts:
 def withdraw(tx: Transaction, alert: Alert) -> None:
     """Close it, as nobody needs to act on it any more."""
     tx.change(update(alerts).where(alerts.c.key == alert.key).values(key=None, acknowledged_at=tx.now))
+
+
+def alert_view(cipher: Cipher, row: Row) -> dict[str, Any]:
+    return _shown(opened_row(cipher, alerts, row))
 
 
 def _shown(row: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import bindparam, insert, update
 
 from agent_reach.protocol.ids import new_id
+from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction, Wanted, matching
 from agent_reach.store.sealed import Row, opened_row, sealed_row
 from agent_reach.store.tables import callback
@@ -46,7 +47,11 @@ def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | 
     return [row["tenant"] for row in tx.rows(closing.returning(callback.c.tenant))]
 
 
-async def find_callbacks(database: Database, limit: int, **equal: Wanted) -> list[dict[str, Any]]:
-    rows = await database.newest(callback, limit, **equal)
-    listed = ({name: value for name, value in row.items() if name not in _UNLISTED} for row in rows)
-    return [opened_row(database.cipher, callback, row) for row in listed]
+async def callbacks_of(database: Database, task_id: str) -> list[dict[str, Any]]:
+    return [
+        callback_view(database.cipher, row) for row in await database.newest(callback, 100, task_id=task_id)
+    ]
+
+
+def callback_view(cipher: Cipher, row: Row) -> dict[str, Any]:
+    return opened_row(cipher, callback, {name: value for name, value in row.items() if name not in _UNLISTED})

@@ -85,8 +85,8 @@ class ScheduleStore:
         await self._revision.change(create)
         return self.in_full(await self.named(order.schedule, [app.tenant]))
 
-    async def find(self, tenants: list[str] | None, limit: int) -> list[dict[str, Any]]:
-        return [self._summary(row) for row in await self._rows(limit, *matching(schedule, tenant=tenants))]
+    async def find(self, tenants: list[str] | None) -> list[dict[str, Any]]:
+        return [self._summary(row) for row in await self._rows(None, *matching(schedule, tenant=tenants))]
 
     async def named(self, name: str, tenants: list[str] | None) -> RowMapping:
         if not (found := await self._rows(2, *matching(schedule, name=name, tenant=tenants))):
@@ -155,7 +155,7 @@ class ScheduleStore:
     async def _afresh(self, row: RowMapping) -> dict[str, Any]:
         return self.in_full(next(iter(await self._rows(1, schedule.c.id == row["id"])), row))
 
-    async def _rows(self, limit: int, *conditions: ColumnElement[bool]) -> list[RowMapping]:
+    async def _rows(self, limit: int | None, *conditions: ColumnElement[bool]) -> list[RowMapping]:
         return await self._database.rows(
             _WITH_TASK.where(*conditions).order_by(schedule.c.id.desc()).limit(limit)
         )

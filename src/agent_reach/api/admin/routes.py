@@ -3,11 +3,15 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, FastAPI, Request, Response
 
 from agent_reach.api.admin.operation import Actor, Operation
 from agent_reach.api.admin.operations import all_operations
+from agent_reach.api.admin.paging import (
+    Page,
+)
 from agent_reach.api.base import REFUSALS, guarded_by, new_app
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body, respond
@@ -64,9 +68,20 @@ def role_of(route: Any) -> Role:
     return role
 
 
+def _paging_headers(request: Request, page: Page[Any]) -> dict[str, str]:
+    headers = {} if page.total is None else {"X-Total-Count": str(page.total)}
+    if page.next:
+        kept = [(name, value) for name, value in request.query_params.multi_items() if name != "after"]
+        # Only a query, so it holds behind a proxy that serves another host or prefix.
+        headers["Link"] = f'<?{urlencode([*kept, ("after", page.next)])}>; rel="next"'
+    return headers
+
+
 def _endpoint(operation: Operation[..., Any]) -> Callable[..., Awaitable[Response]]:
     async def endpoint(http: Request, **given: Any) -> Response:
         output = await operation.run(http.state.actor, given)
+        if isinstance(output, Page):
+            return JsonResponse(output.items, headers=_paging_headers(http, output))
         return respond(output) if isinstance(output, Reply) else JsonResponse(output, operation.status)
 
     http = inspect.Parameter("http", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Request)

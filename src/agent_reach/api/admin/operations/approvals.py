@@ -3,13 +3,21 @@
 from typing import Any
 
 from pydantic import Field
+from sqlalchemy import select
 
-from agent_reach.api.admin.models import Body, Limit
+from agent_reach.api.admin.models import Body
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.operations.tasks import as_it_stands, existing_task, masked_view_of, summary_of
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    page_of_table,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.ledger.store import BY_STATE
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.store.database import matching
 from agent_reach.store.tables import task as tasks
@@ -46,12 +54,26 @@ async def decided(
 
 @operation("approval.list", "GET /approvals", "viewer")
 async def list_approvals(
-    services: Services, access: OperatorScope, tenant: Filter = None, limit: Limit = 50
-) -> Any:
+    services: Services,
+    access: OperatorScope,
+    tenant: Filter = None,
+    app: Filter = None,
+    action: Filter = None,
+    paging: Paged = Paging(),
+) -> Page[dict[str, Any]]:
     """Those that expire first come first."""
-    held = matching(tasks, state="AWAITING_APPROVAL", tenant=access.tenants(tenant))
-    found = await services.ledger.earliest("expires_at", *held, limit=limit)
-    return [await asked(services, each) for each in found]
+    tenants = access.tenants(tenant)
+    app_id = services.app_store.app_filter(app, tenants)
+    held = matching(tasks, state="AWAITING_APPROVAL", tenant=tenants, app_id=app_id, action=action)
+    page = await page_of_table(
+        services.database,
+        select(tasks).where(*held, tasks.c.expires_at.is_not(None), BY_STATE),
+        paging,
+        {"expires_at": [tasks.c.expires_at, tasks.c.id], "created_at": [tasks.c.id]},
+        names=[tasks.c.action, tasks.c.id],
+        count=True,
+    )
+    return page.of([await asked(services, services.ledger.codec.task(row)) for row in page.items])
 
 
 @operation("approval.reveal", "POST /approvals/{task_id}/reveal", "maintainer")

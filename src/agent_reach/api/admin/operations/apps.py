@@ -7,6 +7,13 @@ from pydantic import AfterValidator, Field
 
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    by_tenant_and_name,
+    page_of_list,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.networks import network_of
@@ -65,8 +72,11 @@ async def create_app(services: Services, access: OperatorScope, body: NewApp) ->
 
 
 @operation("app.list", "GET /apps", "viewer")
-async def list_apps(services: Services, access: OperatorScope, tenant: Filter = None) -> list[dict[str, Any]]:
-    return [app.describe() for app in services.app_store.apps(access.tenants(tenant))]
+async def list_apps(
+    services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
+    apps = services.app_store.apps(access.tenants(tenant))
+    return page_of_list((app.describe() for app in apps), paging, by_tenant_and_name)
 
 
 @operation("app.show", "GET /apps/{app}", "viewer")

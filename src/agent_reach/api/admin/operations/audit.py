@@ -2,11 +2,19 @@
 
 from typing import Any
 
-from agent_reach.api.admin.models import Limit
+from sqlalchemy import select
+
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    page_of_table,
+)
 from agent_reach.api.base import Filter
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.store.database import matching
 from agent_reach.store.sealed import opened_row
 from agent_reach.store.tables import audit
 
@@ -20,10 +28,16 @@ async def list_audit(
     change: Filter = None,
     subject: Filter = None,
     before: Filter = None,
-    limit: Limit = 50,
-) -> list[dict[str, Any]]:
-    """Newest first. For the next page, pass the last entry's id as `before`."""
+    paging: Paged = Paging(),
+) -> Page[dict[str, Any]]:
+    """Newest first. `before` is an entry's id."""
     older = [audit.c.id < before] if before else []
-    wanted = {"tenant": access.tenants(tenant), "actor": actor, "change": change, "subject": subject}
-    rows = await services.database.newest(audit, limit, *older, **wanted)
-    return [opened_row(services.cipher, audit, row) for row in rows]
+    wanted = matching(audit, tenant=access.tenants(tenant), actor=actor, change=change, subject=subject)
+    page = await page_of_table(
+        services.database,
+        select(audit).where(*older, *wanted),
+        paging,
+        {"-created_at": [audit.c.id]},
+        names=[audit.c.actor, audit.c.change, audit.c.subject],
+    )
+    return page.of(opened_row(services.cipher, audit, row) for row in page.items)

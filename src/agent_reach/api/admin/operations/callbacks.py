@@ -4,15 +4,23 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, Literal
 
-from agent_reach.api.admin.models import Limit
+from sqlalchemy import select
+
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    page_of_table,
+)
 from agent_reach.api.base import Filter
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.observe.outbox import close_dead, find_callbacks
+from agent_reach.observe.outbox import callback_view, close_dead
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
-from agent_reach.store.database import Transaction
+from agent_reach.store.database import Transaction, matching
+from agent_reach.store.tables import callback
 
 
 @operation("callback.list", "GET /callbacks", "viewer")
@@ -20,11 +28,22 @@ async def list_callbacks(
     services: Services,
     access: OperatorScope,
     tenant: Filter = None,
+    app: Filter = None,
     state: Literal["pending", "delivered", "dead", "dropped"] | None = None,
-    limit: Limit = 50,
-) -> list[dict[str, Any]]:
+    paging: Paged = Paging(),
+) -> Page[dict[str, Any]]:
     """Newest first."""
-    return await find_callbacks(services.database, limit, tenant=access.tenants(tenant), state=state)
+    tenants = access.tenants(tenant)
+    app_id = services.app_store.app_filter(app, tenants)
+    page = await page_of_table(
+        services.database,
+        select(callback).where(*matching(callback, tenant=tenants, app_id=app_id, state=state)),
+        paging,
+        {"-created_at": [callback.c.id]},
+        names=[callback.c.task_id, callback.c.tenant],
+        count=state == "dead",
+    )
+    return page.of(callback_view(services.cipher, row) for row in page.items)
 
 
 @operation("callback.replay", "POST /callbacks/replay", "maintainer")

@@ -8,6 +8,13 @@ from pydantic import Field
 
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    by_tenant_and_name,
+    page_of_list,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.registry import Submission
@@ -68,14 +75,15 @@ async def register_connector(services: Services, access: OperatorScope, body: Re
 
 @operation("connector.list", "GET /connectors", "viewer")
 async def list_connectors(
-    services: Services, access: OperatorScope, tenant: Filter = None
-) -> list[dict[str, Any]]:
+    services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
     tenants = access.tenants(tenant)
-    return [
+    found = (
         describe(services, each, offer)
-        for each in sorted(services.tenants.by_name if tenants is None else tenants)
+        for each in (services.tenants.by_name if tenants is None else tenants)
         for offer in services.catalog.offers(each)
-    ]
+    )
+    return page_of_list(found, paging, by_tenant_and_name)
 
 
 @operation("connector.show", "GET /connectors/{name}", "viewer")

@@ -7,6 +7,13 @@ from pydantic import Field
 
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    by_tenant_and_name,
+    page_of_list,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.releases.origin_bindings import adopt_origins
@@ -44,9 +51,10 @@ async def set_credential(services: Services, access: OperatorScope, body: NewCre
 
 @operation("credential.list", "GET /credentials", "viewer")
 async def list_credentials(
-    services: Services, access: OperatorScope, tenant: Filter = None
-) -> list[dict[str, Any]]:
-    return services.credential_store.describe(access.tenants(tenant))
+    services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
+    found = services.credential_store.describe(access.tenants(tenant))
+    return page_of_list(found, paging, by_tenant_and_name)
 
 
 @operation("credential.delete", "DELETE /credentials/{name}", "maintainer")

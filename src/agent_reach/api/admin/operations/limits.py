@@ -4,6 +4,13 @@ from typing import Any
 
 from agent_reach.api.admin.models import Body, Name
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    by_tenant_and_name,
+    page_of_list,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
@@ -21,14 +28,15 @@ def document(services: Services, tenant: str) -> dict[str, Any]:
 
 @operation("limit.list", "GET /limits", "viewer")
 async def list_limits(
-    services: Services, access: OperatorScope, tenant: Filter = None
-) -> list[dict[str, Any]]:
+    services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
     tenants = access.tenants(tenant)
-    return [
+    found = (
         {"tenant": each, "name": name, **limit}
-        for each in sorted(services.limits.by_tenant if tenants is None else tenants)
+        for each in (services.limits.by_tenant if tenants is None else tenants)
         for name, limit in as_document(services.limits.of(each)).items()
-    ]
+    )
+    return page_of_list(found, paging, by_tenant_and_name)
 
 
 @operation("limit.show", "GET /tenants/{tenant}/limits", "viewer")

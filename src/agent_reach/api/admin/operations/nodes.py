@@ -2,8 +2,14 @@
 
 from typing import Any
 
-from agent_reach.api.admin.models import Limit
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    DEFAULT_LIMIT,
+    Page,
+    Paged,
+    Paging,
+    page_of_list,
+)
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
@@ -11,9 +17,16 @@ from agent_reach.ledger import nodes
 
 
 @operation("node.list", "GET /nodes", "admin")
-async def list_nodes(services: Services, access: OperatorScope, limit: Limit = 50) -> list[dict[str, Any]]:
+async def list_nodes(
+    services: Services, access: OperatorScope, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
     """Those that have not ended come first, and then the newest."""
-    return await nodes.list_nodes(services.database, limit)
+    return page_of_list(
+        await nodes.list_nodes(services.database),
+        paging,
+        lambda node: (int(node["ended_at"] is not None), -node["started_at"], node["id"]),
+        limit=DEFAULT_LIMIT,
+    )
 
 
 @operation("node.retire", "POST /nodes/{node_id}/retire", "admin")

@@ -5,6 +5,12 @@ from typing import Any
 
 from agent_reach.api.admin.models import Body, Name
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    page_of_list,
+)
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
@@ -37,8 +43,12 @@ async def create_operator(services: Services, access: OperatorScope, body: NewOp
 
 
 @operation("operator.list", "GET /operators", "admin")
-async def list_operators(services: Services, access: OperatorScope) -> list[dict[str, Any]]:
-    return [asdict(each) for _, each in sorted(services.operators.by_name.items())]
+async def list_operators(
+    services: Services, access: OperatorScope, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
+    return page_of_list(
+        map(asdict, services.operators.by_name.values()), paging, lambda each: (each["name"],)
+    )
 
 
 @operation("operator.grant", "POST /operators/{name}/grant", "admin")

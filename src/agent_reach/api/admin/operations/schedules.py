@@ -5,8 +5,15 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 from sqlalchemy import RowMapping
 
-from agent_reach.api.admin.models import Body, Limit, Name
+from agent_reach.api.admin.models import Body, Name
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    by_tenant_and_name,
+    page_of_list,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
@@ -52,10 +59,13 @@ async def create_schedule(services: Services, access: OperatorScope, body: NewSc
 
 @operation("schedule.list", "GET /schedules", "viewer")
 async def list_schedules(
-    services: Services, access: OperatorScope, tenant: Filter = None, limit: Limit = 1000
-) -> Any:
+    services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
     """Newest first."""
-    return await services.schedules.find(access.tenants(tenant), limit)
+    found = await services.schedules.find(access.tenants(tenant))
+    return page_of_list(
+        found, paging, lambda each: (-each["created_at"], *by_tenant_and_name(each)), limit=1000
+    )
 
 
 @operation("schedule.show", "GET /schedules/{name}", "viewer")

@@ -5,19 +5,29 @@ from typing import Any
 
 from msgspec import to_builtins
 from pydantic import Field, StrictBool
+from sqlalchemy import select
 
-from agent_reach.api.admin.models import Body, Limit
+from agent_reach.api.admin.models import Body
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    page_of_table,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.calls.present import present_task, sampled
 from agent_reach.calls.records import run_for
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.ledger.evidence import evidence_of
+from agent_reach.ledger.store import BY_STATE
 from agent_reach.ledger.task import TaskRecord
-from agent_reach.observe.outbox import find_callbacks
+from agent_reach.observe.outbox import callbacks_of
 from agent_reach.protocol.replies import Refusal, TaskState
 from agent_reach.store.audit import Audit
+from agent_reach.store.database import matching
+from agent_reach.store.tables import task as tasks
 
 
 class Resolution(Body):
@@ -62,7 +72,7 @@ async def _in_full(services: Services, task: TaskRecord) -> dict[str, Any]:
         "parent": task.call.origin.parent,
         "steps": [summary_of(each) | {"step": place, "undo": undo > 0} for place, undo, each in steps],
         "checks": await evidence_of(services.database, task.id),
-        "callbacks": await find_callbacks(services.database, 100, task_id=task.id),
+        "callbacks": await callbacks_of(services.database, task.id),
     }
     return summary_of(task) | details
 
@@ -83,14 +93,22 @@ async def list_tasks(
     app: Filter = None,
     action: Filter = None,
     state: TaskState | None = None,
-    limit: Limit = 50,
-) -> list[dict[str, Any]]:
+    paging: Paged = Paging(),
+) -> Page[dict[str, Any]]:
     """Newest first."""
-    app_id = services.app_store.app_filter(app, access.tenants(tenant))
-    found = await services.ledger.find(
-        limit=limit, tenant=access.tenants(tenant), app_id=app_id, action=action, state=state
+    tenants = access.tenants(tenant)
+    app_id = services.app_store.app_filter(app, tenants)
+    wanted = matching(tasks, tenant=tenants, app_id=app_id, action=action, state=state)
+    page = await page_of_table(
+        services.database,
+        select(tasks).where(*wanted, *([BY_STATE] if state else [])),
+        paging,
+        {"-created_at": [tasks.c.id]},
+        names=[tasks.c.action, tasks.c.id],
+        # Tasks pile up only in the states in which they end.
+        count=state not in (None, "SUCCEEDED", "FAILED", "TIMEOUT", "CANCELLED"),
     )
-    return [summary_of(task) for task in found]
+    return page.of(summary_of(services.ledger.codec.task(row)) for row in page.items)
 
 
 @operation("task.show", "GET /tasks/{task_id}", "viewer")

@@ -4,6 +4,12 @@ from typing import Any
 
 from agent_reach.api.admin.models import Name
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    Page,
+    Paged,
+    Paging,
+    page_of_list,
+)
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
@@ -29,9 +35,8 @@ async def set_tenant_rules(
 
 
 @operation("tenant.list", "GET /tenants", "viewer")
-async def list_tenants(services: Services, access: OperatorScope) -> list[dict[str, Any]]:
-    return [
-        each.describe()
-        for name, each in sorted(services.tenants.by_name.items())
-        if access.operator.holds("viewer", name)
-    ]
+async def list_tenants(
+    services: Services, access: OperatorScope, paging: Paged = Paging()
+) -> Page[dict[str, Any]]:
+    seen = (each for each in services.tenants.by_name.values() if access.operator.holds("viewer", each.name))
+    return page_of_list((each.describe() for each in seen), paging, lambda each: (each["name"],))

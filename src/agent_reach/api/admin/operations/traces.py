@@ -4,8 +4,14 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
-from agent_reach.api.admin.models import Limit
 from agent_reach.api.admin.operation import operation
+from agent_reach.api.admin.paging import (
+    DEFAULT_LIMIT,
+    Page,
+    Paged,
+    Paging,
+    Seek,
+)
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
@@ -30,9 +36,9 @@ async def list_traces(
     since: Moment = None,
     until: Moment = None,
     before: Annotated[str | None, Query(pattern="^[0-9a-f]{32}$")] = None,
-    limit: Limit = 50,
-) -> Any:
-    """Newest first. For the next page, give the last entry's `id` as `before`."""
+    paging: Paged = Paging(),
+) -> Page[dict[str, Any]]:
+    """Newest first. `before` is an entry's id."""
     caller = {
         "tenant": access.tenants(tenant),
         "app_id": services.app_store.app_filter(app, access.tenants(tenant)),
@@ -41,7 +47,13 @@ async def list_traces(
     }
     called = {"action": action, "connector": connector, "version": version, "trace_id": trace_id}
     when = {"since": since, "until": until, "before": before}
-    return await services.traces.find(limit=limit, status=status, **caller, **called, **when)
+    seek = Seek.of(paging, ["ended_at"], "-ended_at", DEFAULT_LIMIT)
+    [past] = seek.place(str) or [None]
+    order = {"oldest_first": not seek.descending, "past": past}
+    found = await services.traces.find(
+        limit=seek.fetch, status=status, q=paging.q, **order, **caller, **called, **when
+    )
+    return seek.page(found, lambda entry: (entry["id"],))
 
 
 @operation("trace.show", "GET /traces/{trace_id}", "viewer")
