@@ -144,7 +144,7 @@ async def test_the_routes_give_the_whole_list_by_link_in_both_directions(each_sh
 
 async def test_an_open_alert_behind_many_others_is_found_and_counted(shop):
     await shop.register(action("pay"), action("ask", approval=True))
-    shop.upstream.script("/pay", hang_up)
+    shop.upstream.on("/pay", hang_up)
     assert (await shop.invoke("pay")).status == "unknown"
     for number in range(3):
         await shop.invoke("ask", {"n": number})
