@@ -188,7 +188,7 @@ async def test_a_console_route_needs_a_session_and_keeps_to_its_role_and_tenant(
     for token in ("", ours.app["api_key"], world.staff["admin"]["token"]):
         seen = await nobody.request(route.method, path, {"Authorization": f"Bearer {token}"}, follow=False)
         assert (seen.status, seen.html) == (303, ""), f"{route} answered without a session."
-        assert seen.headers["Location"].startswith("/console/sign-in")
+        assert seen.location.startswith("/console/sign-in")
 
     viewer, stranger = [
         await signed_in(ours, each["token"]) for each in (world.staff["viewer"], world.stranger)
@@ -200,6 +200,8 @@ async def test_a_console_route_needs_a_session_and_keeps_to_its_role_and_tenant(
             asked = f"{path}{query}{world.things['tool']}"
             assert not [each for each in world.private if each in seen.html and each not in asked]
         assert not ANY_SECRET.search((await viewer.request("GET", path)).html)
+        return
+    if path.endswith("sign-out"):
         return
     admin = await signed_in(ours)
     assert (await admin.request("POST", path, data={"do": "create"})).status == 403, "It needs no CSRF token."

@@ -30,7 +30,7 @@ def texts():
         found.update(call.args[0].value for call in marked_calls(TEMPLATES.parse(source)))
     for path in FOLDER.rglob("*.py"):
         for call in ast.walk(ast.parse(path.read_text())):
-            if isinstance(call, ast.Call) and getattr(call.func, "id", "") in ("Done", "InputError"):
+            if isinstance(call, ast.Call) and getattr(call.func, "id", "") in ("Done", "InputError", "Link"):
                 text = call.args[0]
                 found.update(
                     each.value

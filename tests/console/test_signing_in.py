@@ -99,7 +99,7 @@ async def test_only_the_consoles_own_pages_are_returned_to(shop, target):
     visitor = await signed_in(shop)
     for path in ("sign-in", "prefer"):
         seen = await visitor.request("GET", f"/console/{path}", params={"next": target}, follow=False)
-        assert seen.headers["Location"] == "/console/"
+        assert seen.location == "/console/"
 
 
 async def test_a_form_works_only_from_its_own_session_and_site(shop):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import urljoin
 
 import lxml.html
 
@@ -15,7 +16,28 @@ class Seen:
 
     @cached_property
     def tree(self):
-        return lxml.html.fromstring(self.html)
+        """With every address as a path from the root."""
+        tree = lxml.html.fromstring(self.html)
+        tree.rewrite_links(lambda link: link if link.startswith("#") else urljoin(self.path, link))
+        return tree
+
+    @property
+    def location(self):
+        return urljoin(self.path, self.headers["Location"])
+
+    @property
+    def notice(self):
+        return " ".join(self.tree.xpath("//*[@role='status']//text()"))
+
+    @property
+    def tone(self):
+        return self.tree.xpath("//*[@role='status']/@class")[0].split()[-1]
+
+    @property
+    def errors(self):
+        """By field, what stands beside it."""
+        marked = self.tree.xpath("//*[@aria-invalid]")
+        return {each.name: each.getparent().findtext("strong") for each in marked}
 
     @property
     def text(self):
@@ -45,7 +67,9 @@ class Visitor:
             self.set_cookies += response.headers.getall("Set-Cookie", [])
             seen = Seen(response.status, path, await response.text(), response.headers)
         if follow and seen.status == 303:
-            return await self.request("GET", seen.headers["Location"], headers)
+            return await self.request("GET", seen.location, headers)
+        if follow and seen.status == 307:
+            return await self.request(method, seen.location, headers, data=options["data"])
         return seen
 
     async def open(self, path, **query):

@@ -1,6 +1,7 @@
 """What a browser posted, read as the values that the admin API takes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from starlette.datastructures import UploadFile
@@ -18,11 +19,30 @@ _MAX_FIELDS = 2000
 class Form(dict[str, str]):
     """A field that was not sent is empty. An upload is its text, and its name is `<field>.name`."""
 
+    def __init__(self, fields: Mapping[str, str] = {}) -> None:
+        super().__init__(fields)
+        # By field, while its page is rendered.
+        self.errors: dict[str, str] = {}
+        self.labels: dict[str, str] = {}
+
+    @classmethod
+    def showing(cls, values: Mapping[str, Any]) -> "Form":
+        """Stored values, as a browser would send them back untouched."""
+        return cls({name: _as_typed(value) for name, value in values.items()})
+
+    def labelled(self, name: str, label: str) -> str | None:
+        """Notes a field's label, and gives its error."""
+        self.labels[name] = label
+        return self.errors.get(name)
+
     def __missing__(self, name: str) -> str:
         return ""
 
     def text(self, name: str) -> str | None:
         return self[name].strip() or None
+
+    def ticked(self, name: str) -> bool:
+        return bool(self[name])
 
     def words(self, name: str) -> list[str]:
         return self[name].replace(",", " ").replace("，", " ").split()
@@ -30,19 +50,31 @@ class Form(dict[str, str]):
     def number(self, name: str) -> int | float | None:
         if (text := self.text(name)) is None:
             return None
+        if text.isdecimal() and len(text) < 100:
+            return int(text)
         try:
             value = float(text)
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise InputError("{name} must be a number.", name=name)
+            raise InputError("Enter a number.", field=name)
         return int(value) if value.is_integer() else value
 
     def json(self, name: str, label: str | None = None) -> Any:
         try:
             return jsonio.loads(self[name]) if self.text(name) else None
-        except jsonio.JsonError as error:
-            raise InputError("{name} is not valid JSON: {cause}", name=label or name, cause=error) from None
+        except jsonio.JsonError:
+            raise InputError(
+                "This is not valid JSON. Check its quotes, commas and brackets.", field=name
+            ) from None
+
+
+def _as_typed(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return "on" if value else ""
+    if isinstance(value, list | tuple):
+        return " ".join(map(str, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def given(**values: Any) -> dict[str, Any]:

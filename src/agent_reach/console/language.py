@@ -19,8 +19,15 @@ def translate(language: str, text: str, /, **values: object) -> str:
 
 
 class InputError(Exception):
-    """A form that cannot be made into a request. The text is translated when it is shown."""
+    """What is wrong with a form, and with which field. The text is translated when it is shown."""
 
-    def __init__(self, text: str, /, *, status: int = 400, **values: object) -> None:
+    def __init__(
+        self, text: str, /, *, field: str | None = None, status: int = 400, **values: object
+    ) -> None:
         super().__init__(text)
-        self.text, self.status, self.values = text, status, values
+        self.text, self.field, self.status, self.values = text, field, status, values
+
+    def beside(self, field: str | None, **values: object) -> "InputError":
+        made = type(self)(self.text, field=field, status=self.status)
+        made.values = self.values | values
+        return made

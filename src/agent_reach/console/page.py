@@ -1,27 +1,60 @@
 """A page: what it shows, and what its forms do. A form posts to its own page, and names its verb in `do`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from agent_reach.console.request import PageRequest
+from agent_reach.api.admin.operation import Operation
+from agent_reach.console.language import InputError
+from agent_reach.console.request import ROWS, PageRequest
 
 Context = dict[str, Any]
-ROWS = 50
 
 
-@dataclass(frozen=True, slots=True)
 class Done:
-    """Go to a page, by default the same one, and say this there."""
+    """Go to a page, by default the same one, and say this there, with `values` that the operation returned.
 
-    notice: str
-    to: str | None = None
+    A good notice is shown only if the operation's audit entry shows a change. `once` is added to that page's
+    context, for what is shown only then, such as a new key. Its values are stored as JSON.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        /,
+        *,
+        to: str | None = None,
+        tone: Literal["good", "plain", "warn", "bad"] = "good",
+        once: Context | None = None,
+        **values: object,
+    ) -> None:
+        self.text, self.to, self.tone, self.once, self.values = text, to, tone, once or {}, values
 
 
 Loader = Callable[[PageRequest], Awaitable[Context]]
 """In its context, `error` is shown above the page, and `go` is an address to go to instead."""
 FormHandler = Callable[[PageRequest], Awaitable[Done | Context]]
-"""A context is added to the page's own, for what is shown only once."""
+"""A context is added to the page's own, and the form stays as it was typed, as for a preview."""
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    handle: FormHandler
+    # The form is offered only to those who may run this.
+    runs: Operation[..., Any] | None
+    # What to say, and beside which field, by the field that the operation refuses or else its refusal's code.
+    explains: Mapping[str, InputError]
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A page's place in the menu. The icon is a path on a grid of 24."""
+
+    label: str
+    group: Literal["", "operate", "configure", "administer"]
+    place: int
+    icon: str
+    admins: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +62,21 @@ class Page:
     path: str
     template: str
     load: Loader
-    actions: dict[str, FormHandler] = field(default_factory=dict)
+    link: Link | None = None
+    actions: dict[str, Action] = field(default_factory=dict)
 
-    def does(self, *verbs: str) -> Callable[[FormHandler], FormHandler]:
-        def add(action: FormHandler) -> FormHandler:
-            self.actions.update(dict.fromkeys(verbs, action))
-            return action
+    def does(
+        self, *verbs: str, runs: Operation[..., Any] | None = None, explains: Mapping[str, InputError] = {}
+    ) -> Callable[[FormHandler], FormHandler]:
+        def add(handle: FormHandler) -> FormHandler:
+            self.actions.update(dict.fromkeys(verbs, Action(handle, runs, explains)))
+            return handle
 
         return add
 
 
-def page(path: str, template: str) -> Callable[[Loader], Page]:
-    return lambda load: Page(path, template, load)
+def page(path: str, template: str, link: Link | None = None) -> Callable[[Loader], Page]:
+    return lambda load: Page(path, template, load, link)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,22 +2,34 @@
 
 import hashlib
 import hmac
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
+from cryptography.exceptions import InvalidTag
 from starlette.requests import Request
 from starlette.responses import Response
 
+from agent_reach.api.admin.operation import Actor, Operation
+from agent_reach.api.admin.paging import Paging
+from agent_reach.api.services import Services
 from agent_reach.console.admin import AdminApi
 from agent_reach.console.forms import Form
 from agent_reach.console.language import InputError, language_of
 from agent_reach.console.sessions import new_secret
 from agent_reach.identity.operators import Operator
+from agent_reach.protocol import jsonio
+from agent_reach.store.database import StoreUnavailable
 
 ROOT = "/console"
+ROWS = 50
+# What every form has besides its own fields.
+_COMMON_FIELDS = ("csrf", "do", "id", "nonce", "seen")
 
 
 def url(*segments: str, **query: Any) -> str:
@@ -32,7 +44,8 @@ def local(target: str) -> str:
 
 
 class PageRequest:
-    def __init__(self, http: Request, gateway_url: str) -> None:
+    def __init__(self, http: Request, services: Services, gateway_url: str) -> None:
+        self.services = services
         self.http = http
         self.gateway_url = gateway_url
         self.path: dict[str, str] = http.path_params
@@ -40,7 +53,15 @@ class PageRequest:
         self.tenant = self.query.text("tenant")
         self.form = Form()
         self.operator: Operator | None = None
-        self.tenants: list[dict[str, Any]] = []
+        # The operation behind each verb of the page.
+        self.runs: dict[str, Operation[..., Any] | None] = {}
+        # The forms that the page has, by verb and id, with the stored values that they show.
+        self.offered: dict[tuple[str, str], Form] = {}
+        # Whether the form that was sent is shown again, as it was typed.
+        self.refill = False
+        self.form_key = ""
+        # In every form of this showing of the page.
+        self.nonce = secrets.token_urlsafe(12)
         self.language = language_of(self.cookie("language"), http.headers.get("accept-language", ""))
         # Before sign-in it opens nothing, and only binds the form to this browser.
         self.secret = self.cookie("session") or new_secret()
@@ -50,16 +71,87 @@ class PageRequest:
         return AdminApi(self.http.app, self.http.scope, self.operator)
 
     @property
+    def actor(self) -> Actor:
+        """For calling operations."""
+        assert self.operator is not None
+        return Actor(self.operator, self.services)
+
+    @cached_property
+    def tenants(self) -> list[dict[str, Any]]:
+        """Those that the operator may see."""
+        every, operator = sorted(self.services.tenants.by_name.items()), self.operator
+        return [dict(each.describe()) for name, each in every if operator and operator.holds("viewer", name)]
+
+    def paging(self, prefix: str = "", rows: int = ROWS) -> Paging:
+        """A page with several lists gives each a prefix, and the same to `ui.table` and `ui.pager`."""
+        after, sort, search = (self.query.text(prefix + name) for name in ("after", "sort", "q"))
+        return Paging(rows, after, sort, search)
+
+    @property
     def csrf(self) -> str:
         return hmac.new(self.secret.encode(), b"csrf", hashlib.sha256).hexdigest()
 
-    def require_own_form(self) -> None:
+    def require_same_site(self) -> None:
         # Another port of the same host is `same-site`, and can set cookies for this one.
-        foreign = self.http.headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        if foreign or not hmac.compare_digest(self.form["csrf"].encode(), self.csrf.encode()):
-            raise InputError(
-                "This form is out of date, or came from another site. Reload the page.", status=403
-            )
+        if self.http.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise InputError("This form came from another site, and was not acted on.", status=403)
+
+    def require_own_form(self) -> None:
+        self.require_same_site()
+        if not hmac.compare_digest(self.form["csrf"].encode(), self.csrf.encode()):
+            raise InputError("This form is from an earlier session. Check it, and send it again.", status=403)
+
+    def fingerprint(self) -> str:
+        """Of the form that was sent. Its nonce is new at each showing of its page."""
+        whole = [self.secret, self.http.scope["path"], sorted(self.form.items())]
+        return hashlib.sha256(jsonio.dumps(whole)).hexdigest()
+
+    def can(self, verb: str, tenant: str | None = None) -> bool:
+        """Whether to offer a form, for a thing of that tenant's or else in the tenant that is on screen."""
+        runs, where = self.runs.get(verb), tenant or self.tenant
+        return self.may_change(where) if runs is None else runs.allows(self.actor.operator, where)
+
+    def is_refilled(self, verb: str, id: str = "") -> bool:
+        return self.refill and (self.form["do"], self.form["id"]) == (verb, id)
+
+    def offer(self, verb: str, id: str, values: Mapping[str, Any]) -> tuple[Form, Form]:
+        """What a form's fields hold, and the stored values."""
+        stored = self.offered[verb, id] = Form.showing(values)
+        return self.form if self.is_refilled(verb, id) else stored, stored
+
+    def unplaced_input(self) -> dict[str, str]:
+        """What was typed into a form that the page no longer has."""
+        form = self.form
+        if not self.refill or (form["do"], form["id"]) in self.offered:
+            return {}
+        typed = {name: text for name, text in form.items() if text and name not in _COMMON_FIELDS}
+        return {
+            name: text for name, text in typed.items() if f"{name.removesuffix('.kept')}.kept" not in form
+        }
+
+    def carry(self) -> str:
+        """The form that was sent, sealed, to be carried through a sign-in."""
+        return self.services.cipher.seal(self.form, f"console/carried{self.http.scope['path']}")
+
+    def take_back(self) -> None:
+        self.form = Form(
+            self._opened(self.form["carried"], f"console/carried{self.http.scope['path']}") or {}
+        )
+
+    def keep_secret(self, name: str, form: Form) -> str:
+        """A secret that was typed goes back into a page only sealed."""
+        return self.services.cipher.seal(form[name], f"console/{self.csrf}") if form[name] else ""
+
+    def open_secrets(self) -> None:
+        """A secret's field that was left empty has what was typed before the form was refused."""
+        for kept in [name for name, sealed in self.form.items() if sealed and name.endswith(".kept")]:
+            name = kept.removesuffix(".kept")
+            self.form[name] = self.form[name] or self._opened(self.form[kept], f"console/{self.csrf}") or ""
+
+    def _opened(self, sealed: str, place: str) -> Any:
+        with suppress(InvalidTag, ValueError, StoreUnavailable):
+            return self.services.cipher.unseal(sealed, place)
+        return None
 
     def may_change(self, tenant: str | None = None) -> bool:
         """Only for leaving out buttons that the admin API would refuse."""
@@ -87,7 +179,7 @@ class PageRequest:
         except (KeyError, ValueError, OSError):
             return UTC
 
-    def moment(self, text: str) -> float | None:
+    def moment(self, text: str, field: str | None = None) -> float | None:
         """The Unix time of a date that was entered in the browser's zone."""
         if not text:
             return None
@@ -95,15 +187,14 @@ class PageRequest:
             entered = datetime.fromisoformat(text)
             return entered.replace(tzinfo=entered.tzinfo or self.zone).timestamp()
         except (ValueError, OverflowError):
-            raise InputError("Write a time as 2030-01-31T09:00.") from None
+            raise InputError("Write a time as 2030-01-31T09:00.", field=field) from None
 
     def cookie(self, name: str) -> str | None:
         return self.http.cookies.get(self._cookie_name(name))
 
     def set_cookie(self, response: Response, name: str, value: str, life: int | None = None) -> None:
         secure = self.http.scope["scheme"] == "https"
-        path = "/" if secure else ROOT
-        response.set_cookie(self._cookie_name(name), value, life, path=path, secure=secure, httponly=True)
+        response.set_cookie(self._cookie_name(name), value, life, secure=secure, httponly=True)
 
     def _cookie_name(self, name: str) -> str:
         """A browser shares cookies between a host's ports, where two gateways would sign each other out."""

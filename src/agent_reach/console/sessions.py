@@ -90,10 +90,15 @@ class ConsoleSessions:
         return Operator.of(rows[0]) if rows else None
 
     async def end(self, secret: str) -> None:
-        ending = delete(sessions).where(
-            sessions.c.secret_hash == token_hash(secret), sessions.c.kind == "session"
-        )
-        await self._database.transact(lambda tx: tx.change(ending))
+        this = sessions.c.secret_hash == token_hash(secret), sessions.c.kind == "session"
+
+        def end(tx: Transaction) -> None:
+            for row in tx.rows(delete(sessions).where(*this).returning(sessions.c.operator)):
+                Audit(None, row["operator"], change="operator.sign-out", actor=row["operator"]).keep(tx)
+
+        # Read first, so that a stranger never takes the write lock.
+        if await self._database.rows(select(sessions.c.kind).where(*this)):
+            await self._database.transact(end)
 
 
 def _begin(tx: Transaction, who: ColumnElement[bool], method: str) -> str | None:

@@ -110,6 +110,10 @@ def http_status(reply: Reply) -> int:
 class Refusal(Exception):
     """Ends a request that the gateway will not act on. `code` is one of `REFUSALS`."""
 
-    def __init__(self, code: str, message: str, *, details: Any = None) -> None:
+    # The field of an operator's input that is at fault, which the console marks.
+    field: str | None = None
+
+    def __init__(self, code: str, message: str, *, details: Any = None, field: str | None = None) -> None:
         super().__init__(message)
+        self.field = field
         self.reply = rejected(code, message, details=details)

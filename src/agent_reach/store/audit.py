@@ -15,8 +15,21 @@ from agent_reach.store.tables import audit
 
 # No operator's name can hold a bracket.
 GATEWAY = "(gateway)"
+# These replace a secret, which an entry does not show.
+_UNSEEN = (".rotate", "credential.set")
 # The operator whose request is being served, and the name of their operation.
 _acting: ContextVar[tuple[str, str]] = ContextVar("acting", default=(GATEWAY, ""))
+_noted: ContextVar[list[bool] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_changes() -> Iterator[list[bool]]:
+    """For each entry that is kept meanwhile, whether anything differs from before."""
+    token = _noted.set(noted := list[bool]())
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 @contextmanager
@@ -37,9 +50,12 @@ class Audit:
     # Such as `app.grant`. By default, the operation that is running.
     change: str = field(default_factory=lambda: _acting.get()[1], kw_only=True)
     actor: str = field(default_factory=lambda: _acting.get()[0], kw_only=True)
+    _noted: list[bool] | None = field(default_factory=_noted.get, kw_only=True)
 
     def keep(self, tx: Transaction, before: Any = None, after: Any = None) -> None:
         """Neither may hold a secret."""
+        if self._noted is not None:
+            self._noted.append(before != after or after is None or self.change.endswith(_UNSEEN))
         who = {"actor": self.actor, "change": self.change, "tenant": self.tenant, "subject": self.subject}
         # The trail is listed by id, so ids follow the database's clock, on which all nodes agree.
         when = {"id": f"{int(tx.now * 1e6):014x}{os.urandom(9).hex()}", "created_at": tx.now}

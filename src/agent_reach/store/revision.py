@@ -7,12 +7,14 @@ new table in memory, `mirror` it, and name its rows to `change`.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 from sqlalchemy import Table, bindparam, delete, insert, select, update
 
+from agent_reach.protocol.replies import Refusal
 from agent_reach.store import tables
 from agent_reach.store.database import Database, StoreUnavailable, Transaction
 from agent_reach.store.mirror import Key, Mirror, Put
@@ -40,6 +42,17 @@ _SINCE = (
     .where(_LOG.c.revision > bindparam("after"), _LOG.c.revision <= bindparam("to"))
     .order_by(_LOG.c.revision)
 )
+_seen: ContextVar[int | None] = ContextVar("seen", default=None)
+
+
+@contextmanager
+def unless_changed_since(revision: int) -> Iterator[None]:
+    """The next change is refused if any of its rows has changed after that revision."""
+    token = _seen.set(revision)
+    try:
+        yield
+    finally:
+        _seen.reset(token)
 
 
 class Siblings(Protocol):
@@ -104,10 +117,14 @@ class Revision:
 
         # A table's name is a subclass of `str`, which JSON does not take.
         logged = [list(map(str, each)) for each in changed]
+        seen = _seen.get()
 
         def numbered(tx: Transaction) -> tuple[int, T]:
             # With this row's lock, `work` sees every earlier change, and numbers are in the order of commits.
             previous = tx.rows(_LOCK)[0]["number"]
+            since = tx.rows(_SINCE, {"after": seen, "to": previous}) if seen is not None else ()
+            if any(row in logged for entry in since for row in entry["changed"]):
+                raise Refusal("conflict", "Somebody changed this at the same moment. Look, and try again.")
             # By the clock, so that a database that was put back to an older copy uses no number again.
             number = max(previous + 1, int(tx.now * 1000))
             tx.change(_SET, {"next": number})
@@ -116,6 +133,7 @@ class Revision:
             return number, work(tx)
 
         number, result = await self._database.transact(numbered)
+        _seen.set(None)
         # It is committed, and must not be reported as refused. The next poll loads it.
         with suppress(StoreUnavailable):
             await self.refresh()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from sqlalchemy import delete, func, insert, select
@@ -39,6 +39,7 @@ class ReleaseStore:
 
     async def commit(self, change: str, actor: str, decide: Callable[[], Awaitable[ReleaseChange]]) -> None:
         """`change` names it in the audit trail."""
+        audit = Audit(None, "", change=change, actor=actor)
         async with self._turn:
             for _ in range(_TRIES):
                 await self._revision.refresh()
@@ -46,9 +47,7 @@ class ReleaseStore:
                 self.require_distinct(decision.offers)
                 changed = [("connector", offer.owner, offer.name) for offer in decision.offers]
                 try:
-                    return await self._revision.change(
-                        partial(_store, change, actor, serial, decision), *changed
-                    )
+                    return await self._revision.change(partial(_store, audit, serial, decision), *changed)
                 except _StaleCatalog:
                     continue
         raise Refusal("unavailable", "Connectors are being changed through other nodes. Try again.")
@@ -64,7 +63,7 @@ class ReleaseStore:
                 require_distinct(offer, tenant, [*kept, *beside])
 
 
-def _store(change: str, actor: str, serial: int, decision: ReleaseChange, tx: Transaction) -> None:
+def _store(audit: Audit, serial: int, decision: ReleaseChange, tx: Transaction) -> None:
     if (tx.connection.scalar(select(func.max(connector.c.serial))) or 0) != serial:
         raise _StaleCatalog
     for work in decision.also:
@@ -75,6 +74,6 @@ def _store(change: str, actor: str, serial: int, decision: ReleaseChange, tx: Tr
         after = asdict(offer.release)
         row = {"tenant": offer.owner, "name": offer.name, "release": after, "serial": serial + 1}
         tx.change(insert(connector), row)
-        Audit(offer.owner, offer.name, change=change, actor=actor).keep(
+        replace(audit, tenant=offer.owner, subject=offer.name).keep(
             tx, removed[0]["release"] if removed else None, after
         )

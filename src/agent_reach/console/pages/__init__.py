@@ -1,21 +1,10 @@
-"""Every page, in the order in which addresses are matched."""
+"""The pages, in a module for each resource. A new module is found by itself."""
+
+import importlib
+import pkgutil
 
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Page, page
-from agent_reach.console.pages import (
-    apps,
-    calling,
-    connectors,
-    credentials,
-    limits,
-    nodes,
-    overview,
-    people,
-    registering,
-    schedules,
-    tasks,
-    traces,
-)
 from agent_reach.console.request import PageRequest
 
 
@@ -24,12 +13,12 @@ async def _missing(_: PageRequest) -> Context:
     raise InputError("The console has no page at this address.", status=404)
 
 
-PAGES: tuple[Page, ...] = (
-    *(overview.overview, overview.usage, traces.traces, traces.trace, traces.session),
-    *(tasks.approvals, tasks.tasks, tasks.task, tasks.callbacks, tasks.alerts),
-    *(schedules.schedules, schedules.schedule),
-    *(connectors.connectors, connectors.connector, connectors.diff, calling.call, registering.register),
-    *(apps.apps, apps.app, apps.permissions, credentials.credentials, limits.limits),
-    *(people.tenants, people.operators, nodes.nodes, people.audit),
-    _missing,
-)
+def _found() -> list[Page]:
+    modules = (importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
+    pages = (each for module in modules for each in vars(module).values() if isinstance(each, Page))
+    # A fixed segment is matched before a name, as `{` sorts after letters.
+    return sorted({each.path: each for each in pages}.values(), key=lambda each: each.path)
+
+
+PAGES = (*_found(), _missing)
+MENU = sorted((each for each in PAGES if each.link), key=lambda each: each.link.place if each.link else 0)

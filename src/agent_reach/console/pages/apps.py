@@ -5,11 +5,11 @@ import shlex
 from typing import Any
 
 from agent_reach.console.forms import given
-from agent_reach.console.page import Context, Done, page, slice_of
+from agent_reach.console.page import Context, Done, Link, page, slice_of
 from agent_reach.console.request import PageRequest
 
 
-@page("/apps", "apps.html")
+@page("/apps", "apps.html", Link("Apps", "configure", 100, "M5 8h14v11H5zM12 4v4M9 13v1M15 13v1"))
 async def apps(request: PageRequest) -> Context:
     return {"apps": slice_of(request, await request.admin.get("apps", tenant=request.tenant))}
 
@@ -65,7 +65,9 @@ async def rotate(request: PageRequest) -> Context:
     return _issued(request, await _change(request, body))
 
 
-@page("/permissions", "permissions.html")
+@page(
+    "/permissions", "permissions.html", Link("Permissions", "configure", 110, "M4 4h16v16H4zM4 10h16M10 4v16")
+)
 async def permissions(request: PageRequest) -> Context:
     if (tenant := request.one_tenant) is None:
         return {}

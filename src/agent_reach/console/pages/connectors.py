@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent_reach.console.page import Context, Done, page, slice_of
+from agent_reach.console.page import Context, Done, Link, page, slice_of
 from agent_reach.console.pages.calling import actions_of
 from agent_reach.console.pages.overview import breaker_is_open, period_of
 from agent_reach.console.request import PageRequest
@@ -17,7 +17,11 @@ _NOTICES = {
 }
 
 
-@page("/connectors", "connectors.html")
+@page(
+    "/connectors",
+    "connectors.html",
+    Link("Connectors", "configure", 90, "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v3"),
+)
 async def connectors(request: PageRequest) -> Context:
     found = await request.admin.get("connectors", tenant=request.tenant)
     stats = await request.admin.get("stats/connectors", tenant=request.tenant, period=period_of(request))

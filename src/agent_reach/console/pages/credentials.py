@@ -1,11 +1,15 @@
 """Credentials. A secret is never put in a page, not even in a form that was refused."""
 
 from agent_reach.console.forms import given
-from agent_reach.console.page import Context, Done, page, slice_of
+from agent_reach.console.page import Context, Done, Link, page, slice_of
 from agent_reach.console.request import PageRequest
 
 
-@page("/credentials", "credentials.html")
+@page(
+    "/credentials",
+    "credentials.html",
+    Link("Credentials", "configure", 120, "M8 11a4.5 4.5 0 100 9 4.5 4.5 0 000-9zM11.5 12.5L20 4M16 8l3 3"),
+)
 async def credentials(request: PageRequest) -> Context:
     return {"credentials": slice_of(request, await request.admin.get("credentials", tenant=request.tenant))}
 

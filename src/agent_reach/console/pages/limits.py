@@ -1,31 +1,70 @@
 """Limits."""
 
+from agent_reach.api.admin.operations.limits import delete_limit, list_limits, set_limit, show_limits
 from agent_reach.console.forms import given
-from agent_reach.console.page import Context, Done, page, slice_of
-from agent_reach.console.request import PageRequest
+from agent_reach.console.language import InputError
+from agent_reach.console.page import Context, Done, Link, page
+from agent_reach.console.request import PageRequest, url
+from agent_reach.limits.document import Limit
+
+_KINDS = ("rate", "daily", "budget", "concurrency")
+_PATTERN = InputError("Use one name or pattern, with no spaces.")
+_EXPLAINED = {
+    **dict.fromkeys(_KINDS, InputError("Enter a whole number.", field="calls")),
+    **dict.fromkeys(("app", "connector", "action"), _PATTERN),
+    "per": InputError("Use only the words that are listed here."),
+    "forbidden": InputError("Only an admin may change a locked limit."),
+}
 
 
-@page("/limits", "limits.html")
+@page("/limits", "limits.html", Link("Limits", "configure", 130, "M4 18a9 9 0 1116 0M12 14l4-5"))
 async def limits(request: PageRequest) -> Context:
-    found = slice_of(request, await request.admin.get("limits", tenant=request.tenant))
-    return {"limits": found, "kinds": ("rate", "daily", "budget", "concurrency")}
+    found = await list_limits(request.actor, tenant=request.tenant, paging=request.paging())
+    return {"limits": found, "kinds": _KINDS}
 
 
-@limits.does("set")
-async def set_limit(request: PageRequest) -> Done:
+@limits.does("create", runs=set_limit, explains=_EXPLAINED)
+async def create(request: PageRequest) -> Done:
+    tenant, name = request.form["tenant"], request.form["name"].strip()
+    if name in (await show_limits(request.actor, tenant))["limits"]:
+        raise InputError("A limit of this name exists. Open it to edit it.", field="name", status=409)
+    await set_limit(request.actor, tenant, name, _limit_in(request))
+    return Done("The limit {name} now applies in {tenant}.", name=name, tenant=tenant)
+
+
+@page("/limits/{limit}", "limit.html")
+async def limit(request: PageRequest) -> Context:
+    tenant, name = request.query["tenant"], request.path["limit"]
+    if not tenant or (found := (await show_limits(request.actor, tenant))["limits"].get(name)) is None:
+        raise InputError("There is no such limit.", status=404)
+    return {"limit": {"tenant": tenant, "name": name, **found}, "kinds": _KINDS}
+
+
+@limit.does("edit", runs=set_limit, explains=_EXPLAINED)
+async def edit(request: PageRequest) -> Done:
+    tenant, name = request.query["tenant"], request.path["limit"]
+    await set_limit(request.actor, tenant, name, _limit_in(request))
+    return Done("The limit {name} is changed in {tenant}.", name=name, tenant=tenant)
+
+
+@limit.does("delete", runs=delete_limit, explains=_EXPLAINED)
+async def delete(request: PageRequest) -> Done:
+    tenant, name = request.query["tenant"], request.path["limit"]
+    await delete_limit(request.actor, tenant, name)
+    to = url("limits", tenant=tenant)
+    return Done("The limit {name} is deleted from {tenant}.", to=to, name=name, tenant=tenant)
+
+
+def _limit_in(request: PageRequest) -> Limit:
     form = request.form
-    body = given(
-        window=form.number("window"),
-        per=form.words("per"),
-        locked="locked" in form,
-        **{name: form.text(name) for name in ("app", "connector", "action")},
+    kind, window, per = form["kind"], form.number("window"), form.words("per")
+    patterns = given(**{name: form.text(name) for name in ("app", "connector", "action")})
+    if (calls := form.number("calls")) is None:
+        raise InputError("Fill this in.", field="calls")
+    if window and kind not in ("rate", "budget"):
+        raise InputError("Only a rate or a session budget has a window. Leave it empty.", field="window")
+    if kind == "concurrency" and (patterns.keys() | per) - {"connector"}:
+        raise InputError("Concurrency is capped for a tenant or by connector. Choose a rate.", field="kind")
+    return Limit.model_validate(
+        patterns | given(window=window, per=per, locked=form.ticked("locked")) | {kind: calls}
     )
-    body[form["kind"]] = form.number("calls")
-    await request.admin.send("PUT", ("tenants", form["tenant"], "limits", form["name"].strip()), body)
-    return Done("Saved.")
-
-
-@limits.does("delete")
-async def delete_limit(request: PageRequest) -> Done:
-    await request.admin.send("DELETE", ("tenants", request.form["tenant"], "limits", request.form["id"]))
-    return Done("Deleted.")

@@ -1,10 +1,14 @@
 """The gateway's processes."""
 
-from agent_reach.console.page import Context, Done, page, slice_of
+from agent_reach.console.page import Context, Done, Link, page, slice_of
 from agent_reach.console.request import PageRequest
 
 
-@page("/nodes", "nodes.html")
+@page(
+    "/nodes",
+    "nodes.html",
+    Link("Nodes", "administer", 160, "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01", admins=True),
+)
 async def nodes(request: PageRequest) -> Context:
     return {"nodes": slice_of(request, await request.admin.get("nodes", limit=1000))}
 

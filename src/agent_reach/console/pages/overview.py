@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from agent_reach.console import charts, figures
-from agent_reach.console.page import Context, page, slice_of
+from agent_reach.console.page import Context, Link, page, slice_of
 from agent_reach.console.request import PageRequest
 
 # Counting stops here, and the page shows "99+".
@@ -16,7 +16,7 @@ def period_of(request: PageRequest) -> str:
     return request.query.text("period") or "24h"
 
 
-@page("/", "overview.html")
+@page("/", "overview.html", Link("Overview", "", 10, "M4 13h6V4H4zM14 20h6v-9h-6zM4 20h6v-3H4zM14 7h6V4h-6z"))
 async def overview(request: PageRequest) -> Context:
     get, tenant = request.admin.get, request.tenant
     stats = await get("stats/overview", tenant=tenant, period=period_of(request))
@@ -43,7 +43,7 @@ async def overview(request: PageRequest) -> Context:
     }
 
 
-@page("/usage", "usage.html")
+@page("/usage", "usage.html", Link("Usage", "", 30, "M5 20v-7M12 20V5M19 20V10"))
 async def usage(request: PageRequest) -> Context:
     wanted = {"tenant": request.tenant, "app": request.query.text("app"), "period": period_of(request)}
     stats = await request.admin.get("stats/usage", limit=1000, **wanted)

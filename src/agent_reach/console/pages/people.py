@@ -3,13 +3,17 @@
 from typing import Any
 
 from agent_reach.console.forms import Form, given
-from agent_reach.console.page import Context, Done, newest, page, slice_of
+from agent_reach.console.page import Context, Done, Link, newest, page, slice_of
 from agent_reach.console.request import PageRequest
 
 _NUMBERS = ("reviews", "success_target", "sync_p95_target", "async_p95_target", "undelivered_target")
 
 
-@page("/tenants", "tenants.html")
+@page(
+    "/tenants",
+    "tenants.html",
+    Link("Tenants", "administer", 140, "M5 21V4h10v17M15 10h4v11M3 21h18M9 9h2M9 14h2"),
+)
 async def tenants(request: PageRequest) -> Context:
     return {"tenants": slice_of(request, request.tenants)}
 
@@ -29,7 +33,11 @@ async def set_rules(request: PageRequest) -> Done:
     return Done("Saved.")
 
 
-@page("/operators", "operators.html")
+@page(
+    "/operators",
+    "operators.html",
+    Link("Operators", "administer", 150, "M12 4a4 4 0 100 8 4 4 0 000-8zM4 21c1-7 15-7 16 0", admins=True),
+)
 async def operators(request: PageRequest) -> Context:
     return {"operators": slice_of(request, await request.admin.get("operators"))}
 
@@ -53,7 +61,7 @@ async def change_operator(request: PageRequest) -> Done:
     return Done("Saved.")
 
 
-@page("/audit", "audit.html")
+@page("/audit", "audit.html", Link("Audit trail", "administer", 170, "M6 3h9l4 4v14H6zM10 12h5M10 16h5"))
 async def audit(request: PageRequest) -> Context:
     wanted = {name: request.query.text(name) for name in ("tenant", "actor", "change", "subject")}
     return {"entries": await newest(request, "audit", **wanted)}

@@ -57,7 +57,10 @@ async def import_document(request: PageRequest) -> Context:
             )
     except InvalidConnector as error:
         raise Refusal("invalid_request", str(error)) from None
-    return {"imported": imported.report(), "draft": Form(text=imported.manifest, filename=f"{name}.yaml")}
+    return {
+        "imported": imported.report(),
+        "draft": Form({"text": imported.manifest, "filename": f"{name}.yaml"}),
+    }
 
 
 def _take_upload(form: Form) -> None:

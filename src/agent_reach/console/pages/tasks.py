@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any, get_args
 
-from agent_reach.console.page import Context, Done, page
+from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest
 from agent_reach.protocol.replies import Refusal, TaskState
 
@@ -12,7 +12,7 @@ SHOWN = 100
 _STEPS_OPENED = 25
 
 
-@page("/tasks", "tasks.html")
+@page("/tasks", "tasks.html", Link("Tasks", "operate", 50, "M4 7l2 2 3-4M4 17l2 2 3-4M13 7h7M13 17h7"))
 async def tasks(request: PageRequest) -> Context:
     wanted = {name: request.query.text(name) for name in ("tenant", "app", "action", "state")}
     found = await request.admin.get("tasks", limit=SHOWN, **wanted)
@@ -60,7 +60,11 @@ async def resolve(request: PageRequest) -> Done:
     return Done("The task is settled.")
 
 
-@page("/approvals", "approvals.html")
+@page(
+    "/approvals",
+    "approvals.html",
+    Link("Approvals", "operate", 40, "M12 3l8 3v6c0 4-3 8-8 9-5-1-8-5-8-9V6zM9 12l2 2 4-4"),
+)
 async def approvals(request: PageRequest) -> Context:
     return {
         "approvals": await request.admin.get("approvals", tenant=request.tenant, limit=SHOWN),
@@ -84,7 +88,9 @@ async def decide(request: PageRequest) -> Done:
     )
 
 
-@page("/callbacks", "callbacks.html")
+@page(
+    "/callbacks", "callbacks.html", Link("Callbacks", "operate", 60, "M9 5L4 10l5 5M4 10h10a5 5 0 010 10h-2")
+)
 async def callbacks(request: PageRequest) -> Context:
     found = await request.admin.get(
         "callbacks", tenant=request.tenant, state=request.query["state"], limit=SHOWN
@@ -99,7 +105,7 @@ async def close_callbacks(request: PageRequest) -> Done:
     return Done("Queued to be sent again." if request.form["do"] == "replay" else "Given up.")
 
 
-@page("/alerts", "alerts.html")
+@page("/alerts", "alerts.html", Link("Alerts", "operate", 80, "M6 17v-6a6 6 0 0112 0v6l2 1H4zM10 21h4"))
 async def alerts(request: PageRequest) -> Context:
     closed = request.query["acknowledged"]
     found = await request.admin.get("alerts", tenant=request.tenant, acknowledged=closed, limit=SHOWN)

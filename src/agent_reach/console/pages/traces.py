@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from agent_reach.console.language import InputError
-from agent_reach.console.page import Context, newest, page, slice_of
+from agent_reach.console.page import Context, Link, newest, page, slice_of
 from agent_reach.console.request import PageRequest, url
 from agent_reach.protocol.replies import Refusal, Status, http_status
 
@@ -19,7 +19,7 @@ Entry = dict[str, Any]
 _THINNEST = 0.6
 
 
-@page("/traces", "traces.html")
+@page("/traces", "traces.html", Link("Traces", "", 20, "M4 6h9M8 12h9M13 18h7"))
 async def traces(request: PageRequest) -> Context:
     wanted = {name: request.query.text(name) for name in _FILTERS}
     shown: Context = {"statuses": get_args(Status)}

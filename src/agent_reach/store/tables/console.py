@@ -16,3 +16,12 @@ console_pass = Table(
     Column("token_hash", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
 )
+
+# A form that was sent, and its answer once there is one. Only the form itself opens that.
+console_form = Table(
+    "console_form",
+    metadata,
+    Column("key_hash", Text, primary_key=True),
+    Column("answer", Text),
+    Column("sent_at", Double, nullable=False, index=True),
+)
