@@ -197,16 +197,26 @@ def streamed(stage: Stage) -> str:
     return "3 chunks cut to size"
 
 
-@scene("answer-for-each")
-def for_each(stage: Stage) -> str:
+def _for_each(stage: Stage, item: bytes, count: int) -> Any:
     """Each item's result is just too small for another process."""
-    key = stage.tenant("busy", manifest(stage.serve_body(filled(ROW, LARGE_BYTES))))
+    key = stage.tenant("busy", manifest(stage.serve_body(filled(item, LARGE_BYTES))))
     step = {"id": "each", "action": "rows.list", "for_each": "params.items", "max_items": 1000}
     schema = {"type": "object", "properties": {"items": {"type": "array"}}}
     flow = {"name": "rows.all", "description": "List all.", "input_schema": schema, "steps": [step]}
     text = connector("workflow", flow, name="flow")
     stage.admin("POST", "connectors", tenant="busy", filename="flow.json", text=text)
     with stage.watched():
-        reply = stage.invoke(key, "rows.all", {"items": [*range(1000)]}, metadata={"wait": 240})
+        return stage.invoke(key, "rows.all", {"items": [*range(count)]}, metadata={"wait": 240})
+
+
+@scene("answer-for-each-rows")
+def for_each_rows(stage: Stage) -> str:
+    require((reply := _for_each(stage, ROW, 40))["status"] == "success", reply)
+    return "40 items"
+
+
+@scene("answer-for-each-1000")
+def for_each_texts(stage: Stage) -> str:
+    reply = _for_each(stage, b'"' + b"x" * 1000 + b'"', 1000)
     require(reply["error"] and "32 MiB in all" in reply["error"]["message"], reply)
     return "stopped at 32 MiB"
