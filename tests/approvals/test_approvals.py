@@ -74,10 +74,58 @@ async def test_a_failed_run_needs_a_new_approval_and_a_revoked_app_gets_none(sho
     assert (await end_of(shop, held))["status"] == "system_error"
 
     assert (await shop.invoke("pay", idempotency_key="k")).status == "accepted"
+    with pytest.raises(AdminRefused, match="asked for anew"):
+        await shop.admin("POST", f"approvals/{held.task_id}/approve", {"attempt": 1})
     await shop.admin("POST", "apps/agent/revoke", {"scopes": ["*"]}, tenant=shop.name)
-    await decide(shop, "approve", await task_in(shop, "AWAITING_APPROVAL"))
+    with pytest.raises(AdminRefused, match="still held, as its app may no longer"):
+        await decide(shop, "approve", held.task_id)
 
-    assert ((await end_of(shop, held))["error"]["code"], paths(shop)) == ("forbidden", ["pay"])
+    [asked] = await shop.admin("GET", "approvals", tenant=shop.name)
+    assert (asked["attempt"], asked["obstacle"], paths(shop)) == (2, "scope_missing", ["pay"])
+
+
+@pytest.mark.parametrize(
+    ("thing", "obstacle"), [("apps/agent", "app_disabled"), ("connectors/crm", "connector_disabled")]
+)
+async def test_a_call_that_could_only_fail_stays_held(shop, thing, obstacle):
+    await shop.register(action("pay", approval=True))
+    held = await shop.invoke("pay")
+    await shop.admin("POST", f"{thing}/disable", tenant=shop.name)
+    with pytest.raises(AdminRefused, match="is disabled"):
+        await decide(shop, "approve", held.task_id)
+    assert (await shop.admin("GET", f"tasks/{held.task_id}"))["obstacle"] == obstacle
+
+    await shop.admin("POST", f"{thing}/enable", tenant=shop.name)
+    await decide(shop, "approve", held.task_id)
+    assert (await end_of(shop, held))["status"] == "success"
+
+
+async def test_a_held_step_names_its_run_and_the_run_says_that_it_waits(shop):
+    await open_shop(shop, action("mail"), action("pay", approval=True))
+    await flow(shop, step("a"), step("pay"), name="inner")
+    await flow(shop, step("mail"), step("inner"))
+    run = await shop.invoke("flow", mode="async", reason="She asked.", idempotency_key="k")
+    held = await task_in(shop, "AWAITING_APPROVAL")
+
+    [asked] = await shop.admin("GET", "approvals", tenant=shop.name)
+    about = asked["workflow"]
+    assert (about["task_id"], about["reason"], about["step"]) == (run.task_id, "She asked.", "inner/pay")
+    assert {each["step"]: each["fate"] for each in about["steps"]} == {"mail": "stays", "a": "undoable"}
+    repeated = await shop.invoke("flow", mode="async", idempotency_key="k")
+    for warnings in (repeated.warnings, (await shop.task(run.task_id))["result"]["warnings"]):
+        assert "A person must approve a step" in warnings[0]
+
+    await decide(shop, "reject", held)
+    assert (await end_of(shop, run))["status"] == "partial"
+    about = (await shop.admin("GET", f"tasks/{held}"))["workflow"]
+    assert {each["step"]: each["fate"] for each in about["steps"]} == {"mail": "stays", "a": "undone"}
+
+
+async def test_a_sync_run_whose_wait_ends_says_that_it_waits_for_a_person(shop):
+    await shop.register(action("pay", approval=True))
+    await flow(shop, step("pay"))
+    reply = await shop.invoke("flow", wait=2)
+    assert (reply.status, "A person must approve a step" in reply.warnings[0]) == ("accepted", True)
 
 
 async def test_it_holds_over_mcp_in_a_stream_and_for_a_fallback(shop):

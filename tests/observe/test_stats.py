@@ -3,6 +3,10 @@ import json
 
 import pytest
 
+from agent_reach.observe.reports import Reports
+from agent_reach.observe.tally import Tally
+from agent_reach.observe.targets import Targets
+from agent_reach.observe.trace_rows import TraceEntry
 from tests.support.gateway import AdminRefused, action
 from tests.support.upstream import Gate, answer, eventually, hang_up
 from tests.workflows.flows import end_of, flow, step, task_in
@@ -118,3 +122,18 @@ async def test_the_command_line_shows_figures_and_pages_traces(shop):
     wanted = ("--connector", "crm", "--status", "success", "--status", "unknown", "--since", "1h")
     page = shop.gateway.cli("trace", "list", "--tenant", shop.name, *wanted, "--before", last["id"], "--json")
     assert [each["trace_id"] for each in json.loads(page.stdout)] == [first.trace_id]
+
+
+async def test_a_target_inside_a_bucket_is_judged_exactly(database):
+    tally = Tally(database)
+    tally.targets = lambda: {name: Targets(sync_p95_target=1.4) for name in ("quick", "slow")}
+    blank = TraceEntry._make([None] * len(TraceEntry._fields))
+    call = blank._replace(counts_as="success", size=0, started_at=await database.now() - 2)
+    for _ in range(20):
+        tally.count(call._replace(tenant="quick", duration_ms=1330))
+        tally.count(call._replace(tenant="slow", duration_ms=1410))
+    for period in ("1h", "24h", "30d"):
+        report = await Reports(database, tally, tally.targets).overview(period, None)
+        found = [each["targets"]["p95_sync"] for each in (report, *report["tenants"])]
+        counts = [(each["met"], each["slower"], each["slower_at_most"], each["calls"]) for each in found]
+        assert counts == [(False, 20, 20, 40), (True, 0, 0, 20), (False, 20, 20, 20)]

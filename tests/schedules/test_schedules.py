@@ -212,3 +212,43 @@ async def test_the_commands(shop):
 
     assert "paused" in cli("pause")
     assert json.loads(cli("delete", "--json"))["deleted"]
+
+
+async def edit(shop, **changes):
+    return await shop.admin("PATCH", "schedules/job", changes, tenant=shop.name)
+
+
+async def test_an_edit_keeps_its_history_and_what_is_masked(each_shop, upstream):
+    shop, hidden = each_shop, "[sensitive]"
+    counted = {"type": "object", "properties": {"password": {"enum": ["other"]}}}
+    await shop.register(action("send"), action("count", input_schema=counted))
+    people = [{"to": "a", "password": "first-word"}, {"to": "b", "password": "second-word"}]
+    await create(shop, params={"n": 1, "password": "open-sesame", "people": people}, user_id="ann")
+    first = (await do(shop, "run"))["last_task_id"]
+    await shop.task(first, 30)
+    params = (await do(shop, "pause"))["params"]
+    assert params["password"] == hidden
+    assert (await edit(shop, params=params, app="agent"))["changed"] == []
+
+    edited = await edit(shop, params=params | {"n": 2}, timezone="Asia/Shanghai", user_id=None)
+    assert edited["changed"] == ["timezone", "params", "user_id"]
+    assert (edited["last_task_id"], edited["paused"]) == (first, True)
+    await shop.task((await do(shop, "run"))["last_task_id"], 30)
+    assert upstream.received[-1].json == {"n": 2, "password": "open-sesame", "people": people}
+
+    # The second would get the first one's password.
+    with pytest.raises(AdminRefused, match=r"params\.people was changed"):
+        await edit(shop, params=params | {"people": params["people"][1:]})
+    with pytest.raises(AdminRefused, match="password") as refused:
+        await edit(shop, action="count")
+    assert "sesame" not in repr(vars(refused.value)) + str(refused.value)
+    await do(shop, "resume")
+    assert (await edit(shop, cron="30 9 2 2 *"))["next_run"].endswith("-02-02T09:30:00+08:00")
+
+
+async def test_it_is_not_edited_while_a_run_is_being_started(shop):
+    await shop.register(action("send"))
+    await create(shop)
+    leave_row(shop, claim={"slot": 1000, "key": "k", "since": 1000}, lease_until=time.time() + 3600)
+    with pytest.raises(AdminRefused, match="being started"):
+        await edit(shop, params={"n": 1})

@@ -31,7 +31,8 @@ async def own_task(services: Services, principal: Principal, task_id: str) -> Ta
 
 
 async def task_view(services: Services, task: TaskRecord) -> Task:
-    return await present_task(task, await services.catalog.action_of(task.version_id, task.action))
+    action = await services.catalog.action_of(task.version_id, task.action)
+    return await present_task(task, action, bool(action.calls) and await services.ledger.awaits_person(task))
 
 
 async def poll_task(services: Services, principal: Principal, task_id: str, wait: float) -> Task:

@@ -22,6 +22,10 @@ MAX_STORED_BYTES = 1024 * 1024
 SAMPLE_BYTES = 32 * 1024
 WITHHELD = "The result is withheld, because the caller lost its access during the call. The task has it."
 _AWAITING = "A person must approve this before it runs. Do not send it again: tell the user that it waits."
+_STEP_AWAITING = (
+    "A person must approve a step of this before it goes on. Earlier steps may have been done. "
+    "Do not send it again: tell the user that it waits."
+)
 
 
 def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
@@ -136,10 +140,12 @@ def sampled(reply: Reply) -> Reply:
     return replace(reply, data=reply.data.sample) if isinstance(reply.data, Packed) else reply
 
 
-def outcome_of(task: TaskRecord) -> Reply:
+def outcome_of(task: TaskRecord, step_is_held: bool = False) -> Reply:
     """Not yet presented."""
     if task.state in UNFINISHED:
-        warnings = [_AWAITING] if task.state == "AWAITING_APPROVAL" else []
+        warnings = (
+            [_AWAITING] if task.state == "AWAITING_APPROVAL" else [_STEP_AWAITING] if step_is_held else []
+        )
         return Reply("accepted", trace_id=task.trace_id, task_id=task.id, warnings=warnings)
     assert task.result is not None
     # An unknown task may hold data for its probe.
@@ -147,9 +153,9 @@ def outcome_of(task: TaskRecord) -> Reply:
     return replace(task.result, data=data, trace_id=task.trace_id, task_id=task.id)
 
 
-async def present_task(task: TaskRecord, action: Action) -> Task:
+async def present_task(task: TaskRecord, action: Action, step_is_held: bool = False) -> Task:
     """As a poll and a callback give it."""
-    reply = await presented(task.tenant, outcome_of(task), action, task.call.metadata.fields)
+    reply = await presented(task.tenant, outcome_of(task, step_is_held), action, task.call.metadata.fields)
     reply.version = action.version.number
     return Task(task.id, task.state, task.action, task.trace_id, reply)
 

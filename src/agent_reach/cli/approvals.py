@@ -10,15 +10,33 @@ from agent_reach.cli.output import AsJson, emit, table
 
 approval = group("Calls that await a person's approval.")
 Reason = Annotated[str | None, typer.Option(help="Why. It goes in the audit trail.")]
+Attempt = Annotated[int | None, typer.Option(help="As it was listed. Refused if it was held anew since.")]
+_FATES = {
+    "read": "changed nothing",
+    "unsettled": "is not settled yet",
+    "undoable": "was done, and is to be undone",
+    "undoing": "was done, and is being undone",
+    "undone": "was undone",
+    "stays": "was done, and stays",
+}
 
 
 @approval.command("list")
 def list_approvals(tenant: AnyTenant = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """List the calls that await approval, with their params."""
     shown = table(
-        "task_id", "tenant", "app", "action", "expires_at", "params", empty="Nothing awaits approval."
+        "task_id",
+        "tenant",
+        "app",
+        "action",
+        "attempt",
+        "workflow",
+        "expires_at",
+        "params",
+        empty="Nothing awaits approval.",
     )
-    emit(run("approval.list", tenant=tenant, limit=limit), as_json, shown)
+    found = run("approval.list", tenant=tenant, limit=limit)
+    emit(found, as_json, lambda rows: shown([row | {"workflow": _workflow_of(row)} for row in rows]))
 
 
 @approval.command()
@@ -28,16 +46,32 @@ def reveal(task: str, as_json: AsJson = False) -> None:
 
 
 @approval.command()
-def approve(task: str, reason: Reason = None, as_json: AsJson = False) -> None:
+def approve(task: str, reason: Reason = None, attempt: Attempt = None, as_json: AsJson = False) -> None:
     """Let the call run, once, with exactly its params and version."""
-    emit(run("approval.approve", task_id=task, body={"reason": reason}), as_json, _print_state)
+    emit(
+        run("approval.approve", task_id=task, body={"reason": reason, "attempt": attempt}),
+        as_json,
+        _print_state,
+    )
 
 
 @approval.command()
-def reject(task: str, reason: Reason = None, as_json: AsJson = False) -> None:
+def reject(task: str, reason: Reason = None, attempt: Attempt = None, as_json: AsJson = False) -> None:
     """End the call unsent. The app is told the reason."""
-    emit(run("approval.reject", task_id=task, body={"reason": reason}), as_json, _print_state)
+    emit(
+        run("approval.reject", task_id=task, body={"reason": reason, "attempt": attempt}),
+        as_json,
+        _print_state,
+    )
 
 
 def _print_state(task: dict[str, Any]) -> None:
     print(f"Task {task['task_id']} is {task['state']}.")
+    if (workflow := task["workflow"]) and task["state"] == "CANCELLED":
+        print(f"Its workflow is task {workflow['task_id']}.")
+        for each in workflow["steps"]:
+            print(f"Step {each['step']} ({each['action']}) {_FATES[each['fate']]}.")
+
+
+def _workflow_of(task: dict[str, Any]) -> str | None:
+    return f"{workflow['action']} {workflow['task_id']}" if (workflow := task["workflow"]) else None

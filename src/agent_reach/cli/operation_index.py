@@ -65,6 +65,7 @@ ROUTES = {
     "schedule.pause": "POST /schedules/{name}/pause",
     "schedule.resume": "POST /schedules/{name}/resume",
     "schedule.run": "POST /schedules/{name}/run",
+    "schedule.set": "PATCH /schedules/{name}",
     "schedule.show": "GET /schedules/{name}",
     "stats.connectors": "GET /stats/connectors",
     "stats.overview": "GET /stats/overview",

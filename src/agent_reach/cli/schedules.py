@@ -28,19 +28,52 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a schedule, after checking the action, the app's scopes and the params."""
-    try:
-        fixed = jsonio.loads(params)
-    except ValueError as error:
-        raise CommandError(f"--params is not valid JSON ({error}). Give one JSON object.") from None
     body = {"tenant": tenant, "name": name, "app": app, "action": action, "cron": cron, "timezone": timezone}
-    order = {"params": fixed, "slot_params": slot_params, "user_id": user_id}
+    order = {"params": _parsed(params), "slot_params": slot_params, "user_id": user_id}
     emit(run("schedule.create", body=body | order), as_json, _print_one)
+
+
+@schedule.command("set")
+def set_schedule(
+    name: str,
+    tenant: AnyTenant = None,
+    app: Annotated[str | None, typer.Option(help="Run as this app, with its scopes.")] = None,
+    action: Annotated[str | None, typer.Option(help="The action to run.")] = None,
+    cron: Annotated[str | None, typer.Option(help="Such as '0 9 * * MON'.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="An IANA name, such as Asia/Shanghai.")] = None,
+    params: Annotated[
+        str | None, typer.Option(help="All its params. A value left masked, as `show` gives it, is kept.")
+    ] = None,
+    slot_params: Annotated[
+        str | None, typer.Option(help="JMESPath for params that vary. '' for none.")
+    ] = None,
+    user_id: Annotated[str | None, typer.Option(help="The user that its calls are for. '' for none.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a schedule. What is not named stays, as do its last run and a pause."""
+    terms = {"app": app, "action": action, "cron": cron, "timezone": timezone}
+    body: dict[str, Any] = {field: value for field, value in terms.items() if value is not None}
+    optional = {"slot_params": slot_params, "user_id": user_id}
+    body |= {field: value or None for field, value in optional.items() if value is not None}
+    if params is not None:
+        body["params"] = _parsed(params)
+    emit(run("schedule.set", name=name, tenant=tenant, body=body), as_json, _print_one)
 
 
 @schedule.command("list")
 def list_schedules(tenant: AnyTenant = None, limit: Limit = 1000, as_json: AsJson = False) -> None:
     """List schedules, with the next run and the last task of each."""
-    columns = ("name", "tenant", "action", "cron", "next_run", "last_run", "last_task_id", "last_task_state")
+    columns = (
+        "name",
+        "tenant",
+        "action",
+        "cron",
+        "timezone",
+        "next_run",
+        "last_run",
+        "last_task_id",
+        "last_task_state",
+    )
     show = table(*columns, empty="No schedules.")
     found = run("schedule.list", tenant=tenant, limit=limit)
     emit(found, as_json, lambda rows: show([_for_people(row) for row in rows]))
@@ -74,6 +107,13 @@ def run_now(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> Non
 def delete(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Delete a schedule. Its tasks stay, and one that has begun goes on."""
     emit(run("schedule.delete", name=name, tenant=tenant), as_json)
+
+
+def _parsed(params: str) -> Any:
+    try:
+        return jsonio.loads(params)
+    except ValueError as error:
+        raise CommandError(f"--params is not valid JSON ({error}). Give one JSON object.") from None
 
 
 def _print_one(found: dict[str, Any]) -> None:

@@ -28,9 +28,10 @@ AllDead = Annotated[bool, typer.Option("--all", help="Every dead callback.")]
 _QUEUED = "Checks queued: {queued}. See `task list --state unknown` and `alert list` for what they find."
 _REPLAYED = "Callbacks queued again: {count}. See `callback list` for how they fare."
 _AFTER_CANCEL = {
-    "CANCELLED": None,
-    "EXECUTING": "It was asked to stop, and has not yet. See `task show`.",
-    "UNKNOWN": "Settle it with `task reconcile` or `task resolve`.",
+    "cancelled": None,
+    "requested": "It was asked to stop, and has not yet. See `task show`.",
+    "too_late": "It came too late. Settle an UNKNOWN task with `task reconcile` or `task resolve`.",
+    "had_ended": "It had ended, so nothing was cancelled.",
 }
 
 
@@ -179,7 +180,7 @@ def _print_outcome(found: dict[str, Any], **more: str | None) -> None:
 
 
 def _print_cancelled(found: dict[str, Any]) -> None:
-    _print_outcome(found, note=_AFTER_CANCEL.get(found["state"], "It had ended, so nothing was cancelled."))
+    _print_outcome(found, note=_AFTER_CANCEL[found["cancellation"]])
 
 
 def _print_checked(found: dict[str, Any]) -> None:

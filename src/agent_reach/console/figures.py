@@ -1,13 +1,15 @@
-"""Values as people read them. Where a number is missing, there is a dash."""
+"""Values as people read them. One that is not exact has `≈` before it, and a missing one is a dash."""
 
 import json
-import math
 import re
+from decimal import ROUND_FLOOR, Decimal
 
 from agent_reach.protocol import jsonio
 
 # These hide or reorder text, and would let params look like others to whoever approves them.
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# A share with more digits than this came from a division.
+_TYPED_DIGITS = 12
 
 
 def as_json(value: object, indent: int | None = None) -> str:
@@ -16,35 +18,72 @@ def as_json(value: object, indent: int | None = None) -> str:
 
 
 def number(value: object) -> str:
-    return f"{value:,.10g}" if isinstance(value, int | float) else "–"
+    """With every digit."""
+    return f"{_decimal(value):,f}" if isinstance(value, int | float | Decimal) else "–"
 
 
 def percent(share: object) -> str:
-    """Rounded down, so that 100% means no failure at all."""
-    return f"{math.floor(share * 10_000 + 1e-9) / 100:g}%" if isinstance(share, int | float) else "–"
-
-
-def duration(ms: object) -> str:
-    if not isinstance(ms, int | float):
+    """A share that no short decimal spells is marked, and rounded down: 100% means no failure at all."""
+    if not isinstance(share, int | float):
         return "–"
-    units = (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")
-    return _scaled(ms, units if ms >= 300_000 else units[2:])
+    exact = _decimal(share).scaleb(2)
+    if len(exact.as_tuple().digits) <= _TYPED_DIGITS:
+        return f"{exact:f}%"
+    # Two digits of what is missing to 100%, so that 99.9995% does not seem to miss a target of 99.999%.
+    places = max(2, 1 - (100 - exact).adjusted())
+    return f"≈{exact.quantize(Decimal(1).scaleb(-places), ROUND_FLOOR).normalize():f}%"
 
 
 def seconds(value: object) -> str:
-    return duration(value * 1000 if isinstance(value, int | float) else None)
+    """A setting, exactly: 3,700 is `1 h 1 min 40 s`."""
+    if not isinstance(value, int | float):
+        return "–"
+    left, parts = _decimal(value), []
+    if 0 < left < 1:
+        return f"{number(left * 1000)} ms"
+    for step, unit in ((3600, "h"), (60, "min")) if left >= 300 else ():
+        whole, left = divmod(left, step)
+        parts += [f"{number(whole)} {unit}"] if whole else []
+    return " ".join([*parts, f"{number(left)} s"] if left or not parts else parts)
+
+
+def duration(ms: object) -> str:
+    """A time that was measured, to the millisecond once it is that long."""
+    if not isinstance(ms, int | float):
+        return "–"
+    return f"{number(round(ms, 1))} ms" if ms < 100 else seconds(round(ms / 1000, 3 if ms < 300_000 else 0))
+
+
+def estimate(value: object) -> str:
+    """Seconds that are known only roughly, as a percentile is."""
+    return f"≈{rough_seconds(value)}" if isinstance(value, int | float) else "–"
+
+
+def rough_seconds(value: float) -> str:
+    units = (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")
+    return _scaled(value * 1000, units if value >= 300 else units[2:])[0]
 
 
 def brief(count: float) -> str:
-    return _scaled(count, ((10**6, "M"), (1000, "k"), (1, ""))).replace(" ", "")
+    """For the round numbers on an axis."""
+    return _scaled(count, ((10**6, "M"), (1000, "k"), (1, "")))[0].replace(" ", "")
 
 
 def size(count: object) -> str:
     if not isinstance(count, int | float):
         return "–"
-    return _scaled(round(count), ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")))
+    text, shown = _scaled(round(count), ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")))
+    return text if shown == count else f"≈{text}"
 
 
-def _scaled(value: float, units: tuple[tuple[int, str], ...]) -> str:
+def _scaled(value: float, units: tuple[tuple[int, str], ...]) -> tuple[str, float]:
+    """The text, and the value that it spells."""
     step, unit = next((each for each in units if value >= each[0]), units[-1])
-    return f"{round(value / step, 1 if value < 100 * step else 0):g} {unit}"
+    rounded = round(value / step, 1 if value < 100 * step else 0)
+    return f"{number(rounded)} {unit}", rounded * step
+
+
+def _decimal(value: float | Decimal) -> Decimal:
+    """As it was typed, and not as binary has it."""
+    exact = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+    return exact.to_integral_value() if exact == exact.to_integral_value() else exact.normalize()

@@ -67,6 +67,7 @@ TEMPLATES.filters |= {
     "percent": figures.percent,
     "ms": figures.duration,
     "seconds": figures.seconds,
+    "estimate": figures.estimate,
     "size": figures.size,
 }
 

@@ -9,6 +9,7 @@ from agent_reach.ledger.task import TaskRecord
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.sealed import PROGRESS, sealed_row
+from agent_reach.store.tables import task as tasks
 from agent_reach.store.tables import workflow_run as runs
 from agent_reach.store.tables import workflow_step as steps
 
@@ -95,6 +96,21 @@ async def is_taken_back(database: Database, task_id: str) -> bool:
         if await database.rows(select(steps.c.undo).where(*same_place, steps.c.undo > 0)):
             return True
         task_id = links[0]["run_id"]
+    return False
+
+
+async def awaits_person(database: Database, run_id: str) -> bool:
+    """Whether a step or an undo of this run, or of a workflow within it, awaits approval."""
+    under_way = [run_id]
+    while under_way:
+        found = await database.rows(
+            select(tasks.c.id, tasks.c.state)
+            .join_from(steps, tasks, steps.c.task_id == tasks.c.id)
+            .where(steps.c.run_id.in_(under_way), tasks.c.state.in_(["AWAITING_APPROVAL", "WAITING"]))
+        )
+        if any(row["state"] == "AWAITING_APPROVAL" for row in found):
+            return True
+        under_way = [row["id"] for row in found]
     return False
 
 

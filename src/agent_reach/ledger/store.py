@@ -1,6 +1,7 @@
 """The ledger's SQL. It stores what `decide` says, and what follows from that, in one transaction."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from agent_reach.observe.trace_rows import TraceEntry, insert_entries
 from agent_reach.protocol import jsonio
 from agent_reach.store import dialects
 from agent_reach.store.batching import Batcher
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, StoreUnavailable, Transaction
 from agent_reach.store.tables import task as tasks
 from agent_reach.store.tables import workflow_step
 
@@ -173,6 +174,12 @@ class Ledger:
             return [(row["place"], row["undo"], self.codec.task(row)) for row in rows]
         found: list[TaskRecord] = await in_turn(run.tenant, size, list, map(self.codec.packed_task, rows))
         return [(row["place"], row["undo"], task) for row, task in zip(rows, found, strict=True)]
+
+    async def awaits_person(self, run: TaskRecord) -> bool:
+        """Of a workflow's run. It only adds a warning to a reply, which must not fail for it."""
+        with suppress(StoreUnavailable):
+            return run.state == "WAITING" and await runs.awaits_person(self._database, run.id)
+        return False
 
     async def _read(self, query: Executable, params: dict[str, Any] | None = None) -> list[TaskRecord]:
         return [self.codec.task(row) for row in await self._database.rows(query, params)]

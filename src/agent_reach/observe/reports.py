@@ -4,11 +4,14 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any, Literal
 
+from sqlalchemy import literal_column
+
 from agent_reach.observe.figures import COUNTS, CallSums, counts_of
-from agent_reach.observe.stats import DAY, HOUR, MINUTE, dead_callbacks, summed
+from agent_reach.observe.stats import DAY, HOUR, MINUTE, count_of, dead_callbacks, summed, tasks_in
 from agent_reach.observe.tally import Tally
-from agent_reach.observe.targets import RULES, Targets, TargetsByTenant, against
-from agent_reach.store.database import Database, StoreUnavailable
+from agent_reach.observe.targets import RULES, Targets, TargetsByTenant, against, sums_by_tenant
+from agent_reach.store.database import Database, StoreUnavailable, matching
+from agent_reach.store.tables import alert, callback
 
 Period = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
 # The number of points in a series, the seconds in each, and the span of the rows that they are made of.
@@ -34,17 +37,15 @@ class Reports:
         window, database = await self._window(period), self._database
         since, (points, step, span) = window["since"], _PERIODS[period]
         whole, series = CallSums(), {since + point * step: CallSums() for point in range(points)}
+        each = await sums_by_tenant(database, since, tenants)
+        for part in each.values():
+            whole.take_sides(part)
         for start, mode, *sums in await summed(
             database, "tenant", ("start", "mode"), since, span=span, tenant=tenants
         ):
             whole.add(mode, sums)
             # A node's clock may be ahead of the database's.
             series[min(start - start % step, since + (points - 1) * step)].add(mode, sums)
-        each: dict[str, CallSums] = defaultdict(CallSums)
-        for tenant, mode, *sums in await summed(
-            database, "tenant", ("tenant", "mode"), since, tenant=tenants
-        ):
-            each[tenant].add(mode, sums)
         dead: Counter[str] = Counter()
         dead_at: Counter[int] = Counter()
         for tenant, minute, count in await dead_callbacks(database, tenants):
@@ -53,6 +54,7 @@ class Reports:
         targets = {name: own for name, own in self._targets().items() if tenants is None or name in tenants}
         return window | {
             "step": step,
+            "waiting": await self._waiting(tenants),
             **_judged(whole, dead.total(), _loosest(list(targets.values()))),
             "series": [
                 {"at": at, **figures.describe(), "undelivered": dead_at[at]} for at, figures in series.items()
@@ -91,8 +93,27 @@ class Reports:
             if app
         ]
         return window | {
-            "totals": counts_of([sum(row[name] for row in rows) for name in COUNTS]),
+            "totals": _total(found),
+            # Such as calls with a wrong key. They are in the totals, as they are in the overview's.
+            "without_app": _total([row for row in found if not row[1]]),
             "usage": sorted(rows, key=lambda row: -row["bytes"]),
+        }
+
+    async def _waiting(self, tenants: list[str] | None) -> dict[str, int]:
+        """What needs a person now, however old it is."""
+        database, states = self._database, Counter[str]()
+        for (state, _), count in (
+            await tasks_in(database, ["UNKNOWN", "AWAITING_APPROVAL"], tenants)
+        ).items():
+            states[state] += count
+        dead = (callback.c.state == literal_column("'dead'"), *matching(callback, tenant=tenants))
+        return {
+            "unknown": states["UNKNOWN"],
+            "approvals": states["AWAITING_APPROVAL"],
+            "dead": await count_of(database, callback, *dead),
+            "alerts": await count_of(
+                database, alert, alert.c.key.is_not(None), *matching(alert, tenant=tenants)
+            ),
         }
 
     async def _window(self, period: Period) -> dict[str, Any]:
@@ -103,9 +124,14 @@ class Reports:
         return {"period": period, "since": (int(now) // step - points + 1) * step, "until": now}
 
 
+def _total(rows: list[tuple[Any, ...]]) -> dict[str, Any]:
+    """Of rows that end in `COUNTS`."""
+    return counts_of([sum(row[place] for row in rows) for place in range(-len(COUNTS), 0)])
+
+
 def _judged(figures: CallSums, undelivered: int, targets: Targets) -> dict[str, Any]:
     totals = figures.describe() | {"undelivered": undelivered}
-    return {"totals": totals, "targets": against(totals, targets)}
+    return {"totals": totals, "targets": against(figures, undelivered, targets)}
 
 
 def _loosest(targets: list[Targets]) -> Targets:

@@ -12,6 +12,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
+    Table,
     cast,
     delete,
     func,
@@ -30,8 +31,8 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 EVER = 0
 KEPT = {MINUTE: 7 * HOUR, HOUR: 8 * DAY, DAY: 92 * DAY, EVER: 92 * DAY}
 
-Grain = Literal["tenant", "version", "app", "action"]
-# In the order of `NAMES`.
+Grain = Literal["tenant", "version", "app", "action", "target"]
+# In the order of `NAMES`. Calls near their target of latency have one more name: their side of it.
 Series = tuple[str, ...]
 _TIMED = (MINUTE, HOUR, DAY)
 _GRAINS: dict[Grain, tuple[tuple[str, ...], tuple[int, ...]]] = {
@@ -39,6 +40,8 @@ _GRAINS: dict[Grain, tuple[tuple[str, ...], tuple[int, ...]]] = {
     "version": (("tenant", "connector", "version", "mode"), _TIMED),
     "app": (("tenant", "app_id", "action", "connector", "version"), _TIMED),
     "action": (("tenant", "action", "mode"), (EVER,)),
+    # Only the calls in a bucket that their tenant's target divides. `version` holds their side, as `>1400.0`.
+    "target": (("tenant", "version", "mode"), _TIMED),
 }
 _KEY = ("grain", "span", "start", *NAMES)
 _COLUMNS = (*_KEY, "last_at", *SUMS)
@@ -54,7 +57,12 @@ def add_sums(tx: Transaction, sums: dict[tuple[int, Series], list[int]]) -> None
     rows: dict[tuple[Any, ...], list[int]] = {}
     for (minute, series), values in sums.items():
         for grain, (names, spans) in _GRAINS.items():
-            kept = [value if name in names else "" for name, value in zip(NAMES, series, strict=True)]
+            named = dict(zip(NAMES, series, strict=False))
+            if grain == "target":
+                if len(series) == len(NAMES):
+                    continue
+                named["version"] = series[-1]
+            kept = [value if name in names else "" for name, value in named.items()]
             for span in spans:
                 key = (grain, span, span and minute - minute % span, *kept)
                 rows[key] = list(map(add, rows[key], values)) if key in rows else values
@@ -124,6 +132,11 @@ async def tasks_in(database: Database, states: list[str], tenant: Wanted) -> dic
     )
     rows = await database.rows(counted.group_by(task.c.state, task.c.tenant))
     return {(row["state"], row["tenant"]): row["tasks"] for row in rows}
+
+
+async def count_of(database: Database, table: Table, *conditions: ColumnElement[bool]) -> int:
+    [row] = await database.rows(select(func.count().label("rows")).select_from(table).where(*conditions))
+    return int(row["rows"])
 
 
 async def prune_sums(database: Database, now: float) -> None:

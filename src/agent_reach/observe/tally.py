@@ -6,7 +6,9 @@ from functools import partial
 from itertools import islice
 from operator import add
 
+from agent_reach.observe.figures import in_ms, side_of
 from agent_reach.observe.stats import MINUTE, Series, add_sums
+from agent_reach.observe.targets import TargetsByTenant
 from agent_reach.observe.trace_rows import TraceEntry
 from agent_reach.store.database import CommitInDoubt, Database
 from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
@@ -26,6 +28,9 @@ class Tally:
         self._sums: dict[tuple[int, Series], list[int]] = {}
         self._uncounted: list[tuple[TraceEntry, float]] = []
         self._flushing = asyncio.Lock()
+        self.targets: TargetsByTenant = dict
+        # By tenant and mode, each target that lies inside a bucket: that bucket, and its milliseconds.
+        self._dividing: dict[tuple[str, str], tuple[int, float]] = {}
 
     def count(self, entry: TraceEntry, task_age: float = 0.0) -> None:
         """Once for a call, when it has its first outcome. `task_age` is its seconds in the ledger."""
@@ -45,7 +50,7 @@ class Tally:
         waited = entry.mode == "async" or entry.kind == "settlement"
         # A name that was not found in the catalog is anybody's text, and must not make a series.
         known = entry.connector is not None
-        series = (
+        series: Series = (
             entry.tenant or "",
             entry.app_id or "",
             (known and entry.action) or "",
@@ -53,6 +58,12 @@ class Tally:
             (known and entry.version) or "",
             "async" if waited else "sync",
         )
+        timed = status != "rejected" and status != "replayed"
+        if timed:
+            ms = max(task_age * 1000, entry.duration_ms) if waited else entry.duration_ms
+            bucket = bisect_left(BOUNDS, ms)
+            if self._dividing and (near := self._dividing.get((series[0], series[-1]))) and near[0] == bucket:
+                series += (side_of(ms, near[1]),)
         key = int(entry.started_at + entry.duration_ms / 1000) // MINUTE * MINUTE, series
         if (sums := self._sums.get(key)) is None:
             if len(self._sums) >= _MAX_WAITING:
@@ -60,14 +71,22 @@ class Tally:
             sums = self._sums[key] = [0] * len(SUMS)
         sums[_PLACES[status]] += 1
         sums[_BYTES] += entry.size
-        if status != "rejected" and status != "replayed":
-            ms = max(task_age * 1000, entry.duration_ms) if waited else entry.duration_ms
+        if timed:
             sums[_TIME] += int(ms * 1000)
-            sums[_TIME + 1 + bisect_left(BOUNDS, ms)] += 1
+            sums[_TIME + 1 + bucket] += 1
+
+    def _read_targets(self) -> None:
+        self._dividing = {
+            (tenant, mode): (bisect_left(BOUNDS, ms), ms)
+            for tenant, own in self.targets().items()
+            for mode, seconds in (("sync", own.sync_p95_target), ("async", own.async_p95_target))
+            if (ms := in_ms(seconds)) not in BOUNDS
+        }
 
     async def flush(self) -> None:
         """If the database is away this raises, and the counts wait for the next flush."""
         async with self._flushing:
+            self._read_targets()
             self._count_all()
             for _ in range(0, len(self._sums), _SERIES_PER_COMMIT):
                 batch = {key: self._sums.pop(key) for key in list(islice(self._sums, _SERIES_PER_COMMIT))}

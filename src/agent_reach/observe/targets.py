@@ -1,6 +1,5 @@
 """What a tenant's calls should achieve, and the alert when they do not."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.observe.figures import CallSums, slower_than
+from agent_reach.observe.figures import CallSums
 from agent_reach.observe.stats import MINUTE, dead_callbacks, summed
 from agent_reach.store.database import Database
 
@@ -35,14 +34,37 @@ RULES = {
 }
 
 
-def against(totals: dict[str, Any], targets: Targets) -> dict[str, dict[str, Any]]:
-    """Each measure beside its target. `met` is None where there is nothing to measure."""
-    measures = {}
+def against(figures: CallSums, undelivered: int, targets: Targets) -> dict[str, dict[str, Any]]:
+    """Each measure beside its target. `met` is None where there is nothing to measure, or no telling."""
+    totals, measures = figures.describe() | {"undelivered": undelivered}, {}
     for measure, rule in RULES.items():
         value, target = totals[measure], getattr(targets, rule)
-        met = None if value is None else value >= target if measure == "success_rate" else value <= target
-        measures[measure] = {"value": value, "target": target, "met": met}
+        measures[measure] = {"value": value, "target": target}
+        if measure.startswith("p95_"):
+            measures[measure] |= _latency(figures, measure.removeprefix("p95_"), target)
+        elif value is None:
+            measures[measure]["met"] = None
+        else:
+            measures[measure]["met"] = value >= target if measure == "success_rate" else value <= target
     return measures
+
+
+def _latency(figures: CallSums, mode: str, target: float) -> dict[str, Any]:
+    """The verdict comes from counts, as the percentile is only an estimate: one call in 20 may be slower."""
+    calls, (least, most) = sum(figures.histograms[mode]), figures.slower_than(mode, target)
+    met = False if least * 20 > calls else True if calls and most * 20 <= calls else None
+    return {"met": met, "estimated": True, "calls": calls, "slower": least, "slower_at_most": most}
+
+
+async def sums_by_tenant(database: Database, since: int, tenants: list[str] | None) -> dict[str, CallSums]:
+    each: dict[str, CallSums] = defaultdict(CallSums)
+    # First, so that a call which is counted meanwhile is never on a side without being in its bucket.
+    sides = await summed(database, "target", ("tenant", "mode", "version"), since, tenant=tenants)
+    for tenant, mode, side, *sums in sides:
+        each[tenant].add_side(mode, side, sums)
+    for tenant, mode, *sums in await summed(database, "tenant", ("tenant", "mode"), since, tenant=tenants):
+        each[tenant].add(mode, sums)
+    return each
 
 
 def missed(figures: CallSums, undelivered: int, targets: Targets) -> Iterator[tuple[str, int, str]]:
@@ -50,12 +72,14 @@ def missed(figures: CallSums, undelivered: int, targets: Targets) -> Iterator[tu
     counts, lately = figures.counts(), f"In the last {WINDOW // MINUTE} minutes"
     failed, calls = counts["failed"], counts["failed"] + counts["success"]
     if calls >= MIN_CALLS and failed >= MIN_MISSES and counts["success_rate"] < targets.success_target:
-        aim = f"{targets.success_target * 100:g}% success"
+        aim = f"{targets.success_target * 100:.12g}% success"
         yield "success_rate", failed, f"{lately}, {failed} of {calls} calls failed. The target is {aim}."
     for mode, target in (("sync", targets.sync_p95_target), ("async", targets.async_p95_target)):
-        slow, calls = slower_than(figures.histograms[mode], target), sum(figures.histograms[mode])
-        if calls >= MIN_CALLS and slow >= max(MIN_MISSES, math.floor(calls / 20) + 1):
-            took = f"{slow} of {calls} {mode} calls took over {target:g} s"
+        found = _latency(figures, mode, target)
+        slow, calls = found["slower"], found["calls"]
+        if found["met"] is False and calls >= MIN_CALLS and slow >= MIN_MISSES:
+            some = slow if slow == found["slower_at_most"] else f"at least {slow}"
+            took = f"{some} of {calls} {mode} calls took over {target:.12g} s"
             yield f"p95_{mode}", slow, f"{lately}, {took}. The target is at most 5%."
     if undelivered > targets.undelivered_target:
         aim = f"The target is {targets.undelivered_target}. See `callback list --state dead`."
@@ -71,9 +95,7 @@ class TargetWatch:
 
     async def turn(self) -> None:
         since = int(await self._database.now() - WINDOW) // MINUTE * MINUTE
-        figures: dict[str, CallSums] = defaultdict(CallSums)
-        for tenant, mode, *sums in await summed(self._database, "tenant", ("tenant", "mode"), since):
-            figures[tenant].add(mode, sums)
+        figures = await sums_by_tenant(self._database, since, None)
         dead: Counter[str] = Counter()
         for tenant, _, count in await dead_callbacks(self._database, None):
             dead[tenant] += count

@@ -16,6 +16,7 @@ from agent_reach.ledger.task import Origin
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.manifest.known import known_of
 from agent_reach.manifest.names import Reading
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Metadata
@@ -97,6 +98,23 @@ class Order:
         expression = self.slot_params and (fixed.clean(self.slot_params) if harmless else MASKED)
         return {"params": fixed.sent, "slot_params": expression, "user_id": self.user_id}
 
+    def edited(self, changes: dict[str, Any], shown: dict[str, Any]) -> "Order":
+        """`shown` is what `masked` gave. What comes back still masked as it was there keeps its value."""
+        return replace(
+            self,
+            **{
+                name: _unmasked(value, shown[name], getattr(self, name), name) if name in shown else value
+                for name, value in changes.items()
+            },
+        )
+
+    def without_secrets(self, refusal: Refusal, app: App, catalog: Catalog, masker: Masker) -> Refusal:
+        """A refusal of an edit may quote a kept value, which the editor has never seen."""
+        error = refusal.reply.error
+        assert error is not None
+        clean = mask_of(self._request(app, {}, None), catalog, masker).clean
+        return Refusal(error.code, clean(error.message), details=clean(error.details))
+
     def _request(self, app: App, params: dict[str, Any], key: str | None) -> Request:
         # A session of its own keeps its writes from being duplicates of the app's, or of another schedule's.
         about = Metadata(idempotency_key=key, session_id=f"schedule:{self.schedule}", user_id=self.user_id)
@@ -127,6 +145,24 @@ def mask_of(request: Request, catalog: Catalog, masker: Masker) -> Mask:
     except Refusal:
         action = None
     return masker.of_request(request, action)
+
+
+def _unmasked(given: Any, shown: Any, stored: Any, where: str) -> Any:
+    if MASKED not in jsonio.text(given):
+        return given
+    if jsonio.canonical(given) == jsonio.canonical(shown):
+        return stored
+    # Not into a list: once an item is added or taken out, another's value would take its place.
+    if isinstance(given, dict) and isinstance(shown, dict) and isinstance(stored, dict):
+        return {
+            name: _unmasked(value, shown.get(name), stored.get(name), f"{where}.{name}")
+            for name, value in given.items()
+        }
+    raise Refusal(
+        "invalid_params",
+        f"{where} was changed but still holds {MASKED}. Leave it as it was shown, or give all of its values.",
+        details={"still_masked": where},
+    )
 
 
 def _has_null(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, Double, Executable, RowMapping, bindparam, select
@@ -13,11 +13,11 @@ from agent_reach.calls.records import digest
 from agent_reach.calls.stack import Parts
 from agent_reach.ledger.task import UNFINISHED
 from agent_reach.protocol.replies import Refusal, ReplyError
-from agent_reach.schedules.claims import Claim, Claims
+from agent_reach.schedules.claims import Claim, Claims, locked
 from agent_reach.schedules.order import Order, mask_of
 from agent_reach.store import dialects
 from agent_reach.store.cipher import Cipher
-from agent_reach.store.database import Database, StoreUnavailable
+from agent_reach.store.database import Database, StoreUnavailable, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import schedule, task
 
@@ -57,12 +57,17 @@ class Scheduler:
         return outcome
 
     async def _attend(self, row: RowMapping) -> None:
-        if claim := await self._database.transact(partial(self.claims.take, schedule_id=row["id"])):
-            await self.start(row, claim)
+        def take(tx: Transaction) -> tuple[Claim | None, RowMapping | None]:
+            # Read again under the lock, as it may have been edited since.
+            return self.claims.take(tx, row["id"]), locked(tx, row["id"])
+
+        claim, current = await self._database.transact(take)
+        if claim and current:
+            await self.start(current, claim)
 
     async def _admit(self, row: RowMapping, claim: Claim) -> str | ReplyError | None:
         if (app := self._app_store.app_by_id(row["app_id"])) is None:
-            return ReplyError("forbidden", "Its app does not exist. Make the schedule again with another.")
+            return ReplyError("forbidden", "Its app does not exist. Give it another with `schedule set`.")
         slot = datetime.fromtimestamp(claim.slot, ZoneInfo(row["timezone"]))
         try:
             request = Order.of(row, self._cipher).request(app, slot, claim.key)

@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, RowMapping, delete, func, insert, select
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.apps import App
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal, ReplyError
 from agent_reach.schedules.claims import Claim, locked, put
@@ -53,20 +54,15 @@ class ScheduleStore:
         self._scheduler = scheduler
 
     async def create(self, app: App, order: Order, cron: str, timezone: str) -> dict[str, Any]:
-        await asyncio.to_thread(require_zone, timezone)
-        timetable = Timetable(cron, timezone)
-        if (first := timetable.after(await self._database.now())) is None:
-            raise Refusal("invalid_request", "No date matches the cron expression. Check its day and month.")
-        order = order.checked(
-            app, datetime.fromtimestamp(first, timetable.zone), self._catalog, self._scheduler.masker
-        )
+        slot = await self._first_slot(cron, timezone)
+        order = order.checked(app, slot, self._catalog, self._scheduler.masker)
         schedule_id, audit = new_id(), Audit(app.tenant, order.schedule)
         terms = {"app_id": app.id, "action": order.action, "cron": cron, "timezone": timezone}
         row = {
             "id": schedule_id,
             "tenant": app.tenant,
             "name": order.schedule,
-            "next_at": first,
+            "next_at": int(slot.timestamp()),
             "going": False,
         }
         sealed = order.sealed(schedule_id, self._cipher)
@@ -75,7 +71,7 @@ class ScheduleStore:
             count = select(func.count().label("n")).where(schedule.c.tenant == app.tenant)
             if tx.rows(count.where(schedule.c.name == order.schedule))[0]["n"]:
                 raise Refusal(
-                    "conflict", f"Schedule {order.schedule} already exists. To change it, delete it first."
+                    "conflict", f"Schedule {order.schedule} already exists. To change it, use `schedule set`."
                 )
             if tx.rows(count)[0]["n"] >= MAX_PER_TENANT:
                 raise Refusal("conflict", f"A tenant may have {MAX_PER_TENANT} schedules. Delete one first.")
@@ -84,6 +80,43 @@ class ScheduleStore:
 
         await self._revision.change(create)
         return self.in_full(await self.named(order.schedule, [app.tenant]))
+
+    async def edit(self, row: RowMapping, app: App | None, changes: dict[str, Any]) -> dict[str, Any]:
+        """`changes` may name the timetable and the parts of the order. Its runs so far, and a pause, stay."""
+        if (app := app or self._app_store.app_by_id(row["app_id"])) is None:
+            raise Refusal("not_found", "Its app no longer exists. Name another.")
+        timetable = {name: changes.get(name, row[name]) for name in ("cron", "timezone")}
+        slot, masker = await self._first_slot(**timetable), self._scheduler.masker
+        former, shown = Order.of(row, self._cipher), self._masked(row)
+        order = former.edited({name: changes[name] for name in changes.keys() - timetable.keys()}, shown)
+        try:
+            order = order.checked(app, slot, self._catalog, masker)
+        except Refusal as refusal:
+            raise former.without_secrets(refusal, app, self._catalog, masker) from None
+        terms = {"app_id": app.id, "action": order.action, **timetable}
+        before, audit = {name: row[name] for name in terms}, Audit(row["tenant"], row["name"])
+        changed = [name for name in terms if terms[name] != before[name]] + [
+            name
+            for name in shown
+            if jsonio.canonical(getattr(order, name)) != jsonio.canonical(getattr(former, name))
+        ]
+        sealed = order.sealed(row["id"], self._cipher)
+
+        def save(tx: Transaction, current: RowMapping) -> None:
+            # A run's key belongs to its app and params. Taken up again with others, it could run twice.
+            if current["claim"]:
+                raise Refusal("conflict", "A run of this schedule is being started. Try again once it has.")
+            if any(current[name] != row[name] for name in (*terms, "sealed_order")):
+                raise Refusal("conflict", "The schedule has just been changed. See `schedule show`.")
+            due = current["next_at"]
+            if due is not None and timetable.keys() & changed:
+                due = Timetable(**timetable).after(tx.now)
+            put(tx, row, **terms, sealed_order=sealed, next_at=due)
+            audit.keep(tx, before, terms | {"changed": changed})
+
+        if changed:
+            await self._change(row, save)
+        return await self._afresh(row) | {"changed": changed}
 
     async def find(self, tenants: list[str] | None) -> list[dict[str, Any]]:
         return [self._summary(row) for row in await self._rows(None, *matching(schedule, tenant=tenants))]
@@ -96,11 +129,12 @@ class ScheduleStore:
         return found[0]
 
     def in_full(self, row: RowMapping) -> dict[str, Any]:
+        return self._summary(row) | self._masked(row)
+
+    def _masked(self, row: RowMapping) -> dict[str, Any]:
         app = self._app_store.app_by_id(row["app_id"]) or App(row["app_id"], row["tenant"], "", [])
         slot = datetime.fromtimestamp(row["next_at"] or int(time.time()), ZoneInfo(row["timezone"]))
-        return self._summary(row) | Order.of(row, self._cipher).masked(
-            app, slot, self._catalog, self._scheduler.masker
-        )
+        return Order.of(row, self._cipher).masked(app, slot, self._catalog, self._scheduler.masker)
 
     async def set_paused(self, row: RowMapping, paused: bool) -> dict[str, Any]:
         audit = Audit(row["tenant"], row["name"])
@@ -127,14 +161,14 @@ class ScheduleStore:
         """One run beside the timetable, with the present as its slot."""
         audit = Audit(row["tenant"], row["name"])
 
-        def take(tx: Transaction, current: RowMapping) -> Claim:
+        def take(tx: Transaction, current: RowMapping) -> tuple[RowMapping, Claim]:
             claim = self._scheduler.claims.take_by_hand(tx, current)
             audit.keep(tx, None, {"slot_at": claim.slot})
-            return claim
+            return current, claim
 
-        claim = await self._change(row, take)
+        current, claim = await self._change(row, take)
         try:
-            outcome = await self._scheduler.start(row, claim)
+            outcome = await self._scheduler.start(current, claim)
             if isinstance(outcome, ReplyError):
                 raise Refusal(outcome.code, outcome.message)
             return await self._afresh(row)
@@ -143,6 +177,13 @@ class ScheduleStore:
             return self.in_full(row) | {
                 "last_run": {"slot_at": claim.slot, "outcome": "retrying", "error": None}
             }
+
+    async def _first_slot(self, cron: str, timezone: str) -> datetime:
+        await asyncio.to_thread(require_zone, timezone)
+        timetable = Timetable(cron, timezone)
+        if (first := timetable.after(await self._database.now())) is None:
+            raise Refusal("invalid_request", "No date matches the cron expression. Check its day and month.")
+        return datetime.fromtimestamp(first, timetable.zone)
 
     async def _change(self, row: RowMapping, work: Callable[[Transaction, RowMapping], T]) -> T:
         def if_there(tx: Transaction) -> T:

@@ -162,7 +162,7 @@ def build_core(
         intake.every(1, partial(observer.compare, invoke), wake=observer.wake)
         intake.every(15, worker.measure_queues)
 
-    approvals = Approvals(database, catalog, recorder, masker)
+    approvals = Approvals(database, catalog, parts.app_store, recorder, masker)
     return Core(
         node, parts, pipeline, recorder, control, approvals, notices, reconciler, recovery, start_jobs
     )

@@ -204,6 +204,7 @@ async def running(
         intake.every(60, keyring.end_handovers)
         resealer = Resealer(database, signing_keys.salt)
         intake.every(1, resealer.turn, wake=resealer.busy)
+        traces.tally.targets = tenants.targets
         intake.every(5, TargetWatch(database, alerts, tenants.targets).turn)
         intake.every(2, Retention(database, settings.task_retention, settings.trace_retention).turn)
 

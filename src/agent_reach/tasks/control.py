@@ -1,7 +1,7 @@
 """Changing a task's course by hand: cancelling it, and settling an unknown write."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
@@ -19,6 +19,19 @@ from agent_reach.store.database import Database, Transaction
 # Long enough for another process to renew its lease, and so learn of the request.
 _CANCEL_WAIT = 3.0
 _CONFIRMED = "An operator confirmed that the action was done."
+
+
+# `too_late`: it ended otherwise, or may have taken effect, before it could be stopped.
+Cancellation = Literal["had_ended", "cancelled", "requested", "too_late"]
+
+
+def cancellation(before: TaskRecord, after: TaskRecord) -> Cancellation:
+    """What came of `TaskControl.cancel`."""
+    if before.state not in UNFINISHED:
+        return "had_ended"
+    if after.state in UNFINISHED:
+        return "requested"
+    return "cancelled" if (after.state, after.code) == ("CANCELLED", "cancelled") else "too_late"
 
 
 class TaskControl:

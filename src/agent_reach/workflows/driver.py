@@ -85,7 +85,7 @@ class WorkflowDriver:
         assert task is not None
         own = await run_for(task, self._catalog)
         assert isinstance(own.action.spec, Workflow)
-        steps = await Steps.of(self._parts, task)
+        steps = await Steps.of(self._parts.ledger, self._catalog, self._masker, task)
         handed_on = await steps.sensitive_values()
         inherited = tuple(dict.fromkeys([*self._masker.of(own).values, *handed_on]))
         own.request = replace(own.request, inherited=inherited)

@@ -9,10 +9,10 @@ from agent_reach.calls.context import Run
 from agent_reach.calls.masking import MAX_VALUES, Mask, Masker
 from agent_reach.calls.present import outcome_of, sampled
 from agent_reach.calls.records import run_for
-from agent_reach.calls.stack import Parts
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Action
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import UNFINISHED, TaskRecord
 from agent_reach.net.offload import in_turn, offload
 from agent_reach.protocol.jsonio import LARGE_BYTES, Packed, unpacked
@@ -77,12 +77,12 @@ class Steps:
     undos: dict[str, StepTask]
 
     @classmethod
-    async def of(cls, parts: Parts, workflow: TaskRecord) -> Self:
+    async def of(cls, ledger: Ledger, catalog: Catalog, masker: Masker, workflow: TaskRecord) -> Self:
         steps = cls({}, {})
-        for place, undo, task in await parts.ledger.steps_of(workflow):
-            run = await run_for(task, parts.catalog)
+        for place, undo, task in await ledger.steps_of(workflow):
+            run = await run_for(task, catalog)
             (steps.undos if undo else steps.forward)[place] = StepTask(
-                place, undo, task, run, _fallback_writes(parts.catalog, run), parts.tracer.masker
+                place, undo, task, run, _fallback_writes(catalog, run), masker
             )
             await _give_way(len(steps.forward))
         return steps

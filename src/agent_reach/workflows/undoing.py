@@ -23,6 +23,10 @@ PAUSES = (1.0, 5.0)
 _LOOK_AGAIN = 2.0
 
 
+def is_tried_again(undo: StepTask) -> bool:
+    return undo.undo <= len(PAUSES) and bool(undo.reply.error and undo.reply.error.retryable)
+
+
 class Undoing:
     def __init__(
         self, database: Database, companions: Companions, control: TaskControl, alerts: Alerts, invoke: Invoke
@@ -51,7 +55,7 @@ class Undoing:
             if undo := steps.undos.get(step.place):
                 if not undo.settled:
                     return math.inf
-                if undo.undo > len(PAUSES) or not (undo.reply.error and undo.reply.error.retryable):
+                if not is_tried_again(undo):
                     continue
                 if (wait := undo.task.updated_at + PAUSES[undo.undo - 1] - now) > 0:
                     return wait

@@ -111,6 +111,7 @@ class Replay:
 
     async def _answer(self, run: Run, task: TaskRecord) -> Reply:
         run.previous = await self._watcher.latest(task, run.request.wait_left)
-        reply = outcome_of(run.previous)
+        held = bool(run.action.calls) and await self._ledger.awaits_person(run.previous)
+        reply = outcome_of(run.previous, held)
         reply.replayed = True
         return reply

@@ -7,7 +7,13 @@ from sqlalchemy import select
 
 from agent_reach.api.admin.models import Body
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.operations.tasks import as_it_stands, existing_task, masked_view_of, summary_of
+from agent_reach.api.admin.operations.tasks import (
+    as_it_stands,
+    circumstances_of,
+    existing_task,
+    masked_view_of,
+    summary_of,
+)
 from agent_reach.api.admin.paging import (
     Page,
     Paged,
@@ -25,19 +31,14 @@ from agent_reach.store.tables import task as tasks
 
 class Decision(Body):
     reason: str | None = Field(None, max_length=1000)
+    attempt: int | None = Field(None, ge=1, description="As it was shown. Refused if it was held anew since.")
 
 
 async def asked(services: Services, task: TaskRecord) -> dict[str, Any]:
-    view, version = (
-        await masked_view_of(services, task),
-        await services.catalog.version(task.version_id),
-    )
-    shown = {"version": version.number, "params": view["params"], "metadata": view["metadata"]}
-    return (
-        summary_of(task)
-        | shown
-        | {"expires_at": task.expires_at, "masked": view["params"] != task.call.params}
-    )
+    view = await masked_view_of(services, task)
+    masked = view["params"] != task.call.params
+    shown = {"params": view["params"], "metadata": view["metadata"], "masked": masked}
+    return summary_of(task) | shown | await circumstances_of(services, task)
 
 
 async def decided(
@@ -48,6 +49,7 @@ async def decided(
         access.operator.name,
         body.reason if body else None,
         approve=approve,
+        attempt=body.attempt if body else None,
     )
     return await as_it_stands(services, access, task_id)
 
@@ -87,6 +89,7 @@ async def reveal_call(services: Services, access: OperatorScope, task_id: InPath
 async def approve_call(
     services: Services, access: OperatorScope, task_id: InPath, body: Decision | None = None
 ) -> Any:
+    """Refused, with the call still held, while it has an `obstacle` that would make it fail unsent."""
     return await decided(services, access, task_id, body, approve=True)
 
 

@@ -31,6 +31,8 @@ def _small(params: dict[str, Any]) -> dict[str, Any]:
 
 
 Line = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Params = Annotated[dict[str, Any], AfterValidator(_small)]
+SlotParams = Annotated[str, Field(max_length=2000), expression(*FACTS)]
 
 
 class NewSchedule(Body):
@@ -40,8 +42,20 @@ class NewSchedule(Body):
     action: Line
     cron: Line
     timezone: Line = "UTC"
-    params: Annotated[dict[str, Any], AfterValidator(_small)] = Field(default_factory=dict)
-    slot_params: Annotated[str, Field(max_length=2000), expression(*FACTS)] | None = None
+    params: Params = Field(default_factory=dict)
+    slot_params: SlotParams | None = None
+    user_id: Line | None = None
+
+
+class ScheduleChanges(Body):
+    """What is left out stays. Null takes away `slot_params` or `user_id`."""
+
+    app: Line | None = None
+    action: Line | None = None
+    cron: Line | None = None
+    timezone: Line | None = None
+    params: Params | None = None
+    slot_params: SlotParams | None = None
     user_id: Line | None = None
 
 
@@ -73,6 +87,21 @@ async def show_schedule(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
 ) -> Any:
     return services.schedules.in_full(await existing(services, access, name, tenant))
+
+
+@operation("schedule.set", "PATCH /schedules/{name}", "maintainer")
+async def set_schedule(
+    services: Services, access: OperatorScope, name: InPath, body: ScheduleChanges, tenant: Filter = None
+) -> Any:
+    """A value that is sent back masked, as it was shown, is kept. `changed` names what differs."""
+    row = await existing(services, access, name, tenant)
+    app = services.app_store.app_named(body.app, [row["tenant"]]) if body.app else None
+    changes = {
+        field: value
+        for field, value in body.model_dump(exclude_unset=True, exclude={"app"}).items()
+        if value is not None or field in ("slot_params", "user_id")
+    }
+    return await services.schedules.edit(row, app, changes)
 
 
 @operation("schedule.pause", "POST /schedules/{name}/pause", "maintainer")

@@ -15,6 +15,7 @@ async def overview(
     services: Services, access: OperatorScope, tenant: Filter = None, period: Period = "24h"
 ) -> Any:
     """`totals`, `targets` and a `series` over time, and the first two for each of the `tenants`."""
+    await services.alerts.flush()
     return await services.reports.overview(period, access.tenants(tenant))
 
 

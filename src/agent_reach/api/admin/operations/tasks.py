@@ -22,12 +22,14 @@ from agent_reach.calls.records import run_for
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.ledger.evidence import evidence_of
 from agent_reach.ledger.store import BY_STATE
-from agent_reach.ledger.task import TaskRecord
+from agent_reach.ledger.task import UNFINISHED, TaskRecord
 from agent_reach.observe.outbox import callbacks_of
 from agent_reach.protocol.replies import Refusal, TaskState
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import matching
 from agent_reach.store.tables import task as tasks
+from agent_reach.tasks.control import cancellation
+from agent_reach.workflows.standing import standing_of
 
 
 class Resolution(Body):
@@ -58,17 +60,45 @@ async def as_it_stands(services: Services, access: OperatorScope, task_id: str) 
 async def masked_view_of(services: Services, task: TaskRecord) -> dict[str, Any]:
     """The task's params, metadata and result, as an operator sees them."""
     run = await run_for(task, services.catalog)
-    mask = services.masker.of(run, sampled((await present_task(task, run.action)).result))
+    held = bool(run.action.calls) and await services.ledger.awaits_person(task)
+    mask = services.masker.of(run, sampled((await present_task(task, run.action, held)).result))
     metadata = to_builtins(task.call.metadata)
     if reason := metadata.get("reason"):
         metadata["reason"] = mask.clean(reason)
     return {"params": mask.params, "metadata": metadata, "result": mask.reply}
 
 
+async def circumstances_of(services: Services, task: TaskRecord) -> dict[str, Any]:
+    """What whoever decides on it must know beside its params."""
+    held = task.state == "AWAITING_APPROVAL"
+    standing = await standing_of(task, services.ledger, services.catalog, services.masker)
+    return {
+        "version": (await services.catalog.version(task.version_id)).number,
+        "expires_at": task.expires_at,
+        "obstacle": await services.approvals.obstacle(task) if held else None,
+        "workflow": to_builtins(standing),
+    }
+
+
+async def _possible(services: Services, task: TaskRecord) -> list[str]:
+    """What an operator could do to it now."""
+    action, going = await services.catalog.action_of(task.version_id, task.action), task.state in UNFINISHED
+    by_fallback = task.result is not None and task.result.degraded
+    allowed = {
+        "cancel": going and not (task.cancel_requested or task.restored),
+        "reconcile": not (going or by_fallback) and action.spec.reconcile is not None,
+        "resolve_applied": task.state == "UNKNOWN",
+        "resolve_not_applied": task.state == "UNKNOWN" and not task.senders,
+    }
+    return [name for name, holds in allowed.items() if holds]
+
+
 async def _in_full(services: Services, task: TaskRecord) -> dict[str, Any]:
     steps = await services.ledger.steps_of(task)
     details = {
         **await masked_view_of(services, task),
+        **await circumstances_of(services, task),
+        "possible": await _possible(services, task),
         "parent": task.call.origin.parent,
         "steps": [summary_of(each) | {"step": place, "undo": undo > 0} for place, undo, each in steps],
         "checks": await evidence_of(services.database, task.id),
@@ -118,7 +148,10 @@ async def show_task(services: Services, access: OperatorScope, task_id: InPath) 
 
 @operation("task.cancel", "POST /tasks/{task_id}/cancel", "maintainer")
 async def cancel_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
-    return await _in_full(services, await services.control.cancel(await asked(services, access, task_id)))
+    """`cancellation` says what came of it: `cancelled`, `requested`, `too_late` or `had_ended`."""
+    before = await asked(services, access, task_id)
+    after = await services.control.cancel(before)
+    return await _in_full(services, after) | {"cancellation": cancellation(before, after)}
 
 
 @operation("task.resolve", "POST /tasks/{task_id}/resolve", "maintainer")
