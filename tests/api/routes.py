@@ -13,7 +13,10 @@ from unittest.mock import MagicMock
 import pytest
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
 
+from agent_reach.api.admin.operations import all_operations
 from agent_reach.api.admin.routes import admin_app, role_of
 from agent_reach.api.gateway import gateway_app
 from agent_reach.api.services import Services
@@ -30,8 +33,11 @@ CONSOLE_OPEN = {
 }
 # Neither an app's key nor an operator's token opens these.
 OWN_TOKEN = {"POST /v1/tasks/{task_id}/complete"}
+OPERATIONS = {f"{each.method} /admin/v1{each.path}": each for each in all_operations()}
 # Not a GET, and yet nothing to audit. Only these may be open to viewers.
-CHANGES_NOTHING = {"POST /admin/v1/connectors/{name}/doctor", "POST /admin/v1/diff"}
+CHANGES_NOTHING = {route for route, each in OPERATIONS.items() if each.method != "GET" and not each.audited}
+# One command runs both, and programs that read the trail know its name.
+AUDITED_AS = {"task.reconcile-all": "task.reconcile"}
 
 # Values for required fields of a body or a query. `<app>` stands for a new app of the tenant's, and so on.
 FIELDS = {
@@ -100,6 +106,16 @@ class Route:
     @property
     def _operation(self):
         return self.openapi["paths"].get(self.path, {}).get(self.method.lower(), {})
+
+    def misfits(self, status, answer):
+        """Where the answer differs from its documented schema, or has a key that this does not declare."""
+        schema = self._operation["responses"][str(status)]["content"]["application/json"]["schema"]
+        closed = {
+            name: each | {"additionalProperties": False} if "properties" in each else each
+            for name, each in self.openapi["components"]["schemas"].items()
+        }
+        errors = Draft202012Validator(schema | {"components": {"schemas": closed}}).iter_errors(answer)
+        return [f"{each.json_path}: {best_match([each]).message[:300]}" for each in errors]
 
     def template(self):
         """`path`, `query` and `json`, with placeholders."""

@@ -10,11 +10,13 @@ import pytest_asyncio
 
 from agent_reach.console.pages import PAGES
 from tests.api.routes import (
+    AUDITED_AS,
     CHANGES_NOTHING,
     CONSOLE,
     CONSOLE_OPEN,
     HEADERS,
     OPEN,
+    OPERATIONS,
     OWN_TOKEN,
     REQUESTS,
     ROUTES,
@@ -136,9 +138,7 @@ async def try_apps(world, route, trial):
 
 async def try_operators(world, route, trial):
     changes = route.method != "GET" and str(route) not in CHANGES_NOTHING
-    if changes and route.role == "viewer":
-        problem = f"A viewer may {route}. Take a `Maintainer`, unless it changes nothing."
-        add_a_line(problem, "CHANGES_NOTHING", f'"{route}",')
+    assert not (changes and route.role == "viewer"), "Ask for a higher role, or say `audited=False`."
     trail = await trial.audited()
 
     for token in (world.ours.app["api_key"], world.ours.app["app_secret"], world.disabled["token"]):
@@ -169,9 +169,15 @@ async def try_operators(world, route, trial):
     entries = [each for each in await trial.audited() if each not in trail and each["actor"] != "(gateway)"]
     if route.method == "GET":
         assert not ANY_SECRET.search(answer.text)
-    if changes and not entries:
-        problem = f"{route} left nothing in the audit trail. Keep an `Audit`, unless it changes nothing."
-        add_a_line(problem, "CHANGES_NOTHING", f'"{route}",')
+    if operation := OPERATIONS.get(str(route)):
+        assert route.misfits(answer.status, answer.json) == []
+        names = {entry["change"] for entry in entries}
+        if operation.audited:
+            assert AUDITED_AS.get(operation.name, operation.name) in names, (
+                "Keep an `Audit`, or say `audited=False`."
+            )
+        else:
+            assert not names
     for entry in entries:
         assert entry["actor"] == operator["name"]
         assert began <= entry["created_at"] <= time.time()
@@ -220,4 +226,4 @@ async def test_the_tables_have_every_documented_route_and_no_other(world):
         paths = (await send(world.ours, None, "GET", f"{url}/openapi.json")).json["paths"]
         assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} <= known
     assert set(map(str, CONSOLE)) >= CONSOLE_OPEN
-    assert {*OPEN, *OWN_TOKEN, *CHANGES_NOTHING, *REQUESTS} <= known
+    assert {*OPEN, *OWN_TOKEN, *REQUESTS} <= known

@@ -81,10 +81,7 @@ def request_of(
     try:
         request = msgspec.convert(document, InvokeRequest)
     except msgspec.ValidationError as error:
-        raise Refusal(
-            "invalid_request",
-            f"{str(error)[:300]}. A call is {{action, params, mode, metadata}}; see /openapi.json.",
-        ) from None
+        raise malformed(error) from None
     metadata = request.metadata or Metadata()
     if key_header := headers.get("idempotency-key"):
         metadata.idempotency_key = _key(key_header, metadata.idempotency_key)
@@ -102,6 +99,11 @@ def request_of(
         Stream() if request.mode == "stream" else None,
         parent and valid_tracestate(headers.get("tracestate")),
     )
+
+
+def malformed(error: msgspec.ValidationError) -> Refusal:
+    shape = "A call is {action, params, mode, metadata}; see /openapi.json."
+    return Refusal("invalid_request", f"{str(error)[:300]}. {shape}")
 
 
 def _key(header: str, in_metadata: str | None) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import RowMapping, delete, insert, select, update
@@ -36,6 +36,29 @@ Masters = Callable[[bool], Sequence[MasterKey]]
 _ALL = select(data_key).order_by(data_key.c.created_at, data_key.c.id)
 
 
+class DataKeyView(TypedDict):
+    id: str
+    seals: bool
+    created_at: float
+
+
+class KeyringView(TypedDict):
+    # Its name.
+    master_key: str
+    data_keys: list[DataKeyView]
+
+
+class ResealingView(TypedDict):
+    stage: Literal["waiting", "resealing", "overwriting", "done"]
+    table: str | None
+    tables_done: int
+    tables: int
+    rows: int
+    unreadable_rows: int
+    too_large_to_rewrite: tuple[str, ...]
+    nodes_behind: list[str]
+
+
 class Keyring:
     cipher: Cipher
 
@@ -51,14 +74,14 @@ class Keyring:
         self.cipher = self._database.cipher = Cipher(self._keys, await self._load())
         self._revision.follow(self._reload)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> KeyringView:
         sealing = _sealing(self._rows)
-        keys = [
+        keys: list[DataKeyView] = [
             {"id": row["id"], "seals": row is sealing, "created_at": row["created_at"]} for row in self._rows
         ]
         return {"master_key": sealing["master"], "data_keys": keys}
 
-    async def resealing(self) -> dict[str, Any]:
+    async def resealing(self) -> ResealingView:
         """How far what is stored has been brought under the key that seals."""
         sealing = _sealing(await self._database.rows(_ALL))
         progress, behind = (
@@ -95,7 +118,7 @@ class Keyring:
 
         await self._revision.change(remove)
 
-    async def rotate_data_key(self) -> dict[str, Any]:
+    async def rotate_data_key(self) -> KeyringView:
         rows = self._rows
         if len(rows) >= MAX_DATA_KEYS:
             raise Refusal(
@@ -126,8 +149,8 @@ class Keyring:
         await self._revision.change(begin_sealing)
         return self.describe()
 
-    async def rotate_master_key(self) -> dict[str, Any]:
-        """Wrap every data key under the configured master key, all or none."""
+    async def rotate_master_key(self) -> str:
+        """Wrap every data key under the configured master key, all or none. Gives the former one's name."""
         rows, masters = self._rows, self._masters(False)
         audit, before = Audit(None, "master key"), _sealing(rows)
         # A process whose settings are out of date must not undo a rotation, and lock the others out.
@@ -142,7 +165,7 @@ class Keyring:
             overwrite_again(tx)
 
         await self._revision.change(replace)
-        return self.describe() | {"previous_master_key": before["master"]}
+        return str(before["master"])
 
     async def end_handovers(self) -> None:
         """Afterwards an old data key tells nothing about a later one."""

@@ -7,7 +7,7 @@ earlier key is of no use for later tasks.
 import hashlib
 import hmac
 import secrets
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +29,12 @@ SPREAD = 2.0
 OVERLAP = 60.0
 _STORED = select(secret.c.sealed).where(secret.c.name == NAME)
 _AWAITED = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING", "UNKNOWN")
+
+
+class SigningKeyView(TypedDict):
+    id: str
+    signs: bool
+    since_at: float | None
 
 
 class _Key(msgspec.Struct, frozen=True):
@@ -87,7 +93,7 @@ class SigningKeys:
         ]
         return fitting[::-1]
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[SigningKeyView]:
         keys = self._stored.keys
         return [{"id": key.id, "signs": key is keys[-1], "since_at": key.since or None} for key in keys]
 

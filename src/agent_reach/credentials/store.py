@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 from pydantic import Field, TypeAdapter
 from sqlalchemy import RowMapping
@@ -45,8 +45,18 @@ _CONFIG: TypeAdapter[ProviderConfig] = TypeAdapter(AnyProviderConfig)
 
 # A system may echo a token after it was replaced, so this many earlier ones are scrubbed too.
 _REMEMBERED = 8
-_SHOWN = ("tenant", "name", "connectors", "scopes", "updated_at")
 _BE_DYNAMIC = "An operator sets it with a vault_dynamic or vault_token provider."
+
+
+class CredentialView(TypedDict):
+    """Never its value."""
+
+    tenant: str
+    name: str
+    connectors: list[str]
+    scopes: list[str]
+    updated_at: float
+    type: str
 
 
 @dataclass(slots=True)
@@ -94,7 +104,7 @@ class CredentialStore:
         *,
         by_admin: bool,
         check: Callable[[Transaction], None],
-    ) -> dict[str, Any]:
+    ) -> CredentialView:
         """`check` may refuse it, in the same transaction."""
         audit, stored = Audit(tenant, name), self._row_of(tenant, name, config.grant)
         after = {"type": config.type, "connectors": connectors, "scopes": scopes}
@@ -119,7 +129,7 @@ class CredentialStore:
 
         await self._revision.change(remove, ("credential", tenant, name))
 
-    def describe(self, tenants: list[str] | None) -> list[dict[str, Any]]:
+    def describe(self, tenants: list[str] | None) -> list[CredentialView]:
         keys = sorted(key for key in self._credentials if tenants is None or key[0] in tenants)
         return [_describe(self._credentials[key]) for key in keys]
 
@@ -196,7 +206,8 @@ class CredentialStore:
             return before
         content = content_of(self._cipher, row)
         config = _CONFIG.validate_python(content["provider"])
-        if before and before.config == config and all(before.row[each] == row[each] for each in _SHOWN):
+        terms = ("connectors", "scopes", "updated_at")
+        if before and before.config == config and all(before.row[each] == row[each] for each in terms):
             # Only its tokens, or the key that seals it, have changed.
             return replace(before, row=row)
         connectors, most = globs.any_of(row["connectors"]), _REMEMBERED + len(row["scopes"])
@@ -217,5 +228,13 @@ def _implied_scope(effect: str | None, offered: list[str]) -> str:
     return "read" if effect in (None, "read") else "write"
 
 
-def _describe(held: _Credential) -> dict[str, Any]:
-    return {column: held.row[column] for column in _SHOWN} | {"type": held.config.type}
+def _describe(held: _Credential) -> CredentialView:
+    row = held.row
+    return {
+        "tenant": row["tenant"],
+        "name": row["name"],
+        "connectors": row["connectors"],
+        "scopes": row["scopes"],
+        "updated_at": row["updated_at"],
+        "type": held.config.type,
+    }

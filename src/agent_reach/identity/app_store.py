@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypedDict
 
 from sqlalchemy import RowMapping, insert, select, update
 
-from agent_reach.identity.apps import App, Keys, token_hash
+from agent_reach.identity.apps import App, AppView, Keys, token_hash
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.tokens import API_KEY, APP_SECRET, WEBHOOK_SECRET, new_token
 from agent_reach.store import tables
@@ -22,6 +22,16 @@ from agent_reach.store.revision import Revision
 _OPERATOR_APP = "operator:"
 # A wrong signature is tried against each.
 MAX_OLD_KEYS = 3
+
+
+class AppSecrets(TypedDict):
+    api_key: str
+    app_secret: str
+    webhook_secret: str
+
+
+class AppWithSecrets(AppView, AppSecrets):
+    """The secrets are never shown again."""
 
 
 def is_operator_app(app_id: str) -> bool:
@@ -82,7 +92,7 @@ class AppStore:
 
     async def create_app(
         self, tenant: str, name: str, public_key: str | None, **rules: Any
-    ) -> dict[str, Any]:
+    ) -> AppWithSecrets:
         """`rules` are columns. The result holds the app's secrets, which are never shown again."""
         audit = Audit(tenant, name)
         app_id = f"app_{secrets.token_hex(10)}"
@@ -96,11 +106,11 @@ class AppStore:
             audit.keep(tx, None, self._stored(tx, app_id).describe())
 
         await self.revision.change(create, ("app", app_id))
-        return self._apps[app_id].describe() | shown
+        return {**self._apps[app_id].describe(), **shown}
 
     async def rotate(
         self, app: App, overlap: float = 0, public_key: str | EllipsisType | None = ...
-    ) -> dict[str, Any]:
+    ) -> AppWithSecrets:
         """Every earlier key ends within `overlap` seconds."""
         shown, keys = _new_keys(None if public_key is ... else public_key)
 
@@ -121,22 +131,22 @@ class AppStore:
                 )
             return self._columns(app.id, keys, [replace(old, ends_at=min(old.ends_at, end)) for old in live])
 
-        return await self._update(app, rotated) | shown
+        return {**await self._update(app, rotated), **shown}
 
-    async def set_rules(self, app: App, **rules: Any) -> dict[str, Any]:
+    async def set_rules(self, app: App, **rules: Any) -> AppView:
         return await self._update(app, lambda _: rules)
 
-    async def set_disabled(self, app: App, disabled: bool) -> dict[str, Any]:
+    async def set_disabled(self, app: App, disabled: bool) -> AppView:
         return await self._update(app, lambda _: {"disabled": disabled})
 
-    async def grant(self, app: App, **additions: list[str]) -> dict[str, Any]:
+    async def grant(self, app: App, **additions: list[str]) -> AppView:
         """Add to the app's `scopes` and `callback_origins`."""
         return await self._update(
             app,
             lambda row: {column: list(dict.fromkeys(row[column] + new)) for column, new in additions.items()},
         )
 
-    async def revoke(self, app: App, old_keys: bool, **removals: list[str]) -> dict[str, Any]:
+    async def revoke(self, app: App, old_keys: bool, **removals: list[str]) -> AppView:
         """Take from its `scopes` and `callback_origins`. `old_keys` ends the overlap of a rotation."""
 
         def without(row: RowMapping) -> dict[str, Any]:
@@ -154,7 +164,7 @@ class AppStore:
 
         return await self._update(app, without)
 
-    async def _update(self, app: App, changes: Callable[[RowMapping], dict[str, Any]]) -> dict[str, Any]:
+    async def _update(self, app: App, changes: Callable[[RowMapping], dict[str, Any]]) -> AppView:
         audit, this = Audit(app.tenant, app.name), tables.app.c.id == app.id
 
         def apply(tx: Transaction) -> None:
@@ -197,8 +207,8 @@ class AppStore:
         return App(**plain, keys=(keys, *old))
 
 
-def _new_keys(public_key: str | None) -> tuple[dict[str, str], Keys]:
+def _new_keys(public_key: str | None) -> tuple[AppSecrets, Keys]:
     """As they are shown, and as they are kept."""
     api_key, app_secret, webhook_secret = map(new_token, (API_KEY, APP_SECRET, WEBHOOK_SECRET))
-    shown = {"api_key": api_key, "app_secret": app_secret, "webhook_secret": webhook_secret}
+    shown = AppSecrets(api_key=api_key, app_secret=app_secret, webhook_secret=webhook_secret)
     return shown, Keys(token_hash(api_key), app_secret, webhook_secret, public_key)

@@ -4,10 +4,26 @@ import hashlib
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 from agent_reach.identity.networks import Networks
 from agent_reach.protocol import globs
+
+
+class AppView(TypedDict):
+    app_id: str
+    tenant: str
+    name: str
+    scopes: list[str]
+    callback_origins: list[str]
+    require_signature: bool
+    public_key: str | None
+    old_keys_end_at: float | None
+    allow_from: list[str]
+    expires_at: float | None
+    expired: bool
+    disabled: bool
+    created_at: float
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -75,7 +91,7 @@ class App:
         now = time.time()
         return [keys for keys in self.keys if now < keys.ends_at]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> AppView:
         live = self.live_keys()
         return {
             "app_id": self.id,

@@ -1,8 +1,8 @@
 """Operators: the people who administer, each with a token and roles."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, TypedDict
 
 from sqlalchemy import RowMapping, delete, insert, select, update
 
@@ -22,6 +22,19 @@ _RANK = {None: 0, "viewer": 1, "maintainer": 2, "admin": 3}
 FIRST_OPERATOR = "admin"
 
 
+class OperatorView(TypedDict):
+    name: str
+    admin: bool
+    roles: dict[str, Role]
+    disabled: bool
+
+
+class OperatorWithToken(OperatorView):
+    """The token is never shown again."""
+
+    token: str
+
+
 @dataclass(frozen=True, slots=True)
 class Operator:
     name: str
@@ -33,6 +46,9 @@ class Operator:
     @classmethod
     def of(cls, row: RowMapping) -> Self:
         return cls(row["name"], row["admin"], row["roles"], row["disabled"])
+
+    def describe(self) -> OperatorView:
+        return {"name": self.name, "admin": self.admin, "roles": dict(self.roles), "disabled": self.disabled}
 
     def holds(self, role: Role, tenant: str | None) -> bool:
         """What belongs to no tenant is the admins'."""
@@ -75,7 +91,7 @@ class Operators:
             )
             return False
         hashed, first = token_hash(token.strip()), table.c.name == FIRST_OPERATOR
-        operator = asdict(Operator(FIRST_OPERATOR, admin=True))
+        operator = Operator(FIRST_OPERATOR, admin=True).describe()
 
         def admit(tx: Transaction) -> None:
             before = next(iter(tx.rows(select(table).where(first))), None)
@@ -85,16 +101,16 @@ class Operators:
             elif replace and before["token_hash"] != hashed:
                 tx.change(update(table).where(first).values(**operator, token_hash=hashed))
                 Audit(None, FIRST_OPERATOR, change="operator.rotate").keep(
-                    tx, asdict(Operator.of(before)), operator
+                    tx, Operator.of(before).describe(), operator
                 )
 
         if hashed not in self._by_token:
             await self._revision.change(admit, ("operator", FIRST_OPERATOR))
         return hashed in self._by_token
 
-    async def create(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
+    async def create(self, name: str, role: Role, tenants: list[str]) -> OperatorWithToken:
         """The result holds the token, which is never shown again."""
-        operator, token = asdict(Operator(name).given(role, tenants)), new_token(OPERATOR)
+        operator, token = Operator(name).given(role, tenants).describe(), new_token(OPERATOR)
         audit = Audit(None, name)
 
         def create(tx: Transaction) -> None:
@@ -104,12 +120,12 @@ class Operators:
             audit.keep(tx, None, operator)
 
         await self._revision.change(create, ("operator", name))
-        return operator | {"token": token}
+        return {**operator, "token": token}
 
-    async def grant(self, name: str, role: Role, tenants: list[str]) -> dict[str, Any]:
+    async def grant(self, name: str, role: Role, tenants: list[str]) -> OperatorView:
         return await self._update(name, lambda before: before.given(role, tenants))
 
-    async def revoke(self, name: str, admin: bool, tenants: list[str]) -> dict[str, Any]:
+    async def revoke(self, name: str, admin: bool, tenants: list[str]) -> OperatorView:
         def without(before: Operator) -> Operator:
             if not admin and not tenants:
                 raise Refusal("invalid_request", "Say what to revoke, with --tenant or --admin.")
@@ -123,10 +139,10 @@ class Operators:
 
         return await self._update(name, without)
 
-    async def set_disabled(self, name: str, disabled: bool) -> dict[str, Any]:
+    async def set_disabled(self, name: str, disabled: bool) -> OperatorView:
         return await self._update(name, lambda before: replace(before, disabled=disabled))
 
-    async def rotate(self, name: str) -> dict[str, Any]:
+    async def rotate(self, name: str) -> OperatorWithToken:
         if name == FIRST_OPERATOR:
             raise Refusal(
                 "invalid_request",
@@ -134,18 +150,18 @@ class Operators:
                 "AGENT_REACH_ADMIN_TOKEN, or with admin.token deleted.",
             )
         token = new_token(OPERATOR)
-        return await self._update(name, lambda same: same, token_hash=token_hash(token)) | {"token": token}
+        return {**await self._update(name, lambda same: same, token_hash=token_hash(token)), "token": token}
 
     async def _update(
         self, name: str, changed: Callable[[Operator], Operator], **columns: str
-    ) -> dict[str, Any]:
+    ) -> OperatorView:
         audit, this = Audit(None, name), table.c.name == name
 
-        def apply(tx: Transaction) -> dict[str, Any]:
+        def apply(tx: Transaction) -> OperatorView:
             if not (rows := tx.rows(select(table).where(this))):
                 raise Refusal("not_found", f"There is no operator {name}. See `operator list`.")
             before = Operator.of(rows[0])
-            after = asdict(changed(before))
+            after = changed(before).describe()
             tx.change(update(table).where(this).values(**after, **columns))
             if not tx.rows(select(table).where(table.c.admin, ~table.c.disabled)):
                 raise Refusal("conflict", f"{name} is the last admin. Make another one first.")
@@ -156,7 +172,7 @@ class Operators:
                         console_pass.c.operator == name, console_pass.c.kind == "session"
                     )
                 )
-            audit.keep(tx, asdict(before), after)
+            audit.keep(tx, before.describe(), after)
             return after
 
         return await self._revision.change(apply, ("operator", name))

@@ -1,7 +1,7 @@
 """Tenants, in memory, and the rules that each can be given."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import ConfigDict, Field
 from sqlalchemy import RowMapping, insert, select, update
@@ -24,14 +24,35 @@ class TenantRules(Targets):
     reviews: int = Field(0, ge=0, le=10)
 
 
+class TenantView(TypedDict):
+    name: str
+    success_target: float
+    sync_p95_target: float
+    async_p95_target: float
+    undelivered_target: int
+    require_dynamic_credentials: bool
+    reviews: int
+    created_at: float
+
+
 @dataclass(frozen=True, slots=True)
 class Tenant:
     name: str
     rules: TenantRules
     created_at: float
 
-    def describe(self) -> dict[str, Any]:
-        return {"name": self.name, **self.rules.model_dump(), "created_at": self.created_at}
+    def describe(self) -> TenantView:
+        rules = self.rules
+        return {
+            "name": self.name,
+            "success_target": rules.success_target,
+            "sync_p95_target": rules.sync_p95_target,
+            "async_p95_target": rules.async_p95_target,
+            "undelivered_target": rules.undelivered_target,
+            "require_dynamic_credentials": rules.require_dynamic_credentials,
+            "reviews": rules.reviews,
+            "created_at": self.created_at,
+        }
 
 
 def no_such_tenant(name: str) -> Refusal:

@@ -10,7 +10,7 @@ import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Literal, TypedDict, TypeVar
 
 from sqlalchemy import RowMapping, delete, insert, select, text, update
 
@@ -29,12 +29,24 @@ KEPT = 30 * 86400.0
 ENDED_LEASE = 0.0
 # How long a node that found no other home's node goes by that.
 _ALONE_FOR = 2.0
+NodeState = Literal["running", "silent", "stopped", "dead", "retired"]
+_ENDINGS: dict[str, NodeState] = {"stop": "stopped", "lock": "dead", "retire": "retired"}
 _LIVING = nodes.c.ended_at.is_(None)
 # A node that was retired, and lives after all, counts as living again.
 _BEAT = """
     UPDATE node SET beats = beats + 1, seen_at = ?, data_key = ?, ended_at = NULL, ended_by = NULL
     WHERE id = ? RETURNING beats
 """
+
+
+class NodeView(TypedDict):
+    id: str
+    state: NodeState
+    host: str | None
+    pid: int | None
+    started_at: float
+    seen_at: float
+    ended_at: float | None
 
 
 class Node:
@@ -166,17 +178,17 @@ async def open_elsewhere(database: Database, own: str) -> list[list[str]]:
     return [row["open_breakers"] or [] for row in await database.rows(others)]
 
 
-async def list_nodes(database: Database) -> list[dict[str, Any]]:
+async def list_nodes(database: Database) -> list[NodeView]:
     rows = await database.rows(select(nodes))
     now = await database.now()
     return [_shown(row, now) for row in rows]
 
 
-async def retire(database: Database, node: str) -> dict[str, Any]:
+async def retire(database: Database, node: str) -> NodeView:
     """An admin's word that it and its children are dead."""
     audit = Audit(None, node)
 
-    def retire(tx: Transaction) -> dict[str, Any]:
+    def retire(tx: Transaction) -> NodeView:
         own = select(nodes).where(nodes.c.id == node).with_for_update()
         if not (found := tx.rows(own)):
             raise Refusal("not_found", f"There is no node {node}. See `node list`.")
@@ -216,9 +228,13 @@ def _lacks(tx: Transaction, mark: Mark) -> bool:
     return bool(found[0]["beats"] < mark.beats) if found else mark.at > tx.now - KEPT
 
 
-def _shown(row: RowMapping, now: float) -> dict[str, Any]:
-    ended = {"stop": "stopped", "lock": "dead", "retire": "retired"}.get(row["ended_by"])
-    state = ended or ("running" if row["seen_at"] > now - LEASE else "silent")
-    return {"id": row["id"], "state": state} | {
-        name: row[name] for name in ("host", "pid", "started_at", "seen_at", "ended_at")
+def _shown(row: RowMapping, now: float) -> NodeView:
+    return {
+        "id": row["id"],
+        "state": _ENDINGS.get(row["ended_by"], "running" if row["seen_at"] > now - LEASE else "silent"),
+        "host": row["host"],
+        "pid": row["pid"],
+        "started_at": row["started_at"],
+        "seen_at": row["seen_at"],
+        "ended_at": row["ended_at"],
     }

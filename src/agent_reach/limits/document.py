@@ -1,7 +1,7 @@
 """A tenant's limits as an operator declares them, and who may change which."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
@@ -17,6 +17,21 @@ Calls = Annotated[int, Field(ge=1, le=10**12, strict=True)]
 Glob = Annotated[str, StringConstraints(pattern=r"^[^\s\x00-\x1f]+$", max_length=255)]
 
 _KINDS: tuple[Kind, ...] = ("rate", "daily", "budget", "concurrency")
+
+
+class LimitView(TypedDict, total=False):
+    """Only what is set."""
+
+    rate: int
+    daily: int
+    budget: int
+    concurrency: int
+    window: float
+    per: list[Dimension]
+    app: str
+    connector: str
+    action: str
+    locked: bool
 
 
 class Limit(BaseModel):

@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import RowMapping, insert, select, update
 
 from agent_reach.limits.charges import TenantLimits
-from agent_reach.limits.document import Limit, settled
+from agent_reach.limits.document import Limit, LimitView, settled
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
@@ -67,8 +67,10 @@ class LimitStore:
             self.by_tenant[tenant] = TenantLimits(row["salt"], limits)
 
 
-def as_document(limits: Limits) -> dict[str, Any]:
-    return {name: limit.model_dump(exclude_defaults=True) for name, limit in limits.items()}
+def as_document(limits: Limits) -> dict[str, LimitView]:
+    return {
+        name: cast("LimitView", limit.model_dump(exclude_defaults=True)) for name, limit in limits.items()
+    }
 
 
 def _parsed(document: dict[str, Any]) -> Limits:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 from sqlalchemy import insert, select, update
 
@@ -17,7 +17,7 @@ from agent_reach.store import dialects
 from agent_reach.store.audit import Audit
 from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, StoreUnavailable, Transaction, Wanted, matching
-from agent_reach.store.sealed import Row, opened_row, sealed_row
+from agent_reach.store.sealed import Row, opened_view, sealed_row
 from agent_reach.store.tables import alert as alerts
 
 ALERT_LANE = "/alerts"
@@ -41,6 +41,19 @@ class Alert:
     @property
     def key(self) -> str:
         return f"{self.kind}/{self.tenant or ''}/{self.subject}"
+
+
+class AlertView(TypedDict):
+    id: str
+    tenant: str | None
+    kind: str
+    subject: str
+    message: str
+    details: dict[str, Any]
+    count: int
+    first_at: float
+    last_at: float
+    acknowledged_at: float | None
 
 
 class Alerts:
@@ -127,16 +140,16 @@ class Alerts:
             sealed_row(tx.cipher, alerts, row),
         )
 
-    async def acknowledge(self, alert_id: str, tenants: Wanted) -> dict[str, Any]:
+    async def acknowledge(self, alert_id: str, tenants: Wanted) -> AlertView:
         """Close it. The same trouble then raises a new one."""
         wanted, audit = matching(alerts, id=alert_id, tenant=tenants), Audit(None, alert_id)
         closing = update(alerts).where(*wanted, alerts.c.key.is_not(None)).returning(alerts)
 
-        def close(tx: Transaction) -> dict[str, Any]:
+        def close(tx: Transaction) -> AlertView:
             if not (closed := tx.rows(closing.values(key=None, acknowledged_at=tx.now))):
                 raise Refusal("not_found", f"There is no open alert {alert_id}. See `alert list`.")
             shown = alert_view(tx.cipher, closed[0])
-            about = {name: shown[name] for name in ("kind", "subject", "count")}
+            about = {"kind": shown["kind"], "subject": shown["subject"], "count": shown["count"]}
             replace(audit, tenant=shown["tenant"]).keep(tx, about | {"open": True}, about | {"open": False})
             return shown
 
@@ -148,8 +161,8 @@ def withdraw(tx: Transaction, alert: Alert) -> None:
     tx.change(update(alerts).where(alerts.c.key == alert.key).values(key=None, acknowledged_at=tx.now))
 
 
-def alert_view(cipher: Cipher, row: Row) -> dict[str, Any]:
-    return _shown(opened_row(cipher, alerts, row))
+def alert_view(cipher: Cipher, row: Row) -> AlertView:
+    return opened_view(AlertView, cipher, alerts, row)
 
 
 def _shown(row: Any) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """Webhooks that are owed. A row is `pending`, `delivered`, `dead`, or `dropped` by a newer one or by hand."""
 
-from typing import Any
+from typing import Literal, TypedDict
 
 from sqlalchemy import bindparam, insert, update
 
 from agent_reach.protocol.ids import new_id
 from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction, Wanted, matching
-from agent_reach.store.sealed import Row, opened_row, sealed_row
+from agent_reach.store.sealed import Row, opened_view, sealed_row
 from agent_reach.store.tables import callback
 
-_UNLISTED = ("body", "lane", "traceparent", "tracestate")
+CallbackState = Literal["pending", "delivered", "dead", "dropped"]
+
 _INSERT = insert(callback)
 _DROP_OLDER = (
     update(callback)
@@ -18,6 +19,22 @@ _DROP_OLDER = (
     .values(state="dropped", due_at=None)
 )
 _AFTER_ATTEMPT = update(callback).where(callback.c.id == bindparam("own_id"), callback.c.state == "pending")
+
+
+class CallbackView(TypedDict):
+    """One with no app is an alert's, to the operators."""
+
+    id: str
+    tenant: str | None
+    app_id: str | None
+    task_id: str | None
+    trace_id: str | None
+    url: str | None
+    state: CallbackState
+    attempts: int
+    due_at: float | None
+    last_error: str | None
+    created_at: float
 
 
 def owe(tx: Transaction, body: str, lane: str, **about: str | None) -> None:
@@ -47,11 +64,11 @@ def close_dead(tx: Transaction, *, replay: bool, **equal: Wanted) -> list[str | 
     return [row["tenant"] for row in tx.rows(closing.returning(callback.c.tenant))]
 
 
-async def callbacks_of(database: Database, task_id: str) -> list[dict[str, Any]]:
+async def callbacks_of(database: Database, task_id: str) -> list[CallbackView]:
     return [
         callback_view(database.cipher, row) for row in await database.newest(callback, 100, task_id=task_id)
     ]
 
 
-def callback_view(cipher: Cipher, row: Row) -> dict[str, Any]:
-    return opened_row(cipher, callback, {name: value for name, value in row.items() if name not in _UNLISTED})
+def callback_view(cipher: Cipher, row: Row) -> CallbackView:
+    return opened_view(CallbackView, cipher, callback, row)

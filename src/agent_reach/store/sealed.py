@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 from sqlalchemy import Table
 
@@ -12,6 +12,7 @@ from agent_reach.store import tables
 from agent_reach.store.cipher import MARK, Cipher
 
 Row = Mapping[Any, Any]
+View = TypeVar("View", bound=Mapping[str, object])
 
 _KEYED = "h:"
 _FORMER_TASK = '{"$sealed":'
@@ -95,6 +96,11 @@ def sealed_row(cipher: Cipher, table: Table, row: Row) -> dict[str, Any]:
 
 def opened_row(cipher: Cipher, table: Table, row: Row) -> dict[str, Any]:
     return {**row, **{each.name: each.open(cipher, row) for each in BY_TABLE[table.name] if each.name in row}}
+
+
+def opened_view(view: type[View], cipher: Cipher, table: Table, row: Row) -> View:
+    """The columns that the TypedDict `view` names, and no others."""
+    return cast("View", opened_row(cipher, table, {name: row[name] for name in view.__annotations__}))
 
 
 def keyed(digest: str, salt: str) -> str:

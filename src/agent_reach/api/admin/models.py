@@ -1,7 +1,7 @@
-"""Types that several admin routes take."""
+"""Types that several admin operations take or give."""
 
 import re
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -30,3 +30,9 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+class Deleted(TypedDict):
+    tenant: str
+    name: str
+    deleted: bool

@@ -7,7 +7,8 @@ throughout is given exactly once, whatever others arrive or leave between two pa
 import base64
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from fastapi import Depends, Query
@@ -112,13 +113,22 @@ class Seek:
 
 
 def page_of_list(
-    items: Iterable[View], paging: Paging, order: Callable[[View], Place], *, limit: int | None = None
+    items: Iterable[View],
+    paging: Paging,
+    order: Callable[[View], Place],
+    *,
+    view: type[View] | None = None,
+    limit: int | None = None,
 ) -> Page[View]:
-    """For what is in memory. `order` is the default order, and differs for any two items."""
+    """For what is in memory. `order` is the default order, and differs for any two items.
+
+    It sorts by any scalar field of the TypedDict `view`, or else by any that the items have.
+    """
     items = list(items)
     fields = dict.fromkeys(name for item in items for name in item)
-    sorts = [name for name in fields if all(isinstance(i.get(name), str | int | float | None) for i in items)]
-    seek = Seek.of(paging, sorts if items else [(paging.sort or "").removeprefix("-")], "", limit)
+    held = (name for name in fields if all(isinstance(i.get(name), str | int | float | None) for i in items))
+    sorts = _scalar_fields(view) if view else held if items else [(paging.sort or "").removeprefix("-")]
+    seek = Seek.of(paging, sorts, "", limit)
 
     def place_of(item: View) -> Place:
         if not seek.sort:
@@ -171,6 +181,15 @@ async def page_of_table(
 
 def by_tenant_and_name(item: Mapping[str, Any]) -> Place:
     return item["tenant"], item["name"]
+
+
+def _scalar_fields(view: type) -> list[str]:
+    def scalar(kind: Any) -> bool:
+        if get_origin(kind) in (Union, UnionType):
+            return all(map(scalar, get_args(kind)))
+        return kind in (str, int, float, bool, NoneType) or get_origin(kind) is Literal
+
+    return [name for name, kind in get_type_hints(view).items() if scalar(kind)]
 
 
 def _place(cursor: str, sort: str) -> Place:

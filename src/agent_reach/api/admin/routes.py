@@ -2,17 +2,19 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, FastAPI, Request, Response
 
+from agent_reach.api.admin.answers import PREFIX, document_answers
 from agent_reach.api.admin.operation import Actor, Operation
 from agent_reach.api.admin.operations import all_operations
 from agent_reach.api.admin.paging import (
     Page,
 )
-from agent_reach.api.base import REFUSALS, guarded_by, new_app
+from agent_reach.api.base import REFUSALS, amend_openapi, guarded_by, new_app
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body, respond
 from agent_reach.identity.operators import Role
@@ -38,9 +40,10 @@ def admin_app(services: Services) -> FastAPI:
         return body
 
     router = APIRouter(route_class=guarded_by(guard), responses=REFUSALS)
-    for each in all_operations():
+    operations = all_operations()
+    for each in operations:
         router.add_api_route(
-            f"/admin/v1{each.path}",
+            PREFIX + each.path,
             _endpoint(each),
             methods=[each.method],
             status_code=each.status,
@@ -59,6 +62,7 @@ def admin_app(services: Services) -> FastAPI:
 
     app = new_app("Agent-Reach admin API", services)
     app.include_router(router)
+    amend_openapi(app, partial(document_answers, operations))
     return app
 
 

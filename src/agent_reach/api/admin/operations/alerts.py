@@ -1,7 +1,5 @@
 """Alerts."""
 
-from typing import Any
-
 from sqlalchemy import select
 
 from agent_reach.api.admin.operation import operation
@@ -14,7 +12,7 @@ from agent_reach.api.admin.paging import (
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.observe.alerts import alert_view
+from agent_reach.observe.alerts import AlertView, alert_view
 from agent_reach.store.database import matching
 from agent_reach.store.tables import alert
 
@@ -27,7 +25,7 @@ async def list_alerts(
     kind: Filter = None,
     acknowledged: bool = False,
     paging: Paged = Paging(),
-) -> Page[dict[str, Any]]:
+) -> Page[AlertView]:
     """The open ones, newest first. With `acknowledged`, the closed ones too."""
     await services.alerts.flush()
     only_open = [] if acknowledged else [alert.c.key.is_not(None)]
@@ -43,5 +41,5 @@ async def list_alerts(
 
 
 @operation("alert.ack", "POST /alerts/{alert_id}/ack", "maintainer")
-async def acknowledge_alert(services: Services, access: OperatorScope, alert_id: InPath) -> dict[str, Any]:
+async def acknowledge_alert(services: Services, access: OperatorScope, alert_id: InPath) -> AlertView:
     return await services.alerts.acknowledge(alert_id, access.tenants(None))

@@ -1,7 +1,7 @@
 """Apps."""
 
 import time
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
@@ -16,6 +16,8 @@ from agent_reach.api.admin.paging import (
 )
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.identity.app_store import AppWithSecrets
+from agent_reach.identity.apps import AppView
 from agent_reach.identity.networks import network_of
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.origins import origin_of
@@ -64,8 +66,13 @@ class Rotation(Body):
     public_key: PublicKey | None = Field(None, description="Required if the app has one. Null removes it.")
 
 
+class AppInFull(AppView):
+    # Those that it may call now.
+    actions: list[str]
+
+
 @operation("app.create", "POST /apps", "maintainer", status=201)
-async def create_app(services: Services, access: OperatorScope, body: NewApp) -> dict[str, Any]:
+async def create_app(services: Services, access: OperatorScope, body: NewApp) -> AppWithSecrets:
     """The answer holds the app's secrets, which are never shown again."""
     access.require(body.tenant)
     return await services.app_store.create_app(**body.model_dump())
@@ -74,24 +81,24 @@ async def create_app(services: Services, access: OperatorScope, body: NewApp) ->
 @operation("app.list", "GET /apps", "viewer")
 async def list_apps(
     services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
-) -> Page[dict[str, Any]]:
+) -> Page[AppView]:
     apps = services.app_store.apps(access.tenants(tenant))
-    return page_of_list((app.describe() for app in apps), paging, by_tenant_and_name)
+    return page_of_list((app.describe() for app in apps), paging, by_tenant_and_name, view=AppView)
 
 
 @operation("app.show", "GET /apps/{app}", "viewer")
 async def show_app(
     services: Services, access: OperatorScope, app: InPath, tenant: Filter = None
-) -> dict[str, Any]:
+) -> AppInFull:
     """`app` is an id, or a name, which needs `tenant` if several tenants use it."""
     found = services.app_store.app_named(app, access.tenants(tenant))
-    return found.describe() | {"actions": [action.name for action in services.catalog.permitted(found)]}
+    return {**found.describe(), "actions": [action.name for action in services.catalog.permitted(found)]}
 
 
 @operation("app.grant", "POST /apps/{app}/grant", "maintainer")
 async def grant(
     services: Services, access: OperatorScope, app: InPath, body: Grants, tenant: Filter = None
-) -> dict[str, Any]:
+) -> AppView:
     return await services.app_store.grant(
         services.app_store.app_named(app, access.tenants(tenant)), **body.model_dump()
     )
@@ -100,7 +107,7 @@ async def grant(
 @operation("app.revoke", "POST /apps/{app}/revoke", "maintainer")
 async def revoke(
     services: Services, access: OperatorScope, app: InPath, body: Revocation, tenant: Filter = None
-) -> dict[str, Any]:
+) -> AppView:
     return await services.app_store.revoke(
         services.app_store.app_named(app, access.tenants(tenant)), **body.model_dump()
     )
@@ -109,7 +116,7 @@ async def revoke(
 @operation("app.set", "POST /apps/{app}/set", "maintainer")
 async def set_app(
     services: Services, access: OperatorScope, app: InPath, body: AppRules, tenant: Filter = None
-) -> dict[str, Any]:
+) -> AppView:
     """Replaces the rules that are given, and keeps the others."""
     found = services.app_store.app_named(app, access.tenants(tenant))
     if not (rules := body.model_dump(exclude_unset=True)):
@@ -124,25 +131,21 @@ async def rotate(
     app: InPath,
     body: Rotation | None = None,
     tenant: Filter = None,
-) -> dict[str, Any]:
+) -> AppWithSecrets:
     """New secrets. The old ones stop working after the overlap."""
     given = body.model_dump(exclude_unset=True) if body else {}
     return await services.app_store.rotate(services.app_store.app_named(app, access.tenants(tenant)), **given)
 
 
 @operation("app.disable", "POST /apps/{app}/disable", "maintainer")
-async def disable(
-    services: Services, access: OperatorScope, app: InPath, tenant: Filter = None
-) -> dict[str, Any]:
+async def disable(services: Services, access: OperatorScope, app: InPath, tenant: Filter = None) -> AppView:
     return await services.app_store.set_disabled(
         services.app_store.app_named(app, access.tenants(tenant)), True
     )
 
 
 @operation("app.enable", "POST /apps/{app}/enable", "maintainer")
-async def enable(
-    services: Services, access: OperatorScope, app: InPath, tenant: Filter = None
-) -> dict[str, Any]:
+async def enable(services: Services, access: OperatorScope, app: InPath, tenant: Filter = None) -> AppView:
     return await services.app_store.set_disabled(
         services.app_store.app_named(app, access.tenants(tenant)), False
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TypedDict
 
 from sqlalchemy import select
 
@@ -16,11 +16,16 @@ from agent_reach.api.admin.paging import (
 from agent_reach.api.base import Filter
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.observe.outbox import callback_view, close_dead
+from agent_reach.observe.outbox import CallbackState, CallbackView, callback_view, close_dead
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction, matching
 from agent_reach.store.tables import callback
+
+
+class Closed(TypedDict):
+    # Of dead callbacks.
+    count: int
 
 
 @operation("callback.list", "GET /callbacks", "viewer")
@@ -29,9 +34,9 @@ async def list_callbacks(
     access: OperatorScope,
     tenant: Filter = None,
     app: Filter = None,
-    state: Literal["pending", "delivered", "dead", "dropped"] | None = None,
+    state: CallbackState | None = None,
     paging: Paged = Paging(),
-) -> Page[dict[str, Any]]:
+) -> Page[CallbackView]:
     """Newest first."""
     tenants = access.tenants(tenant)
     app_id = services.app_store.app_filter(app, tenants)
@@ -49,7 +54,7 @@ async def list_callbacks(
 @operation("callback.replay", "POST /callbacks/replay", "maintainer")
 async def replay_callbacks(
     services: Services, access: OperatorScope, id: Filter = None, tenant: Filter = None
-) -> dict[str, int]:
+) -> Closed:
     """Send again the dead callback with this `id`, or all dead ones."""
     return await _close_dead(services, access.tenants(tenant), id, replay=True)
 
@@ -57,14 +62,14 @@ async def replay_callbacks(
 @operation("callback.drop", "POST /callbacks/drop", "maintainer")
 async def drop_callbacks(
     services: Services, access: OperatorScope, id: Filter = None, tenant: Filter = None
-) -> dict[str, int]:
+) -> Closed:
     """Give up the dead callback with this `id`, or all dead ones."""
     return await _close_dead(services, access.tenants(tenant), id, replay=False)
 
 
 async def _close_dead(
     services: Services, tenants: list[str] | None, id: str | None, *, replay: bool
-) -> dict[str, int]:
+) -> Closed:
     audit = Audit(None, id or "*")
 
     def close(tx: Transaction) -> int:

@@ -1,11 +1,11 @@
 """Credentials."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from agent_reach.api.admin.models import Body, Name, Words
+from agent_reach.api.admin.models import Body, Deleted, Name, Words
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.paging import (
     Page,
@@ -17,7 +17,7 @@ from agent_reach.api.admin.paging import (
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.releases.origin_bindings import adopt_origins
-from agent_reach.credentials.store import AnyProviderConfig
+from agent_reach.credentials.store import AnyProviderConfig, CredentialView
 from agent_reach.identity.operator_scope import OperatorScope
 
 
@@ -31,7 +31,7 @@ class NewCredential(Body):
 
 
 @operation("credential.set", "POST /credentials", "maintainer")
-async def set_credential(services: Services, access: OperatorScope, body: NewCredential) -> dict[str, Any]:
+async def set_credential(services: Services, access: OperatorScope, body: NewCredential) -> CredentialView:
     """Store or replace a credential. Its value is never shown back."""
     access.require(body.tenant)
     if body.provider.touches_host:
@@ -52,14 +52,12 @@ async def set_credential(services: Services, access: OperatorScope, body: NewCre
 @operation("credential.list", "GET /credentials", "viewer")
 async def list_credentials(
     services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
-) -> Page[dict[str, Any]]:
+) -> Page[CredentialView]:
     found = services.credential_store.describe(access.tenants(tenant))
-    return page_of_list(found, paging, by_tenant_and_name)
+    return page_of_list(found, paging, by_tenant_and_name, view=CredentialView)
 
 
 @operation("credential.delete", "DELETE /credentials/{name}", "maintainer")
-async def delete_credential(
-    services: Services, access: OperatorScope, name: InPath, tenant: Name
-) -> dict[str, Any]:
+async def delete_credential(services: Services, access: OperatorScope, name: InPath, tenant: Name) -> Deleted:
     await services.credential_store.delete(access.require(tenant), name)
     return {"tenant": tenant, "name": name, "deleted": True}

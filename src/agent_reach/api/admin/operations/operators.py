@@ -1,8 +1,5 @@
 """Operators and their roles."""
 
-from dataclasses import asdict
-from typing import Any
-
 from agent_reach.api.admin.models import Body, Name
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.paging import (
@@ -14,7 +11,7 @@ from agent_reach.api.admin.paging import (
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.identity.operators import Role
+from agent_reach.identity.operators import OperatorView, OperatorWithToken, Role
 
 
 class RoleGrant(Body):
@@ -32,12 +29,12 @@ class RoleRemoval(Body):
 
 
 @operation("operator.whoami", "GET /whoami", "viewer")
-async def whoami(services: Services, access: OperatorScope) -> dict[str, Any]:
-    return asdict(access.operator)
+async def whoami(services: Services, access: OperatorScope) -> OperatorView:
+    return access.operator.describe()
 
 
 @operation("operator.create", "POST /operators", "admin", status=201)
-async def create_operator(services: Services, access: OperatorScope, body: NewOperator) -> dict[str, Any]:
+async def create_operator(services: Services, access: OperatorScope, body: NewOperator) -> OperatorWithToken:
     """The answer holds the operator's token, which is never shown again."""
     return await services.operators.create(body.name, body.role, list(map(access.require, body.tenants)))
 
@@ -45,16 +42,19 @@ async def create_operator(services: Services, access: OperatorScope, body: NewOp
 @operation("operator.list", "GET /operators", "admin")
 async def list_operators(
     services: Services, access: OperatorScope, paging: Paged = Paging()
-) -> Page[dict[str, Any]]:
+) -> Page[OperatorView]:
     return page_of_list(
-        map(asdict, services.operators.by_name.values()), paging, lambda each: (each["name"],)
+        (each.describe() for each in services.operators.by_name.values()),
+        paging,
+        lambda each: (each["name"],),
+        view=OperatorView,
     )
 
 
 @operation("operator.grant", "POST /operators/{name}/grant", "admin")
 async def grant_role(
     services: Services, access: OperatorScope, name: InPath, body: RoleGrant
-) -> dict[str, Any]:
+) -> OperatorView:
     """It replaces their role in those tenants."""
     return await services.operators.grant(name, body.role, list(map(access.require, body.tenants)))
 
@@ -62,20 +62,20 @@ async def grant_role(
 @operation("operator.revoke", "POST /operators/{name}/revoke", "admin")
 async def revoke_role(
     services: Services, access: OperatorScope, name: InPath, body: RoleRemoval
-) -> dict[str, Any]:
+) -> OperatorView:
     return await services.operators.revoke(name, body.admin, body.tenants)
 
 
 @operation("operator.rotate", "POST /operators/{name}/rotate", "admin")
-async def rotate_token(services: Services, access: OperatorScope, name: InPath) -> dict[str, Any]:
+async def rotate_token(services: Services, access: OperatorScope, name: InPath) -> OperatorWithToken:
     return await services.operators.rotate(name)
 
 
 @operation("operator.disable", "POST /operators/{name}/disable", "admin")
-async def disable_operator(services: Services, access: OperatorScope, name: InPath) -> dict[str, Any]:
+async def disable_operator(services: Services, access: OperatorScope, name: InPath) -> OperatorView:
     return await services.operators.set_disabled(name, True)
 
 
 @operation("operator.enable", "POST /operators/{name}/enable", "admin")
-async def enable_operator(services: Services, access: OperatorScope, name: InPath) -> dict[str, Any]:
+async def enable_operator(services: Services, access: OperatorScope, name: InPath) -> OperatorView:
     return await services.operators.set_disabled(name, False)

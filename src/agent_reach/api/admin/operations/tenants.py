@@ -1,7 +1,5 @@
 """Tenants."""
 
-from typing import Any
-
 from agent_reach.api.admin.models import Name
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.paging import (
@@ -13,7 +11,7 @@ from agent_reach.api.admin.paging import (
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.identity.tenants import TenantRules
+from agent_reach.identity.tenants import TenantRules, TenantView
 
 
 class NewTenant(TenantRules):
@@ -21,7 +19,7 @@ class NewTenant(TenantRules):
 
 
 @operation("tenant.create", "POST /tenants", "admin", status=201)
-async def create_tenant(services: Services, access: OperatorScope, body: NewTenant) -> dict[str, Any]:
+async def create_tenant(services: Services, access: OperatorScope, body: NewTenant) -> TenantView:
     rules = body.model_dump(exclude={"name"}, exclude_unset=True)
     return (await services.tenants.create(body.name, rules)).describe()
 
@@ -29,7 +27,7 @@ async def create_tenant(services: Services, access: OperatorScope, body: NewTena
 @operation("tenant.set", "PATCH /tenants/{tenant}", "admin")
 async def set_tenant_rules(
     services: Services, access: OperatorScope, tenant: InPath, body: TenantRules
-) -> dict[str, Any]:
+) -> TenantView:
     """Rules that the body leaves out stay as they are."""
     return (await services.tenants.set_rules(tenant, body.model_dump(exclude_unset=True))).describe()
 
@@ -37,6 +35,8 @@ async def set_tenant_rules(
 @operation("tenant.list", "GET /tenants", "viewer")
 async def list_tenants(
     services: Services, access: OperatorScope, paging: Paged = Paging()
-) -> Page[dict[str, Any]]:
+) -> Page[TenantView]:
     seen = (each for each in services.tenants.by_name.values() if access.operator.holds("viewer", each.name))
-    return page_of_list((each.describe() for each in seen), paging, lambda each: (each["name"],))
+    return page_of_list(
+        (each.describe() for each in seen), paging, lambda each: (each["name"],), view=TenantView
+    )
