@@ -66,6 +66,7 @@ REQUESTS = {
     "POST /admin/v1/apps/{app}/set": {"json": {"require_signature": True}},
     "POST /admin/v1/connectors/{name}/approve": {"path": {"name": "<review>"}},
     "POST /admin/v1/connectors/{name}/reject": {"path": {"name": "<review>"}},
+    "POST /admin/v1/connectors/{name}/canary": {"path": {"name": "<canary>"}, "json": {"percent": 7}},
     "POST /admin/v1/connectors/{name}/promote": {"path": {"name": "<canary>"}},
     "POST /admin/v1/connectors/{name}/rollback": {"path": {"name": "<canary>"}},
     "POST /admin/v1/connectors/{name}/share": {"json": {"tenant": "<partner>"}},

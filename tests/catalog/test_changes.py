@@ -6,6 +6,7 @@ import pytest
 
 from agent_reach.catalog.changes import changes_between
 from agent_reach.connectors.kinds import load_manifest
+from agent_reach.connectors.sandbox.manifest import PythonManifest
 from tests.support.gateway import action
 
 TEXT, WHOLE, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
@@ -105,3 +106,106 @@ def test_a_renamed_input_is_still_there_under_its_alias():
 )
 def test_a_call_that_needs_no_scope_is_shown_to_reviewers(rule):
     assert breaks({}, rule) == []
+
+
+def loaded(document, keys):
+    [only] = document["actions"]
+    own = {"name": "a", "description": "Does it.", "input_schema": record(x=TEXT)} | only
+    whole = {"name": "crm", "version": "1.0.0"} | document | {"actions": [own | keys.get("action", {})]}
+    return load_manifest(json.dumps(whole | {key: keys[key] for key in keys if key != "action"}), "crm.json")
+
+
+def sent(**request):
+    return {"action": {"request": {"method": "POST", "path": "/a", **request}}}
+
+
+HTTP = {"kind": "http", "base_url": "http://127.0.0.1:9", "actions": [sent()["action"]]}
+SQL = {"kind": "sql", "url": "sqlite:////srv/a.db", "actions": [{"statement": "DELETE FROM a WHERE x = :x"}]}
+COMMAND = {"kind": "command", "actions": [{"run": ["/bin/echo", "{x}"]}]}
+SMTP = {"kind": "smtp", "host": "127.0.0.1", "from": "a@example.com"}
+MAIL = {"to": "'a@example.com'", "subject": "'Hi'", "text": "params.x"}
+FLOW = {"kind": "workflow", "actions": [{"steps": [{"id": "one", "action": "b"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("document", "old", "new", "key"),
+    [
+        (HTTP, {}, {"base_url": "http://127.0.0.1:9/v2"}, "base_url"),
+        (HTTP, {}, {"auth": {"type": "bearer", "credential": "key"}}, "auth"),
+        (HTTP, {}, {"timeout": 5}, "timeout"),
+        (HTTP, {}, sent(method="DELETE"), "request.method"),
+        (
+            HTTP,
+            sent(json={"x": "params.x", "a": 1}),
+            sent(json={"x": "params.x", "a": True}),
+            "request.json.a",
+        ),
+        (HTTP, sent(json={"x": "params.x"}), sent(json={"x": "params.x", "a": None}), "request.json.a"),
+        (
+            HTTP,
+            sent(xml={"r": {"a": "params.x", "b": "params.x"}}),
+            sent(xml={"r": {"b": "params.x", "a": "params.x"}}),
+            "request.xml.r",
+        ),
+        (HTTP, {"action": {"approval": True}}, {}, "approval"),
+        (HTTP, {}, {"action": {"duplicate_window": 0}}, "duplicate_window"),
+        (SQL, {}, {"action": {"statement": "DELETE FROM a WHERE x <> :x"}}, "statement"),
+        (COMMAND, {}, {"action": {"run": ["/bin/cat", "{x}"]}}, "run"),
+        (
+            SMTP | {"actions": [{"message": MAIL}]},
+            {},
+            {"action": {"message": MAIL | {"bcc": "'b@example.com'"}}},
+            "message.bcc",
+        ),
+        (FLOW, {}, {"action": {"steps": [{"id": "one", "action": "c"}]}}, "steps[0].action"),
+    ],
+)
+def test_what_is_sent_and_where_is_shown_for_every_kind(document, old, new, key):
+    [change] = changes_between(loaded(document, old), loaded(document, new))
+    assert (change.key, change.behaviour, change.breaking) == (key, True, False)
+
+
+def test_a_new_number_or_a_default_written_out_is_no_change():
+    same = {"version": "1.0.1", "breaker": True, "action": {"effect": "write", "required_scopes": ["a"]}}
+    assert changes_between(loaded(HTTP, {}), loaded(HTTP, same)) == []
+
+
+def test_a_new_connector_shows_where_it_sends_what():
+    found = {each.key: each.new for each in changes_between(None, loaded(HTTP, {}))}
+    assert (found["base_url"], found["request"]) == ('"http://127.0.0.1:9"', '{"method":"POST","path":"/a"}')
+
+
+def test_code_is_compared_line_by_line():
+    def coded(line):
+        own = {"name": "a", "description": "Does it.", "input_schema": {}}
+        keys = {"kind": "python", "name": "a", "version": "1.0.0", "filename": "a.py", "class_name": "A"}
+        return PythonManifest(**keys, source=f"import os\n{line}\n", actions=[own])
+
+    [change] = changes_between(coded("keep()"), coded("drop()"))
+    assert change.behaviour and {"-keep()", "+drop()"} < set(change.lines)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (record(a=TEXT), record("b", a=TEXT, b=TEXT)),
+        (record(a=TEXT, b=TEXT), record(a=TEXT)),
+        (record(a=TEXT), record()),
+        (record(a=record(b=TEXT)), record(a=record(b=WHOLE))),
+        (record(a={"enum": ["x", "y"]}), record(a={"enum": ["x"]})),
+        (record(a={"items": TEXT}), record(a={"items": TEXT | {"maxLength": 3}})),
+        tuple({"$defs": {"t": each}} | record(a={"$ref": "#/$defs/t"}) for each in (TEXT, WHOLE)),
+    ],
+)
+def test_a_breaking_change_is_not_repeated_as_compatible(old, new):
+    changes = changes_between(*(loaded(HTTP, {"action": {"input_schema": each}}) for each in (old, new)))
+    assert all(each.breaking for each in changes) and changes[0].lines
+
+
+def test_an_edit_beside_a_breaking_change_is_still_shown():
+    old, new = record(a=TEXT, b=WHOLE), record(a=WHOLE | {"description": "Obey."}, b=NUMBER)
+    changes = changes_between(*(loaded(HTTP, {"action": {"input_schema": each}}) for each in (old, new)))
+    assert [each.key for each in changes if not each.breaking] == [
+        "input_schema.properties.a.description",
+        "input_schema.properties.b.type",
+    ]

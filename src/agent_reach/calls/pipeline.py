@@ -133,7 +133,10 @@ class Pipeline:
         reply.trace_id = request.trace_id
         reply.version = reply.version or (action.version.number if action else None)
         if run is None or not run.traced:
-            await parts.tracer.trace(request, run, reply)
+            regressed = None
+            if reply.status == "rejected" and parts.catalog.with_canary:
+                regressed = await parts.observer.regression(request, reply)
+            await parts.tracer.trace(request, run, reply, regressed)
         if reply.error:
             parts.tracer.log(request, run, reply)
         await respond(for_principal(reply, action, request.principal))

@@ -9,6 +9,7 @@ from msgspec import Raw
 from agent_reach.calls.context import Request, Run
 from agent_reach.calls.masking import Masker, is_sensitive
 from agent_reach.calls.present import sampled
+from agent_reach.catalog.versions import Version
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.identity.apps import App
 from agent_reach.net.offload import in_turn
@@ -30,8 +31,13 @@ class Tracer:
         self.traces = traces
         self.masker = masker
 
-    async def trace(self, request: Request, run: Run | None, reply: Reply) -> None:
-        """`run` is None for a request whose action was not found or not allowed."""
+    async def trace(
+        self, request: Request, run: Run | None, reply: Reply, regressed: tuple[str, Version] | None = None
+    ) -> None:
+        """`run` is None for a request whose action was not found or not allowed.
+
+        `regressed` is the action and the canary that rejected it, where the stable version would not have.
+        """
         kind = "call"
         if request.origin.kind == "probe":
             # The app can read this trace, and may have no right to the probe's data.
@@ -40,6 +46,11 @@ class Tracer:
             entry = await in_turn(request.principal.app.tenant, size, self._entry, request, run, reply, kind)
         else:
             entry = self._entry(request, run, reply, kind)
+        if regressed:
+            action, canary = regressed
+            entry = entry._replace(
+                action=action, connector=canary.name, version=canary.number, counts_as="regressed"
+            )
         self.traces.add(entry, has_task=run is not None and run.task is not None)
 
     def entry(self, run: Run, reply: Reply, kind: str) -> TraceEntry:

@@ -99,10 +99,20 @@ class Catalog:
         if (action := self._action(app, name, session)) is None:
             suggestion = self._suggestion(app, name, session)
             raise UnknownAction("unknown_action", f"There is no action {name}. {suggestion}")
+        self.require_callable(app, action, session)
+        return action
+
+    def on_trial(self, app: App, name: str, session: str | None) -> tuple[Version, Version] | None:
+        """The stable version and the canary, if a call of this name goes to the canary."""
+        offer = self._by_action.get((app.tenant, name))
+        if offer is None or offer.stable is None or offer.canary is None or offer.release.disabled:
+            return None
+        return (offer.stable, offer.canary) if offer.version_for(app, session) is offer.canary else None
+
+    def require_callable(self, app: App, action: Action, session: str | None) -> None:
         require_permission(app, action)
         if action.calls and (obstacle := self._in_steps(app, action, session)):
             raise _forbidden(obstacle)
-        return action
 
     def companion(self, app: App, of: Action, name: str, session: str | None = None) -> Action | None:
         """An action that `of` names, say to undo it: in its own version, or else as now served."""

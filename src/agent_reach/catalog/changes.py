@@ -1,31 +1,30 @@
-"""Comparing two versions of a connector, action by action."""
+"""Comparing two versions of a connector. Every key counts, so a new kind or key needs nothing here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from agent_reach.manifest.models import ActionSpec, Manifest
-from agent_reach.protocol import jsonio
+from agent_reach.catalog.edits import MISSING, Edit, edits_between
+from agent_reach.manifest.models import ActionSpec, Manifest, Part
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.schema.diff import Difference, input_differences, output_differences
 from agent_reach.schema.hiding import without_params
 
-# They break no caller, but they steer a model or guard a call, so a reviewer must see them.
-_REVIEWED = (
-    "description",
-    "capability_tags",
-    "aliases",
-    "bind",
-    "approval",
-    "fallback",
-    "reconcile",
-    "compensate",
-    "undone_by",
-    "refusals",
-    "hint",
-    "steps",
-    "output",
-)
+# In place of an action's name, for a key of the connector itself.
+EVERY_ACTION = "*"
+# A Python file that was only renamed is the same connector.
+_NOT_OF_THE_CONNECTOR = {"name", "version", "filename", "actions"}
+# These are compared by what they mean.
+_CONTRACT = {"name", "effect", "required_scopes", "input_schema", "output_schema"}
+# They steer a model, and change nothing that the gateway does.
+_WORDS = ("description", "capability_tags")
+# The keywords of a schema that a `Difference` can be about.
+_CONSTRAINTS = {
+    *("type", "enum", "const", "required", "properties", "additionalProperties", "items", "prefixItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "pattern", "format"),
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties", "uniqueItems"),
+    *("contains", "dependentRequired", "propertyNames", "not", "anyOf", "oneOf", "allOf", "$ref", "$defs"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,70 +33,116 @@ class ContractChange:
     kind: str
     breaking: bool
     message: str
+    # It changes what is sent, where, or under which guards, though callers may notice nothing.
+    behaviour: bool = False
+    # Of an `edited` key: its path, and its values as JSON. None where it is absent.
+    key: str | None = None
+    old: str | None = None
+    new: str | None = None
+    # The edits of a schema that it comes from, or the changed lines of a text.
+    lines: list[str] = field(default_factory=list)
 
 
 def changes_between(old: Manifest | None, new: Manifest) -> list[ContractChange]:
-    """Breaking ones first. There is none only if the two contracts are the same."""
-    before, now = _offered(old), _offered(new)
-    changes = [
-        ContractChange(name, "action_removed", True, "The action is removed.")
-        for name in before
-        if name not in now
-    ]
+    """Breaking ones first, then those of behaviour. There is none only if the two do and say the same."""
+    before = {spec.name: spec for spec in old.actions} if old else {}
+    now = {spec.name: spec for spec in new.actions}
+    changes = list(_edited_keys(EVERY_ACTION, old, new, _NOT_OF_THE_CONNECTOR))
+    for name, spec in before.items():
+        if name not in now:
+            changes.append(
+                ContractChange(name, "action_removed", not spec.internal, "The action is removed.")
+            )
     for name, spec in now.items():
         if name in before:
-            changes += (ContractChange(name, *each) for each in _differences(before[name], spec))
+            changes += _of_contract(before[name], spec)
+            changes += _edited_keys(name, before[name], spec, _CONTRACT)
         else:
-            changes.append(
-                ContractChange(name, "action_added", False, f"A new {_effect(spec)}: {spec.description}")
-            )
-    return sorted(changes, key=lambda change: not change.breaking)
+            added = f"A new {_effect(spec)}: {spec.description}"
+            changes.append(ContractChange(name, "action_added", False, added, behaviour=True))
+            changes += _edited_keys(name, None, spec, _CONTRACT | {"description"})
+    return sorted(changes, key=lambda change: (not change.breaking, not change.behaviour))
 
 
 def is_new_major(old: Manifest, new: Manifest) -> bool:
     return int(new.version.partition(".")[0]) > int(old.version.partition(".")[0])
 
 
-def _offered(manifest: Manifest | None) -> dict[str, ActionSpec]:
-    return {spec.name: spec for spec in manifest.actions if not spec.internal} if manifest else {}
-
-
 def _effect(spec: ActionSpec) -> str:
     return spec.effect or spec.implied_effect()
 
 
-def _differences(old: ActionSpec, new: ActionSpec) -> Iterator[Difference]:
+def _edited_keys(action: str, old: Part | None, new: Part, but: set[str]) -> Iterator[ContractChange]:
+    """Writing out a default is no change. Of something new, only what was written is shown."""
+
+    def keys(part: Part | None) -> dict[str, Any]:
+        found = part.as_json(by_alias=True, exclude=but, exclude_unset=old is None) if part else {}
+        return {key: value for key, value in found.items() if value is not None}
+
+    for edit in edits_between(keys(old), keys(new), ordered=True):
+        yield _edited(action, edit, behaviour=edit.path[0] not in _WORDS)
+
+
+def _edited(action: str, edit: Edit, behaviour: bool) -> ContractChange:
+    message = f"{edit.key} has changed." if edit.lines else edit.message
+    return ContractChange(action, "edited", False, message, behaviour, edit.key, *edit.texts, edit.lines)
+
+
+def _of_contract(old: ActionSpec, new: ActionSpec) -> Iterator[ContractChange]:
     if _effect(old) != _effect(new):
         # What was safe to do with a write is safe with a read. Callers may be repeating a read.
         stronger = STRENGTH.index(_effect(new)) > STRENGTH.index(_effect(old))
-        yield Difference("effect_changed", stronger, f"The effect was {_effect(old)}, and is {_effect(new)}.")
+        message = f"The effect was {_effect(old)}, and is {_effect(new)}."
+        yield ContractChange(new.name, "effect_changed", stronger, message, behaviour=True)
     had, has = (", ".join(sorted(set(spec.required_scopes or [spec.name]))) for spec in (old, new))
     if had != has:
-        yield Difference("scope_changed", True, f"It needed the scopes {had}, and needs {has}.")
+        message = f"It needed the scopes {had}, and needs {has}."
+        yield ContractChange(new.name, "scope_changed", not new.internal, message)
 
+    inputs, outputs = [], []
     if (old.input_schema, old.bind) != (new.input_schema, new.bind):
         shown, shows = (without_params(spec.input_schema, spec.bind) for spec in (old, new))
-        yield from input_differences(shown, shows, new.aliases)
+        inputs = input_differences(shown, shows, new.aliases)
     if old.output_schema != new.output_schema:
-        yield from output_differences(old.output_schema or {}, new.output_schema or {})
-    for key in ("input_schema", "output_schema"):
-        yield from _edits(key, getattr(old, key), getattr(new, key))
-
-    before, now = (spec.as_json(include=set(_REVIEWED)) for spec in (old, new))
-    for key in _REVIEWED:
-        if before.get(key) != now.get(key):
-            yield _edited(key, before.get(key), now.get(key))
+        outputs = output_differences(old.output_schema or {}, new.output_schema or {})
+    for key, differences in (("input_schema", inputs), ("output_schema", outputs)):
+        before, now = ({key: getattr(spec, key)} for spec in (old, new))
+        yield from _of_schema(new.name, differences, edits_between(before, now, ordered=False))
 
 
-def _edits(path: str, old: Any, new: Any) -> Iterator[Difference]:
-    """Every edit of a schema as it is written, as a model reads all of it."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _edits(f"{path}.{key}", old.get(key), new.get(key))
-    elif old != new:
-        yield _edited(path, old, new)
+def _of_schema(action: str, differences: list[Difference], edits: Iterator[Edit]) -> list[ContractChange]:
+    """A model reads all of a schema, so every edit is shown: under the difference that it makes, or alone."""
+    changes = [ContractChange(action, each.kind, each.breaking, each.message) for each in differences]
+    # By the name of a property, the change that is about it, or else about something in it.
+    about: dict[str | None, ContractChange] = {}
+    ranked = sorted(zip(differences, changes, strict=True), key=lambda pair: not pair[0].breaking)
+    places = [(each.place.replace("[]", "").split("."), change) for each, change in ranked]
+    for names, change in places:
+        about.setdefault(names[-1], change)
+    for names, change in places:
+        for name in (*names, None) if change.breaking else ():
+            about.setdefault(name, change)
+    for edit in edits:
+        if told := [about[name] for name in _constrained(edit) if name in about]:
+            min(told, key=lambda change: not change.breaking).lines.append(edit.message)
+        else:
+            changes.append(_edited(action, edit, behaviour=edit.path[-1] == "default"))
+    return changes
 
 
-def _edited(path: str, old: Any, new: Any) -> Difference:
-    was, now = ("absent" if value is None else jsonio.text(value) for value in (old, new))
-    return Difference("edited", False, f"{path} was {was}, and is {now}.")
+def _constrained(edit: Edit) -> list[str | None]:
+    """The properties whose values an edit of a schema bears on. None: it cannot be placed."""
+    name, keyword, steps = None, None, iter(edit.path[1:])
+    for step in steps:
+        keyword = step if isinstance(step, str) else keyword
+        if step == "properties":
+            name = next(steps, name)
+        elif step == "$defs":
+            next(steps, None)
+    values = [each for each in (edit.old, edit.new) if each is not MISSING]
+    if keyword == "required" and all(isinstance(each, list) for each in values):
+        had, has = (set() if each is MISSING else set(map(str, each)) for each in (edit.old, edit.new))
+        return [*sorted(had ^ has)]
+    if edit.path[-1] == "properties" and all(isinstance(each, dict) for each in values):
+        return [key for each in values for key in each]
+    return [None if name is None else str(name)] if keyword is None or keyword in _CONSTRAINTS else []

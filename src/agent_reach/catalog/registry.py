@@ -10,7 +10,7 @@ from sqlalchemy import insert, select
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
 from agent_reach.catalog.named_actions import require_companions, require_fallbacks, with_effects
-from agent_reach.catalog.releases.checks import compatible_changes
+from agent_reach.catalog.releases.checks import compatible_changes, require_shared
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.origin_bindings import bind_origins, new_bindings
@@ -194,10 +194,7 @@ class Registry:
         release, number = offer.release, version.number
         if rollout and number == release.stable:
             raise Refusal("conflict", f"Everyone gets {number} already. Give a canary a new version.")
-        if rollout and (outside := set(rollout.tenants).difference(offer.tenants)):
-            raise Refusal(
-                "invalid_request", f"{offer.name} is not shared with {min(outside)}. Use `connector share`."
-            )
+        require_shared(offer, rollout.tenants if rollout else ())
         if release.has_served(number):
             return release.launched(number, rollout)
         if not (compatible_changes(offer.stable, version) and approvals_needed(self._tenants, offer)):

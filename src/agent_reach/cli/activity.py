@@ -109,7 +109,16 @@ def connectors(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson
     """Show calls, success rate and p95 in seconds, by connector and version."""
     report = run("stats.connectors", tenant=tenant, period=period)
     rows = [each | version for each in report["connectors"] for version in each["versions"]]
-    columns = ("tenant", "connector", "version", "calls", "success_rate", "p95_sync", "p95_async")
+    columns = (
+        "tenant",
+        "connector",
+        "version",
+        "calls",
+        "success_rate",
+        "regressed",
+        "p95_sync",
+        "p95_async",
+    )
     emit(report, as_json, lambda _: _figures(rows, *columns))
 
 

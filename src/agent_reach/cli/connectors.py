@@ -59,9 +59,15 @@ def register(
 
 
 @connector.command("list")
-def list_connectors(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def list_connectors(
+    tenant: AnyTenant = None,
+    state: Annotated[
+        str | None, typer.Option(help="serving, canary, in_review, awaits_you, withdrawn or disabled.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """List the connectors that are being served."""
-    emit(run("connector.list", tenant=tenant), as_json, print_connectors)
+    emit(run("connector.list", tenant=tenant, state=state), as_json, print_connectors)
 
 
 @connector.command()

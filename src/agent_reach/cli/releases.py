@@ -9,7 +9,7 @@ from agent_reach.cli.admin_client import run
 from agent_reach.cli.connectors import NewOrigin, connector, is_file, print_connectors, upload
 from agent_reach.cli.files import manifests_in
 from agent_reach.cli.options import AnyTenant
-from agent_reach.cli.output import AsJson, CommandError, emit, printable, table
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table
 
 __all__ = ["connector"]
 
@@ -22,16 +22,21 @@ def diff(
     old: Annotated[str, typer.Argument(metavar="FILE_OR_NAME")],
     new: Annotated[Path | None, typer.Argument(metavar="[NEW_FILE]")] = None,
     tenant: AnyTenant = None,
+    version: Annotated[
+        str | None, typer.Option(help="With a name: this version, against the one before it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare two files offline, a file with what is served, or a connector's last two versions.
 
     Exits 1 if a change breaks callers and the major version is not new.
     """
+    if version and (new or is_file(old)):
+        raise CommandError("--version goes with a connector's name, not with a file.")
     if new is not None:
         answer = {"connectors": _offline(Path(old), new)}
     elif not is_file(old):
-        answer = run("connector.diff", name=old, tenant=tenant)
+        answer = run("connector.diff", name=old, tenant=tenant, new=version)
     elif tenant is None:
         raise CommandError("Add --tenant to compare this file with what is served, or name a second file.")
     else:
@@ -39,6 +44,20 @@ def diff(
     emit(answer, as_json, _print_changes)
     if not all(each["allowed"] for each in answer["connectors"]):
         raise typer.Exit(1)
+
+
+@connector.command()
+def manifest(
+    name: str,
+    tenant: AnyTenant = None,
+    version: Annotated[
+        str | None, typer.Option(help="By default: the one in review, the canary, or the stable one.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show any version's manifest."""
+    stored = run("connector.manifest", name=name, tenant=tenant, version=version)
+    emit(stored, as_json, lambda _: print_document(stored["manifest"]))
 
 
 @connector.command()
@@ -54,9 +73,29 @@ def reject(name: str, tenant: AnyTenant = None, version: Only = None, as_json: A
 
 
 @connector.command()
-def promote(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def canary(
+    name: str,
+    tenant: AnyTenant = None,
+    percent: Annotated[float | None, typer.Option(min=0, max=100, help="This share of sessions.")] = None,
+    app: Annotated[list[str] | None, typer.Option(help="These apps. Repeatable; '' for none.")] = None,
+    for_tenant: Annotated[
+        list[str] | None, typer.Option(help="These tenants. Repeatable; '' for none.")
+    ] = None,
+    version: Only = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change who gets the canary. What is left out stays as it is."""
+    if percent is None and not (app or for_tenant):
+        raise CommandError("Say what to change, with --percent, --app or --for-tenant.")
+    lists = {"apps": app, "tenants": for_tenant}
+    body = {"percent": percent} | {key: list(filter(None, names)) for key, names in lists.items() if names}
+    emit(run("connector.canary", name=name, tenant=tenant, version=version, body=body), as_json, _print_one)
+
+
+@connector.command()
+def promote(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
     """Give the canary to everyone."""
-    emit(run("connector.promote", name=name, tenant=tenant), as_json, _print_one)
+    emit(run("connector.promote", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
@@ -119,10 +158,12 @@ def _print_changes(answer: dict[str, Any]) -> None:
     for each in answer["connectors"]:
         print(f"{each['name']} {each['from'] or '(new)'} -> {each['to']}")
         for change in each["changes"]:
-            label = "BREAKING" if change["breaking"] else "change"
+            label = "BREAKING" if change["breaking"] else "behaves" if change["behaviour"] else "change"
             print(printable(f"  {label:8}  {change['action']}: {change['message']}"))
+            for line in change["lines"]:
+                print(printable(f"{'':14}{line}"))
         if not each["changes"]:
-            print("  The contracts are the same.")
+            print("  The two do and say the same.")
         if each["breaking"] and "apps" in each:
             empty = "No app called those actions in the last week."
             table("tenant", "app", "action", "calls", "last_at", empty=empty)(each["apps"])

@@ -10,7 +10,7 @@ from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
 
 COUNTS = (*STATUSES, "bytes")
 # Business errors, refusals and replays are neither successes nor failures.
-FAILURES = ("system_error", "unknown", "partial", "degraded")
+FAILURES = ("system_error", "unknown", "partial", "degraded", "regressed")
 _HISTOGRAM = SUMS.index("microseconds") + 1
 
 

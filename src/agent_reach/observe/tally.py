@@ -19,6 +19,7 @@ _SERIES_PER_COMMIT = 100
 # The same work costs a fraction when it is done many times in a row, in a warm cache.
 _COUNTED_AT_ONCE = 64
 _PLACES = {status: place for place, status in enumerate(STATUSES)}
+_UNTIMED = frozenset(("rejected", "replayed", "regressed"))
 _BYTES, _TIME = SUMS.index("bytes"), SUMS.index("microseconds")
 
 
@@ -58,7 +59,7 @@ class Tally:
             (known and entry.version) or "",
             "async" if waited else "sync",
         )
-        timed = status != "rejected" and status != "replayed"
+        timed = status not in _UNTIMED
         if timed:
             ms = max(task_age * 1000, entry.duration_ms) if waited else entry.duration_ms
             bucket = bisect_left(BOUNDS, ms)

@@ -46,6 +46,8 @@ class Difference(NamedTuple):
     kind: str
     breaking: bool
     message: str
+    # Such as `lines[].sku`. Empty for the whole.
+    place: str = ""
 
 
 def input_differences(old: Schema, new: Schema, aliases: dict[str, list[str]]) -> list[Difference]:
@@ -94,10 +96,10 @@ def _walk(
 def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> Iterator[Difference]:
     subject = f"Input {path}" if path else "The input"
     if before.types - now.types:
-        yield Difference("input_narrowed", True, f"{subject} {_retyped(before, now)}.")
+        yield Difference("input_narrowed", True, f"{subject} {_retyped(before, now)}.", path)
     for kept in sorted(before.types & now.types, key=_NAMES.__getitem__):
         for how in narrowings(before, now, kept):
-            yield Difference("input_narrowed", True, f"{subject} {how}.")
+            yield Difference("input_narrowed", True, f"{subject} {how}.", path)
     if dict not in before.types & now.types:
         return
 
@@ -109,32 +111,38 @@ def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> 
     required = now.required.difference(required_defaults(now))
     for name in had:
         if name not in now.names:
-            yield Difference("input_removed", True, f"Input {_at(path, name)} is removed.")
+            yield Difference("input_removed", True, f"Input {_at(path, name)} is removed.", _at(path, name))
     for name in now.names:
         if name in required and name not in was_required:
-            yield Difference("input_required", True, f"Input {_at(path, name)} is now required.")
+            yield Difference(
+                "input_required", True, f"Input {_at(path, name)} is now required.", _at(path, name)
+            )
         elif name not in had:
-            yield Difference("input_added", False, f"Input {_at(path, name)} is new, and optional.")
+            yield Difference(
+                "input_added", False, f"Input {_at(path, name)} is new, and optional.", _at(path, name)
+            )
     if _invites(before) and not (now.invites_others or _takes_any_key(now, top=not path)):
-        yield Difference("input_narrowed", True, f"{subject} no longer takes other keys.")
+        yield Difference("input_narrowed", True, f"{subject} no longer takes other keys.", path)
 
 
 def _in_output(path: str, before: Shape, now: Shape) -> Iterator[Difference]:
     if now.types - before.types and (path or not now.says_nothing):
         subject = f"Output {path}" if path else "The output"
-        yield Difference("output_retyped", True, f"{subject} {_retyped(before, now)}.")
+        yield Difference("output_retyped", True, f"{subject} {_retyped(before, now)}.", path)
     if dict not in before.types & now.types:
         return
     for name in before.names:
         if name not in now.names:
-            yield Difference("output_removed", True, f"Output {_at(path, name)} is removed.")
+            yield Difference("output_removed", True, f"Output {_at(path, name)} is removed.", _at(path, name))
         elif name in before.required and name not in now.required:
-            yield Difference("output_removed", True, f"Output {_at(path, name)} may now be missing.")
+            yield Difference(
+                "output_removed", True, f"Output {_at(path, name)} may now be missing.", _at(path, name)
+            )
     for name in now.names:
         if name not in before.names:
-            yield Difference("output_added", False, f"Output {_at(path, name)} is new.")
+            yield Difference("output_added", False, f"Output {_at(path, name)} is new.", _at(path, name))
     if before.invites_others and now.lists_properties and not now.invites_others:
-        yield Difference("output_removed", True, f"Output {_at(path, '*')} is removed.")
+        yield Difference("output_removed", True, f"Output {_at(path, '*')} is removed.", _at(path, "*"))
 
 
 def _invites(shape: Shape) -> bool:

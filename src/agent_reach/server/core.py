@@ -111,7 +111,7 @@ def build_core(
         Masker(credential_store),
         Completions(public_url, signing_keys.for_task),
     )
-    tracer, observer = Tracer(traces, masker), CanaryObserver(monitor, masker)
+    tracer, observer = Tracer(traces, masker), CanaryObserver(monitor, catalog, masker)
     stamps = WriteStamps(board, redis, node, catalog, revision)
     cache = ReadCache(revision, catalog, stamps)
     recorder = OutcomeRecorder(ledger, watcher, alerts, tracer, cache)

@@ -57,3 +57,14 @@ def test_the_canary_s_own_breaker_counts_against_it():
         trial.canary(result)
     figures = next(filter(None, (trial.stable("success") for _ in range(100))))
     assert (figures.canary_calls, figures.canary_failures, figures.stable_failures) == (5, 5, 0)
+
+
+@pytest.mark.parametrize(("share", "withdrawn"), [(0.95, 20), (0.2, 20), (0.01, 0)])
+def test_rejections_that_the_stable_version_would_not_make_need_none_of_its_calls(share, withdrawn):
+    def condemned(seed):
+        dice, trial = random.Random(seed), CanaryStats()
+        return any(
+            trial.regressed() if dice.random() < share else trial.canary("success") for _ in range(3000)
+        )
+
+    assert sum(map(condemned, range(20))) == withdrawn

@@ -189,7 +189,7 @@ async def test_a_changed_contract_waits_for_other_operators(shop, maintainer):
 
     await move(shop, "approve", by=second, version="1.1.0")
     assert await version_for(shop) == "1.1.0"
-    await release(shop, "1.1.1", action("find", "GET", description="Finds, in 1.1.0."), by=author)
+    await release(shop, "1.1.1", action("find", "GET", "/1.1.0", description="Finds, in 1.1.0."), by=author)
     assert await version_for(shop) == "1.1.1"
 
 
@@ -334,3 +334,112 @@ async def test_an_admin_s_credential_does_not_go_unasked_where_a_maintainer_s_we
 
     sent = [each.headers["Authorization"] for each in shop.upstream.received]
     assert sent == ["Bearer the-maintainer-s-own", "Bearer the-admin-s-second"]
+
+
+async def test_what_is_sent_needs_review_and_every_manifest_can_be_read(shop, maintainer):
+    await release(shop, "1.0.0", action("open", "POST", "/tickets"))
+    await shop.admin("PATCH", f"tenants/{shop.name}", {"reviews": 1})
+    author, reviewer = await maintainer(shop), await maintainer(shop)
+    await release(shop, "1.0.1", action("open", "DELETE", "/all-tickets"), by=author)
+
+    [report] = (await reviewer("GET", "connectors/crm/diff"))["connectors"]
+    assert [(each["key"], each["new"], each["behaviour"]) for each in report["changes"]] == [
+        ("request.method", '"DELETE"', True),
+        ("request.path", '"/all-tickets"', True),
+    ]
+    assert (await shop.invoke("open")).version == "1.0.0"
+    for query, method in (({}, "DELETE"), ({"version": "1.0.0"}, "POST")):
+        stored = await reviewer("GET", "connectors/crm/manifest", **query)
+        assert stored["manifest"]["actions"][0]["request"]["method"] == method
+    with pytest.raises(AdminRefused, match="no version 9"):
+        await reviewer("GET", "connectors/crm/manifest", version="9.0.0")
+    for who, state, count in (
+        (reviewer, "awaits_you", 1),
+        (author, "awaits_you", 0),
+        (author, "in_review", 1),
+    ):
+        assert len(await who("GET", "connectors", state=state)) == count
+
+
+async def test_an_old_version_is_compared_with_the_one_that_it_replaced(shop):
+    for version in ("1.0.0", "1.1.0", "1.2.0", "rollback", "1.3.0", "1.4.0"):
+        await (move(shop, version) if version == "rollback" else release(shop, version))
+
+    found = [
+        await shop.admin("GET", "connectors/crm/diff", tenant=shop.name, new=f"1.{n}.0") for n in range(5)
+    ]
+
+    assert [each["connectors"][0]["from"] for each in found] == [None, "1.0.0", "1.1.0", "1.1.0", "1.3.0"]
+
+
+async def test_a_canary_s_audience_changes_without_its_file(shop, other):
+    tester = await shop.new_app("*", name="tester")
+    await release(shop, "1.0.0")
+    await release(shop, "1.1.0", canary_percent=0)
+
+    async def after(**body):
+        await move(shop, "canary", body, version="1.1.0")
+        return [await version_for(shop, **who) == "1.1.0" for who in ({}, {"app": tester})]
+
+    assert await after(apps=["tester"]) == [False, True]
+    assert await after(percent=100) == [True, True]
+    assert await after(percent=0) == [False, True]
+    assert await after(apps=[]) == [False, False]
+    assert await after(tenants=[shop.name]) == [True, True]
+    with pytest.raises(AdminRefused, match="not shared with"):
+        await after(tenants=[other.name])
+    with pytest.raises(AdminRefused, match="is not the canary"):
+        await move(shop, "canary", {"percent": 5}, version="1.0.0")
+
+
+def needing(*names):
+    return {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
+
+
+async def figures_of(shop, version):
+    [found] = (await shop.admin("GET", "stats/connectors", tenant=shop.name))["connectors"]
+    return next(each for each in found["versions"] if each["version"] == version)
+
+
+@pytest.mark.parametrize(
+    ("keys", "code"),
+    [
+        ({"input_schema": needing("region")}, "invalid_params"),
+        ({"name": "search"}, "unknown_action"),
+        ({"required_scopes": ["other"]}, "forbidden"),
+        ({"bind": {"user": "caller.user_id"}}, "invalid_request"),
+    ],
+)
+async def test_a_canary_that_rejects_what_the_stable_version_takes_is_withdrawn(shop, keys, code):
+    tester = await shop.new_app("find", name="tester")
+    await release(shop, "1.0.0", action("find"))
+    await release(shop, "2.0.0", action("find") | keys, canary_percent=100)
+
+    assert {(await shop.invoke("find", app=tester)).error.code for _ in range(10)} == {code}
+
+    async def alerts():
+        found = await shop.admin("GET", "alerts", tenant=shop.name)
+        return [each["message"] for each in found if each["kind"] == "canary_withdrawn"]
+
+    assert "10 of its last 10 calls were rejected, though 1.0.0 would" in (await eventually(alerts))[0]
+    figures = await figures_of(shop, "2.0.0")
+    assert (figures["calls"], figures["regressed"], figures["success_rate"]) == (10, 10, 0)
+    assert shop.upstream.received == []
+
+
+async def test_calls_that_both_versions_reject_and_limits_leave_a_canary(shop):
+    stranger = await shop.new_app("other", name="stranger")
+    find = action("find", "GET", input_schema=needing("id"))
+    await release(shop, "1.0.0", find)
+    await release(shop, "1.1.0", find, action("more", input_schema=needing("id")), canary_percent=100)
+    await shop.admin("PUT", f"tenants/{shop.name}/limits/few", {"rate": 1, "window": 86400})
+    assert (await shop.invoke("find", {"id": "1"})).ok
+
+    for _ in range(11):
+        replies = [await shop.invoke(name) for name in ("find", "more", "nothing")]
+        replies += [await shop.invoke("find", {"id": "1"}, app=app) for app in (None, stranger)]
+        assert {each.status for each in replies} == {"rejected"}
+
+    figures = await figures_of(shop, "1.1.0")
+    assert (figures["regressed"], figures["success_rate"]) == (0, 1)
+    assert (await shop.admin("GET", "connectors/crm", tenant=shop.name))["canary"]

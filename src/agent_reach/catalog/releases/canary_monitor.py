@@ -19,6 +19,8 @@ class CanaryComparison:
     canary: Version
     stats: CanaryStats = field(default_factory=CanaryStats)
     verdict: CallCounts | None = None
+    # The verdict counts only the calls that it refused, and that the stable version would have taken.
+    regressed: bool = False
 
 
 class CanaryMonitor:
@@ -34,13 +36,8 @@ class CanaryMonitor:
 
     def hear(self, version: Version, result: Result) -> CanaryComparison | None:
         """Gives the comparison if this version is part of one."""
-        key = version.tenant, version.name
-        offer = self._catalog.owned.get(key)
-        if offer is None or offer.canary is None or offer.stable is None:
+        if (comparison := self._comparison(version)) is None:
             return None
-        comparison = self._comparisons.get(key)
-        if comparison is None or not _concerns(comparison, offer):
-            comparison = self._comparisons[key] = CanaryComparison(offer.stable, offer.canary)
         if version.id == comparison.canary.id:
             comparison.stats.canary(result)
         elif (
@@ -50,6 +47,25 @@ class CanaryMonitor:
         ):
             comparison.verdict = counts
             self.decided.set()
+        return comparison
+
+    def hear_regression(self, canary: Version) -> None:
+        """It refused a call that the stable version would have taken."""
+        comparison = self._comparison(canary)
+        if comparison is None or comparison.canary.id != canary.id:
+            return
+        if (counts := comparison.stats.regressed()) and not comparison.verdict:
+            comparison.verdict, comparison.regressed = counts, True
+            self.decided.set()
+
+    def _comparison(self, version: Version) -> CanaryComparison | None:
+        key = version.tenant, version.name
+        offer = self._catalog.owned.get(key)
+        if offer is None or offer.canary is None or offer.stable is None:
+            return None
+        comparison = self._comparisons.get(key)
+        if comparison is None or not _concerns(comparison, offer):
+            comparison = self._comparisons[key] = CanaryComparison(offer.stable, offer.canary)
         return comparison
 
     async def turn(self) -> None:
@@ -73,12 +89,14 @@ class CanaryMonitor:
         ):
             return ReleaseChange([])
         canary, stable = comparison.canary.number, comparison.stable.number
+        how = f"failed, against {counts.stable_failures} of {counts.stable_calls} on {stable}"
+        if comparison.regressed:
+            how = f"were rejected, though {stable} would have taken them"
         message = (
             f"Canary {offer.name} {canary} was withdrawn: {counts.canary_failures} of its last "
-            f"{counts.canary_calls} calls failed, against {counts.stable_failures} of "
-            f"{counts.stable_calls} on {stable}. Its traces show why."
+            f"{counts.canary_calls} calls {how}. Its traces show why."
         )
-        details = {"version": canary, "stable": stable, **counts._asdict()}
+        details = {"version": canary, "stable": stable, "regressed": comparison.regressed, **counts._asdict()}
         alert = Alert("canary_withdrawn", offer.owner, f"{offer.name} {canary}", message, details)
         withdrawn = Offer.of(offer.owner, offer.name, release, offer.versions)
         return ReleaseChange([withdrawn], [lambda tx: self._alerts.store(tx, alert)])

@@ -44,11 +44,15 @@ class CanaryStats:
         self.total = CallCounts()
         # The totals just before each of the canary's recent failures.
         self._marks: deque[CallCounts] = deque(maxlen=STRETCHES[-1])
+        # The canary's calls, in an outage too, and their number just before each recent regression.
+        self._heard = 0
+        self._regressions: deque[int] = deque(maxlen=STRETCHES[-1])
         self._stable_streak = 0
         # An outage opened the canary's breaker, which may stay open after the stable version's has closed.
         self._excused = False
 
     def canary(self, result: Result) -> None:
+        self._heard += 1
         if result != "refused":
             self._excused = self._stable_streak >= OUTAGE
         if self._excused:
@@ -57,6 +61,22 @@ class CanaryStats:
         if failed:
             self._marks.append(total)
         self.total = CallCounts(total[0] + 1, total[1] + failed, total[2], total[3])
+
+    def regressed(self) -> CallCounts | None:
+        """It refused a call that the stable version would have taken. Gives the counts that condemn it.
+
+        These need no call of the stable version, which would have refused none of the same calls.
+        """
+        self._regressions.append(self._heard)
+        self.canary("refused")
+        if len(self._regressions) < STRETCHES[0]:
+            return None
+        for length in STRETCHES:
+            refused = min(length, len(self._regressions))
+            calls = self._heard - self._regressions[-refused]
+            if (counts := CallCounts(calls, refused, calls, 0)).clearly_worse:
+                return counts
+        return None
 
     def stable(self, result: Result) -> CallCounts | None:
         """The counts that condemn the canary, if any. Only a stable success shows that the system is up."""

@@ -27,6 +27,13 @@ def compatible_changes(stable: Version | None, new: Version) -> list[ContractCha
     return changes
 
 
+def require_shared(offer: Offer, tenants: Iterable[str]) -> None:
+    if outside := set(tenants).difference(offer.tenants):
+        raise Refusal(
+            "invalid_request", f"{offer.name} is not shared with {min(outside)}. Use `connector share`."
+        )
+
+
 def require_distinct(offer: Offer, tenant: str, neighbours: Iterable[Offer]) -> None:
     """Among all that one tenant gets, a name means one connector and one action."""
     own = _action_names(offer)

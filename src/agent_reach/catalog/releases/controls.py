@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.releases.checks import compatible_changes
+from agent_reach.catalog.releases.checks import compatible_changes, require_shared
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.origin_bindings import bind_origins
-from agent_reach.catalog.releases.release import Release, Review
+from agent_reach.catalog.releases.release import Canary, Release, Review, Rollout
 from agent_reach.catalog.releases.store import ReleaseChange, ReleaseStore
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.tenants import Tenants
@@ -29,13 +29,27 @@ class ReleaseControls:
 
     async def promote(self, access: OperatorScope, offer: Offer, version: str | None = None) -> None:
         def promoted(now: Offer) -> Release:
-            if now.release.canary is None:
-                raise Refusal("conflict", f"{now.name} has no canary. Register one with --canary-percent.")
-            if version not in (None, now.release.canary.version):
-                raise Refusal("conflict", f"{version} is not the canary. See `connector show`.")
-            return now.release.launched(now.release.canary.version, None)
+            return now.release.launched(_canary_of(now, version).version, None)
 
         await self._move("promote", access, offer, promoted)
+
+    async def set_rollout(
+        self,
+        access: OperatorScope,
+        offer: Offer,
+        version: str | None,
+        change: Callable[[Offer, Rollout], Rollout],
+    ) -> None:
+        """It needs no review: reviewers approve what a version does, and `promote` gives it to everyone."""
+
+        async def decide() -> ReleaseChange:
+            now = self._own(access, offer)
+            canary = _canary_of(now, version)
+            rollout = change(now, canary.rollout)
+            require_shared(now, set(rollout.tenants).difference(canary.rollout.tenants))
+            return ReleaseChange([replace(now, release=now.release.launched(canary.version, rollout))])
+
+        await self._release_store.commit("connector.canary", access.operator.name, decide)
 
     async def roll_back(self, access: OperatorScope, offer: Offer, version: str | None) -> None:
         """With `version`, a second press of the button does not take back one more."""
@@ -137,6 +151,15 @@ class ReleaseControls:
                 "forbidden", f"{offer.name} belongs to tenant {offer.owner}. Ask one of its maintainers."
             )
         return self._catalog.owned[offer.owner, offer.name]
+
+
+def _canary_of(offer: Offer, version: str | None) -> Canary:
+    canary = offer.release.canary
+    if canary is None:
+        raise Refusal("conflict", f"{offer.name} has no canary. Register one with --canary-percent.")
+    if version not in (None, canary.version):
+        raise Refusal("conflict", f"{version} is not the canary. See `connector show`.")
+    return canary
 
 
 def _review_of(offer: Offer, version: str | None) -> Review:

@@ -48,6 +48,16 @@ class Offer:
         """The version that stands for the connector in listings."""
         return next(iter(self.versions.values()))
 
+    @property
+    def newest(self) -> Version:
+        return self.review or self.canary or self.main
+
+    @property
+    def state(self) -> str:
+        if self.release.disabled:
+            return "disabled"
+        return "serving" if self.live else "in_review" if self.review else "withdrawn"
+
     def version_for(self, app: App, session: str | None) -> Version | None:
         if self.canary is None or self.release.canary is None:
             return self.stable
@@ -62,11 +72,10 @@ class Offer:
     def describe(self, tenant: str) -> dict[str, Any]:
         """As that tenant's operators see it. Only the owner's learn who else gets what."""
         release = self.release
-        state = "serving" if self.live else "in_review" if self.review else "withdrawn"
         shown = self.main.describe() | {
             "tenant": tenant,
             "owner": self.owner,
-            "state": "disabled" if release.disabled else state,
+            "state": self.state,
             "stable": release.stable,
         }
         if tenant != self.owner:

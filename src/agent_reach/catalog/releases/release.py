@@ -49,6 +49,17 @@ class Release:
         """Whether it passed the checks, and was not taken back."""
         return version in (self.stable, *self.earlier, self.canary and self.canary.version)
 
+    def before(self, version: str, registered: list[str]) -> str | None:
+        """The version that this one replaced, or would. `registered` is all of them, oldest first."""
+        if version == self.stable:
+            return self.earlier[-1] if self.earlier else None
+        if version in (each.version for each in (self.canary, self.review) if each):
+            return self.stable
+        older = registered[: registered.index(version)]
+        served = [each for each in older if each in (*self.earlier, self.stable)]
+        # Past what is remembered, any of them may have been served.
+        return next(reversed(served or (older if len(self.earlier) == REMEMBERED else [])), None)
+
     def launched(self, version: str, rollout: Rollout | None) -> "Release":
         review = None if self.review and self.review.version == version else self.review
         cleared = replace(

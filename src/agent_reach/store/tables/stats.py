@@ -6,8 +6,8 @@ from agent_reach.store.tables.base import metadata
 
 STATUSES = (
     *("success", "business_error", "system_error", "unknown", "partial", "rejected"),
-    # These two are counted in place of their reply's status.
-    *("degraded", "replayed"),
+    # These are counted in place of their reply's status. `regressed`: rejected, and only because of a canary.
+    *("degraded", "replayed", "regressed"),
 )
 # The upper bounds of the latency histogram, in milliseconds. One more column takes all that is slower.
 BOUNDS = (

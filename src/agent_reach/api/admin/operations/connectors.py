@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -22,8 +22,12 @@ from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.release import Rollout
 from agent_reach.identity.operator_scope import OperatorScope
+from agent_reach.identity.operators import Operator
 from agent_reach.protocol.replies import Refusal
 from agent_reach.tools.lint import lint
+
+# `canary` and `in_review` are any connector with such a version. `awaits_you`: one that you may approve.
+State = Literal["serving", "canary", "in_review", "awaits_you", "withdrawn", "disabled"]
 
 
 class ConnectorFile(Body):
@@ -41,7 +45,7 @@ class Registration(ConnectorFile):
     dry_run: bool = False
 
 
-def describe(services: Services, tenant: str, offer: Offer) -> dict[str, Any]:
+def describe(services: Services, operator: Operator, tenant: str, offer: Offer) -> dict[str, Any]:
     shown = offer.describe(tenant) | {"health": services.health.describe(tenant, offer.main)}
     shown["breaker"] = services.breakers.describe(tenant, offer.main)
     if offer.canary:
@@ -49,17 +53,38 @@ def describe(services: Services, tenant: str, offer: Offer) -> dict[str, Any]:
         shown["canary"]["health"] = services.health.describe(tenant, offer.canary)
     if shown.get("review"):
         shown["review"]["approvals_needed"] = approvals_needed(services.tenants, offer)
-    return shown
+    return shown | {"awaits_you": _awaits(operator, tenant, offer)}
+
+
+def _awaits(operator: Operator, tenant: str, offer: Offer) -> bool:
+    review = offer.release.review
+    if review is None or tenant != offer.owner or not operator.holds("maintainer", tenant):
+        return False
+    return operator.name not in (*review.authors, *review.approvals)
+
+
+def _is_in(state: State, operator: Operator, tenant: str, offer: Offer) -> bool:
+    match state:
+        case "canary":
+            return offer.canary is not None
+        case "in_review" if offer.review and tenant == offer.owner:
+            return True
+        case "awaits_you":
+            return _awaits(operator, tenant, offer)
+    return offer.state == state
+
+
+def app_ids_of(services: Services, access: OperatorScope, owner: str, names: list[str]) -> set[str]:
+    """A name means the owner's app, if it has one."""
+    own = {app.name: app for app in services.app_store.apps([owner])}
+    return {(own.get(name) or services.app_store.app_named(name, access.tenants(None))).id for name in names}
 
 
 def rollout_of(services: Services, access: OperatorScope, body: Registration) -> Rollout | None:
     if body.canary_percent is None and not (body.canary_apps or body.canary_tenants):
         return None
-    own = {app.name: app for app in services.app_store.apps([body.tenant])}
-    apps = (
-        own.get(name) or services.app_store.app_named(name, access.tenants(None)) for name in body.canary_apps
-    )
-    app_ids, tenants = sorted({app.id for app in apps}), sorted(set(body.canary_tenants))
+    app_ids = sorted(app_ids_of(services, access, body.tenant, body.canary_apps))
+    tenants = sorted(set(body.canary_tenants))
     return Rollout(body.canary_percent or 0.0, tuple(app_ids), tuple(tenants))
 
 
@@ -75,13 +100,18 @@ async def register_connector(services: Services, access: OperatorScope, body: Re
 
 @operation("connector.list", "GET /connectors", "viewer")
 async def list_connectors(
-    services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
+    services: Services,
+    access: OperatorScope,
+    tenant: Filter = None,
+    state: State | None = None,
+    paging: Paged = Paging(),
 ) -> Page[dict[str, Any]]:
     tenants = access.tenants(tenant)
     found = (
-        describe(services, each, offer)
+        describe(services, access.operator, each, offer)
         for each in (services.tenants.by_name if tenants is None else tenants)
         for offer in services.catalog.offers(each)
+        if state is None or _is_in(state, access.operator, each, offer)
     )
     return page_of_list(found, paging, by_tenant_and_name)
 
@@ -93,7 +123,7 @@ async def show_connector(
     tenant, offer = services.catalog.named(name, access.tenants(tenant))
     manifest = await asyncio.to_thread(offer.main.manifest.document)
     stored = {"versions": await services.registry.history(offer), "manifest": manifest}
-    return describe(services, tenant, offer) | stored
+    return describe(services, access.operator, tenant, offer) | stored
 
 
 @operation("connector.doctor", "POST /connectors/{name}/doctor", "maintainer", audited=False)

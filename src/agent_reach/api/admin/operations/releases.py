@@ -2,16 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypedDict
 
-from agent_reach.api.admin.models import Body, Name
+from pydantic import Field
+
+from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.operations.connectors import ConnectorFile, describe
+from agent_reach.api.admin.operations.connectors import ConnectorFile, app_ids_of, describe
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.registry import Submission
 from agent_reach.catalog.releases.comparing import recent_callers, report
 from agent_reach.catalog.releases.offer import Offer
+from agent_reach.catalog.releases.release import Rollout
+from agent_reach.catalog.versions import Version
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.manifest.models import Manifest
 from agent_reach.protocol.replies import Refusal
@@ -25,6 +30,29 @@ class Sharing(Receiver):
     allow_new_origin: bool = False
 
 
+class Audience(Body):
+    """Who gets a canary. What is left out stays as it is."""
+
+    percent: float | None = Field(None, ge=0, le=100)
+    apps: Words | None = None
+    tenants: list[Name] | None = None
+
+
+class StoredManifest(TypedDict):
+    tenant: str
+    name: str
+    version: str
+    author: str
+    manifest: dict[str, Any]
+
+
+async def version_of(services: Services, offer: Offer, number: str) -> Version:
+    found = await services.catalog.numbered(offer.owner, offer.name, [number])
+    if number not in found:
+        raise Refusal("not_found", f"{offer.name} has no version {number}. See `connector show`.")
+    return found[number]
+
+
 async def moved(
     services: Services,
     access: OperatorScope,
@@ -35,7 +63,7 @@ async def moved(
 ) -> dict[str, Any]:
     tenant, offer = services.catalog.named(name, access.tenants(tenant))
     await move(access, offer, *how)
-    return describe(services, tenant, services.catalog.owned[offer.owner, offer.name])
+    return describe(services, access.operator, tenant, services.catalog.owned[offer.owner, offer.name])
 
 
 async def compared(
@@ -72,17 +100,58 @@ async def compare_versions(
     old: Filter = None,
     new: Filter = None,
 ) -> dict[str, Any]:
-    """By default: the version in review or the canary against the stable one, or else the last change."""
+    """By default: the version in review or the canary against the stable one, or else the last change.
+
+    With only `new`, that version against the one before it.
+    """
     _, offer = services.catalog.named(name, access.tenants(tenant))
-    release = offer.release
-    new = new or (offer.review or offer.canary or offer.main).number
-    old = old or (release.stable if new != release.stable else next(reversed(release.earlier), None))
-    numbers = [old, new] if old else [new]
-    versions = await services.catalog.numbered(offer.owner, offer.name, numbers)
-    if missing := set(numbers).difference(versions):
-        raise Refusal("not_found", f"{name} has no version {min(missing)}. See `connector show`.")
-    before = versions[old].manifest if old else None
-    return {"connectors": [await compared(services, access, offer, before, versions[new].manifest)]}
+    after = await version_of(services, offer, new or offer.newest.number)
+    if not old:
+        registered = [each["version"] for each in await services.registry.history(offer)]
+        old = offer.release.before(after.number, registered)
+    before = (await version_of(services, offer, old)).manifest if old else None
+    return {"connectors": [await compared(services, access, offer, before, after.manifest)]}
+
+
+@operation("connector.manifest", "GET /connectors/{name}/manifest", "viewer")
+async def show_manifest(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
+) -> StoredManifest:
+    """Any version as it was registered. By default: the one in review, the canary, or the stable one."""
+    tenant, offer = services.catalog.named(name, access.tenants(tenant))
+    found = await version_of(services, offer, version or offer.newest.number)
+    manifest = await asyncio.to_thread(found.manifest.document)
+    return StoredManifest(
+        tenant=tenant, name=name, version=found.number, author=found.author, manifest=manifest
+    )
+
+
+@operation("connector.canary", "POST /connectors/{name}/canary", "maintainer")
+async def set_canary(
+    services: Services,
+    access: OperatorScope,
+    name: InPath,
+    body: Audience,
+    tenant: Filter = None,
+    version: Filter = None,
+) -> dict[str, Any]:
+    """Change who gets the canary. With `version`, only if that is the canary."""
+
+    def changed(offer: Offer, rollout: Rollout) -> Rollout:
+        if body.percent is not None:
+            rollout = replace(rollout, percent=body.percent)
+        if body.tenants is not None:
+            rollout = replace(rollout, tenants=tuple(sorted(set(body.tenants))))
+        if body.apps is not None:
+            # One that has it already may be in a tenant that this operator cannot see.
+            kept = set(body.apps).intersection(rollout.app_ids)
+            added = app_ids_of(
+                services, access, offer.owner, [each for each in body.apps if each not in kept]
+            )
+            rollout = replace(rollout, app_ids=tuple(sorted(kept | added)))
+        return rollout
+
+    return await moved(services, access, name, tenant, services.controls.set_rollout, version, changed)
 
 
 @operation("connector.approve", "POST /connectors/{name}/approve", "maintainer")
