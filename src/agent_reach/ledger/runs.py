@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, case, delete, insert, select, update
 
-from agent_reach.ledger.task import TaskRecord
+from agent_reach.ledger.task import LEASE, TaskRecord
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.sealed import PROGRESS, sealed_row
@@ -66,6 +66,12 @@ def keep(tx: Transaction, run: WorkflowRun) -> None:
     """Store its progress. Raises `TurnLost`."""
     if not tx.change(update(runs).where(*_held(run)).values(progress=_progress(tx, run))):
         raise TurnLost
+
+
+def renew(tx: Transaction, run: WorkflowRun) -> None:
+    """Keeps the turn for longer, if it is still held."""
+    if tx.change(update(runs).where(*_held(run)).values(lease_until=tx.now + LEASE)):
+        run.lease_until = tx.now + LEASE
 
 
 def link(run: WorkflowRun, place: str, undo: int, tx: Transaction, task: TaskRecord) -> None:

@@ -1,6 +1,7 @@
 """Gives a run its turn: reads its steps, and starts, undoes or ends what is due. A turn can be repeated."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -18,14 +19,14 @@ from agent_reach.identity.authentication import Principal
 from agent_reach.ledger import runs
 from agent_reach.ledger.events import RunEnded
 from agent_reach.ledger.runs import TurnLost, WorkflowRun
-from agent_reach.ledger.task import Origin, Parent, TaskRecord
+from agent_reach.ledger.task import LEASE, Origin, Parent, TaskRecord
 from agent_reach.net.offload import OffloadFailed, offload
 from agent_reach.protocol.effects import STRENGTH
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.jsonio import Packed, unpacked
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.protocol.requests import Metadata
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, StoreUnavailable, Transaction
 from agent_reach.store.revision import Revision
 from agent_reach.store.sealed import opened_row
 from agent_reach.store.tables import workflow_run
@@ -81,6 +82,20 @@ class WorkflowDriver:
 
     async def turn(self, row: RowMapping, _claimed_at: float) -> None:
         run = WorkflowRun(**opened_row(self._database.cipher, workflow_run, row))
+        # A turn that outlasts its lease, as one with large results may, would be begun again for ever.
+        renewing = asyncio.create_task(self._renew(run))
+        try:
+            await self._take_turn(run)
+        finally:
+            renewing.cancel()
+
+    async def _renew(self, run: WorkflowRun) -> None:
+        while True:
+            await asyncio.sleep(LEASE / 4)
+            with suppress(StoreUnavailable):
+                await self._database.transact(partial(runs.renew, run=run))
+
+    async def _take_turn(self, run: WorkflowRun) -> None:
         task = await self._parts.ledger.by_id(run.id)
         assert task is not None
         own = await run_for(task, self._catalog)
