@@ -7,18 +7,21 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
-from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, Tenant, group
-from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table, warn
+from agent_reach.cli.admin_client import AdminRequest, run
+from agent_reach.cli.options import AnyTenant, OfAction, OfApp, Tenant, group, top_level
+from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-trace = group("Traces: what each call did.")
-stats = group("Statistics of calls.")
+commands = top_level()
+trace = group("trace", "Traces: what each call did.")
+stats = group("stats", "Statistics of calls.")
 
 Moment = Annotated[str | None, typer.Option(help="A time such as 2026-03-01T09:30, or an age: 30m, 2h, 7d.")]
 Period = Annotated[str, typer.Option(help="1h, 6h, 24h, 7d, 30d or 90d.")]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+@commands.command()
 def call(
     action: str,
     tenant: Tenant,
@@ -47,7 +50,9 @@ def call(
 
 
 @trace.command("list")
+@paged
 def list_traces(
+    paging: Paging,
     tenant: AnyTenant = None,
     app: OfApp = None,
     action: OfAction = None,
@@ -58,12 +63,11 @@ def list_traces(
     user_id: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     since: Moment = None,
     until: Moment = None,
-    before: Annotated[str | None, typer.Option(help="The next page: the `id` of the last entry.")] = None,
-    limit: Limit = 50,
+    before: Annotated[str | None, typer.Option(help="Only those older than the entry with this id.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List calls."""
-    found = run(
+    """List calls, newest first."""
+    request = AdminRequest(
         "trace.list",
         tenant=tenant,
         app=app,
@@ -76,12 +80,9 @@ def list_traces(
         since=_seconds(since),
         until=_seconds(until),
         before=before,
-        limit=limit,
     )
     columns = ("started_at", "trace_id", "tenant", "app", "action", "status", "code", "duration_ms")
-    emit(found, as_json, table(*columns, empty="No such calls."))
-    if len(found) == limit and not as_json:
-        warn(f"For older calls, add --before {found[-1]['id']}")
+    show_page(request, paging, as_json, table(*columns, empty="No such calls."))
 
 
 @trace.command("show")

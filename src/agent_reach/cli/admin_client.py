@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qs, quote, urlsplit
 
 from agent_reach.cli.operation_index import ROUTES
 from agent_reach.cli.output import CommandError
@@ -15,6 +16,8 @@ from agent_reach.server.home import Home
 if TYPE_CHECKING:
     import ssl
 
+    import httpx
+
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, for which Python has no name.
 _NO_CHECK_TIME = 0x200000
 
@@ -24,21 +27,42 @@ def run(operation: str, /, **given: Any) -> Any:
     return AdminRequest(operation, **given).send()
 
 
+class Page(NamedTuple):
+    items: list[Any]
+    # What fetches the next page, if there is one.
+    after: str | None
+    total: str | None
+
+
 class AdminRequest:
     """An operation with its parameters, under the names that they have in its function."""
 
     def __init__(self, operation: str, /, body: Any = None, **given: Any) -> None:
-        self.operation = operation
-        self.body = body
+        self._operation = operation
+        self._body = body
         self._given = given
 
     def send(self) -> Any:
-        return AdminClient.find().send(self)
+        return AdminClient.find().send(*self._route(), self._body)[0]
 
-    def route(self) -> tuple[str, str, dict[str, Any]]:
+    def page(self, **paging: str | int | None) -> Page:
+        """One page of a list."""
+        items, response = AdminClient.find().send(*self._route(**paging), None)
+        onward = parse_qs(urlsplit(response.links.get("next", {}).get("url", "")).query)
+        return Page(items, onward.get("after", [None])[0], response.headers.get("X-Total-Count"))
+
+    def rows(self) -> Iterator[Any]:
+        """All of a list, however many pages it takes."""
+        page = self.page()
+        yield from page.items
+        while page.after:
+            page = self.page(after=page.after)
+            yield from page.items
+
+    def _route(self, **more: Any) -> tuple[str, str, dict[str, Any]]:
         """Its method, path and query."""
-        method, pattern = ROUTES[self.operation].split()
-        query = {name: value for name, value in self._given.items() if value is not None}
+        method, pattern = ROUTES[self._operation].split()
+        query = {name: value for name, value in (self._given | more).items() if value is not None}
         return method, re.sub(r"\{(\w+)\}", lambda found: _segment(query.pop(found[1])), pattern), query
 
 
@@ -74,19 +98,18 @@ class AdminClient:
             raise CommandError(f"{home.admin_token} cannot be read. Set AGENT_REACH_ADMIN_TOKEN.") from None
         return cls(url, token.strip(), local.get("certificate") if url == local.get("admin_url") else None)
 
-    def send(self, request: AdminRequest) -> Any:
-        """The answer's JSON. A refusal raises `CommandError`."""
+    def send(self, method: str, path: str, query: dict[str, Any], body: Any) -> "tuple[Any, httpx.Response]":
+        """The answer's JSON, and the answer. A refusal raises `CommandError`."""
         # Without its own command line, which would take a third of this command's time to import.
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         import httpx  # Here, so that `--help` is quick.
 
-        method, path, query = request.route()
         try:
             response = httpx.request(
                 method,
                 f"{self._url}/admin/v1{path}",
                 params=query,
-                content=None if request.body is None else jsonio.styled(request.body),
+                content=None if body is None else jsonio.styled(body),
                 headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
                 timeout=httpx.Timeout(10, read=None),
                 verify=self._trust(),
@@ -125,7 +148,7 @@ class AdminClient:
                 raise CommandError(
                     f"{self._url} answered {response.status_code}. Is it the admin port?"
                 ) from None
-        return answer
+        return answer, response
 
     def _trust(self) -> "ssl.SSLContext":
         import ssl

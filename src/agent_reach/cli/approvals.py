@@ -4,11 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
-from agent_reach.cli.options import AnyTenant, Limit, group
+from agent_reach.cli.admin_client import AdminRequest, run
+from agent_reach.cli.options import AnyTenant, group
 from agent_reach.cli.output import AsJson, emit, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-approval = group("Calls that await a person's approval.")
+approval = group("approval", "Calls that await a person's approval.")
 Reason = Annotated[str | None, typer.Option(help="Why. It goes in the audit trail.")]
 Attempt = Annotated[int | None, typer.Option(help="As it was listed. Refused if it was held anew since.")]
 _FATES = {
@@ -22,7 +23,8 @@ _FATES = {
 
 
 @approval.command("list")
-def list_approvals(tenant: AnyTenant = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+@paged
+def list_approvals(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the calls that await approval, with their params."""
     shown = table(
         "task_id",
@@ -35,8 +37,10 @@ def list_approvals(tenant: AnyTenant = None, limit: Limit = 50, as_json: AsJson 
         "params",
         empty="Nothing awaits approval.",
     )
-    found = run("approval.list", tenant=tenant, limit=limit)
-    emit(found, as_json, lambda rows: shown([row | {"workflow": _workflow_of(row)} for row in rows]))
+    request = AdminRequest("approval.list", tenant=tenant)
+    show_page(
+        request, paging, as_json, lambda rows: shown([row | {"workflow": _workflow_of(row)} for row in rows])
+    )
 
 
 @approval.command()

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
+from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-app = group("Apps: the identities under which agents call.")
+app = group("app", "Apps: the identities under which agents call.")
 
 AppName = Annotated[str, typer.Argument(help="The app's name or id.")]
 Scopes = Annotated[
@@ -59,11 +60,12 @@ def create_app(
 
 
 @app.command("list")
-def list_apps(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+@paged
+def list_apps(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the apps."""
     columns = ("tenant", "name", "app_id", "disabled", "expires_at", "scopes")
     shown = table(*columns, empty="No apps yet. See `app create`.")
-    emit(run("app.list", tenant=tenant), as_json, shown)
+    show_page(AdminRequest("app.list", tenant=tenant), paging, as_json, shown)
 
 
 @app.command()

@@ -8,11 +8,14 @@ from typing import Annotated
 
 import typer
 
+from agent_reach.cli.options import top_level
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
+commands = top_level()
 _STREAM = Path("-")
 
 
+@commands.command()
 def backup(
     file: Annotated[Path, typer.Argument(help="The file to make, or - for standard output.")],
     as_json: AsJson = False,
@@ -32,6 +35,7 @@ def backup(
         _warn_of(folders)
 
 
+@commands.command()
 def restore(
     file: Annotated[Path, typer.Argument(help="A backup, or - for standard input.")],
     as_json: AsJson = False,
@@ -53,6 +57,7 @@ def restore(
         _warn_of(folders_above(Path("/dev/stdin") if file == _STREAM else file))
 
 
+@commands.command()
 def move(as_json: AsJson = False) -> None:
     """Move a stopped home's SQLite database into AGENT_REACH_DATABASE_URL."""
     from agent_reach.server.backup import move

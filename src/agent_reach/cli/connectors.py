@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
+from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import filled_text, manifests_in
 from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, emit, print_document, printable, table, warn
+from agent_reach.cli.paging import Paging, paged, show_page
 
-connector = group("Connectors: the outside systems, and their actions.")
+connector = group("connector", "Connectors: the outside systems, and their actions.")
 _STAGES = {
     "stable": "Serving {name} {version} in {tenant}.",
     "canary": "Serving {name} {version} in {tenant} as a canary. `connector promote` gives it to everyone.",
@@ -59,7 +60,9 @@ def register(
 
 
 @connector.command("list")
+@paged
 def list_connectors(
+    paging: Paging,
     tenant: AnyTenant = None,
     state: Annotated[
         str | None, typer.Option(help="serving, canary, in_review, awaits_you, withdrawn or disabled.")
@@ -67,7 +70,7 @@ def list_connectors(
     as_json: AsJson = False,
 ) -> None:
     """List the connectors that are being served."""
-    emit(run("connector.list", tenant=tenant, state=state), as_json, print_connectors)
+    show_page(AdminRequest("connector.list", tenant=tenant, state=state), paging, as_json, print_connectors)
 
 
 @connector.command()

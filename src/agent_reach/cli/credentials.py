@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.cli.admin_client import run
+from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import document_in
 from agent_reach.cli.options import AnyTenant, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-credential = group("Credentials, which connectors use and agents never see.")
+credential = group("credential", "Credentials, which connectors use and agents never see.")
 
 
 @credential.command("set")
@@ -52,12 +53,13 @@ def set_credential(
 
 
 @credential.command("list")
-def list_credentials(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+@paged
+def list_credentials(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the credentials, without their values."""
     shown = table(
         "tenant", "name", "type", "connectors", "scopes", empty="No credentials yet. See `credential set`."
     )
-    emit(run("credential.list", tenant=tenant), as_json, shown)
+    show_page(AdminRequest("credential.list", tenant=tenant), paging, as_json, shown)
 
 
 @credential.command()

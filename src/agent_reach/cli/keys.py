@@ -8,7 +8,7 @@ from agent_reach.cli.admin_client import run
 from agent_reach.cli.options import group
 from agent_reach.cli.output import AsJson, emit, table
 
-key = group("The keys that encrypt the database and sign completion URLs.")
+key = group("key", "The keys that encrypt the database and sign completion URLs.")
 
 
 @key.command("list")

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
+from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import document_in
 from agent_reach.cli.options import AnyTenant, Tenant, group
 from agent_reach.cli.output import AsJson, emit, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-limit = group("Limits on a tenant's calls: rates, daily quotas, session budgets and concurrency.")
+limit = group("limit", "Limits on a tenant's calls: rates, daily quotas, session budgets and concurrency.")
 
 _COLUMNS = ("name", "rate", "daily", "budget", "concurrency", "window", "per", "app", "connector", "action")
 _EMPTY = "No limits. See `limit set`."
@@ -45,10 +46,11 @@ def set_limit(
 
 
 @limit.command("list")
-def list_limits(tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+@paged
+def list_limits(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the limits."""
     shown = table("tenant", *_COLUMNS, "locked", empty=_EMPTY)
-    emit(run("limit.list", tenant=tenant), as_json, shown)
+    show_page(AdminRequest("limit.list", tenant=tenant), paging, as_json, shown)
 
 
 @limit.command()

@@ -1,29 +1,15 @@
 """The entry point. Commands import what they need when they run, so that `--help` is quick."""
 
 import gc
+import pkgutil
 import sys
+from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from agent_reach import __version__
-from agent_reach.cli import (
-    activity,
-    approvals,
-    apps,
-    backup,
-    credentials,
-    keys,
-    limits,
-    mcp,
-    nodes,
-    operators,
-    releases,
-    schedules,
-    tasks,
-)
-from agent_reach.cli.apply.command import apply
-from agent_reach.cli.openapi import import_openapi
 from agent_reach.cli.output import AsJson, CommandError, emit, warn
 
 cli = typer.Typer(
@@ -89,29 +75,18 @@ def demo(as_json: AsJson = False) -> None:
     scenes.run(as_json)
 
 
-cli.command()(activity.call)
-cli.command()(apply)
-cli.command()(mcp.mcp)
-cli.command()(backup.backup)
-cli.command()(backup.restore)
-cli.command()(backup.move)
-cli.add_typer(operators.tenant, name="tenant")
-cli.add_typer(apps.app, name="app")
-cli.add_typer(operators.operator, name="operator")
-cli.add_typer(operators.audit, name="audit")
-cli.add_typer(credentials.credential, name="credential")
-cli.add_typer(keys.key, name="key")
-releases.connector.command()(import_openapi)
-cli.add_typer(releases.connector, name="connector")
-cli.add_typer(nodes.node, name="node")
-cli.add_typer(limits.limit, name="limit")
-cli.add_typer(tasks.task, name="task")
-cli.add_typer(approvals.approval, name="approval")
-cli.add_typer(schedules.schedule, name="schedule")
-cli.add_typer(tasks.callback, name="callback")
-cli.add_typer(tasks.alert, name="alert")
-cli.add_typer(activity.trace, name="trace")
-cli.add_typer(activity.stats, name="stats")
+def _groups() -> list[typer.Typer]:
+    """Those of every module here, and of each package's `command`. The top level's first, then by name."""
+    here = pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}.")
+    modules = (import_module(f"{each.name}.command" if each.ispkg else each.name) for each in here)
+    found = (each for module in modules for each in vars(module).values() if isinstance(each, typer.Typer))
+    return sorted(
+        dict.fromkeys(each for each in found if each is not cli), key=lambda each: each.info.name or ""
+    )
+
+
+for _group in _groups():
+    cli.add_typer(_group)
 
 
 def main() -> None:

@@ -1,17 +1,19 @@
 """`node`."""
 
-from agent_reach.cli.admin_client import run
-from agent_reach.cli.options import Limit, group
+from agent_reach.cli.admin_client import AdminRequest, run
+from agent_reach.cli.options import group
 from agent_reach.cli.output import AsJson, emit, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-node = group("Nodes: the gateway's processes, past and present.")
+node = group("node", "Nodes: the gateway's processes, past and present.")
 
 
 @node.command("list")
-def list_nodes(limit: Limit = 50, as_json: AsJson = False) -> None:
+@paged
+def list_nodes(paging: Paging, as_json: AsJson = False) -> None:
     """List nodes. A silent one may be frozen or dead, and its writes stay UNKNOWN until that is clear."""
     show = table("id", "state", "host", "pid", "started_at", "seen_at", empty="No nodes.")
-    emit(run("node.list", limit=limit), as_json, show)
+    show_page(AdminRequest("node.list"), paging, as_json, show)
 
 
 @node.command()

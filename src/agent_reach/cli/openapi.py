@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
+from agent_reach.cli.connectors import connector
 from agent_reach.cli.options import read_text
 from agent_reach.cli.output import AsJson, CommandError, emit, printable, warn
 
 
+@connector.command()
 def import_openapi(
     file: Annotated[Path, typer.Argument(help="A Swagger 2.0 or OpenAPI 3 document, in JSON or YAML.")],
     name: Annotated[str, typer.Option(help="The connector's name, with which its actions' names start.")],

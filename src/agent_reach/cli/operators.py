@@ -6,14 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
-from agent_reach.cli.options import AnyTenant, Limit, group
+from agent_reach.cli.admin_client import AdminRequest, run
+from agent_reach.cli.options import AnyTenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.protocol import jsonio
 
-tenant = group("Tenants, which see nothing of each other.")
-operator = group("Operators: the people who administer.")
-audit = group("The audit trail of changes and manual decisions.")
+tenant = group("tenant", "Tenants, which see nothing of each other.")
+operator = group("operator", "Operators: the people who administer.")
+audit = group("audit", "The audit trail of changes and manual decisions.")
 
 
 class _Role(StrEnum):
@@ -66,11 +67,12 @@ def set_rules(
 
 
 @tenant.command("list")
-def list_tenants(as_json: AsJson = False) -> None:
+@paged
+def list_tenants(paging: Paging, as_json: AsJson = False) -> None:
     """List the tenants."""
     empty = "No tenants yet. Make one with `agent-reach tenant create NAME`."
     shown = table("name", "reviews", "require_dynamic_credentials", "created_at", empty=empty)
-    emit(run("tenant.list"), as_json, shown)
+    show_page(AdminRequest("tenant.list"), paging, as_json, shown)
 
 
 @operator.command()
@@ -81,9 +83,12 @@ def create(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = Fal
 
 
 @operator.command("list")
-def list_operators(as_json: AsJson = False) -> None:
+@paged
+def list_operators(paging: Paging, as_json: AsJson = False) -> None:
     """List the operators."""
-    emit(run("operator.list"), as_json, table("name", "admin", "disabled", "roles", empty=""))
+    show_page(
+        AdminRequest("operator.list"), paging, as_json, table("name", "admin", "disabled", "roles", empty="")
+    )
 
 
 @operator.command()
@@ -130,29 +135,30 @@ def enable(name: str, as_json: AsJson = False) -> None:
 
 
 @audit.command("list")
+@paged
 def list_audit(
+    paging: Paging,
     tenant: AnyTenant = None,
     actor: Annotated[str | None, typer.Option(help="Only this operator's.")] = None,
     change: Annotated[str | None, typer.Option(help="Only this kind, such as app.grant.")] = None,
     subject: Annotated[str | None, typer.Option(help="Only those to this app, task or other thing.")] = None,
     before: Annotated[str | None, typer.Option(help="Only those older than the entry with this id.")] = None,
-    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List who changed what, newest first. --json has the values before and after in full."""
     shown = table(
         "id", "created_at", "actor", "change", "tenant", "subject", "difference", empty="Nothing matches."
     )
-    emit(
-        run(
+    show_page(
+        AdminRequest(
             "audit.list",
             tenant=tenant,
             actor=actor,
             change=change,
             subject=subject,
             before=before,
-            limit=limit,
         ),
+        paging,
         as_json,
         lambda rows: shown([row | {"difference": _difference(row["before"], row["after"])} for row in rows]),
     )

@@ -11,11 +11,16 @@ Tenant = Annotated[str, typer.Option("--tenant", help="The tenant.")]
 AnyTenant = Annotated[str | None, typer.Option("--tenant", help="Only in this tenant.")]
 OfApp = Annotated[str | None, typer.Option("--app", help="Only this app's.")]
 OfAction = Annotated[str | None, typer.Option("--action", help="Only this action's.")]
-Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many, newest first.")]
 
 
-def group(help: str) -> typer.Typer:
-    return typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None)
+def group(name: str, help: str) -> typer.Typer:
+    """`agent-reach NAME ...`. `main.py` finds it in any module of this package."""
+    return typer.Typer(name=name, help=help, no_args_is_help=True, rich_markup_mode=None)
+
+
+def top_level() -> typer.Typer:
+    """For commands that belong to no group."""
+    return typer.Typer(rich_markup_mode=None)
 
 
 def read_text(file: Path) -> str:

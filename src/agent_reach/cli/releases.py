@@ -11,8 +11,6 @@ from agent_reach.cli.files import manifests_in
 from agent_reach.cli.options import AnyTenant
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table
 
-__all__ = ["connector"]
-
 Only = Annotated[str | None, typer.Option("--version", help="Do it only if this is the version concerned.")]
 Receiver = Annotated[str, typer.Option("--with", help="The other tenant.")]
 

@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
-from agent_reach.cli.options import AnyTenant, Limit, Tenant, group
+from agent_reach.cli.admin_client import AdminRequest, run
+from agent_reach.cli.options import AnyTenant, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
+from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.protocol import jsonio
 
-schedule = group("Schedules: actions that run by the clock, as an app.")
+schedule = group("schedule", "Schedules: actions that run by the clock, as an app.")
 
 
 @schedule.command()
@@ -61,7 +62,8 @@ def set_schedule(
 
 
 @schedule.command("list")
-def list_schedules(tenant: AnyTenant = None, limit: Limit = 1000, as_json: AsJson = False) -> None:
+@paged
+def list_schedules(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List schedules, with the next run and the last task of each."""
     columns = (
         "name",
@@ -75,8 +77,8 @@ def list_schedules(tenant: AnyTenant = None, limit: Limit = 1000, as_json: AsJso
         "last_task_state",
     )
     show = table(*columns, empty="No schedules.")
-    found = run("schedule.list", tenant=tenant, limit=limit)
-    emit(found, as_json, lambda rows: show([_for_people(row) for row in rows]))
+    request = AdminRequest("schedule.list", tenant=tenant)
+    show_page(request, paging, as_json, lambda rows: show([_for_people(row) for row in rows]))
 
 
 @schedule.command()

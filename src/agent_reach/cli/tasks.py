@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.cli.admin_client import run
-from agent_reach.cli.options import AnyTenant, Limit, OfAction, OfApp, group
+from agent_reach.cli.admin_client import AdminRequest, run
+from agent_reach.cli.options import AnyTenant, OfAction, OfApp, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, print_fields, table
+from agent_reach.cli.paging import Paging, paged, show_page
 
-task = group("Tasks: the calls that have a row in the ledger.")
-callback = group("Callbacks: the webhooks that tell an app how its tasks ended.")
-alert = group("Alerts: what needs a person.")
+task = group("task", "Tasks: the calls that have a row in the ledger.")
+callback = group("callback", "Callbacks: the webhooks that tell an app how its tasks ended.")
+alert = group("alert", "Alerts: what needs a person.")
 
 
 def _not_blank(given: str | None) -> str | None:
@@ -36,20 +37,20 @@ _AFTER_CANCEL = {
 
 
 @task.command("list")
+@paged
 def list_tasks(
+    paging: Paging,
     tenant: AnyTenant = None,
     app: OfApp = None,
     action: OfAction = None,
     state: Annotated[str | None, typer.Option(help="Only in this state, such as UNKNOWN.")] = None,
-    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List tasks."""
-    found = run(
-        "task.list", tenant=tenant, app=app, action=action, state=state and state.upper(), limit=limit
-    )
-    emit(
-        found,
+    """List tasks, newest first."""
+    request = AdminRequest("task.list", tenant=tenant, app=app, action=action, state=state and state.upper())
+    show_page(
+        request,
+        paging,
         as_json,
         table("created_at", "task_id", "state", "tenant", "app", "action", empty="No such tasks."),
     )
@@ -107,16 +108,17 @@ def reconcile(
 
 
 @callback.command("list")
+@paged
 def list_callbacks(
+    paging: Paging,
     tenant: AnyTenant = None,
     state: Annotated[str | None, typer.Option(help="pending, delivered, dead or dropped.")] = None,
-    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List callbacks."""
-    found = run("callback.list", tenant=tenant, state=state and state.lower(), limit=limit)
+    """List callbacks, newest first."""
+    request = AdminRequest("callback.list", tenant=tenant, state=state and state.lower())
     columns = ("created_at", "id", "state", "attempts", "task_id", "url", "last_error")
-    emit(found, as_json, table(*columns, empty="No such callbacks."))
+    show_page(request, paging, as_json, table(*columns, empty="No such callbacks."))
 
 
 @callback.command()
@@ -138,17 +140,21 @@ def drop(
 
 
 @alert.command("list")
+@paged
 def list_alerts(
+    paging: Paging,
     tenant: AnyTenant = None,
     acknowledged: Annotated[bool, typer.Option("--all", help="Acknowledged ones too.")] = False,
-    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List the open alerts."""
-    found = run("alert.list", tenant=tenant, acknowledged=acknowledged, limit=limit)
+    request = AdminRequest("alert.list", tenant=tenant, acknowledged=acknowledged)
     columns = ("last_at", "id", *(["acknowledged_at"] if acknowledged else []), "tenant", "kind", "count")
-    emit(
-        found, as_json, table(*columns, "message", empty="No alerts." if acknowledged else "No open alerts.")
+    show_page(
+        request,
+        paging,
+        as_json,
+        table(*columns, "message", empty="No alerts." if acknowledged else "No open alerts."),
     )
 
 

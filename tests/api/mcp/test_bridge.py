@@ -9,7 +9,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from agent_reach.cli.mcp_relay import GatewayRelay
+from agent_reach.cli.mcp.relay import GatewayRelay
 from agent_reach.cli.output import CommandError
 from tests.api.mcp.clients import CALL, CHECK, MODES, NEW, OLD, code_of, message, told
 from tests.support.gateway import action

@@ -8,11 +8,14 @@ import typer
 
 from agent_reach.cli.apply.plan import ApplyPlan, PlannedChange
 from agent_reach.cli.connectors import NewOrigin, Unsandboxed
+from agent_reach.cli.options import top_level
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, printable, warn
 
+commands = top_level()
 _SECRETS = ("tenant", "name", "app_id", "api_key", "app_secret", "webhook_secret")
 
 
+@commands.command()
 def apply(
     folder: Annotated[Path, typer.Argument(help="Holds TENANT/tenant.yaml for each tenant.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from agent_reach.cli.admin_client import run
+from agent_reach.cli.admin_client import AdminRequest, run
 
 Row = dict[str, Any]
 
@@ -19,14 +19,14 @@ class GatewayState:
 
     @classmethod
     def read(cls, listed: set[str]) -> Self:
-        tenants = {row["name"]: row for row in run("tenant.list")}
+        tenants = {row["name"]: row for row in AdminRequest("tenant.list").rows()}
         return cls(
             run("operator.whoami"),
             tenants,
-            {(row["tenant"], row["name"]): row for row in run("app.list")},
+            {(row["tenant"], row["name"]): row for row in AdminRequest("app.list").rows()},
             {
                 (row["tenant"], row["name"]): run("connector.show", name=row["name"], tenant=row["tenant"])
-                for row in run("connector.list")
+                for row in AdminRequest("connector.list").rows()
                 if row["tenant"] in listed
             },
             {name: run("limit.show", tenant=name)["limits"] for name in tenants if name in listed},

@@ -7,9 +7,13 @@ from typing import Annotated
 
 import typer
 
+from agent_reach.cli.options import top_level
 from agent_reach.cli.output import AsJson
 
+commands = top_level()
 
+
+@commands.command()
 def mcp(
     url: Annotated[
         str, typer.Option(envvar="AGENT_REACH_URL", help="The gateway, such as http://127.0.0.1:8080.")
@@ -26,8 +30,8 @@ def mcp(
     Set AGENT_REACH_API_KEY. To sign each request instead, set AGENT_REACH_APP_ID, and
     AGENT_REACH_APP_SECRET or AGENT_REACH_PRIVATE_KEY.
     """
-    from agent_reach.cli.mcp_bridge import Bridge
-    from agent_reach.cli.mcp_relay import GatewayRelay
+    from agent_reach.cli.mcp.bridge import Bridge
+    from agent_reach.cli.mcp.relay import GatewayRelay
 
     # Calls under way belong to the gateway, so there is nothing here to finish first.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

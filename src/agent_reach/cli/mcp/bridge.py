@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from agent_reach.api.mcp.results import DEFAULT_WAIT, META_PREFIX, error_for, result_of
-from agent_reach.cli.mcp_relay import GatewayRelay, NoAnswer
+from agent_reach.cli.mcp.relay import GatewayRelay, NoAnswer
 from agent_reach.cli.output import warn
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply, ReplyError, rejected

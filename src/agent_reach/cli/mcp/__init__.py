@@ -1,0 +1,1 @@
+"""`mcp`: the bridge between a client's standard streams and the gateway."""
