@@ -35,11 +35,9 @@ class ConnectorPlanner:
             except CommandError as error:
                 self._plan.problems.append(f"{listing.tenant}: connector {listing.names[0]}: {error}")
         listed = {(listing.tenant, name) for listing in listings for name in listing.names}
-        self._plan.left += [
-            Note(tenant, "connector", name, "not in the folder")
-            for (tenant, name), row in self._state.connectors.items()
-            if row["owner"] == tenant and (tenant, name) not in listed
-        ]
+        for (tenant, name), row in self._state.connectors.items():
+            if row["owner"] == tenant and (tenant, name) not in listed:
+                self._plan.unlisted(tenant, "connector", name)
 
     def _listing(self, listing: ListedConnector) -> None:
         first, *canary = listing.sources
@@ -168,7 +166,7 @@ class ConnectorPlanner:
         made = {
             name
             for tenant, wanted in self._folder.tenants.items()
-            for name in wanted.apps
+            for name in wanted.section("apps")
             if tenant in listing.tenants
             and not {(tenant, name), (listing.tenant, name)} & self._state.apps.keys()
         }

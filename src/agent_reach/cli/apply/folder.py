@@ -2,30 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, create_model, model_validator
 
 from agent_reach.catalog.releases.comparing import report
+from agent_reach.cli.apply.resources import sections
 from agent_reach.cli.connectors import upload
 from agent_reach.cli.files import filled_text, manifests_in
 from agent_reach.cli.output import CommandError
 from agent_reach.connectors.kinds import load_manifest
-from agent_reach.identity.networks import network_of
-from agent_reach.identity.origins import origin_of
 from agent_reach.identity.tenants import TenantRules
-from agent_reach.limits.document import Limit
 from agent_reach.manifest.documents import Lines, read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.loading import validated
-from agent_reach.manifest.models import Manifest, Name, Part, Scope
-
-
-class AppEntry(Part):
-    scopes: list[Scope] = Field([], max_length=10_000)
-    callback_origins: list[Annotated[str, AfterValidator(origin_of)]] = []
-    require_signature: bool = False
-    allow_from: list[Annotated[str, AfterValidator(network_of)]] = Field([], max_length=1000)
+from agent_reach.manifest.models import Manifest, Name, Part
 
 
 class CanaryEntry(Part):
@@ -53,10 +44,25 @@ class ConnectorEntry(Part):
         return self
 
 
-class TenantFile(TenantRules):
-    apps: dict[Name, AppEntry] = {}
-    limits: dict[Name, Limit] = {}
+if TYPE_CHECKING:
+    _Sections = TenantRules
+else:
+    _Sections = create_model(
+        "_Sections",
+        __base__=TenantRules,
+        **{key: (dict[Name, each.entry], {}) for key, each in sorted(sections().items())},
+    )
+
+
+class TenantFile(_Sections):
     connectors: list[ConnectorEntry] = []
+
+    @property
+    def rules(self) -> TenantRules:
+        return TenantRules(**self.model_dump(include=set(TenantRules.model_fields), exclude_unset=True))
+
+    def section(self, key: str) -> dict[str, Any]:
+        return dict(getattr(self, key))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """What is to be done, what is not, and why."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from agent_reach.cli.admin_client import AdminRequest
 
@@ -35,20 +34,6 @@ class ApplyPlan:
     # With any of these, nothing is done.
     problems: list[str] = field(default_factory=list)
 
-
-def differences(now: dict[str, Any], wanted: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{key} {_shown(now.get(key))} -> {_shown(value)}"
-        for key, value in wanted.items()
-        if now.get(key) != value
-    )
-
-
-def saying(verb: str, values: dict[str, Any]) -> str:
-    return f"{verb} {', '.join(f'{key} {_shown(value)}' for key, value in values.items())}".strip()
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(value)}]"
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+    def unlisted(self, tenant: str, kind: str, name: str) -> None:
+        """All that the gateway has and the folder lacks comes here, whatever its kind."""
+        self.left.append(Note(tenant, kind, name, "not in the folder"))

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from agent_reach.cli.apply.connectors import ConnectorPlanner
 from agent_reach.cli.apply.folder import read_folder
-from agent_reach.cli.apply.plan import ApplyPlan, Note
+from agent_reach.cli.apply.plan import ApplyPlan
+from agent_reach.cli.apply.resource import Entry, Resource, Row, plan_resource
+from agent_reach.cli.apply.resources import sections
+from agent_reach.cli.apply.resources.tenants import TenantResource
 from agent_reach.cli.apply.state import GatewayState
-from agent_reach.cli.apply.tenant import plan_apps, plan_limits, plan_tenant
 from agent_reach.cli.output import CommandError
 
 
@@ -22,17 +24,22 @@ def plan_for(root: Path, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
     ]
     _require_no_problems(plan)
     for name, wanted in folder.tenants.items():
-        plan_tenant(plan, state, name, wanted)
-        plan_limits(plan, state, name, wanted.limits)
-        plan_apps(plan, state, name, wanted.apps)
+        _plan(plan, TenantResource(state, name), {name: wanted.rules})
+        for key, resource in sections().items():
+            _plan(plan, resource(state, name), wanted.section(key))
     ConnectorPlanner(plan, state, folder, new_origin, unsandboxed).run()
     _require_no_problems(plan)
-    plan.left += [
-        Note(name, "tenant", name, "not in the folder")
-        for name in state.tenants
-        if name not in folder.tenants
-    ]
+    for name in state.tenants:
+        if name not in folder.tenants:
+            _plan(plan, TenantResource(state, name), {})
     return plan
+
+
+def _plan(plan: ApplyPlan, resource: Resource[Entry, Row], wanted: dict[str, Entry]) -> None:
+    try:
+        plan_resource(plan, resource, wanted)
+    except CommandError as error:
+        plan.problems.append(f"{resource.tenant}: {error}")
 
 
 def _require_no_problems(plan: ApplyPlan) -> None:

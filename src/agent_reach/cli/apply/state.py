@@ -15,7 +15,6 @@ class GatewayState:
     # By tenant and name. A shared connector is under each tenant that gets it.
     apps: dict[tuple[str, str], Row]
     connectors: dict[tuple[str, str], Row]
-    limits: dict[str, dict[str, Row]]
 
     @classmethod
     def read(cls, listed: set[str]) -> Self:
@@ -29,7 +28,6 @@ class GatewayState:
                 for row in AdminRequest("connector.list").rows()
                 if row["tenant"] in listed
             },
-            {name: run("limit.show", tenant=name)["limits"] for name in tenants if name in listed},
         )
 
     @property
