@@ -6,6 +6,7 @@ import json
 import pytest
 
 from agent_reach import __version__
+from agent_reach.cli.admin_client import AdminRequest
 from tests.support.gateway import action
 from tests.support.services import free_port
 from tests.support.upstream import answer
@@ -77,6 +78,32 @@ async def test_tenants_and_apps(ask, run, shop):
     assert made["app_id"] in (await run(f"app list --tenant {tenant}")).stdout
 
 
+async def test_a_list_is_searched_and_sorted_and_says_how_to_go_on(run, shop):
+    for name in ("bot-b", "bot-c", "bot-a"):
+        await shop.new_app(name=name)
+    line = f"app list --tenant {shop.name} --search BOT --sort -name --limit 2"
+
+    first = await run(line, "--json")
+    said, _, option = first.stderr.partition(" add ")
+    last = await run(line, *option.split())
+
+    assert [each["name"] for each in json.loads(first.stdout)] == ["bot-c", "bot-b"]
+    assert said == "There are more, 3 in all. For the next page,"
+    assert ([row.split()[1] for row in last.stdout.splitlines()], last.stderr) == (["NAME", "bot-a"], "")
+    assert (await run(f"app list --tenant {shop.name} --search nobody")).stdout == "Nothing matches.\n"
+
+
+async def test_all_of_a_list_is_read_past_its_first_page(shop, monkeypatch):
+    monkeypatch.setenv("AGENT_REACH_ADMIN_URL", shop.gateway.admin_url)
+    monkeypatch.setenv("AGENT_REACH_ADMIN_TOKEN", shop.gateway.admin_token)
+    for name in ("b", "c"):
+        await shop.new_app(name=name)
+    # `limit` stands for a gateway's own bound on a page.
+    rows = AdminRequest("app.list", tenant=shop.name, limit=1)
+    assert len((await asyncio.to_thread(rows.page)).items) == 1
+    assert [each["name"] for each in await asyncio.to_thread(list, rows.rows())] == ["agent", "b", "c"]
+
+
 async def test_connectors_and_credentials(ask, run, shop, upstream, tmp_path):
     here = f"--tenant {shop.name}"
     # As Notepad saves it.
@@ -140,6 +167,8 @@ async def test_a_systems_text_cannot_drive_the_terminal(run, shop, upstream):
         ("app create bot --tenant nobody", "tenant create nobody"),
         ("app create bot --tenant TENANT --callback-origin example.com", "http or https"),
         ("app show nobody", "app list"),
+        ("app list --sort colour", "Sort by"),
+        ("limit delete .. --tenant TENANT", "Nothing is named"),
         ("app grant agent --tenant TENANT", "--scope"),
         ("credential set crm --tenant TENANT --connector crm", "either --stdin"),
         ("credential set crm --tenant TENANT --connector crm --stdin", "input was empty"),

@@ -1,12 +1,16 @@
-"""The commands and the admin operations agree. The commands' source is read, not run."""
+"""The commands and the admin operations agree."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 from agent_reach import cli
 from agent_reach.api.admin.operations import all_operations
+from agent_reach.cli.main import cli as root
 from tests.support import operation_index
 
 # Each takes an operation's name, then its parameters.
@@ -15,6 +19,7 @@ CALLERS = {"run", "AdminRequest"}
 WITHOUT_COMMAND = {}
 
 OPERATIONS = {each.name: each for each in all_operations()}
+COMMANDS = typer.main.get_command(root).commands
 
 
 def calls_in(source):
@@ -69,3 +74,18 @@ def test_a_wrong_call_is_found(source, fault):
 def test_every_operation_has_a_command():
     called = {getattr(call.args[0], "value", None) for _, call in all_calls()}
     assert OPERATIONS.keys() - called == WITHOUT_COMMAND.keys(), "Add a command, or say why there is none."
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, each in OPERATIONS.items() if "paging" in each.signature.parameters]
+)
+def test_every_list_has_the_same_options(name):
+    group, verb = name.split(".")
+    command = COMMANDS[group].commands[verb]
+    assert {"--search", "--sort", "--limit", "--after"} <= {each.opts[0] for each in command.params}
+
+
+def test_finding_the_commands_imports_nothing_slow():
+    code = "import sys, agent_reach.cli.main; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"fastapi", "sqlalchemy", "pydantic", "httpx"} & set(loaded.split())
