@@ -1,6 +1,6 @@
 """The checks made on tasks: when they are due, and what each one found."""
 
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from sqlalchemy import bindparam, delete, insert, select, tuple_, update
 
@@ -22,6 +22,24 @@ _OLDEST_KEPT = (
 _TRIM = delete(evidence).where(_OF_TASK, evidence.c.id < _OLDEST_KEPT.scalar_subquery())
 
 
+class CheckView(TypedDict):
+    """What a probe found, or what an operator decided."""
+
+    checked_at: float
+    finding: str
+    operator: NotRequired[str]
+    reason: NotRequired[str | None]
+    # The task's state when the probe asked.
+    recorded: NotRequired[str]
+    probe: NotRequired[str]
+    problem: NotRequired[str]
+    # Of the probe's own call.
+    params: NotRequired[Any]
+    status: NotRequired[str]
+    data: NotRequired[Any]
+    error: NotRequired[Any]
+
+
 def keep(tx: Transaction, task_id: str, finding: str, detail: dict[str, Any]) -> None:
     detail = detail | {PREMASKED: True}
     row = {"id": new_id(), "task_id": task_id, "finding": finding, "detail": detail, "created_at": tx.now}
@@ -40,11 +58,13 @@ def check_now(tx: Transaction, actions: list[tuple[str, str]], since: float) -> 
     return tx.change(update(task).where(chosen, (task.c.state == "UNKNOWN") | recent).values(check_at=tx.now))
 
 
-async def evidence_of(database: Database, task_id: str) -> list[dict[str, Any]]:
+async def evidence_of(database: Database, task_id: str) -> list[CheckView]:
     stored = await database.newest(evidence, KEPT_PER_TASK, task_id=task_id)
     rows = [opened_row(database.cipher, evidence, row) for row in stored]
     return [
-        {"checked_at": row["created_at"], "finding": row["finding"], **_shown(row["detail"])}
+        cast(
+            "CheckView", {"checked_at": row["created_at"], "finding": row["finding"], **_shown(row["detail"])}
+        )
         for row in reversed(rows)
     ]
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from operator import add
-from typing import Any
+from typing import TypedDict, cast
 
 from agent_reach.store.tables.stats import BOUNDS, STATUSES, SUMS
 
@@ -12,6 +12,31 @@ COUNTS = (*STATUSES, "bytes")
 # Business errors, refusals and replays are neither successes nor failures.
 FAILURES = ("system_error", "unknown", "partial", "degraded", "regressed")
 _HISTOGRAM = SUMS.index("microseconds") + 1
+
+
+class Counts(TypedDict):
+    calls: int
+    success: int
+    business_error: int
+    system_error: int
+    unknown: int
+    partial: int
+    rejected: int
+    degraded: int
+    replayed: int
+    regressed: int
+    bytes: int
+    failed: int
+    success_rate: float | None
+
+
+class Figures(Counts):
+    """The percentiles are estimates, in seconds."""
+
+    p50_sync: float | None
+    p95_sync: float | None
+    p50_async: float | None
+    p95_async: float | None
 
 
 class CallSums:
@@ -47,23 +72,28 @@ class CallSums:
                 most -= count if not over and edge <= ms else 0
         return least, most
 
-    def counts(self) -> dict[str, Any]:
+    def counts(self) -> Counts:
         return counts_of(self._counts)
 
-    def describe(self) -> dict[str, Any]:
-        return self.counts() | {
-            f"p{share}_{mode}": percentile(histogram, share / 100)
-            for mode, histogram in self.histograms.items()
-            for share in (50, 95)
+    def describe(self) -> Figures:
+        waited, queued = self.histograms["sync"], self.histograms["async"]
+        return {
+            **self.counts(),
+            "p50_sync": percentile(waited, 0.5),
+            "p95_sync": percentile(waited, 0.95),
+            "p50_async": percentile(queued, 0.5),
+            "p95_async": percentile(queued, 0.95),
         }
 
 
-def counts_of(sums: Sequence[int]) -> dict[str, Any]:
+def counts_of(sums: Sequence[int]) -> Counts:
     counts = dict(zip(COUNTS, sums, strict=True))
     failed = sum(counts[status] for status in FAILURES)
     rated = counts["success"] + failed
     rate = counts["success"] / rated if rated else None
-    return {"calls": sum(sums[: len(STATUSES)]), **counts, "failed": failed, "success_rate": rate}
+    return cast(
+        "Counts", {"calls": sum(sums[: len(STATUSES)]), **counts, "failed": failed, "success_rate": rate}
+    )
 
 
 def percentile(histogram: Sequence[int], share: float) -> float | None:

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from sqlalchemy import literal_column
 
-from agent_reach.observe.figures import COUNTS, CallSums, counts_of
+from agent_reach.observe.figures import COUNTS, CallSums, Counts, Figures, counts_of
 from agent_reach.observe.stats import DAY, HOUR, MINUTE, count_of, dead_callbacks, summed, tasks_in
 from agent_reach.observe.tally import Tally
-from agent_reach.observe.targets import RULES, Targets, TargetsByTenant, against, sums_by_tenant
+from agent_reach.observe.targets import RULES, Measures, Targets, TargetsByTenant, against, sums_by_tenant
 from agent_reach.store.database import Database, StoreUnavailable, matching
 from agent_reach.store.tables import alert, callback
 
@@ -25,6 +25,71 @@ _PERIODS: dict[Period, tuple[int, int, int]] = {
 }
 
 
+class Window(TypedDict):
+    period: Period
+    since: int
+    until: float
+
+
+class Totals(Figures):
+    undelivered: int
+
+
+class Point(Totals):
+    at: int
+
+
+class Judged(TypedDict):
+    totals: Totals
+    targets: Measures
+
+
+class TenantFigures(Judged):
+    tenant: str
+
+
+class Waiting(TypedDict):
+    unknown: int
+    approvals: int
+    dead: int
+    alerts: int
+
+
+class Overview(Window, Judged):
+    step: int
+    waiting: Waiting
+    series: list[Point]
+    tenants: list[TenantFigures]
+
+
+class VersionFigures(Figures):
+    version: str
+
+
+class ConnectorFigures(Figures):
+    tenant: str
+    connector: str
+    versions: list[VersionFigures]
+
+
+class ConnectorReport(Window):
+    connectors: list[ConnectorFigures]
+
+
+class Usage(Counts):
+    tenant: str
+    app_id: str
+    action: str | None
+    # Its name, or its id where that is not known.
+    app: str
+
+
+class UsageReport(Window):
+    totals: Counts
+    without_app: Counts
+    usage: list[Usage]
+
+
 class Reports:
     """In each, `tenants` of None means all, with the refusals of strangers."""
 
@@ -33,7 +98,7 @@ class Reports:
         self._tally = tally
         self._targets = targets
 
-    async def overview(self, period: Period, tenants: list[str] | None) -> dict[str, Any]:
+    async def overview(self, period: Period, tenants: list[str] | None) -> Overview:
         window, database = await self._window(period), self._database
         since, (points, step, span) = window["since"], _PERIODS[period]
         whole, series = CallSums(), {since + point * step: CallSums() for point in range(points)}
@@ -52,7 +117,8 @@ class Reports:
             dead[tenant] += count
             dead_at[minute - minute % step] += count
         targets = {name: own for name, own in self._targets().items() if tenants is None or name in tenants}
-        return window | {
+        return {
+            **window,
             "step": step,
             "waiting": await self._waiting(tenants),
             **_judged(whole, dead.total(), _loosest(list(targets.values()))),
@@ -66,7 +132,7 @@ class Reports:
 
     async def connectors(
         self, period: Period, tenants: list[str] | None, connector: str | None
-    ) -> dict[str, Any]:
+    ) -> ConnectorReport:
         window, by = await self._window(period), ("tenant", "connector", "version", "mode")
         found: dict[tuple[str, str], dict[str | None, CallSums]] = defaultdict(lambda: defaultdict(CallSums))
         for tenant, name, version, mode, *sums in await summed(
@@ -74,32 +140,41 @@ class Reports:
         ):
             for part in (None, version) if name else ():
                 found[tenant, name][part].add(mode, sums)
-        rows = [
-            {"tenant": tenant, "connector": name, **parts.pop(None).describe()}
-            | {"versions": [{"version": number, **own.describe()} for number, own in parts.items()]}
+        rows: list[ConnectorFigures] = [
+            {
+                "tenant": tenant,
+                "connector": name,
+                **parts[None].describe(),
+                "versions": [
+                    {"version": number, **own.describe()}
+                    for number, own in parts.items()
+                    if number is not None
+                ],
+            }
             for (tenant, name), parts in sorted(found.items())
         ]
-        return window | {"connectors": rows}
+        return {**window, "connectors": rows}
 
-    async def usage(self, period: Period, tenants: list[str] | None, app_id: str | None) -> dict[str, Any]:
+    async def usage(self, period: Period, tenants: list[str] | None, app_id: str | None) -> UsageReport:
         """The most bytes first."""
         window, by = await self._window(period), ("tenant", "app_id", "action")
         found = await summed(
             self._database, "app", by, window["since"], sums=COUNTS, tenant=tenants, app_id=app_id
         )
-        rows = [
-            {"tenant": tenant, "app_id": app, "action": action or None, **counts_of(sums)}
+        rows: list[Usage] = [
+            {"tenant": tenant, "app_id": app, "action": action or None, **counts_of(sums), "app": app}
             for tenant, app, action, *sums in found
             if app
         ]
-        return window | {
+        return {
+            **window,
             "totals": _total(found),
             # Such as calls with a wrong key. They are in the totals, as they are in the overview's.
             "without_app": _total([row for row in found if not row[1]]),
             "usage": sorted(rows, key=lambda row: -row["bytes"]),
         }
 
-    async def _waiting(self, tenants: list[str] | None) -> dict[str, int]:
+    async def _waiting(self, tenants: list[str] | None) -> Waiting:
         """What needs a person now, however old it is."""
         database, states = self._database, Counter[str]()
         for (state, _), count in (
@@ -116,7 +191,7 @@ class Reports:
             ),
         }
 
-    async def _window(self, period: Period) -> dict[str, Any]:
+    async def _window(self, period: Period) -> Window:
         """It ends now, so its last point is still filling."""
         with suppress(StoreUnavailable):
             await self._tally.flush()
@@ -124,13 +199,13 @@ class Reports:
         return {"period": period, "since": (int(now) // step - points + 1) * step, "until": now}
 
 
-def _total(rows: list[tuple[Any, ...]]) -> dict[str, Any]:
+def _total(rows: list[tuple[Any, ...]]) -> Counts:
     """Of rows that end in `COUNTS`."""
     return counts_of([sum(row[place] for row in rows) for place in range(-len(COUNTS), 0)])
 
 
-def _judged(figures: CallSums, undelivered: int, targets: Targets) -> dict[str, Any]:
-    totals = figures.describe() | {"undelivered": undelivered}
+def _judged(figures: CallSums, undelivered: int, targets: Targets) -> Judged:
+    totals: Totals = {**figures.describe(), "undelivered": undelivered}
     return {"totals": totals, "targets": against(figures, undelivered, targets)}
 
 

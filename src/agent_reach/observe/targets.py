@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TypedDict
 
 from pydantic import BaseModel, Field
 
 from agent_reach.observe.alerts import Alert, Alerts
-from agent_reach.observe.figures import CallSums
+from agent_reach.observe.figures import CallSums, percentile
 from agent_reach.observe.stats import MINUTE, dead_callbacks, summed
 from agent_reach.store.database import Database
 
@@ -34,26 +34,51 @@ RULES = {
 }
 
 
-def against(figures: CallSums, undelivered: int, targets: Targets) -> dict[str, dict[str, Any]]:
-    """Each measure beside its target. `met` is None where there is nothing to measure, or no telling."""
-    totals, measures = figures.describe() | {"undelivered": undelivered}, {}
-    for measure, rule in RULES.items():
-        value, target = totals[measure], getattr(targets, rule)
-        measures[measure] = {"value": value, "target": target}
-        if measure.startswith("p95_"):
-            measures[measure] |= _latency(figures, measure.removeprefix("p95_"), target)
-        elif value is None:
-            measures[measure]["met"] = None
-        else:
-            measures[measure]["met"] = value >= target if measure == "success_rate" else value <= target
-    return measures
+class Measure(TypedDict):
+    value: float | None
+    target: float
+    # None where there is nothing to measure, or no telling.
+    met: bool | None
 
 
-def _latency(figures: CallSums, mode: str, target: float) -> dict[str, Any]:
+class LatencyMeasure(Measure):
+    estimated: bool
+    calls: int
+    slower: int
+    slower_at_most: int
+
+
+class Measures(TypedDict):
+    success_rate: Measure
+    p95_sync: LatencyMeasure
+    p95_async: LatencyMeasure
+    undelivered: Measure
+
+
+def against(figures: CallSums, undelivered: int, targets: Targets) -> Measures:
+    """Each measure beside its target."""
+    rate, least, most = figures.counts()["success_rate"], targets.success_target, targets.undelivered_target
+    return {
+        "success_rate": {"value": rate, "target": least, "met": None if rate is None else rate >= least},
+        "p95_sync": _latency(figures, "sync", targets.sync_p95_target),
+        "p95_async": _latency(figures, "async", targets.async_p95_target),
+        "undelivered": {"value": undelivered, "target": most, "met": undelivered <= most},
+    }
+
+
+def _latency(figures: CallSums, mode: str, target: float) -> LatencyMeasure:
     """The verdict comes from counts, as the percentile is only an estimate: one call in 20 may be slower."""
     calls, (least, most) = sum(figures.histograms[mode]), figures.slower_than(mode, target)
     met = False if least * 20 > calls else True if calls and most * 20 <= calls else None
-    return {"met": met, "estimated": True, "calls": calls, "slower": least, "slower_at_most": most}
+    return {
+        "value": percentile(figures.histograms[mode], 0.95),
+        "target": target,
+        "met": met,
+        "estimated": True,
+        "calls": calls,
+        "slower": least,
+        "slower_at_most": most,
+    }
 
 
 async def sums_by_tenant(database: Database, since: int, tenants: list[str] | None) -> dict[str, CallSums]:
@@ -71,7 +96,7 @@ def missed(figures: CallSums, undelivered: int, targets: Targets) -> Iterator[tu
     """Each target that is missed beyond doubt: its measure, the number of misses, and a sentence."""
     counts, lately = figures.counts(), f"In the last {WINDOW // MINUTE} minutes"
     failed, calls = counts["failed"], counts["failed"] + counts["success"]
-    if calls >= MIN_CALLS and failed >= MIN_MISSES and counts["success_rate"] < targets.success_target:
+    if calls >= MIN_CALLS and failed >= MIN_MISSES and (counts["success_rate"] or 0) < targets.success_target:
         aim = f"{targets.success_target * 100:.12g}% success"
         yield "success_rate", failed, f"{lately}, {failed} of {calls} calls failed. The target is {aim}."
     for mode, target in (("sync", targets.sync_p95_target), ("async", targets.async_p95_target)):

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from sqlalchemy import RowMapping, select, update
 
@@ -14,9 +14,22 @@ from agent_reach.store.database import Transaction
 from agent_reach.store.sealed import LAST_RUN
 from agent_reach.store.tables import schedule, task
 
+Outcome = Literal["started", "skipped", "missed", "retrying", "refused"]
+
 # For how long, and at most how often, a run is offered again after a refusal that may pass.
 PATIENCE = 600.0
 _PAUSE = 5.0
+
+
+class RunError(TypedDict):
+    code: str
+    message: str
+
+
+class LastRun(TypedDict):
+    slot_at: int
+    outcome: Outcome
+    error: RunError | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,11 +163,11 @@ def _hold(tx: Transaction, row: RowMapping, claim: Claim) -> Claim:
     return claim
 
 
-def _run(slot: int, outcome: str, error: ReplyError | None = None) -> dict[str, Any]:
+def _run(slot: int, outcome: Outcome, error: ReplyError | None = None) -> LastRun:
     return {
         "slot_at": slot,
         "outcome": outcome,
-        "error": error and {"code": error.code, "message": error.message},
+        "error": {"code": error.code, "message": error.message} if error else None,
     }
 
 

@@ -1,8 +1,9 @@
 """What a schedule asks for, and the call that it makes of that for one slot."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict
 
 from sqlalchemy import RowMapping
 
@@ -43,6 +44,12 @@ def facts_of(slot: datetime) -> dict[str, Any]:
         "this_month": period(first, (first + 31 * day).replace(day=1), "%Y-%m"),
         "last_month": period((first - day).replace(day=1), first, "%Y-%m"),
     }
+
+
+class MaskedOrder(TypedDict):
+    params: dict[str, Any]
+    slot_params: str | None
+    user_id: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +93,7 @@ class Order:
             self, action=action.name, sensitive=list(dict.fromkeys(masks[0].values + masks[1].values))
         )
 
-    def masked(self, app: App, slot: datetime, catalog: Catalog, masker: Masker) -> dict[str, Any]:
+    def masked(self, app: App, slot: datetime, catalog: Catalog, masker: Masker) -> MaskedOrder:
         """As an operator sees it. While the app cannot call the action, no value is known to be safe."""
         fixed = mask_of(self._request(app, self.params, None), catalog, masker)
         try:
@@ -98,7 +105,7 @@ class Order:
         expression = self.slot_params and (fixed.clean(self.slot_params) if harmless else MASKED)
         return {"params": fixed.sent, "slot_params": expression, "user_id": self.user_id}
 
-    def edited(self, changes: dict[str, Any], shown: dict[str, Any]) -> "Order":
+    def edited(self, changes: dict[str, Any], shown: Mapping[str, Any]) -> "Order":
         """`shown` is what `masked` gave. What comes back still masked as it was there keeps its value."""
         return replace(
             self,

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import ColumnElement, RowMapping, delete, func, insert, select
@@ -14,9 +14,9 @@ from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.apps import App
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
-from agent_reach.protocol.replies import Refusal, ReplyError
-from agent_reach.schedules.claims import Claim, locked, put
-from agent_reach.schedules.order import Order
+from agent_reach.protocol.replies import Refusal, ReplyError, TaskState
+from agent_reach.schedules.claims import Claim, LastRun, locked, put
+from agent_reach.schedules.order import MaskedOrder, Order
 from agent_reach.schedules.scheduler import Scheduler
 from agent_reach.schedules.timetable import Timetable, require_zone
 from agent_reach.store.audit import Audit
@@ -30,6 +30,32 @@ T = TypeVar("T")
 
 MAX_PER_TENANT = 1000
 _WITH_TASK = select(schedule, task.c.state).outerjoin(task, task.c.id == schedule.c.task_id)
+
+
+class ScheduleSummary(TypedDict):
+    name: str
+    tenant: str
+    action: str
+    cron: str
+    timezone: str
+    app_id: str
+    app: str | None
+    paused: bool
+    next_at: float | None
+    # The same moment, in ISO 8601 and its own zone.
+    next_run: str | None
+    last_run: LastRun | None
+    last_task_id: str | None
+    last_task_state: TaskState | None
+    created_at: float
+
+
+class ScheduleView(ScheduleSummary, MaskedOrder):
+    pass
+
+
+class EditedSchedule(ScheduleView):
+    changed: list[str]
 
 
 def no_such_schedule(name: str) -> Refusal:
@@ -53,7 +79,7 @@ class ScheduleStore:
         self._cipher = cipher
         self._scheduler = scheduler
 
-    async def create(self, app: App, order: Order, cron: str, timezone: str) -> dict[str, Any]:
+    async def create(self, app: App, order: Order, cron: str, timezone: str) -> ScheduleView:
         slot = await self._first_slot(cron, timezone)
         order = order.checked(app, slot, self._catalog, self._scheduler.masker)
         schedule_id, audit = new_id(), Audit(app.tenant, order.schedule)
@@ -81,7 +107,7 @@ class ScheduleStore:
         await self._revision.change(create)
         return self.in_full(await self.named(order.schedule, [app.tenant]))
 
-    async def edit(self, row: RowMapping, app: App | None, changes: dict[str, Any]) -> dict[str, Any]:
+    async def edit(self, row: RowMapping, app: App | None, changes: dict[str, Any]) -> EditedSchedule:
         """`changes` may name the timetable and the parts of the order. Its runs so far, and a pause, stay."""
         if (app := app or self._app_store.app_by_id(row["app_id"])) is None:
             raise Refusal("not_found", "Its app no longer exists. Name another.")
@@ -116,9 +142,9 @@ class ScheduleStore:
 
         if changed:
             await self._change(row, save)
-        return await self._afresh(row) | {"changed": changed}
+        return {**await self._afresh(row), "changed": changed}
 
-    async def find(self, tenants: list[str] | None) -> list[dict[str, Any]]:
+    async def find(self, tenants: list[str] | None) -> list[ScheduleSummary]:
         return [self._summary(row) for row in await self._rows(None, *matching(schedule, tenant=tenants))]
 
     async def named(self, name: str, tenants: list[str] | None) -> RowMapping:
@@ -128,15 +154,15 @@ class ScheduleStore:
             raise Refusal("invalid_request", f"Several tenants have a schedule {name}. Add --tenant.")
         return found[0]
 
-    def in_full(self, row: RowMapping) -> dict[str, Any]:
-        return self._summary(row) | self._masked(row)
+    def in_full(self, row: RowMapping) -> ScheduleView:
+        return {**self._summary(row), **self._masked(row)}
 
-    def _masked(self, row: RowMapping) -> dict[str, Any]:
+    def _masked(self, row: RowMapping) -> MaskedOrder:
         app = self._app_store.app_by_id(row["app_id"]) or App(row["app_id"], row["tenant"], "", [])
         slot = datetime.fromtimestamp(row["next_at"] or int(time.time()), ZoneInfo(row["timezone"]))
         return Order.of(row, self._cipher).masked(app, slot, self._catalog, self._scheduler.masker)
 
-    async def set_paused(self, row: RowMapping, paused: bool) -> dict[str, Any]:
+    async def set_paused(self, row: RowMapping, paused: bool) -> ScheduleView:
         audit = Audit(row["tenant"], row["name"])
 
         def switch(tx: Transaction, current: RowMapping) -> None:
@@ -147,7 +173,7 @@ class ScheduleStore:
         await self._change(row, switch)
         return await self._afresh(row)
 
-    async def delete(self, row: RowMapping) -> dict[str, Any]:
+    async def delete(self, row: RowMapping) -> None:
         audit = Audit(row["tenant"], row["name"])
 
         def remove(tx: Transaction, _: RowMapping) -> None:
@@ -155,9 +181,8 @@ class ScheduleStore:
             audit.keep(tx, {name: row[name] for name in ("app_id", "action", "cron", "timezone")}, None)
 
         await self._change(row, remove)
-        return {"tenant": row["tenant"], "name": row["name"], "deleted": True}
 
-    async def run(self, row: RowMapping) -> dict[str, Any]:
+    async def run(self, row: RowMapping) -> ScheduleView:
         """One run beside the timetable, with the present as its slot."""
         audit = Audit(row["tenant"], row["name"])
 
@@ -193,7 +218,7 @@ class ScheduleStore:
 
         return await self._revision.change(if_there)
 
-    async def _afresh(self, row: RowMapping) -> dict[str, Any]:
+    async def _afresh(self, row: RowMapping) -> ScheduleView:
         return self.in_full(next(iter(await self._rows(1, schedule.c.id == row["id"])), row))
 
     async def _rows(self, limit: int | None, *conditions: ColumnElement[bool]) -> list[RowMapping]:
@@ -201,11 +226,16 @@ class ScheduleStore:
             _WITH_TASK.where(*conditions).order_by(schedule.c.id.desc()).limit(limit)
         )
 
-    def _summary(self, row: RowMapping) -> dict[str, Any]:
+    def _summary(self, row: RowMapping) -> ScheduleSummary:
         app, due = self._app_store.app_by_id(row["app_id"]), row["next_at"]
         return {
-            **{name: row[name] for name in ("name", "tenant", "action", "cron", "timezone", "app_id")},
-            "app": app and app.name,
+            "name": row["name"],
+            "tenant": row["tenant"],
+            "action": row["action"],
+            "cron": row["cron"],
+            "timezone": row["timezone"],
+            "app_id": row["app_id"],
+            "app": app.name if app else None,
             "paused": due is None,
             "next_at": due,
             "next_run": due and datetime.fromtimestamp(due, ZoneInfo(row["timezone"])).isoformat(),

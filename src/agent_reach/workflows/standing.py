@@ -1,7 +1,6 @@
 """Where a step stands in its run, for the person who decides on it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.records import run_for
@@ -15,16 +14,14 @@ from agent_reach.workflows.undoing import is_tried_again
 Fate = Literal["read", "unsettled", "undoable", "undoing", "undone", "stays"]
 
 
-@dataclass(frozen=True, slots=True)
-class OtherStep:
+class OtherStep(TypedDict):
     step: str
     action: str
     task_id: str
     fate: Fate
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
+class Standing(TypedDict):
     # Of the outermost run, which is the call that the app made.
     task_id: str
     action: str
@@ -43,7 +40,7 @@ async def standing_of(task: TaskRecord, ledger: Ledger, catalog: Catalog, masker
     while (parent := inner.call.origin.parent) and (run := await ledger.by_id(parent.task_id)):
         steps = await Steps.of(ledger, catalog, masker, run)
         here = [
-            OtherStep(place, step.task.action, step.task.id, fate)
+            OtherStep(step=place, action=step.task.action, task_id=step.task.id, fate=fate)
             for place, step in steps.forward.items()
             if step.task.id != inner.id and (fate := _fate(step, steps.undos.get(place), run))
         ]
@@ -52,7 +49,15 @@ async def standing_of(task: TaskRecord, ledger: Ledger, catalog: Catalog, masker
         return None
     reason = masker.of(await run_for(inner, catalog)).clean(inner.call.metadata.reason)
     reason = masker.of(await run_for(task, catalog)).clean(reason)
-    return Standing(inner.id, inner.action, inner.state, reason, "/".join(places), undo, others)
+    return Standing(
+        task_id=inner.id,
+        action=inner.action,
+        state=inner.state,
+        reason=reason,
+        step="/".join(places),
+        undo=undo,
+        steps=others,
+    )
 
 
 def _fate(step: StepTask, undo: StepTask | None, run: TaskRecord) -> Fate | None:

@@ -1,6 +1,6 @@
 """Calls that await a person's approval."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import Field
 from sqlalchemy import select
@@ -8,6 +8,10 @@ from sqlalchemy import select
 from agent_reach.api.admin.models import Body
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.operations.tasks import (
+    Circumstances,
+    MaskedCall,
+    TaskSummary,
+    TaskView,
     as_it_stands,
     circumstances_of,
     existing_task,
@@ -34,16 +38,26 @@ class Decision(Body):
     attempt: int | None = Field(None, ge=1, description="As it was shown. Refused if it was held anew since.")
 
 
-async def asked(services: Services, task: TaskRecord) -> dict[str, Any]:
+class ApprovalView(TaskSummary, MaskedCall, Circumstances):
+    # Whether `params` hides something that a reveal would show.
+    masked: bool
+
+
+class RevealedCall(TypedDict):
+    task_id: str
+    params: dict[str, Any]
+
+
+async def asked(services: Services, task: TaskRecord) -> ApprovalView:
     view = await masked_view_of(services, task)
     masked = view["params"] != task.call.params
-    shown = {"params": view["params"], "metadata": view["metadata"], "masked": masked}
-    return summary_of(task) | shown | await circumstances_of(services, task)
+    call = MaskedCall(params=view["params"], metadata=view["metadata"])
+    return {**summary_of(task), **call, "masked": masked, **await circumstances_of(services, task)}
 
 
 async def decided(
     services: Services, access: OperatorScope, task_id: str, body: Decision | None, approve: bool
-) -> Any:
+) -> TaskView:
     await services.approvals.decide(
         await existing_task(services, access, task_id),
         access.operator.name,
@@ -62,7 +76,7 @@ async def list_approvals(
     app: Filter = None,
     action: Filter = None,
     paging: Paged = Paging(),
-) -> Page[dict[str, Any]]:
+) -> Page[ApprovalView]:
     """Those that expire first come first."""
     tenants = access.tenants(tenant)
     app_id = services.app_store.app_filter(app, tenants)
@@ -79,7 +93,7 @@ async def list_approvals(
 
 
 @operation("approval.reveal", "POST /approvals/{task_id}/reveal", "maintainer")
-async def reveal_call(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+async def reveal_call(services: Services, access: OperatorScope, task_id: InPath) -> RevealedCall:
     """The params with their sensitive values. It is in the audit trail."""
     params = await services.approvals.reveal(await existing_task(services, access, task_id))
     return {"task_id": task_id, "params": params}
@@ -88,7 +102,7 @@ async def reveal_call(services: Services, access: OperatorScope, task_id: InPath
 @operation("approval.approve", "POST /approvals/{task_id}/approve", "maintainer")
 async def approve_call(
     services: Services, access: OperatorScope, task_id: InPath, body: Decision | None = None
-) -> Any:
+) -> TaskView:
     """Refused, with the call still held, while it has an `obstacle` that would make it fail unsent."""
     return await decided(services, access, task_id, body, approve=True)
 
@@ -96,6 +110,6 @@ async def approve_call(
 @operation("approval.reject", "POST /approvals/{task_id}/reject", "maintainer")
 async def reject_call(
     services: Services, access: OperatorScope, task_id: InPath, body: Decision | None = None
-) -> Any:
+) -> TaskView:
     """The app is told the reason."""
     return await decided(services, access, task_id, body, approve=False)

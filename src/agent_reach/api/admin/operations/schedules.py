@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 from sqlalchemy import RowMapping
 
-from agent_reach.api.admin.models import Body, Name
+from agent_reach.api.admin.models import Body, Deleted, Name
 from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.paging import (
     Page,
@@ -20,6 +20,7 @@ from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.manifest.expressions import expression
 from agent_reach.protocol import jsonio
 from agent_reach.schedules.order import FACTS, Order
+from agent_reach.schedules.store import EditedSchedule, ScheduleSummary, ScheduleView
 
 MAX_PARAMS_BYTES = 64 * 1024
 
@@ -64,7 +65,7 @@ async def existing(services: Services, access: OperatorScope, name: str, tenant:
 
 
 @operation("schedule.create", "POST /schedules", "maintainer", status=201)
-async def create_schedule(services: Services, access: OperatorScope, body: NewSchedule) -> Any:
+async def create_schedule(services: Services, access: OperatorScope, body: NewSchedule) -> ScheduleView:
     """Refused unless the app could make the first slot's call."""
     app = services.app_store.app_named(body.app, [access.require(body.tenant)])
     order = Order(body.name, body.action, body.params, body.slot_params, body.user_id)
@@ -74,25 +75,29 @@ async def create_schedule(services: Services, access: OperatorScope, body: NewSc
 @operation("schedule.list", "GET /schedules", "viewer")
 async def list_schedules(
     services: Services, access: OperatorScope, tenant: Filter = None, paging: Paged = Paging()
-) -> Page[dict[str, Any]]:
+) -> Page[ScheduleSummary]:
     """Newest first."""
     found = await services.schedules.find(access.tenants(tenant))
     return page_of_list(
-        found, paging, lambda each: (-each["created_at"], *by_tenant_and_name(each)), limit=1000
+        found,
+        paging,
+        lambda each: (-each["created_at"], *by_tenant_and_name(each)),
+        view=ScheduleSummary,
+        limit=1000,
     )
 
 
 @operation("schedule.show", "GET /schedules/{name}", "viewer")
 async def show_schedule(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> Any:
+) -> ScheduleView:
     return services.schedules.in_full(await existing(services, access, name, tenant))
 
 
 @operation("schedule.set", "PATCH /schedules/{name}", "maintainer")
 async def set_schedule(
     services: Services, access: OperatorScope, name: InPath, body: ScheduleChanges, tenant: Filter = None
-) -> Any:
+) -> EditedSchedule:
     """A value that is sent back masked, as it was shown, is kept. `changed` names what differs."""
     row = await existing(services, access, name, tenant)
     app = services.app_store.app_named(body.app, [row["tenant"]]) if body.app else None
@@ -107,20 +112,22 @@ async def set_schedule(
 @operation("schedule.pause", "POST /schedules/{name}/pause", "maintainer")
 async def pause_schedule(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> Any:
+) -> ScheduleView:
     return await services.schedules.set_paused(await existing(services, access, name, tenant), True)
 
 
 @operation("schedule.resume", "POST /schedules/{name}/resume", "maintainer")
 async def resume_schedule(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> Any:
+) -> ScheduleView:
     """Slots that passed while it was paused are not run."""
     return await services.schedules.set_paused(await existing(services, access, name, tenant), False)
 
 
 @operation("schedule.run", "POST /schedules/{name}/run", "maintainer")
-async def run_schedule(services: Services, access: OperatorScope, name: InPath, tenant: Filter = None) -> Any:
+async def run_schedule(
+    services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
+) -> ScheduleView:
     """Queue one extra run, even if it is paused."""
     return await services.schedules.run(await existing(services, access, name, tenant))
 
@@ -128,5 +135,7 @@ async def run_schedule(services: Services, access: OperatorScope, name: InPath, 
 @operation("schedule.delete", "DELETE /schedules/{name}", "maintainer")
 async def delete_schedule(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> Any:
-    return await services.schedules.delete(await existing(services, access, name, tenant))
+) -> Deleted:
+    row = await existing(services, access, name, tenant)
+    await services.schedules.delete(row)
+    return {"tenant": row["tenant"], "name": row["name"], "deleted": True}

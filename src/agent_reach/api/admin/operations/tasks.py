@@ -1,7 +1,7 @@
 """Tasks."""
 
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 from msgspec import to_builtins
 from pydantic import Field, StrictBool
@@ -17,25 +17,77 @@ from agent_reach.api.admin.paging import (
 )
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.approvals.decisions import Obstacle
 from agent_reach.calls.present import present_task, sampled
 from agent_reach.calls.records import run_for
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.ledger.evidence import evidence_of
+from agent_reach.ledger.evidence import CheckView, evidence_of
 from agent_reach.ledger.store import BY_STATE
-from agent_reach.ledger.task import UNFINISHED, TaskRecord
-from agent_reach.observe.outbox import callbacks_of
-from agent_reach.protocol.replies import Refusal, TaskState
+from agent_reach.ledger.task import UNFINISHED, Parent, TaskRecord
+from agent_reach.observe.outbox import CallbackView, callbacks_of
+from agent_reach.protocol.replies import Refusal, Reply, TaskState
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import matching
 from agent_reach.store.tables import task as tasks
-from agent_reach.tasks.control import cancellation
-from agent_reach.workflows.standing import standing_of
+from agent_reach.tasks.control import Cancellation, cancellation
+from agent_reach.workflows.standing import Standing, standing_of
 
 
 class Resolution(Body):
     applied: StrictBool
     data: Any = None
     reason: str | None = Field(None, max_length=2000)
+
+
+class TaskSummary(TypedDict):
+    task_id: str
+    app: str
+    state: TaskState
+    tenant: str
+    app_id: str
+    action: str
+    effect: str
+    attempt: int
+    trace_id: str
+    created_at: float
+    updated_at: float
+
+
+class StepSummary(TaskSummary):
+    step: str
+    undo: bool
+
+
+class MaskedCall(TypedDict):
+    params: Any
+    metadata: dict[str, Any]
+
+
+class MaskedTask(MaskedCall):
+    result: Reply
+
+
+class Circumstances(TypedDict):
+    version: str
+    expires_at: float | None
+    obstacle: Obstacle | None
+    workflow: Standing | None
+
+
+class TaskView(TaskSummary, MaskedTask, Circumstances):
+    possible: list[str]
+    parent: Parent | None
+    steps: list[StepSummary]
+    checks: list[CheckView]
+    callbacks: list[CallbackView]
+
+
+class CancelledTask(TaskView):
+    cancellation: Cancellation
+
+
+class QueuedChecks(TypedDict):
+    queued: int
 
 
 async def existing_task(services: Services, access: OperatorScope, task_id: str) -> TaskRecord:
@@ -47,7 +99,7 @@ async def existing_task(services: Services, access: OperatorScope, task_id: str)
     return task
 
 
-async def as_it_stands(services: Services, access: OperatorScope, task_id: str) -> dict[str, Any]:
+async def as_it_stands(services: Services, access: OperatorScope, task_id: str) -> TaskView:
     """Reads again if the task moved meanwhile, so that no check is shown beside the state from before it."""
     task = await existing_task(services, access, task_id)
     while True:
@@ -57,7 +109,7 @@ async def as_it_stands(services: Services, access: OperatorScope, task_id: str) 
             return shown
 
 
-async def masked_view_of(services: Services, task: TaskRecord) -> dict[str, Any]:
+async def masked_view_of(services: Services, task: TaskRecord) -> MaskedTask:
     """The task's params, metadata and result, as an operator sees them."""
     run = await run_for(task, services.catalog)
     held = bool(run.action.calls) and await services.ledger.awaits_person(task)
@@ -68,7 +120,7 @@ async def masked_view_of(services: Services, task: TaskRecord) -> dict[str, Any]
     return {"params": mask.params, "metadata": metadata, "result": mask.reply}
 
 
-async def circumstances_of(services: Services, task: TaskRecord) -> dict[str, Any]:
+async def circumstances_of(services: Services, task: TaskRecord) -> Circumstances:
     """What whoever decides on it must know beside its params."""
     held = task.state == "AWAITING_APPROVAL"
     standing = await standing_of(task, services.ledger, services.catalog, services.masker)
@@ -76,7 +128,7 @@ async def circumstances_of(services: Services, task: TaskRecord) -> dict[str, An
         "version": (await services.catalog.version(task.version_id)).number,
         "expires_at": task.expires_at,
         "obstacle": await services.approvals.obstacle(task) if held else None,
-        "workflow": to_builtins(standing),
+        "workflow": standing,
     }
 
 
@@ -93,18 +145,18 @@ async def _possible(services: Services, task: TaskRecord) -> list[str]:
     return [name for name, holds in allowed.items() if holds]
 
 
-async def _in_full(services: Services, task: TaskRecord) -> dict[str, Any]:
+async def _in_full(services: Services, task: TaskRecord) -> TaskView:
     steps = await services.ledger.steps_of(task)
-    details = {
+    return {
+        **summary_of(task),
         **await masked_view_of(services, task),
         **await circumstances_of(services, task),
         "possible": await _possible(services, task),
         "parent": task.call.origin.parent,
-        "steps": [summary_of(each) | {"step": place, "undo": undo > 0} for place, undo, each in steps],
+        "steps": [{**summary_of(each), "step": place, "undo": undo > 0} for place, undo, each in steps],
         "checks": await evidence_of(services.database, task.id),
         "callbacks": await callbacks_of(services.database, task.id),
     }
-    return summary_of(task) | details
 
 
 async def asked(services: Services, access: OperatorScope, task_id: str) -> TaskRecord:
@@ -124,7 +176,7 @@ async def list_tasks(
     action: Filter = None,
     state: TaskState | None = None,
     paging: Paged = Paging(),
-) -> Page[dict[str, Any]]:
+) -> Page[TaskSummary]:
     """Newest first."""
     tenants = access.tenants(tenant)
     app_id = services.app_store.app_filter(app, tenants)
@@ -142,20 +194,22 @@ async def list_tasks(
 
 
 @operation("task.show", "GET /tasks/{task_id}", "viewer")
-async def show_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+async def show_task(services: Services, access: OperatorScope, task_id: InPath) -> TaskView:
     return await as_it_stands(services, access, task_id)
 
 
 @operation("task.cancel", "POST /tasks/{task_id}/cancel", "maintainer")
-async def cancel_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+async def cancel_task(services: Services, access: OperatorScope, task_id: InPath) -> CancelledTask:
     """`cancellation` says what came of it: `cancelled`, `requested`, `too_late` or `had_ended`."""
     before = await asked(services, access, task_id)
     after = await services.control.cancel(before)
-    return await _in_full(services, after) | {"cancellation": cancellation(before, after)}
+    return {**await _in_full(services, after), "cancellation": cancellation(before, after)}
 
 
 @operation("task.resolve", "POST /tasks/{task_id}/resolve", "maintainer")
-async def resolve_task(services: Services, access: OperatorScope, task_id: InPath, body: Resolution) -> Any:
+async def resolve_task(
+    services: Services, access: OperatorScope, task_id: InPath, body: Resolution
+) -> TaskView:
     """Settle an `UNKNOWN` write."""
     task = await existing_task(services, access, task_id)
     return await _in_full(
@@ -164,14 +218,14 @@ async def resolve_task(services: Services, access: OperatorScope, task_id: InPat
 
 
 @operation("task.reconcile", "POST /tasks/{task_id}/reconcile", "maintainer")
-async def reconcile_task(services: Services, access: OperatorScope, task_id: InPath) -> Any:
+async def reconcile_task(services: Services, access: OperatorScope, task_id: InPath) -> TaskView:
     """Ask the system now, and answer with the task as it then is."""
     await services.reconciler.check_one(await asked(services, access, task_id))
     return await as_it_stands(services, access, task_id)
 
 
 @operation("task.reconcile-all", "POST /reconcile", "maintainer")
-async def reconcile_all(services: Services, access: OperatorScope, tenant: Filter = None) -> dict[str, int]:
+async def reconcile_all(services: Services, access: OperatorScope, tenant: Filter = None) -> QueuedChecks:
     """Queue a check of every unknown write, and of those that ended in the last day."""
     tenants, total = access.tenants(tenant), 0
     # An entry for each tenant, whose viewers see no other's.
@@ -183,16 +237,17 @@ async def reconcile_all(services: Services, access: OperatorScope, tenant: Filte
     return {"queued": total}
 
 
-def summary_of(task: TaskRecord) -> dict[str, Any]:
-    shown = (
-        "state",
-        "tenant",
-        "app_id",
-        "action",
-        "effect",
-        "attempt",
-        "trace_id",
-        "created_at",
-        "updated_at",
-    )
-    return {"task_id": task.id, "app": task.call.app} | {name: getattr(task, name) for name in shown}
+def summary_of(task: TaskRecord) -> TaskSummary:
+    return {
+        "task_id": task.id,
+        "app": task.call.app,
+        "state": task.state,
+        "tenant": task.tenant,
+        "app_id": task.app_id,
+        "action": task.action,
+        "effect": task.effect,
+        "attempt": task.attempt,
+        "trace_id": task.trace_id,
+        "created_at": task.created_at,
+        "updated_at": task.updated_at,
+    }
