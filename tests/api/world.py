@@ -1,5 +1,6 @@
 """Two tenants in one gateway: `ours`, which has one of everything, and a stranger's."""
 
+import asyncio
 import json
 import re
 import uuid
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from agent_reach.credentials.signing_key import SPREAD
 from tests.support.gateway import action, new_tenant
 from tests.support.tasks import silent_node
 from tests.support.upstream import answer, eventually, hang_up, upstream_server
@@ -112,6 +114,10 @@ class World:
                     "books.find", mode="async", callback_url=f"{ours.upstream.url}/gone"
                 )
                 name = (await eventually(lambda: self._dead_callbacks(reply.task_id)))[0]
+            case "key":
+                name = (await ours.admin("GET", "keys"))["signing_keys"][0]["id"]
+                await ours.admin("POST", "keys/rotate-signing")
+                await asyncio.gather(self._settle_everything(), asyncio.sleep(SPREAD))
             case "node":
                 name = await silent_node(ours)
             case _:
@@ -129,6 +135,14 @@ class World:
         for kind in dict.fromkeys(re.findall(r"<([\w-]+)>", text)):
             text = text.replace(f"<{kind}>", await self.make(kind))
         return json.loads(text)
+
+    async def _settle_everything(self):
+        """A signing key stays while a task of its time may yet be completed."""
+        for task in await self.ours.admin("GET", "tasks", limit=1000):
+            if task["state"] == "UNKNOWN":
+                await self.ours.admin("POST", f"tasks/{task['task_id']}/resolve", {"applied": True})
+            elif task["state"] == "AWAITING_APPROVAL":
+                await self.ours.admin("POST", f"tasks/{task['task_id']}/cancel")
 
     async def _dead_callbacks(self, task_id):
         dead = await self.ours.admin("GET", "callbacks", tenant=self.ours.name, state="dead")
