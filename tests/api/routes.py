@@ -76,6 +76,7 @@ REQUESTS = {
         "json": {"tenant": "<partner>"},
     },
     "PUT /admin/v1/tenants/{tenant}/limits/{name}": {"json": {"concurrency": 999}},
+    "PATCH /admin/v1/schedules/{name}": {"json": {"cron": "0 0 2 1 *"}},
     "POST /admin/v1/callbacks/replay": {"query": {"id": "<callback>"}},
     "POST /admin/v1/callbacks/drop": {"query": {"id": "<callback>"}},
     "POST /admin/v1/operators/{name}/revoke": {"json": {"tenants": ["<tenant>"]}},
