@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Literal, TypedDict
 
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.instances import Instances
@@ -21,6 +21,12 @@ from agent_reach.schema.faults import clip
 FAILURES = 2
 # How soon a failed check is repeated, unless the interval is shorter.
 RECHECK = 3.0
+
+
+class HealthView(TypedDict):
+    state: Literal["unchecked", "healthy", "unhealthy"]
+    reason: str | None
+    checked_at: float | None
 
 
 @dataclass(slots=True)
@@ -43,12 +49,15 @@ class Health:
         self._alerts = alerts
         self._states: dict[tuple[str, str], _State] = {}
 
-    def describe(self, tenant: str, version: Version) -> dict[str, Any]:
+    def describe(self, tenant: str, version: Version) -> HealthView:
         state = self._states.get((tenant, version.id))
         if state is None or state.checked_at is None:
             return {"state": "unchecked", "reason": None, "checked_at": None}
-        word = "unhealthy" if state.failures >= FAILURES else "healthy"
-        return {"state": word, "reason": state.reason, "checked_at": state.checked_at}
+        return {
+            "state": "unhealthy" if state.failures >= FAILURES else "healthy",
+            "reason": state.reason,
+            "checked_at": state.checked_at,
+        }
 
     async def ask(self, tenant: str, version: Version) -> Failure | None:
         rule = version.manifest.health_check or HealthCheck()

@@ -1,9 +1,9 @@
 """Registering connectors. A version, once registered, never changes."""
 
 import asyncio
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from sqlalchemy import insert, select
 
@@ -14,9 +14,9 @@ from agent_reach.catalog.releases.checks import compatible_changes, require_shar
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.origin_bindings import bind_origins, new_bindings
-from agent_reach.catalog.releases.release import Release, Review, Rollout
+from agent_reach.catalog.releases.release import Release, Review, Rollout, RolloutView
 from agent_reach.catalog.releases.store import ReleaseChange, ReleaseStore
-from agent_reach.catalog.versions import Version
+from agent_reach.catalog.versions import Version, VersionView
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.kinds import kind_named, load_manifest
@@ -35,6 +35,25 @@ from agent_reach.store.tables import connector_version
 
 # A file that was only renamed is the same connector.
 _UNNAMED = {"filename": None}
+
+
+class RegisteredVersion(VersionView):
+    stage: Literal["review", "canary", "stable"]
+    rollout: RolloutView | None
+    approvals_needed: int
+
+
+class Registered(TypedDict):
+    connectors: list[RegisteredVersion]
+    warnings: list[str]
+    # Of a dry run: the connectors that it would change.
+    would_change: NotRequired[list[str]]
+
+
+class PastVersion(TypedDict):
+    version: str
+    author: str
+    created_at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +94,7 @@ class Registry:
         self._credential_store = credential_store
         self._tenants = tenants
 
-    async def register(self, submission: Submission, *, dry_run: bool = False) -> dict[str, Any]:
+    async def register(self, submission: Submission, *, dry_run: bool = False) -> Registered:
         """Take every connector in the file, or none of them."""
         manifests, warnings = await self.read(submission)
         tenant, entries = submission.tenant, list[_Entry]()
@@ -102,9 +121,9 @@ class Registry:
             await self._release_store.commit("connector.register", submission.access.operator.name, decide)
         for entry in entries:
             warnings += self._warnings(entry)
-        answer = {"connectors": list(map(self._outcome, entries)), "warnings": warnings}
+        answer: Registered = {"connectors": list(map(self._outcome, entries)), "warnings": warnings}
         would_change = [each.version.name for each in entries if each.after.release != each.before.release]
-        return answer | {"would_change": would_change} if dry_run else answer
+        return {**answer, "would_change": would_change} if dry_run else answer
 
     async def read(self, submission: Submission) -> tuple[list[Manifest], list[str]]:
         """The file's connectors, and warnings for its author."""
@@ -154,13 +173,16 @@ class Registry:
             for action in version.offered
         }
 
-    async def history(self, offer: Offer) -> list[dict[str, Any]]:
+    async def history(self, offer: Offer) -> list[PastVersion]:
         columns = connector_version.c
         wanted = select(columns.version, columns.author, columns.created_at).order_by(columns.id)
         rows = await self._database.rows(
             wanted.where(columns.tenant == offer.owner, columns.name == offer.name)
         )
-        return list(map(dict, rows))
+        return [
+            PastVersion(version=row["version"], author=row["author"], created_at=row["created_at"])
+            for row in rows
+        ]
 
     def _offer(self, tenant: str, name: str) -> Offer:
         return self._catalog.owned.get((tenant, name)) or Offer.of(tenant, name, Release(), {})
@@ -205,15 +227,14 @@ class Registry:
             release, review=Review(number, rollout, tuple(dict.fromkeys([version.author, author])))
         )
 
-    def _outcome(self, entry: _Entry) -> dict[str, Any]:
+    def _outcome(self, entry: _Entry) -> RegisteredVersion:
         after, version = entry.after, entry.version
-        stage = "review" if after.review is version else "canary" if after.canary is version else "stable"
-        return version.describe() | {
-            "stage": stage,
-            "rollout": asdict(after.release.canary.rollout)
-            if stage == "canary" and after.release.canary
-            else None,
-            "approvals_needed": approvals_needed(self._tenants, after) if stage == "review" else 0,
+        in_review, canary = after.review is version, after.release.canary if after.canary is version else None
+        return {
+            **version.describe(),
+            "stage": "review" if in_review else "canary" if canary else "stable",
+            "rollout": canary.rollout.describe() if canary and not in_review else None,
+            "approvals_needed": approvals_needed(self._tenants, after) if in_review else 0,
         }
 
     def _warnings(self, entry: _Entry) -> list[str]:

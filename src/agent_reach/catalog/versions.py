@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from sqlalchemy import RowMapping
 
@@ -14,6 +14,20 @@ from agent_reach.schema.params import ParamRules
 from agent_reach.schema.results import ResultRules
 
 READ_TIMEOUT = 30.0
+
+
+class ActionView(TypedDict):
+    name: str
+    effect: str
+    required_scopes: list[str]
+
+
+class VersionView(TypedDict):
+    tenant: str
+    name: str
+    version: str
+    kind: str
+    actions: list[ActionView]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +83,7 @@ class Version:
         version.problem = problem
         return version
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> VersionView:
         return {
             "tenant": self.tenant,
             "name": self.name,

@@ -1,5 +1,6 @@
 """The `connector` commands that compare, review, promote, withdraw and share."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -138,7 +139,7 @@ def _print_one(row: dict[str, Any]) -> None:
     print_connectors([row])
 
 
-def _offline(old: Path, new: Path) -> list[dict[str, Any]]:
+def _offline(old: Path, new: Path) -> Sequence[Mapping[str, Any]]:
     from agent_reach.catalog.releases.comparing import report
 
     before, after = ({each.name: each for each in manifests_in(file)} for file in (old, new))

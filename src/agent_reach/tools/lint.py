@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.schema.faults import listing
@@ -58,14 +58,28 @@ _ALIKE = 0.6
 _MAX_RIVALS = 200
 
 
-def lint(manifests: Sequence[Manifest], only: str | None = None) -> dict[str, Any]:
+class LintFinding(TypedDict):
+    connector: str
+    action: str
+    rule: str
+    message: str
+    fix: str
+
+
+class LintReport(TypedDict):
+    # How many were checked.
+    actions: int
+    findings: list[LintFinding]
+
+
+def lint(manifests: Sequence[Manifest], only: str | None = None) -> LintReport:
     """Findings about all these connectors, or the one named `only`. Its tools are compared with them all."""
     tools = [
         (manifest.name, spec) for manifest in manifests for spec in manifest.actions if not spec.internal
     ]
     checked = [place for place, (connector, _) in enumerate(tools) if only in (None, connector)]
     confusable = _confusable([spec for _, spec in tools], checked)
-    findings = []
+    findings: list[LintFinding] = []
     for place in checked:
         connector, spec = tools[place]
         problems = [*_description(spec), *_params(spec), *_output(spec), *confusable[place]]

@@ -6,7 +6,7 @@
 import asyncio
 import math
 import time
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from cachetools import FIFOCache
 
@@ -23,6 +23,13 @@ BREAKER_OPEN = {"reason": "breaker_open"}
 _MAX_KEPT = 20_000
 # A probe that is silent for this long makes way for another.
 _PROBE_WAIT = 30.0
+
+
+class BreakerView(TypedDict):
+    # `half_open`: a probe is out, or may go.
+    state: Literal["closed", "open", "half_open", "off"]
+    failures: int
+    retry_after: float | None
 
 
 class OpenBreaker(NamedTuple):
@@ -59,12 +66,11 @@ class Breakers:
         }
         return list(self._opened.values())
 
-    def describe(self, tenant: str, version: Version) -> dict[str, Any]:
-        """`state` is `closed`, `open`, `half_open` (a probe is out, or may go) or `off`."""
+    def describe(self, tenant: str, version: Version) -> BreakerView:
         kept = self._kept.get((tenant, version.id))
         if kept is None or version.manifest.breaker is False:
-            state = "off" if version.manifest.breaker is False else "closed"
-            return {"state": state, "failures": 0, "retry_after": None}
+            off = version.manifest.breaker is False
+            return {"state": "off" if off else "closed", "failures": 0, "retry_after": None}
         circuit = kept[0]
         if circuit.closed:
             return {"state": "closed", "failures": circuit.failures, "retry_after": None}
@@ -160,8 +166,8 @@ def _was_hurried(run: Run) -> bool:
     return run.deadline - run.request.clock < due - 0.001
 
 
-def _refusal(run: Run, state: dict[str, Any]) -> Reply:
-    wait = max(state["retry_after"], 0.1)
+def _refusal(run: Run, state: BreakerView) -> Reply:
+    wait = max(state["retry_after"] or 0, 0.1)
     message = (
         f"The system behind {run.action.name} keeps failing, so this call was not sent. "
         f"Try again in {math.ceil(wait)} s, or tell the user that it is unavailable."

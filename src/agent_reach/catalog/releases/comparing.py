@@ -1,11 +1,12 @@
 """The report of `connector diff`."""
 
 import time
+import typing
 from collections.abc import Collection
 from dataclasses import asdict
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import TypedDict
 
 from sqlalchemy import BigInteger, Double, cast, func, select
 
@@ -19,22 +20,53 @@ from agent_reach.store.tables.stats import STATUSES
 LATELY = 7 * 86400
 
 
-def report(old: Manifest | None, new: Manifest) -> dict[str, Any]:
+class ChangeView(TypedDict):
+    action: str
+    kind: str
+    breaking: bool
+    message: str
+    behaviour: bool
+    key: str | None
+    old: str | None
+    new: str | None
+    lines: list[str]
+
+
+# `from` is a keyword.
+_Between = TypedDict("_Between", {"from": str | None, "to": str})
+
+
+class Comparison(_Between):
+    name: str
+    breaking: bool
+    allowed: bool
+    changes: list[ChangeView]
+
+
+class RecentCaller(TypedDict):
+    tenant: str
+    app: str
+    action: str
+    calls: int
+    last_at: float
+
+
+def report(old: Manifest | None, new: Manifest) -> Comparison:
     changes = changes_between(old, new)
     breaking = any(change.breaking for change in changes)
     return {
         "name": new.name,
-        "from": old and old.version,
+        "from": old.version if old else None,
         "to": new.version,
         "breaking": breaking,
         "allowed": not (old and breaking) or is_new_major(old, new),
-        "changes": list(map(asdict, changes)),
+        "changes": [typing.cast("ChangeView", asdict(change)) for change in changes],
     }
 
 
 async def recent_callers(
     database: Database, tenants: list[str], actions: Collection[str]
-) -> list[dict[str, Any]]:
+) -> list[RecentCaller]:
     """The apps that called these actions in the last week. From the sums, as traces may be millions."""
     if not actions:
         return []
@@ -48,4 +80,4 @@ async def recent_callers(
         .group_by(*who)
         .order_by(*who)
     )
-    return list(map(dict, await database.rows(query)))
+    return [typing.cast("RecentCaller", dict(row)) for row in await database.rows(query)]

@@ -1,13 +1,24 @@
 """A connector's release with its versions loaded, and the choice between them for one caller."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, Self
+from typing import NotRequired, Self
 
 from agent_reach.catalog.releases.release import Release
-from agent_reach.catalog.versions import Version
+from agent_reach.catalog.versions import Version, VersionView
 from agent_reach.identity.apps import App
+
+
+class OfferView(VersionView):
+    owner: str
+    state: str
+    stable: str | None
+    # Only in the owner's tenant.
+    earlier: NotRequired[tuple[str, ...]]
+    withdrawn: NotRequired[str | None]
+    shared_with: NotRequired[tuple[str, ...]]
+    unsandboxed: NotRequired[bool]
 
 
 def numbers_in(release: Release) -> list[str]:
@@ -69,15 +80,25 @@ class Offer:
         place = int.from_bytes(blake2b(whose, digest_size=4).digest()) / 2**32
         return self.canary if place * 100 < rollout.percent else self.stable
 
-    def describe(self, tenant: str) -> dict[str, Any]:
+    def describe(self, tenant: str) -> OfferView:
         """As that tenant's operators see it. Only the owner's learn who else gets what."""
-        release = self.release
-        shown = self.main.describe() | {
+        release, main = self.release, self.main.describe()
+        shown: OfferView = {
+            "name": main["name"],
+            "version": main["version"],
+            "kind": main["kind"],
+            "actions": main["actions"],
             "tenant": tenant,
             "owner": self.owner,
             "state": self.state,
             "stable": release.stable,
         }
         if tenant != self.owner:
-            return shown | {"canary": release.canary and {"version": release.canary.version}}
-        return shown | {key: value for key, value in asdict(release).items() if key != "disabled"}
+            return shown
+        return {
+            **shown,
+            "earlier": release.earlier,
+            "withdrawn": release.withdrawn,
+            "shared_with": release.shared_with,
+            "unsandboxed": release.unsandboxed,
+        }

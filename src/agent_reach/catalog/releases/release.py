@@ -1,9 +1,16 @@
 """Where each of a connector's versions stands. Versions are named by their numbers."""
 
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 # How far back `connector rollback` can go.
 REMEMBERED = 20
+
+
+class RolloutView(TypedDict):
+    percent: float
+    app_ids: tuple[str, ...]
+    tenants: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +20,9 @@ class Rollout:
     percent: float = 0.0
     app_ids: tuple[str, ...] = ()
     tenants: tuple[str, ...] = ()
+
+    def describe(self) -> RolloutView:
+        return {"percent": self.percent, "app_ids": self.app_ids, "tenants": self.tenants}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,7 @@
 """Connectors."""
 
 import asyncio
-from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import Field
 
@@ -17,14 +16,17 @@ from agent_reach.api.admin.paging import (
 )
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
-from agent_reach.catalog.registry import Submission
+from agent_reach.calls.layers.breaker import BreakerView
+from agent_reach.catalog.doctor import DoctorStep
+from agent_reach.catalog.health import HealthView
+from agent_reach.catalog.registry import PastVersion, Registered, Submission
 from agent_reach.catalog.releases.controls import approvals_needed
-from agent_reach.catalog.releases.offer import Offer
-from agent_reach.catalog.releases.release import Rollout
+from agent_reach.catalog.releases.offer import Offer, OfferView
+from agent_reach.catalog.releases.release import Rollout, RolloutView
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.identity.operators import Operator
 from agent_reach.protocol.replies import Refusal
-from agent_reach.tools.lint import lint
+from agent_reach.tools.lint import LintReport, lint
 
 # `canary` and `in_review` are any connector with such a version. `awaits_you`: one that you may approve.
 State = Literal["serving", "canary", "in_review", "awaits_you", "withdrawn", "disabled"]
@@ -45,15 +47,78 @@ class Registration(ConnectorFile):
     dry_run: bool = False
 
 
-def describe(services: Services, operator: Operator, tenant: str, offer: Offer) -> dict[str, Any]:
-    shown = offer.describe(tenant) | {"health": services.health.describe(tenant, offer.main)}
-    shown["breaker"] = services.breakers.describe(tenant, offer.main)
+class CanaryView(TypedDict):
+    version: str
+    # Only in the owner's tenant.
+    rollout: NotRequired[RolloutView]
+    # Unless this process cannot load the version.
+    breaker: NotRequired[BreakerView]
+    health: NotRequired[HealthView]
+
+
+class ReviewView(TypedDict):
+    version: str
+    rollout: RolloutView | None
+    authors: tuple[str, ...]
+    approvals: tuple[str, ...]
+    approvals_needed: int
+
+
+class ConnectorView(OfferView):
+    canary: CanaryView | None
+    # Only in the owner's tenant.
+    review: NotRequired[ReviewView | None]
+    health: HealthView
+    breaker: BreakerView
+    awaits_you: bool
+
+
+class ConnectorInFull(ConnectorView):
+    versions: list[PastVersion]
+    manifest: dict[str, Any]
+
+
+class Examination(TypedDict):
+    ok: bool
+    steps: list[DoctorStep]
+
+
+def describe(services: Services, operator: Operator, tenant: str, offer: Offer) -> ConnectorView:
+    shown: ConnectorView = {
+        **offer.describe(tenant),
+        "canary": _canary(services, tenant, offer),
+        "health": services.health.describe(tenant, offer.main),
+        "breaker": services.breakers.describe(tenant, offer.main),
+        "awaits_you": _awaits(operator, tenant, offer),
+        "review": _review(services, offer),
+    }
+    if tenant != offer.owner:
+        del shown["review"]
+    return shown
+
+
+def _canary(services: Services, tenant: str, offer: Offer) -> CanaryView | None:
+    if (canary := offer.release.canary) is None:
+        return None
+    shown = CanaryView(version=canary.version)
+    if tenant == offer.owner:
+        shown["rollout"] = canary.rollout.describe()
     if offer.canary:
-        shown["canary"]["breaker"] = services.breakers.describe(tenant, offer.canary)
-        shown["canary"]["health"] = services.health.describe(tenant, offer.canary)
-    if shown.get("review"):
-        shown["review"]["approvals_needed"] = approvals_needed(services.tenants, offer)
-    return shown | {"awaits_you": _awaits(operator, tenant, offer)}
+        shown["breaker"] = services.breakers.describe(tenant, offer.canary)
+        shown["health"] = services.health.describe(tenant, offer.canary)
+    return shown
+
+
+def _review(services: Services, offer: Offer) -> ReviewView | None:
+    if (review := offer.release.review) is None:
+        return None
+    return {
+        "version": review.version,
+        "rollout": review.rollout.describe() if review.rollout else None,
+        "authors": review.authors,
+        "approvals": review.approvals,
+        "approvals_needed": approvals_needed(services.tenants, offer),
+    }
 
 
 def _awaits(operator: Operator, tenant: str, offer: Offer) -> bool:
@@ -89,7 +154,7 @@ def rollout_of(services: Services, access: OperatorScope, body: Registration) ->
 
 
 @operation("connector.register", "POST /connectors", "maintainer")
-async def register_connector(services: Services, access: OperatorScope, body: Registration) -> dict[str, Any]:
+async def register_connector(services: Services, access: OperatorScope, body: Registration) -> Registered:
     """Serve a manifest, or the classes in a file whose name ends in `.py`."""
     file = access.require(body.tenant), body.filename, body.text
     submission = Submission(
@@ -105,7 +170,7 @@ async def list_connectors(
     tenant: Filter = None,
     state: State | None = None,
     paging: Paged = Paging(),
-) -> Page[dict[str, Any]]:
+) -> Page[ConnectorView]:
     tenants = access.tenants(tenant)
     found = (
         describe(services, access.operator, each, offer)
@@ -113,33 +178,33 @@ async def list_connectors(
         for offer in services.catalog.offers(each)
         if state is None or _is_in(state, access.operator, each, offer)
     )
-    return page_of_list(found, paging, by_tenant_and_name)
+    return page_of_list(found, paging, by_tenant_and_name, view=ConnectorView)
 
 
 @operation("connector.show", "GET /connectors/{name}", "viewer")
 async def show_connector(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> Any:
+) -> ConnectorInFull:
     tenant, offer = services.catalog.named(name, access.tenants(tenant))
     manifest = await asyncio.to_thread(offer.main.manifest.document)
-    stored = {"versions": await services.registry.history(offer), "manifest": manifest}
-    return describe(services, access.operator, tenant, offer) | stored
+    versions = await services.registry.history(offer)
+    return {**describe(services, access.operator, tenant, offer), "versions": versions, "manifest": manifest}
 
 
 @operation("connector.doctor", "POST /connectors/{name}/doctor", "maintainer", audited=False)
 async def examine_connector(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> dict[str, Any]:
+) -> Examination:
     """Try DNS, connecting, TLS, the credentials and the health check, from this gateway."""
     tenant, offer = services.catalog.named(name, access.tenants(tenant))
     steps = await services.doctor.examine(tenant, offer.main)
-    return {"ok": all(step.status != "failed" for step in steps), "steps": list(map(asdict, steps))}
+    return {"ok": all(step.status != "failed" for step in steps), "steps": steps}
 
 
 @operation("connector.lint", "GET /lint", "viewer")
 async def lint_connectors(
     services: Services, access: OperatorScope, tenant: Filter = None, connector: Filter = None
-) -> dict[str, Any]:
+) -> LintReport:
     """What would mislead a model in a tenant's tools, or in one connector's."""
     if connector is not None:
         tenant, _ = services.catalog.named(connector, access.tenants(tenant))

@@ -9,11 +9,11 @@ from pydantic import Field
 
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.operations.connectors import ConnectorFile, app_ids_of, describe
+from agent_reach.api.admin.operations.connectors import ConnectorFile, ConnectorView, app_ids_of, describe
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.registry import Submission
-from agent_reach.catalog.releases.comparing import recent_callers, report
+from agent_reach.catalog.releases.comparing import Comparison, RecentCaller, recent_callers, report
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.release import Rollout
 from agent_reach.catalog.versions import Version
@@ -46,6 +46,15 @@ class StoredManifest(TypedDict):
     manifest: dict[str, Any]
 
 
+class ConnectorDiff(Comparison):
+    # Those that lately called an action that it breaks.
+    apps: list[RecentCaller]
+
+
+class Diffs(TypedDict):
+    connectors: list[ConnectorDiff]
+
+
 async def version_of(services: Services, offer: Offer, number: str) -> Version:
     found = await services.catalog.numbered(offer.owner, offer.name, [number])
     if number not in found:
@@ -60,7 +69,7 @@ async def moved(
     tenant: str | None,
     move: Callable[..., Awaitable[None]],
     *how: Any,
-) -> dict[str, Any]:
+) -> ConnectorView:
     tenant, offer = services.catalog.named(name, access.tenants(tenant))
     await move(access, offer, *how)
     return describe(services, access.operator, tenant, services.catalog.owned[offer.owner, offer.name])
@@ -68,16 +77,16 @@ async def moved(
 
 async def compared(
     services: Services, access: OperatorScope, offer: Offer | None, old: Manifest | None, new: Manifest
-) -> dict[str, Any]:
+) -> ConnectorDiff:
     found = await asyncio.to_thread(report, old, new)
     broken = {change["action"] for change in found["changes"] if change["breaking"]}
     tenants = [each for each in (offer.tenants if offer else ()) if access.operator.holds("viewer", each)]
     await services.traces.tally.flush()
-    return found | {"apps": await recent_callers(services.database, tenants, broken)}
+    return {**found, "apps": await recent_callers(services.database, tenants, broken)}
 
 
 @operation("connector.diff-file", "POST /diff", "maintainer", audited=False)
-async def compare_file(services: Services, access: OperatorScope, body: ConnectorFile) -> dict[str, Any]:
+async def compare_file(services: Services, access: OperatorScope, body: ConnectorFile) -> Diffs:
     """How each connector in the file differs from its stable version. Nothing is registered."""
     file = access.require(body.tenant), body.filename, body.text
     manifests, _ = await services.registry.read(
@@ -99,7 +108,7 @@ async def compare_versions(
     tenant: Filter = None,
     old: Filter = None,
     new: Filter = None,
-) -> dict[str, Any]:
+) -> Diffs:
     """By default: the version in review or the canary against the stable one, or else the last change.
 
     With only `new`, that version against the one before it.
@@ -134,7 +143,7 @@ async def set_canary(
     body: Audience,
     tenant: Filter = None,
     version: Filter = None,
-) -> dict[str, Any]:
+) -> ConnectorView:
     """Change who gets the canary. With `version`, only if that is the canary."""
 
     def changed(offer: Offer, rollout: Rollout) -> Rollout:
@@ -157,7 +166,7 @@ async def set_canary(
 @operation("connector.approve", "POST /connectors/{name}/approve", "maintainer")
 async def approve_version(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     """The last approval that is needed serves it. With `version`, only if that is the one in review."""
     return await moved(services, access, name, tenant, services.controls.approve, version)
 
@@ -165,14 +174,14 @@ async def approve_version(
 @operation("connector.reject", "POST /connectors/{name}/reject", "maintainer")
 async def reject_version(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     return await moved(services, access, name, tenant, services.controls.reject, version)
 
 
 @operation("connector.promote", "POST /connectors/{name}/promote", "maintainer")
 async def promote_canary(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     """With `version`, only if that is the canary."""
     return await moved(services, access, name, tenant, services.controls.promote, version)
 
@@ -180,7 +189,7 @@ async def promote_canary(
 @operation("connector.rollback", "POST /connectors/{name}/rollback", "maintainer")
 async def roll_back(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None, version: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     """Withdraw the canary, or else the stable version. With `version`, only if that is the one."""
     return await moved(services, access, name, tenant, services.controls.roll_back, version)
 
@@ -188,21 +197,21 @@ async def roll_back(
 @operation("connector.disable", "POST /connectors/{name}/disable", "maintainer")
 async def disable_connector(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     return await moved(services, access, name, tenant, services.controls.set_disabled, True)
 
 
 @operation("connector.enable", "POST /connectors/{name}/enable", "maintainer")
 async def enable_connector(
     services: Services, access: OperatorScope, name: InPath, tenant: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     return await moved(services, access, name, tenant, services.controls.set_disabled, False)
 
 
 @operation("connector.share", "POST /connectors/{name}/share", "maintainer")
 async def share_connector(
     services: Services, access: OperatorScope, name: InPath, body: Sharing, tenant: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     """The body names the tenant that is to get it."""
     return await moved(
         services, access, name, tenant, services.controls.share, body.tenant, body.allow_new_origin
@@ -212,5 +221,5 @@ async def share_connector(
 @operation("connector.unshare", "POST /connectors/{name}/unshare", "maintainer")
 async def unshare_connector(
     services: Services, access: OperatorScope, name: InPath, body: Receiver, tenant: Filter = None
-) -> dict[str, Any]:
+) -> ConnectorView:
     return await moved(services, access, name, tenant, services.controls.unshare, body.tenant)
