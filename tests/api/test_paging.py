@@ -93,9 +93,8 @@ async def test_a_bad_sort_or_cursor_is_refused_by_every_list(each_shop):
     for each in LISTS:
         get = partial(each_shop.admin, "GET", each.path[1:])
         for query, said in (({"sort": "-colour"}, "Sort by"), ({"after": "页 1"}, "first page")):
-            if "after" in query or await get():
-                with pytest.raises(AdminRefused, match=said):
-                    await get(**query)
+            with pytest.raises(AdminRefused, match=said):
+                await get(**query)
         if each.name in ("app.list", "approval.list", "task.list", "trace.list"):
             for after in (cursor(sort, place) for sort in sorts for place in places):
                 try:

@@ -18,12 +18,7 @@ from agent_reach.api.admin.operations.tasks import (
     masked_view_of,
     summary_of,
 )
-from agent_reach.api.admin.paging import (
-    Page,
-    Paged,
-    Paging,
-    page_of_table,
-)
+from agent_reach.api.admin.paging import Page, Paged, Paging, page_of_table
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope

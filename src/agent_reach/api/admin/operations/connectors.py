@@ -7,13 +7,7 @@ from pydantic import Field
 
 from agent_reach.api.admin.models import Body, Name, Words
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.paging import (
-    Page,
-    Paged,
-    Paging,
-    by_tenant_and_name,
-    page_of_list,
-)
+from agent_reach.api.admin.paging import Page, Paged, Paging, by_tenant_and_name, page_of_list
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.calls.layers.breaker import BreakerView

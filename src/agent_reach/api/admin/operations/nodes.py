@@ -1,13 +1,7 @@
 """The gateway's processes."""
 
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.paging import (
-    DEFAULT_LIMIT,
-    Page,
-    Paged,
-    Paging,
-    page_of_list,
-)
+from agent_reach.api.admin.paging import DEFAULT_LIMIT, Page, Paged, Paging, page_of_list
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope

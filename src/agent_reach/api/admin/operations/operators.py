@@ -2,12 +2,7 @@
 
 from agent_reach.api.admin.models import Body, Name
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.paging import (
-    Page,
-    Paged,
-    Paging,
-    page_of_list,
-)
+from agent_reach.api.admin.paging import Page, Paged, Paging, page_of_list
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope

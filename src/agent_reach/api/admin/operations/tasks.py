@@ -9,12 +9,7 @@ from sqlalchemy import select
 
 from agent_reach.api.admin.models import Body
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.paging import (
-    Page,
-    Paged,
-    Paging,
-    page_of_table,
-)
+from agent_reach.api.admin.paging import Page, Paged, Paging, page_of_table
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.approvals.decisions import Obstacle

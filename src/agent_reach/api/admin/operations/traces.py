@@ -5,13 +5,7 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from agent_reach.api.admin.operation import operation
-from agent_reach.api.admin.paging import (
-    DEFAULT_LIMIT,
-    Page,
-    Paged,
-    Paging,
-    Seek,
-)
+from agent_reach.api.admin.paging import DEFAULT_LIMIT, Page, Paged, Paging, Seek
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
