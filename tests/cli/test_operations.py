@@ -16,7 +16,7 @@ from tests.support import operation_index
 # Each takes an operation's name, then its parameters.
 CALLERS = {"run", "AdminRequest"}
 # Operations that no command runs, and why.
-WITHOUT_COMMAND = {}
+WITHOUT_COMMAND = {"limit.show": "`limit list --tenant` gives the same limits"}
 
 OPERATIONS = {each.name: each for each in all_operations()}
 COMMANDS = typer.main.get_command(root).commands

@@ -140,7 +140,7 @@ class ConnectorPlanner:
             return True
         if not any(map(self._reviews, tenants)):
             return False
-        if stages and any(self._state.tenants.get(each, {}).get("reviews") for each in tenants):
+        if stages and any(map(self._state.reviews, tenants)):
             return "review" in stages
         return not all(
             each.name in rows and any(each.version == old["version"] for old in rows[each.name]["versions"])
@@ -151,7 +151,7 @@ class ConnectorPlanner:
         wanted = self._folder.tenants.get(tenant)
         if wanted and "reviews" in wanted.model_fields_set:
             return wanted.reviews
-        return int(self._state.tenants.get(tenant, {}).get("reviews", 0))
+        return self._state.reviews(tenant)
 
     def _rows(self, listing: ListedConnector) -> dict[str, Row]:
         rows = (self._state.connectors.get((listing.tenant, name)) for name in listing.names)
@@ -170,7 +170,7 @@ class ConnectorPlanner:
             if tenant in listing.tenants
             and not {(tenant, name), (listing.tenant, name)} & self._state.apps.keys()
         }
-        existing = {row[key] for row in self._state.apps.values() for key in ("name", "app_id")}
+        existing = {each for row in self._state.apps.values() for each in (row["name"], row["app_id"])}
         if unknown := set(canary.apps) - made - existing:
             raise CommandError(f"Its canary goes to {min(unknown)}, which is no app. List it under `apps`.")
         return [name for name in canary.apps if name not in made]

@@ -22,8 +22,9 @@ class Resource(ABC, Generic[Entry, Row]):
 
     # As the report names it.
     kind: ClassVar[str]
-    # The key of tenant.yaml that has the entries by name, and their model.
+    # The key of tenant.yaml that has the entries by name.
     section: ClassVar[str | None] = None
+    # An entry's model, whose fields are those compared.
     entry: ClassVar[type[BaseModel]]
     # Among the sections. The lower is made first.
     place: ClassVar[int]
@@ -52,7 +53,9 @@ class Resource(ABC, Generic[Entry, Row]):
         return entry.model_dump(exclude_defaults=True)
 
     def edits(self, row: Row, fields: Fields) -> Iterator[Edit]:
-        if detail := differences(row, fields):
+        # A row may leave out the fields that have their defaults.
+        now = {key: row.get(key, self.entry.model_fields[key].default) for key in fields}
+        if detail := _differences(now, fields):
             yield detail, self.change(row, fields)
 
 
@@ -77,11 +80,9 @@ def plan_resource(plan: ApplyPlan, resource: Resource[Entry, Row], wanted: dict[
             plan.unlisted(resource.tenant, resource.kind, name)
 
 
-def differences(now: Mapping[str, Any], wanted: Fields) -> str:
+def _differences(now: Fields, wanted: Fields) -> str:
     return ", ".join(
-        f"{key} {_shown(now.get(key))} -> {_shown(value)}"
-        for key, value in wanted.items()
-        if now.get(key) != value
+        f"{key} {_shown(now[key])} -> {_shown(value)}" for key, value in wanted.items() if now[key] != value
     )
 
 

@@ -1,19 +1,24 @@
 """The gateway as the caller may see it."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from agent_reach.cli.admin_client import AdminRequest, run
+
+if TYPE_CHECKING:
+    from agent_reach.identity.apps import AppView
+    from agent_reach.identity.operators import OperatorView
+    from agent_reach.identity.tenants import TenantView
 
 Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class GatewayState:
-    operator: Row
-    tenants: dict[str, Row]
+    operator: "OperatorView"
+    tenants: "dict[str, TenantView]"
     # By tenant and name. A shared connector is under each tenant that gets it.
-    apps: dict[tuple[str, str], Row]
+    apps: "dict[tuple[str, str], AppView]"
     connectors: dict[tuple[str, str], Row]
 
     @classmethod
@@ -32,10 +37,14 @@ class GatewayState:
 
     @property
     def is_admin(self) -> bool:
-        return bool(self.operator["admin"])
+        return self.operator["admin"]
 
     def maintains(self, tenant: str) -> bool:
         return self.is_admin or self.operator["roles"].get(tenant) == "maintainer"
+
+    def reviews(self, tenant: str) -> int:
+        """0 for a tenant that the caller cannot see, or that is yet to be made."""
+        return self.tenants[tenant]["reviews"] if tenant in self.tenants else 0
 
     def served(self, tenant: str) -> dict[str, str]:
         """Each action that a connector of this tenant may name, with its connector."""

@@ -1,16 +1,18 @@
 """`apps`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from agent_reach.cli.admin_client import AdminRequest
 from agent_reach.cli.apply.resource import Edit, Fields, Resource, saying
-from agent_reach.cli.apply.state import Row
 from agent_reach.identity.networks import network_of
 from agent_reach.identity.origins import origin_of
 from agent_reach.manifest.models import Part, Scope
+
+if TYPE_CHECKING:
+    from agent_reach.identity.apps import AppView
 
 _GRANTS = ("scopes", "callback_origins")
 
@@ -22,23 +24,23 @@ class AppEntry(Part):
     allow_from: list[Annotated[str, AfterValidator(network_of)]] = Field([], max_length=1000)
 
 
-class AppResource(Resource[AppEntry, Row]):
+class AppResource(Resource[AppEntry, "AppView"]):
     kind = "app"
     section = "apps"
     entry = AppEntry
     place = 20
     kept = ("require_signature", "allow_from", "disabled", "expired")
 
-    def rows(self) -> dict[str, Row]:
+    def rows(self) -> "dict[str, AppView]":
         return {name: row for (tenant, name), row in self.state.apps.items() if tenant == self.tenant}
 
     def create(self, name: str, fields: Fields) -> AdminRequest:
         return AdminRequest("app.create", body={"tenant": self.tenant, "name": name} | fields)
 
-    def change(self, row: Row, fields: Fields) -> AdminRequest:
+    def change(self, row: "AppView", fields: Fields) -> AdminRequest:
         return AdminRequest("app.set", app=row["app_id"], body=fields)
 
-    def edits(self, row: Row, fields: Fields) -> Iterator[Edit]:
+    def edits(self, row: "AppView", fields: Fields) -> Iterator[Edit]:
         yield from super().edits(row, {key: value for key, value in fields.items() if key not in _GRANTS})
         # Granting first, so that `crm.*` can give way to `crm.read` with no call refused between the two.
         if more := _grants_beyond(fields, row):
