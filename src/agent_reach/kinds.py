@@ -1,6 +1,16 @@
 """What a package needs to add a kind of connector."""
 
-from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Kind, Success
+from agent_reach.connectors.base import Connector, Failure, Host, Invocation, Kind, Outgoing, Success
 from agent_reach.manifest.models import ActionSpec, Manifest
 
-__all__ = ["ActionSpec", "Connector", "Failure", "Host", "Invocation", "Kind", "Manifest", "Success"]
+__all__ = [
+    "ActionSpec",
+    "Connector",
+    "Failure",
+    "Host",
+    "Invocation",
+    "Kind",
+    "Manifest",
+    "Outgoing",
+    "Success",
+]

@@ -98,7 +98,7 @@ async def test_a_large_call_is_cut_in_its_trace_but_sent_whole(shop, upstream):
     [call] = await shop.trace(reply.trace_id)
 
     assert len(upstream.received[0].json["text"]) == 900_000
-    assert (call["cut_in_trace"], len(json.dumps(call)) < 70_000) == (["params_sent", "params"], True)
+    assert (call["cut_in_trace"], len(json.dumps(call)) < 80_000) == (["params_sent", "params"], True)
 
 
 async def test_a_log_line_has_its_calls_trace_id(shop, upstream):

@@ -13,6 +13,7 @@ from tests.support.gateway import AdminRefused
 from tests.support.rabbitmq import PASSWORD, USER
 from tests.support.services import free_port
 from tests.support.trace_context import CONTEXT, STATE
+from tests.support.traces import request_of
 from tests.support.upstream import eventually
 
 PAGE = Path(__file__).parents[2] / "docs/kinds/amqp.md"
@@ -40,6 +41,9 @@ async def test_the_documented_manifest_publishes(shop, rabbit, queues):
     assert (sent.message_id, sent.delivery_mode, sent.content_type) == (reply.task_id, 2, "application/json")
     assert sent.headers["order"] == "订单-7"
     assert reply.trace_id in sent.headers["traceparent"] and sent.headers["tracestate"] == STATE
+    shown = await request_of(shop, reply)
+    assert (shown["body"], shown["headers"]["headers"]) == (params, sent.headers)
+    assert (shown["headers"]["routing_key"], shown["headers"]["message_id"]) == ("ship.上海", reply.task_id)
 
 
 async def test_text_bodies_typed_headers_and_a_virtual_host(shop, rabbit, queues):

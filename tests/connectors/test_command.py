@@ -13,6 +13,7 @@ from tests.connectors.last_step import assert_checked_in_last_step, opened
 from tests.connectors.manuals import action, documented, health, register
 from tests.support.gateway import AdminRefused
 from tests.support.trace_context import CONTEXT, STATE
+from tests.support.traces import attempt_of
 from tests.support.upstream import eventually
 
 
@@ -52,6 +53,10 @@ async def test_the_documented_manifest(shop, tmp_path):
     reply = await shop.invoke("stock.reserve", {"sku": "none", "count": 1})
     assert (reply.status, reply.error.details) == ("business_error", {"exit_code": 3})
     assert "库存不足" in reply.error.message and "open-sesame" not in reply.error.message
+    attempt = await attempt_of(shop, reply)
+    assert attempt["request"]["address"] == f"{program} none --count=1"
+    assert attempt["request"]["headers"]["ERP_PASSWORD"] == "[redacted]"
+    assert attempt["answer"]["body"] == "库存不足 [redacted]"
     for sku in ("--all", "a\0b", "a" * 100_000):
         assert (await shop.invoke("stock.reserve", {"sku": sku, "count": 1})).error.code == "invalid_params"
 

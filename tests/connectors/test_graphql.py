@@ -11,6 +11,7 @@ from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.net.addresses import OffLimits
 from tests.connectors.web_examples import check_invocation, example
 from tests.support.services import free_port
+from tests.support.traces import request_of
 from tests.support.upstream import answer, cut_off, hang_up
 
 SCHEMA = graphql.build_schema("""
@@ -82,6 +83,7 @@ async def test_the_example_in_the_docs(shop, upstream, store):
     headers = upstream.received[-1].headers
     assert headers["Authorization"] == "Bearer token-of-the-store"
     assert placed.trace_id in headers["traceparent"]
+    assert (await request_of(shop, placed))["body"] == upstream.received[-1].json
 
 
 async def test_errors_inside_a_200_are_sorted_by_what_they_prove(shop, store):

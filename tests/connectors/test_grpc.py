@@ -15,6 +15,7 @@ from tests.net.calls import forgetting
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port
 from tests.support.trace_context import CONTEXT, STATE
+from tests.support.traces import attempts_of
 from tests.support.upstream import eventually
 
 PAGE = Path(__file__).parents[2] / "docs/kinds/grpc.md"
@@ -54,8 +55,15 @@ async def test_the_documented_manifest_calls_by_reflection(shop, server):
     assert (reply.status, reply.data["note"], reply.data["state"]) == ("success", "两斤茶", "NEW")
     assert server.metadata["authorization"] == "Bearer token-1234567"
     assert reply.trace_id in server.metadata["traceparent"] and server.metadata["tracestate"] == STATE
-    (attempt,) = (await eventually(lambda: shop.trace(reply.trace_id)))[0]["attempts"]
+    (attempt,) = await eventually(lambda: attempts_of(shop, reply))
     assert {"address", "reused", "dns_ms", "connect_ms", "response_ms"} <= attempt.keys()
+    shown = attempt["request"]
+    assert shown["headers"] == {name: server.metadata[name] for name in ("traceparent", "tracestate")} | {
+        "authorization": "Bearer [redacted]"
+    }
+    assert shown["address"].startswith(f"grpc://127.0.0.1:{server.port}/") and shown["body"] == {
+        "note": "两斤茶"
+    }
     listed = await shop.invoke("order.list", {"count": 1})
     assert listed.data == {"messages": [{"sku": "茶", "count": 0}], "truncated": False}
 

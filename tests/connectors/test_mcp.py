@@ -12,6 +12,7 @@ from agent_reach.manifest.errors import InvalidConnector
 from tests.connectors.mcp_support import NEW, OLD, Server, effects, http_server, register, stop_checking, tool
 from tests.support.gateway import AdminRefused
 from tests.support.trace_context import CONTEXT, STATE
+from tests.support.traces import attempts_of
 from tests.support.upstream import eventually
 
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
@@ -56,6 +57,11 @@ async def test_a_call_is_sent_once_and_no_ending_harms_the_next(shop, server):
     assert [call["arguments"] for call in calls] == [wish for wish, _ in wishes]
     assert replies[0].trace_id in calls[0]["_meta"]["traceparent"]
     assert calls[0]["_meta"]["tracestate"] == STATE
+    first, second, *_ = await attempts_of(shop, replies[0])
+    shown = first["request"]["body"]["params"]
+    assert shown["_meta"].items() <= calls[0]["_meta"].items()
+    assert (shown["name"], shown["arguments"]) == (calls[0]["name"], calls[0]["arguments"])
+    assert second["answer"]["body"]["code"] == -32603
 
 
 async def test_one_odd_character_does_not_lose_a_result(shop, server):

@@ -16,6 +16,7 @@ from tests.connectors.last_step import assert_checked_in_last_step
 from tests.connectors.manuals import action, documented, health, register
 from tests.connectors.smtp_support import FIELDS, HELLO, TRUST, mail_server, manifest
 from tests.support.gateway import AdminRefused
+from tests.support.traces import request_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
 
@@ -56,6 +57,11 @@ async def test_the_documented_manifest_sends_over_starttls(shop, serve):
     assert mail.get_body().get_content() == "您好\r\n.\r\n再见"
     assert [(a.get_filename(), a.get_content()) for a in mail.iter_attachments()] == [("清单.csv", "茶,2")]
     assert box.logins == [(b"shop", b"pass:word")]
+    shown = await request_of(shop, reply)
+    assert shown["headers"] == {"MAIL FROM": "support@example.com", "RCPT TO": "li@example.com"} | {
+        name: mail[name] for name in ("From", "To", "Subject", "Message-ID", "traceparent")
+    }
+    assert shown["body"] == "您好\n.\n再见\n\n[attachment 清单.csv]"
 
 
 def test_a_manifest_names_every_place_and_credential_that_it_uses():

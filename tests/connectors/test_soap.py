@@ -15,6 +15,7 @@ from tests.connectors.erp import Erp
 from tests.connectors.web_examples import check_invocation, example
 from tests.support.gateway import AdminRefused
 from tests.support.services import free_port
+from tests.support.traces import attempt_of, request_of
 from tests.support.upstream import cut_off, hang_up
 
 SOAP_11, SOAP_12 = "http://schemas.xmlsoap.org/soap/envelope/", "http://www.w3.org/2003/05/soap-envelope"
@@ -109,9 +110,13 @@ async def test_the_example_in_the_docs(shop, upstream, version):
     placed = await shop.invoke("order.place", order | {"speed": "fast"})
     assert placed.data == order | {"id": 1}
     assert placed.trace_id in upstream.received[-1].headers["traceparent"]
+    shown, sent = await request_of(shop, placed), upstream.received[-1]
+    assert shown["body"].partition("Body>")[2] == sent.body.decode().partition("Body>")[2] != ""
+    assert shown["headers"].items() <= dict(sent.headers).items()
 
     refused = await shop.invoke("order.place", {"customer": "nobody"})
     assert (refused.status, refused.error.message) == ("business_error", "The system refused: 没有这个客户")
+    assert "Fault>" in (await attempt_of(shop, refused))["answer"]["body"]
     assert (await shop.invoke("order.place", {"customer": "crash"})).status == "unknown"
     for params in ({"speed": "warp"}, {"lines": [{"units": 1}]}, {"customer": "\x01"}):
         assert (await shop.invoke("order.place", params)).status == "rejected"

@@ -15,6 +15,7 @@ from tests.connectors.manuals import action, documented, health, register
 from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused, new_tenant
 from tests.support.services import free_port, postgres_server
+from tests.support.traces import request_of
 from tests.support.upstream import eventually
 
 ADD = action("add", "customer", statement="INSERT INTO orders (customer, total) VALUES (:customer, 1)")
@@ -79,6 +80,8 @@ async def test_the_documented_manifest(shop, pg):
     reply = await shop.invoke("order.list", {"customer": customer})
     assert reply.data == {"truncated": False, "rows": [{"id": 1, "total": total}]}
     assert pg.relay.connections == 1
+    shown = await request_of(shop, reply)
+    assert shown["headers"][":customer"] == customer and ":customer" in shown["body"]
 
 
 def test_params_are_found_outside_texts_and_comments():

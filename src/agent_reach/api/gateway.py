@@ -17,6 +17,7 @@ from agent_reach.api.mcp.endpoint import McpEndpoint
 from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body
+from agent_reach.calls.trace_views import for_app
 from agent_reach.protocol.replies import Refusal, Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
 from agent_reach.tasks.notices import Notice
@@ -72,7 +73,7 @@ def _routes(services: Services) -> APIRouter:
         """The app's own calls under this trace id, with their attempts."""
         if not (calls := await services.traces.under(trace_id, app_id=caller.app.id)):
             raise Refusal("not_found", "This app has no such trace. Use the trace_id of one of its replies.")
-        return JsonResponse({"trace_id": trace_id, "calls": calls})
+        return JsonResponse({"trace_id": trace_id, "calls": [for_app(each) for each in calls]})
 
     return router
 

@@ -13,7 +13,8 @@ from agent_reach.calls.room import Room
 from agent_reach.calls.stream import Stream
 from agent_reach.calls.timers import Timer
 from agent_reach.catalog.versions import Action
-from agent_reach.connectors.base import Invocation, Outcome
+from agent_reach.connectors.base import Failure, Invocation, Outcome
+from agent_reach.credentials.loan import Loan
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import AGENT, Call, Origin, TaskRecord
 from agent_reach.net.offload import in_turn
@@ -79,6 +80,14 @@ class Request(msgspec.Struct, frozen=True):
         return self.clock + wait - time.monotonic()
 
 
+class FailedAttempt(msgspec.Struct):
+    # Its place in `Run.attempts`.
+    number: int
+    failure: Failure
+    invocation: Invocation
+    loan: Loan | None
+
+
 class Run(msgspec.Struct, eq=False):
     """One process's work on a request whose action it may call."""
 
@@ -107,6 +116,11 @@ class Run(msgspec.Struct, eq=False):
     # The attempt under way, and the record of those that are over.
     invocation: Invocation = _NOT_YET
     attempts: list[dict[str, Any]] = []
+    # For the trace: the credentials of the attempt under way, the data of one that succeeded, unless it is
+    # large, and those that failed.
+    loan: Loan | None = None
+    data: Any = None
+    failed: tuple[FailedAttempt, ...] = ()
     lingering: tuple[asyncio.Future[Any], ...] = ()
     # Some attempt may have taken effect; some attempt may have reached the system, whatever it answered.
     uncertain: bool = False

@@ -11,6 +11,7 @@ from functools import partial
 from multidict import CIMultiDict
 
 from agent_reach.calls.context import Run
+from agent_reach.calls.excerpts import Sample, sample_of
 from agent_reach.calls.layers.interpret import by_rules
 from agent_reach.calls.room import Room
 from agent_reach.connectors.base import Failure, Outcome, Pending, Success, Unread
@@ -46,7 +47,7 @@ async def read_large(run: Run, answer: Unread) -> Outcome:
     """With the action's `response` rules applied. It is not yet scrubbed."""
     spec, room, tenant, size = run.action.spec, _room_of(run), run.caller.tenant, answer.size
     if size <= LARGE_BYTES:
-        outcome = await in_turn(tenant, size, _read, answer.read, spec)
+        outcome, sample = await in_turn(tenant, size, _read, answer.read, spec)
     else:
         if not room.is_free(size):
             # This kind could not leave it with its sender.
@@ -55,9 +56,10 @@ async def read_large(run: Run, answer: Unread) -> Outcome:
                 answer.read = await asyncio.to_thread(_unparked, parked)
         await room.make(size, size)
         try:
-            outcome = await offload(tenant, size, _read, answer.read, spec)
+            outcome, sample = await offload(tenant, size, _read, answer.read, spec)
         except OffloadFailed as failure:
-            outcome = _read(partial(answer.unreadable, str(failure)), spec)
+            outcome, sample = _read(partial(answer.unreadable, str(failure)), spec)
+    run.invocation.answer = sample or run.invocation.answer
     # Any tree that it holds is no larger than this.
     run.size = max(run.size, min(size, LARGE_BYTES))
     return outcome
@@ -83,10 +85,16 @@ def _filled(success: Success, data: Packed) -> Success:
     return replace(success, data=jsonio.unpacked(data))
 
 
-def _read(read: Callable[[], Outcome], spec: ActionSpec) -> Outcome:
-    outcome = read()
+def _read(read: Callable[[], Outcome], spec: ActionSpec) -> tuple[Outcome, Sample | None]:
+    outcome, sample = read(), None
     if isinstance(outcome, Success):
-        outcome = by_rules(outcome, spec)
+        whole, outcome = outcome.data, by_rules(outcome, spec)
+        if whole is not None:
+            sample = sample_of(whole, None if isinstance(outcome, Failure) else outcome.data, spec)
+    return _small(outcome), sample
+
+
+def _small(outcome: Outcome) -> Outcome:
     if isinstance(outcome, Failure):
         # Only their first 2 KiB would be told, and they cannot be cut before they are scrubbed.
         too_large = len(jsonio.dumps(outcome.details)) > LARGE_BYTES

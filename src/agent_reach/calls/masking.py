@@ -75,7 +75,10 @@ class Masker:
             shown["error"] = error | {
                 key: clean(error[key]) for key in ("message", "details") if key in error
             }
-        return entry | shown
+        # It did not say which were bound.
+        sent = entry.get("params_sent")
+        bound = [name for name in entry.get("params") or () if not isinstance(sent, dict) or name not in sent]
+        return entry | shown | ({"bound": bound} if bound else {})
 
     def masked_logs(self, inner: Handler) -> Handler:
         """Keeps a call's sensitive params out of what is logged while it runs, by its connector too."""
@@ -155,6 +158,14 @@ class Mask:
             value = _each_scalar(value, lambda text: text if ends.clean(text) is text else MASKED)
         value = short.clean(value)
         return _each_scalar(value, self._uncut) if "…" in jsonio.text(value) else value
+
+    def knowing(self, secrets: list[Any]) -> "Mask":
+        """One whose `clean` masks these as well."""
+        return (
+            Mask(self.credentials, None, None, {}, (*self.values, *_texts(secrets)), None)
+            if secrets
+            else self
+        )
 
     def _uncut(self, text: Any) -> Any:
         """A text that was cut to size may stop in the middle of a value."""

@@ -7,7 +7,9 @@ from typing import Any
 from msgspec import Raw
 
 from agent_reach.calls.context import Request, Run
-from agent_reach.calls.masking import Masker, is_sensitive
+from agent_reach.calls.excerpts import lost_fields, with_answers
+from agent_reach.calls.masking import Mask, Masker, is_sensitive
+from agent_reach.calls.outgoing import Basis, with_requests
 from agent_reach.calls.present import sampled
 from agent_reach.catalog.versions import Version
 from agent_reach.credentials.scrubber import Scrubber
@@ -73,7 +75,7 @@ class Tracer:
         if isinstance(reply.data, Packed):
             reply, whole_size = sampled(reply), len(reply.data.json)
         result = jsonio.dumps(reply.data)
-        detail = {
+        detail: dict[str, Any] = {
             "app": app.name,
             "address": request.principal.address,
             "agent_id": about.agent_id,
@@ -107,11 +109,22 @@ class Tracer:
             detail |= {"params_sent": mask.sent, "reason": mask.clean(about.reason)}
             credentials = mask.credentials
         else:
-            if reply.error or is_sensitive(run, result):
-                detail |= self._masked(run, reply)
+            troubled = False
+            if run.attempts:
+                detail["basis"] = run.action.version.id, run.invocation.idempotency_key, request.tracestate
+                troubled = bool(run.failed) or lost_fields(run, reply)
+            if troubled or reply.error or is_sensitive(run, result):
+                mask = self.masker.of(run, reply)
+                detail |= _masked(run, mask)
+                if troubled:
+                    detail["attempts"] = _explained(run, reply, mask, detail)
+            if bind := run.action.spec.bind:
+                detail["bound"] = list(bind)
             credentials = self.masker.credentials(run)
         # A step, an undo or a fallback answers to another call, and not to a model.
         to_model = origin.kind in ("agent", "schedule")
+        if not to_model:
+            detail["origin"] = origin.kind
         return TraceEntry(
             quick_id(),
             request.trace_id,
@@ -134,18 +147,34 @@ class Tracer:
             (len(jsonio.dumps(reply.error)) if reply.error else whole_size or len(result)) if to_model else 0,
         )
 
-    def _masked(self, run: Run, reply: Reply) -> dict[str, Any]:
-        mask = self.masker.of(run, reply)
-        shown = mask.reply
-        return {
-            "reason": mask.clean(run.request.metadata.reason),
-            "params_sent": mask.sent,
-            "params": mask.params,
-            "repairs": mask.clean(run.repairs),
-            "result": shown.data,
-            "error": shown.error,
-            "warnings": shown.warnings,
-        } | ({"meta": shown.meta} if shown.meta else {})
+
+def _masked(run: Run, mask: Mask) -> dict[str, Any]:
+    shown = mask.reply
+    return {
+        "reason": mask.clean(run.request.metadata.reason),
+        "params_sent": mask.sent,
+        "params": mask.params,
+        "repairs": mask.clean(run.repairs),
+        "result": shown.data,
+        "error": shown.error,
+        "warnings": shown.warnings,
+    } | ({"meta": shown.meta} if shown.meta else {})
+
+
+def _explained(run: Run, reply: Reply, mask: Mask, detail: dict[str, Any]) -> list[dict[str, Any]]:
+    """The attempts, with what they sent and what came back."""
+    try:
+        attempts = with_answers(run, reply, mask)
+        if not run.reached:
+            # Its kind may not have loaded what it needs, which is no work for the event loop.
+            return attempts
+        params, cut = cut_to_size(detail["params"], MAX_PART_BYTES)
+        request = run.request
+        basis = Basis(run.caller, params, cut, request.trace_id, request.traceparent, *detail["basis"][1:])
+        return with_requests(attempts, run.action, basis, rebuilt=False)
+    except Exception:  # noqa: BLE001 - the outcome of a write is stored with this entry
+        log.exception("an attempt could not be described", action=run.action.name)
+        return run.attempts
 
 
 def refusal_for(error: Exception) -> Reply:

@@ -87,7 +87,7 @@ def list_traces(
 
 @trace.command("show")
 def show_trace(trace_id: str, as_json: AsJson = False) -> None:
-    """Show the calls under a trace id, with their params, attempts and results."""
+    """Show the calls under a trace id, with what each attempt sent and what came back."""
     emit(run("trace.show", trace_id=trace_id), as_json, print_trace)
 
 
@@ -183,4 +183,4 @@ def print_trace(trace: dict[str, Any]) -> None:
                 branch(key, depth + 1)
 
     branch(None, 0)
-    print("For params and results, add --json.")
+    print("For params, requests, answers and results, add --json.")

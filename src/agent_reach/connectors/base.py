@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+import msgspec
+
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.effects import Failure as Failure
@@ -66,6 +68,29 @@ class Unread:
     unreadable: Callable[[str], Outcome] = _accepted
 
 
+class RawAnswer(msgspec.Struct):
+    """An answer's first `jsonio.MEDIUM_BYTES` bytes, and how many it had."""
+
+    start: bytes
+    size: int
+    encoding: str | None = None
+    content_type: str = ""
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """A request as a person reads it. Where a credential goes, it has `[redacted]`."""
+
+    # Such as `POST`, `SQL` or `RUN`.
+    method: str
+    # Where it goes. For a program, its command line.
+    address: str
+    # Or what the protocol has in their place: metadata, a program's environment, a statement's values.
+    headers: dict[str, Any] = field(default_factory=dict)
+    # Text, or plain JSON.
+    body: Any = None
+
+
 async def any_room(size: int, whole: int | None) -> int:
     return MAX_UPSTREAM_BYTES
 
@@ -110,6 +135,9 @@ class Invocation:
     make_room: Callable[[int, int | None], Awaitable[int]] = any_room
     # Of `params`, roughly, in bytes. Above `jsonio.MEDIUM_BYTES`, walking them would hold up the event loop.
     size: int = 0
+    # What the system sent, as plain JSON or a `RawAnswer`, where the outcome does not hold all of it. The
+    # trace keeps a scrubbed excerpt if the attempt fails or loses fields.
+    answer: Any = None
 
     def trace_headers(self) -> dict[str, str]:
         if self.tracestate:
@@ -164,3 +192,6 @@ class Kind:
     # Completes a manifest once, at registration, by asking its system. It gives None if nothing is
     # missing, and raises `InvalidConnector`. The invocation's action is `CHECK`.
     discover: Callable[[Any, Host, Invocation], Awaitable[Discovered | Failure | None]] | None = None
+    # The request that `call` sends for this invocation, given the manifest. It does no I/O, borrows no
+    # credential and may run on any thread. It raises `ValueError` for params that make no request.
+    describe: Callable[[Any, Invocation], Outgoing] | None = None

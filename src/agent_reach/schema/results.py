@@ -1,6 +1,6 @@
 """What a model is given of a result: the declared fields, those it asked for, and no more than fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -12,6 +12,8 @@ from agent_reach.schema.validation import Validator
 from agent_reach.schema.view import SchemaView, Shape
 
 MAX_PROBLEMS = 5
+MAX_DROPPED = 50
+_ITEMS_READ = 20
 # After this many faults, the rest of a wrong list is dropped unread.
 _DETAIL = 2000
 # These find something missing or surplus. What is there is still good.
@@ -52,6 +54,23 @@ class ResultRules:
             return within_budget(data, self._conform)
         except OverBudget:
             return None, ["It takes too long to check against that schema, which an operator can simplify."]
+
+    def misnamed(self, data: Any) -> bool:
+        """Whether an object lacks a declared field and loses another. A list is judged by its first item."""
+        try:
+            return bool(self._schema) and _misnamed(data, self._shape)
+        except OverBudget:
+            return False
+
+    def dropped(self, data: Any) -> list[str]:
+        """The paths of the fields that the schema does not declare, in the first items of each list."""
+        try:
+            return within_budget(data, self._dropped) if self._schema else []
+        except OverBudget:
+            return []
+
+    def _dropped(self, data: Any) -> list[str]:
+        return list(dict.fromkeys(islice(_dropped(data, self._shape, ""), _DETAIL)))[:MAX_DROPPED]
 
     def _conform(self, data: Any) -> tuple[Any, list[str]]:
         data = _declared(data, self._shape)
@@ -108,6 +127,42 @@ def _declared(value: Any, shape: Shape) -> Any:
         for key, child in value.items()
         if key in fields or keeps_all or (shape.patterns and shape.declares(key))
     }
+
+
+def _misnamed(value: Any, shape: Shape) -> bool:
+    kind = type(value)
+    if kind not in shape.types or shape.says_nothing:
+        return False
+    if kind is not dict:
+        return kind is list and bool(value) and _misnamed(value[0], shape.item(0))
+    if shape.tags:
+        shape = within_budget(value, shape.narrow)
+    lacks = False
+    for key, inner in shape.fields.items():
+        if (child := value.get(key, _NOTHING)) is _NOTHING:
+            lacks = True
+        elif type(child) in _CONTAINERS and _misnamed(child, inner):
+            return True
+    # Matching patterns would need a budget, which every call would pay for.
+    return lacks and not shape.patterns and not all(_keeps(shape, key) for key in value)
+
+
+def _dropped(value: Any, shape: Shape, path: str) -> Iterator[str]:
+    if type(value) not in shape.types or shape.says_nothing:
+        return
+    if type(value) is list:
+        for index, child in enumerate(value[:_ITEMS_READ]):
+            yield from _dropped(child, shape.item(index), f"{path}[]")
+    elif type(value) is dict:
+        shape = shape.narrow(value) if shape.tags else shape
+        for key, child in value.items():
+            here = f"{path}.{key}" if path else key
+            yield from _dropped(child, shape.field(key), here) if _keeps(shape, key) else [here]
+
+
+def _keeps(shape: Shape, key: str) -> bool:
+    keeps_all = shape.invites_others or not shape.lists_properties
+    return key in shape.fields or keeps_all or bool(shape.patterns and shape.declares(key))
 
 
 def _spoils(fault: Fault) -> bool:

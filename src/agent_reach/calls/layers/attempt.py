@@ -4,7 +4,7 @@ import asyncio
 import time
 from functools import partial
 
-from agent_reach.calls.context import Attempt, AttemptLayer, Run
+from agent_reach.calls.context import Attempt, AttemptLayer, FailedAttempt, Run
 from agent_reach.calls.large import as_unread, make_room, read_large
 from agent_reach.calls.timers import Timers
 from agent_reach.catalog.instances import Instances
@@ -12,7 +12,7 @@ from agent_reach.connectors.base import Failure, Invocation, Outcome, Success, U
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.observe.logs import log
 from agent_reach.protocol.ids import span_id_of, traceparent_for
-from agent_reach.protocol.jsonio import LARGE_BYTES
+from agent_reach.protocol.jsonio import LARGE_BYTES, Packed
 
 # With a retry to come, an attempt gets this much of the time that is left.
 SHARE = 2 / 3
@@ -51,8 +51,11 @@ def attempt(timers: Timers) -> AttemptLayer:
                 run.stalled = outcome.code in _SILENCE and (no_time or timers.stalled_since(request.clock))
                 if outcome.code == "timeout" and run.room and run.room.waited and run.action.effect == "read":
                     run.stalled, outcome.message = True, _CROWDED_OUT
+                run.failed += (FailedAttempt(len(run.attempts), outcome, invocation, run.loan),)
                 _record(run, start, outcome.certainty, outcome.code)
             else:
+                if type(outcome.data) is not Packed:
+                    run.data = outcome.data
                 _record(run, start, "success" if isinstance(outcome, Success) else "pending", None)
             return outcome
 

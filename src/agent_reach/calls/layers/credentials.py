@@ -18,7 +18,7 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
     def layer(inner: Attempt) -> Attempt:
         async def handle(run: Run) -> Outcome:
             invocation, action = run.invocation, run.action
-            loan = Loan(
+            loan = run.loan = Loan(
                 credential_store, run.caller.tenant, action.version.name, invocation.deadline, action.effect
             )
             invocation.get_credential = loan.lend

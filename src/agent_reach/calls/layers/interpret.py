@@ -27,6 +27,8 @@ def interpret(inner: Attempt) -> Attempt:
         outcome = await inner(run)
         if not isinstance(outcome, Success) or outcome.interpreted:
             return outcome
+        if run.invocation.answer is None:
+            run.invocation.answer = outcome.data
         return await run.compute(by_rules, outcome, run.action.spec)
 
     return handle

@@ -1,7 +1,7 @@
 """The `amqp` kind: an action publishes one message to RabbitMQ, and waits for its confirm."""
 
-from agent_reach.connectors.amqp.connector import AmqpConnector
+from agent_reach.connectors.amqp.connector import AmqpConnector, describe
 from agent_reach.connectors.amqp.manifest import AmqpManifest
 from agent_reach.connectors.base import Kind
 
-KIND = Kind(AmqpManifest, AmqpConnector)
+KIND = Kind(AmqpManifest, AmqpConnector, describe=describe)

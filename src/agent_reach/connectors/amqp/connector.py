@@ -15,7 +15,8 @@ from pamqp.commands import Basic
 from agent_reach.connectors.amqp.delays import asks_for_delay, delays
 from agent_reach.connectors.amqp.manifest import AmqpAction, AmqpManifest, Message, Publish
 from agent_reach.connectors.amqp.session import AmqpSession
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Success
+from agent_reach.connectors.http.describing import body_of
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
 from agent_reach.credentials.errors import CredentialError
@@ -163,6 +164,20 @@ class AmqpConnector:
                         self._blocked = self._watch = None
         finally:
             await session.close()
+
+
+def describe(manifest: AmqpManifest, invocation: Invocation) -> Outgoing:
+    assert isinstance(invocation.action, AmqpAction)
+    publish = invocation.action.publish
+    message = publish.message(invocation.params)
+    properties = {
+        "exchange": publish.exchange,
+        "routing_key": message.routing_key,
+        "content_type": message.content_type,
+        "message_id": invocation.idempotency_key,
+        "headers": message.headers | invocation.trace_headers(),
+    }
+    return Outgoing("PUBLISH", manifest.url, properties, body_of(message.body, message.content_type))
 
 
 def _failure(error: Exception, invocation: Invocation) -> Failure:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import time
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from agent_reach.connectors.base import (
     Host,
     Invocation,
     Outcome,
+    Outgoing,
+    RawAnswer,
     Success,
     Unread,
 )
@@ -21,6 +24,7 @@ from agent_reach.connectors.command.manifest import CommandAction, CommandManife
 from agent_reach.connectors.login import SHORTEST_HIDDEN
 from agent_reach.connectors.programs import all_located, hint_if_denied, located
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.net.walls import Sandbox
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
@@ -100,16 +104,19 @@ class CommandConnector:
         assert code is not None
         invocation.facts |= {"exit_code": code, "response_ms": round((time.monotonic() - start) * 1000, 3)}
         output = bytes(stdout.data) if stdout.total <= MAX_UPSTREAM_BYTES else None
+        said = (output if code in codes.success else bytes(stderr.data).strip() or output) or b""
+        # The end of a pipe that overflowed may begin inside a secret.
+        if code in codes.success or stderr.total <= _STDERR_BYTES:
+            invocation.answer = RawAnswer(said[:MEDIUM_BYTES], len(said), action.encoding)
         if code in codes.success:
             if output and len(output) > MEDIUM_BYTES:
                 return Unread(len(output), partial(_success, action, output))
             return _success(action, output)
         hint_if_denied(invocation, (stderr.data + stdout.data[-_STDERR_BYTES:]).decode("latin-1"))
-        return _failure(action, code, bytes(stderr.data).strip() or output or b"")
+        return _failure(action, code, said)
 
     async def _environment(self, invocation: Invocation) -> dict[str, str]:
-        trace = {name.upper(): text for name, text in invocation.trace_headers().items()}
-        env = inherited() | self._manifest.env | trace
+        env = inherited() | _variables(self._manifest, invocation)
         for variable, name in self._manifest.credentials.items():
             secret = env[variable] = await invocation.get_credential(name, None)
             if "\0" in secret:
@@ -120,6 +127,19 @@ class CommandConnector:
             parts = (*secret.splitlines(), secret.partition(":")[2])
             invocation.disguises += tuple(part for part in parts if len(part) >= SHORTEST_HIDDEN)
         return env
+
+
+def describe(manifest: CommandManifest, invocation: Invocation) -> Outgoing:
+    action = invocation.action
+    assert isinstance(action, CommandAction)
+    arguments, stdin = action.input_for(invocation.params)
+    line = shlex.join([action.program, *(each.decode(action.encoding) for each in arguments)])
+    env = _variables(manifest, invocation) | dict.fromkeys(manifest.credentials, REDACTED)
+    return Outgoing("RUN", line, env, stdin.decode(action.encoding) or None)
+
+
+def _variables(manifest: CommandManifest, invocation: Invocation) -> dict[str, str]:
+    return manifest.env | {name.upper(): text for name, text in invocation.trace_headers().items()}
 
 
 def _missing(manifest: CommandManifest) -> str | None:

@@ -1,7 +1,7 @@
 """The `graphql` kind: an action is one fixed query or mutation, and its params are the variables."""
 
 from agent_reach.connectors.base import Kind
-from agent_reach.connectors.graphql.connector import GraphqlConnector
+from agent_reach.connectors.graphql.connector import GraphqlConnector, describe
 from agent_reach.connectors.graphql.manifest import GraphqlManifest
 
-KIND = Kind(GraphqlManifest, GraphqlConnector)
+KIND = Kind(GraphqlManifest, GraphqlConnector, describe=describe)

@@ -4,12 +4,15 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success, Unread
+from multidict import CIMultiDict
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Success, Unread
 from agent_reach.connectors.graphql.document import Operation, operation_of
 from agent_reach.connectors.graphql.errors import Errors
 from agent_reach.connectors.graphql.manifest import GraphqlAction, GraphqlManifest
 from agent_reach.connectors.http.answers import plain_json, success_of
-from agent_reach.connectors.http.exchange import Answer, Exchange, Request, reads
+from agent_reach.connectors.http.describing import described
+from agent_reach.connectors.http.exchange import Answer, Exchange, Request, headers_of, reads
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
@@ -35,24 +38,37 @@ class GraphqlConnector:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, GraphqlAction)
-        operation = action.operation
-        variables = {name: value for name, value in invocation.params.items() if name in operation.variables}
-        body = {"query": action.document, "variables": variables}
-        return await self._run(
-            invocation, operation, body | ({"operationName": operation.name} if operation.name else {})
-        )
+        return await self._run(invocation, action.operation, _body(action, invocation.params))
 
     async def _run(
         self, invocation: Invocation, operation: Operation, body: dict[str, Any]
     ) -> Outcome | Unread:
-        action, headers = invocation.action, self._exchange.headers()
-        headers["Content-Type"] = "application/json"
-        answer = await self._exchange.send(invocation, Request("POST", "", "", headers, jsonio.dumps(body)))
+        action = invocation.action
+        answer = await self._exchange.send(invocation, _request(self._exchange.headers(), body))
         if isinstance(answer, Failure):
             return answer
         answer.encoding = getattr(action, "encoding", None) or self._manifest.encoding
+        invocation.answer = answer.raw()
         read = partial(_outcome_of, action, operation, self._manifest.refusals, not reads(invocation))
         return answer.unread(read) if len(answer.body) > MEDIUM_BYTES else read(answer)
+
+
+def describe(manifest: GraphqlManifest, invocation: Invocation) -> Outgoing:
+    assert isinstance(invocation.action, GraphqlAction)
+    body = _body(invocation.action, invocation.params)
+    return described(manifest, _request(headers_of(manifest), body), invocation)
+
+
+def _body(action: GraphqlAction, params: dict[str, Any]) -> dict[str, Any]:
+    operation = action.operation
+    variables = {name: value for name, value in params.items() if name in operation.variables}
+    body = {"query": action.document, "variables": variables}
+    return body | ({"operationName": operation.name} if operation.name else {})
+
+
+def _request(headers: CIMultiDict[str], body: dict[str, Any]) -> Request:
+    headers["Content-Type"] = "application/json"
+    return Request("POST", "", "", headers, jsonio.dumps(body))
 
 
 def _outcome_of(

@@ -1,7 +1,7 @@
 """The `http` kind: an action is one request to a REST-like API."""
 
 from agent_reach.connectors.base import Kind
-from agent_reach.connectors.http.connector import HttpConnector
+from agent_reach.connectors.http.connector import HttpConnector, describe
 from agent_reach.connectors.http.manifest import HttpManifest
 
-KIND = Kind(HttpManifest, HttpConnector)
+KIND = Kind(HttpManifest, HttpConnector, describe=describe)

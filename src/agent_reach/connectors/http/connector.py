@@ -2,9 +2,12 @@
 
 from functools import partial
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success, Unread
+from multidict import CIMultiDict
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Success, Unread
 from agent_reach.connectors.http.answers import is_xml, plain_json, success_of
-from agent_reach.connectors.http.exchange import Answer, Exchange, Request, reads
+from agent_reach.connectors.http.describing import described
+from agent_reach.connectors.http.exchange import Answer, Exchange, Request, headers_of, reads
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
 from agent_reach.connectors.http.plan import Unsendable
 from agent_reach.net.offload import in_turn
@@ -27,42 +30,51 @@ class HttpConnector:
         invocation.may_have_left = False
         action = invocation.action
         assert isinstance(action, HttpAction)
+        manifest, headers = self._manifest, self._exchange.headers()
         try:
             if (size := invocation.size) > MEDIUM_BYTES:
-                request = await in_turn(invocation.caller.tenant, size, self._request, action, invocation)
+                build = partial(_request, manifest, action, invocation, headers)
+                request = await in_turn(invocation.caller.tenant, size, build)
             else:
-                request = self._request(action, invocation)
+                request = _request(manifest, action, invocation, headers)
         except Unsendable as problem:
             return Failure("business", "invalid_params", str(problem))
         answer = await self._exchange.send(invocation, request)
         if isinstance(answer, Failure):
             return answer
-        answer.encoding = action.encoding or self._manifest.encoding
+        answer.encoding = action.encoding or manifest.encoding
+        invocation.answer = answer.raw()
         changes = not reads(invocation)
         if len(answer.body) > MEDIUM_BYTES:
             return answer.unread(partial(_outcome_of, action, changes))
         return _outcome_of(action, changes, answer)
 
-    def _request(self, action: HttpAction, invocation: Invocation) -> Request:
-        plan, params = action.plan, invocation.params
-        headers = self._exchange.headers()
-        for name, text in plan.headers(params):
-            headers[name] = text
-        if action.idempotency_header and invocation.idempotency_key:
-            headers[action.idempotency_header] = invocation.idempotency_key
-        if action.request.xml and "accept" not in map(
-            str.lower, [*self._manifest.headers, *action.request.headers]
-        ):
-            headers["Accept"] = "application/xml, text/xml, */*;q=0.8"
-        body, content_type = plan.body(params)
-        if body is not None:
-            if content_type is None:
-                headers.popall("Content-Type", None)
-            elif action.request.content_type or content_type != "application/json":
-                headers["Content-Type"] = content_type
-            else:
-                headers.setdefault("Content-Type", content_type)
-        return Request(plan.method, plan.path(params), plan.query(params), headers, body)
+
+def describe(manifest: HttpManifest, invocation: Invocation) -> Outgoing:
+    assert isinstance(invocation.action, HttpAction)
+    request = _request(manifest, invocation.action, invocation, headers_of(manifest))
+    return described(manifest, request, invocation)
+
+
+def _request(
+    manifest: HttpManifest, action: HttpAction, invocation: Invocation, headers: CIMultiDict[str]
+) -> Request:
+    plan, params = action.plan, invocation.params
+    for name, text in plan.headers(params):
+        headers[name] = text
+    if action.idempotency_header and invocation.idempotency_key:
+        headers[action.idempotency_header] = invocation.idempotency_key
+    if action.request.xml and "accept" not in map(str.lower, [*manifest.headers, *action.request.headers]):
+        headers["Accept"] = "application/xml, text/xml, */*;q=0.8"
+    body, content_type = plan.body(params)
+    if body is not None:
+        if content_type is None:
+            headers.popall("Content-Type", None)
+        elif action.request.content_type or content_type != "application/json":
+            headers["Content-Type"] = content_type
+        else:
+            headers.setdefault("Content-Type", content_type)
+    return Request(plan.method, plan.path(params), plan.query(params), headers, body)
 
 
 def _outcome_of(action: HttpAction, changes: bool, answer: Answer) -> Outcome:

@@ -19,6 +19,7 @@ from agent_reach.connectors.base import (
     Failure,
     Invocation,
     Outcome,
+    RawAnswer,
     Success,
     Unread,
     failure_for_status,
@@ -37,6 +38,7 @@ from agent_reach.net.dns import Lookup, system_lookup
 from agent_reach.net.policy import Endpoint
 from agent_reach.net.route import Unreachable
 from agent_reach.net.tls import shared_context
+from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
 _MAX_ERROR_BYTES = 256 * 1024
 # How long before the deadline a slow body is given up, so that the status already received still counts.
@@ -89,6 +91,9 @@ class Answer(Struct):
             return {"location": location} if location.isprintable() else None
         return None
 
+    def raw(self) -> RawAnswer:
+        return RawAnswer(self.body[:MEDIUM_BYTES], len(self.body), self.encoding, self.content_type)
+
     def unread(self, read: Callable[["Answer"], Outcome]) -> Unread:
         """`read` is as in `Unread`."""
         head = structs.replace(self, headers=self.headers.copy(), body=b"")
@@ -125,6 +130,12 @@ class Answer(Struct):
         return failure
 
 
+def headers_of(service: HttpService) -> CIMultiDict[str]:
+    headers = CIMultiDict(_OWN_HEADERS)
+    headers.update(service.headers)
+    return headers
+
+
 class Exchange:
     def __init__(self, service: HttpService, off_limits: OffLimits, lookup: Lookup = system_lookup) -> None:
         base = URL(service.base_url)
@@ -135,8 +146,7 @@ class Exchange:
         auth = self._auth = service.auth
         names = auth.query if isinstance(auth, Hmac) else [auth.query] if isinstance(auth, ApiKey) else []
         self._auth_params = tuple(f"{escaped(name)}=" for name in names if name)
-        self._headers = CIMultiDict(_OWN_HEADERS)
-        self._headers.update(service.headers)
+        self._headers = headers_of(service)
         self._client = Client(self._home, service.egress, off_limits, lookup)
 
     def headers(self) -> CIMultiDict[str]:

@@ -37,7 +37,7 @@ _DOTS = re.compile(r"(?:\A|[/\\])\.\.?(?:\Z|[/\\])")
 _URL_MARKS = "/?:@!$&'()*+,;=%"
 
 
-class Unsendable(Exception):
+class Unsendable(ValueError):
     """The message is a sentence for a model, and holds no value."""
 
 

@@ -5,7 +5,7 @@ failed write from an unknown one, and its transports bring their own connections
 """
 
 from agent_reach.connectors.base import Kind
-from agent_reach.connectors.mcp.connector import McpConnector, discover
+from agent_reach.connectors.mcp.connector import McpConnector, describe, discover
 from agent_reach.connectors.mcp.manifest import McpManifest
 
-KIND = Kind(McpManifest, McpConnector, discover)
+KIND = Kind(McpManifest, McpConnector, discover, describe=describe)

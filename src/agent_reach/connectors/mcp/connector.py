@@ -1,11 +1,23 @@
 """Calls a server's tools for as long as they are what was registered."""
 
 import asyncio
+import shlex
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
-from agent_reach.connectors.base import CHECK, Discovered, Failure, Host, Invocation, Outcome, Unread
+from agent_reach.connectors.base import (
+    CHECK,
+    Discovered,
+    Failure,
+    Host,
+    Invocation,
+    Outcome,
+    Outgoing,
+    Unread,
+)
+from agent_reach.connectors.http.describing import described
+from agent_reach.connectors.http.exchange import Request, headers_of
 from agent_reach.connectors.mcp.inner_gateway import (
     failure_of_reply,
     followed,
@@ -31,6 +43,7 @@ from agent_reach.connectors.mcp.rpc import (
 )
 from agent_reach.connectors.mcp.session import McpSession, ToolList, read_aside
 from agent_reach.connectors.programs import hint_if_denied
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.protocol.names import CHECK_TASK
 
 # A call goes out only on a list of tools that is at most this old. Lower, and more calls wait for one.
@@ -73,6 +86,7 @@ class McpConnector:
             try:
                 return await session.call(invocation, action.tool)
             except RpcError as error:
+                invocation.answer = {"code": error.code, "message": error.said, "data": error.data}
                 error.failure = _failure_of(error, action, trusted)
                 raise
 
@@ -85,6 +99,8 @@ class McpConnector:
         reply = reply_in(result.get("structuredContent"))
         if reply and reply.status == "accepted" and action.tool != CHECK_TASK:
             return await followed(reply, partial(self._check_task, invocation))
+        if result.get("isError"):
+            invocation.answer = result
         return _outcome_of(result, action, trusted)
 
     async def _check_task(self, invocation: Invocation, task_id: str) -> Message:
@@ -126,6 +142,23 @@ async def discover(manifest: McpManifest, host: Host, invocation: Invocation) ->
     finally:
         await server.close(invocation)
     return await asyncio.to_thread(pinned, manifest, listings[-1])
+
+
+def describe(manifest: McpManifest, invocation: Invocation) -> Outgoing:
+    """Without what the session adds: the message's id, the protocol's version and the session's headers."""
+    assert isinstance(invocation.action, McpAction)
+    params = {
+        "name": invocation.action.tool,
+        "arguments": invocation.params,
+        "_meta": invocation.trace_headers(),
+    }
+    message = {"jsonrpc": "2.0", "method": "tools/call", "params": params}
+    if manifest.command:
+        env = manifest.env | dict.fromkeys(manifest.secret_env, REDACTED)
+        return Outgoing("STDIO", shlex.join(manifest.command), env, message)
+    headers = headers_of(manifest)
+    headers.update({"Content-Type": "application/json", "Accept": "application/json, text/event-stream"})
+    return replace(described(manifest, Request("POST", "", "", headers), invocation), body=message)
 
 
 def _outcome_of(result: Message, action: McpAction, trusted: list[str]) -> Outcome:

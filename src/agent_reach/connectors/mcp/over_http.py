@@ -48,7 +48,7 @@ class HttpServer:
         try:
             return await work(self._session)
         except SessionExpired:
-            invocation.may_have_left = False
+            invocation.may_have_left, invocation.answer = False, None
         await self._session.prepare(invocation, max_age)
         return await work(self._session)
 
@@ -90,6 +90,7 @@ class _HttpTransport:
                 invocation.facts["status"] = response.status
                 if not 200 <= response.status < 300:
                     answer = await read_answer(response, invocation)
+                    invocation.answer = answer.raw()
                     raise self._refusal(answer, message.get("id"), invocation, session_id)
                 if "redirects" in invocation.facts:
                     # Only a 307 or 308 keeps a POST one, and with a body it is followed only at home.

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome, Unread
+from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome, Outgoing, Unread
 from agent_reach.connectors.programs import hint_if_denied
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import PythonManifest
@@ -102,4 +102,9 @@ def _unavailable(problem: str) -> Failure:
     return Failure("not_done", "connector_unavailable", message, transient=True)
 
 
-KIND = Kind(PythonManifest, PythonConnector)
+def _describe(manifest: PythonManifest, invocation: Invocation) -> Outgoing:
+    """What its code then sends is its own affair."""
+    return Outgoing("CALL", f"{manifest.filename}:{manifest.class_name}", body=invocation.params)
+
+
+KIND = Kind(PythonManifest, PythonConnector, describe=_describe)

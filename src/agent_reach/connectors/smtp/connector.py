@@ -3,18 +3,18 @@
 import asyncio
 import base64
 import ssl
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import aiosmtplib
 from aiosmtplib import SMTP
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Success
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Success
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
 from agent_reach.connectors.smtp.attachments import AttachmentFetcher
-from agent_reach.connectors.smtp.draft import InvalidMail, mailbox_of
+from agent_reach.connectors.smtp.draft import InvalidMail, Mailbox, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
 from agent_reach.connectors.smtp.mime import rendered
 from agent_reach.net.pool import Pool
@@ -70,7 +70,7 @@ class SmtpConnector:
         if failure := await self._attachments.fill(draft.attachments, invocation):
             return failure
         sender = draft.sender or self._sender
-        message_id = f"<{invocation.idempotency_key}@{sender.address.rpartition('@')[2]}>"
+        message_id = _message_id(invocation, sender)
         mail = await asyncio.to_thread(rendered, draft, sender, message_id, invocation.trace_headers())
         async with await self._connection(invocation) as client:
             size = [f"SIZE={len(mail)}"] if client.supports_extension("size") else []
@@ -115,6 +115,49 @@ class SmtpConnector:
             asyncio.get_running_loop().call_later(0.1, sock.close)
             raise
         return client, link
+
+
+def describe(manifest: SmtpManifest, invocation: Invocation) -> Outgoing:
+    """From the fields as they are given, since a masked address would not pass for one."""
+    assert isinstance(invocation.action, SmtpAction)
+    fields, server = invocation.action.fields(invocation.params), manifest.endpoints()[0]
+    sender = _mailbox(written := fields.get("from") or manifest.sender)
+    recipients = (_mailbox(each).address for name in ("to", "cc", "bcc") for each in _given(fields, name))
+    headers = {
+        "MAIL FROM": sender.address,
+        "RCPT TO": ", ".join(dict.fromkeys(recipients)),
+        "From": written,
+        **{name.title(): ", ".join(_given(fields, name)) for name in ("to", "cc")},
+        "Reply-To": ", ".join(_given(fields, "reply_to")),
+        "Subject": fields.get("subject"),
+        "Message-ID": _message_id(invocation, sender),
+        **invocation.trace_headers(),
+    }
+    names = (
+        each.get("filename") if isinstance(each, dict) else each for each in _given(fields, "attachments")
+    )
+    parts = [
+        *_given(fields, "text"),
+        *_given(fields, "html"),
+        *(f"[attachment {name or ''}]" for name in names),
+    ]
+    shown = {name: text for name, text in headers.items() if text}
+    return Outgoing("MAIL", f"smtp://{server.host}:{server.port}", shown, "\n\n".join(parts))
+
+
+def _given(fields: dict[str, Any], name: str) -> list[Any]:
+    value = fields.get(name)
+    return [each for each in (value if isinstance(value, list) else [value]) if each]
+
+
+def _mailbox(text: str) -> Mailbox:
+    with suppress(InvalidMail):
+        return mailbox_of(text, "")
+    return Mailbox("", text)
+
+
+def _message_id(invocation: Invocation, sender: Mailbox) -> str:
+    return f"<{invocation.idempotency_key}@{sender.address.rpartition('@')[2]}>"
 
 
 def _drop(client: SMTP) -> None:

@@ -93,13 +93,16 @@ class SmtpAction(ActionSpec):
             defaults.setdefault("text", "params.body")
         return defaults | self.message.model_dump(by_alias=True, exclude_none=True)
 
-    def draft(self, params: dict[str, Any]) -> Draft:
-        """Raises `InvalidMail`."""
+    def fields(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Not yet checked. Raises `InvalidMail`."""
         try:
-            fields = {name: evaluate(source, {"params": params}) for name, source in self._sources.items()}
+            return {name: evaluate(source, {"params": params}) for name, source in self._sources.items()}
         except ExpressionError as error:
             raise InvalidMail(f"The mail could not be made from these params: {error}.") from None
-        return draft_of(fields, self.attachment_origins)
+
+    def draft(self, params: dict[str, Any]) -> Draft:
+        """Raises `InvalidMail`."""
+        return draft_of(self.fields(params), self.attachment_origins)
 
     def check_with(self, check: ActionCheck) -> None:
         check.mapping(("message",), self.message.model_dump(by_alias=True))

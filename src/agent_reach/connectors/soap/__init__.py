@@ -1,8 +1,8 @@
 """The `soap` kind: an action is one operation of a WSDL."""
 
 from agent_reach.connectors.base import Kind
-from agent_reach.connectors.soap.connector import SoapConnector
+from agent_reach.connectors.soap.connector import SoapConnector, describe
 from agent_reach.connectors.soap.discovery import discover
 from agent_reach.connectors.soap.manifest import SoapManifest
 
-KIND = Kind(SoapManifest, SoapConnector, discover)
+KIND = Kind(SoapManifest, SoapConnector, discover, describe=describe)

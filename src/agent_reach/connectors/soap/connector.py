@@ -1,19 +1,26 @@
 """Posts an operation's envelope to `base_url`. The addresses inside a WSDL are never called."""
 
 import asyncio
+import re
 from functools import partial
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Unread
-from agent_reach.connectors.http.exchange import Exchange, Request
-from agent_reach.connectors.soap.headers import header_elements
+from multidict import CIMultiDict
+
+from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Unread
+from agent_reach.connectors.http.describing import described
+from agent_reach.connectors.http.exchange import Exchange, Request, headers_of
+from agent_reach.connectors.soap.headers import filled_elements, header_elements
 from agent_reach.connectors.soap.manifest import SoapAction, SoapManifest
 from agent_reach.connectors.soap.messages import Messages
-from agent_reach.connectors.soap.wsdl import Wsdl
 from agent_reach.connectors.xml.writing import Unwritable
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.manifest.expressions import ExpressionError
 from agent_reach.net.offload import in_turn
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
+
+# Each request has a new one, which is not kept.
+_MESSAGE_ID = re.compile(rb"(?<=>)urn:uuid:[0-9a-f-]+(?=</wsa:MessageID>)")
 
 
 class SoapConnector:
@@ -36,7 +43,7 @@ class SoapConnector:
         action, manifest, params = invocation.action, self._manifest, invocation.params
         assert isinstance(action, SoapAction)
         # One task for all calls, which a call that runs out of time leaves running.
-        self._loading = self._loading or asyncio.create_task(asyncio.to_thread(self._load))
+        self._loading = self._loading or asyncio.create_task(asyncio.to_thread(lambda: manifest.messages))
         messages = (await asyncio.shield(self._loading))[action.name]
         try:
             elements = await header_elements(manifest.headers_of(action), invocation)
@@ -47,15 +54,26 @@ class SoapConnector:
             body = await in_turn(invocation.caller.tenant, size, write) if size > MEDIUM_BYTES else write()
         except (Unwritable, ExpressionError) as problem:
             return Failure("business", "invalid_params", f"The request cannot be built: {problem}.")
-        headers = self._exchange.headers()
-        headers.update(messages.http_headers, Accept="text/xml, application/soap+xml, */*;q=0.8")
-        answer = await self._exchange.send(invocation, Request("POST", "", "", headers, body))
+        answer = await self._exchange.send(invocation, _request(self._exchange.headers(), messages, body))
         if isinstance(answer, Failure):
             return answer
         answer.encoding = action.encoding or manifest.encoding
+        invocation.answer = answer.raw()
         read = messages.reader.read
         return answer.unread(read) if len(answer.body) > MEDIUM_BYTES else read(answer)
 
-    def _load(self) -> dict[str, Messages]:
-        wsdl = Wsdl(self._manifest)
-        return {action.name: Messages(action, wsdl) for action in self._manifest.actions}
+
+def describe(manifest: SoapManifest, invocation: Invocation) -> Outgoing:
+    action, params = invocation.action, invocation.params
+    assert isinstance(action, SoapAction)
+    messages = manifest.messages[action.name]
+    elements = filled_elements(manifest.headers_of(action), params, lambda *_: REDACTED)
+    if manifest.ws_security:
+        elements.insert(0, manifest.ws_security.written(messages.namespace, *[REDACTED] * 5))
+    body = _MESSAGE_ID.sub(REDACTED.encode(), messages.write(params, elements, manifest.base_url))
+    return described(manifest, _request(headers_of(manifest), messages, body), invocation)
+
+
+def _request(headers: CIMultiDict[str], messages: Messages, body: bytes) -> Request:
+    headers.update(messages.http_headers, Accept="text/xml, application/soap+xml, */*;q=0.8")
+    return Request("POST", "", "", headers, body)

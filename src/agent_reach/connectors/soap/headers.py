@@ -4,7 +4,7 @@ import base64
 import hashlib
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from lxml import etree
@@ -66,6 +66,15 @@ async def header_elements(template: dict[str, Any], invocation: Invocation) -> l
     """Raises `ValueError` for params that cannot be sent."""
     lent = {name: await _lend(invocation, name, None) for name in dict.fromkeys(credentials_in(template))}
 
+    def secret(name: str, *half: str) -> str:
+        return _login(invocation, name, lent[name])[half == ("password",)] if half else lent[name]
+
+    return filled_elements(template, invocation.params, secret)
+
+
+def filled_elements(
+    template: dict[str, Any], params: dict[str, Any], secret: Callable[..., str]
+) -> list[etree._Element]:
     def filled(node: Any) -> Any:
         if isinstance(node, dict):
             return {key: filled(child) for key, child in node.items()}
@@ -73,10 +82,7 @@ async def header_elements(template: dict[str, Any], invocation: Invocation) -> l
             return [filled(item) for item in node]
         if not isinstance(node, str):
             return node
-        if not (path := _credential(node)):
-            return evaluate(node, {"params": invocation.params})
-        name, *half = path
-        return _login(invocation, name, lent[name])[half == ["password"]] if half else lent[name]
+        return secret(*path) if (path := _credential(node)) else evaluate(node, {"params": params})
 
     return elements(filled(trusted(template)))
 
@@ -96,6 +102,12 @@ class UsernameToken(Part):
         if self.digest:
             password = base64.b64encode(hashlib.sha1(nonce + (created + password).encode()).digest()).decode()
             invocation.disguises += (password,)
+        texts = user, password, base64.b64encode(nonce).decode(), created, expires
+        return self.written(envelope_namespace, *texts)
+
+    def written(
+        self, envelope_namespace: str, user: str, password: str, nonce: str, created: str, expires: str
+    ) -> etree._Element:
         form = "PasswordDigest" if self.digest else "PasswordText"
         security = {
             "@xmlns:wsse": SECURITY,
@@ -108,7 +120,7 @@ class UsernameToken(Part):
                 "wsse:Password": {"@Type": f"{_WSS}-username-token-profile-1.0#{form}", "#text": password},
                 "wsse:Nonce": {
                     "@EncodingType": f"{_WSS}-soap-message-security-1.0#Base64Binary",
-                    "#text": base64.b64encode(nonce).decode(),
+                    "#text": nonce,
                 },
                 "wsu:Created": created,
             },

@@ -1,7 +1,8 @@
 """What a manifest of kind `soap` adds to the common keys."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -11,6 +12,9 @@ from agent_reach.connectors.tolerant import Encoding
 from agent_reach.connectors.xml.writing import Unwritable, xml_text
 from agent_reach.manifest.checking import ActionCheck, Path
 from agent_reach.manifest.models import ActionSpec
+
+if TYPE_CHECKING:
+    from agent_reach.connectors.soap.messages import Messages
 
 
 class SoapAction(ActionSpec):
@@ -53,6 +57,15 @@ class SoapManifest(HttpService):
     soap_headers: Headers = {}
     ws_security: UsernameToken | None = None
     actions: Sequence[SoapAction] = Field(min_length=1)
+
+    @cached_property
+    def messages(self) -> dict[str, "Messages"]:
+        """By action. The first use reads the WSDL, which is too slow for the event loop."""
+        from agent_reach.connectors.soap.messages import Messages
+        from agent_reach.connectors.soap.wsdl import Wsdl
+
+        wsdl = Wsdl(self)
+        return {action.name: Messages(action, wsdl) for action in self.actions}
 
     def headers_of(self, action: SoapAction) -> dict[str, Any]:
         return self.soap_headers | action.soap_headers

@@ -1,7 +1,7 @@
 """The `sql` kind: an action is one fixed statement, in a transaction of its own."""
 
-from agent_reach.connectors.base import Connector, Host, Kind
-from agent_reach.connectors.sql.manifest import SqlManifest
+from agent_reach.connectors.base import Connector, Host, Invocation, Kind, Outgoing
+from agent_reach.connectors.sql.manifest import SqlAction, SqlManifest
 from agent_reach.connectors.sql.sqlite import SqliteConnector
 
 
@@ -13,4 +13,11 @@ def _open(manifest: SqlManifest, host: Host) -> Connector:
     return PostgresConnector(manifest, host)
 
 
-KIND = Kind(SqlManifest, _open)
+def _describe(manifest: SqlManifest, invocation: Invocation) -> Outgoing:
+    action = invocation.action
+    assert isinstance(action, SqlAction)
+    values = {f":{name}": invocation.params.get(name) for name in action.parsed.names}
+    return Outgoing("SQL", manifest.url, values, action.statement)
+
+
+KIND = Kind(SqlManifest, _open, describe=_describe)

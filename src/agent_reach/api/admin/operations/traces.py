@@ -8,6 +8,7 @@ from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.paging import DEFAULT_LIMIT, Page, Paged, Paging, Seek
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
+from agent_reach.calls.trace_views import in_brief, in_full
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.protocol.replies import Refusal, Status
 
@@ -47,11 +48,12 @@ async def list_traces(
     found = await services.traces.find(
         limit=seek.fetch, status=status, q=paging.q, **order, **caller, **called, **when
     )
-    return seek.page(found, lambda entry: (entry["id"],))
+    return seek.page([in_brief(each) for each in found], lambda entry: (entry["id"],))
 
 
 @operation("trace.show", "GET /traces/{trace_id}", "viewer")
 async def show_trace(services: Services, access: OperatorScope, trace_id: InPath) -> Any:
+    """Each attempt has its `request`, and its `answer` if that failed or lost fields."""
     if not (calls := await services.traces.under(trace_id, tenant=access.tenants(None))):
         raise Refusal("not_found", f"There is no trace {trace_id}. See `trace list`.")
-    return {"trace_id": trace_id, "calls": calls}
+    return {"trace_id": trace_id, "calls": [await in_full(each, services.catalog) for each in calls]}

@@ -1,0 +1,56 @@
+"""Who sees what of a trace entry. An app learns from its own no more than its replies told it."""
+
+import asyncio
+from typing import Any
+
+from agent_reach.calls.outgoing import Basis, with_requests
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.observe.logs import log
+from agent_reach.protocol.requests import Caller
+
+Entry = dict[str, Any]
+
+# A kind may add any fact to an attempt, so an app gets only these.
+_APPS_FACTS = frozenset(
+    {"offset_ms", "duration_ms", "outcome", "code", "span_id", "status", "grpc_status", "exit_code"}
+    | {"reused", "dns_ms", "connect_ms", "response_ms"}
+)
+_EXCHANGE = ("request", "answer", "message")
+# A call that the gateway made holds what it took from bound params, or from results that the app never saw.
+_UNSEEN: Entry = {"params_sent": None, "params": {}, "repairs": [], "result": None, "meta": None}
+
+
+def for_app(entry: Entry) -> Entry:
+    shown = {name: value for name, value in entry.items() if name not in ("basis", "bound")}
+    shown["attempts"] = [
+        {name: fact for name, fact in each.items() if name in _APPS_FACTS} for each in entry["attempts"]
+    ]
+    if entry.get("origin") or entry.get("parent") or entry["kind"] == "probe":
+        return shown | _UNSEEN
+    if bound := entry.get("bound"):
+        shown["params"] = {name: value for name, value in entry["params"].items() if name not in bound}
+    return shown
+
+
+def in_brief(entry: Entry) -> Entry:
+    """For an operator, without requests and answers."""
+    attempts = [{k: v for k, v in each.items() if k not in _EXCHANGE} for each in entry["attempts"]]
+    return {name: value for name, value in entry.items() if name != "basis"} | {"attempts": attempts}
+
+
+async def in_full(entry: Entry, catalog: Catalog) -> Entry:
+    """For an operator, with the requests that were not stored."""
+    if not (stored := entry.get("basis")):
+        return in_brief(entry)
+    version_id, *context = stored
+    version = await catalog.version(version_id)
+    caller = Caller(entry["tenant"], entry["app_id"], entry["app"], entry["user_id"], entry["session_id"])
+    cut = "params" in entry.get("cut_in_trace", ())
+    basis = Basis(caller, entry["params"], cut, entry["trace_id"], entry.get("traceparent"), *context)
+    attempts = entry["attempts"]
+    try:
+        action = version.actions[entry["action"]]
+        attempts = await asyncio.to_thread(with_requests, attempts, action, basis, rebuilt=True)
+    except Exception:  # noqa: BLE001 - a kind's fault must not hide the rest of the trace
+        log.exception("a request could not be rebuilt", action=entry["action"])
+    return in_brief(entry) | {"attempts": attempts}
