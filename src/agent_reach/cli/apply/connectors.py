@@ -1,13 +1,16 @@
 """The difference in connectors: their versions, canaries and sharing."""
 
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.apply.folder import CanaryEntry, Folder, ListedConnector, Source
 from agent_reach.cli.apply.plan import ApplyPlan, Note, PlannedChange
-from agent_reach.cli.apply.state import GatewayState, Row
+from agent_reach.cli.apply.state import GatewayState
 from agent_reach.cli.output import CommandError
+
+if TYPE_CHECKING:
+    from agent_reach.api.admin.operations.connectors import ConnectorInFull
 
 
 class ConnectorPlanner:
@@ -153,7 +156,7 @@ class ConnectorPlanner:
             return wanted.reviews
         return self._state.reviews(tenant)
 
-    def _rows(self, listing: ListedConnector) -> dict[str, Row]:
+    def _rows(self, listing: ListedConnector) -> "dict[str, ConnectorInFull]":
         rows = (self._state.connectors.get((listing.tenant, name)) for name in listing.names)
         return {row["name"]: row for row in rows if row and row["owner"] == listing.tenant}
 
@@ -196,7 +199,7 @@ class ConnectorPlanner:
             PlannedChange(owner, "connector", name, f"unshare with {receiver}", request)
         )
 
-    def _note_the_rest(self, listing: ListedConnector, row: Row) -> None:
+    def _note_the_rest(self, listing: ListedConnector, row: "ConnectorInFull") -> None:
         about = listing.tenant, "connector", row["name"]
         listed = {
             each.version
@@ -205,9 +208,9 @@ class ConnectorPlanner:
             if each.name == row["name"]
         }
         # Any other version that the folder lists can take these places.
-        for stage in ("canary", "review"):
-            if row[stage] and listed == {row["stable"]}:
-                self._plan.left.append(Note(*about, f"has {row[stage]['version']} in {stage}"))
+        for stage, there in (("canary", row["canary"]), ("review", row["review"])):
+            if there and listed == {row["stable"]}:
+                self._plan.left.append(Note(*about, f"has {there['version']} in {stage}"))
         if row["state"] == "disabled":
             self._plan.left.append(Note(*about, "is disabled"))
 
@@ -281,10 +284,10 @@ def why_held(state: GatewayState, listing: ListedConnector, source: Source) -> s
     return None
 
 
-def _reason(row: Row, version: str, canary: str | None) -> str | None:
+def _reason(row: "ConnectorInFull", version: str, canary: str | None) -> str | None:
     """`canary` is the version that the folder has as one."""
     once_stable = [row["stable"], *row["earlier"]]
-    current = [*once_stable, *(row[stage]["version"] for stage in ("canary", "review") if row[stage])]
+    current = [*once_stable, *(each["version"] for each in (row["canary"], row["review"]) if each)]
     again = "Give the file a new version, or release this one again with `connector register`."
     if version == row["withdrawn"] and version not in current:
         return f"was rolled back or rejected. {again}"

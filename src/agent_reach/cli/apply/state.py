@@ -1,16 +1,15 @@
 """The gateway as the caller may see it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from agent_reach.cli.admin_client import AdminRequest, run
 
 if TYPE_CHECKING:
+    from agent_reach.api.admin.operations.connectors import ConnectorInFull
     from agent_reach.identity.apps import AppView
     from agent_reach.identity.operators import OperatorView
     from agent_reach.identity.tenants import TenantView
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class GatewayState:
     tenants: "dict[str, TenantView]"
     # By tenant and name. A shared connector is under each tenant that gets it.
     apps: "dict[tuple[str, str], AppView]"
-    connectors: dict[tuple[str, str], Row]
+    connectors: "dict[tuple[str, str], ConnectorInFull]"
 
     @classmethod
     def read(cls, listed: set[str]) -> Self:
