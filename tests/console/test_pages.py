@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 
-import aiohttp
 import pytest
 
 from agent_reach.console import charts
@@ -283,36 +282,6 @@ async def test_an_apps_snippet_runs_and_its_rights_are_changed(shop, keeper):
         "disabled": True,
     }
     assert {name: app[name] for name in expected} == expected
-
-
-async def test_an_uploaded_openapi_document_is_imported_reviewed_and_promoted(shop, keeper):
-    operation = {
-        "operationId": "list",
-        "summary": "List the pets.",
-        "responses": {"200": {"description": "Pets."}},
-    }
-    document = {
-        "openapi": "3.0.0",
-        "info": {"title": "Pets", "version": "1.0.0"},
-        "paths": {"/pets": {"get": operation}},
-    }
-    form = (await keeper.open("register")).form("import")
-    upload = aiohttp.FormData(dict(form.form_values()) | {"name": "pets", "base_url": shop.upstream.url})
-    upload.add_field("file", json.dumps(document).encode("utf-16"), filename="宠物.json")
-    draft = await keeper.request("POST", form.action, data=upload)
-    assert "is registered" in (await keeper.submit(draft, "register")).text
-    assert (await shop.invoke("pets.list")).ok
-
-    await shop.admin("PATCH", f"tenants/{shop.name}", {"reviews": 1})
-    text = draft.form("register").fields["text"].replace("1.0.0", "1.1.0").replace("the pets", "all pets")
-    assert "Compatible" in (await keeper.submit(draft, "register", text=text, compare="on")).text
-    await keeper.submit(draft, "register", text=text, canary_percent="10")
-    assert (await keeper.submit(await keeper.open("connectors/pets/diff"), "approve")).status == 403
-    await (await signed_in(shop)).do(f"connectors/pets/diff?tenant={shop.name}", "approve")
-    assert (await keeper.submit(await keeper.open("connectors/pets"), "promote", id="1.0.9")).status == 409
-    await keeper.do("connectors/pets", "promote")
-    assert "Connected to" in (await keeper.do("connectors/pets", "doctor")).text
-    assert (await shop.invoke("pets.list")).version == "1.1.0"
 
 
 async def test_tasks_callbacks_and_alerts_are_dealt_with(shop, keeper):

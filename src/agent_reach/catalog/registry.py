@@ -138,7 +138,7 @@ class Registry:
                 access.require_admin(f"{filename} runs a program or opens a file on the gateway's machine")
             offer, locate = self._offer(submission.tenant, written.name), locator(submission.text, filename)
             if lacks_sandbox(written) and not (submission.allow_unsandboxed or offer.release.unsandboxed):
-                raise Refusal("invalid_request", no_sandbox(written.name))
+                raise Refusal("invalid_request", no_sandbox(written.name), field="allow_unsandboxed")
             cautions = await check_files(written, self._off_limits.files, locate)
             # Asking a system for its actions already sends it the credential.
             consent = _consent(submission, offer)
@@ -203,12 +203,13 @@ class Registry:
                 "conflict",
                 f"{manifest.name} {manifest.version} is already registered, and differs from this file. "
                 "A version never changes: give the file a new version.",
+                field="version",
             )
         release = await asyncio.to_thread(self._released, before, version, submission.rollout, author)
         if submission.allow_unsandboxed and runs_program(manifest):
             release = replace(release, unsandboxed=True)
         elif not known and lacks_sandbox(manifest):
-            raise Refusal("invalid_request", no_sandbox(manifest.name))
+            raise Refusal("invalid_request", no_sandbox(manifest.name), field="allow_unsandboxed")
         after = Offer.of(before.owner, before.name, release, before.versions | {version.number: version})
         return _Entry(version, document, known is None, before, after)
 

@@ -13,7 +13,10 @@ _TYPED_DIGITS = 12
 
 
 def as_json(value: object, indent: int | None = None) -> str:
-    text = jsonio.styled(value, indent=indent, ensure_ascii=False, default=lambda _: None)
+    return visible(jsonio.styled(value, indent=indent, ensure_ascii=False, default=lambda _: None))
+
+
+def visible(text: str) -> str:
     return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 

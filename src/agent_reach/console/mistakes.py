@@ -65,7 +65,10 @@ def problem_of(mistake: Mistake, explains: Mapping[str, InputError] = {}) -> Pro
     assert mistake.reply.error is not None
     status, code = http_status(mistake.reply), mistake.reply.error.code
     if explained := explains.get(mistake.field or "") or explains.get(code):
-        return Problem(status, [explained.beside(explained.field or mistake.field)])
+        # Its text may quote the refusal's details.
+        details = mistake.reply.error.details
+        values = details if isinstance(details, dict) else {}
+        return Problem(status, [explained.beside(explained.field or mistake.field, **values)])
     error = _NOT_VALID.beside(mistake.field) if mistake.field else _BY_CODE.get(code, _REFUSED)
     return Problem(status, [error], _SEE_A_COMMAND.sub("", str(mistake)))
 

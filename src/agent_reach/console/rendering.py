@@ -61,6 +61,7 @@ TEMPLATES.globals |= {"menu": {each.path.strip("/") or "overview": each.link for
 TEMPLATES.filters |= {
     "pretty": partial(figures.as_json, indent=2),
     "compact": figures.as_json,
+    "visible": figures.visible,
     "as_choices": lambda names: [(name, name) for name in names],
     "with_labels": _with_labels,
     "number": figures.number,

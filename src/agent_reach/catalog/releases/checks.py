@@ -23,6 +23,7 @@ def compatible_changes(stable: Version | None, new: Version) -> list[ContractCha
             f"{new.name} {new.number} would break callers of {stable.number}:{listed}{more}\n"
             f"Undo that, or give it a new major version, {major}.0.0. See `connector diff`.",
             details={"changes": list(map(asdict, breaking))},
+            field="major",
         )
     return changes
 

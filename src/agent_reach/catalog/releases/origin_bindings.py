@@ -57,6 +57,8 @@ def new_bindings(
                     "forbidden",
                     f"Credential {name} is tied to {', '.join(sorted(bound))}, and this would send it to "
                     f"{', '.join(new)}. Use another credential, or have an admin add --allow-new-origin.",
+                    details={"credential": name, "origins": ", ".join(new)},
+                    field="allow_new_origin",
                 )
             if not operator.admin and _set_by_admin(tx, tenant, name):
                 raise Refusal(

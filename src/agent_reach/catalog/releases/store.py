@@ -10,6 +10,7 @@ from sqlalchemy import delete, func, insert, select
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.releases.checks import require_distinct
 from agent_reach.catalog.releases.offer import Offer
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
@@ -71,7 +72,8 @@ def _store(audit: Audit, serial: int, decision: ReleaseChange, tx: Transaction) 
     for offer in decision.offers:
         this = (connector.c.tenant == offer.owner) & (connector.c.name == offer.name)
         removed = tx.rows(delete(connector).where(this).returning(connector.c.release))
-        after = asdict(offer.release)
+        # As it is read back, so that a move which changes nothing is seen to.
+        after = jsonio.trusted_loads(jsonio.dumps(asdict(offer.release)))
         row = {"tenant": offer.owner, "name": offer.name, "release": after, "serial": serial + 1}
         tx.change(insert(connector), row)
         replace(audit, tenant=offer.owner, subject=offer.name).keep(

@@ -1,83 +1,172 @@
-"""Connectors: how they are doing, their contracts, and their releases."""
+"""Connectors: how they are doing, their contracts, and who gets which version."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
-from agent_reach.console.page import Context, Done, Link, page, slice_of
+from agent_reach.api.admin.operations import releases
+from agent_reach.api.admin.operations.apps import list_apps
+from agent_reach.api.admin.operations.connectors import examine_connector, list_connectors, show_connector
+from agent_reach.api.admin.operations.stats import connector_stats
+from agent_reach.api.admin.operations.traces import list_traces
+from agent_reach.api.admin.paging import Paging, page_of_list
+from agent_reach.console.figures import number
+from agent_reach.console.language import InputError
+from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.pages.calling import actions_of
 from agent_reach.console.pages.overview import breaker_is_open, period_of
+from agent_reach.console.pages.registering import NEW_ORIGIN, NO_SUCH_APP
 from agent_reach.console.request import PageRequest
+from agent_reach.observe.reports import Period
 
-_NOTICES = {
-    "approve": Done("Your approval is recorded."),
-    "reject": Done("The version is rejected."),
-    "promote": Done("The canary is promoted."),
-    "rollback": Done("Rolled back."),
-    "disable": Done("Saved."),
-    "enable": Done("Saved."),
-}
+_ICON = "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v3"
+_LISTED = ("calls", "success_rate", "p95_sync")
 
 
-@page(
-    "/connectors",
-    "connectors.html",
-    Link("Connectors", "configure", 90, "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v3"),
-)
+@page("/connectors", "connectors.html", Link("Connectors", "configure", 90, _ICON))
 async def connectors(request: PageRequest) -> Context:
-    found = await request.admin.get("connectors", tenant=request.tenant)
-    stats = await request.admin.get("stats/connectors", tenant=request.tenant, period=period_of(request))
-    return {
-        "connectors": slice_of(request, sorted(found, key=lambda each: not breaker_is_open(each))),
-        "period": stats["period"],
-        "figures": {(each["tenant"], each["connector"]): each for each in stats["connectors"]},
+    actor, tenant = request.actor, request.tenant
+    state: Any = request.query.text("state")
+    found = await list_connectors(actor, tenant=tenant, state=state)
+    stats = await connector_stats(actor, tenant=tenant, period=cast("Period", period_of(request)))
+    figures: dict[tuple[str, str], Mapping[str, Any]] = {
+        (each["tenant"], each["connector"]): each for each in stats["connectors"]
     }
+
+    def row(connector: Any) -> dict[str, Any]:
+        own = figures.get((connector["tenant"], connector["name"]), {"calls": 0})
+        return {**connector, **{name: own.get(name) for name in _LISTED}}
+
+    def order(each: Any) -> tuple[int, str, str]:
+        return int(not breaker_is_open(each)), each["tenant"], each["name"]
+
+    return {
+        "connectors": page_of_list(map(row, found.items), request.paging(), order),
+        "period": stats["period"],
+    }
+
+
+async def connector_of(request: PageRequest) -> Any:
+    return await show_connector(request.actor, request.path["name"], request.tenant)
+
+
+async def audience_of(request: PageRequest, owner: str, rollout: Mapping[str, Any] | None) -> Context | None:
+    """With the owner's apps by name. Another tenant's keep their ids, as a name may not be unique."""
+    if rollout is None:
+        return None
+    apps = (await list_apps(request.actor, tenant=owner)).items if rollout["app_ids"] else []
+    names = {each["app_id"]: each["name"] for each in apps}
+    return {**rollout, "apps": sorted(names.get(each, each) for each in rollout["app_ids"])}
 
 
 @page("/connectors/{name}", "connector.html")
 async def connector(request: PageRequest) -> Context:
-    admin = request.admin
-    found = await admin.get(("connectors", request.path["name"]), tenant=request.tenant)
+    actor, found = request.actor, await connector_of(request)
     this = {"tenant": found["tenant"], "connector": found["name"]}
-    stats = await admin.get("stats/connectors", period=period_of(request), **this)
-    figures: dict[str, Any] = next(iter(stats["connectors"]), {})
+    stats = await connector_stats(actor, period=cast("Period", period_of(request)), **this)
+    figures: Mapping[str, Any] = stats["connectors"][0] if stats["connectors"] else {}
+    errors = await list_traces(actor, status=["system_error", "unknown", "partial"], paging=Paging(5), **this)
+    actions = (each | {"place": place} for place, each in enumerate(actions_of(found)))
+    versions = (
+        each | {"name": each["version"], "place": -place} for place, each in enumerate(found["versions"])
+    )
+    # Only an admin may share or replace what runs on the gateway's machine.
+    held = request.services.catalog.owned[found["owner"], found["name"]].versions.values()
+    may_release = actor.operator.admin or not any(each.manifest.touches_host for each in held)
     return {
         "connector": found,
-        "actions": slice_of(request, actions_of(found), size=25),
+        "audience": await audience_of(request, found["owner"], (found["canary"] or {}).get("rollout")),
+        "actions": page_of_list(actions, request.paging("actions.", 25), lambda each: (each["place"],)),
+        "versions": page_of_list(versions, request.paging("versions.", 20), lambda each: (each["place"],)),
         "period": stats["period"],
         "figures": figures,
         "by_version": {each["version"]: each for each in figures.get("versions", ())},
-        "errors": await admin.get("traces", status=["system_error", "unknown", "partial"], limit=5, **this),
+        "errors": errors.items,
+        "may_release": may_release,
+        "receivers": _receivers(request, found) if may_release else [],
     }
 
 
-@page("/connectors/{name}/diff", "diff.html")
-async def diff(request: PageRequest) -> Context:
-    name, versions = request.path["name"], {each: request.query[each] for each in ("old", "new")}
-    compared = await request.admin.get(("connectors", name, "diff"), tenant=request.tenant, **versions)
-    found = await request.admin.get(("connectors", name), tenant=request.tenant)
-    return {"connector": found, "report": compared["connectors"][0]}
+def _receivers(request: PageRequest, connector: Mapping[str, Any]) -> list[str]:
+    """The tenants that this operator could share it with."""
+    taken, operator = (connector["owner"], *connector.get("shared_with", ())), request.actor.operator
+    return [
+        each["name"]
+        for each in request.tenants
+        if each["name"] not in taken
+        and request.may_change(each["name"])
+        and (operator.admin or not each["reviews"])
+    ]
 
 
-@diff.does("approve", "reject")
-@connector.does(*_NOTICES)
-async def move(request: PageRequest) -> Done:
-    """The form names the version that it showed, so a stale page cannot act on another."""
-    verb = request.form["do"]
-    await _post(request, None, version=request.form["id"])
-    return _NOTICES[verb]
+def version_in(request: PageRequest) -> tuple[str, str | None, str]:
+    """The connector, its tenant, and the version that the form showed, so that it can act on no other."""
+    return request.path["name"], request.tenant, request.form["id"]
 
 
-@connector.does("share", "unshare")
+@connector.does("promote", runs=releases.promote_canary)
+async def promote(request: PageRequest) -> Done:
+    now = await releases.promote_canary(request.actor, *version_in(request))
+    return Done("{name} {version} is now the stable version.", name=now["name"], version=now["stable"])
+
+
+@connector.does("rollback", runs=releases.roll_back)
+async def roll_back(request: PageRequest) -> Done:
+    now = await releases.roll_back(request.actor, *version_in(request))
+    values: Context = {"name": now["name"], "version": now.get("withdrawn"), "stable": now["stable"]}
+    if now["stable"] is None:
+        return Done("Rolled back: {name} {version} is withdrawn, and no version is served.", **values)
+    return Done("Rolled back: {name} {version} is withdrawn, and {stable} is the stable version.", **values)
+
+
+@connector.does("canary", runs=releases.set_canary, explains={"apps": NO_SUCH_APP})
+async def set_canary(request: PageRequest) -> Done:
+    form, (name, tenant, version) = request.form, version_in(request)
+    if (percent := form.number("percent")) is None:
+        raise InputError("Fill this in.", field="percent")
+    tenants = [key.removeprefix("for.") for key in form if key.startswith("for.") and form.ticked(key)]
+    audience = releases.Audience(percent=percent, apps=form.words("apps"), tenants=tenants)
+    now: Any = await releases.set_canary(request.actor, name, audience, tenant, version)
+    rollout = now["canary"]["rollout"]
+    return Done(
+        "The canary {name} {version} now goes to {percent}% of sessions. "
+        "Named apps: {apps}. Whole tenants: {tenants}.",
+        name=now["name"],
+        version=now["canary"]["version"],
+        percent=number(rollout["percent"]),
+        apps=len(rollout["app_ids"]),
+        tenants=len(rollout["tenants"]),
+    )
+
+
+@connector.does("disable", runs=releases.disable_connector)
+async def disable(request: PageRequest) -> Done:
+    now = await releases.disable_connector(request.actor, request.path["name"], request.tenant)
+    return Done("The connector {name} is disabled, and refuses every call.", name=now["name"])
+
+
+@connector.does("enable", runs=releases.enable_connector)
+async def enable(request: PageRequest) -> Done:
+    now = await releases.enable_connector(request.actor, request.path["name"], request.tenant)
+    return Done("The connector {name} is enabled.", name=now["name"])
+
+
+@connector.does("share", runs=releases.share_connector, explains={"allow_new_origin": NEW_ORIGIN})
 async def share(request: PageRequest) -> Done:
-    consent = {"allow_new_origin": True} if "allow_new_origin" in request.form else {}
-    await _post(request, {"tenant": request.form["receiver"].strip(), **consent})
-    return Done("Saved.")
+    form = request.form
+    if (receiver := form.text("receiver")) is None:
+        raise InputError("Choose a tenant.", field="receiver")
+    sharing = releases.Sharing(tenant=receiver, allow_new_origin=form.ticked("allow_new_origin"))
+    now = await releases.share_connector(request.actor, request.path["name"], sharing, request.tenant)
+    return Done("{name} is now shared with {tenant}.", name=now["name"], tenant=receiver)
 
 
-@connector.does("doctor")
+@connector.does("unshare", runs=releases.unshare_connector)
+async def unshare(request: PageRequest) -> Done:
+    receiver = releases.Receiver(tenant=request.form["id"])
+    now = await releases.unshare_connector(request.actor, request.path["name"], receiver, request.tenant)
+    return Done("{name} is no longer shared with {tenant}.", name=now["name"], tenant=receiver.tenant)
+
+
+@connector.does("doctor", runs=examine_connector)
 async def examine(request: PageRequest) -> Context:
-    return {"examined": await _post(request, None)}
-
-
-async def _post(request: PageRequest, body: Any, **query: str) -> Any:
-    path = "connectors", request.path["name"], request.form["do"]
-    return await request.admin.post(path, body, tenant=request.tenant, **query)
+    return {"examined": await examine_connector(request.actor, request.path["name"], request.tenant)}

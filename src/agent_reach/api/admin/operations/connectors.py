@@ -136,7 +136,13 @@ def _is_in(state: State, operator: Operator, tenant: str, offer: Offer) -> bool:
 def app_ids_of(services: Services, access: OperatorScope, owner: str, names: list[str]) -> set[str]:
     """A name means the owner's app, if it has one."""
     own = {app.name: app for app in services.app_store.apps([owner])}
-    return {(own.get(name) or services.app_store.app_named(name, access.tenants(None))).id for name in names}
+    try:
+        return {
+            (own.get(name) or services.app_store.app_named(name, access.tenants(None))).id for name in names
+        }
+    except Refusal as refusal:
+        refusal.field = "apps"
+        raise
 
 
 def rollout_of(services: Services, access: OperatorScope, body: Registration) -> Rollout | None:
