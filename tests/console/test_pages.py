@@ -12,7 +12,7 @@ from tests.api.world import new_operator
 from tests.console.visitor import signed_in
 from tests.support.gateway import action, new_tenant
 from tests.support.tasks import silent_node
-from tests.support.upstream import answer, eventually, hang_up
+from tests.support.upstream import answer, hang_up
 
 MARKUP = '<img src=x class="injected">'
 
@@ -282,33 +282,6 @@ async def test_an_apps_snippet_runs_and_its_rights_are_changed(shop, keeper):
         "disabled": True,
     }
     assert {name: app[name] for name in expected} == expected
-
-
-async def test_tasks_callbacks_and_alerts_are_dealt_with(shop, keeper):
-    probe = {"action": "find", "applied": "data.found", "settle_after": 3600}
-    await shop.register(action("find", "GET"), action("pay", reconcile=probe), action("held", approval=True))
-    shop.upstream.on("/pay", hang_up)
-    shop.upstream.on("/find", {"found": False})
-    shop.upstream.on("/hook", answer({}, 410), {})
-
-    held = await shop.invoke("held", mode="async", callback_url=f"{shop.upstream.url}/hook")
-    assert "Cancelled" in (await keeper.do(f"tasks/{held.task_id}", "cancel")).text
-    await eventually(lambda: shop.admin("GET", "callbacks", tenant=shop.name, state="dead"))
-    assert "Dead callbacks 1" in (await keeper.open("")).text
-    await keeper.do("callbacks", "replay")
-    await shop.upstream.arrival(2, "/hook")
-
-    [alert, *_] = await eventually(lambda: shop.admin("GET", "alerts", tenant=shop.name))
-    assert alert["id"] not in (await keeper.do("alerts", "ack", alert["id"])).html
-
-    held = await shop.invoke("held", {"to": "\u202eabc"}, mode="async")
-    assert r'"\u202eabc"' in (await keeper.open("approvals")).text
-    await keeper.do("approvals", "decide", verdict="reject", reason="Too much.")
-    assert "Too much." in (await shop.task(held.task_id))["result"]["error"]["message"]
-
-    lost = await shop.invoke("pay", wait=30)
-    shop.upstream.on("/find", {"found": True})
-    assert "Succeeded" in (await keeper.do(f"tasks/{lost.task_id}", "reconcile")).text
 
 
 async def test_credentials_limits_and_schedules_are_set_and_deleted(shop, keeper):

@@ -10,6 +10,7 @@ from agent_reach.protocol import jsonio
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 # A share with more digits than this came from a division.
 _TYPED_DIGITS = 12
+_SHORT, _MAX_PARTS, _MAX_DEPTH = 400, 200, 6
 
 
 def as_json(value: object, indent: int | None = None) -> str:
@@ -18,6 +19,37 @@ def as_json(value: object, indent: int | None = None) -> str:
 
 def visible(text: str) -> str:
     return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
+
+
+def spread(value: object) -> object:
+    """A long object by the paths of its parts, so that a short value is not folded away with a long one."""
+    if not isinstance(value, dict) or len(as_json(value)) <= _SHORT:
+        return value
+    parts: dict[str, object] = {}
+
+    def add(path: str, part: object, depth: int) -> None:
+        few = (
+            isinstance(part, dict | list)
+            and 0 < len(part) <= _MAX_PARTS // 4
+            and len(parts) < _MAX_PARTS // 2
+        )
+        if not (few and depth < _MAX_DEPTH and len(as_json(part)) > _SHORT):
+            parts[path] = part
+        elif isinstance(part, dict):
+            for key, inner in part.items():
+                add(f"{path}.{_step(key)}", inner, depth + 1)
+        elif isinstance(part, list):
+            for index, inner in enumerate(part):
+                add(f"{path}[{index}]", inner, depth + 1)
+
+    for key, part in value.items():
+        add(_step(key), part, 0)
+    return parts
+
+
+def _step(key: str) -> str:
+    """No two paths are the same, or one value would hide another."""
+    return key if key.isidentifier() else repr(key)
 
 
 def number(value: object) -> str:

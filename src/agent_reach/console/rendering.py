@@ -64,6 +64,7 @@ TEMPLATES.filters |= {
     "visible": figures.visible,
     "as_choices": lambda names: [(name, name) for name in names],
     "with_labels": _with_labels,
+    "spread": figures.spread,
     "number": figures.number,
     "percent": figures.percent,
     "ms": figures.duration,

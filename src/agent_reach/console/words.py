@@ -58,6 +58,7 @@ _BY_TONE = {
         "unchecked": "Not checked",
         "dropped": "Dropped",
         "skipped": "Skipped",
+        "missed": "Not run",
         "compatible": "Compatible",
         "action_added": "New action",
         "action_removed": "Removed action",
@@ -92,7 +93,31 @@ _BY_TONE = {
         "30d": "30 days",
     },
 }
-WORDS = {code: word for words in _BY_TONE.values() for code, word in words.items()}
+ALERT_KINDS = {
+    "unknown_write": "Unknown write",
+    "not_applied": "Did not take effect",
+    "mismatch": "Contradicted by the system",
+    "compensated": "Undo queued",
+    "compensation_failed": "Undo failed",
+    "overdue": "Out of time",
+    "truncated": "Cut to size",
+    "broken_guard": "Broken guard",
+    "unhealthy": "Unhealthy",
+    "breaker_open": "Breaker open",
+    "contract_changed": "Contract changed",
+    "schedule_missed": "Schedule missed",
+    "schedule_skipped": "Schedule skipped",
+    "schedule_refused": "Schedule refused",
+    "schedule_failed": "Schedule failed",
+    "canary_withdrawn": "Canary withdrawn",
+    "approval_requested": "Approval requested",
+    "partial": "Partial",
+    "dead_callback": "Dead callback",
+    "target_missed": "Target missed",
+    "older_copy": "Older copy of the database",
+    "redis_down": "Redis is down",
+}
+WORDS = ALERT_KINDS | {code: word for words in _BY_TONE.values() for code, word in words.items()}
 TONES = {code: tone for tone, words in _BY_TONE.items() for code in words}
 
 # Above the admin API's own message.

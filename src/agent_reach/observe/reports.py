@@ -156,7 +156,6 @@ class Reports:
         return {**window, "connectors": rows}
 
     async def usage(self, period: Period, tenants: list[str] | None, app_id: str | None) -> UsageReport:
-        """The most bytes first."""
         window, by = await self._window(period), ("tenant", "app_id", "action")
         found = await summed(
             self._database, "app", by, window["since"], sums=COUNTS, tenant=tenants, app_id=app_id
@@ -171,7 +170,7 @@ class Reports:
             "totals": _total(found),
             # Such as calls with a wrong key. They are in the totals, as they are in the overview's.
             "without_app": _total([row for row in found if not row[1]]),
-            "usage": sorted(rows, key=lambda row: -row["bytes"]),
+            "usage": rows,
         }
 
     async def _waiting(self, tenants: list[str] | None) -> Waiting:

@@ -1,6 +1,7 @@
 """What a schedule asks for, and the call that it makes of that for one slot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime, timedelta
 from typing import Any, TypedDict
@@ -75,7 +76,7 @@ class Order:
         """Raises `Refusal` for what authentication would refuse, and for params that cannot be made."""
         if app.disabled or app.expired:
             state, fix = ("is disabled", "app enable") if app.disabled else ("has expired", "app set")
-            raise Refusal("forbidden", f"App {app.name} {state}. See `{fix}`.")
+            raise Refusal("forbidden", f"App {app.name} {state}. See `{fix}`.", field="app")
         return self._request(app, self.params | self._computed(slot), key)
 
     def checked(self, app: App, slot: datetime, catalog: Catalog, masker: Masker) -> "Order":
@@ -83,11 +84,13 @@ class Order:
         if self.slot_params and (
             flaws := Reading(self.slot_params, known_of(facts_of(slot)), "", {}, False).flaws
         ):
-            raise Refusal("invalid_params", f"slot_params: {flaws[0].cause}.")
+            raise Refusal("invalid_params", f"slot_params: {flaws[0].cause}.", field="slot_params")
         request = self.request(app, slot)
-        action = catalog.action_for(app, request.name, request.session)
-        params, _ = prepared(request, action)
-        require_sendable(action, params)
+        with _about("action"):
+            action = catalog.action_for(app, request.name, request.session)
+        with _about("params"):
+            params, _ = prepared(request, action)
+            require_sendable(action, params)
         masks = [masker.of_request(each, action) for each in (request, self._request(app, params, None))]
         return replace(
             self, action=action.name, sensitive=list(dict.fromkeys(masks[0].values + masks[1].values))
@@ -120,7 +123,7 @@ class Order:
         error = refusal.reply.error
         assert error is not None
         clean = mask_of(self._request(app, {}, None), catalog, masker).clean
-        return Refusal(error.code, clean(error.message), details=clean(error.details))
+        return Refusal(error.code, clean(error.message), details=clean(error.details), field=refusal.field)
 
     def _request(self, app: App, params: dict[str, Any], key: str | None) -> Request:
         # A session of its own keeps its writes from being duplicates of the app's, or of another schedule's.
@@ -142,6 +145,7 @@ class Order:
                 "invalid_params",
                 "slot_params must give an object with no null in it, such as `{week: last_week.name}`. "
                 "A week or month has name, start and end, and slot has time and unix.",
+                field="slot_params",
             )
         return computed
 
@@ -152,6 +156,15 @@ def mask_of(request: Request, catalog: Catalog, masker: Masker) -> Mask:
     except Refusal:
         action = None
     return masker.of_request(request, action)
+
+
+@contextmanager
+def _about(part: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        refusal.field = part
+        raise
 
 
 def _unmasked(given: Any, shown: Any, stored: Any, where: str) -> Any:
@@ -168,7 +181,7 @@ def _unmasked(given: Any, shown: Any, stored: Any, where: str) -> Any:
     raise Refusal(
         "invalid_params",
         f"{where} was changed but still holds {MASKED}. Leave it as it was shown, or give all of its values.",
-        details={"still_masked": where},
+        field="masked_params" if where.startswith("params") else where,
     )
 
 

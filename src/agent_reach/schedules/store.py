@@ -207,7 +207,11 @@ class ScheduleStore:
         await asyncio.to_thread(require_zone, timezone)
         timetable = Timetable(cron, timezone)
         if (first := timetable.after(await self._database.now())) is None:
-            raise Refusal("invalid_request", "No date matches the cron expression. Check its day and month.")
+            raise Refusal(
+                "invalid_request",
+                "No date matches the cron expression. Check its day and month.",
+                field="cron",
+            )
         return datetime.fromtimestamp(first, timetable.zone)
 
     async def _change(self, row: RowMapping, work: Callable[[Transaction, RowMapping], T]) -> T:

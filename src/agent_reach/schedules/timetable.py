@@ -22,6 +22,7 @@ class Timetable:
                 "invalid_request",
                 f"The cron expression cannot be read ({error}). "
                 "Give minute, hour, day of month, month and day of week, such as `0 9 * * MON`.",
+                field="cron",
             ) from None
         self._cron, self._hourly = cron, len(hours) == 24
         self.zone = ZoneInfo(timezone)
@@ -69,6 +70,7 @@ def require_zone(name: str) -> None:
         raise Refusal(
             "invalid_request",
             f"There is no time zone {name}. Give an IANA name, such as Asia/Shanghai or UTC.",
+            field="timezone",
         )
 
 
