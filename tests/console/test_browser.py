@@ -105,7 +105,7 @@ async def test_an_operator_approves_resolves_and_rolls_back_on_a_phone(page, sho
     await page.get_by_label("Reason").fill("Agreed by phone.")
     await page.keyboard.press("Enter")
     await fits()
-    await press(page, "Approve")
+    await press(page, "Approve refund for agent")
     await expect(page.get_by_role("status")).to_contain_text("Approved")
     assert (await shop.task(held.task_id, wait=30))["state"] == "SUCCEEDED"
 

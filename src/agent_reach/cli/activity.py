@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -132,10 +133,19 @@ def usage(
     emit(report, as_json, lambda _: _figures(report["usage"], "tenant", "app", "action", "calls", "bytes"))
 
 
+def _rounded_down(share: float) -> str:
+    """So that 100% means no failure at all."""
+    return f"{int(share * 10_000 + 1e-9) / 100:.2f}%"
+
+
 def _figures(rows: list[dict[str, Any]], *columns: str) -> None:
-    formats = {"success_rate": ".2%", "p95_sync": ".3f", "p95_async": ".3f"}
+    formats: dict[str, Callable[[float], str]] = {
+        "success_rate": _rounded_down,
+        "p95_sync": "~{:.3f}".format,
+        "p95_async": "~{:.3f}".format,
+    }
     shown = [
-        row | {name: format(row[name], how) for name, how in formats.items() if row.get(name) is not None}
+        row | {name: how(row[name]) for name, how in formats.items() if row.get(name) is not None}
         for row in rows
     ]
     table(*columns, empty="No calls in this period.")(shown)
