@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
-from agent_reach.cli.options import AnyTenant, group
+from agent_reach.cli.options import AnyTenant, OfApp, group
 from agent_reach.cli.output import AsJson, emit, table
 from agent_reach.cli.paging import Paging, paged, show_page
 
@@ -24,7 +24,13 @@ _FATES = {
 
 @approval.command("list")
 @paged
-def list_approvals(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def list_approvals(
+    paging: Paging,
+    tenant: AnyTenant = None,
+    app: OfApp = None,
+    action: Annotated[str | None, typer.Option(help="Only calls of this action.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """List the calls that await approval, with their params."""
     shown = table(
         "task_id",
@@ -37,7 +43,7 @@ def list_approvals(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = F
         "params",
         empty="Nothing awaits approval.",
     )
-    request = AdminRequest("approval.list", tenant=tenant)
+    request = AdminRequest("approval.list", tenant=tenant, app=app, action=action)
     show_page(
         request, paging, as_json, lambda rows: shown([row | {"workflow": _workflow_of(row)} for row in rows])
     )

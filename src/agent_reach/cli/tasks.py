@@ -112,11 +112,12 @@ def reconcile(
 def list_callbacks(
     paging: Paging,
     tenant: AnyTenant = None,
+    app: OfApp = None,
     state: Annotated[str | None, typer.Option(help="pending, delivered, dead or dropped.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List callbacks, newest first."""
-    request = AdminRequest("callback.list", tenant=tenant, state=state and state.lower())
+    request = AdminRequest("callback.list", tenant=tenant, app=app, state=state and state.lower())
     columns = ("created_at", "id", "state", "attempts", "task_id", "url", "last_error")
     show_page(request, paging, as_json, table(*columns, empty="No such callbacks."))
 
@@ -144,11 +145,12 @@ def drop(
 def list_alerts(
     paging: Paging,
     tenant: AnyTenant = None,
+    kind: Annotated[str | None, typer.Option(help="Only this kind, such as unknown_write.")] = None,
     acknowledged: Annotated[bool, typer.Option("--all", help="Acknowledged ones too.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the open alerts."""
-    request = AdminRequest("alert.list", tenant=tenant, acknowledged=acknowledged)
+    request = AdminRequest("alert.list", tenant=tenant, kind=kind, acknowledged=acknowledged)
     columns = ("last_at", "id", *(["acknowledged_at"] if acknowledged else []), "tenant", "kind", "count")
     show_page(
         request,
