@@ -1,7 +1,7 @@
 """Who sees what of a trace entry. An app learns from its own no more than its replies told it."""
 
 import asyncio
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from agent_reach.calls.outgoing import Basis, with_requests
 from agent_reach.catalog.catalog import Catalog
@@ -20,6 +20,49 @@ _EXCHANGE = ("request", "answer", "message")
 _UNSEEN: Entry = {"params_sent": None, "params": {}, "repairs": [], "result": None, "meta": None}
 
 
+class TraceView(TypedDict):
+    """An entry as an operator sees it. That of a request which was refused unread has few of the parts."""
+
+    id: str
+    trace_id: str
+    kind: str
+    tenant: str | None
+    app_id: str | None
+    session_id: str | None
+    user_id: str | None
+    action: str | None
+    version: str | None
+    task_id: str | None
+    status: str
+    code: str | None
+    started_at: float
+    duration_ms: float
+    connector: str | None
+    app: str | None
+    address: str | None
+    # Each kind adds facts of its own.
+    attempts: list[dict[str, Any]]
+    error: dict[str, Any] | None
+    agent_id: NotRequired[str | None]
+    parent: NotRequired[dict[str, Any] | None]
+    origin: NotRequired[str]
+    mode: NotRequired[str]
+    reason: NotRequired[str | None]
+    idempotency_key: NotRequired[str | None]
+    traceparent: NotRequired[str]
+    params_sent: NotRequired[Any]
+    params: NotRequired[Any]
+    bound: NotRequired[list[str]]
+    repairs: NotRequired[list[Any]]
+    result: NotRequired[Any]
+    meta: NotRequired[dict[str, Any]]
+    replayed: NotRequired[bool]
+    truncated: NotRequired[bool]
+    degraded: NotRequired[bool]
+    warnings: NotRequired[list[str]]
+    cut_in_trace: NotRequired[list[str]]
+
+
 def for_app(entry: Entry) -> Entry:
     shown = {name: value for name, value in entry.items() if name not in ("basis", "bound")}
     shown["attempts"] = [
@@ -32,13 +75,14 @@ def for_app(entry: Entry) -> Entry:
     return shown
 
 
-def in_brief(entry: Entry) -> Entry:
+def in_brief(entry: Entry) -> TraceView:
     """For an operator, without requests and answers."""
     attempts = [{k: v for k, v in each.items() if k not in _EXCHANGE} for each in entry["attempts"]]
-    return {name: value for name, value in entry.items() if name != "basis"} | {"attempts": attempts}
+    shown = {name: value for name, value in entry.items() if name != "basis"}
+    return cast("TraceView", shown | {"attempts": attempts})
 
 
-async def in_full(entry: Entry, catalog: Catalog) -> Entry:
+async def in_full(entry: Entry, catalog: Catalog) -> TraceView:
     """For an operator, with the requests that were not stored."""
     if not (stored := entry.get("basis")):
         return in_brief(entry)

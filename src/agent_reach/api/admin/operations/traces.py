@@ -1,6 +1,6 @@
 """The traces of calls."""
 
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 from fastapi import Query
 
@@ -8,11 +8,17 @@ from agent_reach.api.admin.operation import operation
 from agent_reach.api.admin.paging import DEFAULT_LIMIT, Page, Paged, Paging, Seek
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
-from agent_reach.calls.trace_views import in_brief, in_full
+from agent_reach.calls.trace_views import TraceView, in_brief, in_full
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.protocol.replies import Refusal, Status
 
 Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Unix seconds.")]
+
+
+class Trace(TypedDict):
+    trace_id: str
+    # Oldest first.
+    calls: list[TraceView]
 
 
 @operation("trace.list", "GET /traces", "viewer")
@@ -32,7 +38,7 @@ async def list_traces(
     until: Moment = None,
     before: Annotated[str | None, Query(pattern="^[0-9a-f]{32}$")] = None,
     paging: Paged = Paging(),
-) -> Page[dict[str, Any]]:
+) -> Page[TraceView]:
     """Newest first. `before` is an entry's id."""
     caller = {
         "tenant": access.tenants(tenant),
@@ -52,7 +58,7 @@ async def list_traces(
 
 
 @operation("trace.show", "GET /traces/{trace_id}", "viewer")
-async def show_trace(services: Services, access: OperatorScope, trace_id: InPath) -> Any:
+async def show_trace(services: Services, access: OperatorScope, trace_id: InPath) -> Trace:
     """Each attempt has its `request`, and its `answer` if that failed or lost fields."""
     if not (calls := await services.traces.under(trace_id, tenant=access.tenants(None))):
         raise Refusal("not_found", f"There is no trace {trace_id}. See `trace list`.")
