@@ -19,6 +19,9 @@ class Seen:
         """With every address as a path from the root."""
         tree = lxml.html.fromstring(self.html)
         tree.rewrite_links(lambda link: link if link.startswith("#") else urljoin(self.path, link))
+        for area in tree.iter("textarea"):
+            # A browser drops the line break that opens one.
+            area.text = (area.text or "").removeprefix("\n")
         return tree
 
     @property

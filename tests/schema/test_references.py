@@ -3,7 +3,8 @@
 import pytest
 
 from agent_reach.connectors.xml.shapes import Shape
-from agent_reach.console.schema_form import fields_of
+from agent_reach.console.forms import Form
+from agent_reach.console.schema_form import SchemaForm
 from agent_reach.protocol.replies import Refusal
 from agent_reach.schema.compiling import declared_properties
 from agent_reach.schema.marks import MASKED, Marks
@@ -35,7 +36,7 @@ WAYS = {
 @pytest.mark.parametrize("schema", WAYS.values(), ids=WAYS)
 def test_all_readers_find_the_definition(schema):
     assert declared_properties(schema) == {"count", "pin"}
-    assert [field.param for field in fields_of({"input_schema": schema})] == ["count", "pin"]
+    assert [field.label for field in SchemaForm(schema, (), Form()).fields] == ["count", "pin"]
     assert Shape([(schema, Resolver(schema))]).field("count").types == {"integer"}
     assert plain_schema(schema, {})["properties"]["count"] == {"type": "integer"}
     assert Marks(schema, {}).hide({"count": 1, "pin": "1234"}, []) == {"count": 1, "pin": MASKED}

@@ -12,7 +12,6 @@ from agent_reach.api.admin.paging import Paging, page_of_list
 from agent_reach.console.figures import number
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
-from agent_reach.console.pages.calling import actions_of
 from agent_reach.console.pages.overview import breaker_is_open, period_of
 from agent_reach.console.pages.registering import NEW_ORIGIN, NO_SUCH_APP
 from agent_reach.console.request import PageRequest
@@ -65,7 +64,7 @@ async def connector(request: PageRequest) -> Context:
     stats = await connector_stats(actor, period=cast("Period", period_of(request)), **this)
     figures: Mapping[str, Any] = stats["connectors"][0] if stats["connectors"] else {}
     errors = await list_traces(actor, status=["system_error", "unknown", "partial"], paging=Paging(5), **this)
-    actions = (each | {"place": place} for place, each in enumerate(actions_of(found)))
+    actions = (each | {"place": place} for place, each in enumerate(_actions_of(found)))
     versions = (
         each | {"name": each["version"], "place": -place} for place, each in enumerate(found["versions"])
     )
@@ -170,3 +169,9 @@ async def unshare(request: PageRequest) -> Done:
 @connector.does("doctor", runs=examine_connector)
 async def examine(request: PageRequest) -> Context:
     return {"examined": await examine_connector(request.actor, request.path["name"], request.tenant)}
+
+
+def _actions_of(connector: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each as the manifest has it, with the effect and scopes that the gateway gave it."""
+    written = {each["name"]: each for each in connector["manifest"].get("actions", ())}
+    return [written.get(each["name"], {"input_schema": {}}) | each for each in connector["actions"]]

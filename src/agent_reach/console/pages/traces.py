@@ -3,15 +3,18 @@
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
+from agent_reach.api.admin.operations.tasks import show_task
+from agent_reach.api.admin.operations.traces import list_traces, show_trace
+from agent_reach.api.admin.paging import Page, Paging
 from agent_reach.console.language import InputError
-from agent_reach.console.page import Context, Link, newest, page, slice_of
+from agent_reach.console.page import Context, Link, page, slice_of
 from agent_reach.console.request import PageRequest, url
 from agent_reach.protocol.replies import Refusal, Status, http_status
 
-_FILTERS = ("tenant", "app", "action", "connector", "status", "session_id", "user_id")
+_FILTERS = ("tenant", "app", "action", "connector", "version", "user_id")
 _MOST_TASKS = 10
 _ID = re.compile("(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 Entry = dict[str, Any]
@@ -21,21 +24,19 @@ _THINNEST = 0.6
 
 @page("/traces", "traces.html", Link("Traces", "", 20, "M4 6h9M8 12h9M13 18h7"))
 async def traces(request: PageRequest) -> Context:
-    wanted = {name: request.query.text(name) for name in _FILTERS}
     shown: Context = {"statuses": get_args(Status)}
-    try:
-        if pasted := request.query.text("id"):
-            return {"go": await _address_of(request, pasted.lower())}
-        times = {name: request.moment(request.query[name]) for name in ("since", "until")}
-        return shown | {"entries": await newest(request, "traces", **wanted, **times)}
-    except (Refusal, InputError) as error:
-        # The search stays on the page, to be corrected.
-        return shown | {"error": error}
+    if pasted := request.query.text("id"):
+        if address := await _address_of(request, pasted.lower()):
+            return {"go": address}
+        shown["error"] = InputError(
+            "No trace or task has this id. It may be older than what is kept.", field="id", status=404
+        )
+    return shown | {"entries": await _found(request, request.query.text("session_id"), request.paging())}
 
 
 @page("/traces/{trace}", "trace.html")
 async def trace(request: PageRequest) -> Context:
-    found = await request.admin.get(("traces", request.path["trace"]))
+    found = await show_trace(request.actor, request.path["trace"])
     entries = found["calls"]
     rows = slice_of(request, tree_of(entries))
     own = dict.fromkeys(
@@ -45,7 +46,7 @@ async def trace(request: PageRequest) -> Context:
     for task_id in list(own)[:_MOST_TASKS]:
         # A task may have been pruned before its trace.
         with suppress(Refusal):
-            tasks.append(await request.admin.get(("tasks", task_id)))
+            tasks.append(await show_task(request.actor, task_id))
     return {
         "trace_id": found["trace_id"],
         "first": entries[0],
@@ -59,21 +60,30 @@ async def trace(request: PageRequest) -> Context:
 async def session(request: PageRequest) -> Context:
     if not (session_id := request.query["id"]):
         raise InputError("Choose a session on the page of traces.", status=404)
-    return {"entries": await newest(request, "traces", tenant=request.tenant, session_id=session_id)}
+    paging = replace(request.paging(), sort=request.query["sort"] or "ended_at")
+    return {"statuses": get_args(Status), "entries": await _found(request, session_id, paging)}
 
 
-async def _address_of(request: PageRequest, pasted: str) -> str:
+async def _found(request: PageRequest, session_id: str | None, paging: Paging) -> Page[Entry]:
+    query = request.query
+    wanted: dict[str, Any] = {name: query.text(name) for name in _FILTERS}
+    wanted |= {name: request.moment(query[name], name) for name in ("since", "until")}
+    wanted["status"] = query.words("status") or None
+    return await list_traces(request.actor, session_id=session_id, paging=paging, **wanted)
+
+
+async def _address_of(request: PageRequest, pasted: str) -> str | None:
     """Of the first task's or trace's id in the text, which may be a `traceparent` or a line of a ticket."""
     if found := _ID.search(pasted):
-        for kind in ("tasks", "traces"):
+        for kind, show in (("tasks", show_task), ("traces", show_trace)):
             try:
-                await request.admin.get((kind, found[0]))
+                await show(request.actor, found[0])
             except Refusal as refusal:
                 if http_status(refusal.reply) != 404:
                     raise
             else:
                 return url(kind, found[0])
-    raise InputError("No trace or task has this id. It may be older than what is kept.", status=404)
+    return None
 
 
 @dataclass(frozen=True, slots=True)
