@@ -90,7 +90,7 @@ def test_the_examples_of_tasks(reader):
 
 
 def test_the_examples_of_releases(reader):
-    assert reader.follow(reader.open("docs/releases.md")) == 4
+    assert reader.follow(reader.open("docs/releases.md")) == 5
 
 
 def test_the_examples_of_applying(reader):

@@ -8,6 +8,7 @@ import pytest
 from tests.api.world import new_operator
 from tests.console.visitor import signed_in
 from tests.support.gateway import action, new_tenant
+from tests.support.upstream import answer
 
 REGION = {"type": "object", "properties": {"region": {"type": "string"}}, "required": ["region"]}
 
@@ -50,6 +51,15 @@ async def test_a_canary_s_card_counts_what_it_rejects(shop, keeper):
     card = " ".join(" ".join(page.tree.xpath("//*[@aria-label='Canary']//text()")).split())
     assert "Success rate 25%" in card and "rejected 3 of its 4 calls" in card
     assert "25%" in (await keeper.open("connectors")).text
+
+
+async def test_a_canary_whose_system_refuses_its_calls_does_not_pass_for_good(shop, keeper):
+    shop.upstream.on("/1.1.0", answer(status=400))
+    await release(shop, "1.0.0")
+    await release(shop, "1.1.0", canary_percent=100)
+    await shop.invoke("find")
+
+    assert "Only 0 of its 1 calls succeeded" in (await keeper.open("connectors/crm")).text
 
 
 async def test_a_reviewer_finds_a_version_and_sees_what_it_will_send(shop, keeper):

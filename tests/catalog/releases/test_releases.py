@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent_reach.protocol.names import tool_name
 from tests.support.gateway import AdminRefused, action
 from tests.support.upstream import answer, eventually, upstream_server
 
@@ -443,3 +444,14 @@ async def test_calls_that_both_versions_reject_and_limits_leave_a_canary(shop):
     figures = await figures_of(shop, "1.1.0")
     assert (figures["regressed"], figures["success_rate"]) == (0, 1)
     assert (await shop.admin("GET", "connectors/crm", tenant=shop.name))["canary"]
+
+
+async def test_a_tool_that_a_canary_dropped_counts_over_mcp_too(each_shop):
+    shop = each_shop
+    await release(shop, "1.0.0", action("crm.find"))
+    await release(shop, "2.0.0", action("crm.search"), canary_percent=100)
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool_name("crm.find")}}
+
+    await shop.request("POST", "/mcp", headers={"Accept": "application/json, text/event-stream"}, json=call)
+
+    assert (await figures_of(shop, "2.0.0"))["regressed"] == 1

@@ -1,5 +1,6 @@
 """What a version will do: its changes, its manifest, and its review."""
 
+import asyncio
 from typing import Any
 
 from agent_reach.api.admin.operations.releases import (
@@ -14,10 +15,12 @@ from agent_reach.console.pages.connectors import audience_of, connector_of, vers
 from agent_reach.console.request import PageRequest, url
 
 
-def _paged(request: PageRequest, items: Any, rows: int) -> Page[dict[str, Any]]:
-    """In the order that they have, unless another is chosen."""
+async def _paged(request: PageRequest, items: Any, rows: int) -> Page[dict[str, Any]]:
+    """In the order that they have, unless another is chosen. On a thread, as they may be thousands."""
     numbered = ({**each, "#": place} for place, each in enumerate(items))
-    return page_of_list(numbered, request.paging(rows=rows), lambda each: (each["#"],))
+    return await asyncio.to_thread(
+        page_of_list, numbered, request.paging(rows=rows), lambda each: (each["#"],)
+    )
 
 
 @page("/connectors/{name}/diff", "diff.html")
@@ -27,7 +30,7 @@ async def diff(request: PageRequest) -> Context:
     return {
         "connector": found,
         "report": report,
-        "changes": _paged(request, report["changes"], 100),
+        "changes": await _paged(request, report["changes"], 100),
         "audience": await audience_of(request, found["owner"], (found.get("review") or {}).get("rollout")),
     }
 
@@ -58,4 +61,4 @@ async def manifest(request: PageRequest) -> Context:
     stored = await show_manifest(request.actor, found["name"], found["tenant"], request.query.text("version"))
     keys = dict(stored["manifest"])
     actions = ({"name": each["name"], "keys": each} for each in keys.pop("actions", ()))
-    return {"connector": found, "stored": stored, "keys": keys, "actions": _paged(request, actions, 25)}
+    return {"connector": found, "stored": stored, "keys": keys, "actions": await _paged(request, actions, 25)}
