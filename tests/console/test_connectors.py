@@ -71,7 +71,9 @@ async def test_a_reviewer_finds_a_version_and_sees_what_it_will_send(shop, keepe
     assert "crm" not in (await keeper.open("connectors", state="awaits_you")).text
 
     first, second = await visitor_as(shop, "maintainer"), await visitor_as(shop, "maintainer")
-    listed = await first.open("connectors", state="awaits_you")
+    overview = await first.open("")
+    assert "Versions to review 1" in overview.text and "Versions to review 0" in (await keeper.open("")).text
+    listed = await follow(first, overview, "Versions to review")
     review = await follow(first, listed, "Awaits your review 1.0.1")
 
     assert 'Acts differently request.method "POST" → "DELETE"' in review.text

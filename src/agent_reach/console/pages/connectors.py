@@ -1,7 +1,7 @@
 """Connectors: how they are doing, their contracts, and who gets which version."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from agent_reach.api.admin.operations import releases
 from agent_reach.api.admin.operations.apps import list_apps
@@ -15,7 +15,6 @@ from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.pages.overview import breaker_is_open, period_of
 from agent_reach.console.pages.registering import NEW_ORIGIN, NO_SUCH_APP
 from agent_reach.console.request import PageRequest
-from agent_reach.observe.reports import Period
 
 _ICON = "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v3"
 _LISTED = ("calls", "success_rate", "p95_sync")
@@ -26,7 +25,7 @@ async def connectors(request: PageRequest) -> Context:
     actor, tenant = request.actor, request.tenant
     state: Any = request.query.text("state")
     found = await list_connectors(actor, tenant=tenant, state=state)
-    stats = await connector_stats(actor, tenant=tenant, period=cast("Period", period_of(request)))
+    stats = await connector_stats(actor, tenant=tenant, period=period_of(request))
     figures: dict[tuple[str, str], Mapping[str, Any]] = {
         (each["tenant"], each["connector"]): each for each in stats["connectors"]
     }
@@ -61,7 +60,7 @@ async def audience_of(request: PageRequest, owner: str, rollout: Mapping[str, An
 async def connector(request: PageRequest) -> Context:
     actor, found = request.actor, await connector_of(request)
     this = {"tenant": found["tenant"], "connector": found["name"]}
-    stats = await connector_stats(actor, period=cast("Period", period_of(request)), **this)
+    stats = await connector_stats(actor, period=period_of(request), **this)
     figures: Mapping[str, Any] = stats["connectors"][0] if stats["connectors"] else {}
     errors = await list_traces(actor, status=["system_error", "unknown", "partial"], paging=Paging(5), **this)
     actions = (each | {"place": place} for place, each in enumerate(_actions_of(found)))

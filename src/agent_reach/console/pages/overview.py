@@ -31,7 +31,11 @@ async def overview(request: PageRequest) -> Context:
             by_tenant, request.paging(rows=20), lambda each: (-each["calls"], each["tenant"])
         ),
         "charts": _charts(stats),
-        "waiting": {**stats["waiting"], "breakers": sum(map(breaker_is_open, connectors))},
+        "waiting": {
+            **stats["waiting"],
+            "breakers": sum(map(breaker_is_open, connectors)),
+            "reviews": sum(each["awaits_you"] for each in connectors),
+        },
         "connectors": connectors,
         "apps": (await list_apps(actor, tenant=tenant, paging=Paging(limit=1))).items,
     }
