@@ -2,34 +2,12 @@
 
 import json
 
-import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.support.gateway import action
-from tests.support.services import program
 from tests.support.upstream import hang_up
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-# Reusing renderers and doing without extras spares a fifth of the browser's work.
-FRUGAL = [
-    "--disable-site-isolation-trials",
-    "--disable-features=RenderDocument,ProactivelySwapBrowsingInstance,SpareRendererForSitePerProcess,"
-    "PaintHolding,Translate,MediaRouter,OptimizationHints",
-]
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def page():
-    """It fails the test on an error in a script, or anything that the content security policy stops."""
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium"), args=FRUGAL)
-        page, errors = await browser.new_page(locale="en-GB"), []
-        page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        await browser.close()
-    assert errors == []
 
 
 async def press(page, name, role="button"):

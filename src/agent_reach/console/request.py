@@ -193,11 +193,15 @@ class PageRequest:
         return self.http.cookies.get(self._cookie_name(name))
 
     def set_cookie(self, response: Response, name: str, value: str, life: int | None = None) -> None:
-        secure = self.http.scope["scheme"] == "https"
-        response.set_cookie(self._cookie_name(name), value, life, secure=secure, httponly=True)
+        response.set_cookie(self._cookie_name(name), value, life, secure=self._on_tls, httponly=True)
+
+    @property
+    def _on_tls(self) -> bool:
+        """Any proxy is believed in this, since it can only make a cookie stricter."""
+        return "https" in (self.http.scope["scheme"], self.http.headers.get("x-forwarded-proto"))
 
     def _cookie_name(self, name: str) -> str:
         """A browser shares cookies between a host's ports, where two gateways would sign each other out."""
         port = self.http.headers.get("host", "").rpartition(":")[2]
-        prefix = "__Host-" if self.http.scope["scheme"] == "https" else ""
+        prefix = "__Host-" if self._on_tls else ""
         return f"{prefix}reach-{name}" + (f"-{port}" if port.isascii() and port.isdigit() else "")
