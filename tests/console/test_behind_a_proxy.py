@@ -28,7 +28,8 @@ async def shop(own_gateway, database_env, upstream, tmp_path):
     trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both)
     folders = "".join(f"{n}_temp_path {n};" for n in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders} server {{"
+        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders}"
+        "server {"
         f"listen 127.0.0.1:{port} ssl; ssl_certificate {both}; ssl_certificate_key {both};"
         f"{LOCATION.replace('http://127.0.0.1:8090', gateway.admin_url)} }} }}"
     )

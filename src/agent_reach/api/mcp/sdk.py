@@ -1,7 +1,7 @@
 """A toolset behind the official SDK, which speaks both eras of the protocol."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import MCPError, types
@@ -34,6 +34,7 @@ class _Exchange:
     data: bytes | None = None
     # And a list of tools, which it would take a third of a second to copy.
     tools: bytes | None = None
+    start: Message = field(default_factory=dict)
 
     def marked(self, result: dict[str, Any]) -> Any:
         if isinstance(data := (reply := result.get("structuredContent", {})).get("data"), jsonio.Packed):
@@ -43,15 +44,20 @@ class _Exchange:
         return marked
 
     async def send_unmarked(self, message: Message) -> None:
-        if self.has_marks and message["type"] == "http.response.start":
-            message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
-        elif self.has_marks and "body" in message:
-            message["body"] = jsonio.unmarked(message["body"].decode()).encode()
+        if not self.has_marks:
+            await self.send(message)
+        elif message["type"] == "http.response.start":
+            # It waits for the body, whose length changes.
+            self.start = message
+        else:
+            body = jsonio.unmarked(message["body"].decode()).encode()
             if self.tools is not None:
-                message["body"] = message["body"].replace(b'"tools":[]', b'"tools":' + self.tools, 1)
+                body = body.replace(b'"tools":[]', b'"tools":' + self.tools, 1)
             if self.data is not None:
-                message["body"] = message["body"].replace(jsonio.dumps(_DATA), self.data)
-        await self.send(message)
+                body = body.replace(jsonio.dumps(_DATA), self.data)
+            headers = [each for each in self.start["headers"] if each[0] != b"content-length"]
+            await self.send({**self.start, "headers": [*headers, (b"content-length", b"%d" % len(body))]})
+            await self.send({**message, "body": body})
 
 
 class SdkServer:
