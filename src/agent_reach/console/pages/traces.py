@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -17,7 +18,7 @@ from agent_reach.protocol.replies import Refusal, Status, http_status
 _FILTERS = ("tenant", "app", "action", "connector", "version", "user_id")
 _MOST_TASKS = 10
 _ID = re.compile("(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
-Entry = dict[str, Any]
+Entry = Mapping[str, Any]
 # In percent. A shorter bar could not be seen.
 _THINNEST = 0.6
 
@@ -64,7 +65,7 @@ async def session(request: PageRequest) -> Context:
     return {"statuses": get_args(Status), "entries": await _found(request, session_id, paging)}
 
 
-async def _found(request: PageRequest, session_id: str | None, paging: Paging) -> Page[Entry]:
+async def _found(request: PageRequest, session_id: str | None, paging: Paging) -> Page[Any]:
     query = request.query
     wanted: dict[str, Any] = {name: query.text(name) for name in _FILTERS}
     wanted |= {name: request.moment(query[name], name) for name in ("since", "until")}
@@ -97,13 +98,13 @@ class Axis:
         return round(min(100_000 * (at - self.start) / self.ms, 100 - width), 2), round(width, 2)
 
 
-def axis_of(entries: list[Entry]) -> Axis:
+def axis_of(entries: Sequence[Entry]) -> Axis:
     start = min(each["started_at"] for each in entries)
     ends = ((each["started_at"] - start) * 1000 + each["duration_ms"] for each in entries)
     return Axis(start, max(0.001, *ends))
 
 
-def tree_of(entries: list[Entry]) -> list[tuple[int, Entry]]:
+def tree_of(entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
     """Each entry with its depth. Steps follow the first entry of their run, if the trace has one."""
     tasks = {each["task_id"] for each in entries}
     under: dict[str | None, list[Entry]] = defaultdict(list)
