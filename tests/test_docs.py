@@ -82,7 +82,7 @@ def test_the_example_of_backup(reader):
 
 
 def test_the_examples_of_credentials(reader):
-    assert reader.follow(reader.open("docs/credentials.md")) == 1
+    assert reader.follow(reader.open("docs/credentials.md")) == 2
 
 
 def test_the_examples_of_tasks(reader):

@@ -77,7 +77,13 @@ class World:
             case "app":
                 await ours.new_app("*", name=name)
             case "credential":
-                await ours.credential(name, SECRET, connectors=["none"])
+                # A maintainer's, as only an admin may edit an admin's.
+                body = {"tenant": ours.name, "name": name, "connectors": ["none"]}
+                body["provider"] = {"type": "static", "value": SECRET}
+                token, url = (await new_operator(ours, "maintainer"))["token"], ours.gateway.admin_url
+                assert (
+                    await send(ours, token, "POST", f"{url}/admin/v1/credentials", json=body)
+                ).status == 200
             case "connector":
                 await ours.register_file("crm.json", json.dumps(manifest(name, ours.upstream.url)))
             case "canary":

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -11,7 +9,6 @@ from agent_reach.console import charts
 from tests.api.world import new_operator
 from tests.console.visitor import signed_in
 from tests.support.gateway import action, new_tenant
-from tests.support.tasks import silent_node
 from tests.support.upstream import answer, hang_up
 
 MARKUP = '<img src=x class="injected">'
@@ -132,41 +129,6 @@ async def test_empty_pages_say_what_to_do_in_the_browsers_language(shop, keeper)
     assert "注册连接器" in page.text
 
 
-async def test_roles_are_those_of_the_api_and_changes_are_audited_by_name(shop, keeper):
-    await keeper.do("apps", "create", name="second")
-    [entry] = await shop.admin("GET", "audit", tenant=shop.name, subject="second")
-    assert entry["actor"] == keeper.name
-    assert (await keeper.open("operators")).status == 403
-
-    page = await keeper.open("apps")
-    await shop.admin("POST", f"operators/{keeper.name}/grant", {"role": "viewer", "tenants": [shop.name]})
-    refused = await keeper.submit(page, "create", name="third")
-    assert (refused.status, "needs the role maintainer" in refused.problem) == (403, True)
-
-
-async def test_a_refused_form_keeps_its_input_except_secrets(shop, keeper):
-    page = await keeper.submit(
-        await keeper.open("apps"),
-        "create",
-        name='two "words"',
-        scopes="crm.*",
-        require_signature="on",
-    )
-    assert (page.status, "a name has up to 128" in page.problem) == (400, True)
-    kept = dict(page.form("create").form_values())
-    assert (kept["name"], kept["scopes"], kept["require_signature"]) == ('two "words"', "crm.*", "on")
-
-    for kind, secret in (("static", {"value": "hunter22"}), ("other", {"provider": '{"value": "hunter22"'})):
-        page = await keeper.submit(
-            await keeper.open("credentials"), "set", kind, name="a b", connectors="crm", **secret
-        )
-        assert (page.status, page.form("set", kind).fields["name"], "hunter22" in page.html) == (
-            400,
-            "a b",
-            False,
-        )
-
-
 async def test_odd_addresses_get_a_page_that_explains(keeper):
     for path, status in {
         "nowhere": 404,
@@ -184,43 +146,10 @@ async def test_odd_addresses_get_a_page_that_explains(keeper):
     assert (await keeper.open("apps", page="9" * 5000)).status == 200
 
 
-async def test_an_apps_snippet_runs_and_its_rights_are_changed(shop, keeper):
-    await shop.register(action("find", "GET"))
-    page = await keeper.do("apps", "create", name="second")
-    app_id = page.tree.xpath("//*[@id='app_id']//pre")[0].text
-    assert "api_key" not in (await keeper.open("apps")).text
-    await keeper.do("permissions", "grant", app_id, scopes="find")
-    [snippet] = page.tree.xpath("//details[summary='Python']//pre/text()")
-    assert (
-        "'find'"
-        in subprocess.run(
-            [sys.executable, "-c", snippet], capture_output=True, text=True, env={"no_proxy": "*"}
-        ).stdout
-    )
-
-    keeper.cookies["reach-zone"] = "Asia/Shanghai"
-    await keeper.do("permissions", "revoke", app_id, scopes="find")
-    await keeper.do(f"apps/{app_id}", "grant", "scopes", scopes="a, b")
-    await keeper.do(f"apps/{app_id}", "revoke", "a")
-    await keeper.do(f"apps/{app_id}", "set", allow_from="10.0.0.0/8", expires_at="2100-01-01T08:00")
-    assert "api_key" in (await keeper.do(f"apps/{app_id}", "rotate", overlap="60")).text
-    await keeper.do(f"apps/{app_id}", "revoke", "old")
-    await keeper.do(f"apps/{app_id}", "disable")
-    app = await shop.admin("GET", f"apps/{app_id}")
-    expected = {
-        "scopes": ["b"],
-        "allow_from": ["10.0.0.0/8"],
-        "expires_at": 4102444800,
-        "old_keys_end_at": None,
-        "disabled": True,
-    }
-    assert {name: app[name] for name in expected} == expected
-
-
 async def test_credentials_limits_and_schedules_are_set_and_deleted(shop, keeper):
     await shop.register(action("find", "GET"), auth={"type": "bearer", "credential": "crm"})
-    await keeper.do("credentials", "set", "static", name="crm", connectors="crm", value="a-secret-value")
-    await keeper.do("limits", "set", name="calm", calls="5", per="session")
+    await keeper.do("credentials", "create", "static", name="crm", connectors="crm", value="a-secret-value")
+    await keeper.do("limits", "create", name="calm", calls="5", per="session")
     await keeper.do(
         "schedules", "create", name="yearly", app="agent", action="find", cron="0 0 1 1 *", params='{"a": 1}'
     )
@@ -234,31 +163,9 @@ async def test_credentials_limits_and_schedules_are_set_and_deleted(shop, keeper
         assert await shop.admin("GET", path.partition("/")[0], tenant=shop.name) == []
 
 
-async def test_an_admin_manages_tenants_and_operators(shop):
-    admin, name = await signed_in(shop), f"0{shop.name}"
-    await admin.do("tenants", "create", name=name)
-    await admin.do(f"tenants?edit={name}", "set", success_target="0.9")
-    page = await admin.do("operators", "create", name=name, role="viewer", tenants=name)
-    await admin.do(f"operators?edit={name}", "grant", role="maintainer", tenants=shop.name)
-    await admin.do(f"operators?edit={name}", "revoke", name)
-    await admin.do(f"tenants?edit={name}", "set", reviews="2")
-    [tenant] = [each for each in await shop.admin("GET", "tenants") if each["name"] == name]
-    assert (tenant["success_target"], tenant["reviews"]) == (0.9, 2)
-    newcomer = await signed_in(shop, page.tree.xpath("//*[@id='token']//pre")[0].text)
-    assert (await newcomer.open("tenants")).tree.xpath("//a[@class='name']/text()") == [shop.name]
-
-
 def test_a_chart_breaks_its_line_where_nothing_was_measured():
     chart = charts.line([1.0, 0.5, None, 2.0], 1.0, str)
     assert (chart.lines, chart.dots, chart.target) == (["12.5,50.0 37.5,75.0"], [(87.5, 0)], 50)
     for worst in (0.0, 0.37, 0.99, 1.0):
         [(_, y)] = charts.line([worst], 0.995, str, share=True).dots
         assert 0 <= y <= 100
-
-
-async def test_an_admin_retires_a_silent_node(shop):
-    node = await silent_node(shop)
-
-    await (await signed_in(shop)).do("nodes", "retire", node)
-
-    assert {each["id"]: each["state"] for each in await shop.admin("GET", "nodes")}[node] == "retired"

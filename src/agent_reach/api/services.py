@@ -23,6 +23,7 @@ from agent_reach.identity.operators import Operators
 from agent_reach.identity.tenants import Tenants
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.watcher import Watcher
+from agent_reach.limits.limiter import Limiter
 from agent_reach.limits.store import LimitStore
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.reports import Reports
@@ -41,6 +42,7 @@ from agent_reach.tools.search.finder import Search
 class Services:
     authenticator: Authenticator
     limits: LimitStore
+    limiter: Limiter
     tenants: Tenants
     operators: Operators
     app_store: AppStore

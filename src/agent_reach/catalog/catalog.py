@@ -81,6 +81,16 @@ class Catalog:
             if _obstacle(app, action) is None and (not action.calls or self._can_finish(app, action, session))
         ]
 
+    def needs(self, app: App) -> list[tuple[Action, tuple[str, ...]]]:
+        """Each action that it could be granted, serving or not, with the scopes for it and its sure steps."""
+        found = []
+        for offer in self.offers(app.tenant):
+            for action in (offer.version_for(app, None) or offer.main).offered:
+                steps = (self.companion(app, action, name) for name, always in action.calls.items() if always)
+                scopes = (scope for each in (action, *steps) if each for scope in each.scopes)
+                found.append((action, tuple(dict.fromkeys(scopes))))
+        return found
+
     def in_use(self) -> list[tuple[str, Version]]:
         """Each version that is being served, with each tenant that can get it."""
         enabled = (offer for offer in self.owned.values() if not offer.release.disabled)

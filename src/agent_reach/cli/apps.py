@@ -75,6 +75,14 @@ def show(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> No
 
 
 @app.command()
+@paged
+def permissions(paging: Paging, name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+    """List the tenant's actions, with the scopes that an app lacks for each."""
+    shown = table("name", "connector", "effect", "needs", "lacks", empty="No actions yet.")
+    show_page(AdminRequest("app.permissions", app=name, tenant=tenant), paging, as_json, shown)
+
+
+@app.command()
 def grant(
     name: AppName,
     tenant: AnyTenant = None,

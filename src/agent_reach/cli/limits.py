@@ -54,6 +54,19 @@ def list_limits(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = Fals
 
 
 @limit.command()
+@paged
+def usage(
+    paging: Paging,
+    name: Annotated[str | None, typer.Argument(help="Only the limit of this name.")] = None,
+    tenant: AnyTenant = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how much of each limit is used now. One that counts by user or session has no figure."""
+    shown = table("tenant", "name", "kind", "calls", "used", "complete", "counted_in", empty=_EMPTY)
+    show_page(AdminRequest("limit.usage", tenant=tenant, name=name), paging, as_json, shown)
+
+
+@limit.command()
 def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
     """Delete a limit."""
     emit(run("limit.delete", tenant=tenant, name=name), as_json, _print_document)

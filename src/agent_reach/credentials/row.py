@@ -57,6 +57,11 @@ class CredentialRow:
         )
         return _summary(row, before)
 
+    def read(self, tx: Transaction) -> tuple[RowMapping, dict[str, Any]] | None:
+        """The row and its provider, which stay as they are until the transaction ends."""
+        row, content = self._current(tx)
+        return (row, content["provider"]) if row else None
+
     def remove(self, tx: Transaction) -> dict[str, Any] | None:
         """Gives what it was, for the audit trail."""
         row, before = self._current(tx)

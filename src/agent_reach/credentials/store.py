@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from pydantic import Field, TypeAdapter
 from sqlalchemy import RowMapping
 
 from agent_reach.credentials.aws import AwsSecretConfig
 from agent_reach.credentials.background import BackgroundTasks
+from agent_reach.credentials.editing import editable, edited, settings_of
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.host import EnvConfig, FileConfig
 from agent_reach.credentials.known import HeldSecrets, KnownSecrets
@@ -57,6 +58,15 @@ class CredentialView(TypedDict):
     scopes: list[str]
     updated_at: float
     type: str
+
+
+class CredentialInFull(CredentialView):
+    # Only an admin may then edit it.
+    set_by_admin: bool
+    # Those of its provider that are no secret. Empty for an operator who may not edit it.
+    settings: dict[str, Any]
+    # The settings that this operator may change.
+    editable: list[str]
 
 
 @dataclass(slots=True)
@@ -117,14 +127,69 @@ class CredentialStore:
         await self._revision.change(store, ("credential", tenant, name))
         return _describe(self._credentials[tenant, name])
 
+    async def edit(
+        self,
+        tenant: str,
+        name: str,
+        settings: dict[str, Any],
+        connectors: list[str] | None,
+        scopes: list[str] | None,
+        *,
+        by_admin: bool,
+        allow_new_origin: bool,
+    ) -> None:
+        """Keeps its secret, and what is None. It stays the credential of whoever set it."""
+        audit = Audit(tenant, name)
+
+        def change(tx: Transaction) -> None:
+            if (found := self._row_of(tenant, name).read(tx)) is None:
+                raise _missing(tenant, name)
+            row, old = found[0], _CONFIG.validate_python(found[1])
+            if _set_by_admin(row, old) and not by_admin:
+                # A connector that is added could be one in Python, which is handed the secret.
+                raise Refusal(
+                    "forbidden",
+                    f"An admin set credential {name}, so only an admin may edit it. "
+                    "Ask one, or replace it with `credential set`.",
+                )
+            new = edited(old, settings, by_admin=by_admin, allow_new_origin=allow_new_origin)
+            before = {"connectors": row["connectors"], "scopes": row["scopes"]}
+            after = {
+                "connectors": before["connectors"] if connectors is None else connectors,
+                "scopes": before["scopes"] if scopes is None else scopes,
+            }
+            if (before, old) != (after, new):
+                stored = self._row_of(tenant, name, new.grant)
+                stored.replace(tx, new.model_dump(mode="json"), by_admin=row["by_admin"], **after)
+            was, now = settings_of(old), settings_of(new)
+            changed = [each for each in now if getattr(old, each) != getattr(new, each)]
+            # They are also named, as two addresses may differ only in what is not shown.
+            named = {"settings": changed} if changed else {}
+            audit.keep(
+                tx, before | {n: was[n] for n in changed}, after | named | {n: now[n] for n in changed}
+            )
+
+        await self._revision.change(change, ("credential", tenant, name))
+
+    def in_full(self, tenant: str, name: str, *, maintainer: bool, admin: bool) -> CredentialInFull:
+        """As an operator with these roles sees it."""
+        if (held := self._credentials.get((tenant, name))) is None:
+            raise _missing(tenant, name)
+        set_by_admin = _set_by_admin(held.row, held.config)
+        may_edit = admin or (maintainer and not set_by_admin)
+        return {
+            **_describe(held),
+            "set_by_admin": set_by_admin,
+            "settings": settings_of(held.config) if may_edit else {},
+            "editable": editable(held.config, admin) if may_edit else [],
+        }
+
     async def delete(self, tenant: str, name: str) -> None:
         audit = Audit(tenant, name)
 
         def remove(tx: Transaction) -> None:
             if (before := self._row_of(tenant, name).remove(tx)) is None:
-                raise Refusal(
-                    "not_found", f"Tenant {tenant} has no credential {name}. See `credential list`."
-                )
+                raise _missing(tenant, name)
             audit.keep(tx, before)
 
         await self._revision.change(remove, ("credential", tenant, name))
@@ -220,6 +285,14 @@ class CredentialStore:
         stored = self._row_of(row["tenant"], row["name"], config.grant)
         source = config.open(ProviderContext(secrets.learn, self._background, stored, self._off_limits))
         return _Credential(row, config, connectors, source, secrets)
+
+
+def _missing(tenant: str, name: str) -> Refusal:
+    return Refusal("not_found", f"Tenant {tenant} has no credential {name}. See `credential list`.")
+
+
+def _set_by_admin(row: RowMapping, config: ProviderConfig) -> bool:
+    return bool(row["by_admin"]) or config.touches_host
 
 
 def _implied_scope(effect: str | None, offered: list[str]) -> str:

@@ -1,7 +1,7 @@
 """What a call costs: the counts that it adds to, and the caps under which it needs a slot."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -30,6 +30,12 @@ class Meter:
     # Callers name its users or sessions, so there is no end to its counts.
     personal: bool
 
+    def still_used(self, used: float, at: float, ends: float, now: float) -> float:
+        """Of a stored count: the calls that were used `at` some time, and when it ends."""
+        if ends <= now:
+            return 0.0
+        return max(min(used, self.calls) - max(now - at, 0.0) * self.refill, 0.0) if self.refill else used
+
 
 class Charge(NamedTuple):
     key: bytes
@@ -47,10 +53,10 @@ class TenantLimits:
     def __init__(self, salt: str, limits: Mapping[str, Limit]) -> None:
         self.limits = limits
         self._salt = salt
-        self._rules = [
-            (_meter(name, limit), _glob(limit.app), _glob(limit.connector), _glob(limit.action))
+        self._rules = {
+            name: (_meter(name, limit), _glob(limit.app), _glob(limit.connector), _glob(limit.action))
             for name, limit in limits.items()
-        ]
+        }
         self._counts = FIFOCache[tuple[str, str, str], tuple[list[Charge], list[Charge]]](_MAX_REMEMBERED)
         self._caps: dict[str, list[Charge]] = {}
 
@@ -75,14 +81,35 @@ class TenantLimits:
             found = self._caps[connector] = [each for each in matching if each.meter.kind == "concurrency"]
         return found
 
-    def _matching(self, app: str, connector: str, action: str) -> list[Charge]:
+    def meter(self, name: str) -> Meter:
+        return self._rules[name][0]
+
+    def charge(self, meter: Meter, app: str, connector: str, action: str) -> Charge:
         names = {"app": app, "connector": connector, "action": action}
-        charges = []
-        for meter, apps, connectors, actions in self._rules:
-            if apps.match(app) and connectors.match(connector) and actions.match(action):
-                apart = (name if part in meter.per else "" for part, name in names.items())
-                charges.append(Charge(_key(self._salt, meter.name, meter.kind, *apart), meter))
-        return charges
+        apart = (name if part in meter.per else "" for part, name in names.items())
+        return Charge(_key(self._salt, meter.name, meter.kind, *apart), meter)
+
+    def counted_apart(
+        self, name: str, apps: Collection[str], actions: Collection[tuple[str, str]]
+    ) -> tuple[list[str], list[tuple[str, str]]]:
+        """The apps, and the connectors with actions, that have counts. What it does not count by is empty."""
+        meter, of_app, of_connector, of_action = self._rules[name]
+        by_app, by_connector, by_action = (part in meter.per for part in ("app", "connector", "action"))
+        routes = {("", "")}
+        if by_connector or by_action:
+            routes = {
+                (connector if by_connector else "", action if by_action else "")
+                for connector, action in actions
+                if of_connector.match(connector) and of_action.match(action)
+            }
+        return sorted(filter(of_app.match, apps)) if by_app else [""], sorted(routes)
+
+    def _matching(self, app: str, connector: str, action: str) -> list[Charge]:
+        return [
+            self.charge(meter, app, connector, action)
+            for meter, apps, connectors, actions in self._rules.values()
+            if apps.match(app) and connectors.match(connector) and actions.match(action)
+        ]
 
 
 def interval_charge(caller: Caller, action: Action, seconds: float) -> Charge:

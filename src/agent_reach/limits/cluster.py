@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import secrets
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,6 +91,28 @@ class Cluster:
         """Done when the other nodes can have the slots."""
         self._held.pop(holder, None)
         return [self._link.send("ZREM", _name(key), holder) for key, _ in caps][-1]
+
+    async def used(self, charges: Sequence[Charge]) -> list[float] | None:
+        """None while Redis is away."""
+        if (time := await self._link.send("TIME")) is None:
+            return None
+        now = time[0] + time[1] / 1e6
+        answers = await asyncio.gather(
+            *(
+                self._link.send("ZCOUNT", _name(key), f"({now}", "+inf")
+                if meter.kind == "concurrency"
+                else self._link.send("GET", _name(key))
+                for key, meter in charges
+            )
+        )
+        counts = []
+        for (_, meter), answer in zip(charges, answers, strict=True):
+            if isinstance(answer, bytes):
+                used, at, ends = struct.unpack("<ddd", answer)
+                counts.append(meter.still_used(used, at, ends, now))
+            else:
+                counts.append(answer or 0)
+        return counts if self._link.up else None
 
     async def renew_slots(self) -> None:
         """This also tells a Redis that came back of the calls that began without it."""

@@ -59,6 +59,16 @@ class Counters:
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
+    def used(self, charge: Charge) -> float:
+        """For a count that is not personal. It takes no lock, and so holds up no call."""
+        key, meter = charge
+        offset = int.from_bytes(key) % COMMON_BUCKETS * _BUCKET_SIZE
+        bucket = self._unsaved.get(offset) or os.pread(self._file, _BUCKET_SIZE, offset)
+        if (place := bucket.find(key)) % _ENTRY.size:
+            return 0.0
+        _, used, at, ends = _ENTRY.unpack_from(bucket, place)
+        return meter.still_used(used, at, ends, self._clock())
+
     def close(self) -> None:
         os.close(self._file)
 

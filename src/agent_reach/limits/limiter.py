@@ -56,6 +56,17 @@ class Limiter:
         if self._cluster:
             await self._cluster.refund(charges)
 
+    async def used(self, charges: Sequence[Charge]) -> tuple[list[float], bool]:
+        """The calls that each holds now, and whether those of all nodes are among them."""
+        here = [
+            self._slots.used(each) if each.meter.kind == "concurrency" else self._counters.used(each)
+            for each in charges
+        ]
+        if self._cluster is None or (shared := await self._cluster.used(charges)) is None:
+            return here, False
+        # A Redis that came back empty knows less than this machine, whose own count still refuses calls.
+        return list(map(max, here, shared)), True
+
     async def reserve(self, lane: str, most: int) -> list[Release] | None:
         """Slots for up to so many of a lane's queued tasks. None: the lane has no cap."""
         tenant, _, connector = lane.partition("/")

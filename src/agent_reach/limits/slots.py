@@ -49,6 +49,10 @@ class Slots:
             self._held[key] -= 1
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, self._next(key))
 
+    def used(self, cap: Charge) -> int:
+        start = _start(cap.key)
+        return self._held[cap.key] + self._held_by_others(start, start + _CAP_SIZE)
+
     def close(self) -> None:
         os.close(self._file)
 

@@ -225,6 +225,7 @@ async def running(
         yield Services(
             authenticator=Authenticator(app_store, operators, nonces, cluster_nonces.use),
             limits=limits,
+            limiter=limiter,
             tenants=tenants,
             operators=operators,
             app_store=app_store,

@@ -92,6 +92,7 @@ def adopt_origins(operator: Operator, consent: bool, tenant: str, name: str, tx:
             "forbidden",
             f"A maintainer's connector would send credential {name} to {', '.join(origins)}. "
             "If it may go there, add --allow-new-origin. If not, give it another name.",
+            field="allow_new_origin",
         )
     for origin in origins:
         tx.change(update(bindings).where(*others, bindings.c.origin == origin).values(by_admin=True))

@@ -1,143 +1,154 @@
-"""Apps, and what each may call."""
+"""Apps."""
 
-import json
-import shlex
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
+from agent_reach.api.admin.operations import apps as operations
+from agent_reach.api.admin.operations.apps import AppRules, Grants, NewApp, Revocation, Rotation
+from agent_reach.api.admin.paging import Page, page_of_list
 from agent_reach.console.forms import given
-from agent_reach.console.page import Context, Done, Link, page, slice_of
+from agent_reach.console.language import InputError
+from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest
+from agent_reach.console.snippets import snippets_for
+from agent_reach.identity.app_store import AppWithSecrets
+from agent_reach.identity.apps import AppView
+from agent_reach.protocol import globs
+
+_GRANTS = ("scopes", "callback_origins")
+_EXPLAINED = {
+    "scopes": InputError("Use at most 255 characters in each, and few with more than one *."),
+    "callback_origins": InputError("Write each as https://agent.example.com, with no path."),
+    "allow_from": InputError("Write each as an address or a network, such as 10.0.0.0/8."),
+    "expires_at": InputError("Choose a time in the future. To stop the app now, disable it."),
+    "public_key": InputError("Paste the public half of an Ed25519 key, in PEM or base64."),
+}
+_TAKEN = InputError("An app of this name exists. Open it to rotate its keys.", field="name")
+_OVERLAPPING = InputError("Too many old keys still work. End them first.", field="overlap")
 
 
 @page("/apps", "apps.html", Link("Apps", "configure", 100, "M5 8h14v11H5zM12 4v4M9 13v1M15 13v1"))
 async def apps(request: PageRequest) -> Context:
-    return {"apps": slice_of(request, await request.admin.get("apps", tenant=request.tenant))}
+    return {"apps": await operations.list_apps(request.actor, request.tenant, request.paging())}
 
 
-@apps.does("create")
-async def create(request: PageRequest) -> Context:
+@apps.does("create", runs=operations.create_app, explains=_EXPLAINED | {"conflict": _TAKEN})
+async def create(request: PageRequest) -> Done:
     form = request.form
-    body = {
-        "tenant": form["tenant"],
-        "name": form["name"].strip(),
-        "scopes": form.words("scopes"),
-        "callback_origins": form.words("callback_origins"),
-        "require_signature": "require_signature" in form,
-    }
-    return _issued(request, await request.admin.post("apps", body))
+    body = NewApp(
+        tenant=form["tenant"],
+        name=form["name"].strip(),
+        scopes=form.words("scopes"),
+        callback_origins=form.words("callback_origins"),
+        require_signature=form.ticked("require_signature"),
+        public_key=form.text("public_key"),
+    )
+    made = await operations.create_app(request.actor, body)
+    return Done("The app {name} is created in {tenant}.", once=_issued(request, made), **_names(made))
 
 
 @page("/apps/{app}", "app.html")
 async def app(request: PageRequest) -> Context:
-    return {"app": await request.admin.get(("apps", request.path["app"]), tenant=request.tenant)}
+    found = await operations.show_app(request.actor, request.path["app"], request.tenant)
+    lists = {
+        "scopes": _paged(request, "scopes", found["scopes"]),
+        "callback_origins": _paged(request, "callback_origins", found["callback_origins"]),
+        "actions": _paged(request, "actions", found["actions"]),
+    }
+    return {"app": found, "lists": lists, "expiry": _expiry(request, found)}
 
 
-@app.does("grant", "revoke")
-async def change_grants(request: PageRequest) -> Done:
-    body = {name: request.form.words(name) for name in ("scopes", "callback_origins")}
-    await _change(request, body | ({"old_keys": True} if "old_keys" in request.form else {}))
-    return Done("Saved.")
+@app.does("grant", runs=operations.grant, explains=_EXPLAINED)
+async def grant(request: PageRequest) -> Done:
+    body = Grants(**{name: request.form.words(name) for name in _GRANTS})
+    now = await operations.grant(request.actor, request.path["app"], body, request.tenant)
+    return Done(
+        "{name} now holds {what}.", name=now["name"], what=" ".join(body.scopes + body.callback_origins)
+    )
 
 
-@app.does("set")
+@app.does("revoke", runs=operations.revoke)
+async def revoke(request: PageRequest) -> Done:
+    # Not by `words`, as one that is stored may hold a comma.
+    body = Revocation.model_validate({name: request.form[name].split() for name in _GRANTS})
+    now = await operations.revoke(request.actor, request.path["app"], body, request.tenant)
+    said: dict[str, Any] = {"name": now["name"], "what": " ".join(body.scopes + body.callback_origins)}
+    if any(map(globs.any_of(now["scopes"]).match, body.scopes)):
+        return Done("{what} is revoked, but a scope with * still gives it to {name}.", tone="warn", **said)
+    return Done("{what} is revoked from {name}.", **said)
+
+
+@app.does("end-old-keys", runs=operations.revoke)
+async def end_old_keys(request: PageRequest) -> Done:
+    body = Revocation(old_keys=True)
+    now = await operations.revoke(request.actor, request.path["app"], body, request.tenant)
+    return Done("The old keys of {name} no longer work.", name=now["name"])
+
+
+@app.does("set", runs=operations.set_app, explains=_EXPLAINED)
 async def set_rules(request: PageRequest) -> Done:
-    form = request.form
+    form, found = request.form, await operations.show_app(request.actor, request.path["app"], request.tenant)
     rules: dict[str, Any] = {
-        "require_signature": "require_signature" in form,
+        "require_signature": form.ticked("require_signature"),
         "allow_from": form.words("allow_from"),
     }
-    # An expiry that has passed would be refused, so one that was left alone is not sent.
-    if form["expires_at"] != form["expired_at"]:
-        rules["expires_at"] = request.moment(form["expires_at"])
-    await _change(request, rules)
-    return Done("Saved.")
+    # One that was left alone is not sent: it may have passed, or be finer than its field shows.
+    if (expiry := request.moment(form["expires_at"], "expires_at")) != request.moment(
+        _expiry(request, found)
+    ):
+        rules["expires_at"] = expiry
+    now = await operations.set_app(request.actor, found["app_id"], AppRules(**rules))
+    return Done("The rules of {name} are changed.", name=now["name"])
 
 
-@app.does("disable", "enable")
-async def switch(request: PageRequest) -> Done:
-    await _change(request, None)
-    return Done("Saved.")
+@app.does("disable", runs=operations.disable)
+async def disable(request: PageRequest) -> Done:
+    now = await operations.disable(request.actor, request.path["app"], request.tenant)
+    return Done("The app {name} is disabled in {tenant}.", **_names(now))
 
 
-@app.does("rotate")
-async def rotate(request: PageRequest) -> Context:
-    body = given(overlap=request.form.number("overlap"), public_key=request.form.text("public_key"))
-    return _issued(request, await _change(request, body))
+@app.does("enable", runs=operations.enable)
+async def enable(request: PageRequest) -> Done:
+    now = await operations.enable(request.actor, request.path["app"], request.tenant)
+    if now["expired"]:
+        return Done(
+            "{name} is enabled, but has expired, so its calls are refused.", tone="warn", name=now["name"]
+        )
+    return Done("The app {name} is enabled in {tenant}.", **_names(now))
 
 
-@page(
-    "/permissions", "permissions.html", Link("Permissions", "configure", 110, "M4 4h16v16H4zM4 10h16M10 4v16")
-)
-async def permissions(request: PageRequest) -> Context:
-    if (tenant := request.one_tenant) is None:
-        return {}
-    admin, wanted = request.admin, request.query["q"].strip().lower()
-    actions = [
-        action
-        for connector in await admin.get("connectors", tenant=tenant)
-        for action in connector["actions"]
-        if wanted in action["name"].lower()
-    ]
-    columns = slice_of(request, await admin.get("apps", tenant=tenant), "apps", 10)
-    shown = [await admin.get(("apps", each["app_id"])) for each in columns.items]
-    return {"tenant": tenant, "actions": slice_of(request, actions), "columns": columns, "apps": shown}
-
-
-@permissions.does("grant", "revoke")
-async def change_permission(request: PageRequest) -> Done:
+@app.does("rotate", runs=operations.rotate, explains=_EXPLAINED | {"conflict": _OVERLAPPING})
+async def rotate(request: PageRequest) -> Done:
     form = request.form
-    await request.admin.post(("apps", form["id"], form["do"]), {"scopes": form["scopes"].split()})
-    return Done("Saved.")
+    body = Rotation(public_key=form.text("public_key"), **given(overlap=form.number("overlap")))
+    before = await operations.show_app(request.actor, request.path["app"], request.tenant)
+    now = await operations.rotate(request.actor, before["app_id"], body)
+    if now["public_key"] and now["public_key"] == before["public_key"]:
+        return Done(
+            "{name} has new secrets, but its private key still works.",
+            tone="warn",
+            once=_issued(request, now),
+            name=now["name"],
+        )
+    return Done("{name} has new keys.", once=_issued(request, now), name=now["name"])
 
 
-async def _change(request: PageRequest, body: Any) -> Any:
-    return await request.admin.post(
-        ("apps", request.path["app"], request.form["do"]), body, tenant=request.tenant
-    )
+def _paged(request: PageRequest, prefix: str, names: list[str]) -> Page[dict[str, str]]:
+    paging = replace(request.paging(f"{prefix}_"), q=request.query.text("q"))
+    return page_of_list(({"name": each} for each in set(names)), paging, lambda each: (each["name"],))
 
 
-def _issued(request: PageRequest, app: dict[str, Any]) -> Context:
+def _expiry(request: PageRequest, app: AppView) -> str:
+    """As a browser sends it, which leaves out seconds of zero."""
+    if app["expires_at"] is None:
+        return ""
+    return f"{datetime.fromtimestamp(app['expires_at'], request.zone):%Y-%m-%dT%H:%M:%S}".removesuffix(":00")
+
+
+def _names(app: AppView) -> dict[str, Any]:
+    return {"name": app["name"], "tenant": app["tenant"]}
+
+
+def _issued(request: PageRequest, app: AppWithSecrets) -> Context:
     return {"issued": app, "snippets": snippets_for(app, request.gateway_url)}
-
-
-def snippets_for(app: dict[str, Any], gateway_url: str) -> dict[str, str]:
-    """By title. Only those that the app's way of proving itself allows."""
-    if app["public_key"]:
-        return {}
-    url, app_id, secret, tenant = (
-        json.dumps(each, ensure_ascii=False)
-        for each in (gateway_url, app["app_id"], app["app_secret"], app["tenant"])
-    )
-    signing = {"AGENT_REACH_APP_ID": app["app_id"], "AGENT_REACH_APP_SECRET": app["app_secret"]}
-    bridge = {"command": "agent-reach", "args": ["mcp"], "env": {"AGENT_REACH_URL": gateway_url} | signing}
-    snippets = {
-        "Python": f"""from agent_reach import SyncClient
-
-with SyncClient(
-    gateway_url={url},
-    app_id={app_id},
-    app_secret={secret},
-    default_tenant={tenant},
-) as reach:
-    print(reach.generate_tool_definitions())""",
-        "Node.js": f"""import {{ Client }} from "agent-reach-sdk";
-
-const reach = new Client({{
-  gatewayUrl: {url},
-  appId: {app_id},
-  appSecret: {secret},
-  defaultTenant: {tenant},
-}});
-console.log(await reach.generateToolDefinitions());""",
-        "MCP (stdio)": _mcp(bridge),
-    }
-    if not app["require_signature"]:
-        bearer = f"Bearer {app['api_key']}"
-        server = {"type": "http", "url": f"{gateway_url}/mcp", "headers": {"Authorization": bearer}}
-        snippets["MCP (HTTP)"] = _mcp(server)
-        snippets["curl"] = shlex.join(["curl", f"{gateway_url}/v1/tools", "-H", f"Authorization: {bearer}"])
-    return snippets
-
-
-def _mcp(server: dict[str, Any]) -> str:
-    return json.dumps({"mcpServers": {"agent-reach": server}}, indent=2)

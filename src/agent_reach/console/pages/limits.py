@@ -1,6 +1,12 @@
 """Limits."""
 
-from agent_reach.api.admin.operations.limits import delete_limit, list_limits, set_limit, show_limits
+from agent_reach.api.admin.operations.limits import (
+    delete_limit,
+    list_limit_usage,
+    list_limits,
+    set_limit,
+    show_limits,
+)
 from agent_reach.console.forms import given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
@@ -20,7 +26,9 @@ _EXPLAINED = {
 @page("/limits", "limits.html", Link("Limits", "configure", 130, "M4 18a9 9 0 1116 0M12 14l4-5"))
 async def limits(request: PageRequest) -> Context:
     found = await list_limits(request.actor, tenant=request.tenant, paging=request.paging())
-    return {"limits": found, "kinds": _KINDS}
+    usage = await list_limit_usage(request.actor, tenant=request.tenant, paging=request.paging())
+    by_name = {(each["tenant"], each["name"]): each for each in usage.items}
+    return {"limits": found, "usage": by_name, "kinds": _KINDS}
 
 
 @limits.does("create", runs=set_limit, explains=_EXPLAINED)
@@ -37,7 +45,8 @@ async def limit(request: PageRequest) -> Context:
     tenant, name = request.query["tenant"], request.path["limit"]
     if not tenant or (found := (await show_limits(request.actor, tenant))["limits"].get(name)) is None:
         raise InputError("There is no such limit.", status=404)
-    return {"limit": {"tenant": tenant, "name": name, **found}, "kinds": _KINDS}
+    use = next(iter((await list_limit_usage(request.actor, tenant, name)).items), None)
+    return {"limit": {"tenant": tenant, "name": name, **found}, "use": use, "kinds": _KINDS}
 
 
 @limit.does("edit", runs=set_limit, explains=_EXPLAINED)

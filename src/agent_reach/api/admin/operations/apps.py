@@ -1,7 +1,7 @@
 """Apps."""
 
 import time
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from pydantic import AfterValidator, Field
 
@@ -60,6 +60,19 @@ class Rotation(Body):
     public_key: PublicKey | None = Field(None, description="Required if the app has one. Null removes it.")
 
 
+class Permission(TypedDict):
+    """One action, for one app."""
+
+    name: str
+    connector: str
+    effect: str
+    required_scopes: list[str]
+    # With those of the steps that a workflow always runs.
+    needs: list[str]
+    lacks: list[str]
+    connector_disabled: bool
+
+
 class AppInFull(AppView):
     # Those that it may call now.
     actions: list[str]
@@ -87,6 +100,27 @@ async def show_app(
     """`app` is an id, or a name, which needs `tenant` if several tenants use it."""
     found = services.app_store.app_named(app, access.tenants(tenant))
     return {**found.describe(), "actions": [action.name for action in services.catalog.permitted(found)]}
+
+
+@operation("app.permissions", "GET /apps/{app}/permissions", "viewer")
+async def list_permissions(
+    services: Services, access: OperatorScope, app: InPath, tenant: Filter = None, paging: Paged = Paging()
+) -> Page[Permission]:
+    """The scopes that it lacks for each action of its tenant, even while it or a connector is disabled."""
+    found = services.app_store.app_named(app, access.tenants(tenant))
+    permissions = (
+        Permission(
+            name=action.name,
+            connector=action.version.name,
+            effect=action.effect,
+            required_scopes=list(action.scopes),
+            needs=list(needs),
+            lacks=found.lacks(needs),
+            connector_disabled=services.catalog.is_disabled(action.version),
+        )
+        for action, needs in services.catalog.needs(found)
+    )
+    return page_of_list(permissions, paging, lambda each: (each["name"], each["connector"]), view=Permission)
 
 
 @operation("app.grant", "POST /apps/{app}/grant", "maintainer")

@@ -1,7 +1,7 @@
 """Credentials."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from agent_reach.api.admin.paging import Page, Paged, Paging, by_tenant_and_name
 from agent_reach.api.base import Filter, InPath
 from agent_reach.api.services import Services
 from agent_reach.catalog.releases.origin_bindings import adopt_origins
-from agent_reach.credentials.store import AnyProviderConfig, CredentialView
+from agent_reach.credentials.store import AnyProviderConfig, CredentialInFull, CredentialView
 from agent_reach.identity.operator_scope import OperatorScope
 
 
@@ -21,6 +21,15 @@ class NewCredential(Body):
     connectors: Annotated[Words, Field(min_length=1)]
     scopes: Words = []
     provider: AnyProviderConfig
+    allow_new_origin: bool = False
+
+
+class CredentialEdit(Body):
+    """What is left out stays as it is."""
+
+    connectors: Annotated[Words, Field(min_length=1)] | None = None
+    scopes: Words | None = None
+    settings: dict[Name, Any] = Field({}, description="Of its provider, and no secret. Null is the default.")
     allow_new_origin: bool = False
 
 
@@ -51,7 +60,31 @@ async def list_credentials(
     return page_of_list(found, paging, by_tenant_and_name, view=CredentialView)
 
 
+@operation("credential.show", "GET /credentials/{name}", "viewer")
+async def show_credential(
+    services: Services, access: OperatorScope, name: InPath, tenant: Name
+) -> CredentialInFull:
+    """With the settings that are no secret."""
+    return _in_full(services, access, access.require(tenant), name)
+
+
+@operation("credential.edit", "PATCH /credentials/{name}", "maintainer")
+async def edit_credential(
+    services: Services, access: OperatorScope, name: InPath, tenant: Name, body: CredentialEdit
+) -> CredentialInFull:
+    """Change a credential and keep its secret. Only an admin may edit one that an admin set."""
+    await services.credential_store.edit(
+        access.require(tenant), name, **body.model_dump(), by_admin=access.operator.admin
+    )
+    return _in_full(services, access, tenant, name)
+
+
 @operation("credential.delete", "DELETE /credentials/{name}", "maintainer")
 async def delete_credential(services: Services, access: OperatorScope, name: InPath, tenant: Name) -> Deleted:
     await services.credential_store.delete(access.require(tenant), name)
     return {"tenant": tenant, "name": name, "deleted": True}
+
+
+def _in_full(services: Services, access: OperatorScope, tenant: str, name: str) -> CredentialInFull:
+    maintainer, admin = access.operator.holds("maintainer", tenant), access.operator.admin
+    return services.credential_store.in_full(tenant, name, maintainer=maintainer, admin=admin)

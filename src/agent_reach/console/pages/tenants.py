@@ -1,0 +1,51 @@
+"""Tenants."""
+
+from agent_reach.api.admin.operations.tenants import NewTenant, create_tenant, list_tenants, set_tenant_rules
+from agent_reach.console.forms import given
+from agent_reach.console.language import InputError
+from agent_reach.console.page import Context, Done, Link, page
+from agent_reach.console.request import PageRequest
+from agent_reach.identity.tenants import TenantRules
+
+_NUMBERS = ("reviews", "success_target", "sync_p95_target", "async_p95_target", "undelivered_target")
+_TAKEN = InputError("A tenant of this name exists.", field="name")
+
+
+@page(
+    "/tenants",
+    "tenants.html",
+    Link("Tenants", "administer", 140, "M5 21V4h10v17M15 10h4v11M3 21h18M9 9h2M9 14h2"),
+)
+async def tenants(request: PageRequest) -> Context:
+    return {"tenants": await list_tenants(request.actor, request.paging())}
+
+
+@tenants.does("create", runs=create_tenant, explains={"conflict": _TAKEN})
+async def create(request: PageRequest) -> Done:
+    made = await create_tenant(
+        request.actor, NewTenant.model_validate({"name": request.form["name"].strip()})
+    )
+    return Done(
+        "The tenant is created: {name}. Next, create an app and register a connector.", name=made["name"]
+    )
+
+
+@page("/tenants/{tenant}", "tenant.html")
+async def tenant(request: PageRequest) -> Context:
+    for each in request.tenants:
+        if each["name"] == request.path["tenant"]:
+            return {"tenant": each, "defaults": TenantRules.model_validate({})}
+    raise InputError("It is not there, or not any more.", status=404)
+
+
+@tenant.does("set", runs=set_tenant_rules)
+async def set_rules(request: PageRequest) -> Done:
+    form = request.form
+    typed = given(**{name: form.number(name) for name in _NUMBERS})
+    typed["require_dynamic_credentials"] = form.ticked("require_dynamic_credentials")
+    # Every rule is sent, so that one which was emptied goes back to its default.
+    rules = TenantRules.model_validate(TenantRules.model_validate(typed).model_dump())
+    now = await set_tenant_rules(request.actor, request.path["tenant"], rules)
+    if typed.keys() >= set(_NUMBERS):
+        return Done("The rules of {name} are changed.", name=now["name"])
+    return Done("The rules of {name} are changed. What you emptied is back at its default.", name=now["name"])
