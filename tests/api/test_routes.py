@@ -1,5 +1,6 @@
 """No route of either port is open, serves the wrong role or tenant, or changes anything unaudited."""
 
+import hmac
 import itertools
 import json
 import re
@@ -212,10 +213,13 @@ async def test_a_console_route_needs_a_session_and_keeps_to_its_role_and_tenant(
     admin = await signed_in(ours)
     assert (await admin.request("POST", path, data={"do": "create"})).status == 403, "It needs no CSRF token."
     trail = await ours.admin("GET", "audit", actor=world.staff["viewer"]["name"])
-    form = {"csrf": (await viewer.open("")).tree.xpath("//*[@name='csrf']/@value")[0], "id": "x", "name": "x"}
+    # A viewer is offered no form, but can work out its token from their cookie.
+    [secret] = [value for name, value in viewer.cookies.items() if "session" in name]
+    form = {"csrf": hmac.new(secret.encode(), b"csrf", "sha256").hexdigest(), "id": "x", "name": "x"}
     form |= {"tenant": ours.name, "text": "x", "verdict": "approve", "confirmed": "on"}
     for verb in (verb for page in PAGES if f"/console{page.path}" == route.path for verb in page.actions):
         seen = await viewer.request("POST", path, data=form | {"do": verb})
+        assert "earlier session" not in seen.problem
         assert seen.status == 403 or "needs the role" in seen.text, f"A viewer may {verb} at {route}."
     assert await ours.admin("GET", "audit", actor=world.staff["viewer"]["name"]) == trail
 

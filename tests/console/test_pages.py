@@ -143,7 +143,7 @@ async def test_odd_addresses_get_a_page_that_explains(keeper):
         page = await keeper.open(path)
         assert (page.status, bool(page.problem)) == (status, True), path
     keeper.cookies["reach-zone"] = "../nowhere"
-    assert (await keeper.open("apps", page="9" * 5000)).status == 200
+    assert list((await keeper.open("apps", q="9" * 5000)).errors) == ["q"]
 
 
 async def test_credentials_limits_and_schedules_are_set_and_deleted(shop, keeper):
@@ -158,8 +158,8 @@ async def test_credentials_limits_and_schedules_are_set_and_deleted(shop, keeper
     await shop.upstream.arrival()
     assert shop.upstream.received[0].headers["Authorization"] == "Bearer a-secret-value"
     assert (await shop.admin("GET", "limits", tenant=shop.name))[0]["rate"] == 5
-    for path in ("credentials", "limits", "schedules/yearly"):
-        await keeper.do(path, "delete")
+    for path in ("credentials/crm", "limits/calm", "schedules/yearly"):
+        await keeper.do(f"{path}?tenant={shop.name}", "delete")
         assert await shop.admin("GET", path.partition("/")[0], tenant=shop.name) == []
 
 

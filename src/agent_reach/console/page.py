@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from agent_reach.api.admin.operation import Operation
 from agent_reach.console.language import InputError
-from agent_reach.console.request import ROWS, PageRequest
+from agent_reach.console.request import PageRequest
 
 Context = dict[str, Any]
 
@@ -77,28 +77,3 @@ class Page:
 
 def page(path: str, template: str, link: Link | None = None) -> Callable[[Loader], Page]:
     return lambda load: Page(path, template, load, link)
-
-
-@dataclass(frozen=True, slots=True)
-class Slice:
-    items: list[Any]
-    # Addresses, where there is such a page.
-    back: str | None = None
-    on: str | None = None
-
-
-def slice_of(request: PageRequest, items: list[Any], name: str = "page", size: int = ROWS) -> Slice:
-    """For a list that the API gives whole."""
-    asked, last = request.query[name], max(len(items) - 1, 0) // size
-    number = min(int(asked), last) if asked.isdecimal() and len(asked) < 9 else 0
-    back = request.here(**{name: number - 1}) if number else None
-    on = request.here(**{name: number + 1}) if number < last else None
-    return Slice(items[number * size : (number + 1) * size], back, on)
-
-
-async def newest(request: PageRequest, path: str, **query: Any) -> Slice:
-    """For a route that takes the last entry's id as `before`."""
-    before = request.query["before"]
-    items = await request.admin.get(path, limit=ROWS + 1, before=before, **query)
-    on = request.here(before=items[ROWS - 1]["id"]) if len(items) > ROWS else None
-    return Slice(items[:ROWS], request.here(before=None) if before else None, on)

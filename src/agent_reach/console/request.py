@@ -18,7 +18,6 @@ from starlette.responses import Response
 from agent_reach.api.admin.operation import Actor, Operation
 from agent_reach.api.admin.paging import Paging
 from agent_reach.api.services import Services
-from agent_reach.console.admin import AdminApi
 from agent_reach.console.forms import Form
 from agent_reach.console.language import InputError, language_of
 from agent_reach.console.sessions import new_secret
@@ -67,10 +66,6 @@ class PageRequest:
         self.secret = self.cookie("session") or new_secret()
 
     @property
-    def admin(self) -> AdminApi:
-        return AdminApi(self.http.app, self.http.scope, self.operator)
-
-    @property
     def actor(self) -> Actor:
         """For calling operations."""
         assert self.operator is not None
@@ -83,7 +78,7 @@ class PageRequest:
         return [dict(each.describe()) for name, each in every if operator and operator.holds("viewer", name)]
 
     def paging(self, prefix: str = "", rows: int = ROWS) -> Paging:
-        """A page with several lists gives each a prefix, and the same to `ui.table` and `ui.pager`."""
+        """A page with several lists gives each a prefix, and the same to `ui.table` and `ui.pages`."""
         after, sort, search = (self.query.text(prefix + name) for name in ("after", "sort", "q"))
         return Paging(rows, after, sort, search)
 

@@ -27,14 +27,11 @@ MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
 
 def admin_app(services: Services) -> FastAPI:
     async def guard(request: Request, headers: dict[str, str]) -> bytes:
-        # The console calls these routes in this process, for the operator whose session it has just checked.
-        signed_in = request.scope.get("operator")
-        if signed_in is None:
-            services.authenticator.operator(headers)
+        services.authenticator.operator(headers)
         body = await read_body(request.scope, request.receive, headers, MAX_ADMIN_BODY_BYTES)
         # An operator may have just changed something through another node.
         await services.revision.refresh()
-        request.state.actor = Actor(signed_in or services.authenticator.operator(headers), services)
+        request.state.actor = Actor(services.authenticator.operator(headers), services)
         # Before the input is read, so that a refusal of that tells nothing to one who may not ask.
         request.state.actor.scope(role_of(request.scope["route"]))
         return body

@@ -9,9 +9,9 @@ from typing import Any, get_args
 
 from agent_reach.api.admin.operations.tasks import show_task
 from agent_reach.api.admin.operations.traces import list_traces, show_trace
-from agent_reach.api.admin.paging import Page, Paging
+from agent_reach.api.admin.paging import Page, Paging, page_of_list
 from agent_reach.console.language import InputError
-from agent_reach.console.page import Context, Link, page, slice_of
+from agent_reach.console.page import Context, Link, page
 from agent_reach.console.request import PageRequest, url
 from agent_reach.protocol.replies import Refusal, Status, http_status
 
@@ -39,7 +39,11 @@ async def traces(request: PageRequest) -> Context:
 async def trace(request: PageRequest) -> Context:
     found = await show_trace(request.actor, request.path["trace"])
     entries = found["calls"]
-    rows = slice_of(request, tree_of(entries))
+    tree = tree_of(entries)
+    places = page_of_list(
+        ({"at": at} for at in range(len(tree))), request.paging(), lambda each: (each["at"],)
+    )
+    rows = places.of(tree[each["at"]] for each in places.items)
     own = dict.fromkeys(
         each["task_id"] for _, each in rows.items if each["task_id"] and not each.get("parent")
     )
