@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from dataclasses import astuple
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ import typer
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.options import AnyTenant, OfAction, OfApp, Tenant, group, top_level
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table
-from agent_reach.cli.paging import Paging, paged, show_page
+from agent_reach.cli.paging import Paging, paged, show_page, tell_of_more
 
 commands = top_level()
 trace = group("trace", "Traces: what each call did.")
@@ -125,12 +126,21 @@ def connectors(tenant: AnyTenant = None, period: Period = "24h", as_json: AsJson
 
 
 @stats.command()
+@paged
 def usage(
-    tenant: AnyTenant = None, app: OfApp = None, period: Period = "24h", as_json: AsJson = False
+    paging: Paging,
+    tenant: AnyTenant = None,
+    app: OfApp = None,
+    period: Period = "24h",
+    as_json: AsJson = False,
 ) -> None:
     """Show calls, and bytes given to models, by app and action."""
-    report = run("stats.usage", tenant=tenant, app=app, period=period)
+    search, sort, limit, after = astuple(paging)
+    report = run(
+        "stats.usage", tenant=tenant, app=app, period=period, q=search, sort=sort, limit=limit, after=after
+    )
     emit(report, as_json, lambda _: _figures(report["usage"], "tenant", "app", "action", "calls", "bytes"))
+    tell_of_more(report["next"], report["rows"])
 
 
 def _rounded_down(share: float) -> str:

@@ -44,6 +44,10 @@ def show_page(request: AdminRequest, paging: Paging, as_json: bool, show: Callab
     else:
         # The command's own words would say that there are none at all.
         print("There are no more." if paging.after else "Nothing matches.")
-    if page.after:
-        total = "" if page.total is None else f", {page.total} in all"
-        warn(f"There are more{total}. For the next page, add --after {page.after}")
+    tell_of_more(page.after, page.total)
+
+
+def tell_of_more(after: str | None, total: int | None) -> None:
+    if after:
+        in_all = "" if total is None else f", {total} in all"
+        warn(f"There are more{in_all}. For the next page, add --after {after}")

@@ -41,7 +41,7 @@ FormHandler = Callable[[PageRequest], Awaitable[Done | Context]]
 class Action:
     handle: FormHandler
     # The form is offered only to those who may run this.
-    runs: Operation[..., Any] | None
+    runs: Operation[..., Any]
     # What to say, and beside which field, by the field that the operation refuses or else its refusal's code.
     explains: Mapping[str, InputError]
 
@@ -66,7 +66,7 @@ class Page:
     actions: dict[str, Action] = field(default_factory=dict)
 
     def does(
-        self, *verbs: str, runs: Operation[..., Any] | None = None, explains: Mapping[str, InputError] = {}
+        self, *verbs: str, runs: Operation[..., Any], explains: Mapping[str, InputError] = {}
     ) -> Callable[[FormHandler], FormHandler]:
         def add(handle: FormHandler) -> FormHandler:
             self.actions.update(dict.fromkeys(verbs, Action(handle, runs, explains)))

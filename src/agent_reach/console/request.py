@@ -53,7 +53,7 @@ class PageRequest:
         self.form = Form()
         self.operator: Operator | None = None
         # The operation behind each verb of the page.
-        self.runs: dict[str, Operation[..., Any] | None] = {}
+        self.runs: dict[str, Operation[..., Any]] = {}
         # The forms that the page has, by verb and id, with the stored values that they show.
         self.offered: dict[tuple[str, str], Form] = {}
         # Whether the form that was sent is shown again, as it was typed.
@@ -103,8 +103,7 @@ class PageRequest:
 
     def can(self, verb: str, tenant: str | None = None) -> bool:
         """Whether to offer a form, for a thing of that tenant's or else in the tenant that is on screen."""
-        runs, where = self.runs.get(verb), tenant or self.tenant
-        return self.may_change(where) if runs is None else runs.allows(self.actor.operator, where)
+        return self.runs[verb].allows(self.actor.operator, tenant or self.tenant)
 
     def is_refilled(self, verb: str, id: str = "") -> bool:
         return self.refill and (self.form["do"], self.form["id"]) == (verb, id)

@@ -60,8 +60,7 @@ async def submit(
     forms: SentForms, request: PageRequest, action: Action, rehearse: Callable[[], Awaitable[object]]
 ) -> Answer:
     """`rehearse` renders the page as it is now. Raises one of `MISTAKES` if nothing was done."""
-    if action.runs:
-        request.actor.scope(action.runs.role)
+    request.actor.scope(action.runs.role)
     if request.tenant and request.form.text("tenant") not in (None, request.tenant):
         raise InputError(
             "This form is for another tenant than the one on screen. Reload the page.", status=409
