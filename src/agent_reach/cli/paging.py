@@ -47,7 +47,7 @@ def show_page(request: AdminRequest, paging: Paging, as_json: bool, show: Callab
     tell_of_more(page.after, page.total)
 
 
-def tell_of_more(after: str | None, total: int | None) -> None:
+def tell_of_more(after: str | None, total: int | str | None) -> None:
     if after:
         in_all = "" if total is None else f", {total} in all"
         warn(f"There are more{in_all}. For the next page, add --after {after}")
