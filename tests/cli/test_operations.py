@@ -42,6 +42,8 @@ def fault_in(call):
         return "write out the operation's name and parameters, so that they can be checked"
     if name not in OPERATIONS:
         return f"there is no operation {name}"
+    if "paging" in OPERATIONS[name].signature.parameters:
+        given -= {"q", "sort", "limit", "after"}
     try:
         OPERATIONS[name].signature.bind(**dict.fromkeys(given))
     except TypeError as error:

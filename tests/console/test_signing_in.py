@@ -88,7 +88,7 @@ async def test_signing_in_returns_to_the_page_and_signing_out_ends_the_session(s
     assert session != before
     assert "Secure" not in visitor.set_cookies[-1]
 
-    [form] = [each for each in page.tree.forms if each.action.endswith("sign-out")]
+    [form] = [each for each in page.tree.forms if str(each.action).endswith("sign-out")]
     await visitor.request("POST", form.action, data=dict(form.form_values()))
     visitor.cookies = session
     assert not await visitor.is_signed_in()
