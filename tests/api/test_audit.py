@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tests.api.world import ANY_SECRET, SECRET, new_operator, new_world, send
-from tests.support.gateway import AdminRefused
+from tests.support.gateway import AdminRefused, action
 
 
 def difference(entry):
@@ -117,3 +117,19 @@ async def test_a_change_whose_entry_cannot_be_stored_is_not_made(shop):
             database.execute(f"DROP TRIGGER {shop.name}")
 
     assert [app["name"] for app in await shop.admin("GET", "apps", tenant=shop.name)] == ["agent"]
+
+
+async def test_a_failure_after_a_change_does_not_say_that_it_was_not_made(shop, upstream):
+    await shop.register(action("pay", approval=True))
+    held = await shop.invoke("pay", {"amount": 9000})
+
+    with connect(shop.gateway) as database:
+        # The answer lists the task's checks, and this one cannot be opened.
+        database.execute("INSERT INTO evidence VALUES (?, ?, 'applied', '$:', 0)", (shop.name, held.task_id))
+        try:
+            with pytest.raises(AdminRefused, match="may have taken effect"):
+                await shop.admin("POST", f"approvals/{held.task_id}/approve")
+        finally:
+            database.execute("DELETE FROM evidence WHERE id = ?", (shop.name,))
+
+    await upstream.arrival(path="/pay")

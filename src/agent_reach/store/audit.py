@@ -54,11 +54,11 @@ class Audit:
 
     def keep(self, tx: Transaction, before: Any = None, after: Any = None) -> None:
         """Neither may hold a secret."""
-        if self._noted is not None:
-            self._noted.append(before != after or after is None or self.change.endswith(_UNSEEN))
         who = {"actor": self.actor, "change": self.change, "tenant": self.tenant, "subject": self.subject}
         # The trail is listed by id, so ids follow the database's clock, on which all nodes agree.
         when = {"id": f"{int(tx.now * 1e6):014x}{os.urandom(9).hex()}", "created_at": tx.now}
         tx.change(
             insert(audit), sealed_row(tx.cipher, audit, who | when | {"before": before, "after": after})
         )
+        if self._noted is not None:
+            self._noted.append(before != after or after is None or self.change.endswith(_UNSEEN))

@@ -11,15 +11,15 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from agent_reach.api.admin.answers import PREFIX, document_answers
 from agent_reach.api.admin.operation import Actor, Operation
 from agent_reach.api.admin.operations import all_operations
-from agent_reach.api.admin.paging import (
-    Page,
-)
+from agent_reach.api.admin.paging import Page
 from agent_reach.api.base import REFUSALS, amend_openapi, guarded_by, new_app
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body, respond
 from agent_reach.identity.operators import Role
+from agent_reach.observe.logs import log
 from agent_reach.observe.metrics import exposition
-from agent_reach.protocol.replies import Reply
+from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.store.audit import noting_changes
 
 # Room for a manifest imported from a large OpenAPI document.
 MAX_ADMIN_BODY_BYTES = 32 * 1024 * 1024
@@ -78,9 +78,22 @@ def _paging_headers(request: Request, page: Page[Any]) -> dict[str, str]:
     return headers
 
 
+async def _run(operation: Operation[..., Any], actor: Actor, given: dict[str, Any]) -> Any:
+    """Most read the database again for their answer. If that fails, "it was not run" would be false."""
+    with noting_changes() as changes:
+        try:
+            return await operation.run(actor, given)
+        except Exception as error:
+            if isinstance(error, Refusal) or not changes:
+                raise
+            log.error("an operation failed after it began to store its change", exc_info=error)
+            message = "The gateway failed part of the way, so this may have taken effect."
+            raise Refusal("unavailable", f"{message} Look before you repeat it.") from None
+
+
 def _endpoint(operation: Operation[..., Any]) -> Callable[..., Awaitable[Response]]:
     async def endpoint(http: Request, **given: Any) -> Response:
-        output = await operation.run(http.state.actor, given)
+        output = await _run(operation, http.state.actor, given)
         if isinstance(output, Page):
             return JsonResponse(output.items, headers=_paging_headers(http, output))
         return respond(output) if isinstance(output, Reply) else JsonResponse(output, operation.status)
