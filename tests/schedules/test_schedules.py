@@ -246,6 +246,22 @@ async def test_an_edit_keeps_its_history_and_what_is_masked(each_shop, upstream)
     assert (await edit(shop, cron="30 9 2 2 *"))["next_run"].endswith("-02-02T09:30:00+08:00")
 
 
+async def test_an_edit_keeps_a_credential_that_is_shown_redacted(shop, upstream):
+    await shop.register(action("send"))
+    await shop.credential("feed", "Zq81-xW7-4f9a-feed")
+    source = "https://feed.example/Zq81-xW7-4f9a-feed/rows"
+    params = (await create(shop, params={"n": 1, "source": source}))["params"]
+    assert params["source"] == "https://feed.example/[redacted]/rows"
+
+    assert (await edit(shop, params=params, cron="0 0 2 2 *"))["changed"] == ["cron"]
+    await edit(shop, params=params | {"n": 2})
+    with pytest.raises(AdminRefused, match=r"params\.source was changed but still holds \[redacted\]"):
+        await edit(shop, params=params | {"source": params["source"] + "?all"})
+
+    await shop.task((await do(shop, "run"))["last_task_id"], 30)
+    assert upstream.received[0].json == {"n": 2, "source": source}
+
+
 async def test_it_is_not_edited_while_a_run_is_being_started(shop):
     await shop.register(action("send"))
     await create(shop)

@@ -12,6 +12,7 @@ from agent_reach.calls.context import Request
 from agent_reach.calls.layers.prepare import prepared, require_sendable
 from agent_reach.calls.masking import Mask, Masker
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import Origin
@@ -168,21 +169,28 @@ def _about(part: str) -> Iterator[None]:
 
 
 def _unmasked(given: Any, shown: Any, stored: Any, where: str) -> Any:
-    if MASKED not in jsonio.text(given):
+    if not (mark := _mark_in(given)):
         return given
     if jsonio.canonical(given) == jsonio.canonical(shown):
         return stored
     # Not into a list: once an item is added or taken out, another's value would take its place.
-    if isinstance(given, dict) and isinstance(shown, dict) and isinstance(stored, dict):
+    # Nor under a key that is masked itself.
+    if all(isinstance(each, dict) for each in (given, shown, stored)) and not _mark_in(list(given)):
         return {
             name: _unmasked(value, shown.get(name), stored.get(name), f"{where}.{name}")
             for name, value in given.items()
         }
     raise Refusal(
         "invalid_params",
-        f"{where} was changed but still holds {MASKED}. Leave it as it was shown, or give all of its values.",
+        f"{where} was changed but still holds {mark}. Leave it as it was shown, or give all of its values.",
         field="masked_params" if where.startswith("params") else where,
     )
+
+
+def _mark_in(value: Any) -> str | None:
+    """What stands for a sensitive value, or for a credential."""
+    text = jsonio.text(value)
+    return next((mark for mark in (MASKED, REDACTED) if mark in text), None)
 
 
 def _has_null(value: Any) -> bool:
