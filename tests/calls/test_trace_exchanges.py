@@ -186,3 +186,14 @@ async def test_an_app_does_not_see_what_a_workflows_steps_passed_on(shop, upstre
     assert reply.data == "done" and "look" in {each["action"] for each in own["calls"]}
     for hidden in ("north-7", "high-1"):
         assert hidden in str(await shop.trace(reply.trace_id)) and hidden not in str(own)
+
+
+@pytest.mark.parametrize("rows", [0, 3_000], ids=["small", "large"])
+async def test_a_secret_that_only_select_names_is_masked_in_the_answer(shop, upstream, rows):
+    await shop.register(action("login", response={"select": "{id: id, access_token: t}"}))
+    upstream.on("/login", {"id": 7, "t": "Zq81-xW7-4f9a", "rows": ["x" * 100] * rows})
+
+    reply = await shop.invoke("login", fields=["id", "misspelt"], wait=60)
+
+    body = (await attempt_of(shop, reply))["answer"]["body"]
+    assert (body["id"], body["t"]) == (7, "[sensitive]")

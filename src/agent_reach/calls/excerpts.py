@@ -44,13 +44,16 @@ class Sample(NamedTuple):
     cut: bool
     dropped: list[str]
     lost: bool = False
+    # What `select` made of it. That may give a secret the name by which it is known to be one.
+    selected: Any = None
 
 
 def sample_of(answer: Any, result: Any, spec: ActionSpec) -> Sample:
     """For a large answer, while it is a tree. `result` is what the `response` rules made of it."""
     rules = ResultRules(spec.output_schema)
     dropped = [clip(name, MEDIUM_BYTES // 16) for name in rules.dropped(result)]
-    return Sample(*cut_to_size(answer, MEDIUM_BYTES), dropped, _lost(result, spec, rules))
+    selected = None if result is answer else cut_to_size(result, MEDIUM_BYTES)[0]
+    return Sample(*cut_to_size(answer, MEDIUM_BYTES), dropped, _lost(result, spec, rules), selected)
 
 
 def lost_fields(run: Run, reply: Reply) -> bool:
@@ -92,7 +95,7 @@ def with_answers(run: Run, reply: Reply, mask: Mask) -> list[dict[str, Any]]:
         answer = run.invocation.answer
         sample = _sample(run.data if answer is None else answer)
         if not isinstance(answer, Sample):
-            sample = sample._replace(dropped=action.results.dropped(run.data))
+            sample = sample._replace(dropped=action.results.dropped(run.data), selected=run.data)
         attempts[-1]["answer"] = _excerpt(sample, action, _scrubber(run.invocation, run.loan, mask), mask)
     return attempts
 
@@ -129,6 +132,7 @@ def _excerpt(sample: Sample, action: Action, credentials: Scrubber, mask: Mask) 
             leaf = f"{leaf[:start]}{REDACTED}…"
         return _without_named(leaf, found, exempt)
 
+    hide_named(sample.selected, found, exempt)
     body, dropped = credentials.clean(legible_in([sample.body, sample.dropped]))
     body = jsonio.map_leaves(hide_named(body, found, exempt), text_of)
     dropped = jsonio.map_leaves(dropped, text_of)
