@@ -31,6 +31,8 @@ class WorkflowRun:
     cancelled: bool
     # The little that its steps' tasks do not show.
     progress: dict[str, Any]
+    # The ends that this turn has asked for since. A commit may be undone, so the row has any of them.
+    renewals: tuple[float, ...] = ()
 
 
 class TurnLost(Refusal):
@@ -70,8 +72,8 @@ def keep(tx: Transaction, run: WorkflowRun) -> None:
 
 def renew(tx: Transaction, run: WorkflowRun) -> None:
     """Keeps the turn for longer, if it is still held."""
-    if tx.change(update(runs).where(*_held(run)).values(lease_until=tx.now + LEASE)):
-        run.lease_until = tx.now + LEASE
+    run.renewals += (tx.now + LEASE,)
+    tx.change(update(runs).where(*_held(run)).values(lease_until=tx.now + LEASE))
 
 
 def link(run: WorkflowRun, place: str, undo: int, tx: Transaction, task: TaskRecord) -> None:
@@ -126,5 +128,5 @@ def _progress(tx: Transaction, run: WorkflowRun) -> str | None:
 
 def _held(run: WorkflowRun) -> list[ColumnElement[bool]]:
     # A reopened run counts its turns anew, so the number alone does not tell them apart.
-    turn = [runs.c.turn == run.turn, runs.c.lease_until == run.lease_until]
+    turn = [runs.c.turn == run.turn, runs.c.lease_until.in_([run.lease_until, *run.renewals])]
     return [runs.c.id == run.id, runs.c.attempt == run.attempt, *turn]
