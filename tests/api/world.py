@@ -27,7 +27,9 @@ def manifest(name, url):
         action(f"{name}.refund", path="/refund", approval=True),
         action(f"{name}.find", "GET", "/find"),
     ]
-    return {"kind": "http", "name": name, "version": "1.0.0", "base_url": url, "actions": actions}
+    head = {"kind": "http", "name": name, "version": "1.0.0", "base_url": url}
+    # Each unknown task that a test makes is a failure in a row.
+    return head | {"breaker": False, "actions": actions}
 
 
 @dataclass
