@@ -71,9 +71,10 @@ def _room_of(run: Run) -> Room:
 
 
 def _parked(answer: Unread) -> Parked:
-    parked = Parked(message(answer.read))
+    pickled = message(answer.read)
+    # Let go before it is encrypted, which makes another copy.
     del answer.read
-    return parked
+    return Parked(pickled)
 
 
 def _unparked(parked: Parked) -> Callable[[], Outcome]:
