@@ -12,9 +12,11 @@ from agent_reach.ledger import events as on
 from agent_reach.ledger import wording
 from agent_reach.ledger.events import Terms
 from agent_reach.ledger.task import FOREVER, UNFINISHED
-from agent_reach.ledger.transitions import MAX_RUNS, decide
+from agent_reach.ledger.transitions import MAX_RUNS, calls_for_undo, decide
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError, TaskState
+from agent_reach.sdk.connector import ActionResult
+from agent_reach.sdk.running import failure_of_result
 from tests.support.ledger import task_record
 
 ROOT = Path(__file__).parents[2]
@@ -353,3 +355,21 @@ def test_nothing_but_the_state_machine_sets_a_tasks_state():
     }
 
     assert found == {"ledger/transitions.py"}
+
+
+@pytest.mark.parametrize(
+    ("details", "undone"),
+    [
+        ({"status": 400}, True),
+        ({"status": 409}, False),
+        ({"sqlstate": "23505"}, False),
+        ({"grpc_status": "ALREADY_EXISTS"}, False),
+        (failure_of_result(ActionResult.fail(409), ()).details, False),
+        (failure_of_result(ActionResult.fail(422), ()).details, True),
+    ],
+)
+def test_what_may_have_been_in_a_refused_writes_way_is_not_undone(details, undone):
+    refusal = Reply("business_error", error=ReplyError("upstream_rejected", "No.", details=details))
+    task = task_record(state="FAILED", reached=True, result=refusal)
+    found = on.Probed(task, NOW, NOW, True, SUCCESS)
+    assert calls_for_undo(task, found, replace(PROBED, on_mismatch="compensate")) is undone

@@ -239,7 +239,7 @@ async def test_an_edit_keeps_its_history_and_what_is_masked(each_shop, upstream)
     # The second would get the first one's password.
     with pytest.raises(AdminRefused, match=r"params\.people was changed"):
         await edit(shop, params=params | {"people": params["people"][1:]})
-    with pytest.raises(AdminRefused, match="password") as refused:
+    with pytest.raises(AdminRefused, match="masked params anew") as refused:
         await edit(shop, action="count")
     assert "sesame" not in repr(vars(refused.value)) + str(refused.value)
     await do(shop, "resume")

@@ -45,6 +45,14 @@ class Transition(Struct, frozen=True):
     alerts: tuple[Alert, ...] = ()
 
 
+# How a refusal's details say that the record is there already.
+_EXISTS = {
+    "status": (409,),
+    "grpc_status": ("ALREADY_EXISTS",),
+    "sqlstate": ("23505", "23P01"),
+}
+
+
 def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> Transition | None:
     """What the event makes of the task, or None if it changes nothing. `task` is None before it is stored."""
     if isinstance(event, on.Admitted):
@@ -141,9 +149,9 @@ def is_doubted_by_restore(state: TaskState, terms: Terms) -> bool:
 
 
 def calls_for_undo(task: TaskRecord, probe: on.Probed, terms: Terms) -> bool:
-    """After a 409, the record that a probe finds is the one that was in the way."""
+    """After a 409, or another kind's word for it, the record that a probe finds is the one that was in the way."""
     details = task.result.error.details if task.result and task.result.error else None
-    in_the_way = isinstance(details, dict) and details.get("status") == 409
+    in_the_way = isinstance(details, dict) and any(details.get(key) in said for key, said in _EXISTS.items())
     is_its_own = bool(probe.found) and _failed_after_sending(task) and probe.rival is None
     return is_its_own and terms.on_mismatch == "compensate" and not in_the_way
 

@@ -115,6 +115,11 @@ class ScheduleStore:
         slot, masker = await self._first_slot(**timetable), self._scheduler.masker
         former, shown = Order.of(row, self._cipher), self._masked(row)
         order = former.edited({name: changes[name] for name in changes.keys() - timetable.keys()}, shown)
+        if order.action != former.action and order.params != changes.get("params", shown["params"]):
+            # The other action might hand back a value that this operator may not see.
+            raise Refusal(
+                "invalid_request", "With another action, give the masked params anew.", field="params"
+            )
         try:
             order = order.checked(app, slot, self._catalog, masker)
         except Refusal as refusal:

@@ -140,12 +140,16 @@ def encode(data: Any) -> bytes:
 
 def failure_of_result(result: ActionResult, no_effect: Collection[int]) -> Failure:
     """`no_effect` lists the statuses that the class declares harmless."""
+    details = result.details
+    if result.status_code == 409 and isinstance(details, dict | None):
+        # The ledger must know that the record was there already, and is not this write's to undo.
+        details = {**(details or {}), "status": 409}
     failure = failure_for_status(
         result.status_code,
         result.message,
         no_effect=no_effect,
         retry_after=result.retry_after,
-        details=result.details,
+        details=details,
     )
     if result.no_effect and failure.certainty == "maybe_done":
         failure.certainty = "not_done"

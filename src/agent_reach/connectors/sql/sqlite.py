@@ -176,7 +176,10 @@ def _plain(value: Any) -> Any:
 def _failure(error: sqlite3.Error, committing: bool) -> Failure:
     code, message = getattr(error, "sqlite_errorcode", 0) & 0xFF, f"The database answered: {error}"
     if code in _REFUSALS:
-        return Failure("business", "upstream_rejected", message)
+        duplicate = error.sqlite_errorname in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY")
+        return Failure(
+            "business", "upstream_rejected", message, details={"sqlstate": "23505"} if duplicate else None
+        )
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         return Failure("not_done", "upstream_error", message, True)
     if committing:
