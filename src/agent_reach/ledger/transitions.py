@@ -149,7 +149,7 @@ def is_doubted_by_restore(state: TaskState, terms: Terms) -> bool:
 
 
 def calls_for_undo(task: TaskRecord, probe: on.Probed, terms: Terms) -> bool:
-    """After a 409, or another kind's word for it, the record that a probe finds is the one that was in the way."""
+    """After a 409, or another kind's word for it, a probe finds the record that was in the way."""
     details = task.result.error.details if task.result and task.result.error else None
     in_the_way = isinstance(details, dict) and any(details.get(key) in said for key, said in _EXISTS.items())
     is_its_own = bool(probe.found) and _failed_after_sending(task) and probe.rival is None
