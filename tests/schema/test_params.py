@@ -271,3 +271,17 @@ def test_a_value_that_the_schema_allows_is_never_changed(schema, values):
     whole, values = json.loads(text)
     for params in filter(compile_schema(whole).is_valid, ({"x": value} for value in values)):
         assert jsonio.dumps(accept(whole, params)[0]) == jsonio.dumps(params)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(SCHEMAS, st.sampled_from(["", "null", "1", "a", "A", 0, 1, 1.0, 1.5, True]), st.booleans())
+def test_plain_params_get_the_answer_that_a_full_repair_gives(schema, value, bound):
+    def answer(rules):
+        try:
+            return jsonio.dumps(rules.accept({"x": value}))
+        except Refusal as refused:
+            return refused.reply.error.message
+
+    quick, full = (ParamRules(obj(x=schema), {}, ["x"] * bound) for _ in range(2))
+    full._plain_fields = None
+    assert answer(quick) == answer(full)

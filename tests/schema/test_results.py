@@ -129,3 +129,12 @@ def test_a_cut_fits_and_invents_nothing(data, limit):
     assert truncated == (len(before) > limit)
     assert cut is None or is_part(cut, data)
     assert dumps(data) == before
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(SCHEMAS, VALUES)
+def test_a_simple_schema_gives_what_it_would_under_a_budget(schema, value):
+    quick, full = ResultRules(obj(x=schema)), ResultRules(obj(x=schema))
+    full._is_simple = False
+    data = {"x": value, "other": 1}
+    assert (quick.conform(data), quick.misnamed(data)) == (full.conform(data), full.misnamed(data))

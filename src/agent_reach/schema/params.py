@@ -14,7 +14,7 @@ from agent_reach.schema.hiding import without_params
 from agent_reach.schema.keys import closest, stand_ins
 from agent_reach.schema.marks import MARK
 from agent_reach.schema.references import objects_in, without_keyword
-from agent_reach.schema.repair import Repair, Spellings
+from agent_reach.schema.repair import Repair, Spellings, are_plain
 from agent_reach.schema.validation import Validator
 from agent_reach.schema.view import SchemaView, Shape
 
@@ -89,8 +89,16 @@ class ParamRules:
         return SchemaView(self._schema).shape(self._schema)
 
     @cached_property
-    def _is_valid(self) -> Callable[[Any], bool]:
-        return Validator(self._callers_schema).is_valid
+    def _validator(self) -> Validator:
+        return Validator(self._callers_schema)
+
+    @cached_property
+    def _plain_fields(self) -> dict[str, Shape] | None:
+        """The fields that a caller may send, unless a repair could do more than look at each by itself."""
+        shape = self._shape
+        if shape.patterns or shape.tags or self.stand_ins or has_defaults(self._schema):
+            return None
+        return {name: field for name, field in shape.fields.items() if name not in self._bound}
 
     @cached_property
     def _finder(self) -> FaultFinder:
@@ -122,6 +130,9 @@ class ParamRules:
 
     def accept(self, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The repaired params, which share unchanged parts with `params`, and a note for each repair."""
+        fields = self._plain_fields
+        if fields is not None and are_plain(params, fields) and self._validator.at_once(params):
+            return params, []
         try:
             return within_budget(params, self._accept)
         except OverBudget:
@@ -131,21 +142,21 @@ class ParamRules:
         shape = self._shape
         repair = Repair(self._spellings)
         repaired = repair.object(params, shape, ())
-        if repair.reread and self._is_valid(params):
+        if repair.reread and self._validator.is_valid(params):
             # A shape only approximates a union, and what the schema allows is never read as something else.
             careful = Repair(self._spellings, names_only=True)
-            if self._is_valid(renamed := careful.object(params, shape, ())):
+            if self._validator.is_valid(renamed := careful.object(params, shape, ())):
                 repair, repaired = careful, renamed
         unknown = []
         # JSON Schema allows any other name, but a misspelt filter that is ignored does harm unseen.
         if shape.lists_properties and not (shape.invites_others or shape.patterns):
             unknown = [key for key in repaired if key not in shape.names]
-        if unknown or repair.conflicts or not self._is_valid(repaired):
+        if unknown or repair.conflicts or not self._validator.is_valid(repaired):
             raise _refusal(self._problems(repaired, repair.conflicts, unknown))
         notes = repair.notes()
         for name, value in self._sent_defaults.items():
             # A default that breaks its own schema, or clashes with another param, must not refuse the call.
-            if name not in repaired and self._is_valid(filled := repaired | {name: value}):
+            if name not in repaired and self._validator.is_valid(filled := repaired | {name: value}):
                 repaired, notes = filled, [*notes, f"{name}: set to its default"]
         return repaired, notes
 
@@ -161,7 +172,7 @@ class ParamRules:
             yield (), f"has more unknown names: {listing(rest, 300)}"
         if unknown:
             params = {key: value for key, value in params.items() if key in self._shape.names}
-        if not self._is_valid(params):
+        if not self._validator.is_valid(params):
             for fault in self._finder.find(params, MAX_PROBLEMS + 1):
                 yield fault.path, self._explain(fault, listed)
 

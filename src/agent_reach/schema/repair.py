@@ -24,6 +24,7 @@ EMPTY = "dropped an empty value"
 # What forms, templates and models write where they have no value.
 _BLANKS = ("", "null", "undefined")
 _MAYBE_NONE = (str, NoneType)
+_SCALARS = (int, float, bool)
 # Such a text may be several items, a broken list, or Python's null.
 _NOT_ONE_ITEM = re.compile(r"[,;|\n，、；]|\A\s*+(?:[\[{]|(?:null|undefined|None)?\s*+\Z)")
 _PYTHON_TEXTS = re.compile(r"\[\s*'[^'\\]*'(?:\s*,\s*'[^'\\]*')*\s*\]")
@@ -82,6 +83,19 @@ def _index(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
         if name not in index.setdefault(key, []):
             index[key].append(name)
     return index
+
+
+def are_plain(params: dict[str, Any], fields: dict[str, Shape]) -> bool:
+    """Each is a text, number or boolean that its field takes as it is, so `Repair` would change none."""
+    for key, value in params.items():
+        if (field := fields.get(key)) is None:
+            return False
+        if (kind := type(value)) is str:
+            if field.strings is not None and value not in field.strings:
+                return False
+        elif kind not in _SCALARS or kind not in field.types:
+            return False
+    return True
 
 
 class Repair:

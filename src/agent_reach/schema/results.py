@@ -1,6 +1,6 @@
 """What a model is given of a result: the declared fields, those it asked for, and no more than fits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from agent_reach.protocol.jsonio import dumps
 from agent_reach.schema.budget import OverBudget, within_budget
 from agent_reach.schema.faults import Fault, FaultFinder, Path, clip, listing, path_text
+from agent_reach.schema.references import objects_in
 from agent_reach.schema.validation import Validator
 from agent_reach.schema.view import SchemaView, Shape
 
@@ -21,6 +22,7 @@ _HARMLESS = frozenset(
     {"required", "dependentRequired", "minProperties", "maxProperties", "minItems", "maxItems"}
     | {"uniqueItems", "contains"}
 )
+_INTRICATE = frozenset({"patternProperties", "anyOf", "oneOf", "if", "dependencies", "dependentSchemas"})
 _CONTAINERS = (dict, list)
 _NOTHING: Any = object()
 _NO_ROOM: Any = object()
@@ -39,8 +41,22 @@ class ResultRules:
         return SchemaView(self._schema).shape(self._schema)
 
     @cached_property
-    def _is_valid(self) -> Callable[[Any], bool]:
-        return Validator(self._schema).is_valid
+    def _validator(self) -> Validator:
+        return Validator(self._schema)
+
+    @cached_property
+    def _is_simple(self) -> bool:
+        """With no pattern to match and no branch to choose, finding the declared part needs no budget."""
+        return all(_INTRICATE.isdisjoint(node) for node in objects_in(self._schema))
+
+    @cached_property
+    def _flat_names(self) -> frozenset[str] | None:
+        """Those of its fields, if none of them has fields of its own."""
+        if not self._is_simple:
+            return None
+        fields = self._shape.fields
+        flat = all(each.says_nothing or each.types.isdisjoint(_CONTAINERS) for each in fields.values())
+        return frozenset(fields) if flat else None
 
     @cached_property
     def _finder(self) -> FaultFinder:
@@ -50,13 +66,18 @@ class ResultRules:
         """The declared part of `data`, and its problems. With problems, it is what is usable, or None."""
         if not self._schema:
             return data, []
+        declared = _declared(data, self._shape) if self._is_simple else _NOTHING
+        if declared is not _NOTHING and self._validator.at_once(declared):
+            return declared, []
         try:
-            return within_budget(data, self._conform)
+            return within_budget(data, self._conform, declared)
         except OverBudget:
             return None, ["It takes too long to check against that schema, which an operator can simplify."]
 
     def misnamed(self, data: Any) -> bool:
         """Whether an object lacks a declared field and loses another. A list is judged by its first item."""
+        if type(data) is dict and (names := self._flat_names) is not None and data.keys() >= names:
+            return False
         try:
             return bool(self._schema) and _misnamed(data, self._shape)
         except OverBudget:
@@ -72,9 +93,9 @@ class ResultRules:
     def _dropped(self, data: Any) -> list[str]:
         return list(dict.fromkeys(islice(_dropped(data, self._shape, ""), _DETAIL)))[:MAX_DROPPED]
 
-    def _conform(self, data: Any) -> tuple[Any, list[str]]:
-        data = _declared(data, self._shape)
-        if self._is_valid(data):
+    def _conform(self, whole: Any, declared: Any) -> tuple[Any, list[str]]:
+        data = _declared(whole, self._shape) if declared is _NOTHING else declared
+        if self._validator.is_valid(data):
             return data, []
         faults = list(self._finder.find(data, _DETAIL))
         return _without([fault for fault in faults if _spoils(fault)], data, 0), self._sentences(faults)

@@ -48,12 +48,17 @@ class Validator:
     def is_valid(self, value: Any) -> bool:
         """Raises `OverBudget`."""
         spend()
+        valid = self.at_once(value)
+        return self._stepwise.accepts(self._schema, value) if valid is None else valid
+
+    def at_once(self, value: Any) -> bool | None:
+        """Whether it is valid, or None if finding out needs a budget."""
         try:
             # The quickest way to a size. It also refuses a `Decimal`, which costs natively up to 0.3 ms.
-            native = len(marshal.dumps(value, 2)) <= self._largest_native
+            size = len(marshal.dumps(value, 2))
         except ValueError:
-            native = False
-        return self._native(value) if native else self._stepwise.accepts(self._schema, value)
+            return None
+        return self._native(value) if size <= self._largest_native else None
 
     @cached_property
     def _native(self) -> Callable[[Any], bool]:
