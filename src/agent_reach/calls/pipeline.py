@@ -10,6 +10,7 @@ from agent_reach.calls.present import for_principal, present, presented, truncat
 from agent_reach.calls.records import digest
 from agent_reach.calls.runner import CRASHED
 from agent_reach.calls.stack import Parts, Stacks
+from agent_reach.calls.timers import give_way
 from agent_reach.calls.tracing import refusal_for
 from agent_reach.catalog.catalog import UnknownAction, require_permission
 from agent_reach.catalog.versions import Action
@@ -32,7 +33,7 @@ class Pipeline:
     async def serve(self, request: Request, respond: Respond[Reply]) -> None:
         """Runs the call to its end in this task. `respond` is called once: then, or when its wait is over."""
         if in_crowd := self._parts.runner.is_crowded():
-            await asyncio.sleep(0)
+            await give_way()
         token, run = current_trace.set(request.trace_id), None
         whose = current_tenant.set(request.principal.app.tenant)
         early: list[asyncio.Task[None]] = []
@@ -61,8 +62,6 @@ class Pipeline:
             if run is not None:
                 run.answer_early = None
         try:
-            if in_crowd:
-                await asyncio.sleep(0)
             await (early[0] if early else self._answer(request, run, outcome, respond))
         finally:
             current_trace.reset(token)
@@ -139,6 +138,9 @@ class Pipeline:
             await parts.tracer.trace(request, run, reply, regressed)
         if reply.error:
             parts.tracer.log(request, run, reply)
+        if run is not None and run.in_crowd:
+            # Sending is a step of its own, as the kernel's work on it empties the caches.
+            await give_way()
         await respond(for_principal(reply, action, request.principal))
 
     def _reply_after(self, error: Exception, request: Request, run: Run | None) -> Reply:

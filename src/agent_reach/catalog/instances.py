@@ -36,7 +36,7 @@ class Instances:
             return Failure(
                 "not_done", "not_runnable", f"The gateway cannot load this connector: {version.problem}"
             )
-        if self._lacks_consent(version):
+        if lacks_sandbox(version.manifest) and self._lacks_consent(version):
             return Failure("not_done", "not_runnable", no_sandbox(version.name))
         held = self._take(invocation.caller.tenant, version)
         invocation.may_have_left = True
@@ -46,7 +46,7 @@ class Instances:
             held.calls -= 1
 
     async def check(self, version: Version, invocation: Invocation) -> Failure | None:
-        if self._lacks_consent(version):
+        if lacks_sandbox(version.manifest) and self._lacks_consent(version):
             return Failure("not_done", "not_runnable", no_sandbox(version.name))
         held = self._take(invocation.caller.tenant, version)
         try:
@@ -65,8 +65,6 @@ class Instances:
 
     def _lacks_consent(self, version: Version) -> bool:
         """It may have been registered on another node, or before there was a sandbox."""
-        if not lacks_sandbox(version.manifest):
-            return False
         offer = self._catalog.owned.get((version.tenant, version.name))
         return not (offer and offer.release.unsandboxed)
 

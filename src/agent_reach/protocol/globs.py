@@ -5,19 +5,24 @@ from functools import lru_cache
 
 # Only those with several stars are tried one by one. The others are looked up by how they start and end.
 MAX_WITH_SEVERAL_STARS = 100
+# Every call asks about its scope and its connector, so this many short matches are kept.
+_REMEMBERED = 64
+_SHORT = 256
 
 
 class Globs:
     def __init__(self, globs: frozenset[str]) -> None:
         self._globs = globs
-        self._exact: set[str] = set()
+        # The globs without a star, and some of the texts that have matched another.
+        self._matches: set[str] = set()
         self._by_ends: dict[str, dict[str, list[list[str]]]] = {}
         for glob in globs:
             if "*" in glob:
                 start, *inner, end = glob.split("*")
                 self._by_ends.setdefault(start, {}).setdefault(end, []).append(inner)
             else:
-                self._exact.add(glob)
+                self._matches.add(glob)
+        self._most_matches = len(self._matches) + _REMEMBERED
         self._start_lengths = sorted(set(map(len, self._by_ends)))
         self._end_lengths = {start: sorted(set(map(len, ends))) for start, ends in self._by_ends.items()}
 
@@ -28,8 +33,14 @@ class Globs:
         return hash(self._globs)
 
     def match(self, text: str) -> bool:
-        if text in self._exact:
+        if text in self._matches:
             return True
+        found = self._match_with_star(text)
+        if found and len(text) <= _SHORT and len(self._matches) < self._most_matches:
+            self._matches.add(text)
+        return found
+
+    def _match_with_star(self, text: str) -> bool:
         for first in self._start_lengths:
             if first > len(text):
                 break

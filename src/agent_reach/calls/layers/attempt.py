@@ -6,7 +6,7 @@ from functools import partial
 
 from agent_reach.calls.context import Attempt, AttemptLayer, FailedAttempt, Run
 from agent_reach.calls.large import as_unread, make_room, read_large
-from agent_reach.calls.timers import Timers
+from agent_reach.calls.timers import Timers, give_way
 from agent_reach.catalog.instances import Instances
 from agent_reach.connectors.base import Failure, Invocation, Outcome, Success, Unread, any_room
 from agent_reach.credentials.errors import CredentialError
@@ -39,7 +39,7 @@ def attempt(timers: Timers) -> AttemptLayer:
             )
             try:
                 if run.in_crowd:
-                    await asyncio.sleep(0)
+                    await give_way()
                 outcome = await inner(run)
             except asyncio.CancelledError:
                 _record(run, start, "maybe_done" if _may_act(invocation) else "not_done", "cancelled")
@@ -91,7 +91,7 @@ def connector(instances: Instances) -> Attempt:
             # What remains is our own work on the answer, which a cancel could only make `unknown`.
             timer.task = None
         elif run.in_crowd:
-            await asyncio.sleep(0)
+            await give_way()
         if isinstance(outcome, Success):
             if outcome.size <= LARGE_BYTES:
                 run.size = max(run.size, outcome.size)

@@ -44,10 +44,10 @@ class HttpConnector:
             return answer
         answer.encoding = action.encoding or manifest.encoding
         invocation.answer = answer.raw()
-        changes = not reads(invocation)
+        in_part = answer.status == 207 and not reads(invocation)
         if len(answer.body) > MEDIUM_BYTES:
-            return answer.unread(partial(_outcome_of, action, changes))
-        return _outcome_of(action, changes, answer)
+            return answer.unread(partial(_outcome_of, action, in_part))
+        return _outcome_of(action, in_part, answer)
 
 
 def describe(manifest: HttpManifest, invocation: Invocation) -> Outgoing:
@@ -77,7 +77,7 @@ def _request(
     return Request(plan.method, plan.path(params), plan.query(params), headers, body)
 
 
-def _outcome_of(action: HttpAction, changes: bool, answer: Answer) -> Outcome:
+def _outcome_of(action: HttpAction, in_part: bool, answer: Answer) -> Outcome:
     failure = None if answer.accepted else answer.failure(action.no_effect)
     if failure and not (300 <= answer.status < 400 and action.response and action.response.success_when):
         return failure
@@ -90,5 +90,5 @@ def _outcome_of(action: HttpAction, changes: bool, answer: Answer) -> Outcome:
         success = action.xml_reader.success(body, content_type, encoding)
     else:
         success = success_of(body, content_type, encoding, action)
-    success.otherwise, success.partial = failure, answer.status == 207 and changes
+    success.otherwise, success.partial = failure, in_part
     return answer.describe(success)
