@@ -13,9 +13,9 @@ from agent_reach.protocol.tokens import BODY_LENGTH, PREFIXES, WEBHOOK_SECRET, p
 IsIssued = Callable[[str], bool]
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
-_IN_ALPHABET = bytes(byte in _ALPHABET for byte in range(256))
+IN_ALPHABET = bytes(byte in _ALPHABET for byte in range(256))
 # Every token, in base64 too, has a run of this many, and little other text has.
-_RUN = b"\1" * 42
+RUN = b"\1" * 42
 _LONGEST = 96
 
 _PREFIX = b"(?:%b)" % "|".join(PREFIXES).encode()
@@ -46,7 +46,7 @@ _CUT_OFF = re.compile(rb"(?<![\w-])%b(?=.*[A-Z])(?=.*[a-z])(?=.*[0-9])[\w+/-]{24
 
 
 def may_hold_token(data: bytes) -> bool:
-    return data.translate(_IN_ALPHABET).find(_RUN) >= 0
+    return data.translate(IN_ALPHABET).find(RUN) >= 0
 
 
 def token_spans(data: bytes, is_issued: IsIssued) -> Iterator[tuple[int, int]]:

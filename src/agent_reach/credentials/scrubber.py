@@ -42,6 +42,9 @@ _CUT_OFF = 12
 _PADDING = re.compile(b"={0,2}")
 # After an open form, the next character holds the secret's last bits.
 _TAILS = {BASE64: _PADDING, BASE64_WORD: _PADDING, OPEN_BASE64: re.compile(rb"[\w+/-]?={0,2}")}
+# With this, one pass shows that a text has a single reading and no room for a token, as most have.
+_NOT_PLAIN = 2
+_KINDS = bytes(issued.IN_ALPHABET[byte] if is_plain(bytes([byte])) else _NOT_PLAIN for byte in range(256))
 
 
 class Scrubber:
@@ -99,12 +102,14 @@ class Scrubber:
         """False if this JSON, as `jsonio.dumps` wrote it, certainly holds no secret."""
         if len(written) > BLOCK:
             return any(map(self._is_in, readings(json_unescaped(written))))
-        if 92 in written:
-            # It has only escapes that Python's own strings have, and this is the fastest way to undo them.
-            written = written.decode("unicode_escape").encode("latin-1")
-        data = written if is_plain(written) else all_readings(written)
-        if self._tokens and issued.may_hold_token(data):
-            return self._is_in(Reading(data))
+        data, kinds = written, written.translate(_KINDS)
+        if _NOT_PLAIN in kinds or kinds.find(issued.RUN) >= 0:
+            if 92 in data:
+                # It has only escapes that Python's own strings have, and nothing undoes them faster.
+                data = data.decode("unicode_escape").encode("latin-1")
+            data = data if is_plain(data) else all_readings(data)
+            if self._tokens and issued.may_hold_token(data):
+                return self._is_in(Reading(data))
         # Every call comes here, and with few secrets these loops cost less than a generator does.
         for index in self._indexes:
             if (few := index.few) is None:
