@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler
 
+from agent_reach.api.large_requests import MAX_CONTAINERS
 from agent_reach.protocol.requests import MAX_BODY_BYTES
 from benchmarks.stage import Stage, require, scene
 from benchmarks.stalls.answers import DEEP, ROW, filled, manifest
@@ -16,7 +17,8 @@ def _written(stage: Stage, item: bytes, count: int, mode: str = "sync") -> str:
     schema = {"type": "object", "properties": {"n": {"type": "integer"}, "rows": {"type": "array"}}}
     write = {"effect": "write", "input_schema": schema, "request": {"method": "POST", "path": "/"}}
     key = stage.tenant("busy", manifest(stage.serve_body(b"{}"), **write))
-    rows = filled(item, MAX_BODY_BYTES)
+    containers = item.count(b"[") + item.count(b"{")
+    rows = filled(item, min(MAX_BODY_BYTES, (MAX_CONTAINERS - 10) // containers * (len(item) + 1)))
 
     def call(number: int) -> str:
         head = json.dumps({"action": "rows.list", "mode": mode, "metadata": {"wait": 240}})[:-1].encode()

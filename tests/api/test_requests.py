@@ -114,6 +114,12 @@ async def test_a_bad_body_is_refused_with_its_cause(shop, upstream, body, code, 
     assert (await shop.invoke("any")).ok
 
 
+async def test_lists_and_objects_are_counted_but_not_brackets_in_text(shop):
+    many = await shop.invoke("none", {"rows": [[]] * 150_000})
+    text = await shop.invoke("none", {"text": '\\"[{' * 100_000})
+    assert (many.error.code, text.error.code) == ("too_large", "unknown_action")
+
+
 async def test_a_body_of_undeclared_length_is_bounded_too(shop):
     body = io.BytesIO(b" " * (2**20 + 1))
 
