@@ -4,6 +4,7 @@ Times each page, then times calls with nobody browsing and with somebody who nev
 Exits 1 if a page takes over 300 ms, or if browsing adds over 50 ms to the calls' p99.
 """
 
+import argparse
 import asyncio
 import re
 import statistics
@@ -157,11 +158,13 @@ async def measure(count: int, gateway: Server, upstream: Server, home: Home) -> 
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.console", description=__doc__)
+    parser.add_argument("traces", nargs="?", type=int, default=1_000_000, help="how many to store first")
+    count = parser.parse_args().traces
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         servers = Servers(stack, folder)
         gateway = servers.gateway(upstream := servers.upstream())
-        count = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
         if missed := asyncio.run(measure(count, gateway, upstream, Home(folder / "gateway"))):
             sys.exit(f"Too slow: {', '.join(missed)}")
 

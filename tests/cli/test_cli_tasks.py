@@ -50,9 +50,9 @@ async def test_an_operator_follows_an_alert_to_a_settled_task(shop, upstream, ru
     _, _, alert_id, _, kind, *_ = (await run(f"alert list --tenant {shop.name}")).splitlines()[1].split()
     assert kind == "unknown_write"
     assert "task resolve" in await run("task reconcile", task_id, exits=1)
+    assert alert_id in await run("alert ack", alert_id)
     settled = await run(f"task resolve {task_id} --applied --reason 对账单", "--data", '{"id": "单-1"}')
     assert "is SUCCEEDED" in await run(f"task resolve {task_id} --not-applied", exits=1)
-    assert alert_id in await run("alert ack", alert_id)
 
     assert (fields(settled)["state"], fields(settled)["data"]) == ("SUCCEEDED", '{"id": "单-1"}')
     assert (await shop.invoke("pay", idempotency_key="k")).data == {"id": "单-1"}

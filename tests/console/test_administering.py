@@ -1,5 +1,7 @@
 """The pages of tenants, operators, nodes, encryption keys and the audit trail."""
 
+import asyncio
+
 from tests.api.world import new_operator
 from tests.console.visitor import signed_in
 from tests.support.gateway import new_tenant
@@ -19,7 +21,9 @@ async def test_a_tenants_emptied_target_goes_back_to_its_default(shop):
     admin, name = await signed_in(shop), f"0{shop.name}"
     assert name in (await admin.do("tenants", "create", name=name)).notice
     stale = await admin.open(f"tenants/{name}")
-    await admin.do(f"tenants/{name}", "set", success_target="0.99999", reviews="2")
+    await admin.do(f"tenants/{name}", "set", success_target="99.999", reviews="2")
+    assert (await shop.admin("GET", "tenants", q=name))[0]["success_target"] == 0.99999
+    assert stale.form("set").fields["success_target"] == "99.5"
     assert "99.999%" in (await admin.open("tenants", q=name)).text
     assert (await admin.submit(stale, "set", sync_p95_target="1")).status == 409
 
@@ -27,8 +31,8 @@ async def test_a_tenants_emptied_target_goes_back_to_its_default(shop):
 
     [tenant] = await shop.admin("GET", "tenants", q=name)
     assert (tenant["success_target"], tenant["reviews"], "default" in emptied.notice) == (0.995, 2, True)
-    assert (await admin.submit(emptied, "set", success_target="2")).errors == {
-        "success_target": "Enter 1 or less."
+    assert (await admin.submit(emptied, "set", success_target="101")).errors == {
+        "success_target": "Enter 100 or less."
     }
 
 
@@ -63,8 +67,16 @@ async def test_a_lesser_role_is_not_granted_to_an_admin(shop):
 
 async def test_an_admin_who_rotates_their_own_token_is_shown_it(shop):
     operator = await new_operator(shop, "admin")
-    page = await (await signed_in(shop, operator["token"])).do(f"operators/{operator['name']}", "rotate")
-    assert await (await signed_in(shop, token_on(page))).is_signed_in()
+    here, elsewhere = [await signed_in(shop, operator["token"]) for _ in range(2)]
+    page = await here.open(f"operators/{operator['name']}")
+
+    async def click(after):
+        await asyncio.sleep(after)
+        return token_on(await here.submit(page, "rotate"))
+
+    [token] = {*await asyncio.gather(*(click(n * 0.004) for n in range(8))), await click(0)}
+    assert await (await signed_in(shop, token)).is_signed_in()
+    assert (await here.is_signed_in(), await elsewhere.is_signed_in()) == (True, False)
 
 
 async def test_only_a_silent_node_can_be_retired(shop):

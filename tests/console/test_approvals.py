@@ -41,6 +41,9 @@ async def test_a_decision_ends_on_a_page_with_no_other_calls_button(shop, approv
 
     after = await approver.do("approvals", "decide", verdict="reject", reason="Too much.")
     assert after.notice == "Rejected refund for agent. It was not sent."
+    await approver.open("prefer", language="zh")
+    decided = (await approver.request("GET", after.path)).text
+    assert "操作员 maintainer-" in decided and "理由 Too much." in decided
     assert "Too much." in (await end_of(shop, large))["error"]["message"]
 
 
@@ -82,7 +85,7 @@ async def test_a_held_step_shows_its_workflow_and_what_a_rejection_leaves(shop, 
     for part in ("flow Waiting Step pay", "She asked.", "mail Done, and stays", "a Done; undone if"):
         assert part in page.text
     after = await approver.submit(page, "decide", verdict="reject")
-    assert "so flow stops. Stays in place: mail. To be undone: a." in after.notice
+    assert after.notice.endswith("so flow stops. Stays in place: mail. To be undone: a.")
     await end_of(shop, run)
     assert paths(shop) == ["mail", "a", "una"]
 
@@ -97,7 +100,7 @@ async def test_a_huge_param_is_folded_with_a_sign_and_hides_no_other(shop, appro
     page = await approver.open(f"tasks/{held.task_id}")
     assert page.tree.xpath("//dl[@class='parts']/dd/pre/text()") == ["9000", '"[sensitive]"']
     assert page.tree.xpath("//details[not(@open)]/summary/span/text()") == ["1,000,002 characters"]
-    assert "open-sesame" in (await approver.submit(page, "reveal")).text
+    assert "open-sesame" in (await approver.submit(page, "decide", do="reveal")).text
 
 
 def test_no_path_of_a_param_stands_for_two():

@@ -105,6 +105,24 @@ async def input_outlives_a_rival_and_a_sign_in(page, shop):
     assert (await shop.admin("GET", path))["limits"]["loop"] == LIMIT | {"rate": 700, "action": "pay.*"}
 
 
+async def a_long_name_pushes_no_column_out(page, shop):
+    await shop.invoke("long_" * 25)
+    await page.set_viewport_size({"width": 1280, "height": 800})
+    await page.goto(f"{shop.console}traces?tenant={shop.name}")
+    await expect(page.locator("td.called").first).to_contain_text("long_long_")
+    assert await page.locator("main .scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+
+async def a_reason_outlives_revealing(page, shop):
+    held = await shop.invoke("refund", {"password": "open-sesame"})
+    for path in (f"approvals?q={held.task_id}", f"tasks/{held.task_id}"):
+        await page.goto(shop.console + path)
+        await page.locator("[name=reason]").fill("She asked.")
+        await page.get_by_role("button", name="Reveal").click()
+        await expect(page.get_by_role("main")).to_contain_text("open-sesame")
+        await expect(page.locator("[name=reason]")).to_have_value("She asked.")
+
+
 async def every_page_fits_a_phone(page, shop):
     outside = """selector => [...document.querySelectorAll(selector)]
         .filter(each => each.checkVisibility() && !each.closest('.matrix'))
@@ -117,6 +135,10 @@ async def every_page_fits_a_phone(page, shop):
         assert await page.evaluate(outside, "html, main button, main .button") == [], each.path
         links = await page.evaluate("[...document.links].map(each => each.href)")
         assert [link for link in links if not link.startswith(shop.console)] == []
+    await page.goto(f"{shop.console}permissions?tenant={shop.name}")
+    for app in ("agent", "twice"):
+        await expect(page.get_by_role("columnheader", name=app)).to_be_visible()
+    await expect(page.locator(".matrix tbody tr").first.locator(".tick:visible")).to_have_count(2)
     await page.locator(".menu.right > summary").click()
     assert await page.evaluate(outside, ".menu nav") == []
     await page.mouse.click(5, 790)
@@ -132,4 +154,6 @@ async def test_the_console_is_safe_in_a_browser(page, shop):
     await approvals_are_not_given_unread(page, shop)
     await a_new_apps_keys_are_shown(page, shop)
     await input_outlives_a_rival_and_a_sign_in(page, shop)
+    await a_long_name_pushes_no_column_out(page, shop)
+    await a_reason_outlives_revealing(page, shop)
     await every_page_fits_a_phone(page, shop)

@@ -201,3 +201,78 @@ async def test_an_uploaded_openapi_document_is_imported_reviewed_and_promoted(sh
     await keeper.do("connectors/pets", "promote")
     assert "Connected to" in (await keeper.do("connectors/pets", "doctor")).text
     assert (await shop.invoke("pets.list")).version == "1.1.0"
+
+
+async def test_a_guard_that_a_canary_loses_is_told_wherever_it_matters(shop, keeper):
+    await release(shop, "1.0.0", action("pay", approval=True), action("find", "GET"), action("same"))
+    await release(
+        shop, "1.1.0", action("pay"), action("find", "GET", "/v2"), action("same"), canary_percent=5
+    )
+
+    page = await keeper.open("connectors/crm")
+    assert "Contract 1.0.0 Stable" in page.text
+    marks = page.tree.xpath("//tbody//a[contains(@class, 'badge')]/text()")
+    assert marks == ["Weaker in the canary: approval", "Differs in the canary"]
+    assert page.form("promote").get("data-confirm").endswith("loosens guards: pay (approval)")
+    [row] = (await keeper.open("connectors/crm/diff", q="pay")).tree.xpath("//tbody/tr")
+    assert "Weaker guard" in row.text_content() and not row.find_class("good")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lost"),
+    [
+        ({"approval": True}, {"approval": {"when": "params.region == 'north'"}}, ["approval"]),
+        ({"approval": {"when": "params.region == 'north'"}}, {"approval": True}, []),
+        ({"approval": {"expires_after": 60}}, {}, ["approval"]),
+        ({}, {"approval": True}, []),
+        ({"bind": {"region": "caller.user_id"}}, {}, ["bind"]),
+        ({}, {"duplicate_window": 0}, ["duplicate_window"]),
+        ({}, {"effect": "read"}, ["effect"]),
+        ({"required_scopes": ["a", "b"]}, {"required_scopes": ["a"]}, ["required_scopes"]),
+    ],
+)
+async def test_a_change_names_the_guard_that_it_weakens(shop, old, new, lost):
+    for version, keys in (("1.0.0", old), ("2.0.0", new)):
+        await release(shop, version, action("pay", input_schema=REGION, **keys))
+    [report] = (await shop.admin("GET", "connectors/crm/diff", tenant=shop.name))["connectors"]
+    assert [each["lost_guard"] for each in report["changes"] if each["lost_guard"]] == lost
+
+
+async def test_a_review_is_not_approved_behind_a_filter(shop, keeper):
+    await release(shop, "1.0.0", action("find"))
+    await shop.admin("PATCH", f"tenants/{shop.name}", {"reviews": 1})
+    await release(shop, "1.1.0", action("find"), *(action(f"a{n}") for n in range(51)))
+
+    page = await keeper.open("connectors/crm/diff", q="zzz")
+    assert verbs(page) == ["reject"]
+    page = await follow(keeper, page, "clear the filter")
+    assert page.form("approve").get("data-confirm").endswith("Changes on other pages: 2.")
+
+
+async def test_changes_of_contract_are_told_in_the_pages_language(shop, keeper):
+    def schema(*required, **properties):
+        return {"type": "object", "properties": properties, "required": required}
+
+    text, whole = {"type": "string"}, {"type": "integer"}
+    before = schema(n=whole, gone=text, low=whole, kind=text, typed=text, shape=text)
+    after = schema(
+        "n",
+        n=whole,
+        new=text,
+        low=whole | {"minimum": 1},
+        kind=text | {"enum": ["a"]},
+        typed=whole,
+        shape=text | {"pattern": "a{2}"},
+    )
+    old = action("find", "GET", input_schema=before, output_schema=schema("x", x=text, y=text))
+    new = action("find", input_schema=after, output_schema=schema(x=text, z=text), required_scopes=["s"])
+    await release(shop, "1.0.0", old, action("old"))
+    await release(shop, "2.0.0", new)
+    [report] = (await shop.admin("GET", "connectors/crm/diff", tenant=shop.name))["connectors"]
+    told = [each["message"] for each in report["changes"] if each["kind"] not in ("edited", "effect_changed")]
+
+    english = (await keeper.open("connectors/crm/diff")).text
+    await keeper.open("prefer", language="zh")
+    chinese = (await keeper.open("connectors/crm/diff")).text
+    assert len(told) == 12 and "输入 n 现在是必填项" in chinese
+    assert [each for each in told if each not in english or each in chinese] == []

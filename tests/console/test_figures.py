@@ -1,5 +1,6 @@
 import pytest
 
+from agent_reach.console.charts import line
 from agent_reach.console.figures import duration, estimate, number, percent, seconds, size
 
 
@@ -24,10 +25,18 @@ from agent_reach.console.figures import duration, estimate, number, percent, sec
         (seconds, 0, "0 s"),
         (duration, 1449.4, "1.449 s"),
         (duration, 12.34, "12.3 ms"),
-        (estimate, 1.475, "≈1.5 s"),
+        (estimate, 57, "30–60 s"),
+        (estimate, 0.075, "50–75 ms"),
+        (estimate, 0.8, "750 ms–1 s"),
+        (estimate, 0.0004, "≤1 ms"),
+        (estimate, 21600, ">1 h"),
         (size, 1536, "1.5 KiB"),
         (size, 1537, "≈1.5 KiB"),
     ],
 )
 def test_a_figure_is_exact_or_marked(show, value, text):
     assert show(value) == text
+
+
+def test_an_axis_has_round_labels():
+    assert [label for _, label in line([0.45], 0.995, percent, share=True).grid] == ["100%", "70%", "40%"]

@@ -14,7 +14,7 @@ async def test_targets_are_shown_exactly_and_judged_on_counts(shop):
     text = (await (await signed_in(shop)).open("", tenant=shop.name)).text
     for target in ("99.999%", "1 h 1 min 40 s", "12,345,678,901"):
         assert f"Target {target} Met" in text
-    assert "Sync p95 ≈" in text
+    assert re.search(r"Sync p95 (≤|[\d. ms]+–)[\d.]+ m?s", text)
     assert "0 of 1 calls took longer" in text
 
 

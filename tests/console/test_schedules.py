@@ -57,3 +57,12 @@ async def test_each_mistake_stands_beside_its_field_in_the_pages_language(shop):
         assert list(refused.errors) == [field], (typed, refused.problem)
         assert not refused.errors[field].isascii()
         assert refused.form("create").fields[field].strip() == typed
+
+
+async def test_a_missing_param_is_named(shop):
+    schema = {"type": "object", "properties": {"region": {"type": "string"}}, "required": ["region"]}
+    await shop.register(action("send", input_schema=schema))
+    admin = await signed_in(shop)
+    await admin.open("prefer", language="zh")
+    refused = await admin.submit(await admin.open("schedules", tenant=shop.name), "create", **YEARLY)
+    assert "region" in refused.errors["params"] and "required" not in refused.problem

@@ -83,3 +83,15 @@ async def test_a_replay_says_how_many_and_an_acknowledged_alert_keeps_its_row(sh
     after = await keeper.submit(page, "ack", top)
     assert [row.xpath(".//*[@name='id']/@value") for row in after.tree.xpath("//tbody/tr")] == [[], [below]]
     assert len((await keeper.open("alerts")).tree.xpath("//tbody/tr")) == 1
+
+
+async def test_an_unknown_writes_alert_closes_with_its_actions_last(each_shop):
+    shop = each_shop
+    await shop.register(action("pay"), action("mail"))
+    for path in ("/pay", "/mail"):
+        shop.upstream.on(path, hang_up)
+    lost = [await shop.invoke(name, {"n": n}, wait=30) for n, name in enumerate(("pay", "pay", "mail"))]
+    admin = await signed_in(shop)
+    for reply, left in zip(lost, (["mail", "pay"], ["mail"], []), strict=True):
+        await admin.do(f"tasks/{reply.task_id}", "resolve", applied="true")
+        assert sorted(each["subject"] for each in await shop.admin("GET", "alerts", tenant=shop.name)) == left

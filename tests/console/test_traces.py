@@ -205,3 +205,59 @@ async def test_a_debug_call_is_not_offered_where_it_could_only_fail(shop, keeper
     assert "Send call" not in (await viewer.open("connectors/crm/call")).text
     await shop.admin("POST", "connectors/crm/disable", tenant=shop.name)
     assert "Send call" not in (await keeper.open("connectors/crm/call")).text
+
+
+async def test_the_list_shows_the_time_that_it_is_sorted_by(shop, keeper):
+    await shop.register(action("slow", "GET"), action("quick", "GET"))
+
+    async def late(request):
+        await asyncio.sleep(1.05)
+        await shop.invoke("quick")
+        return {}
+
+    shop.upstream.on("/slow", late)
+    await shop.invoke("slow", wait=30)
+    times = (await keeper.open("traces")).tree.xpath("//tbody//time/text()")
+    assert len(times) == 2 and times == sorted(times, reverse=True)
+
+
+async def test_only_a_write_is_maybe_done(shop, keeper):
+    await shop.register(action("find", "GET"), action("pay"), retry={"max": 1})
+    shop.upstream.on("/find", answer(status=503), {}, answer(status=503))
+    shop.upstream.on("/pay", answer(status=503))
+    for name, status in (("find", "success"), ("find", "system_error"), ("pay", "unknown")):
+        reply = await shop.invoke(name)
+        text = (await keeper.open(f"traces/{reply.trace_id}")).text
+        assert (reply.status, "Maybe done" in text) == (status, name == "pay")
+
+
+async def test_a_recent_error_shows_no_backticks(shop, keeper):
+    await shop.register(action("find", "GET"), auth={"type": "bearer", "credential": "absent"})
+    assert "`" in (await shop.invoke("find")).error.message
+    page = await keeper.open("connectors/crm")
+    assert page.tree.xpath("//td/code[@class='quote']") and "`" not in page.text
+
+
+async def test_repairs_are_told_in_the_pages_language(shop, keeper):
+    tags, kind = {"type": "array", "items": TEXT}, TEXT | {"enum": ["big"]}
+    schema = obj(
+        user_id=WHOLE, tags=tags, more=tags, kind=kind, one=WHOLE, none=WHOLE, blank=WHOLE, code=TEXT
+    )
+    await shop.register(action("pay", input_schema=schema))
+    sent = {
+        "userId": "7",
+        "tags": "a",
+        "more": '["a"]',
+        "kind": "BIG",
+        "one": [1],
+        "none": None,
+        "blank": "",
+        "code": 5,
+    }
+    reply = await shop.invoke("pay", sent)
+    [call] = (await shop.admin("GET", f"traces/{reply.trace_id}"))["calls"]
+    assert {"kind": "renamed", "path": "user_id", "facts": {"name": "userId"}} in call["repairs_made"]
+    await keeper.open("prefer", language="zh")
+    page = await keeper.open(f"traces/{reply.trace_id}")
+    told = [each.text_content() for each in page.tree.xpath("//small[span[@class='mono']]")]
+    assert len(told) == len(call["repairs"]) == 9 and not any(each.isascii() for each in told)

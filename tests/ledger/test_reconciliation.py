@@ -163,6 +163,7 @@ async def test_with_no_probe_an_operator_settles_it(shop, upstream, applied, sta
     upstream.on("/create", hang_up)
     reply = await shop.invoke("create", callback_url=f"{upstream.url}/cb")
     flag = "--applied" if applied else "--not-applied"
+    assert await alert_kinds(shop) == ["unknown_write"]
 
     assert shop.gateway.cli("task", "resolve", reply.task_id, flag, "--reason", "Looked.").returncode == 0
     second = shop.gateway.cli("task", "resolve", reply.task_id, flag)
@@ -174,7 +175,7 @@ async def test_with_no_probe_an_operator_settles_it(shop, upstream, applied, sta
         "Looked.",
     )
     assert (second.returncode, "Only an UNKNOWN task" in second.stderr) == (1, True)
-    assert await alert_kinds(shop) == ["unknown_write"]
+    assert await alert_kinds(shop) == []
     await eventually(lambda: state in [each.json["state"] for each in upstream.at("/cb")])
 
 

@@ -120,7 +120,7 @@ async def test_a_notice_that_contradicts_a_settlement_corrects_it_and_alerts(sho
     await notify(shop, {"data": 7})
 
     assert (await shown(shop, reply))["state"] == "SUCCEEDED"
-    assert await alert_kinds(shop) == ["mismatch", "unknown_write"]
+    assert await alert_kinds(shop) == ["mismatch"]
 
 
 @pytest.mark.parametrize(

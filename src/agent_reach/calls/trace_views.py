@@ -7,6 +7,7 @@ from agent_reach.calls.outgoing import Basis, with_requests
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.observe.logs import log
 from agent_reach.protocol.requests import Caller
+from agent_reach.schema.repair_notes import RepairView
 
 Entry = dict[str, Any]
 
@@ -54,6 +55,10 @@ class TraceView(TypedDict):
     params: NotRequired[Any]
     bound: NotRequired[list[str]]
     repairs: NotRequired[list[Any]]
+    # The same in parts, when an operator reads one trace.
+    repairs_made: NotRequired[list[RepairView]]
+    # Only if an attempt is `maybe_done`.
+    effect: NotRequired[str]
     result: NotRequired[Any]
     meta: NotRequired[dict[str, Any]]
     replayed: NotRequired[bool]

@@ -94,6 +94,9 @@ class Tracer:
             "warnings": reply.warnings,
             PREMASKED: True,
         }
+        if run and run.uncertain:
+            # An attempt that is `maybe_done` means nothing for a read.
+            detail["effect"] = run.action.effect
         if request.traceparent:
             detail["traceparent"] = request.traceparent
         if reply.meta:

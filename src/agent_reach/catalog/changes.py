@@ -1,7 +1,7 @@
 """Comparing two versions of a connector. Every key counts, so a new kind or key needs nothing here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_reach.catalog.edits import MISSING, Edit, edits_between
@@ -41,6 +41,10 @@ class ContractChange:
     new: str | None = None
     # The edits of a schema that it comes from, or the changed lines of a text.
     lines: list[str] = field(default_factory=list)
+    # What `message` says, in parts: `place` in a schema, `how` if its kind has several ways, and values.
+    facts: dict[str, str] = field(default_factory=dict)
+    # The key of a guard that it drops, or may loosen.
+    lost_guard: str | None = None
 
 
 def changes_between(old: Manifest | None, new: Manifest) -> list[ContractChange]:
@@ -59,7 +63,8 @@ def changes_between(old: Manifest | None, new: Manifest) -> list[ContractChange]
             changes += _edited_keys(name, before[name], spec, _CONTRACT)
         else:
             added = f"A new {_effect(spec)}: {spec.description}"
-            changes.append(ContractChange(name, "action_added", False, added, behaviour=True))
+            facts = {"effect": _effect(spec), "description": spec.description}
+            changes.append(ContractChange(name, "action_added", False, added, behaviour=True, facts=facts))
             changes += _edited_keys(name, None, spec, _CONTRACT | {"description"})
     return sorted(changes, key=lambda change: (not change.breaking, not change.behaviour))
 
@@ -80,7 +85,23 @@ def _edited_keys(action: str, old: Part | None, new: Part, but: set[str]) -> Ite
         return {key: value for key, value in found.items() if value is not None}
 
     for edit in edits_between(keys(old), keys(new), ordered=True):
-        yield _edited(action, edit, behaviour=edit.path[0] not in _WORDS)
+        change = _edited(action, edit, behaviour=edit.path[0] not in _WORDS)
+        yield replace(change, lost_guard=str(edit.path[0])) if old and _loosens(edit) else change
+
+
+def _loosens(edit: Edit) -> bool:
+    old, new = (None if value is MISSING else value for value in (edit.old, edit.new))
+    match edit.path:
+        case ("approval",):
+            return bool(old) and (not new or (isinstance(new, dict) and new.get("when") is not None))
+        case ("approval", "when"):
+            # Nobody can tell whether another condition holds as many calls.
+            return new is not None
+        case ("bind", _) | ("reconcile",) | ("compensate",):
+            return new is None
+        case ("min_interval",) | ("duplicate_window",):
+            return new == 0 if old is None else (new or 0) < old
+    return False
 
 
 def _edited(action: str, edit: Edit, behaviour: bool) -> ContractChange:
@@ -93,11 +114,18 @@ def _of_contract(old: ActionSpec, new: ActionSpec) -> Iterator[ContractChange]:
         # What was safe to do with a write is safe with a read. Callers may be repeating a read.
         stronger = STRENGTH.index(_effect(new)) > STRENGTH.index(_effect(old))
         message = f"The effect was {_effect(old)}, and is {_effect(new)}."
-        yield ContractChange(new.name, "effect_changed", stronger, message, behaviour=True)
-    had, has = (", ".join(sorted(set(spec.required_scopes or [spec.name]))) for spec in (old, new))
+        facts, lost = {"was": _effect(old), "now": _effect(new)}, None if stronger else "effect"
+        yield ContractChange(
+            new.name, "effect_changed", stronger, message, True, facts=facts, lost_guard=lost
+        )
+    needed, needs = (set(spec.required_scopes or [spec.name]) for spec in (old, new))
+    had, has = ", ".join(sorted(needed)), ", ".join(sorted(needs))
     if had != has:
         message = f"It needed the scopes {had}, and needs {has}."
-        yield ContractChange(new.name, "scope_changed", not new.internal, message)
+        facts, lost = {"was": had, "now": has}, "required_scopes" if needs < needed else None
+        yield ContractChange(
+            new.name, "scope_changed", not new.internal, message, facts=facts, lost_guard=lost
+        )
 
     inputs, outputs = [], []
     if (old.input_schema, old.bind) != (new.input_schema, new.bind):
@@ -112,7 +140,10 @@ def _of_contract(old: ActionSpec, new: ActionSpec) -> Iterator[ContractChange]:
 
 def _of_schema(action: str, differences: list[Difference], edits: Iterator[Edit]) -> list[ContractChange]:
     """A model reads all of a schema, so every edit is shown: under the difference that it makes, or alone."""
-    changes = [ContractChange(action, each.kind, each.breaking, each.message) for each in differences]
+    changes = [
+        ContractChange(action, each.kind, each.breaking, each.message, facts=_facts(each))
+        for each in differences
+    ]
     # By the name of a property, the change that is about it, or else about something in it.
     about: dict[str | None, ContractChange] = {}
     ranked = sorted(zip(differences, changes, strict=True), key=lambda pair: not pair[0].breaking)
@@ -128,6 +159,11 @@ def _of_schema(action: str, differences: list[Difference], edits: Iterator[Edit]
         else:
             changes.append(_edited(action, edit, behaviour=edit.path[-1] == "default"))
     return changes
+
+
+def _facts(difference: Difference) -> dict[str, str]:
+    how = {"how": difference.how} if difference.how else {}
+    return {"place": difference.place, **how, **dict(difference.facts)}
 
 
 def _constrained(edit: Edit) -> list[str | None]:

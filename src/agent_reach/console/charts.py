@@ -63,7 +63,9 @@ def stacked(layers: dict[str, list[int]], label: Callable[[float], str]) -> Char
 
 
 def _grid(low: float, high: float, label: Callable[[float], str]) -> list[tuple[float, str]]:
-    return [(0, label(high)), (50, label((low + high) / 2)), (100, label(low) if low else "0")]
+    # 1 - 0.6 is not quite 0.4 in binary.
+    low, middle, high = (round(each, 10) for each in (low, (low + high) / 2, high))
+    return [(0, label(high)), (50, label(middle)), (100, label(low) if low else "0")]
 
 
 def _round_up(value: float) -> float:

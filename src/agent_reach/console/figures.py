@@ -2,9 +2,12 @@
 
 import json
 import re
+from bisect import bisect_left
 from decimal import ROUND_FLOOR, Decimal
 
+from agent_reach.observe.figures import in_ms
 from agent_reach.protocol import jsonio
+from agent_reach.store.tables.stats import BOUNDS
 
 # These hide or reorder text, and would let params look like others to whoever approves them.
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
@@ -69,6 +72,11 @@ def percent(share: object) -> str:
     return f"≈{exact.quantize(Decimal(1).scaleb(-places), ROUND_FLOOR).normalize():f}%"
 
 
+def in_percent(share: float) -> str:
+    """For a field, with every digit."""
+    return f"{_decimal(share).scaleb(2):f}"
+
+
 def seconds(value: object) -> str:
     """A setting, exactly: 3,700 is `1 h 1 min 40 s`."""
     if not isinstance(value, int | float):
@@ -90,8 +98,18 @@ def duration(ms: object) -> str:
 
 
 def estimate(value: object) -> str:
-    """Seconds that are known only roughly, as a percentile is."""
-    return f"≈{rough_seconds(value)}" if isinstance(value, int | float) else "–"
+    """A percentile in seconds, as the range that it is known to be in: calls are only counted by bucket."""
+    if not isinstance(value, int | float):
+        return "–"
+    bucket = bisect_left(BOUNDS, ms := in_ms(value))
+    # The last bound also stands for anything above it.
+    if ms >= BOUNDS[-1]:
+        return f">{rough_seconds(BOUNDS[-2] / 1000)}"
+    high = rough_seconds(BOUNDS[bucket] / 1000)
+    if not bucket:
+        return f"≤{high}"
+    low = rough_seconds(BOUNDS[bucket - 1] / 1000)
+    return f"{low.removesuffix(' ' + high.split()[1])}–{high}"
 
 
 def rough_seconds(value: float) -> str:

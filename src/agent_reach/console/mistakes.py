@@ -69,8 +69,25 @@ def problem_of(mistake: Mistake, explains: Mapping[str, InputError] = {}) -> Pro
         details = mistake.reply.error.details
         values = details if isinstance(details, dict) else {}
         return Problem(status, [explained.beside(explained.field or mistake.field, **values)])
+    cause = _SEE_A_COMMAND.sub("", str(mistake))
+    if (
+        code == "invalid_params"
+        and mistake.field
+        and (named := _of_params(mistake.reply.error.details, cause))
+    ):
+        return Problem(status, [named[0].beside(mistake.field)], named[1])
     error = _NOT_VALID.beside(mistake.field) if mistake.field else _BY_CODE.get(code, _REFUSED)
-    return Problem(status, [error], _SEE_A_COMMAND.sub("", str(mistake)))
+    return Problem(status, [error], cause)
+
+
+def _of_params(details: object, cause: str) -> tuple[InputError, str] | None:
+    """Names the params that a schema refuses. The cause is kept unless that says it all."""
+    problems = details.get("problems", ()) if isinstance(details, dict) else ()
+    if not (names := ", ".join(dict.fromkeys(each["path"] for each in problems if each.get("path")))):
+        return None
+    if all(each["problem"].startswith("is required") for each in problems):
+        return InputError("The action needs these params too: {names}", names=names), ""
+    return InputError("These params are missing or cannot be used: {names}", names=names), cause
 
 
 def _of_fault(fault: ErrorDetails, explains: Mapping[str, InputError]) -> InputError:

@@ -1,6 +1,6 @@
 """A page: what it shows, and what its forms do. A form posts to its own page, and names its verb in `do`."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ class Done:
 
     A good notice is shown only if the operation's audit entry shows a change. `once` is added to that page's
     context, for what is shown only then, such as a new key. Its values are stored as JSON.
+    The texts of `more` are said after it, with the same `values`.
     """
 
     def __init__(
@@ -26,9 +27,11 @@ class Done:
         to: str | None = None,
         tone: Literal["good", "plain", "warn", "bad"] = "good",
         once: Context | None = None,
+        more: Sequence["Done"] = (),
         **values: object,
     ) -> None:
         self.text, self.to, self.tone, self.once, self.values = text, to, tone, once or {}, values
+        self.more = [each.text for each in more]
 
 
 Loader = Callable[[PageRequest], Awaitable[Context]]

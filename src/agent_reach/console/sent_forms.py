@@ -42,11 +42,18 @@ class SentForms:
             return True
 
         while not await self._database.transact(claim):
-            while rows := await self._database.rows(select(forms.c.answer).where(_this(key))):
-                if rows[0]["answer"] or time.monotonic() > give_up:
-                    return False
-                await asyncio.sleep(_PAUSE)
+            if await self.was_sent(key, give_up):
+                return False
         return True
+
+    async def was_sent(self, key: str, give_up: float | None = None) -> bool:
+        """If it is being acted on, this waits until it has an answer or is released."""
+        give_up = give_up or time.monotonic() + _PATIENCE
+        while rows := await self._database.rows(select(forms.c.answer).where(_this(key))):
+            if rows[0]["answer"] or time.monotonic() > give_up:
+                return True
+            await asyncio.sleep(_PAUSE)
+        return False
 
     async def release(self, key: str) -> None:
         """For a form that changed nothing, and so may be sent again."""

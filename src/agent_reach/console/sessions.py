@@ -89,6 +89,12 @@ class ConsoleSessions:
         )
         return Operator.of(rows[0]) if rows else None
 
+    async def carry_over(self, secret: str, token: str) -> None:
+        """Keeps this one session through a rotation of its operator's token."""
+        this = sessions.c.secret_hash == token_hash(secret), sessions.c.kind == "session"
+        moved = update(sessions).where(*this).values(token_hash=token_hash(token))
+        await self._database.transact(lambda tx: tx.change(moved))
+
     async def end(self, secret: str) -> None:
         this = sessions.c.secret_hash == token_hash(secret), sessions.c.kind == "session"
 

@@ -188,6 +188,9 @@ class Site:
             request.form = await read_form(request.http, limit)
             # The session may have ended while the form was arriving.
             request.operator = await self._sessions.holder_of(request.secret)
+            # Its first sending may have rotated the session's token, and be about to carry the session over.
+            if request.operator is None and await self._forms.was_sent(request.fingerprint()):
+                request.operator = await self._sessions.holder_of(request.secret)
         if request.operator is not None:
             # An operator may have just changed something through another node.
             await self._services.revision.refresh()

@@ -32,6 +32,7 @@ class Answer:
     once: Context = field(default_factory=dict)
     # With none, the answer is shown under the form as it was typed.
     to: str | None = None
+    more: list[str] = field(default_factory=list)
 
 
 class OutOfDate(InputError):
@@ -87,7 +88,7 @@ async def submit(
     with suppress(StoreUnavailable):
         await (forms.keep(key, answer) if changes or answer.to else forms.release(key))
         return answer
-    return Answer(answer.text, answer.tone, answer.values, answer.once)
+    return Answer(answer.text, answer.tone, answer.values, answer.once, more=answer.more)
 
 
 async def _act(
@@ -126,4 +127,4 @@ def _answer(outcome: Done | Context, changed: bool, request: PageRequest) -> Ans
     to = outcome.to or request.here()
     if outcome.tone == "good" and not changed:
         return Answer(_UNCHANGED.text, to=to)
-    return Answer(outcome.text, outcome.tone, outcome.values, outcome.once, to)
+    return Answer(outcome.text, outcome.tone, outcome.values, outcome.once, to, outcome.more)

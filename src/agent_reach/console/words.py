@@ -25,6 +25,7 @@ _BY_TONE = {
         "not_done": "Not done",
         "refused": "Refused",
         "breaking": "Breaking",
+        "lost_guard": "Weaker guard",
     },
     "warn": {
         "unknown": "Unknown",

@@ -220,6 +220,8 @@ class Ledger:
             task = transition.task
             if former:
                 self._write(tx, former, task, "id = ?", task.id)
+                if former.state == "UNKNOWN":
+                    _close_unknown_write(tx, former)
             else:
                 unwritten[task.id] = task
             self._follow(tx, None, transition, new.terms)
@@ -270,6 +272,8 @@ class Ledger:
         task, was, origin = transition.task, before.state if before else None, transition.task.call.origin
         if was == "AWAITING_APPROVAL" != task.state:
             withdraw(tx, wording.approval_request(task))
+        if was == "UNKNOWN" != task.state:
+            _close_unknown_write(tx, task)
         for alert in transition.alerts:
             self._alerts.store(tx, alert)
         if terms.workflow and task.state == "WAITING" and was in (None, "AWAITING_APPROVAL"):
@@ -293,6 +297,16 @@ class Ledger:
             run = self.locked(tx, run_id)
             if run and (reopened := self.apply_in(tx, run, StepTookEffect(attempt), Terms(workflow=True))):
                 runs.start(tx, reopened.task, late_step=place)
+
+
+def _close_unknown_write(tx: Transaction, task: TaskRecord) -> None:
+    """Its action's alert, unless another of its writes is unknown."""
+    alert = wording.alert("unknown_write", task, "")
+    # Or else two that are settled at once would each see the other as unknown.
+    dialects.lock(tx.connection, [alert.key])
+    alike = tasks.c.state == "UNKNOWN", tasks.c.tenant == task.tenant, tasks.c.action == task.action
+    if not tx.rows(select(tasks.c.id).where(*alike, BY_STATE).limit(1)):
+        withdraw(tx, alert)
 
 
 def _is_same_run(task: TaskRecord, seen: TaskRecord | None) -> bool:

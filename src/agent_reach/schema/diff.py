@@ -48,6 +48,9 @@ class Difference(NamedTuple):
     message: str
     # Such as `lines[].sku`. Empty for the whole.
     place: str = ""
+    # What `message` says, for those who word it themselves: which way, if its kind has several, and of what.
+    how: str = ""
+    facts: tuple[tuple[str, str], ...] = ()
 
 
 def input_differences(old: Schema, new: Schema, aliases: dict[str, list[str]]) -> list[Difference]:
@@ -96,10 +99,10 @@ def _walk(
 def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> Iterator[Difference]:
     subject = f"Input {path}" if path else "The input"
     if before.types - now.types:
-        yield Difference("input_narrowed", True, f"{subject} {_retyped(before, now)}.", path)
+        yield _retyped("input_narrowed", subject, path, before, now)
     for kept in sorted(before.types & now.types, key=_NAMES.__getitem__):
-        for how in narrowings(before, now, kept):
-            yield Difference("input_narrowed", True, f"{subject} {how}.", path)
+        for text, how, facts in narrowings(before, now, kept):
+            yield Difference("input_narrowed", True, f"{subject} {text}.", path, how, tuple(facts.items()))
     if dict not in before.types & now.types:
         return
 
@@ -122,13 +125,13 @@ def _in_input(path: str, before: Shape, now: Shape, renamed: dict[str, str]) -> 
                 "input_added", False, f"Input {_at(path, name)} is new, and optional.", _at(path, name)
             )
     if _invites(before) and not (now.invites_others or _takes_any_key(now, top=not path)):
-        yield Difference("input_narrowed", True, f"{subject} no longer takes other keys.", path)
+        yield Difference("input_narrowed", True, f"{subject} no longer takes other keys.", path, "closed")
 
 
 def _in_output(path: str, before: Shape, now: Shape) -> Iterator[Difference]:
     if now.types - before.types and (path or not now.says_nothing):
         subject = f"Output {path}" if path else "The output"
-        yield Difference("output_retyped", True, f"{subject} {_retyped(before, now)}.", path)
+        yield _retyped("output_retyped", subject, path, before, now)
     if dict not in before.types & now.types:
         return
     for name in before.names:
@@ -136,7 +139,11 @@ def _in_output(path: str, before: Shape, now: Shape) -> Iterator[Difference]:
             yield Difference("output_removed", True, f"Output {_at(path, name)} is removed.", _at(path, name))
         elif name in before.required and name not in now.required:
             yield Difference(
-                "output_removed", True, f"Output {_at(path, name)} may now be missing.", _at(path, name)
+                "output_removed",
+                True,
+                f"Output {_at(path, name)} may now be missing.",
+                _at(path, name),
+                "optional",
             )
     for name in now.names:
         if name not in before.names:
@@ -154,14 +161,16 @@ def _takes_any_key(shape: Shape, top: bool) -> bool:
     return bool(shape.field(_UNDECLARED).types) and not (top and shape.lists_properties)
 
 
-def _retyped(before: Shape, now: Shape) -> str:
+def _retyped(kind: str, subject: str, path: str, before: Shape, now: Shape) -> Difference:
     def words(shape: Shape) -> str:
         if shape.types >= _NAMES.keys():
             return "anything"
         named = shape.types - {int} if float in shape.types else shape.types
         return " or ".join(word for kind, word in _NAMES.items() if kind in named) or "nothing"
 
-    return f"was {words(before)}, and is {words(now)}"
+    was, has = words(before), words(now)
+    message = f"{subject} was {was}, and is {has}."
+    return Difference(kind, True, message, path, "type", (("was", was), ("now", has)))
 
 
 def _at(path: str, name: str) -> str:
@@ -177,21 +186,23 @@ class _Limits:
     values: frozenset[str] | None
 
 
-def narrowings(old: Shape, new: Shape, of: type) -> Iterator[str]:
-    """How `new` refuses a value of this type that `old` allows."""
+def narrowings(old: Shape, new: Shape, of: type) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """How `new` refuses a value of this type that `old` allows: in words, as a code, and its facts."""
     if of not in _KEYWORDS:
         return
     before, now = (shape.fold(of, partial(_read, of), _both, _either) for shape in (old, new))
     if now.values is not None and before.values is None:
-        yield f"now takes only {_listed(now.values)}"
+        yield f"now takes only {_listed(now.values)}", "only", {"values": _listed(now.values)}
     elif now.values is not None and before.values and (gone := before.values - now.values):
-        yield f"no longer takes {_listed(gone)}"
+        yield f"no longer takes {_listed(gone)}", "without", {"values": _listed(gone)}
     low, high, _ = _KEYWORDS[of]
     for word, sign, was, bound in ((low, 1, before.low, now.low), (high, -1, before.high, now.high)):
         if bound > was:
-            yield f"has a tighter {word}: {sign * bound[0]:.15g}{', exclusive' if bound[1] else ''}"
+            value = f"{sign * bound[0]:.15g}"
+            text = f"has a tighter {word}: {value}{', exclusive' if bound[1] else ''}"
+            yield text, "exclusive_bound" if bound[1] else "bound", {"keyword": word, "value": value}
     for word, rule in sorted(now.rules - before.rules):
-        yield f"has a new {word}: {clip(rule, 80)}"
+        yield f"has a new {word}: {clip(rule, 80)}", "rule", {"keyword": word, "value": clip(rule, 80)}
 
 
 def _listed(values: frozenset[str]) -> str:

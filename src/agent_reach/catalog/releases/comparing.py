@@ -30,6 +30,8 @@ class ChangeView(TypedDict):
     old: str | None
     new: str | None
     lines: list[str]
+    facts: dict[str, str]
+    lost_guard: str | None
 
 
 # `from` is a keyword.

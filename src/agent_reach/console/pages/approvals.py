@@ -19,6 +19,11 @@ from agent_reach.protocol.replies import Refusal
 _CARDS = 20
 _NAMED_STEPS = 5
 _NOT_HELD = {"conflict": InputError("It no longer awaits approval.")}
+_LEFT = {
+    "stays": Done("Stays in place: {stays}."),
+    "undone": Done("To be undone: {undone}."),
+    "unsettled": Done("Not settled yet: {unsettled}."),
+}
 _ICON = "M12 3l8 3v6c0 4-3 8-8 9-5-1-8-5-8-9V6zM9 12l2 2 4-4"
 
 
@@ -83,19 +88,16 @@ def _rejected(after: TaskView, to: str) -> Done:
 
     def steps(*fates: str) -> str:
         found = [each["step"] for each in run["steps"] if each["fate"] in fates]
-        return ", ".join(found[:_NAMED_STEPS]) + ("…" if len(found) > _NAMED_STEPS else "") or "–"
+        return ", ".join(found[:_NAMED_STEPS]) + ("…" if len(found) > _NAMED_STEPS else "")
 
     if all(each["fate"] == "read" for each in run["steps"]):
         return Done(
             "Rejected {action} for {app}, so {run} stops. It has changed nothing.", run=run["action"], **rest
         )
-    return Done(
-        "Rejected {action} for {app}, so {run} stops. Stays in place: {stays}. To be undone: {undone}. "
-        "Not settled yet: {unsettled}.",
-        tone="warn",
-        run=run["action"],
-        stays=steps("stays"),
-        undone=steps("undoable", "undoing", "undone"),
-        unsettled=steps("unsettled"),
-        **rest,
-    )
+    left = {
+        "stays": steps("stays"),
+        "undone": steps("undoable", "undoing", "undone"),
+        "unsettled": steps("unsettled"),
+    }
+    rest |= left | {"tone": "warn", "more": [_LEFT[fate] for fate, names in left.items() if names]}
+    return Done("Rejected {action} for {app}, so {run} stops.", run=run["action"], **rest)

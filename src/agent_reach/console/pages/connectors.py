@@ -9,6 +9,7 @@ from agent_reach.api.admin.operations.connectors import examine_connector, list_
 from agent_reach.api.admin.operations.stats import connector_stats
 from agent_reach.api.admin.operations.traces import list_traces
 from agent_reach.api.admin.paging import Paging, page_of_list
+from agent_reach.catalog.changes import EVERY_ACTION
 from agent_reach.console.figures import number
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
@@ -18,6 +19,7 @@ from agent_reach.console.request import PageRequest
 
 _ICON = "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v3"
 _LISTED = ("calls", "success_rate", "p95_sync")
+_NAMED_GUARDS = 10
 
 
 @page("/connectors", "connectors.html", Link("Connectors", "configure", 90, _ICON))
@@ -79,9 +81,31 @@ async def connector(request: PageRequest) -> Context:
         "figures": figures,
         "by_version": {each["version"]: each for each in figures.get("versions", ())},
         "errors": errors.items,
+        "canary_changes": await _canary_changes(request, found),
         "may_release": may_release,
         "receivers": _receivers(request, found) if may_release else [],
     }
+
+
+async def _canary_changes(request: PageRequest, connector: Mapping[str, Any]) -> Context:
+    """The actions in which the canary acts differently, and by action the guards that it weakens."""
+    differing: set[str] = set()
+    lost: dict[str, dict[str, None]] = {}
+    # A canary that cannot be loaded has no health.
+    if connector["stable"] and "health" in (canary := connector["canary"] or {}):
+        versions = connector["stable"], canary["version"]
+        found = await releases.compare_versions(
+            request.actor, connector["name"], connector["tenant"], *versions
+        )
+        for change in found["connectors"][0]["changes"]:
+            if change["breaking"] or change["behaviour"]:
+                differing.add(change["action"])
+            if guard := change["lost_guard"]:
+                name = connector["name"] if change["action"] == EVERY_ACTION else change["action"]
+                lost.setdefault(name, {})[guard] = None
+    named = [f"{name} ({', '.join(guards)})" for name, guards in lost.items()]
+    summary = ", ".join(named[:_NAMED_GUARDS]) + ("…" if named[_NAMED_GUARDS:] else "")
+    return {"differing": differing, "throughout": EVERY_ACTION in differing, "lost": lost, "summary": summary}
 
 
 def _receivers(request: PageRequest, connector: Mapping[str, Any]) -> list[str]:

@@ -7,7 +7,9 @@ from agent_reach.api.admin.operations.operators import NewOperator, RoleGrant, R
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
+from agent_reach.console.sessions import ConsoleSessions
 from agent_reach.identity.operators import FIRST_OPERATOR
+from agent_reach.store.database import CommitInDoubt, StoreUnavailable
 
 _TAKEN = InputError("An operator of this name exists.", field="name")
 
@@ -71,8 +73,11 @@ async def demote(request: PageRequest) -> Done:
 async def rotate(request: PageRequest) -> Done | Context:
     now = await operations.rotate_token(request.actor, request.path["operator"])
     if now["name"] == request.actor.operator.name:
-        # Their session has just ended, so no later page could show it.
-        return {"issued": now}
+        try:
+            await ConsoleSessions(request.services.database).carry_over(request.secret, now["token"])
+        except (StoreUnavailable, CommitInDoubt):
+            # Their session may have ended, so no later page could show it.
+            return {"issued": now}
     return Done("{name} has a new token.", once={"issued": now}, name=now["name"])
 
 

@@ -1,7 +1,10 @@
 """Tenants."""
 
+from decimal import Decimal
+
 from agent_reach.api.admin.operations.tenants import NewTenant, create_tenant, list_tenants, set_tenant_rules
-from agent_reach.console.forms import given
+from agent_reach.console.figures import in_percent
+from agent_reach.console.forms import Form, given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest
@@ -34,14 +37,24 @@ async def create(request: PageRequest) -> Done:
 async def tenant(request: PageRequest) -> Context:
     for each in request.tenants:
         if each["name"] == request.path["tenant"]:
-            return {"tenant": each, "defaults": TenantRules.model_validate({})}
+            defaults = TenantRules.model_validate({}).model_dump()
+            return {"tenant": each, "typed": _as_typed(each), "defaults": _as_typed(defaults)}
     raise InputError("It is not there, or not any more.", status=404)
+
+
+def _as_typed(rules: Context) -> Form:
+    return Form.showing(rules | {"success_target": in_percent(rules["success_target"])})
 
 
 @tenant.does("set", runs=set_tenant_rules)
 async def set_rules(request: PageRequest) -> Done:
     form = request.form
     typed = given(**{name: form.number(name) for name in _NUMBERS})
+    if percent := typed.get("success_target"):
+        if percent > 100:
+            raise InputError("Enter {le} or less.", field="success_target", le=100)
+        # In binary, 99.9 / 100 is not 0.999.
+        typed["success_target"] = float(Decimal(form["success_target"]).scaleb(-2))
     typed["require_dynamic_credentials"] = form.ticked("require_dynamic_credentials")
     # Every rule is sent, so that one which was emptied goes back to its default.
     rules = TenantRules.model_validate(TenantRules.model_validate(typed).model_dump())

@@ -11,6 +11,7 @@ from agent_reach.api.services import Services
 from agent_reach.calls.trace_views import TraceView, in_brief, in_full
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.protocol.replies import Refusal, Status
+from agent_reach.schema.repair_notes import in_parts
 
 Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Unix seconds.")]
 
@@ -62,4 +63,8 @@ async def show_trace(services: Services, access: OperatorScope, trace_id: InPath
     """Each attempt has its `request`, and its `answer` if that failed or lost fields."""
     if not (calls := await services.traces.under(trace_id, tenant=access.tenants(None))):
         raise Refusal("not_found", f"There is no trace {trace_id}. See `trace list`.")
-    return {"trace_id": trace_id, "calls": [await in_full(each, services.catalog) for each in calls]}
+    shown = [await in_full(each, services.catalog) for each in calls]
+    for each in shown:
+        if repairs := each.get("repairs"):
+            each["repairs_made"] = [in_parts(note) for note in repairs]
+    return {"trace_id": trace_id, "calls": shown}
