@@ -28,7 +28,7 @@ from agent_reach.store.tables import task
 
 WEEK = 7 * 86400
 TARGETS = {f"tenant{number}": Targets() for number in range(5)}
-DETAIL = f'{{"result":"{"x" * 400}"}}'
+DETAIL = f'{{"app":"agent","address":null,"attempts":[],"error":null,"result":"{"x" * 400}"}}'
 SEARCHES: dict[str, dict[str, str | list[str]]] = {
     "newest": {},
     "common status": {"status": "success"},

@@ -125,7 +125,7 @@ async def test_only_what_is_resolved_is_pruned(own_gateway, database_env, upstre
 
         await shop.admin("POST", f"tasks/{unknown}/resolve", {"applied": True})
         await shop.admin("POST", "callbacks/drop")
-        for alert in alerts:
+        for alert in await shop.admin("GET", "alerts"):
             await shop.admin("POST", f"alerts/{alert['id']}/ack")
         await prune_to(kept - {dead, unknown, disputed})
         await asyncio.sleep(0.01)
