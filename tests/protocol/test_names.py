@@ -60,3 +60,11 @@ def test_globs_match_as_the_standard_library_has_it():
         listed = ["".join(rng.choices("ab*", k=rng.randrange(6))) for _ in range(rng.randrange(4))]
         text = "".join(rng.choices("ab", k=rng.randrange(6)))
         assert globs.any_of(listed).match(text) == any(fnmatchcase(text, each) for each in listed)
+
+
+def test_globs_answer_alike_before_and_after_their_memory_is_full():
+    granted = globs.any_of(["crm.*", "mail"])
+    names = [f"{start}{number}" for number in range(200) for start in ("crm.", "mail")]
+    for _ in range(2):
+        assert list(filter(granted.match, names)) == names[::2]
+    assert len(granted._matches) < 100
