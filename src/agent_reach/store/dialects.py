@@ -1,5 +1,6 @@
 """All that differs between SQLite and PostgreSQL."""
 
+import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,6 +38,10 @@ _END_STALLED = text(
 )
 
 _ADVISORY_LOCKS = "SELECT pg_advisory_xact_lock(n) FROM unnest(CAST(? AS bigint[])) AS n"
+
+# Most of a task's columns are null or boolean. Without these, the driver searches for an adapter for each.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(type(None), lambda _: None)
 
 
 class StoreUnavailable(Exception):
