@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse, Response
 
 from agent_reach import __version__
 from agent_reach.console import assets, figures
+from agent_reach.console.kept_input import keep_secret, unplaced_input
 from agent_reach.console.language import InputError, translate
 from agent_reach.console.mistakes import Problem
 from agent_reach.console.page import Context
@@ -58,6 +59,7 @@ TEMPLATES = Environment(
 )
 TEMPLATES.globals |= {"url": url, "asset": assets.url_of, "version": __version__, "tones": TONES}
 TEMPLATES.globals |= {"menu": {each.path.strip("/") or "overview": each.link for each in MENU}}
+TEMPLATES.globals["keep_secret"] = keep_secret
 TEMPLATES.filters |= {
     "pretty": partial(figures.as_json, indent=2),
     "compact": figures.as_json,
@@ -105,7 +107,7 @@ async def render(
                 "headline": say(HEADLINES[problem.status]),
                 "errors": [(source.labels.get(each.field or ""), said(each)) for each in problem.errors],
                 "cause": problem.cause,
-                "unplaced": request.unplaced_input(),
+                "unplaced": unplaced_input(request),
             }
         return _ADDRESS.sub(rf'\1="{_way_to_root(request)}', page.render(common | context))
 

@@ -4,14 +4,12 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
-from cryptography.exceptions import InvalidTag
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -23,12 +21,9 @@ from agent_reach.console.language import InputError, language_of
 from agent_reach.console.sessions import new_secret
 from agent_reach.identity.operators import Operator
 from agent_reach.protocol import jsonio
-from agent_reach.store.database import StoreUnavailable
 
 ROOT = "/console"
 ROWS = 50
-# What every form has besides its own fields.
-_COMMON_FIELDS = ("csrf", "do", "id", "nonce", "seen")
 
 
 def url(*segments: str, **query: Any) -> str:
@@ -112,40 +107,6 @@ class PageRequest:
         """What a form's fields hold, and the stored values."""
         stored = self.offered[verb, id] = Form.showing(values)
         return self.form if self.is_refilled(verb, id) else stored, stored
-
-    def unplaced_input(self) -> dict[str, str]:
-        """What was typed into a form that the page no longer has."""
-        form = self.form
-        if not self.refill or (form["do"], form["id"]) in self.offered:
-            return {}
-        typed = {name: text for name, text in form.items() if text and name not in _COMMON_FIELDS}
-        return {
-            name: text for name, text in typed.items() if f"{name.removesuffix('.kept')}.kept" not in form
-        }
-
-    def carry(self) -> str:
-        """The form that was sent, sealed, to be carried through a sign-in."""
-        return self.services.cipher.seal(self.form, f"console/carried{self.http.scope['path']}")
-
-    def take_back(self) -> None:
-        self.form = Form(
-            self._opened(self.form["carried"], f"console/carried{self.http.scope['path']}") or {}
-        )
-
-    def keep_secret(self, name: str, form: Form) -> str:
-        """A secret that was typed goes back into a page only sealed."""
-        return self.services.cipher.seal(form[name], f"console/{self.csrf}") if form[name] else ""
-
-    def open_secrets(self) -> None:
-        """A secret's field that was left empty has what was typed before the form was refused."""
-        for kept in [name for name, sealed in self.form.items() if sealed and name.endswith(".kept")]:
-            name = kept.removesuffix(".kept")
-            self.form[name] = self.form[name] or self._opened(self.form[kept], f"console/{self.csrf}") or ""
-
-    def _opened(self, sealed: str, place: str) -> Any:
-        with suppress(InvalidTag, ValueError, StoreUnavailable):
-            return self.services.cipher.unseal(sealed, place)
-        return None
 
     def may_change(self, tenant: str | None = None) -> bool:
         """Only for leaving out buttons that the admin API would refuse."""

@@ -13,6 +13,7 @@ from agent_reach.api.wire import address_of
 from agent_reach.calls.tracing import refusal_for
 from agent_reach.console import assets
 from agent_reach.console.forms import Form, read_form
+from agent_reach.console.kept_input import carry, take_back
 from agent_reach.console.language import LANGUAGES, InputError
 from agent_reach.console.mistakes import MISTAKES, Mistake, Problem, problem_of
 from agent_reach.console.page import Context, Done, Page
@@ -76,7 +77,7 @@ class Site:
             ended = InputError(
                 "Your session has ended, and nothing was sent. Sign in to get your input back."
             )
-            return await self._door(request, request.here(), request.carry(), Problem(401, [ended]))
+            return await self._door(request, request.here(), carry(request), Problem(401, [ended]))
         if request.http.method == "POST":
             return await self._take(page, request)
         key = request.cookie("answer")
@@ -123,7 +124,7 @@ class Site:
         action = None
         try:
             if request.form["carried"]:
-                request.take_back()
+                take_back(request)
                 request.refill = True
                 back = Done("This is what you had entered. It has not been sent yet.")
                 return await self._show(page, request, Answer(back.text, "warn"))

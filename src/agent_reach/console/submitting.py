@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_reach.console.kept_input import open_secrets
 from agent_reach.console.language import InputError
 from agent_reach.console.mistakes import MISTAKES
 from agent_reach.console.page import Action, Context, Done
@@ -94,7 +95,7 @@ async def submit(
 async def _act(
     request: PageRequest, action: Action, rehearse: Callable[[], Awaitable[object]]
 ) -> Done | Context:
-    request.open_secrets()
+    open_secrets(request)
     if "seen" not in request.form:
         return await action.handle(request)
     # Its commit checks that nothing came between this look and the change.
