@@ -91,7 +91,7 @@ async def test_a_bad_sort_or_cursor_is_refused_by_every_list(each_shop):
     places = ([], [None], [1e400], [True, 1], ["\0"], ["\ud800"], [10**30, "a"], [[1]])
     sorts = ("", "expires_at", "-created_at", "-first_at", "-ended_at")
     for each in LISTS:
-        get = partial(each_shop.admin, "GET", each.path[1:])
+        get = partial(each_shop.admin, "GET", each.path[1:].format(app=each_shop.app["app_id"]))
         for query, said in (({"sort": "-colour"}, "Sort by"), ({"after": "页 1"}, "first page")):
             with pytest.raises(AdminRefused, match=said):
                 await get(**query)
