@@ -108,8 +108,13 @@ async def input_outlives_a_rival_and_a_sign_in(page, shop):
 async def a_long_name_pushes_no_column_out(page, shop):
     await shop.invoke("long_" * 25)
     await page.set_viewport_size({"width": 1280, "height": 800})
-    await page.goto(f"{shop.console}traces?tenant={shop.name}")
-    await expect(page.locator("td.called").first).to_contain_text("long_long_")
+
+    async def is_listed():
+        """Another worker may not have written its trace yet."""
+        await page.goto(f"{shop.console}traces?tenant={shop.name}")
+        return await page.locator("td.called", has_text="long_long_").count()
+
+    await eventually(is_listed)
     assert await page.locator("main .scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
 

@@ -40,6 +40,18 @@ def test_a_copy_of_a_lock_file_proves_nothing(tmp_path):
     elsewhere.close()
 
 
+def test_nor_does_one_that_is_put_in_its_place_and_given_its_freed_inode(tmp_path):
+    node = NodeLocks(tmp_path / "home")
+    identity = node.hold("n")
+    node.let_go()
+    subprocess.run(["cp", "-p", node.path("n"), tmp_path / "kept"], check=True)
+    node.path("n").unlink()
+    subprocess.run(["cp", "-p", tmp_path / "kept", node.path("n")], check=True)
+
+    assert (node.is_here("n", identity), node.is_free("n", identity)) == (False, False)
+    node.close()
+
+
 async def test_an_admin_retires_a_silent_node_and_no_running_one(shop):
     silent = await silent_node(shop)
     listed = json.loads(shop.gateway.cli("node", "list", "--json").stdout)

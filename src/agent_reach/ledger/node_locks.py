@@ -8,6 +8,8 @@ from pathlib import Path
 import msgspec
 
 _MARK_BYTES = 256
+# Linux's FS_IOC_GETVERSION.
+_GET_GENERATION = 0x80087601
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -42,7 +44,7 @@ class NodeLocks:
             os.fsync(folder)
         finally:
             os.close(folder)
-        return _identity(os.fstat(self._held))
+        return _identity(self._held)
 
     def let_go(self) -> None:
         if self._held is not None:
@@ -52,14 +54,15 @@ class NodeLocks:
     def is_here(self, node: str, identity: str) -> bool:
         """A copy of the file, in a copy of the home, was never locked and proves nothing."""
         try:
-            return _identity(self.path(node).stat()) == identity
+            with self.path(node).open("rb") as file:
+                return _identity(file.fileno()) == identity
         except FileNotFoundError:
             return False
 
     def is_free(self, node: str, identity: str) -> bool:
         with suppress(FileNotFoundError, BlockingIOError), self.path(node).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return _identity(os.fstat(file.fileno())) == identity
+            return _identity(file.fileno()) == identity
         return False
 
     def remove(self, node: str) -> None:
@@ -81,5 +84,12 @@ class NodeLocks:
         os.close(self._mark)
 
 
-def _identity(file: os.stat_result) -> str:
-    return f"{file.st_ino}-{file.st_mtime_ns}"
+def _identity(handle: int) -> str:
+    """A copy keeps the file's time, and may be given its freed inode, but never the inode's generation."""
+    file = os.fstat(handle)
+    try:
+        made = fcntl.ioctl(handle, _GET_GENERATION, bytes(8))[:4].hex()
+    except OSError:
+        # Second best, since a `chown` changes it too, and the file then proves nothing.
+        made = str(file.st_ctime_ns)
+    return f"{file.st_ino}-{file.st_mtime_ns}-{made}"

@@ -213,7 +213,8 @@ class ChildProcess:
             self._close_input()
             while self._readers:
                 self._loop.remove_reader(self._readers.popitem()[0])
-            await asyncio.to_thread(self._resources.close)
+            # Shielded: a loop that is closing would cancel the job before a thread had taken it up.
+            await asyncio.shield(self._loop.run_in_executor(None, self._resources.close))
 
     def _signal(self, number: int) -> bool:
         with suppress(ProcessLookupError, PermissionError):
