@@ -60,7 +60,7 @@ class Form(dict[str, str]):
             raise InputError("Enter a number.", field=name)
         return int(value) if value.is_integer() else value
 
-    def json(self, name: str, label: str | None = None) -> Any:
+    def json(self, name: str) -> Any:
         try:
             return jsonio.loads(self[name]) if self.text(name) else None
         except jsonio.JsonError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_reach.console.kept_input import open_secrets
@@ -89,7 +89,7 @@ async def submit(
     with suppress(StoreUnavailable):
         await (forms.keep(key, answer) if changes or answer.to else forms.release(key))
         return answer
-    return Answer(answer.text, answer.tone, answer.values, answer.once, more=answer.more)
+    return replace(answer, to=None)
 
 
 async def _act(
