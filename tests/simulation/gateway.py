@@ -34,6 +34,7 @@ from agent_reach.limits.store import LimitStore
 from agent_reach.net.addresses import OffLimits
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Metadata
@@ -83,6 +84,7 @@ class _Stores:
         self.catalog = Catalog(database, revision, Defaults())
         self.releases = ReleaseStore(revision, self.catalog)
         self.limits = LimitStore(database, revision)
+        self.policies = PolicyStore(revision)
 
 
 async def set_up(database):
@@ -132,6 +134,7 @@ class Gateway:
             credential_store=stores.credentials,
             cipher=stores.cipher,
             limiter=Limiter(stores.limits, counters, None, None),
+            policies=stores.policies,
             monitor=CanaryMonitor(stores.releases, stores.catalog, alerts),
             traces=traces,
             alerts=alerts,

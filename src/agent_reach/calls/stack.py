@@ -52,6 +52,8 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import QUESTIONS, Origin
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.alerts import Alerts
+from agent_reach.policy.selection import ActionPolicy
+from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.replies import Reply
 
 H = TypeVar("H", Handler, Attempt)
@@ -75,6 +77,7 @@ class Parts:
     duplicates: Duplicates
     breakers: Breakers
     limits: Limits
+    policies: PolicyStore
     cache: ReadCache
     completions: Completions
     settling_links: SettlingLinks
@@ -94,16 +97,20 @@ class Stacks:
         self._fallbacks = Fallbacks(
             parts.app_store, parts.ledger, parts.catalog, parts.tracer.masker, parts.whole_results, invoke
         )
-        self._built = WeakKeyDictionary[Action, dict[tuple[str, bool], tuple[Handler, Handler]]]()
+        self._built = WeakKeyDictionary[
+            Action, dict[tuple[str, bool, ActionPolicy | None], tuple[Handler, Handler]]
+        ]()
 
     def admit(self, run: Run) -> Awaitable[Reply]:
-        return self._for(run.action, run.request.origin)[0](run)
+        return self._for(run)[0](run)
 
     def execute(self, run: Run) -> Awaitable[Reply]:
         """For a task that was admitted earlier, and that a worker has claimed."""
-        return self._for(run.action, run.request.origin)[1](run)
+        return self._for(run)[1](run)
 
-    def _admission(self, action: Action, origin: Origin, execute: Handler) -> Handler:
+    def _admission(
+        self, action: Action, origin: Origin, policy: ActionPolicy | None, execute: Handler
+    ) -> Handler:
         """Decides whether a call runs."""
         parts, spec, asks = self._parts, action.spec, origin.kind in QUESTIONS
         # Nothing but its own contract keeps the gateway from asking what happened, or from undoing it.
@@ -160,12 +167,14 @@ class Stacks:
             inner=verdict(attempts, parts.whole_results),
         )
 
-    def _for(self, action: Action, origin: Origin) -> tuple[Handler, Handler]:
+    def _for(self, run: Run) -> tuple[Handler, Handler]:
+        action, origin, policies = run.action, run.request.origin, self._parts.policies
+        policy = policies.for_action(run.caller.tenant, action) if policies.by_tenant else None
         if (stacks := self._built.get(action)) is None:
             stacks = self._built[action] = {}
-        if (found := stacks.get(key := (origin.kind, origin.no_fallback))) is None:
+        if (found := stacks.get(key := (origin.kind, origin.no_fallback, policy))) is None:
             execute = self._execution(action, origin)
-            found = stacks[key] = self._admission(action, origin, execute), execute
+            found = stacks[key] = self._admission(action, origin, policy, execute), execute
         return found
 
 

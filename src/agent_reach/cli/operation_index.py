@@ -75,6 +75,8 @@ ROUTES = {
     "operator.revoke": "POST /operators/{name}/revoke",
     "operator.rotate": "POST /operators/{name}/rotate",
     "operator.whoami": "GET /whoami",
+    "policy.set": "PUT /tenants/{tenant}/policy",
+    "policy.show": "GET /tenants/{tenant}/policy",
     "schedule.create": "POST /schedules",
     "schedule.delete": "DELETE /schedules/{name}",
     "schedule.list": "GET /schedules",

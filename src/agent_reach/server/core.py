@@ -48,6 +48,7 @@ from agent_reach.limits.limiter import Limiter
 from agent_reach.limits.redis_client import RedisClient
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.policy.store import PolicyStore
 from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.jobs import Jobs
 from agent_reach.store.audit import Audit
@@ -114,6 +115,7 @@ def build_core(
     credential_store: CredentialStore,
     cipher: Cipher,
     limiter: Limiter,
+    policies: PolicyStore,
     monitor: CanaryMonitor,
     traces: Traces,
     alerts: Alerts,
@@ -149,6 +151,7 @@ def build_core(
         duplicates=Duplicates(database, ledger, catalog, recorder),
         breakers=breakers,
         limits=Limits(limiter),
+        policies=policies,
         cache=cache,
         completions=completions,
         settling_links=settling_links,

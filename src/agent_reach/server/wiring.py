@@ -53,6 +53,7 @@ from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import TALLY_INTERVAL, Tally
 from agent_reach.observe.targets import TargetWatch
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
+from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol import tokens
 from agent_reach.schedules.scheduler import SCHEDULE_POLL, Scheduler
 from agent_reach.schedules.store import ScheduleStore
@@ -118,6 +119,7 @@ async def running(
         catalog = Catalog(database, revision, settings.defaults)
         release_store = ReleaseStore(revision, catalog)
         limits = LimitStore(database, revision)
+        policies = PolicyStore(revision)
         for chosen in filter(None, (settings.admin_token, settings.alert_secret)):
             credential_store.known.add_own(chosen.get_secret_value())
         for secret in bucket.secrets if (bucket := bucket_of(settings)) else ():
@@ -180,6 +182,7 @@ async def running(
             credential_store=credential_store,
             cipher=cipher,
             limiter=limiter,
+            policies=policies,
             monitor=monitor,
             traces=traces,
             alerts=alerts,
@@ -270,6 +273,7 @@ async def running(
             authenticator=Authenticator(app_store, operators, user_proofs, nonces, cluster_nonces.use),
             limits=limits,
             limiter=limiter,
+            policies=policies,
             tenants=tenants,
             operators=operators,
             app_store=app_store,

@@ -1,0 +1,1 @@
+"""What a tenant lets its agents do: rules, totals, known values and redaction."""
