@@ -14,7 +14,7 @@ from agent_reach.erasure.report import ErasureReport, report_of
 from agent_reach.net.data_folders import remove_data_of
 from agent_reach.store.audit import GATEWAY, acting
 from agent_reach.store.database import Transaction
-from agent_reach.store.tables import portal_session
+from agent_reach.store.tables import agent_session, portal_session
 
 # A call that was under way may store its trace or its file this much later, as may a node that was cut off.
 LINGER = 3600.0
@@ -61,6 +61,7 @@ async def _erase_access(services: Services, row: RowMapping, records: Records) -
 
     def remove(tx: Transaction) -> int:
         services.user_store.erase(tx, key)
+        tx.change(delete(agent_session).filter_by(user_key=key))
         return tx.change(delete(portal_session).where(portal_session.c.user_key == key))
 
     connections = await services.credential_store.grants.disconnect(key)

@@ -37,6 +37,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.reports import Reports
 from agent_reach.observe.traces import Traces
+from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.schedules.store import ScheduleStore
 from agent_reach.store.cipher import Cipher
@@ -54,6 +55,7 @@ class Services:
     limits: LimitStore
     limiter: Limiter
     policies: PolicyStore
+    sessions: SessionStore
     tenants: Tenants
     operators: Operators
     app_store: AppStore

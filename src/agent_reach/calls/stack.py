@@ -53,6 +53,7 @@ from agent_reach.ledger.task import QUESTIONS, Origin
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.alerts import Alerts
 from agent_reach.policy.selection import ActionPolicy
+from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.replies import Reply
 
@@ -78,6 +79,7 @@ class Parts:
     breakers: Breakers
     limits: Limits
     policies: PolicyStore
+    sessions: SessionStore
     cache: ReadCache
     completions: Completions
     settling_links: SettlingLinks

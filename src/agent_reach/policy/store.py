@@ -8,6 +8,7 @@ from sqlalchemy import RowMapping, insert, select, update
 from agent_reach.catalog.versions import Action
 from agent_reach.policy.document import PolicyDocument
 from agent_reach.policy.selection import ActionPolicy, TenantPolicy
+from agent_reach.policy.sessions import begin_watching
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
 from agent_reach.store.mirror import Key
@@ -38,6 +39,7 @@ class PolicyStore:
                 return
             write = update(table).where(this) if rows else insert(table).values(salt=secrets.token_hex(16))
             tx.change(write.values(tenant=tenant, document=after))
+            begin_watching(tx, tenant, PolicyDocument.model_validate(before), document)
             Audit(tenant, tenant).keep(tx, before, after)
 
         await self._revision.change(change, (table.name, tenant))

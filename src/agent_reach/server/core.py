@@ -48,6 +48,7 @@ from agent_reach.limits.limiter import Limiter
 from agent_reach.limits.redis_client import RedisClient
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.schedules.claims import skip_due_slots
 from agent_reach.server.jobs import Jobs
@@ -152,6 +153,7 @@ def build_core(
         breakers=breakers,
         limits=Limits(limiter),
         policies=policies,
+        sessions=SessionStore(database, signing_keys.salt),
         cache=cache,
         completions=completions,
         settling_links=settling_links,

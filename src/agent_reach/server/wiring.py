@@ -53,6 +53,7 @@ from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import TALLY_INTERVAL, Tally
 from agent_reach.observe.targets import TargetWatch
 from agent_reach.observe.traces import FLUSH_INTERVAL, Traces
+from agent_reach.policy.sessions import PRUNE_INTERVAL
 from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol import tokens
 from agent_reach.schedules.scheduler import SCHEDULE_POLL, Scheduler
@@ -247,6 +248,7 @@ async def running(
             intake.every(0.5, search.embed, wake=search.more_to_embed)
         intake.every(60, keyring.end_handovers)
         intake.every(600, access_tokens.prune)
+        intake.every(PRUNE_INTERVAL, core.parts.sessions.prune)
         resealer = Resealer(database, signing_keys.salt)
         intake.every(1, resealer.turn, wake=resealer.busy)
         traces.tally.targets = tenants.targets
@@ -274,6 +276,7 @@ async def running(
             limits=limits,
             limiter=limiter,
             policies=policies,
+            sessions=core.parts.sessions,
             tenants=tenants,
             operators=operators,
             app_store=app_store,
