@@ -104,7 +104,7 @@ class Approvals:
         return [
             ApprovalProgress(
                 name=each.name,
-                why=each.why,
+                why=each.explained,
                 approvers=list(each.approvers),
                 count=each.count,
                 approved_by=[vote.name for vote in cast if place in vote.gives],

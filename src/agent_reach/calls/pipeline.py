@@ -29,7 +29,7 @@ Respond = Callable[[T], Awaitable[None]]
 class Pipeline:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self.stacks = Stacks(parts, self.invoke)
+        self.stacks = Stacks(parts, self.invoke, lambda run: self._replay.handle(run, True))
         self._replay = Replay(parts.ledger, parts.catalog, parts.watcher, parts.file_store, self.stacks.admit)
         self._detached: set[asyncio.Future[None]] = set()
 

@@ -32,6 +32,7 @@ from agent_reach.calls.layers.ledger import ledger
 from agent_reach.calls.layers.limit import Limits
 from agent_reach.calls.layers.pace import Pacer
 from agent_reach.calls.layers.paging import paging
+from agent_reach.calls.layers.policy import Judging
 from agent_reach.calls.layers.prepare import prepare
 from agent_reach.calls.layers.retry import retry
 from agent_reach.calls.layers.switch import enabled, still_enabled
@@ -49,10 +50,10 @@ from agent_reach.files.store import FileStore
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.user_store import UserStore
 from agent_reach.ledger.store import Ledger
-from agent_reach.ledger.task import QUESTIONS, Origin
+from agent_reach.ledger.task import FOR_CALLER, QUESTIONS, Origin
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.alerts import Alerts
-from agent_reach.policy.selection import ActionPolicy
+from agent_reach.policy.selection import ActionPolicy, TenantPolicy
 from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.replies import Reply
@@ -92,15 +93,21 @@ class Parts:
 class Stacks:
     """Builds each stack on first use. A fallback is a call like any other, which it makes with `invoke`."""
 
-    def __init__(self, parts: Parts, invoke: Invoke) -> None:
+    def __init__(self, parts: Parts, invoke: Invoke, admit_again: Handler) -> None:
         self._parts = parts
+        self._policies = parts.policies.by_tenant
+        # The policies as they were when a stack was last built.
+        self._built_for: dict[str, TenantPolicy] = {}
+        self.judging = Judging(
+            parts.policies, parts.catalog, parts.holding, parts.tracer.masker, invoke, admit_again
+        )
         self.pacer = Pacer()
         self.questions = Questions(parts.ledger)
         self._fallbacks = Fallbacks(
             parts.app_store, parts.ledger, parts.catalog, parts.tracer.masker, parts.whole_results, invoke
         )
         self._built = WeakKeyDictionary[
-            Action, dict[tuple[str, bool, ActionPolicy | None], tuple[Handler, Handler]]
+            Action, dict[tuple[str, bool, TenantPolicy | None], tuple[Handler, Handler]]
         ]()
 
     def admit(self, run: Run) -> Awaitable[Reply]:
@@ -124,6 +131,8 @@ class Stacks:
             (True, prepare),
             # Before a person is asked, a limit is charged or the cache answers.
             (names or action.calls, accounts(parts.credential_store, names)),
+            # Before fallback, limits and cache, so that none of them answers a call that it refuses or holds.
+            (policy and policy.rules and origin.kind in FOR_CALLER, self.judging.layer(policy)),
             # Before fallback and cache, so that neither answers a call that a person must see.
             (action.approval and not asks and origin.kind != "notify", parts.holding.layer),
             (spec.fallback and origin.may_fall_back, self._fallbacks.when_refused),
@@ -170,14 +179,25 @@ class Stacks:
         )
 
     def _for(self, run: Run) -> tuple[Handler, Handler]:
-        action, origin, policies = run.action, run.request.origin, self._parts.policies
-        policy = policies.for_action(run.caller.tenant, action) if policies.by_tenant else None
-        if (stacks := self._built.get(action)) is None:
-            stacks = self._built[action] = {}
-        if (found := stacks.get(key := (origin.kind, origin.no_fallback, policy))) is None:
-            execute = self._execution(action, origin)
-            found = stacks[key] = self._admission(action, origin, policy, execute), execute
+        origin = run.request.origin
+        key = origin.kind, origin.no_fallback, self._policies.get(run.caller.tenant)
+        try:
+            return self._built[run.action][key]
+        except KeyError:
+            pass
+        self._drop_outdated()
+        action, execute = run.action, self._execution(run.action, origin)
+        policy = self._parts.policies.for_action(run.caller.tenant, action)
+        found = self._admission(action, origin, policy, execute), execute
+        self._built.setdefault(action, {})[key] = found
         return found
+
+    def _drop_outdated(self) -> None:
+        if self._built_for != self._policies:
+            self._built_for, current = dict(self._policies), {None, *self._policies.values()}
+            for stacks in self._built.values():
+                for key in [key for key in stacks if key[2] not in current]:
+                    del stacks[key]
 
 
 def _stack(*layers: tuple[Any, Callable[[H], H]], inner: H) -> H:

@@ -50,6 +50,8 @@ class TraceView(TypedDict):
     parent: NotRequired[dict[str, Any] | None]
     origin: NotRequired[str]
     mode: NotRequired[str]
+    # The rules that asked for an approval. An action's own has the action's name.
+    held_by: NotRequired[list[str]]
     reason: NotRequired[str | None]
     idempotency_key: NotRequired[str | None]
     traceparent: NotRequired[str]
@@ -75,6 +77,10 @@ def for_app(entry: Entry) -> Entry:
     shown["attempts"] = [
         {name: fact for name, fact in each.items() if name in _APPS_FACTS} for each in entry["attempts"]
     ]
+    if entry["kind"] == "lookup" and entry["error"]:
+        shown["error"] = entry["error"] | {"message": "The lookup failed.", "details": None}
+    if entry["kind"] == "lookup":
+        shown["warnings"] = []
     if entry.get("origin") or entry.get("parent") or entry["kind"] == "probe":
         return shown | _UNSEEN
     if bound := entry.get("bound"):

@@ -119,6 +119,8 @@ class Tracer:
         if run and run.uncertain:
             # An attempt that is `maybe_done` means nothing for a read.
             detail["effect"] = run.action.effect
+        if mode == "async" and run and run.call and run.call.approvals:
+            detail["held_by"] = [each.name for each in (*run.call.approved, *run.call.approvals)]
         if request.traceparent:
             detail["traceparent"] = request.traceparent
         if reply.meta:

@@ -122,7 +122,7 @@ class Catalog:
 
     def action_for(self, app: App, name: str, session: str | None = None) -> Action:
         """The action of this name or tool name. Raises `Refusal` unless the app may call it."""
-        if (action := self._action(app, name, session)) is None:
+        if (action := self.served_to(app, name, session)) is None:
             suggestion = self._suggestion(app, name, session)
             raise UnknownAction("unknown_action", f"There is no action {name}. {suggestion}")
         self.require_callable(app, action, session)
@@ -142,7 +142,7 @@ class Catalog:
 
     def companion(self, app: App, of: Action, name: str, session: str | None = None) -> Action | None:
         """An action that `of` names, say to undo it: in its own version, or else as now served."""
-        found = of.version.actions.get(name) or self._action(app, name, session)
+        found = of.version.actions.get(name) or self.served_to(app, name, session)
         # Or whoever shares a connector could reach the actions of the tenants that use it.
         return found if found and of.version.tenant in (app.tenant, found.version.tenant) else None
 
@@ -182,7 +182,7 @@ class Catalog:
     async def offer_of(self, owner: str, name: str, release: Release) -> Offer:
         return Offer.of(owner, name, release, await self.numbered(owner, name, numbers_in(release)))
 
-    def _action(self, app: App, name: str, session: str | None) -> Action | None:
+    def served_to(self, app: App, name: str, session: str | None) -> Action | None:
         offer = self._by_action.get((app.tenant, name))
         version = offer and offer.version_for(app, session)
         return version.by_any_name.get(name) if version else None

@@ -182,7 +182,9 @@ def print_trace(trace: dict[str, Any]) -> None:
     latest: dict[str, dict[str, Any]] = {}
     for number, call in enumerate(trace["calls"]):
         key = call["task_id"] or str(number)
-        if call["kind"] not in ("probe", "poll") and (key not in latest or call["status"] != "accepted"):
+        if call["kind"] not in ("probe", "poll", "lookup") and (
+            key not in latest or call["status"] != "accepted"
+        ):
             latest[key] = call
 
     def parent_of(call: dict[str, Any]) -> str | None:

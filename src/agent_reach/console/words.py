@@ -81,6 +81,7 @@ _BY_TONE = {
         "run": "Background run",
         "probe": "Reconciliation probe",
         "poll": "Poll",
+        "lookup": "Policy lookup",
         "settlement": "Settlement",
         "sync": "Sync",
         "async": "Async",

@@ -14,9 +14,10 @@ UNFINISHED: tuple[TaskState, ...] = ("AWAITING_APPROVAL", "PENDING", "EXECUTING"
 LEASE = 8.0
 FOREVER = 1e12
 
-OriginKind = Literal["agent", "schedule", "step", "fallback", "undo", "probe", "poll", "notify"]
+OriginKind = Literal["agent", "schedule", "step", "fallback", "undo", "probe", "poll", "notify", "lookup"]
+FOR_CALLER = ("agent", "schedule", "step", "fallback")
 # The gateway's own questions to a system. Their answers are for it alone, and never get a task.
-QUESTIONS = ("probe", "poll")
+QUESTIONS = ("probe", "poll", "lookup")
 # In what a polled task keeps while it waits, the key of its system's first answer.
 JOB = "$job"
 # In the `meta` of what a running task keeps, the key of its `Round`.
@@ -57,7 +58,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     @property
     def is_for_caller(self) -> bool:
         """Otherwise the gateway makes it to find out what happened, or to set that right."""
-        return self.kind in ("agent", "schedule", "step", "fallback") and not self.undoing
+        return self.kind in FOR_CALLER and not self.undoing
 
     @property
     def may_fall_back(self) -> bool:
@@ -89,6 +90,12 @@ class RequiredApproval(Struct, frozen=True, omit_defaults=True):
     notify: Notify | None = None
     # Seconds. The call waits as long as the least of them.
     expires_after: float = 86400.0
+    # Those that `why` speaks of, masked. An agent chose them.
+    values: tuple[str, ...] = ()
+
+    @property
+    def explained(self) -> str | None:
+        return f"{self.why}: {', '.join(self.values)}" if self.values else self.why
 
     @property
     def awaited(self) -> str:
@@ -142,6 +149,8 @@ class Call(Struct, frozen=True, omit_defaults=True):
     # The kinds of question that its caller can answer.
     answers: tuple[str, ...] = ()
     job: Job | None = None
+    # Those that it was given before the policy asked for more.
+    approved: tuple[RequiredApproval, ...] = ()
 
     @property
     def required(self) -> tuple[RequiredApproval, ...]:

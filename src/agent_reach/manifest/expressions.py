@@ -13,7 +13,7 @@ from agent_reach.manifest.steps import OutOfSteps
 from agent_reach.protocol import jsonio
 
 # In these nodes only the first child reads the expression's own input; the others read that child's value.
-_CHAINS = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
+CHAINS = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
 # The functions that read an HTTP answer's head, with the number of their arguments.
 _OF_THE_HEAD = {"header": 1, "status": 0}
 
@@ -38,8 +38,12 @@ def _loose_tree(source: str) -> dict[str, Any]:
 
 def evaluate(source: str, data: Any, *, loose: bool = False) -> Any:
     """With `loose`, a number or boolean equals the text that spells it."""
+    return evaluate_tree(_loose_tree(source) if loose else _compile(source).parsed, source, data)
+
+
+def evaluate_tree(tree: dict[str, Any], source: str, data: Any) -> Any:
     try:
-        return interpret(_loose_tree(source) if loose else _compile(source).parsed, data)
+        return interpret(tree, data)
     except (OutOfSteps, RecursionError):
         shown = source if len(source) <= 200 else f"{source[:199]}…"
         raise OverBudgetError(f"`{shown}` takes too many steps, or gives too much, for this data") from None
@@ -189,7 +193,7 @@ def _roots(node: dict[str, Any]) -> Iterator[str]:
     if node["type"] == "field":
         yield node["value"]
     elif node["type"] != "expref":
-        for child in _children(node)[: 1 if node["type"] in _CHAINS else None]:
+        for child in _children(node)[: 1 if node["type"] in CHAINS else None]:
             yield from _roots(child)
 
 
@@ -210,5 +214,5 @@ def _below(node: dict[str, Any], root: str | None) -> Iterator[str | None]:
     ):
         yield from _below(children[1], None)
     elif node["type"] != "expref":
-        for child in children[: 1 if node["type"] in _CHAINS else None]:
+        for child in children[: 1 if node["type"] in CHAINS else None]:
             yield from _below(child, root)

@@ -236,6 +236,10 @@ class _Interpreter(TreeInterpreter):
             items = [item for item in items if not _is_false(visit(condition, item))]
         return [found for item in items if (found := visit(right, item)) is not None]
 
+    def visit_native(self, node: Any, value: Any) -> Any:
+        """A function of Python's, which a rewritten tree has in the place of a comparison."""
+        return node["value"](*[self.visit(child, value) for child in node["children"]])
+
     def visit_projection(self, node: Any, value: Any) -> Any:
         left, *rest = node["children"]
         base = self.visit(left, value)

@@ -29,6 +29,7 @@ REFUSALS = {
     "invalid_request": 400,
     "unauthenticated": 401,
     "forbidden": 403,
+    "denied": 403,
     "connection_required": 403,
     "unknown_action": 404,
     "not_found": 404,

@@ -34,11 +34,13 @@ class Holding:
 
         return handle
 
-    def require(self, run: Run, rule: Approval, name: str, why: str | None) -> None:
+    def require(self, run: Run, rule: Approval, name: str, why: str | None, *values: str) -> None:
         """Adds one to the approvals that the call needs. Raises `Refusal` if nobody could ever give it."""
         notify = Notify(rule.notify.action, rule.notify.params) if rule.notify else None
         approvers = tuple(rule.approvers or ())
-        required = RequiredApproval(name, why, approvers, rule.count, None, notify, rule.expires_after)
+        required = RequiredApproval(
+            name, why, approvers, rule.count, None, notify, rule.expires_after, values
+        )
         if required.approvers:
             required = replace(required, issuer=self._issuer(run, rule))
             self._require_enough(run, required)

@@ -1,0 +1,185 @@
+"""Holds a call to its tenant's rules: makes their lookups, and then refuses it or asks for approvals."""
+
+import asyncio
+from collections.abc import Awaitable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent_reach.calls.context import Handler, Invoke, Layer, Request, Run
+from agent_reach.calls.layers.approval import Holding
+from agent_reach.calls.masking import Masker
+from agent_reach.calls.records import key_of
+from agent_reach.catalog.catalog import Catalog
+from agent_reach.ledger.task import Origin, RequiredApproval
+from agent_reach.net.offload import in_turn
+from agent_reach.policy.document import Rule
+from agent_reach.policy.judging import Case, Fault, Judge, Match, Verdict, lookup_params, matches, verdict
+from agent_reach.policy.selection import ActionPolicy
+from agent_reach.policy.store import PolicyStore
+from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import Packed
+from agent_reach.protocol.replies import Refusal, Reply
+from agent_reach.protocol.requests import Metadata
+from agent_reach.schema.faults import clip
+
+LOOKUP_TIMEOUT = 10.0
+# A rule reads its lookup as a tree, in this process.
+MAX_LOOKUP_BYTES = 4 * 1024 * 1024
+_SHOWN_VALUES, _SHOWN_LENGTH = 20, 300
+
+
+class Denied(Refusal):
+    def __init__(self, match: Match) -> None:
+        super().__init__("denied", match.refusal, details={"rule": match.rule.name})
+        self.rule = match.rule.name
+        # The rule could not be checked, for a reason that may pass.
+        self.passing = bool(match.fault and match.fault.passing)
+
+
+class Judging:
+    def __init__(
+        self,
+        policies: PolicyStore,
+        catalog: Catalog,
+        holding: Holding,
+        masker: Masker,
+        invoke: Invoke,
+        admit_again: Handler,
+    ) -> None:
+        self._policies = policies
+        self._catalog = catalog
+        self._holding = holding
+        self._masker = masker
+        self._invoke = invoke
+        self._admit_again = admit_again
+
+    def layer(self, policy: ActionPolicy | None) -> Layer:
+        def layer(inner: Handler) -> Handler:
+            assert policy is not None
+            judge = Judge(policy.rules)
+            screen = judge.screen
+
+            def handle(run: Run) -> Awaitable[Reply]:
+                assert run.call is not None
+                understood = run.action.params.as_understood(params := run.call.params)
+                if screen(params, run.caller) or (
+                    understood is not params and screen(understood, run.caller)
+                ):
+                    return inner(run) if run.request.origin.undoing else judged(run)
+                return inner(run)
+
+            async def judged(run: Run) -> Reply:
+                found = await self._verdict(run, judge)
+                if found.holds and key_of(run.request, run.action) is None:
+                    # A plain read's key is not looked at. Held, it has a task, which a repeat must find.
+                    held = replace(run.request, mode="async")
+                    if key_of(held, run.action):
+                        run.request = held
+                        return await self._admit_again(run)
+                self._hold(run, found.holds)
+                return await inner(run)
+
+            return handle
+
+        return layer
+
+    async def new_approvals(self, held: Run) -> tuple[RequiredApproval, ...]:
+        """What today's policy asks of a held call, beyond what it was asked already. Raises `Refusal`."""
+        call, policy = held.admitted, self._policies.for_action(held.caller.tenant, held.action)
+        if not (policy and policy.rules and call.origin.is_for_caller):
+            return ()
+        run = Run(
+            held.request, held.action, held.caller, held.size, replace(call, approvals=()), task=held.task
+        )
+        self._hold(run, (await self._verdict(run, Judge(policy.rules))).holds)
+        asked = (*call.approved, *call.approvals)
+        return tuple(each for each in run.admitted.approvals if not any(map(partial(_covers, each), asked)))
+
+    async def _verdict(self, run: Run, judge: Judge) -> Verdict:
+        """Raises `Refusal` for a call that is denied."""
+        case = Case(run.params, run.action.params.as_understood(run.params), run.caller)
+        rules = judge.concerned(case)
+        # A call that is refused anyway costs its systems no lookup.
+        result = await self._decide(run, case, [each for each in rules if not each.lookup], {})
+        if result.denial is None and (looking := [each for each in rules if each.lookup]):
+            more = await self._decide(run, case, looking, await self._lookups(run, case, looking))
+            result = Verdict(more.denial, result.holds + more.holds, result.totals + more.totals)
+        if result.denial:
+            raise Denied(result.denial)
+        return result
+
+    async def _decide(self, run: Run, case: Case, rules: list[Rule], lookups: dict[str, Any]) -> Verdict:
+        found = await run.compute(matches, rules, case, lookups)
+        called = {glob for each in found for glob in each.rule.after or ()}
+        return verdict(found, called, ())
+
+    def _hold(self, run: Run, holds: list[Match]) -> None:
+        for match in holds:
+            shown = self._masker.of(run).clean(list(match.values[:_SHOWN_VALUES])) if match.values else []
+            values = [
+                clip(each if isinstance(each, str) else jsonio.text(each), _SHOWN_LENGTH) for each in shown
+            ]
+            if (more := len(match.values) - _SHOWN_VALUES) > 0:
+                values.append(f"and {more} more")
+            self._holding.require(run, match.rule.approval(), match.rule.name, match.why, *values)
+
+    async def _lookups(self, run: Run, case: Case, rules: list[Rule]) -> dict[str, Any]:
+        """By rule, a result or a `Fault`. Equal lookups are made once."""
+        results: dict[str, Any] = {}
+        asked: dict[bytes, tuple[str, dict[str, Any], list[str]]] = {}
+        for rule in rules:
+            assert rule.lookup is not None
+            if isinstance(params := await run.compute(lookup_params, rule, case), Fault):
+                results[rule.name] = params
+            else:
+                question = rule.lookup.action, params
+                asked.setdefault(jsonio.canonical(question), (*question, []))[2].append(rule.name)
+        answers = await asyncio.gather(*(self._look_up(run, *each[:2]) for each in asked.values()))
+        for (_, _, names), answer in zip(asked.values(), answers, strict=True):
+            if isinstance(answer, Refusal):
+                raise answer
+            results |= dict.fromkeys(names, answer)
+        return results
+
+    async def _look_up(self, run: Run, name: str, params: dict[str, Any]) -> Any:
+        """The whole result, a `Fault`, or the `Refusal` that asks the user to connect an account."""
+        asked, about = run.request, run.request.metadata
+        action = self._catalog.served_to(asked.principal.app, name, asked.session)
+        if action is None or action.effect != "read" or action.calls or action.spec.deferred:
+            return Fault("its lookup is not a read that is served and answers at once")
+        request = Request(
+            asked.principal,
+            action.name,
+            params,
+            Metadata(None, about.session_id, about.user_id, about.agent_id, LOOKUP_TIMEOUT),
+            asked.trace_id,
+            traceparent=asked.traceparent,
+            tracestate=asked.tracestate,
+            size=run.size,
+            origin=Origin("lookup", task_id=run.task.id if run.task else None, serves=run.holders),
+            action=action,
+            inherited=self._masker.of(run).values,
+            earlier_accounts=(asked.earlier_accounts or {}) | run.admitted.accounts,
+        )
+        reply = await self._invoke(request)
+        if (error := reply.error) and error.code == "connection_required":
+            return Refusal(error.code, error.message, details=error.details)
+        if not reply.ok:
+            passing = reply.status == "system_error" or bool(error and error.retryable)
+            return Fault(f"its lookup failed ({error.code if error else reply.status})", passing)
+        if not isinstance(reply.data, Packed):
+            return reply.data
+        if (size := len(reply.data.json)) > MAX_LOOKUP_BYTES:
+            return Fault("its lookup's result is too large")
+        return await in_turn(run.caller.tenant, size, jsonio.unpacked, reply.data)
+
+
+def _covers(needed: RequiredApproval, asked: RequiredApproval) -> bool:
+    same = (asked.name, asked.issuer, set(asked.approvers)) == (
+        needed.name,
+        needed.issuer,
+        set(needed.approvers),
+    )
+    return same and asked.count >= needed.count and set(needed.values) <= set(asked.values)
