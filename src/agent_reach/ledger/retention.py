@@ -5,7 +5,7 @@ import time
 
 from sqlalchemy import Table
 
-from agent_reach.ledger import pruning
+from agent_reach.ledger import pruning, totals
 from agent_reach.ledger.nodes import prune_nodes
 from agent_reach.observe import stats
 from agent_reach.store import tables
@@ -32,13 +32,15 @@ class Retention:
         }
         self._cursors: dict[Table, str] = {}
         self._next_pass = 0.0
+        self._totals_due = False
 
     async def turn(self) -> None:
         start = time.monotonic()
-        if not self._cursors and start < self._next_pass:
+        if not (self._cursors or self._totals_due) and start < self._next_pass:
             return
         now = await self._database.now()
-        if not self._cursors:
+        if not self._cursors and start >= self._next_pass:
+            self._totals_due = True
             self._cursors, self._next_pass = dict.fromkeys(self._periods, ""), start + _REST
             await pruning.prune_notices(self._database, now - MIN_TASK_RETENTION)
             await prune_nodes(self._database, now)
@@ -50,3 +52,5 @@ class Retention:
                 await asyncio.sleep(_PAUSE)
             else:
                 del self._cursors[table]
+        while self._totals_due and time.monotonic() < start + _TURN:
+            self._totals_due = await totals.prune(self._database, now)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, bindparam, select, text, update
 
 from agent_reach.files import holds
-from agent_reach.ledger import held, polls, runs, wording
+from agent_reach.ledger import held, polls, runs, totals, wording
 from agent_reach.ledger.events import Admitted, Answered, Event, StepTookEffect, Terms, Undone
 from agent_reach.ledger.other_proofs import may_be_repeated_by, used_with_other_proof
 from agent_reach.ledger.rows import CALL_COLUMNS, STATE_COLUMNS, TaskCodec
@@ -83,6 +83,9 @@ class Duplicate(Exception):
         self.task_id = task_id
 
 
+Opened = TaskRecord | KeyTaken | Duplicate | totals.OverTotal | Refusal
+
+
 @dataclass(slots=True)
 class Change:
     """Asks for an event to be applied. `task` may be out of date."""
@@ -114,7 +117,7 @@ class Ledger:
         self._lookups: Batcher[str] = Batcher(self._by_keys)
 
     async def open(self, new: NewTask) -> TaskRecord:
-        """Returns once the task is on disk. Raises `KeyTaken`, `Duplicate` and `Refusal`."""
+        """Returns once the task is on disk. Raises `KeyTaken`, `Duplicate`, `OverTotal` and `Refusal`."""
         opened = await self._database.write(self._open, new)
         assert isinstance(opened, TaskRecord)  # The writer raises a result that is an exception.
         return opened
@@ -212,9 +215,7 @@ class Ledger:
         found = {forms[task.key or ""]: task for task in await self._read(_BY_KEY, {"keys": list(forms)})}
         return [found.get(key) for key in keys]
 
-    def _open(
-        self, tx: Transaction, batch: list[NewTask]
-    ) -> list[TaskRecord | KeyTaken | Duplicate | Refusal]:
+    def _open(self, tx: Transaction, batch: list[NewTask]) -> list[Opened]:
         keys = [key for new in batch if (key := new.event.task.key)]
         keys += [new.other_key for new in batch if new.other_key]
         fingerprints = [each for new in batch if (each := new.event.task.fingerprint)]
@@ -223,7 +224,9 @@ class Ledger:
         # The keys, as they would be with no user, under which proven users have called an action.
         used_by_users: set[tuple[str | None, str]] = set()
         if keys or fingerprints:
-            dialects.lock(tx.connection, keys + fingerprints)
+            # All in one order, or two nodes' batches could each wait for the other.
+            sums = [each.sum_id for new in batch for each in new.event.task.call.totals]
+            dialects.lock(tx.connection, keys + fingerprints + sums)
             # Most calls have a key, and need not read the many successes that only block calls without one.
             after = tx.now if any(new.blocked_by_recent for new in batch) else FOREVER - 1
             forms = self.codec.key_forms(keys)
@@ -236,7 +239,7 @@ class Ledger:
         unwritten: dict[str, TaskRecord] = {}
         app_keys: dict[str, str] = {}
 
-        def admit(new: NewTask) -> TaskRecord | KeyTaken | Duplicate | Refusal:
+        def admit(new: NewTask) -> Opened:
             task, former = new.event.task, None
             if held := holders.get(task.key):
                 former = unwritten.get(held[0][0]) or self.locked(tx, held[0][0])
@@ -259,6 +262,8 @@ class Ledger:
                 if blocks and twin_id != task.id:
                     return Duplicate(twin_id)
             task = transition.task
+            if task.call.totals and (obstacle := totals.check(tx, task)):
+                return obstacle
             if file_ids := [each.id for each in task.call.files]:
                 holds.require(tx, file_ids)
                 for holder in (task.id, *task.call.origin.serves):
@@ -269,6 +274,8 @@ class Ledger:
                     _close_unknown_write(tx, former)
             else:
                 unwritten[task.id] = task
+                if task.call.totals:
+                    totals.follow(tx, None, task)
             if new.other_key and task.call.user:
                 app_keys[task.id] = keyed(new.other_key, self.codec.salt)
                 used_by_users.add((new.other_key, task.action))
@@ -316,7 +323,10 @@ class Ledger:
             columns, values = (*columns, *CALL_COLUMNS), values + self.codec.call_columns(task)
         if task.result is not before.result:
             columns, values = (*columns, "result"), (*values, self.codec.result_column(task))
-        return bool(tx.run(_update(columns, where), *values, *guard).rowcount)
+        written = bool(tx.run(_update(columns, where), *values, *guard).rowcount)
+        if written and (task.call.totals or before.call.totals):
+            totals.follow(tx, before, task)
+        return written
 
     def _follow(
         self, tx: Transaction, before: TaskRecord | None, transition: Transition, terms: Terms

@@ -105,6 +105,17 @@ class RequiredApproval(Struct, frozen=True, omit_defaults=True):
         return " or ".join(names) or "an operator"
 
 
+class Charge(Struct, frozen=True):
+    """What a write adds to one of a policy's totals. Numbers are decimal text."""
+
+    rule: str
+    sum_id: str
+    amount: str
+    # None once the call is held for passing it, so that it is people who decide.
+    max: str | None
+    window: float
+
+
 class Job(Struct, frozen=True):
     """What a system made of a call, and a sender follows to its end."""
 
@@ -151,6 +162,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     job: Job | None = None
     # Those that it was given before the policy asked for more.
     approved: tuple[RequiredApproval, ...] = ()
+    totals: tuple[Charge, ...] = ()
 
     @property
     def required(self) -> tuple[RequiredApproval, ...]:

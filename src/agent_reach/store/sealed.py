@@ -69,6 +69,8 @@ CONNECTION_LINK = SealedColumn(tables.connection_link, "sealed", "link/{id}", "s
 SIGN_IN = SealedColumn(tables.portal_session, "sign_in", "session/{secret_hash}/sign_in", "sealed")
 CONSENT = SealedColumn(tables.oauth_consent, "sealed", "consent/{id}", "sealed")
 UPSTREAM_SESSION = SealedColumn(tables.upstream_session, "sealed", "upstream/{id}", "sealed")
+TOTAL_SUM = SealedColumn(tables.total_sum, "sealed", "total/{id}", "sealed")
+TOTAL_ENTRY = SealedColumn(tables.total_entry, "sealed", "total/{sum_id}/{task_id}", "sealed")
 LAST_RUN = SealedColumn(tables.schedule, "last_run", "schedule/{id}/last_run", "json")
 PROGRESS = SealedColumn(tables.workflow_run, "progress", "run/{id}", "json")
 TRACE_DETAIL = SealedColumn(tables.trace, "detail", "trace/{id}", "json")
@@ -88,6 +90,8 @@ _COLUMNS = (
     SIGN_IN,
     CONSENT,
     UPSTREAM_SESSION,
+    TOTAL_SUM,
+    TOTAL_ENTRY,
     LAST_RUN,
     SealedColumn(tables.notice, "sealed", "{task_id}", "sealed"),
     PROGRESS,
