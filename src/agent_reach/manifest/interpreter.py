@@ -4,7 +4,7 @@ The library alone rounds literals, its functions refuse a `Decimal`, and nothing
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Context, Decimal, Inexact, InvalidOperation, Overflow
@@ -15,8 +15,9 @@ from jmespath.functions import Functions, signature
 from jmespath.parser import Parser
 from jmespath.visitor import Options, TreeInterpreter
 
-from agent_reach.manifest.steps import CHARACTERS_A_STEP, Steps, steps
+from agent_reach.manifest.steps import CHARACTERS_A_STEP, OutOfSteps, Steps, steps
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.links import addresses_in, links_in
 from agent_reach.protocol.numbers import UNROUNDED, Number, as_decimal, fits_double, is_number, read_number
 
 _LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
@@ -27,6 +28,8 @@ _ARITHMETIC = Context(prec=76, Emax=76, Emin=-76, traps=[Inexact, InvalidOperati
 # By their time, or by the memory that they take. Any other node is one step.
 _STEPS = {"function_expression": 8, "comparator": 4, "multi_select_dict": 6, "multi_select_list": 3}
 _STEPS |= dict.fromkeys(("projection", "filter_projection", "value_projection", "flatten"), 8)
+# Characters, for `addresses` and `links`.
+_MAX_SEARCHED = 100_000
 _BUILDERS = ("function_expression", "multi_select_dict", "multi_select_list")
 # Functions whose work does not depend on their arguments, and those that pass over only the top level.
 _CONSTANT = frozenset({"length", "not_null", "to_array", "type", "status"})
@@ -93,6 +96,22 @@ def _calculated(operation: Callable[[Decimal, Decimal], Decimal], *operands: Num
     return int(result) if result == result.to_integral_value() else read_number(str(result))
 
 
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _searched(value: Any) -> str:
+    """Every text in the value, as one. Searching part of it would hide a link, so too much is an error."""
+    if len(text := "\n".join(_texts(value))) > _MAX_SEARCHED:
+        raise OutOfSteps
+    steps.get().take(len(text))
+    return text
+
+
 def _replacing(method: Any) -> Any:
     """Gives the method the signature of the library's function, without which it would not be listed."""
     method.signature = getattr(Functions, method.__name__).signature
@@ -154,6 +173,14 @@ class _Functions(Functions):
     @signature({"types": ["number", "string"]}, {"types": ["number", "string"]})
     def _func_multiply(self, one: Number | str, other: Number | str) -> Number:
         return _calculated(_ARITHMETIC.multiply, one, other)
+
+    @signature({"types": []})
+    def _func_addresses(self, value: Any) -> list[str]:
+        return addresses_in(_searched(value))
+
+    @signature({"types": []})
+    def _func_links(self, value: Any) -> list[str]:
+        return links_in(_searched(value))
 
     @_replacing
     def _func_type(self, value: Any) -> Any:

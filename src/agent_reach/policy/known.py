@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import chain, islice
 
 from agent_reach.protocol.globs import Globs, any_of
-from agent_reach.protocol.links import UNSPACED, without_closing_marks
+from agent_reach.protocol.links import BREAKS, UNSPACED, without_closing_marks
 from agent_reach.protocol.numbers import as_decimal, is_number
 
 MAX_LENGTH = 2048
@@ -25,13 +25,12 @@ _ADDRESS = re.compile(r"([\w.+*'=%-]+@)([A-Za-z0-9.*-]+)")
 _LINK = re.compile(r"((?ai:https?)://[A-Za-z0-9.*-]+(?::[0-9]+)?)([/?#].*)?")
 _SEPARATOR = re.compile(r"([\s,;@<>/?#\\])")
 
-_BREAK = r"\s<>\"`“”‘「」『』《》〈〉【】（），、；：！？。…—"
-_IN_WORD = rf"[^{_BREAK}{UNSPACED},;()\[\]{{}}]"
+_IN_WORD = rf"[^{BREAKS}{UNSPACED},;()\[\]{{}}]"
 # Chinese is part of an address or a link only where a mark joins it on, as in ann@例子.cn or /wiki/北京.
 _JOINED = rf"(?:(?<=[@/=?#&_%-])|(?<=[A-Za-z]\.))[{UNSPACED}]+"
 _WORD = re.compile(
     rf"""(?: (?<![{UNSPACED}]) [{UNSPACED}]+ (?= @[\w-]+\. | \.[A-Za-z] ) | {_IN_WORD} )
-         (?: (?<=[/?\#]) (?: [^{_BREAK}{UNSPACED}] | {_JOINED} )+
+         (?: (?<=[/?\#]) (?: [^{BREAKS}{UNSPACED}] | {_JOINED} )+
            | {_IN_WORD} | {_JOINED} | (?<=[0-9]),(?=[0-9]{{3}}(?![0-9])) )*
        | [{UNSPACED}]""",
     re.VERBOSE,
