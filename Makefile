@@ -66,6 +66,7 @@ fuzz: $(READY)
 pin: | $(BIN)/uv
 	$(COMPILE) $(ARGS) --all-extras --group dev pyproject.toml --output-file requirements.txt
 	$(COMPILE) $(ARGS) benchmarks/fastmcp.in --output-file benchmarks/fastmcp.txt
+	$(COMPILE) $(ARGS) benchmarks/agentdojo/agentdojo.in --output-file benchmarks/agentdojo/agentdojo.txt
 	$(COMPILE) $(ARGS) tests/connectors/peers/mcp1.in --output-file tests/connectors/peers/mcp1.txt
 
 $(BIN)/pip:
