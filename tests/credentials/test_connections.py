@@ -529,6 +529,29 @@ async def test_a_workflow_does_not_go_on_under_another_account(shop, first, last
     assert "another account" in result["error"]["message"]
 
 
+@pytest.mark.parametrize("order", [("add", "pause", "flaky"), ("flaky", "pause", "add")])
+async def test_a_steps_fallback_and_the_other_steps_are_held_to_one_account(shop, order):
+    ann, _ = await customers(shop, action("add"), action("spare"))
+    await shop.register(
+        action("pause", approval=True),
+        action("flaky", fallback={"action": "spare"}),
+        name="shared",
+        retry={"max": 0},
+    )
+    shop.upstream.on("/flaky", answer(status=429))
+    await flows.flow(shop, *map(flows.step, order))
+    await ann.enter("the-token-of-ann")
+    task_id = (await ann.invoke("flow", wait=0)).task_id
+    [held] = await eventually(lambda: shop.admin("GET", "approvals", tenant=shop.name))
+    shop.upstream.on("/get", answer(status=401))
+    await ann.enter("her-other-one")
+    await shop.admin("POST", f"approvals/{held['task_id']}/approve", {})
+    assert (await ann.task(task_id, 20))["state"] == "FAILED"
+    assert [token_in(each) for each in shop.upstream.at("/add") + shop.upstream.at("/spare")] == [
+        "the-token-of-ann"
+    ]
+
+
 async def test_a_job_is_polled_under_its_own_account_or_not_at_all(shop):
     poll = {"action": "status", "done": "data.done", "interval": 0.1}
     ann, bob = await customers(shop, action("job", deferred={"poll": poll}), action("status", "GET"))

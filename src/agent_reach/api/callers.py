@@ -30,9 +30,12 @@ def not_theirs(what: str) -> Refusal:
 
 
 async def own_task(services: Services, principal: Principal, task_id: str) -> TaskRecord:
-    """An app, or a proven user of it, sees only its own tasks, by whichever route it asks."""
+    """An app, or a proven user of it, sees only its own tasks, by whichever route it asks.
+
+    Those that were made with lent scopes are their workflow's.
+    """
     task = await services.ledger.by_id(task_id)
-    if task is None or task.owner != principal.as_owner:
+    if task is None or task.owner != principal.as_owner or task.call.origin.lent:
         raise not_theirs("task")
     return task
 

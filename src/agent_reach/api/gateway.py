@@ -90,7 +90,7 @@ def _routes(services: Services) -> APIRouter:
         """The caller's own calls under this trace id, with their attempts."""
         user_key = caller.as_owner.user
         found = await services.traces.under(trace_id, app_id=caller.app.id, user_key=user_key)
-        if not (calls := [each for each in found if each["user_key"] == user_key]):
+        if not (calls := [each for each in found if each["user_key"] == user_key and not each.get("lent")]):
             raise not_theirs("trace")
         return JsonResponse({"trace_id": trace_id, "calls": [for_app(each) for each in calls]})
 

@@ -8,7 +8,7 @@ from agent_reach.approvals.voters import OPERATOR, Vote, Voter, may_give, missin
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
-from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.catalog import Catalog, scopes_for
 from agent_reach.identity.app_store import AppStore, is_operator_app
 from agent_reach.identity.operators import Operators
 from agent_reach.identity.user_store import UserStore
@@ -83,7 +83,7 @@ class Approvals:
             return "app_gone"
         if app.disabled or app.expired:
             return "app_disabled" if app.disabled else "app_expired"
-        return "scope_missing" if app.lacks(action.scopes) else None
+        return "scope_missing" if app.lacks(scopes_for(action, task.call.origin.lent)) else None
 
     async def reveal(self, task: TaskRecord) -> dict[str, Any]:
         """The params as they would be sent, but for a credential that somebody pasted into them."""

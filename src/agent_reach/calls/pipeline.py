@@ -129,10 +129,12 @@ class Pipeline:
         app, user, owner = request.principal.app, request.principal.user, request.origin.owner
         if user and request.origin.is_for_caller and (refusal := self._parts.user_store.refusal(user, app)):
             raise refusal
-        action = request.action or self._parts.catalog.action_for(app, request.name, request.session)
+        action = request.action or self._parts.catalog.action_for(
+            app, request.name, request.session, request.origin.lent
+        )
         if owner and owner != action.version.tenant:
             # Else whoever shares a connector could call the actions of the tenants that use it.
-            raise Refusal("forbidden", "A fallback must belong to the connector's owner.")
+            raise Refusal("forbidden", "A fallback or a step must belong to the connector's owner.")
         return action
 
     async def _withdrawn(self, request: Request) -> Action | None:

@@ -136,6 +136,8 @@ def _to_store(run: Run, call: Call) -> Call:
     request = run.request
     if request.listener and request.listener.answers and run.action.version.manifest.kind == "mcp":
         call = replace(call, answers=request.listener.answers)
+    if request.earlier_accounts:
+        call = replace(call, earlier_accounts=request.earlier_accounts)
     if request.inherited:
         call = replace(call, sensitive=request.inherited)
     return call if request.sent == call.params else replace(call, sent=digest(request.sent))

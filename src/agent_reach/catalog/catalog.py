@@ -9,6 +9,7 @@ import msgspec
 from cachetools import LRUCache
 from sqlalchemy import RowMapping, select
 
+from agent_reach.catalog.lending import Lent
 from agent_reach.catalog.releases.offer import Offer, numbers_in
 from agent_reach.catalog.releases.release import Release
 from agent_reach.catalog.versions import Action, Defaults, Version
@@ -103,7 +104,8 @@ class Catalog:
             version = offer.version_for(app, None) or offer.main
             for action in (*version.offered, *version.features.values()):
                 steps = (self.companion(app, action, name) for name, always in action.calls.items() if always)
-                scopes = (scope for each in (action, *steps) if each for scope in each.scopes)
+                lent = lent_to_steps(action, None)
+                scopes = (scope for each in (action, *steps) if each for scope in scopes_for(each, lent))
                 found.append((action, tuple(dict.fromkeys(scopes))))
         return found
 
@@ -120,12 +122,12 @@ class Catalog:
         offer = self.owned.get((version.tenant, version.name))
         return offer is not None and (offer.release.disabled or offer.release.withdrawn == version.number)
 
-    def action_for(self, app: App, name: str, session: str | None = None) -> Action:
+    def action_for(self, app: App, name: str, session: str | None = None, lent: Lent | None = None) -> Action:
         """The action of this name or tool name. Raises `Refusal` unless the app may call it."""
         if (action := self.served_to(app, name, session)) is None:
             suggestion = self._suggestion(app, name, session)
             raise UnknownAction("unknown_action", f"There is no action {name}. {suggestion}")
-        self.require_callable(app, action, session)
+        self.require_callable(app, action, session, lent)
         return action
 
     def on_trial(self, app: App, name: str, session: str | None) -> tuple[Version, Version] | None:
@@ -135,9 +137,11 @@ class Catalog:
             return None
         return (offer.stable, offer.canary) if offer.version_for(app, session) is offer.canary else None
 
-    def require_callable(self, app: App, action: Action, session: str | None) -> None:
-        require_permission(app, action)
-        if action.calls and (obstacle := self._in_steps(app, action, session)):
+    def require_callable(
+        self, app: App, action: Action, session: str | None, lent: Lent | None = None
+    ) -> None:
+        require_permission(app, action, lent)
+        if action.calls and (obstacle := self._in_steps(app, action, session, lent)):
             raise _forbidden(obstacle)
 
     def companion(self, app: App, of: Action, name: str, session: str | None = None) -> Action | None:
@@ -190,12 +194,15 @@ class Catalog:
     def _can_finish(self, app: App, workflow: Action, session: str | None) -> bool:
         return not (self._in_steps(app, workflow, session) or self.missing_step(app, workflow, session))
 
-    def _in_steps(self, app: App, workflow: Action, session: str | None) -> str | None:
+    def _in_steps(
+        self, app: App, workflow: Action, session: str | None, lent: Lent | None = None
+    ) -> str | None:
         """What would stop every run half way. Each step is checked again as it starts."""
         steps = (
             self.companion(app, workflow, name, session) for name, always in workflow.calls.items() if always
         )
-        return next(filter(None, (_obstacle(app, step) for step in steps if step)), None)
+        lent = lent_to_steps(workflow, lent)
+        return next(filter(None, (_obstacle(app, step, lent) for step in steps if step)), None)
 
     def _suggestion(self, app: App, name: str, session: str | None) -> str:
         if sum(len(offer.main.offered) for offer in self.offers(app.tenant)) <= _MAX_SUGGESTED_FROM:
@@ -264,8 +271,20 @@ class Catalog:
             self._by_action |= {(tenant, name): offer for each in offer.live for name in each.by_any_name}
 
 
-def require_permission(app: App, action: Action) -> None:
-    if obstacle := _obstacle(app, action):
+def scopes_for(action: Action, lent: Lent | None) -> tuple[str, ...]:
+    """Those that the app itself must hold."""
+    return lent.needs if lent and lent.covers(action.name, action.scopes) else action.scopes
+
+
+def lent_to_steps(workflow: Action, lent: Lent | None, *, is_undo: bool = False) -> Lent | None:
+    """`lent` is what the workflow's own call was lent."""
+    if (scopes := workflow.spec.lent_scopes) is None:
+        return lent
+    return Lent(() if is_undo else scopes_for(workflow, lent), scopes)
+
+
+def require_permission(app: App, action: Action, lent: Lent | None = None) -> None:
+    if obstacle := _obstacle(app, action, lent):
         raise _forbidden(obstacle)
 
 
@@ -273,11 +292,16 @@ def _forbidden(obstacle: str) -> Refusal:
     return Refusal("forbidden", f"{obstacle} Do not try again; an operator has to grant it.")
 
 
-def _obstacle(app: App, action: Action) -> str | None:
+def _obstacle(app: App, action: Action, lent: Lent | None = None) -> str | None:
     if app.disabled:
         return "This app is disabled."
     if app.expired:
         return "This app has expired."
-    if missing := app.lacks(action.scopes):
+    if missing := app.lacks(scopes_for(action, lent) if lent else action.scopes):
+        if lent and not lent.covers(action.name, action.scopes):
+            return (
+                f"{action.name} needs the scope {', '.join(missing)}, which the workflow does not lend "
+                "until it has a new version."
+            )
         return f"This app may not call {action.name}: it lacks the scope {', '.join(missing)}."
     return None

@@ -111,6 +111,10 @@ def _loosens(edit: Edit) -> bool:
             return _loosens_approval(key, old, new)
         case ("bind", _) | ("reconcile",) | ("compensate",) | ("deferred",):
             return new is None
+        case ("scopes",) | ("lends", *_):
+            return new is not None
+        case ("steps", _, "require"):
+            return old is not None
         case ("min_interval",) | ("duplicate_window",):
             return new == 0 if old is None else (new or 0) < old
     return False
@@ -153,6 +157,10 @@ def _of_contract(old: ActionSpec, new: ActionSpec) -> Iterator[ContractChange]:
         yield ContractChange(
             new.name, "scope_changed", not new.internal, message, facts=facts, lost_guard=lost
         )
+    elif old.lent_scopes is not None and new.lent_scopes is None:
+        has = f"{has} and its steps'"
+        message = f"It needed the scopes {had}, and needs {has}."
+        yield ContractChange(new.name, "scope_changed", True, message, facts={"was": had, "now": has})
 
     inputs, outputs = [], []
     if (old.input_schema, old.bind) != (new.input_schema, new.bind):

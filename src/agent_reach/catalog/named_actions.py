@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from agent_reach.catalog.lending import scopes_to_lend
 from agent_reach.catalog.versions import Action, Version
 from agent_reach.manifest.models import ActionSpec, Effect, Manifest
 from agent_reach.manifest.names import did_you_mean
@@ -76,7 +77,10 @@ def _fallback_problem(spec: ActionSpec, specs: dict[str, ActionSpec]) -> str | N
 
 
 def with_effects(filename: str, manifest: Manifest, served: Mapping[str, ActionSpec]) -> Manifest:
-    """Writes in each workflow's effect: the strongest of its steps and their fallbacks. Raises `Refusal`."""
+    """Writes in each workflow's effect: the strongest of its steps and their fallbacks. And what it lends.
+
+    Raises `Refusal`.
+    """
     own = {spec.name: spec for spec in manifest.actions}
     if not any(spec.calls for spec in own.values()):
         return manifest
@@ -102,5 +106,6 @@ def with_effects(filename: str, manifest: Manifest, served: Mapping[str, ActionS
         if STRENGTH.index(spec.effect or strongest) < STRENGTH.index(strongest):
             problem = f"one of its steps is a {strongest}; remove `effect`"
             raise Refusal("invalid_request", f"{filename}: {spec.name}: {problem}")
-        specs[spec.name] = spec.model_copy(update={"effect": spec.effect or strongest})
+        lends = {} if spec.lent_scopes is None else {"lends": scopes_to_lend(spec, specs)}
+        specs[spec.name] = spec.model_copy(update={"effect": spec.effect or strongest, **lends})
     return manifest.model_copy(update={"actions": [specs[name] for name in own]})

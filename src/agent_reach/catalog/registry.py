@@ -11,7 +11,13 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.discovery import discovered
 from agent_reach.catalog.named_actions import require_companions, require_fallbacks, with_effects
 from agent_reach.catalog.pinning_user import PinningUsers
-from agent_reach.catalog.releases.checks import compatible_changes, require_shared
+from agent_reach.catalog.releases.checks import (
+    audit_lending,
+    compatible_changes,
+    lent_by,
+    require_may_grant,
+    require_shared,
+)
 from agent_reach.catalog.releases.controls import approvals_needed
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.origin_bindings import bind_origins, new_bindings
@@ -210,12 +216,16 @@ class Registry:
         document = await asyncio.to_thread(manifest.document)
         comparable = await asyncio.to_thread(manifest.in_terms_of, known.manifest) if known else manifest
         if known and not await asyncio.to_thread(_is_same, known.manifest, comparable):
+            lends = lent_by(Version(known.id, known.tenant, manifest, self._catalog.defaults, author))
+            how = "" if lends == lent_by(known) else " in the scopes that its steps need"
             raise Refusal(
                 "conflict",
-                f"{manifest.name} {manifest.version} is already registered, and differs from this file. "
+                f"{manifest.name} {manifest.version} is already registered, and differs from this file{how}. "
                 "A version never changes: give the file a new version.",
                 field="version",
             )
+        if not before.release.has_served(version.number):
+            require_may_grant(submission.access, before, version)
         release = await asyncio.to_thread(self._released, before, version, submission.rollout, author)
         if submission.allow_unsandboxed and runs_program(manifest):
             release = replace(release, unsandboxed=True)
@@ -280,6 +290,8 @@ def _consent(submission: Submission, before: Offer) -> bool:
 def _store(submission: Submission, entry: _Entry, tx: Transaction) -> None:
     version, consent = entry.version, _consent(submission, entry.before)
     bind_origins(tx, submission.access.operator, consent, version.manifest, entry.after.tenants)
+    if not entry.before.release.has_served(version.number):
+        audit_lending(tx, submission.access.operator.name, version, entry.after.tenants)
     if entry.is_new:
         names = {"id": version.id, "tenant": version.tenant, "name": version.name, "version": version.number}
         row = {"manifest": entry.document, "author": version.author, "created_at": tx.now}

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, convert
 
+from agent_reach.catalog.lending import Lent
 from agent_reach.files.file import Owner, StoredFile
 from agent_reach.protocol.jsonio import unpacked
 from agent_reach.protocol.replies import Reply, TaskState
@@ -44,7 +45,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     parent: Parent | None = None
     # The task that an undo takes back, or that a probe or a poll asks about, or that a notice tells of.
     task_id: str | None = None
-    # A fallback's: the tenant that owns the connector for which it answers.
+    # A fallback's, or a shared workflow's step's: the tenant that owns the connector which names it.
     owner: str | None = None
     # A step's: its run is a fallback or an undo.
     no_fallback: bool = False
@@ -54,6 +55,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     quotes: str | None = None
     # A step's: its run is an undo, or a step of one.
     undoing: bool = False
+    # It is made inside a workflow that has `scopes: own`, so its app sees neither its task nor its trace.
+    lent: Lent | None = None
 
     @property
     def is_for_caller(self) -> bool:
@@ -157,6 +160,8 @@ class Call(Struct, frozen=True, omit_defaults=True):
     approval_pages: str | None = None
     # By credential, the user's own accounts under which it is sent.
     accounts: dict[str, str] = {}
+    # A step's: those of its run before it, to which its fallback is held.
+    earlier_accounts: dict[str, str] = {}
     # The kinds of question that its caller can answer.
     answers: tuple[str, ...] = ()
     job: Job | None = None

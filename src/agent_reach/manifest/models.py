@@ -328,6 +328,11 @@ class ActionSpec(Policy):
         return {}
 
     @property
+    def lent_scopes(self) -> dict[str, list[str]] | None:
+        """A workflow's, if it has `scopes: own`: by action, the scopes that it lends to its runs."""
+        return None
+
+    @property
     def poll(self) -> Poll | None:
         return self.deferred.poll if self.deferred else None
 

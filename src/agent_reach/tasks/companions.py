@@ -73,7 +73,7 @@ class Companions:
             "async" if kind == "undo" else "sync",
             asked.traceparent,
             tracestate=asked.tracestate,
-            origin=Origin(kind, task_id=write.task_id, serves=write.holders),
+            origin=Origin(kind, task_id=write.task_id, serves=write.holders, lent=asked.origin.lent),
             action=action,
             accounts=dict.fromkeys(write.action.version.manifest.credential_names(), NOBODY)
             | write.admitted.accounts,

@@ -220,7 +220,7 @@ class Worker(Lanes):
         ):
             return str(kept_out)
         try:
-            require_permission(app, run.action)
+            require_permission(app, run.action, run.request.origin.lent)
         except Refusal as refusal:
             return str(refusal)
         return None

@@ -25,6 +25,13 @@ class Impasse(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Unmet:
+    """A step whose `require` is not true."""
+
+    step: Step
+
+
+@dataclass(frozen=True, slots=True)
 class Start:
     # The step's id, with its index in a `for_each`, as in `notify[3]`.
     place: str
@@ -37,6 +44,7 @@ class Course:
     starts: list[Start] = field(default_factory=list)
     # What each step that is over gave. One that was skipped gave null.
     results: dict[str, Any] = field(default_factory=dict)
+    unmet: Unmet | None = None
 
 
 def course_of(
@@ -49,6 +57,11 @@ def course_of(
         if not all(need in course.results for need in workflow.needs[step.id]):
             continue
         if step.when and not _holds(_value(step, step.when, facts)):
+            course.results[step.id] = None
+            continue
+        if step.action is None:
+            if not _is_met(step, facts):
+                return Course(unmet=Unmet(step))
             course.results[step.id] = None
             continue
         items = _items(step, step.for_each, facts) if step.for_each else {step.id: None}
@@ -66,24 +79,42 @@ def next_for(
     facts: dict[str, Any],
     begun: Collection[str],
     done: Mapping[str, tuple[Reply, Action]],
-) -> list[Start] | Reply:
+) -> list[Start] | Reply | Unmet:
     """The steps to start, or the run's success. What is large in either is `Packed`. Raises `Impasse`."""
     facts = facts | {"meta": {step.id: _meta_of(step, done) for step in workflow.steps}}
     course = course_of(
         workflow, facts, begun, {place: present_to_steps(*step) for place, step in done.items()}
     )
+    if course.unmet:
+        return course.unmet
     if len(course.results) < len(workflow.steps):
         return [replace(start, params=packed(start.params)) for start in course.starts]
+    results = {step.id: course.results[step.id] for step in workflow.in_order if step.action}
     try:
-        data = (
-            json_of(workflow.output, facts | {"steps": course.results}) if workflow.output else course.results
-        )
+        data = json_of(workflow.output, facts | {"steps": results}) if workflow.output else results
     except ExpressionError as error:
         return Reply("success", warnings=[f"Every step was done, but the output could not be made: {error}."])
     paged = {place.partition("[")[0] for place, (reply, _) in done.items() if "next" in (reply.meta or ())}
     unread = sorted(paged - workflow.metas_read)
     warnings = [f"Step {name} gave one page of several, and the others were not read." for name in unread]
     return Reply("success", packed(data), warnings=warnings)
+
+
+def is_through(workflow: Workflow, done: Collection[str]) -> bool:
+    """Whether every step is over, with no result read. One that is done shows that its needs were met."""
+    over = set(done)
+    for step in reversed(workflow.in_order):
+        if step.id not in over:
+            return False
+        over.update(workflow.needs[step.id])
+    return True
+
+
+def _is_met(step: Step, facts: dict[str, Any]) -> bool:
+    try:
+        return step.require is not None and evaluate(step.require, facts) is True
+    except ExpressionError:
+        return False
 
 
 def _meta_of(step: Step, done: Mapping[str, tuple[Reply, Action]]) -> Any:

@@ -12,7 +12,7 @@ from agent_reach.calls.context import Invoke, Request, Run
 from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
 from agent_reach.calls.stack import Parts
-from agent_reach.catalog.catalog import require_permission
+from agent_reach.catalog.catalog import lent_to_steps, require_permission
 from agent_reach.catalog.guards import broken_guard, guard_alert
 from agent_reach.connectors.workflow.manifest import Workflow
 from agent_reach.identity.authentication import Principal
@@ -31,7 +31,7 @@ from agent_reach.store.revision import Revision
 from agent_reach.store.sealed import opened_row
 from agent_reach.store.tables import workflow_run
 from agent_reach.workflows.account import Cause, cause_in, finished, stopped
-from agent_reach.workflows.course import Impasse, Start, next_for
+from agent_reach.workflows.course import Impasse, Start, Unmet, is_through, next_for
 from agent_reach.workflows.steps import Steps, accounts_used
 from agent_reach.workflows.undoing import Undoing
 
@@ -177,13 +177,15 @@ class WorkflowDriver:
             return None
         if broken := self._broken_condition(turn):
             self._parts.alerts.note(guard_alert(own.action, broken))
-            return Cause("invalid_step", "A step's `when` names something that does not exist.", system=True)
+            return Cause(
+                "invalid_step", "A step's condition names something that does not exist.", system=True
+            )
         facts = {"params": own.params, "caller": own.caller.facts()}
         done = {place: (step.reply, step.run.action) for place, step in forward.items() if step.reply.ok}
         if cut := [place for place, (reply, _) in done.items() if reply.truncated]:
             # Nothing is decided or made from a part of a result.
             problem = f"The result of step {cut[0]} is too large to use, or could not be kept whole."
-            if all(step.id in done for step in turn.workflow.steps):
+            if is_through(turn.workflow, done):
                 warning = f"Every step was done, but the output could not be made. {problem}"
                 return finished(Reply("success", warnings=[warning]), turn.steps)
             return Cause("invalid_step", problem, step=cut[0])
@@ -202,6 +204,9 @@ class WorkflowDriver:
             return Cause(
                 "invalid_step", f"Step {impasse.step.id} cannot start. {impasse}", step=impasse.step.id
             )
+        if isinstance(following, Unmet):
+            message = following.step.message or f"What step {following.step.id} requires is not so."
+            return Cause("requirement_not_met", message, step=following.step.id)
         if isinstance(following, Reply):
             return finished(following, turn.steps)
         if (left := _time_left(turn)) <= 0:
@@ -217,7 +222,7 @@ class WorkflowDriver:
 
     def _broken_condition(self, turn: _Turn) -> str | None:
         """Neither running such a step nor skipping it is known to be what was meant."""
-        if not any(step.when for step in turn.workflow.steps):
+        if not any(step.when or step.require for step in turn.workflow.steps):
             return None
         action, asked = turn.own.action, turn.own.request
         steps = (
@@ -233,6 +238,7 @@ class WorkflowDriver:
             new_id(), about.session_id, about.user_id, about.agent_id, priority=about.priority
         )
         parent = Parent(turn.run.id, start.place, False, turn.depth)
+        workflow = turn.own.action
         step = Request(
             Principal(self._parts.app_store.as_it_is_now(app) or app, user=asked.principal.user),
             start.action,
@@ -248,6 +254,8 @@ class WorkflowDriver:
                 no_fallback=not asked.origin.may_fall_back,
                 serves=turn.own.holders,
                 undoing=not asked.origin.is_for_caller,
+                owner=None if workflow.version.tenant == app.tenant else workflow.version.tenant,
+                lent=lent_to_steps(workflow, asked.origin.lent, is_undo=asked.origin.kind == "undo"),
             ),
             inherited=asked.inherited,
             accounts=turn.own.admitted.accounts or None,
@@ -275,6 +283,11 @@ class WorkflowDriver:
             if waited + wait <= _MAX_REFUSED and reply.error.details != {"reason": "disabled"}:
                 turn.rest = min(turn.rest, wait)
                 return None
+        if step.origin.lent and reply.error.code in ("invalid_params", "not_found"):
+            # These quote the params, which may come from a result that the app may not see.
+            reply = rejected(
+                reply.error.code, "Its params were refused. An operator can see why in the trace."
+            )
         return cause_in(start.place, start.action, reply, self._masker.of(turn.own))
 
     def _link(self, turn: _Turn, place: str, tx: Transaction, task: TaskRecord) -> None:
@@ -291,7 +304,7 @@ class WorkflowDriver:
         try:
             # An undo is the manifest's decision, and not the app's.
             if turn.own.request.origin.kind != "undo":
-                require_permission(app, workflow)
+                require_permission(app, workflow, turn.own.request.origin.lent)
         except Refusal as refusal:
             return refusal.reply
         if STRENGTH.index(action.effect) > STRENGTH.index(workflow.effect):

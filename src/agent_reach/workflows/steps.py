@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from agent_reach.calls.context import Run
+from agent_reach.calls.layers.fallback import fallback_task
 from agent_reach.calls.masking import MAX_VALUES, Mask, Masker
 from agent_reach.calls.present import outcome_of, sampled
 from agent_reach.calls.records import run_for
@@ -112,6 +113,10 @@ async def accounts_used(ledger: Ledger, catalog: Catalog, run: TaskRecord, steps
             tasks = [step.task for step in steps.forward.values()]
         else:
             tasks = [task for _, undo, task in await ledger.steps_of(workflow) if not undo]
+        found.update(workflow.call.earlier_accounts)
+        for task in [task for task in tasks if task.result and task.result.degraded]:
+            if fallback := await fallback_task(ledger, await run_for(task, catalog)):
+                tasks.append(fallback)
         for task in tasks:
             found.update({name: account for name, account in task.call.accounts.items() if account})
             if (await catalog.action_of(task.version_id, task.action)).calls:

@@ -144,8 +144,11 @@ class Fallbacks:
                 tracestate=request.tracestate,
                 nonce=key,
                 size=run.size,
-                origin=Origin("fallback", owner=run.action.version.tenant, serves=run.holders),
+                origin=Origin(
+                    "fallback", owner=run.action.version.tenant, serves=run.holders, lent=request.origin.lent
+                ),
                 inherited=self._masker.of(run).values,
+                earlier_accounts=_accounts_of_run(run),
                 slots_of=run.action.version.name if executing else None,
             )
         )
@@ -163,7 +166,7 @@ class Fallbacks:
 
     async def _standing(self, run: Run) -> TaskRecord | None:
         """The task of this call's fallback, if it took effect or may."""
-        task = await self._ledger.by_key(key_hash(run.caller.app_id, _key_for(run), run.caller.user))
+        task = await fallback_task(self._ledger, run)
         return task if task and outcome_of(task).status in ("success", "partial", *_UNSETTLED) else None
 
     async def _handed_over(self, run: Run) -> Reply | None:
@@ -183,6 +186,17 @@ class Fallbacks:
             return False
         blocking = tasks.c.fingerprint == fingerprint, tasks.c.blocks_until > time.time()
         return bool(await self._ledger.where(*blocking, limit=1))
+
+
+async def fallback_task(ledger: Ledger, run: Run) -> TaskRecord | None:
+    return await ledger.by_key(key_hash(run.caller.app_id, _key_for(run), run.caller.user))
+
+
+def _accounts_of_run(run: Run) -> dict[str, str] | None:
+    """A step's fallback is held to them, as a later step would be."""
+    if run.request.origin.parent is None:
+        return None
+    return (run.request.earlier_accounts or run.admitted.earlier_accounts) | run.admitted.accounts
 
 
 def _rule(run: Run) -> Fallback:

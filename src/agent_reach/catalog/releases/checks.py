@@ -6,7 +6,10 @@ from dataclasses import asdict
 from agent_reach.catalog.changes import ContractChange, changes_between, is_new_major
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.versions import Version
+from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store.audit import Audit
+from agent_reach.store.database import Transaction
 
 _SHOWN = 5
 
@@ -26,6 +29,28 @@ def compatible_changes(stable: Version | None, new: Version) -> list[ContractCha
             field="major",
         )
     return changes
+
+
+def lent_by(version: Version) -> dict[str, dict[str, list[str]]]:
+    """By workflow, what this version lends."""
+    return {name: lends for name, each in version.actions.items() if (lends := each.spec.lent_scopes)}
+
+
+def require_may_grant(access: OperatorScope, offer: Offer, version: Version) -> None:
+    """Lending a scope is a grant in each tenant that gets the version."""
+    if lent_by(version) and not all(access.operator.holds("maintainer", each) for each in offer.tenants):
+        raise Refusal(
+            "forbidden",
+            f"{offer.name} has `scopes: own` and is shared, so it grants scopes in other tenants. "
+            "Ask an admin, or a maintainer of all of them, to register it.",
+        )
+
+
+def audit_lending(tx: Transaction, actor: str, version: Version, tenants: Iterable[str]) -> None:
+    if lends := lent_by(version):
+        for tenant in tenants:
+            audit = Audit(tenant, version.name, change="connector.lend", actor=actor)
+            audit.keep(tx, None, {"version": version.number, "lends": lends})
 
 
 def require_shared(offer: Offer, tenants: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.releases.checks import compatible_changes, require_shared
+from agent_reach.catalog.releases.checks import audit_lending, compatible_changes, require_shared
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.origin_bindings import bind_origins
 from agent_reach.catalog.releases.release import Canary, Release, Review, Rollout
@@ -108,13 +108,16 @@ class ReleaseControls:
             now = self._own(access, offer)
             # Those that a rollback can bring back, too.
             earlier = await self._catalog.numbered(now.owner, now.name, now.release.earlier)
-            manifests = [each.manifest for each in (*now.versions.values(), *earlier.values())]
+            versions = now.versions | earlier
+            manifests = [each.manifest for each in versions.values()]
             if any(manifest.touches_host for manifest in manifests):
                 access.require_admin(f"{now.name} runs a program or opens a file on the gateway's machine")
 
             def tie_all(tx: Transaction) -> None:
                 for manifest in manifests:
                     bind_origins(tx, access.operator, consent, manifest, [tenant])
+                for version in () if tenant in now.tenants else versions.values():
+                    audit_lending(tx, access.operator.name, version, [tenant])
 
             release = replace(now.release, shared_with=tuple(sorted({*now.release.shared_with, tenant})))
             return ReleaseChange([replace(now, release=release)], [tie_all])

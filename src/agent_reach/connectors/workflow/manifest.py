@@ -36,13 +36,31 @@ _META = Record(dict.fromkeys(("next", "total", "location"), ANYTHING))
 
 class Step(Part):
     id: Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$", max_length=64)]
-    action: str
+    action: str | None = None
+    require: AboutRun | None = None
+    message: (
+        Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)] | None
+    ) = None
     params: Annotated[str, expression("params", "caller", "steps", "meta", "item")] | None = None
     # None: the step before it.
     needs: list[str] | None = None
     when: AboutRun | None = None
     for_each: AboutRun | None = None
     max_items: int = Field(100, ge=1, le=1000)
+
+    @property
+    def expressions(self) -> list[str]:
+        return [each for each in (self.params, self.when, self.for_each, self.require) if each]
+
+    @model_validator(mode="after")
+    def _calls_or_requires(self) -> Self:
+        if (self.action is None) == (self.require is None):
+            raise ValueError("a step has either `action` or `require`; give one, or make it two steps")
+        if self.require is None and self.message:
+            raise ValueError("`message` goes with `require`; remove it")
+        if self.require is not None and (self.params or self.for_each):
+            raise ValueError("a step with `require` calls nothing; remove `params` and `for_each`")
+        return self
 
     @model_validator(mode="after")
     def _item_needs_a_list(self) -> Self:
@@ -57,6 +75,9 @@ class Workflow(ActionSpec):
 
     steps: list[Step] = Field(min_length=1, max_length=100)
     output: AboutRun | None = None
+    scopes: Literal["own"] | None = None
+    # Registering writes it, whatever the file says.
+    lends: dict[str, list[str]] | None = None
 
     @cached_property
     def needs(self) -> dict[str, list[str]]:
@@ -75,7 +96,7 @@ class Workflow(ActionSpec):
     @cached_property
     def metas_read(self) -> set[str]:
         """The steps whose `meta` an expression reads."""
-        sources = [self.output, *(each for s in self.steps for each in (s.params, s.when, s.for_each))]
+        sources = [self.output, *(each for s in self.steps for each in s.expressions)]
         read = (fields_below(source, "meta") for source in sources if source)
         return {name for names in read for name in (self.needs if names is None else names)}
 
@@ -94,18 +115,26 @@ class Workflow(ActionSpec):
     @property
     def calls(self) -> dict[str, bool]:
         always = {step.action for step in self.steps if step.when is None}
-        return {step.action: step.action in always for step in self.steps}
+        return {step.action: step.action in always for step in self.steps if step.action is not None}
+
+    @property
+    def lent_scopes(self) -> dict[str, list[str]] | None:
+        return (self.lends or {}) if self.scopes else None
 
     def check_with(self, check: ActionCheck) -> None:
         results: dict[str, Known] = {}
         for step in self.steps:
-            result = check.result(step.action, "shown")
+            result = check.result(step.action, "shown") if step.action else Record({})
             results[step.id] = ListOf(result) if step.for_each else result
         metas = {step.id: ListOf(_META) if step.for_each else _META for step in self.steps}
         facts = check.about_call | {"steps": Record(results), "meta": Record(metas)}
         for index, step in enumerate(self.steps):
             if step.when:
                 check.read(("steps", index, "when"), step.when, facts, "step")
+            if step.require:
+                check.read(("steps", index, "require"), step.require, facts, "step")
+            if step.action is None:
+                continue
             item = {}
             if step.for_each:
                 each = check.read(("steps", index, "for_each"), step.for_each, facts).item()
@@ -126,6 +155,10 @@ class Workflow(ActionSpec):
     @model_validator(mode="after")
     def _sound(self) -> Self:
         _refuse_keys_for_steps(self)
+        if not self.calls:
+            raise ValueError("no step has an `action`; add one")
+        if self.lends is not None and not self.scopes:
+            raise ValueError("`lends` goes with `scopes: own`; remove it")
         ids = [step.id for step in self.steps]
         if len(self.needs) < len(ids):
             raise ValueError(f"two steps have the id {max(ids, key=ids.count)}; rename one")
@@ -141,7 +174,7 @@ class Workflow(ActionSpec):
         before: dict[str, set[str]] = {}
         for step in steps:
             before[step.id] = {each for need in self.needs[step.id] for each in (need, *before[need])}
-            for source in filter(None, (step.params, step.when, step.for_each)):
+            for source in step.expressions:
                 self._check_references(f"step {step.id}", source, before[step.id])
         if self.output:
             self._check_references("output", self.output, ids)
