@@ -130,7 +130,7 @@ def test_the_examples_of_limits(reader):
 
 def test_the_examples_of_workflows_and_approvals(reader):
     assert (
-        reader.follow(reader.open("docs/workflows.md")) + reader.follow(reader.open("docs/approvals.md")) == 3
+        reader.follow(reader.open("docs/workflows.md")) + reader.follow(reader.open("docs/approvals.md")) == 4
     )
 
 

@@ -29,7 +29,7 @@ async def test_an_app_gets_the_workflow_and_nothing_of_its_steps(shop):
     reply = await shop.invoke("flow", app=app, wait=60)
 
     assert (reply.data, paths(shop)) == ({"owner": "ann"}, ["peek", "a", "b", "c"])
-    for path in ("/v1/tools", "/v1/tools/search?q=does"):
+    for path in ("/v1/tools", "/v1/tools/search?q=flow+outer+inner+peek"):
         tools = await listed(shop, app, path)
         assert [name for name in ("flow", "outer", "inner", "peek") if f'"{name}"' in tools] == [
             "flow",
@@ -56,11 +56,15 @@ async def test_only_true_meets_a_requirement_and_what_came_before_is_undone(shop
     await shop.register(action("unx"), action("b"), name="base")
     await flow(shop, step("unx"), name="undo")
     await shop.register(action("x", compensate={"action": "undo"}))
-    check = {"id": "check", "require": "params.ok || abs(params.n) > `0`", "message": "Not for you."}
+    check = {
+        "id": "check",
+        "require": "params.ok || (params.n && abs(params.n) > `0`) || steps.x.owner == caller.user_id",
+        "message": "Not for you.",
+    }
     await flow(shop, step("x"), check, step("b"), scopes="own")
     app = await shop.new_app("flow")
 
-    for params in ({"ok": "true"}, {"n": 0}, {"n": "no number"}):
+    for params in ({"ok": "true"}, {"n": 0}, {"n": "no number"}):  # The second compares two nulls.
         reply = await shop.invoke("flow", params, app=app, wait=60)
         assert (reply.status, reply.error.code) == ("business_error", "requirement_not_met")
         assert reply.error.message.startswith("Not for you. These steps were undone: x.")
@@ -83,6 +87,21 @@ async def test_a_wrong_requirement_is_refused_at_registration(shop):
             await flow(shop, step("peek"), {"id": "check", **keys})
     with pytest.raises(AdminRefused, match="no step has an `action`"):
         await flow(shop, {"id": "check", "require": "`true`"})
+
+
+async def test_the_policy_holds_on_lent_steps_and_its_lookup_is_hidden(shop):
+    await open_shop(shop, action("peek", "GET"))
+    shop.upstream.on("/peek", {"open": False})
+    await flow(shop, step("a"), step("b"), scopes="own")
+    rule = {"name": "closed", "actions": ["b"], "lookup": {"action": "peek"}, "when": "!lookup.open"}
+    await shop.admin("PUT", f"tenants/{shop.name}/policy", {"rules": [rule | {"then": "deny"}]})
+    app = await shop.new_app("flow")
+
+    reply = await shop.invoke("flow", app=app, wait=60)
+
+    assert (reply.error.code, paths(shop)) == ("denied", ["a", "peek", "una"])
+    _, trace = await shop.request("GET", f"/v1/traces/{reply.trace_id}", app)
+    assert {each["action"] for each in trace["calls"]} == {"flow"}
 
 
 async def test_a_held_step_runs_on_lent_scopes_until_the_workflows_own_is_revoked(shop):
@@ -125,7 +144,7 @@ async def test_it_lends_what_was_reviewed_whatever_its_steps_become(shop):
     await flow(shop, step("a"), scopes="own", version="1.1.0")
     diff = await shop.admin("GET", "connectors/flow/diff", tenant=shop.name)
     assert [(each["key"], each["new"], each["lost_guard"]) for each in diff["connectors"][0]["changes"]] == [
-        ("lends.a[0]", '"root"', "lends")
+        ("lends.a", '["root"]', "lends")
     ]
     assert (await shop.invoke("flow", app=app)).error.code == "forbidden"
 

@@ -9,6 +9,7 @@ from agent_reach.calls.present import present_to_steps
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.workflow.manifest import Step, Workflow
 from agent_reach.manifest.expressions import ExpressionError, evaluate, json_of
+from agent_reach.policy.comparisons import Unordered, strictly
 from agent_reach.protocol.jsonio import Packed, packed
 from agent_reach.protocol.replies import Reply
 
@@ -111,9 +112,10 @@ def is_through(workflow: Workflow, done: Collection[str]) -> bool:
 
 
 def _is_met(step: Step, facts: dict[str, Any]) -> bool:
+    """Compared as a policy's rules are, so that a missing owner is not equal to a missing user."""
     try:
-        return step.require is not None and evaluate(step.require, facts) is True
-    except ExpressionError:
+        return step.require is not None and strictly(step.require, facts) is True
+    except (ExpressionError, Unordered):
         return False
 
 

@@ -158,10 +158,16 @@ class Judging:
             traceparent=asked.traceparent,
             tracestate=asked.tracestate,
             size=run.size,
-            origin=Origin("lookup", task_id=run.task.id if run.task else None, serves=run.holders),
+            origin=Origin(
+                "lookup",
+                task_id=run.task.id if run.task else None,
+                serves=run.holders,
+                lent=asked.origin.lent,
+            ),
             action=action,
             inherited=self._masker.of(run).values,
-            earlier_accounts=(asked.earlier_accounts or {}) | run.admitted.accounts,
+            earlier_accounts=(asked.earlier_accounts or run.admitted.earlier_accounts)
+            | run.admitted.accounts,
         )
         reply = await self._invoke(request)
         if (error := reply.error) and error.code == "connection_required":
