@@ -5,6 +5,8 @@ from typing import Any, Literal, TypedDict
 
 from agent_reach.approvals import votes
 from agent_reach.approvals.voters import OPERATOR, Vote, Voter, may_give, missing, own_vote
+from agent_reach.calls.context import Run
+from agent_reach.calls.layers.policy import Judging, RuleRefusal
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.recorder import OutcomeRecorder
 from agent_reach.calls.records import run_for
@@ -13,7 +15,7 @@ from agent_reach.identity.app_store import AppStore, is_operator_app
 from agent_reach.identity.operators import Operators
 from agent_reach.identity.user_store import UserStore
 from agent_reach.ledger import evidence
-from agent_reach.ledger.events import Approved, Rejected
+from agent_reach.ledger.events import Approved, Denied, Rejected
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.ledger.transitions import Transition
@@ -59,8 +61,10 @@ class Approvals:
         revision: Revision,
         operators: Operators,
         user_store: UserStore,
+        judging: Judging,
     ) -> None:
         self._database = database
+        self._judging = judging
         self._masker = masker
         self._catalog = catalog
         self._app_store = app_store
@@ -142,6 +146,7 @@ class Approvals:
             message = f"Task {task.id} was not approved and is still held, as {_OBSTACLES[obstacle]}."
             raise Refusal("conflict", message, details={"obstacle": obstacle})
         run = await run_for(task, self._catalog)
+        event = await self._judged_again(run) if approve else Rejected(reason)
         audit = Audit(task.tenant, task.id)
         # An entry's actor is stored in clear, so a user's name goes in its sealed part.
         who = {"approver": voter.name, "user": voter.key} if voter.user else {}
@@ -159,7 +164,7 @@ class Approvals:
                 return False
             detail = (who or {"operator": voter.name}) | {"reason": reason}
             evidence.keep(tx, task.id, "approved" if approve else "rejected", detail)
-            if approve and (needed := sum(missing(task.call, cast))):
+            if isinstance(event, Approved) and (needed := sum(missing(task.call, cast))):
                 audit.keep(tx, {"state": task.state}, {"state": task.state, "still_needed": needed} | about)
                 return False
             return True
@@ -167,10 +172,23 @@ class Approvals:
         def keep(tx: Transaction, before: TaskRecord, made: Transition) -> None:
             audit.keep(tx, {"state": before.state}, {"state": made.task.state} | about)
 
-        event = Approved() if approve else Rejected(reason)
         await self._recorder.record(run, event, also=keep, provided=is_decisive)
         if refusal:
             raise refusal
+
+    async def _judged_again(self, held: Run) -> Approved | Denied:
+        """By today's policy, with fresh lookups. Raises `Refusal` where a later try may do better."""
+        try:
+            return Approved(await self._judging.new_approvals(held))
+        except Refusal as refusal:
+            if isinstance(refusal, RuleRefusal) and not refusal.passing:
+                return Denied(refusal.rule, str(refusal))
+            cause = refusal.cause if isinstance(refusal, RuleRefusal) else str(refusal)
+            if refusal.reply.error and refusal.reply.error.code == "connection_required":
+                # Its link is for that user alone.
+                cause = "A rule's lookup needs an account that the user who asked has not connected."
+            message = f"Task {held.task_id} was not approved and is still held. {cause}"
+            raise Refusal("conflict", message) from None
 
     def _add(self, tx: Transaction, task: TaskRecord, voter: Voter, vote: Vote) -> list[Vote] | None:
         """Gives the votes that then count, or None if this one repeats an approval."""

@@ -5,6 +5,8 @@ import unicodedata
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from agent_reach.calls.masking import Mask
 from agent_reach.ledger.task import CALLER, GROUP, RequiredApproval, TaskRecord
 
@@ -37,6 +39,7 @@ def facts_of(task: TaskRecord, required: RequiredApproval, mask: Mask, reason: s
         emails = [each for each in emails if each not in call.requester_names]
     elif user and user.email and user.email.lower() not in emails:
         emails.append(user.email)
+    why = replace(required, values=tuple(f"“{inert(each)}”" for each in required.values)).explained or ""
     approval = {
         "task_id": task.id,
         "action": task.action,
@@ -46,7 +49,7 @@ def facts_of(task: TaskRecord, required: RequiredApproval, mask: Mask, reason: s
         "reason": inert(reason or ""),
         "expires_at": datetime.fromtimestamp(task.expires_at or 0, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "name": required.name,
-        "why": required.why or "",
+        "why": why,
         "approvers": list(required.approvers),
         "emails": emails,
         "count": required.count,
@@ -54,6 +57,7 @@ def facts_of(task: TaskRecord, required: RequiredApproval, mask: Mask, reason: s
     }
     lines = [
         f"{approval['asked_by']} asks to call {task.action}.",
+        *([f"Held by rule {required.name}: {why}"] if required.name != task.action else []),
         f"Decide by {approval['expires_at']}: {approval['url'] or f'task {task.id}, in the console'}",
         *([f"The agent's reason: “{approval['reason']}”"] if approval["reason"] else []),
     ]

@@ -142,7 +142,7 @@ class Stacks:
             (for_app, parts.limits.layer),  # After validation, so that mending a call's params costs nothing.
             # Inside limits, so that a model that loops on a cached read is stopped too.
             (for_app and spec.cache_ttl, parts.cache.answer),
-            (for_app and not action.calls, breaker(parts.breakers, parts.observer)),
+            ((for_app or origin.kind == "lookup") and not action.calls, breaker(parts.breakers, parts.observer)),
             (True, ledger(parts.runner, parts.duplicates)),  # Last, so that a refusal is never stored.
             inner=execute,
         )
@@ -155,7 +155,7 @@ class Stacks:
             (True, retry),
             (True, still_enabled(parts.catalog, parts.user_store)),
             # Inside retry, so that it sees every attempt.
-            (origin.kind not in QUESTIONS, count_failures(parts.breakers)),
+            (origin.kind not in QUESTIONS or origin.kind == "lookup", count_failures(parts.breakers)),
             (True, attempt(parts.runner.timers)),
             (spec.may_defer, defer(parts.completions)),
             (True, credentials(parts.credential_store)),  # Inside retry, which may need a new token.

@@ -40,6 +40,7 @@ def list_approvals(
         "action",
         "attempt",
         "awaits",
+        "why",
         "workflow",
         "expires_at",
         "params",
@@ -90,6 +91,8 @@ def reject(task: str, reason: Reason = None, attempt: Attempt = None, as_json: A
 
 def _print_state(task: dict[str, Any]) -> None:
     print(f"Task {task['task_id']} is {task['state']}.")
+    if (error := task["result"]["error"]) and error["code"] == "denied":
+        print(f"It was not run, as the policy's rule {error['details']['rule']} no longer allows it.")
     if awaited := _awaited(task):
         print(f"It still awaits {awaited}.")
     if (workflow := task["workflow"]) and task["state"] == "CANCELLED":
@@ -102,6 +105,7 @@ def _as_row(task: dict[str, Any]) -> dict[str, Any]:
     files = [f"{each['name']} ({each['size']:,} bytes)" for each in task["files"]]
     return task | {
         "awaits": _awaited(task),
+        "why": "; ".join(each["why"] for each in task["approvals"] if each["why"]) or None,
         "workflow": _workflow_of(task),
         "files": ", ".join(files) or None,
     }

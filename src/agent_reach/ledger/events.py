@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from agent_reach.ledger.task import TaskRecord
+from agent_reach.ledger.task import RequiredApproval, TaskRecord
 from agent_reach.protocol.replies import Reply
 
 
@@ -183,7 +183,17 @@ class Cancelled(Event, frozen=True):
 
 
 class Approved(Event, frozen=True):
-    pass
+    """It has all the approvals that it was held for."""
+
+    # Those that the policy has come to ask for since.
+    more: tuple[RequiredApproval, ...] = ()
+
+
+class Denied(Event, frozen=True):
+    """The policy has come to refuse it while it was held."""
+
+    rule: str
+    message: str
 
 
 class Rejected(Event, frozen=True):

@@ -333,9 +333,11 @@ class Ledger:
     ) -> None:
         """What a transition means for alerts, workflows and other tasks."""
         task, was, origin = transition.task, before.state if before else None, transition.task.call.origin
-        if was == "AWAITING_APPROVAL" != task.state:
-            withdraw(tx, wording.approval_request(task))
-            held.end(tx, task)
+        if before and was == "AWAITING_APPROVAL" and (task.state, task.attempt) != (was, before.attempt):
+            withdraw(tx, wording.approval_request(before))
+            held.end(tx, before)
+            if task.state == was:
+                held.begin(tx, task, self.codec.salt, self._alerts)
         if task.state == "AWAITING_APPROVAL" != was:
             held.begin(tx, task, self.codec.salt, self._alerts)
         if was == "UNKNOWN" != task.state:

@@ -18,7 +18,7 @@ from agent_reach.ledger import events as on
 from agent_reach.ledger import wording
 from agent_reach.ledger.blanks import blank_call, blank_reply
 from agent_reach.ledger.events import Event, Terms
-from agent_reach.ledger.task import FOREVER, LEASE, ROUND, Job, Round, TaskRecord
+from agent_reach.ledger.task import FOREVER, LEASE, ROUND, Job, RequiredApproval, Round, TaskRecord
 from agent_reach.observe.alerts import Alert
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError, TaskState
@@ -128,9 +128,13 @@ def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> T
             return Transition(replace(task, blocks_until=now))
 
         # What people say.
-        case "AWAITING_APPROVAL", on.Approved() if not _is_past(task.expires_at, now):
+        case "AWAITING_APPROVAL", on.Approved(more) if not _is_past(task.expires_at, now):
+            if more:
+                return _held_anew(task, more, now)
             approved = Reply("accepted", warnings=[wording.APPROVED])
             return Transition(_queued(task, terms, now), approved)
+        case "AWAITING_APPROVAL", on.Denied(rule, message) if not task.restored:
+            return _failed(task, Failure("business", "denied", message, details={"rule": rule}), terms, now)
         case "AWAITING_APPROVAL", on.Rejected(reason) if not task.restored:
             return _failed(task, wording.rejection(reason), terms, now)
         case "AWAITING_APPROVAL" | "PENDING", on.Cancelled(if_unsent) if not task.restored:
@@ -202,6 +206,14 @@ def _admitted(former: TaskRecord | None, event: on.Admitted, terms: Terms, now: 
         held = replace(task, state="AWAITING_APPROVAL", expires_at=now + event.approval_time, updated_at=now)
         return Transition(held, alerts=(wording.approval_request(held),))
     return Transition(_started(task, event.sender, now) if event.sender else _queued(task, terms, now))
+
+
+def _held_anew(task: TaskRecord, more: tuple[RequiredApproval, ...], now: float) -> Transition:
+    """A vote is for one attempt, so none that was cast counts for what its voter was not shown."""
+    call = replace(task.call, approvals=more, approved=(*task.call.approved, *task.call.required))
+    expires_at = now + min(each.expires_after for each in more)
+    held = replace(task, call=call, attempt=task.attempt + 1, expires_at=expires_at, updated_at=now)
+    return Transition(held, Reply("accepted", warnings=[wording.HELD_ANEW]), (wording.approval_request(held),))
 
 
 def _answered(task: TaskRecord, event: on.Answered, terms: Terms, now: float) -> Transition | None:

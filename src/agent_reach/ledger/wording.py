@@ -21,6 +21,7 @@ NOT_APPLIED = Failure(
 )
 NOT_APPLIED_BY_HAND = Failure("not_done", "not_applied", "An operator found that this did not happen.", True)
 NOT_APPLIED_BY_USER = Failure("not_done", "not_applied", "The user found that this did not happen.", True)
+HELD_ANEW = "It was approved, and the policy now asks for another approval. Do not send it again."
 APPROVED = "It was approved."
 FLOOD = "its app holds calls faster than people can be told of them."
 

@@ -5,7 +5,6 @@ from agent_reach.calls.duplicates import Duplicates
 from agent_reach.calls.runner import Runner
 from agent_reach.identity.origins import origin_of
 from agent_reach.ledger.store import Duplicate
-from agent_reach.ledger.task import QUESTIONS
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 
 _QUEUE_FULL = "Too many tasks are queued for this connector. Try later."
@@ -18,7 +17,7 @@ def ledger(runner: Runner, duplicates: Duplicates) -> Layer:
             if about.callback_url is not None:
                 _require_allowed(run, about.callback_url)
             runs_here = call.mode != "async" and not run.action.calls
-            if runs_here and call.origin.kind not in QUESTIONS:
+            if runs_here and call.origin.kind not in ("probe", "poll"):
                 runner.capacity.require(run.lane, about.priority)
             elif call.mode == "async" and call.origin.kind != "undo" and run.lane in runner.full_lanes:
                 return rejected("unavailable", _QUEUE_FULL, retry_after=30)

@@ -23,6 +23,7 @@ from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Metadata
 from agent_reach.schema.faults import clip
+from agent_reach.schema.secret_names import MASKED
 
 LOOKUP_TIMEOUT = 10.0
 # A rule reads its lookup as a tree, in this process.
@@ -30,12 +31,13 @@ MAX_LOOKUP_BYTES = 4 * 1024 * 1024
 _SHOWN_VALUES, _SHOWN_LENGTH = 20, 300
 
 
-class Denied(Refusal):
+class RuleRefusal(Refusal):
     def __init__(self, match: Match) -> None:
         super().__init__("denied", match.refusal, details={"rule": match.rule.name})
         self.rule = match.rule.name
         # The rule could not be checked, for a reason that may pass.
         self.passing = bool(match.fault and match.fault.passing)
+        self.cause = f"Rule {self.rule} could not be checked, as {match.fault.cause}." if match.fault else ""
 
 
 class Judging:
@@ -107,7 +109,7 @@ class Judging:
             more = await self._decide(run, case, looking, await self._lookups(run, case, looking))
             result = Verdict(more.denial, result.holds + more.holds, result.totals + more.totals)
         if result.denial:
-            raise Denied(result.denial)
+            raise RuleRefusal(result.denial)
         return result
 
     async def _decide(self, run: Run, case: Case, rules: list[Rule], lookups: dict[str, Any]) -> Verdict:
@@ -117,7 +119,12 @@ class Judging:
 
     def _hold(self, run: Run, holds: list[Match]) -> None:
         for match in holds:
-            shown = self._masker.of(run).clean(list(match.values[:_SHOWN_VALUES])) if match.values else []
+            mask = self._masker.of(run)
+            # Such as an address that was taken from a sensitive text.
+            shown = [
+                MASKED if any(str(each) in whole for whole in mask.values) else mask.clean(each)
+                for each in match.values[:_SHOWN_VALUES]
+            ]
             values = [
                 clip(each if isinstance(each, str) else jsonio.text(each), _SHOWN_LENGTH) for each in shown
             ]

@@ -42,6 +42,10 @@ async def decide(request: PortalRequest) -> Response:
                 files = await request.services.task_files.listed(task, reveal=True)
                 return await _page(request, task, voter, revealed={"params": params, "files": files})
             await approvals.decide(task, voter, reason, approve=verdict == "approve")
+            after = await request.services.ledger.by_id(task.id)
+            if after and not may_give(after.call, voter):
+                # The policy now asks somebody else, whose page it has become.
+                return request.redirect(request.url("approvals"))
     except Refusal as refusal:
         if refusal.reply.error is None or refusal.reply.error.code != "conflict":
             raise
@@ -143,6 +147,8 @@ async def _page(
         description=action.spec.description,
         held=held,
         vote=vote,
+        denied=task.code == "denied",
+        held_anew=bool(task.call.approved),
         is_own=task.call.user is not None and task.call.user.key == voter.key,
         **more,
     )
