@@ -47,6 +47,7 @@ def _run(stack: ExitStack, options: argparse.Namespace) -> None:
     starters = {
         "gateway": start.gateway,
         "users": start.gateway_with_user,
+        "policy": start.gateway_with_policy,
         "release": partial(start.gateway, name="release", python=options.release_python),
         "fastmcp": partial(start.fastmcp, python=options.fastmcp_python),
         "proxy": start.proxy,

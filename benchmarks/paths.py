@@ -74,6 +74,10 @@ GROUPS = {
     "read": [READ, RELEASED[READ.name]],
     "write": [WRITE, RELEASED[WRITE.name]],
     "user": [USER_READ, replace(READ, name="Agent-Reach, read with an API key alone")],
+    "policy": [
+        replace(READ, name="Agent-Reach, read under ten rules", server="policy"),
+        replace(READ, name="Agent-Reach, read with no policy"),
+    ],
     "mcp": [
         _tools_call(
             f"Agent-Reach, read over MCP {era}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME, era

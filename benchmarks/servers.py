@@ -26,6 +26,18 @@ from agent_reach.server.launch import launch
 HERE = Path(__file__).parent
 CUSTOMER_NAME = "Harbour Books"
 TICKET_ID = "T-9"
+_PLAIN_CONDITIONS = [
+    "params.customer_id == 'root'",
+    "params.customer_id == caller.app",
+    "length(params.customer_id) > `64`",
+    "length(params.customer_id) < `1`",
+    "!starts_with(params.customer_id, 'C')",
+    "ends_with(params.customer_id, '-internal')",
+    "contains(params.customer_id, '*')",
+    "contains(['C-staff', 'C-board'], params.customer_id)",
+    "caller.app == 'trial' && params.customer_id != 'C-demo'",
+    "caller.app == 'retired' || params.customer_id == 'C-closed'",
+]
 
 
 class BenchError(Exception):
@@ -184,6 +196,17 @@ class Servers:
         about = {"email": "u-1@example.com", "email_verified": True, "groups": ["sales", "staff"]}
         token = jwt.encode({"alg": "RS256", "kid": "bench"}, claims | about, key)
         return replace(server, headers=(("X-Reach-User-Token", token),))
+
+    def gateway_with_policy(self, upstream: Server) -> Server:
+        """Each rule is judged for every call, and none matches."""
+        server, file = self.gateway(upstream, "policy"), self._folder / "policy.yaml"
+        rules = [
+            {"name": f"rule-{number}", "actions": ["customer.query"], "when": when, "then": "deny"}
+            for number, when in enumerate(_PLAIN_CONDITIONS)
+        ]
+        file.write_text(json.dumps({"rules": rules}))
+        server.cli("policy", "set", str(file), "--tenant=bench")
+        return server
 
     def _nginx(self, name: str, locations: str, pool: str = "", public_port: int = 0) -> Server:
         """On a `public_port`, it asks for no token."""

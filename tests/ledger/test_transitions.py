@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agent_reach.ledger import events as on
 from agent_reach.ledger import wording
 from agent_reach.ledger.events import Terms
-from agent_reach.ledger.task import FOREVER, UNFINISHED
+from agent_reach.ledger.task import FOREVER, UNFINISHED, RequiredApproval
 from agent_reach.ledger.transitions import MAX_ROUNDS, MAX_RUNS, calls_for_undo, decide
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply, ReplyError, TaskState
@@ -106,6 +106,8 @@ EVENTS = {
     "cancelled": lambda _: on.Cancelled(),
     "withdrawn": lambda _: on.Cancelled(if_unsent=True),
     "approved": lambda _: on.Approved(),
+    "approved, and held anew": lambda _: on.Approved((RequiredApproval("new"),)),
+    "denied": lambda _: on.Denied("rule", "No."),
     "rejected": lambda _: on.Rejected(),
     "resolved as done": lambda _: on.Resolved(SUCCESS),
     "resolved as not done": lambda _: on.Resolved(None),
@@ -123,6 +125,7 @@ REPEATS = {
 TABLE = {
     "AWAITING_APPROVAL": {
         **dict.fromkeys(("expired", "cancelled", "withdrawn", "rejected"), "CANCELLED"),
+        "denied": "FAILED",
     },
     "PENDING": {
         "claimed": "EXECUTING",

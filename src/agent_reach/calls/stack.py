@@ -142,7 +142,10 @@ class Stacks:
             (for_app, parts.limits.layer),  # After validation, so that mending a call's params costs nothing.
             # Inside limits, so that a model that loops on a cached read is stopped too.
             (for_app and spec.cache_ttl, parts.cache.answer),
-            ((for_app or origin.kind == "lookup") and not action.calls, breaker(parts.breakers, parts.observer)),
+            (
+                (for_app or origin.kind == "lookup") and not action.calls,
+                breaker(parts.breakers, parts.observer),
+            ),
             (True, ledger(parts.runner, parts.duplicates)),  # Last, so that a refusal is never stored.
             inner=execute,
         )

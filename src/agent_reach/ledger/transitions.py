@@ -213,7 +213,9 @@ def _held_anew(task: TaskRecord, more: tuple[RequiredApproval, ...], now: float)
     call = replace(task.call, approvals=more, approved=(*task.call.approved, *task.call.required))
     expires_at = now + min(each.expires_after for each in more)
     held = replace(task, call=call, attempt=task.attempt + 1, expires_at=expires_at, updated_at=now)
-    return Transition(held, Reply("accepted", warnings=[wording.HELD_ANEW]), (wording.approval_request(held),))
+    return Transition(
+        held, Reply("accepted", warnings=[wording.HELD_ANEW]), (wording.approval_request(held),)
+    )
 
 
 def _answered(task: TaskRecord, event: on.Answered, terms: Terms, now: float) -> Transition | None:

@@ -195,7 +195,16 @@ def build_core(
         intake.every(15, worker.measure_queues)
 
     approvals = Approvals(
-        database, catalog, parts.app_store, recorder, masker, ledger, revision, operators, user_store, pipeline.stacks.judging
+        database,
+        catalog,
+        parts.app_store,
+        recorder,
+        masker,
+        ledger,
+        revision,
+        operators,
+        user_store,
+        pipeline.stacks.judging,
     )
     return Core(
         node, parts, pipeline, recorder, control, approvals, notices, reconciler, recovery, start_jobs
