@@ -82,6 +82,8 @@ REQUESTS = {
         "json": {"tenant": "<partner>"},
     },
     "PUT /admin/v1/tenants/{tenant}/limits/{name}": {"json": {"concurrency": 999}},
+    "PUT /admin/v1/tenants/{tenant}/policy": {"json": {"redact": [{"actions": ["*"], "fields": ["<name>"]}]}},
+    "POST /admin/v1/tenants/{tenant}/policy/test": {"json": {"rules": []}},
     "PATCH /admin/v1/schedules/{name}": {"json": {"cron": "0 0 2 1 *"}},
     "PUT /admin/v1/idps/{name}": {
         "query": {"tenant": "<tenant>", "unchecked": "true"},

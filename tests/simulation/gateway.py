@@ -84,7 +84,7 @@ class _Stores:
         self.catalog = Catalog(database, revision, Defaults())
         self.releases = ReleaseStore(revision, self.catalog)
         self.limits = LimitStore(database, revision)
-        self.policies = PolicyStore(revision)
+        self.policies = PolicyStore(revision, self.catalog, lambda alert: None)
 
 
 async def set_up(database):

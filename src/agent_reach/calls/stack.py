@@ -26,7 +26,7 @@ from agent_reach.calls.layers.defer import Completions, defer
 from agent_reach.calls.layers.fallback import Fallbacks
 from agent_reach.calls.layers.file_fields import file_fields
 from agent_reach.calls.layers.files import find_files
-from agent_reach.calls.layers.guard import broken_rule, fail_broken, refuse_broken
+from agent_reach.calls.layers.guard import broken_rule, fail_broken, refuse_broken, refuse_unguarded
 from agent_reach.calls.layers.interpret import interpret
 from agent_reach.calls.layers.ledger import ledger
 from agent_reach.calls.layers.limit import Limits
@@ -125,9 +125,11 @@ class Stacks:
         # Nothing but its own contract keeps the gateway from asking what happened, or from undoing it.
         for_app = not asks and origin.kind != "undo"
         names = action.version.manifest.credential_names()
+        unguarded = (policy.broken or "") if policy and origin.kind in FOR_CALLER else ""
         return _stack(
             (for_app, enabled(parts.catalog)),
             (broken_rule(action), refuse_broken(parts.alerts)),
+            (unguarded, refuse_unguarded(parts.alerts, unguarded)),
             (True, prepare),
             # Before a person is asked, a limit is charged or the cache answers.
             (names or action.calls, accounts(parts.credential_store, names)),

@@ -12,6 +12,7 @@ from agent_reach.cli.output import CommandError
 
 if TYPE_CHECKING:
     from agent_reach.manifest.models import Manifest
+    from agent_reach.policy.document import PolicyDocument
 
 
 @contextmanager
@@ -36,6 +37,14 @@ def document_in(file: Path) -> dict[str, Any]:
 
     with _file_problems():
         return read_document(filled_text(file), file.name)
+
+
+def policy_in(file: Path) -> "tuple[PolicyDocument, str]":
+    """With the file's text."""
+    from agent_reach.policy.files import read_policy
+
+    with _file_problems():
+        return read_policy(text := filled_text(file), str(file)), text
 
 
 def manifests_in(file: Path) -> "list[Manifest]":

@@ -77,6 +77,7 @@ ROUTES = {
     "operator.whoami": "GET /whoami",
     "policy.set": "PUT /tenants/{tenant}/policy",
     "policy.show": "GET /tenants/{tenant}/policy",
+    "policy.test": "POST /tenants/{tenant}/policy/test",
     "schedule.create": "POST /schedules",
     "schedule.delete": "DELETE /schedules/{name}",
     "schedule.list": "GET /schedules",

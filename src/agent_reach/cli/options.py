@@ -1,5 +1,7 @@
 """Options and input that several commands share."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +27,9 @@ def top_level() -> typer.Typer:
 
 def read_text(file: Path) -> str:
     try:
-        return file.read_text(encoding="utf-8-sig")
+        # As Windows PowerShell saves what a command prints.
+        wide = (content := file.read_bytes()).startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+        return TextIOWrapper(BytesIO(content), "utf-16" if wide else "utf-8-sig").read()
     except OSError as error:
         raise CommandError(f"{file}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:

@@ -109,6 +109,7 @@ ALERT_KINDS = {
     "overdue": "Out of time",
     "truncated": "Cut to size",
     "broken_guard": "Broken guard",
+    "broken_policy": "Broken policy",
     "unhealthy": "Unhealthy",
     "breaker_open": "Breaker open",
     "contract_changed": "Contract changed",

@@ -151,7 +151,10 @@ class ActionCheck:
         if not isinstance(spec.approval, bool) and spec.approval.when:
             self.read(("approval", "when"), spec.approval.when, self.about_call, "approval")
         if not isinstance(spec.approval, bool) and spec.approval.notify:
-            notify, facts = spec.approval.notify, {"approval": _notice(spec.approval), "params": self.params}
+            notify, facts = (
+                spec.approval.notify,
+                {"approval": notice_of(spec.approval), "params": self.params},
+            )
             self.call(("approval", "notify", "params"), notify.action, notify.params, facts)
         if spec.fallback and spec.fallback.action and spec.fallback.params:
             self.call(("fallback", "params"), spec.fallback.action, spec.fallback.params, self.about_call)
@@ -250,7 +253,7 @@ class ActionCheck:
         return reading.gives
 
 
-def _notice(rule: Approval) -> Known:
+def notice_of(rule: Approval) -> Known:
     """Only `approvers` have a page, and so a `url`."""
     texts = ["text", "task_id", "action", "tenant", "app", "asked_by", "reason", "expires_at", "name", "why"]
     others = {"approvers": ANYTHING, "emails": ANYTHING, "count": Typed("number")}

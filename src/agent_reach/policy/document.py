@@ -2,7 +2,7 @@
 
 from collections import Counter
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -17,6 +17,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 OverCall = Annotated[str, expression("params", "caller", "lookup")]
 Kind = Literal["phone", "card", "cn_id", "email", "iban", "us_ssn"]
 
+_SECTIONS = ("rules", "trusted", "redact")
 _OF_APPROVALS = ("approvers", "idp", "count", "notify", "expires_after")
 
 
@@ -89,9 +90,18 @@ class Redaction(Part):
 
 
 class PolicyDocument(Part):
+    # Only an admin may change it.
+    locked: bool = False
     rules: list[Rule] = Field([], max_length=MAX_ENTRIES)
     trusted: list[Trusted] = Field([], max_length=MAX_ENTRIES)
     redact: list[Redaction] = Field([], max_length=MAX_ENTRIES)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_sections(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: each for key, each in given.items() if each is not None or key not in _SECTIONS}
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

@@ -16,6 +16,8 @@ class ActionPolicy:
     watched_as: frozenset[str]
     trusted: tuple[Trusted, ...]
     redact: tuple[Redaction, ...]
+    # Why the policy cannot be trusted with its calls, which are then refused. See `drift.py`.
+    broken: str | None = None
 
 
 class TenantPolicy:

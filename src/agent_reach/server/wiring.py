@@ -118,9 +118,11 @@ async def running(
         stack.push_async_callback(user_proofs.close)
         access_tokens = AccessTokens(database, app_store, idp_store, user_store)
         catalog = Catalog(database, revision, settings.defaults)
+        # Next to the catalog, so that no call comes between a connector's change and its policies' answer.
+        policies = PolicyStore(revision, catalog, lambda alert: alerts.note(alert))
         release_store = ReleaseStore(revision, catalog)
+        release_store.observers.append(policies)
         limits = LimitStore(database, revision)
-        policies = PolicyStore(revision)
         for chosen in filter(None, (settings.admin_token, settings.alert_secret)):
             credential_store.known.add_own(chosen.get_secret_value())
         for secret in bucket.secrets if (bucket := bucket_of(settings)) else ():

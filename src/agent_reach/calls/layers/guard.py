@@ -1,13 +1,17 @@
-"""Stops an action whose `bind` or response rule names nothing, before it does what cannot be judged."""
+"""Stops an action whose `bind`, response rule or policy names nothing, as its calls cannot be judged."""
 
 from agent_reach.calls.context import Attempt, AttemptLayer, Handler, Layer, Run
 from agent_reach.catalog.guards import broken_guard, guard_alert
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.base import Failure, Outcome
-from agent_reach.observe.alerts import Alerts
+from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.protocol.replies import Refusal, Reply
 
 _BROKEN = "A rule in this action's manifest names something that does not exist."
+UNGUARDED = (
+    "This action has changed, and the policy cannot judge its calls. An operator must mend that. "
+    "Do not try to work round it; tell the user."
+)
 
 
 def broken_rule(action: Action) -> str | None:
@@ -23,6 +27,21 @@ def refuse_broken(alerts: Alerts) -> Layer:
         )
 
     def layer(inner: Handler) -> Handler:
+        return handle
+
+    return layer
+
+
+def refuse_unguarded(alerts: Alerts, why: str) -> Layer:
+    """The alert is the calling tenant's, so the owner of a shared connector learns nothing of its policy."""
+
+    def layer(inner: Handler) -> Handler:
+        async def handle(run: Run) -> Reply:
+            if run.request.origin.undoing:
+                return await inner(run)
+            alerts.note(Alert("broken_policy", run.caller.tenant, run.action.name, why))
+            raise Refusal("denied", UNGUARDED)
+
         return handle
 
     return layer

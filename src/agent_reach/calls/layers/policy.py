@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from agent_reach.calls.context import Handler, Invoke, Layer, Request, Run
 from agent_reach.calls.layers.approval import Holding
+from agent_reach.calls.layers.guard import UNGUARDED
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.records import key_of
 from agent_reach.catalog.catalog import Catalog
@@ -90,6 +91,8 @@ class Judging:
     async def new_approvals(self, held: Run) -> tuple[RequiredApproval, ...]:
         """What today's policy asks of a held call, beyond what it was asked already. Raises `Refusal`."""
         call, policy = held.admitted, self._policies.for_action(held.caller.tenant, held.action)
+        if policy and policy.broken and call.origin.is_for_caller:
+            raise Refusal("denied", UNGUARDED)
         if not (policy and policy.rules and call.origin.is_for_caller):
             return ()
         run = Run(

@@ -1,9 +1,11 @@
 """Committing changes to releases. Each is decided on the catalog in memory, and again if that was behind."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 from sqlalchemy import delete, func, insert, select
 
@@ -14,7 +16,7 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
-from agent_reach.store.revision import Revision
+from agent_reach.store.revision import Changed, Revision
 from agent_reach.store.tables import connector
 
 _TRIES = 20
@@ -26,6 +28,16 @@ class ReleaseChange:
     offers: list[Offer]
     # What must be committed with them.
     also: list[Callable[[Transaction], object]] = field(default_factory=list)
+    # The mirrored rows that those change.
+    touches: list[Changed] = field(default_factory=list)
+
+
+class ReleaseObserver(Protocol):
+    """`tenants` get the connectors before the change, or after it. It cannot refuse one."""
+
+    async def before_release(self, change: ReleaseChange, tenants: Collection[str]) -> None: ...
+
+    async def after_release(self, change: ReleaseChange, tenants: Collection[str]) -> None: ...
 
 
 class _StaleCatalog(Exception):
@@ -37,6 +49,7 @@ class ReleaseStore:
         self._revision = revision
         self._catalog = catalog
         self._turn = asyncio.Lock()
+        self.observers: list[ReleaseObserver] = []
 
     async def commit(self, change: str, actor: str, decide: Callable[[], Awaitable[ReleaseChange]]) -> None:
         """`change` names it in the audit trail."""
@@ -47,11 +60,18 @@ class ReleaseStore:
                 serial, decision = self._catalog.serial, await decide()
                 self.require_distinct(decision.offers)
                 changed = [("connector", offer.owner, offer.name) for offer in decision.offers]
-                try:
-                    return await self._revision.change(partial(_store, audit, serial, decision), *changed)
-                except _StaleCatalog:
-                    continue
-        raise Refusal("unavailable", "Connectors are being changed through other nodes. Try again.")
+                before = (self._catalog.owned.get((each.owner, each.name), each) for each in decision.offers)
+                tenants = {tenant for each in (*before, *decision.offers) for tenant in each.tenants}
+                for observer in self.observers:
+                    await observer.before_release(decision, tenants)
+                with suppress(_StaleCatalog):
+                    work = partial(_store, audit, serial, decision)
+                    await self._revision.change(work, *changed, *decision.touches)
+                    break
+            else:
+                raise Refusal("unavailable", "Connectors are being changed through other nodes. Try again.")
+        for observer in self.observers:
+            await observer.after_release(decision, tenants)
 
     def require_distinct(self, offers: list[Offer]) -> None:
         replaced = {(offer.owner, offer.name) for offer in offers}

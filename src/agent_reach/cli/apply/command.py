@@ -23,7 +23,7 @@ def apply(
     unsandboxed: Unsandboxed = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make tenants, apps' grants, limits and connectors match a folder."""
+    """Make tenants, apps' grants, limits, connectors and policies match a folder."""
     from agent_reach.cli.apply.planning import plan_for
 
     plan = plan_for(folder, new_origin, unsandboxed)

@@ -28,7 +28,7 @@ class ConnectorPlanner:
         self._consent = {"allow_new_origin": new_origin}
         self._allowances = self._consent | {"allow_unsandboxed": unsandboxed}
         # Files that will not be served when the plan is done: held, or in review.
-        self._unserved: set[Source] = set()
+        self.unserved: set[Source] = set()
 
     def run(self) -> None:
         listings = self._folder.listings
@@ -76,7 +76,7 @@ class ConnectorPlanner:
         about = listing.tenant, "connector", ", ".join(listing.names)
         versions = ", ".join(dict.fromkeys(each.version for each in source.manifests))
         if reason := why_held(self._state, listing, source) or self._why_waiting(listing, source, versions):
-            self._unserved.add(source)
+            self.unserved.add(source)
             self._plan.held.append(Note(*about, reason))
             return False
 
@@ -84,7 +84,7 @@ class ConnectorPlanner:
         changes, stages = self._try(listing, source, canary)
         reviewed = self._is_reviewed(listing, source, stages)
         if reviewed:
-            self._unserved.add(source)
+            self.unserved.add(source)
         if changes or anyway or ("review" in stages and not reviewed):
             detail = f"serve {versions}{_audience(canary)}{', once it is approved' if reviewed else ''}"
             self._plan.changes.append(
@@ -121,7 +121,7 @@ class ConnectorPlanner:
 
     def _why_waiting(self, listing: ListedConnector, source: Source, versions: str) -> str | None:
         stable = listing.sources[0]
-        if source is not stable and stable in self._unserved and not why_held(self._state, listing, stable):
+        if source is not stable and stable in self.unserved and not why_held(self._state, listing, stable):
             # There is one place in review, and the two would take it from each other.
             return f"{versions} waits until {stable.path.name} is served. Apply again then."
         for action in sorted(source.references.difference(self._state.served(listing.tenant))):
@@ -129,7 +129,7 @@ class ConnectorPlanner:
             files = [
                 each for one in found for each in one.sources if action in each.actions or not each.actions
             ]
-            if files and self._unserved.issuperset(files):
+            if files and self.unserved.issuperset(files):
                 return f"{versions} waits until {action} is served. Apply again then."
         return None
 

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError, create_model, model_va
 from agent_reach.catalog.releases.comparing import report
 from agent_reach.cli.apply.resources import sections
 from agent_reach.cli.connectors import upload
-from agent_reach.cli.files import filled_text, manifests_in
+from agent_reach.cli.files import filled_text, manifests_in, policy_in
 from agent_reach.cli.output import CommandError
 from agent_reach.connectors.kinds import load_manifest
 from agent_reach.identity.tenants import TenantRules
@@ -17,6 +17,7 @@ from agent_reach.manifest.documents import Lines, read_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.manifest.loading import validated
 from agent_reach.manifest.models import Manifest, Name, Part
+from agent_reach.policy.document import PolicyDocument
 
 
 class CanaryEntry(Part):
@@ -56,6 +57,8 @@ else:
 
 class TenantFile(_Sections):
     connectors: list[ConnectorEntry] = []
+    # Its file.
+    policy: str | None = None
 
     @property
     def rules(self) -> TenantRules:
@@ -125,13 +128,21 @@ class ListedConnector:
 
 
 @dataclass(frozen=True)
+class PolicyFile:
+    path: Path
+    document: PolicyDocument
+    text: str
+
+
+@dataclass(frozen=True)
 class Folder:
     tenants: dict[str, TenantFile]
     listings: list[ListedConnector]
+    policies: dict[str, PolicyFile]
 
 
 def read_folder(root: Path, problems: list[str]) -> Folder:
-    folder = Folder({}, [])
+    folder = Folder({}, [], {})
     files = [file for file in sorted(root.glob("[!.]*/tenant.*")) if file.suffix in (".yaml", ".yml")]
     if not files:
         problems.append(f"{root} holds no TENANT/tenant.yaml. Name the folder above the tenants' folders.")
@@ -140,7 +151,14 @@ def read_folder(root: Path, problems: list[str]) -> Folder:
         try:
             if name in folder.tenants:
                 raise CommandError(f"{file}: there is a tenant.yaml too; keep one")
-            folder.tenants[name] = _tenant_in(file)
+            wanted = folder.tenants[name] = _tenant_in(file)
+            if wanted.policy is not None:
+                path = file.parent / wanted.policy
+                folder.policies[name] = PolicyFile(path, *policy_in(path))
+            elif (file.parent / "policy.yaml").exists():
+                raise CommandError(
+                    f"{file}: the policy.yaml beside it is not used; add `policy: policy.yaml`"
+                )
         except (CommandError, InvalidConnector) as error:
             problems.append(str(error))
             continue

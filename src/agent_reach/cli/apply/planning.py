@@ -5,6 +5,7 @@ from pathlib import Path
 from agent_reach.cli.apply.connectors import ConnectorPlanner
 from agent_reach.cli.apply.folder import read_folder
 from agent_reach.cli.apply.plan import ApplyPlan
+from agent_reach.cli.apply.policies import plan_policy
 from agent_reach.cli.apply.resource import Entry, Resource, Row, plan_resource
 from agent_reach.cli.apply.resources import sections
 from agent_reach.cli.apply.resources.apps import AppEntry
@@ -30,7 +31,10 @@ def plan_for(root: Path, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
         for key, resource in sections().items():
             _plan(plan, resource(state, name), wanted.section(key))
         _require_idps(plan, state, name, wanted.section("apps"), set(wanted.section("idps")))
-    ConnectorPlanner(plan, state, folder, new_origin, unsandboxed).run()
+    connectors = ConnectorPlanner(plan, state, folder, new_origin, unsandboxed)
+    connectors.run()
+    for name in folder.tenants:
+        plan_policy(plan, state, folder, name, connectors.unserved)
     _require_no_problems(plan)
     for name in state.tenants:
         if name not in folder.tenants:

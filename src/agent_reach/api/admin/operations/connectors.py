@@ -160,7 +160,11 @@ async def register_connector(services: Services, access: OperatorScope, body: Re
     submission = Submission(
         access, *file, rollout_of(services, access, body), body.allow_new_origin, body.allow_unsandboxed
     )
-    return await services.registry.register(submission, dry_run=body.dry_run)
+    registered = await services.registry.register(submission, dry_run=body.dry_run)
+    if not body.dry_run:
+        names = [each["name"] for each in registered["connectors"]]
+        registered["warnings"] += (await services.policies.troubles(body.tenant, names)).values()
+    return registered
 
 
 @operation("connector.list", "GET /connectors", "viewer")
