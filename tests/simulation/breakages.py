@@ -13,7 +13,7 @@ from agent_reach.calls.runner import Runner
 from agent_reach.calls.timers import Timers
 from agent_reach.catalog.instances import Instances
 from agent_reach.connectors.base import Failure
-from agent_reach.ledger import events, store
+from agent_reach.ledger import events, store, totals
 from agent_reach.ledger.clock import LedgerClock
 from agent_reach.ledger.nodes import Node
 from agent_reach.protocol.replies import rejected
@@ -158,6 +158,11 @@ def some_calls_are_refused():
     @_patch(Breakers, "admit")
     def admit(real, self, run):
         return real(self, run) and next(calls) % 5 > 0
+
+
+@breakage
+def failed_writes_keep_their_amount():
+    _patch(totals._Sum, "remove")(lambda *_: None)
 
 
 @breakage

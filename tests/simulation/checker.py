@@ -8,6 +8,7 @@ import math
 import traceback
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from tests.simulation.clock import scheduler
 from tests.simulation.system import UNDOS
@@ -15,6 +16,8 @@ from tests.simulation.system import UNDOS
 NOT_DONE = ("FAILED", "TIMEOUT", "CANCELLED")
 UNFINISHED = ("AWAITING_APPROVAL", "PENDING", "EXECUTING", "WAITING")
 WORKFLOW = "checkout.run"
+# Each write of these adds so much to one total.
+COUNTED, AMOUNT = ["stock.reserve", "report.build", "refund.pay"], Decimal("0.1")
 # The most lines of one history.
 _TOLD = 150
 
@@ -198,6 +201,11 @@ class Checker:
                 )
         if weather.system_is_healthy and "breaker_open" in alerts:
             self.fail("blamed", None, "there is a breaker_open alert")
+
+    def check_total(self, total):
+        done = sum(task.action in COUNTED and task.took_effect for task in self.tasks.values())
+        if total != done * AMOUNT:
+            self.fail("total", None, f"the total is {total}, and {done} writes of {AMOUNT} took effect")
 
     def _check_outcome(self, call):
         in_place = [self.in_place[item] for item in call.items]

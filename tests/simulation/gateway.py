@@ -34,6 +34,7 @@ from agent_reach.limits.store import LimitStore
 from agent_reach.net.addresses import OffLimits
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.traces import Traces
+from agent_reach.policy.document import PolicyDocument
 from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.ids import trace_id_of
 from agent_reach.protocol.replies import Refusal
@@ -44,6 +45,7 @@ from agent_reach.store.board import Board
 from agent_reach.store.migrations import migrate
 from agent_reach.store.revision import Revision
 from agent_reach.tasks.notices import Notice
+from tests.simulation.checker import AMOUNT, COUNTED
 
 TENANT = "shop"
 
@@ -102,6 +104,9 @@ async def set_up(database):
     await stores.apps.create_app(
         TENANT, "agent", None, scopes=["*"], callback_origins=[], require_signature=False, allow_from=[]
     )
+    total = {"of": f"`{AMOUNT}`", "max": 10**9, "window": 30 * 86400}
+    rule = {"name": "counted", "actions": COUNTED, "total": total, "then": "deny"}
+    await stores.policies.set(TENANT, PolicyDocument(rules=[rule]))
 
 
 class Gateway:

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import defaultdict
+from decimal import Decimal
 
 from sqlalchemy import StaticPool, create_engine
 
 from agent_reach.store.batching import Batcher
 from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import CommitInDoubt, Database, StoreUnavailable, Transaction
+from agent_reach.store.sealed import TOTAL_SUM
 from tests.simulation.clock import Clock, scheduler
 
 _WATCH = """
@@ -34,6 +36,10 @@ class Store:
         self._on_move = on_move
         self.sqlite.create_function("moved", 3, lambda *move: self._moves.append(move))
         self.sqlite.executescript(_WATCH)
+
+    def total(self):
+        rows = self.connection.execute(TOTAL_SUM.table.select()).mappings()
+        return sum(Decimal(TOTAL_SUM.open(self.cipher, row)) for row in rows)
 
     def query(self, query):
         scheduler.clock = self.clock

@@ -28,6 +28,7 @@ CAUGHT = {
     "approval-is-skipped": ("unapproved", "kill"),
     "undo-is-sent-twice": ("twice", "kill"),
     "some-calls-are-refused": ("calm", "kill"),
+    "failed-writes-keep-their-amount": ("total", "kill"),
     "cancelling-raises": ("crash", "kill"),
 }
 

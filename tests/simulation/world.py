@@ -52,6 +52,7 @@ class World:
         scheduler.run(self._run(calls), self.loop)
         checker = self.checker
         checker.close(self.weather, [kind for (kind,) in self.store.sqlite.execute("SELECT kind FROM alert")])
+        checker.check_total(self.store.total())
         first = {check: (name, what) for check, name, what in reversed(checker.violations)}
         times = Counter(check for check, _, _ in checker.violations)
         found = [

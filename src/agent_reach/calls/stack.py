@@ -99,7 +99,13 @@ class Stacks:
         # The policies as they were when a stack was last built.
         self._built_for: dict[str, TenantPolicy] = {}
         self.judging = Judging(
-            parts.policies, parts.catalog, parts.holding, parts.tracer.masker, invoke, admit_again
+            parts.policies,
+            parts.catalog,
+            parts.holding,
+            parts.tracer.masker,
+            invoke,
+            admit_again,
+            parts.ledger.codec.salt,
         )
         self.pacer = Pacer()
         self.questions = Questions(parts.ledger)
@@ -148,6 +154,8 @@ class Stacks:
                 (for_app or origin.kind == "lookup") and not action.calls,
                 breaker(parts.breakers, parts.observer),
             ),
+            # Next to the ledger, so that a call which it then holds meets no limit twice.
+            (policy and any(each.total for each in policy.rules), self.judging.totals_layer(policy)),
             (True, ledger(parts.runner, parts.duplicates)),  # Last, so that a refusal is never stored.
             inner=execute,
         )

@@ -54,6 +54,9 @@ class Match:
         rule, parts = self.rule, []
         if rule.when:
             parts.append(rule.when)
+        if total := rule.total:
+            per = f" for each {total.per}" if total.per else ""
+            parts.append(f"the sum of {total.of}{per} would pass {total.max} within {total.window:.10g} s")
         if rule.after:
             parts.append(f"the session may have called {' or '.join(rule.after)}")
         if self.values:
@@ -71,6 +74,8 @@ class Match:
                 f"The policy's rule {rule.name} could not be checked, as {self.fault.cause}. {later}{_FINAL}"
             )
         reason = f"{rule.message.rstrip('.。')}. " if rule.message else ""
+        if rule.total and not reason:
+            reason = "Together with earlier calls, it would pass a total. "
         if self.values and not reason:
             reason = f"It has a value that {_UNKNOWN}. "
         if self.lacks_param:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agent_reach.calls.charges import charge_for, left_to_people
 from agent_reach.calls.context import Handler, Invoke, Layer, Request, Run
 from agent_reach.calls.layers.approval import Holding
 from agent_reach.calls.layers.guard import UNGUARDED
@@ -14,11 +15,13 @@ from agent_reach.calls.masking import Masker
 from agent_reach.calls.records import key_of
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.ledger.task import Origin, RequiredApproval
+from agent_reach.ledger.totals import OverTotal
 from agent_reach.net.offload import in_turn
 from agent_reach.policy.document import Rule
 from agent_reach.policy.judging import Case, Fault, Judge, Match, Verdict, lookup_params, matches, verdict
 from agent_reach.policy.selection import ActionPolicy
 from agent_reach.policy.store import PolicyStore
+from agent_reach.policy.totals import Uncountable
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Refusal, Reply
@@ -50,6 +53,7 @@ class Judging:
         masker: Masker,
         invoke: Invoke,
         admit_again: Handler,
+        salt: str,
     ) -> None:
         self._policies = policies
         self._catalog = catalog
@@ -57,6 +61,7 @@ class Judging:
         self._masker = masker
         self._invoke = invoke
         self._admit_again = admit_again
+        self._salt = salt
 
     def layer(self, policy: ActionPolicy | None) -> Layer:
         def layer(inner: Handler) -> Handler:
@@ -81,12 +86,48 @@ class Judging:
                     if key_of(held, run.action):
                         run.request = held
                         return await self._admit_again(run)
+                self._charge(run, found.totals)
                 self._hold(run, found.holds)
                 return await inner(run)
 
             return handle
 
         return layer
+
+    def totals_layer(self, policy: ActionPolicy | None) -> Layer:
+        """Only the commit that stores a call can tell whether it fits its totals."""
+
+        def layer(inner: Handler) -> Handler:
+            assert policy is not None
+
+            async def handle(run: Run) -> Reply:
+                while True:
+                    try:
+                        return await inner(run)
+                    except OverTotal as over:
+                        self._past_totals(run, policy, over)
+
+            return handle
+
+        return layer
+
+    def _charge(self, run: Run, totals: list[Match]) -> None:
+        charges = []
+        for match in totals:
+            try:
+                charges.append(charge_for(run, match, self._salt))
+            except Uncountable as error:
+                raise Denied(Match(match.rule, match.facts, fault=Fault(str(error)))) from None
+        if charges or run.admitted.totals:
+            run.call = replace(run.admitted, totals=tuple(charges))
+
+    def _past_totals(self, run: Run, policy: ActionPolicy, over: OverTotal) -> None:
+        names = {each.rule for each in over.charges}
+        passed = [Match(rule, {}) for rule in policy.rules if rule.name in names]
+        if denial := next((each for each in passed if each.rule.then == "deny"), None):
+            raise Denied(denial) from None
+        run.call = left_to_people(run.admitted, over.charges)
+        self._hold(run, passed)
 
     async def new_approvals(self, held: Run) -> tuple[RequiredApproval, ...]:
         """What today's policy asks of a held call, beyond what it was asked already. Raises `Refusal`."""
