@@ -10,6 +10,7 @@ from sqlalchemy import delete, select, update
 
 from agent_reach.ledger import events as on
 from agent_reach.ledger import totals
+from agent_reach.ledger.restoring import doubt_unfinished_writes
 from agent_reach.ledger.store import Change, Duplicate, KeyTaken, NewTask
 from agent_reach.ledger.task import Charge, Origin, TaskRecord
 from agent_reach.ledger.totals import OverTotal
@@ -123,6 +124,12 @@ async def test_a_window_begins_when_the_write_ends_and_outlasts_its_task(books):
 
     await books.let_the_window_pass()
     await books.open(write(100))
+
+
+async def test_a_held_write_counts_once_a_restore_has_put_it_in_doubt(books):
+    held = await books.open(write(60, held=True))
+    await books.database.transact(lambda tx: doubt_unfinished_writes(tx, tx.now))
+    assert ((await books.apply(held, on.Restored())).state, await books.sum()) == ("UNKNOWN", 60)
 
 
 async def test_a_fallback_takes_the_place_of_the_write_that_failed(books):

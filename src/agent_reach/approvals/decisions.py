@@ -14,8 +14,8 @@ from agent_reach.catalog.catalog import Catalog, scopes_for
 from agent_reach.identity.app_store import AppStore, is_operator_app
 from agent_reach.identity.operators import Operators
 from agent_reach.identity.user_store import UserStore
-from agent_reach.ledger import evidence
-from agent_reach.ledger.events import Approved, Denied, Rejected
+from agent_reach.ledger import evidence, totals
+from agent_reach.ledger.events import Approved, Denied, Event, Rejected
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import TaskRecord
 from agent_reach.ledger.transitions import Transition
@@ -146,7 +146,21 @@ class Approvals:
             message = f"Task {task.id} was not approved and is still held, as {_OBSTACLES[obstacle]}."
             raise Refusal("conflict", message, details={"obstacle": obstacle})
         run = await run_for(task, self._catalog)
-        event = await self._judged_again(run) if approve else Rejected(reason)
+        passed: set[str] = set()
+        while True:
+            event = await self._judged_again(run, passed) if approve else Rejected(reason)
+            try:
+                return await self._cast(run, voter, gives, reason, event)
+            except totals.OverTotal as over:
+                passed.update(each.rule for each in over.charges)
+
+    async def _cast(
+        self, run: Run, voter: Voter, gives: tuple[int, ...], reason: str | None, event: Event
+    ) -> None:
+        """Raises `Refusal` or `OverTotal`, and has then stored no vote."""
+        task, approve = run.task, not isinstance(event, Rejected)
+        assert task is not None
+        refusal: Exception | None = None
         audit = Audit(task.tenant, task.id)
         # An entry's actor is stored in clear, so a user's name goes in its sealed part.
         who = {"approver": voter.name, "user": voter.key} if voter.user else {}
@@ -156,6 +170,9 @@ class Approvals:
             """With the task's row locked, which puts the votes of all nodes in one order."""
             nonlocal refusal
             if refusal := _undecidable(self._ledger.locked(tx, task.id) or task, task.attempt, tx.now):
+                return False
+            charges = event.totals if isinstance(event, Approved) else None
+            if charges and (refusal := totals.check(tx, task, charges)):
                 return False
             vote = Vote(voter.key, voter.name, voter.email, approve, gives, reason, tx.now)
             if (cast := self._add(tx, task, voter, vote)) is None:
@@ -176,10 +193,10 @@ class Approvals:
         if refusal:
             raise refusal
 
-    async def _judged_again(self, held: Run) -> Approved | Denied:
+    async def _judged_again(self, held: Run, passed: set[str]) -> Approved | Denied:
         """By today's policy, with fresh lookups. Raises `Refusal` where a later try may do better."""
         try:
-            return Approved(await self._judging.new_approvals(held))
+            return await self._judging.approval_of(held, passed)
         except Refusal as refusal:
             if isinstance(refusal, RuleRefusal) and not refusal.passing:
                 return Denied(refusal.rule, str(refusal))

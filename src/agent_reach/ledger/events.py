@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from agent_reach.ledger.task import RequiredApproval, TaskRecord
+from agent_reach.ledger.task import Charge, RequiredApproval, TaskRecord
 from agent_reach.protocol.replies import Reply
 
 
@@ -187,6 +187,8 @@ class Approved(Event, frozen=True):
 
     # Those that the policy has come to ask for since.
     more: tuple[RequiredApproval, ...] = ()
+    # What it adds to the totals of today's policy. None: as when it was held.
+    totals: tuple[Charge, ...] | None = None
 
 
 class Denied(Event, frozen=True):

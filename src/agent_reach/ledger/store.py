@@ -262,7 +262,7 @@ class Ledger:
                 if blocks and twin_id != task.id:
                     return Duplicate(twin_id)
             task = transition.task
-            if task.call.totals and (obstacle := totals.check(tx, task)):
+            if task.call.totals and (obstacle := totals.check(tx, task, task.call.totals)):
                 return obstacle
             if file_ids := [each.id for each in task.call.files]:
                 holds.require(tx, file_ids)

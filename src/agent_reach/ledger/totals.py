@@ -31,11 +31,11 @@ class OverTotal(Exception):
         self.charges = charges
 
 
-def check(tx: Transaction, task: TaskRecord) -> OverTotal | Refusal | None:
-    """Whether the task's amounts fit. Their sums stay locked, so the answer holds until the commit."""
-    _lock(tx, task.call.totals)
+def check(tx: Transaction, task: TaskRecord, charges: tuple[Charge, ...]) -> OverTotal | Refusal | None:
+    """Whether these amounts of it fit. Their sums stay locked, so the answer holds until the commit."""
+    _lock(tx, charges)
     over = []
-    for charge in task.call.totals:
+    for charge in charges:
         total = _Sum(tx, charge.sum_id, charge.window)
         for _ in range(MAX_BATCHES):
             is_current = total.drop_old()

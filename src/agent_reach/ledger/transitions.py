@@ -128,7 +128,9 @@ def decide(task: TaskRecord | None, event: Event, terms: Terms, now: float) -> T
             return Transition(replace(task, blocks_until=now))
 
         # What people say.
-        case "AWAITING_APPROVAL", on.Approved(more) if not _is_past(task.expires_at, now):
+        case "AWAITING_APPROVAL", on.Approved(more, totals) if not _is_past(task.expires_at, now):
+            if totals is not None and totals != task.call.totals:
+                task = replace(task, call=replace(task.call, totals=totals))
             if more:
                 return _held_anew(task, more, now)
             approved = Reply("accepted", warnings=[wording.APPROVED])

@@ -1,7 +1,7 @@
 """Holds a call to its tenant's rules: makes their lookups, and then refuses it or asks for approvals."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,8 @@ from agent_reach.calls.layers.guard import UNGUARDED
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.records import key_of
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.ledger.task import Origin, RequiredApproval
+from agent_reach.ledger.events import Approved
+from agent_reach.ledger.task import Charge, Origin, RequiredApproval
 from agent_reach.ledger.totals import OverTotal
 from agent_reach.net.offload import in_turn
 from agent_reach.policy.document import Rule
@@ -105,7 +106,7 @@ class Judging:
                     try:
                         return await inner(run)
                     except OverTotal as over:
-                        self._past_totals(run, policy, over)
+                        self._past_totals(run, policy, over.charges)
 
             return handle
 
@@ -117,31 +118,38 @@ class Judging:
             try:
                 charges.append(charge_for(run, match, self._salt))
             except Uncountable as error:
-                raise Denied(Match(match.rule, match.facts, fault=Fault(str(error)))) from None
+                raise RuleRefusal(Match(match.rule, match.facts, fault=Fault(str(error)))) from None
         if charges or run.admitted.totals:
             run.call = replace(run.admitted, totals=tuple(charges))
 
-    def _past_totals(self, run: Run, policy: ActionPolicy, over: OverTotal) -> None:
-        names = {each.rule for each in over.charges}
+    def _past_totals(self, run: Run, policy: ActionPolicy, charges: list[Charge]) -> None:
+        names = {each.rule for each in charges}
         passed = [Match(rule, {}) for rule in policy.rules if rule.name in names]
         if denial := next((each for each in passed if each.rule.then == "deny"), None):
-            raise Denied(denial) from None
-        run.call = left_to_people(run.admitted, over.charges)
+            raise RuleRefusal(denial) from None
+        run.call = left_to_people(run.admitted, charges)
         self._hold(run, passed)
 
-    async def new_approvals(self, held: Run) -> tuple[RequiredApproval, ...]:
-        """What today's policy asks of a held call, beyond what it was asked already. Raises `Refusal`."""
+    async def approval_of(self, held: Run, passed: Collection[str]) -> Approved:
+        """What today's policy asks of a held call, beyond what it was asked already. Raises `Refusal`.
+
+        `passed` names the rules whose totals the ledger has found it to pass.
+        """
         call, policy = held.admitted, self._policies.for_action(held.caller.tenant, held.action)
         if policy and policy.broken and call.origin.is_for_caller:
             raise Refusal("denied", UNGUARDED)
         if not (policy and policy.rules and call.origin.is_for_caller):
-            return ()
+            return Approved(totals=())
         run = Run(
             held.request, held.action, held.caller, held.size, replace(call, approvals=()), task=held.task
         )
-        self._hold(run, (await self._verdict(run, Judge(policy.rules))).holds)
+        found = await self._verdict(run, Judge(policy.rules))
+        self._charge(run, found.totals)
+        self._hold(run, found.holds)
+        self._past_totals(run, policy, [each for each in run.admitted.totals if each.rule in passed])
         asked = (*call.approved, *call.approvals)
-        return tuple(each for each in run.admitted.approvals if not any(map(partial(_covers, each), asked)))
+        more = tuple(each for each in run.admitted.approvals if not any(map(partial(_covers, each), asked)))
+        return Approved(more, run.admitted.totals)
 
     async def _verdict(self, run: Run, judge: Judge) -> Verdict:
         """Raises `Refusal` for a call that is denied."""
