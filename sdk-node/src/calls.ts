@@ -66,7 +66,7 @@ const CALL_OPTIONS = [...Object.keys(METADATA), "userToken", "signal"];
 export class Call {
   readonly #key: string;
   #body: Buffer;
-  readonly #user: Pick<CallOptions, "userId" | "userToken">;
+  readonly #who: Pick<CallOptions, "userId" | "userToken" | "sessionId">;
   #proven = false;
   readonly #streamed: boolean;
   readonly #patience: number;
@@ -93,7 +93,7 @@ export class Call {
     );
     metadata.idempotency_key = this.#key;
     this.#body = encodeRequest({ action, params: params ?? {}, mode, metadata });
-    this.#user = { userId: given.userId, userToken: given.userToken };
+    this.#who = { userId: given.userId, userToken: given.userToken, sessionId: given.sessionId };
     this.#streamed = mode === "stream";
     // A stream shows life every few seconds, and an async call is answered as soon as it is stored.
     const held =
@@ -102,13 +102,14 @@ export class Call {
     this.#signal = given.signal;
   }
 
-  /** Names the user in the body, which the signature covers. All tries have the same, and so are one user's. */
-  async prove({ user }: Endpoint): Promise<void> {
+  /** Names the user and the session in the body, which the signature covers. All tries have the same. */
+  async prove({ user, sessionId }: Endpoint): Promise<void> {
     if (this.#proven) return;
-    const source = this.#user.userToken ?? user?.token;
+    const source = this.#who.userToken ?? user?.token;
     const more = JSON.stringify({
       user_token: source == null ? undefined : await tokenFrom(source),
-      user_id: this.#user.userId == null ? user?.userId : undefined,
+      user_id: this.#who.userId == null ? user?.userId : undefined,
+      session_id: this.#who.sessionId == null ? sessionId : undefined,
     });
     // The body ends with its metadata.
     if (more !== "{}")

@@ -31,6 +31,14 @@ type Filters = {
   userId?: string | null | undefined;
 } & Abortable;
 type Search = { limit?: number | undefined } & Filters;
+type Words = {
+  /** Each is known as a whole, such as an address that the user picked. */
+  values?: readonly (string | number)[] | undefined;
+} & Abortable;
+
+function asSession(value: any): { session_id: string; full?: boolean } | undefined {
+  return typeof value?.session_id === "string" ? value : undefined;
+}
 
 /** Calls a gateway as one app. Make one and keep it: it reuses connections. */
 export class Client {
@@ -53,7 +61,45 @@ export class Client {
         "Give the user's token, or their userId if the app vouches for users, but not both.",
       );
     }
-    return new Client(new Endpoint(this.#endpoint, { ...user }) as never);
+    return new Client(new Endpoint(this.#endpoint, { ...user }, this.sessionId) as never);
+  }
+
+  /** A client for one new conversation, which begins with these words of the user's. See `trust`. */
+  async startSession(text = "", options: Words = {}): Promise<Client> {
+    checkOptions(options, ["values", "signal"]);
+    const { signal } = options;
+    const request = { method: "POST", target: "/v1/sessions", patience: GRACE, signal } as const;
+    const within = this.forSession((await lookUp(this.#endpoint, request, asSession)).session_id);
+    if (text || options.values) await within.trust(text, options);
+    return within;
+  }
+
+  /** A client whose calls are in a session that was started earlier. It shares this one's connections. */
+  forSession(sessionId: string): Client {
+    segment(sessionId, "sessionId");
+    return new Client(new Endpoint(this.#endpoint, this.#endpoint.user, sessionId) as never);
+  }
+
+  get sessionId(): string | undefined {
+    return this.#endpoint.sessionId;
+  }
+
+  /**
+   * Tell the session what the user has said, so that a policy knows the values in it.
+   *
+   * Never give it what a model or a tool wrote.
+   */
+  async trust(text = "", options: Words = {}): Promise<void> {
+    checkOptions(options, ["values", "signal"]);
+    if (!this.sessionId) {
+      throw new TypeError("This client has no session. Use the one that startSession returns.");
+    }
+    const target = `/v1/sessions/${segment(this.sessionId, "sessionId")}/trusted`;
+    const body = Buffer.from(JSON.stringify({ text, values: options.values }));
+    const request = { method: "POST", target, body, patience: GRACE, signal: options.signal } as const;
+    if ((await lookUp(this.#endpoint, request, asSession)).full) {
+      process.emitWarning("The session knows as many values as it can. Start a new one.", "AgentReachWarning");
+    }
   }
 
   /**

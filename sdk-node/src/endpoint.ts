@@ -73,6 +73,7 @@ export class Endpoint {
   constructor(
     options: ClientOptions | Endpoint,
     readonly user?: User,
+    readonly sessionId?: string,
   ) {
     if (options instanceof Endpoint) {
       this.tries = options.tries;
@@ -110,6 +111,7 @@ export class Endpoint {
       "User-Agent": `agent-reach-node/${VERSION}`,
       "X-Reach-Tenant": this.#tenant,
       ...(body && { "Content-Type": "application/json" }),
+      ...(this.sessionId && { "X-Reach-Session": encodeURIComponent(this.sessionId) }),
       ...this.#prove(request),
       ...request.headers,
     };

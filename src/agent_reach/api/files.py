@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from agent_reach.api.base import REFUSALS, Caller, guarded_by
-from agent_reach.api.callers import authenticate
+from agent_reach.api.callers import authenticate, session_in
 from agent_reach.api.downloads import BINARY, download
 from agent_reach.api.invoke import request_of
 from agent_reach.api.services import Services
@@ -65,9 +65,10 @@ async def own_file(services: Services, principal: Principal, file_id: str) -> St
 
 def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/files/{file_id}", response_class=Response, responses={200: {"content": BINARY}})
-    async def download_file(caller: Caller, file_id: str) -> Response:
+    async def download_file(caller: Caller, request: Request, file_id: str) -> Response:
         """The bytes of one of the app's files, as an attachment. Its id is what follows `reach://files/`."""
         file = await own_file(services, caller, file_id)
+        await services.tracker.reading_file(caller, session_in(request.headers), file)
         return await download(services.file_store, file, lambda: not caller.refusal())
 
     @router.post("/files/{file_id}/query", response_model=Reply, openapi_extra={"requestBody": _QUERY})
@@ -77,7 +78,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
         file = PREFIX + file_id
         if not isinstance(given, dict) or given.get("file", file) != file:
             raise Refusal("invalid_request", "The body is {select, offset}, for the file in the path.")
-        document = {"action": READ_RESULT, "params": given | {"file": file}}
+        about = {"session_id": session_in(request.headers)}
+        document = {"action": READ_RESULT, "params": given | {"file": file}, "metadata": about}
         call = request_of(caller, document, current_trace.get() or "", headers_of(request.scope), len(body))
         return respond(await services.pipeline.invoke(call))
 

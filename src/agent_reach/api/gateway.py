@@ -9,9 +9,9 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agent_reach.api import connections, files, tools
+from agent_reach.api import connections, files, sessions, tools
 from agent_reach.api.base import REFUSALS, Caller, InPath, amend_openapi, guarded_by, new_app
-from agent_reach.api.callers import authenticate, not_theirs, own_task, poll_task, task_view
+from agent_reach.api.callers import authenticate, not_theirs, own_task, poll_task, session_in, task_view
 from agent_reach.api.completion import completion_routes
 from agent_reach.api.invoke import Invoke
 from agent_reach.api.long_poll import is_long_poll, long_poll
@@ -71,18 +71,23 @@ def _routes(services: Services) -> APIRouter:
     tools.add_routes(router, services)
     files.add_routes(router, services)
     connections.add_routes(router, services)
+    sessions.add_routes(router, services)
 
     @router.get("/tasks/{task_id}", response_model=Task)
     async def get_task(
-        caller: Caller, task_id: InPath, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+        caller: Caller,
+        request: Request,
+        task_id: InPath,
+        wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0,
     ) -> Response:
         """One of the app's tasks. With `wait`, answers as soon as it ends, or after that many seconds."""
-        return JsonResponse(await poll_task(services, caller, task_id, wait))
+        return JsonResponse(await poll_task(services, caller, task_id, wait, session_in(request.headers)))
 
     @router.post("/tasks/{task_id}/cancel", response_model=Task)
-    async def cancel_task(caller: Caller, task_id: InPath) -> Response:
+    async def cancel_task(caller: Caller, request: Request, task_id: InPath) -> Response:
         """Certain while the task is pending. A write that was already sent ends `UNKNOWN`."""
-        task = await services.control.cancel(await own_task(services, caller, task_id))
+        task = await own_task(services, caller, task_id, session_in(request.headers))
+        task = await services.control.cancel(task)
         return JsonResponse(await task_view(services, task))
 
     @router.get("/traces/{trace_id}")

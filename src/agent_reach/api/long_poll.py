@@ -8,7 +8,7 @@ import re
 
 from starlette.types import Receive, Scope, Send
 
-from agent_reach.api.callers import authenticate, poll_task
+from agent_reach.api.callers import authenticate, poll_task, session_in
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, address_of, headers_of, read_body, respond
 from agent_reach.calls.tracing import refusal_for
@@ -31,7 +31,8 @@ async def long_poll(services: Services, scope: Scope, receive: Receive, send: Se
     try:
         body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
         principal = await authenticate(services, scope, headers, body)
-        task = await poll_task(services, principal, scope["path"][-32:], float(scope["query_string"][5:]))
+        task_id, wait = scope["path"][-32:], float(scope["query_string"][5:])
+        task = await poll_task(services, principal, task_id, wait, session_in(headers))
     except Exception as error:  # noqa: BLE001 - the boundary at which a crashed guard denies
         reply, guessed = refusal_for(error), isinstance(error, BadCredential)
         reply.trace_id = trace_id_of(headers.get("traceparent"))

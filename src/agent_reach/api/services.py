@@ -8,6 +8,7 @@ from agent_reach.api.tenant_turns import TenantTurns
 from agent_reach.approvals.decisions import Approvals
 from agent_reach.approvals.files import TaskFiles
 from agent_reach.calls.layers.breaker import Breakers
+from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.pipeline import Pipeline
 from agent_reach.calls.stream import Unsent
@@ -56,6 +57,7 @@ class Services:
     limiter: Limiter
     policies: PolicyStore
     sessions: SessionStore
+    tracker: SessionTracker
     tenants: Tenants
     operators: Operators
     app_store: AppStore

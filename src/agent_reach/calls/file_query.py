@@ -26,6 +26,7 @@ from agent_reach.calls.cuts import (
     step_to,
     unit_of,
 )
+from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.room import Room
 from agent_reach.connectors.tolerant import codec_of
 from agent_reach.files.file import StoredFile
@@ -66,16 +67,18 @@ class _Bookmark(NamedTuple):
 
 
 class FileQueries:
-    def __init__(self, store: FileStore, page_bytes: int) -> None:
+    def __init__(self, store: FileStore, tracker: SessionTracker, page_bytes: int) -> None:
         self._store = store
+        self._tracker = tracker
         self._page_bytes = min(max(page_bytes, _SMALLEST_PAGE), LARGE_BYTES)
         self._bookmarks = LRUCache[str, list[_Bookmark]](64)
 
-    async def answer(self, principal: Principal, given: dict[str, Any]) -> Reply:
+    async def answer(self, principal: Principal, session_id: str | None, given: dict[str, Any]) -> Reply:
         """`given` is repaired, as an action's params are. Raises `Refusal`."""
         given = _RULES.accept(given)[0]
         select, offset = (given.get("select") or "").strip() or ROOT, int(given.get("offset") or 0)
         [file] = await self._store.find(principal.as_owner, [PREFIX + given["file"].removeprefix(PREFIX)])
+        await self._tracker.reading_file(principal, session_id, file)
         label = Message()
         label["content-type"] = file.content_type
         kind, charset = label.get_content_type(), label.get_content_charset()

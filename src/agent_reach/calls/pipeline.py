@@ -104,7 +104,7 @@ class Pipeline:
 
         def query() -> Awaitable[Reply]:
             given = decoded(request.sent) if isinstance(request.sent, str) else request.sent or {}
-            return self._parts.file_queries.answer(request.principal, given)
+            return self._parts.file_queries.answer(request.principal, request.metadata.session_id, given)
 
         return await self.read_file(request, query)
 
@@ -154,6 +154,8 @@ class Pipeline:
     async def _answer(
         self, request: Request, run: Run | None, outcome: Reply, respond: Respond[Reply]
     ) -> None:
+        if run is not None and run.caller.tenant in self._parts.policies.by_tenant:
+            outcome = await self._parts.tracker.answering(run, outcome)
         parts, reply, action = self._parts, outcome, run.action if run else None
         if run is not None and request.origin.kind not in QUESTIONS:
             fields, whole_results = request.metadata.fields, parts.whole_results

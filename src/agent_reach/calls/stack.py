@@ -35,6 +35,7 @@ from agent_reach.calls.layers.paging import paging
 from agent_reach.calls.layers.policy import Judging
 from agent_reach.calls.layers.prepare import prepare
 from agent_reach.calls.layers.retry import retry
+from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.layers.switch import enabled, still_enabled
 from agent_reach.calls.layers.verdict import verdict
 from agent_reach.calls.questions import Questions
@@ -81,6 +82,7 @@ class Parts:
     limits: Limits
     policies: PolicyStore
     sessions: SessionStore
+    tracker: SessionTracker
     cache: ReadCache
     completions: Completions
     settling_links: SettlingLinks
@@ -132,6 +134,7 @@ class Stacks:
         for_app = not asks and origin.kind != "undo"
         names = action.version.manifest.credential_names()
         unguarded = (policy.broken or "") if policy and origin.kind in FOR_CALLER else ""
+        watched = policy.watched_as if policy and origin.is_for_caller else frozenset()
         return _stack(
             (for_app, enabled(parts.catalog)),
             (broken_rule(action), refuse_broken(parts.alerts)),
@@ -148,6 +151,8 @@ class Stacks:
             (spec.takes_files, find_files(parts.file_store)),
             (for_app, self.pacer.layer),  # It sees the refusals of limits and of overload.
             (for_app, parts.limits.layer),  # After validation, so that mending a call's params costs nothing.
+            # After the rules, so that no call comes `after` itself. Before the cache, which answers too.
+            (watched, parts.tracker.recording(watched)),
             # Inside limits, so that a model that loops on a cached read is stopped too.
             (for_app and spec.cache_ttl, parts.cache.answer),
             (

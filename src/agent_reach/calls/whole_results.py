@@ -105,6 +105,14 @@ class WholeResults:
         warnings = [each for each in outcome.warnings if not each.startswith(CUT)]
         return replace(outcome, data=data, truncated=False, warnings=warnings, meta=meta or None)
 
+    def action_behind(self, file: StoredFile, owner: Owner) -> str | None:
+        """The name of the action whose result the file holds, if it was kept here."""
+        name = file.name.removesuffix(".json")
+        return name if file.id.startswith(self._tag(owner, name, [], file.sha256)) else None
+
+    def _tag(self, owner: Owner, action: str, held_by: list[str], sha256: str) -> str:
+        return digest(self._salt, "result", *owner, action, *held_by, sha256)[:16]
+
     async def _keep(self, reply: Reply, owner: Owner, action: Action, held_by: list[str]) -> None:
         assert reply.meta is not None
         cut: Unkept = reply.meta["cut"]
@@ -129,7 +137,7 @@ class WholeResults:
     async def _file(self, whole: bytes, owner: Owner, action: Action, held_by: list[str]) -> StoredFile:
         large = len(whole) > LARGE_BYTES
         hashed = await asyncio.to_thread(hashlib.sha256, whole) if large else hashlib.sha256(whole)
-        tag = digest(self._salt, "result", *owner, action.name, *held_by, hashed.hexdigest())[:16]
+        tag = self._tag(owner, action.name, held_by, hashed.hexdigest())
         async with self._writing.setdefault(tag, asyncio.Lock()):
             return await self._store.renewed(owner, tag, hashed.hexdigest()) or await self._store.write(
                 owner,

@@ -17,7 +17,7 @@ from agent_reach.sdk.calls import CallMetadata, Params
 from agent_reach.sdk.endpoint import Endpoint
 from agent_reach.sdk.events import is_event_stream
 from agent_reach.sdk.files import Destination, File, Source, Upload, is_download, save, save_async
-from agent_reach.sdk.plans import Plan, Planner, ToolFormat
+from agent_reach.sdk.plans import Plan, Planner, ToolFormat, Values
 from agent_reach.sdk.signers import PrivateKey
 from agent_reach.sdk.streams import Stream, SyncStream
 from agent_reach.sdk.tool_calls import TurnMetadata, read_tool_calls, result_messages
@@ -67,6 +67,27 @@ class Client:
         theirs = copy.copy(self)
         theirs._plans, theirs._lender = self._plans.for_user(token, user_id), self
         return theirs
+
+    async def start_session(self, text: str = "", *, values: Values = ()) -> Self:
+        """A client for one new conversation, which begins with these words of the user's. See `trust`."""
+        return self.for_session(await self._run(self._plans.start_session(text, values)))
+
+    def for_session(self, session_id: str) -> Self:
+        """A client for a session that was started earlier. It shares this one's connections."""
+        within = copy.copy(self)
+        within._plans, within._lender = self._plans.for_session(session_id), self
+        return within
+
+    @property
+    def session_id(self) -> str | None:
+        return self._plans.session_id
+
+    async def trust(self, text: str = "", *, values: Values = ()) -> None:
+        """Tell the session what the user has said, so that a policy knows the values in it.
+
+        Never give it what a model or a tool wrote.
+        """
+        await self._run(self._plans.trust(text, values))
 
     async def invoke(
         self,
@@ -287,6 +308,27 @@ class SyncClient:
         theirs = copy.copy(self)
         theirs._plans, theirs._lender = self._plans.for_user(token, user_id), self
         return theirs
+
+    def start_session(self, text: str = "", *, values: Values = ()) -> Self:
+        """A client for one new conversation, which begins with these words of the user's. See `trust`."""
+        return self.for_session(self._run(self._plans.start_session(text, values)))
+
+    def for_session(self, session_id: str) -> Self:
+        """A client for a session that was started earlier. It shares this one's connections."""
+        within = copy.copy(self)
+        within._plans, within._lender = self._plans.for_session(session_id), self
+        return within
+
+    @property
+    def session_id(self) -> str | None:
+        return self._plans.session_id
+
+    def trust(self, text: str = "", *, values: Values = ()) -> None:
+        """Tell the session what the user has said, so that a policy knows the values in it.
+
+        Never give it what a model or a tool wrote.
+        """
+        self._run(self._plans.trust(text, values))
 
     def invoke(
         self,

@@ -11,7 +11,7 @@ import math
 import os
 import random
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal, TypeVar, cast
 from urllib.parse import quote, urlencode
 
@@ -33,6 +33,7 @@ from agent_reach.sdk.users import UserToken, checked_token
 T = TypeVar("T")
 Answer = httpx.Response | httpx.RequestError
 Plan = Generator[httpx.Request | float | Callable[[], object], Any, T]
+Values = Sequence[str | int | float]
 ToolFormat = Literal["reach", "openai", "openai-responses", "anthropic", "gemini"]
 
 # On top of the time that the gateway was told to take. A locked database alone can add 10 s.
@@ -54,6 +55,11 @@ class _Tools(msgspec.Struct):
     warnings: list[str] = []
 
 
+class _Session(msgspec.Struct):
+    session_id: str
+    full: bool = False
+
+
 class Planner:
     """The state and the decisions that both clients share."""
 
@@ -64,6 +70,7 @@ class Planner:
         self._tries = max_retries + 1
         self._user_token: UserToken | None = None
         self._user_id: str | None = None
+        self.session_id: str | None = None
 
     def for_user(self, token: UserToken | None, user_id: str | None) -> "Planner":
         if not (token or user_id) or (token is not None and user_id is not None):
@@ -74,11 +81,36 @@ class Planner:
         theirs._user_token, theirs._user_id = token, user_id
         return theirs
 
+    def for_session(self, session_id: str) -> "Planner":
+        _segment(session_id, "session_id")
+        within = copy.copy(self)
+        within.session_id = session_id
+        return within
+
+    def start_session(self, text: str, values: Values) -> Plan[str]:
+        """A repeat can at worst leave a second session, which expires."""
+        session = yield from self._ask("POST", "/v1/sessions", _Session)
+        if text or values:
+            yield from self.for_session(session.session_id).trust(text, values)
+        return session.session_id
+
+    def trust(self, text: str, values: Values) -> Plan[None]:
+        if self.session_id is None:
+            raise ValueError("This client has no session. Use the one that start_session returns.")
+        if isinstance(values, str):
+            raise TypeError("values is a list. Put a single value in one.")
+        target = f"/v1/sessions/{_segment(self.session_id, 'session_id')}/trusted"
+        body = msgspec.json.encode({"text": text, "values": list(values)})
+        if (yield from self._ask("POST", target, _Session, body=body)).full:
+            _log.warning("The session knows as many values as it can. Start a new one.")
+
     def call(self, action: str, params: Params, mode: str, given: CallMetadata) -> Call:
         if self._user_token and given.get("user_token") is None:
             given = {**given, "user_token": self._user_token}
         if self._user_id and given.get("user_id") is None:
             given = {**given, "user_id": self._user_id}
+        if self.session_id and given.get("session_id") is None:
+            given = {**given, "session_id": self.session_id}
         return Call(action, params, mode, given)
 
     def invoke(self, action: str, params: Params, mode: str, given: CallMetadata) -> Plan[Reply]:
@@ -250,7 +282,10 @@ class Planner:
         if self._user_id:
             # The signature covers the query, and no header.
             target += f"{'&' if '?' in target else '?'}{_query(user_id=self._user_id)[1:]}"
-        return self._endpoint.request(method, target, body, patience)
+        request = self._endpoint.request(method, target, body, patience)
+        if self.session_id:
+            request.headers["X-Reach-Session"] = quote(self.session_id, safe="")
+        return request
 
     def _as_user(self, request: httpx.Request) -> Plan[Answer]:
         if self._user_token:

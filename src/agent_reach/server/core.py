@@ -14,6 +14,7 @@ from agent_reach.calls.layers.breaker import Breakers
 from agent_reach.calls.layers.cache import ReadCache
 from agent_reach.calls.layers.defer import Completions
 from agent_reach.calls.layers.limit import Limits
+from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.pipeline import Pipeline
 from agent_reach.calls.recorder import OutcomeRecorder
@@ -137,6 +138,8 @@ def build_core(
     whole_results = WholeResults(file_store, alerts, signing_keys.salt, settling_links)
     recorder = OutcomeRecorder(ledger, watcher, alerts, tracer, cache, whole_results, settling_links)
     runner, breakers = Runner(ledger, node, recorder, watcher, tracer), Breakers(alerts)
+    sessions = SessionStore(database, signing_keys.salt)
+    tracker = SessionTracker(sessions, policies, catalog, whole_results)
     parts = Parts(
         catalog=catalog,
         app_store=app_store,
@@ -145,7 +148,7 @@ def build_core(
         instances=instances,
         file_store=file_store,
         whole_results=whole_results,
-        file_queries=FileQueries(file_store, catalog.defaults.max_response_bytes),
+        file_queries=FileQueries(file_store, tracker, catalog.defaults.max_response_bytes),
         ledger=ledger,
         watcher=watcher,
         runner=runner,
@@ -153,7 +156,8 @@ def build_core(
         breakers=breakers,
         limits=Limits(limiter),
         policies=policies,
-        sessions=SessionStore(database, signing_keys.salt),
+        sessions=sessions,
+        tracker=tracker,
         cache=cache,
         completions=completions,
         settling_links=settling_links,

@@ -279,6 +279,7 @@ async def running(
             limiter=limiter,
             policies=policies,
             sessions=core.parts.sessions,
+            tracker=core.parts.tracker,
             tenants=tenants,
             operators=operators,
             app_store=app_store,

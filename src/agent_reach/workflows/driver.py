@@ -189,6 +189,11 @@ class WorkflowDriver:
                 warning = f"Every step was done, but the output could not be made. {problem}"
                 return finished(Reply("success", warnings=[warning]), turn.steps)
             return Cause("invalid_step", problem, step=cut[0])
+        # A later step may be sent what an earlier one found.
+        if (policy := self._parts.policies.by_tenant.get(own.caller.tenant)) and policy.document.trusted:
+            for step in (forward[place] for place in done.keys() - turn.run.progress.get("learnt", ())):
+                await self._parts.tracker.learn(own.caller, step.run.action, step.task.call, step.reply)
+            turn.run.progress["learnt"] = list(done)
         size = sum(len(reply.data.json) for reply, _ in done.values() if isinstance(reply.data, Packed))
         if size > MAX_RESULT_BYTES:
             return Cause(

@@ -120,7 +120,7 @@ async def continued(
         raise ProtocolError(rejected("invalid_request", _NOT_OURS))
     task_id, round_id, answered = parts
     try:
-        task = await own_task(services, principal, task_id)
+        task = await own_task(services, principal, task_id, request.metadata.session_id)
         last = task.last_round
         if last and task.open_questions and (last.id, str(len(last.answers))) == (round_id, answered):
             relayed = bool(listener and listener.wants_progress)

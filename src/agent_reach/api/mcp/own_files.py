@@ -39,6 +39,7 @@ async def read_file(services: Services, request: Request, reference: str) -> Rep
 async def _read(services: Services, request: Request, reference: str) -> Reply:
     principal, tenant = request.principal, request.principal.app.tenant
     [file] = await services.file_store.find(principal.as_owner, [reference])
+    await services.tracker.reading_file(principal, request.metadata.session_id, file)
     if file.size > MAX_FILE_BYTES:
         raise Refusal(
             "too_large",

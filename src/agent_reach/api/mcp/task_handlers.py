@@ -12,7 +12,7 @@ from agent_reach.api.callers import own_task, task_view
 from agent_reach.api.mcp import tasks
 from agent_reach.api.mcp.answers import answer_task
 from agent_reach.api.mcp.blocks import has_blocks, result_with_blocks
-from agent_reach.api.mcp.calls import Sender, trace_id_for
+from agent_reach.api.mcp.calls import Sender, session_of, trace_id_for
 from agent_reach.api.mcp.own_files import with_downloads
 from agent_reach.api.mcp.results import ProtocolError, error_for, result_of
 from agent_reach.api.mcp.shortcut import NEW
@@ -57,7 +57,8 @@ def add_task_handlers(
                 needed: Json = {"requiredCapabilities": {"extensions": {tasks.EXTENSION: {}}}}
                 raise MCPError(_LACKS_CAPABILITY, f"Declare the extension {tasks.EXTENSION}.", needed)
             try:
-                task = await own_task(services, sender.principal, params.task_id)
+                session_id = session_of(sender, sent.get("_meta") or {})
+                task = await own_task(services, sender.principal, params.task_id, session_id)
                 return _AnyResult(resultType="complete", **await work(context, task))
             except (Refusal, StoreUnavailable) as error:
                 reply = refusal_for(error)

@@ -163,12 +163,13 @@ class Toolset(ABC):
     async def _check_task(self, request: Request, listener: asking.ClientListener | None) -> Reply:
         arguments = own_tools.check_task.accept(request.sent)
         wait = min(request.wait_left, arguments.get("wait", request.wait_left))
+        task_id, session_id = arguments["task_id"], request.metadata.session_id
         if listener and listener.answers:
-            task = await own_task(self._services, request.principal, arguments["task_id"])
+            task = await own_task(self._services, request.principal, task_id, session_id)
             if task.call.answers:
                 await asking.follow(self._services, request.principal, task, listener, wait)
                 wait = 0
-        return (await poll_task(self._services, request.principal, arguments["task_id"], wait)).result
+        return (await poll_task(self._services, request.principal, task_id, wait, session_id)).result
 
 
 class EveryTool(Toolset):
