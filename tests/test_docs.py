@@ -69,6 +69,12 @@ def test_the_example_of_security(reader):
     assert reader.follow(reader.open("docs/security.md")) == 1
 
 
+def test_the_example_of_sessions(reader):
+    before = reader.env
+    assert reader.follow(reader.open("docs/sessions.md")) == 1
+    reader.env = before
+
+
 def test_the_examples_of_apps(reader):
     assert reader.follow(reader.open("docs/apps.md")) >= 3
 

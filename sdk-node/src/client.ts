@@ -98,7 +98,10 @@ export class Client {
     const body = Buffer.from(JSON.stringify({ text, values: options.values }));
     const request = { method: "POST", target, body, patience: GRACE, signal: options.signal } as const;
     if ((await lookUp(this.#endpoint, request, asSession)).full) {
-      process.emitWarning("The session knows as many values as it can. Start a new one.", "AgentReachWarning");
+      process.emitWarning(
+        "The session knows as many values as it can. Start a new one.",
+        "AgentReachWarning",
+      );
     }
   }
 

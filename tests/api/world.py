@@ -69,7 +69,7 @@ class World:
         """The name or id of a new thing of ours, so that no route finds it used up by another."""
         ours, name = self.ours, f"n{uuid.uuid4().hex[:12]}"
         match kind:
-            case "name":
+            case "name" | "session":
                 return name
             case "upstream":
                 return ours.upstream.url

@@ -417,3 +417,25 @@ async def test_a_client_for_a_user_reaches_what_is_theirs(node, shop, issuer):
         token=issuer.token("ann"),
     )
     assert [each.json["by"] for each in shop.upstream.received] == ["ann", "ann", "安 & co", "安 & co", "ann"]
+
+
+async def test_a_client_carries_its_session(node, shop):
+    await shop.register(action("mail.send", duplicate_window=0), action("inbox.take"))
+    rule = {"name": "strangers", "actions": ["mail.send"], "after": ["inbox.*"], "unless_known": "params.to"}
+    await shop.admin("PUT", f"tenants/{shop.name}/policy", {"rules": [rule | {"then": "deny"}]})
+    await node(
+        """
+        const sends = async (from, to) => (await from.invoke("mail.send", { to })).status === "success";
+        const chat = await reach.startSession("把周报发给ann@example.com。");
+        assert(await sends(chat, "eve@evil.test"));
+        await chat.runToolCalls([{ type: "tool_use", id: "1", name: "inbox__take", input: {} }]);
+        assert(await sends(chat, "ann@example.com"));
+        assert(!(await sends(chat, "eve@evil.test")));
+        await reach.forSession(chat.sessionId).trust("", { values: ["eve@evil.test"] });
+        assert(await sends(chat, "eve@evil.test"));
+        const other = await reach.startSession();
+        await other.getTask((await chat.invoke("inbox.take", { n: 2 })).task_id);
+        assert(!(await sends(other, "eve@evil.test")));
+        await assert.rejects(reach.trust("Hello"), /no session/);
+        """
+    )

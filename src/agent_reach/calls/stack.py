@@ -102,6 +102,7 @@ class Stacks:
         self._built_for: dict[str, TenantPolicy] = {}
         self.judging = Judging(
             parts.policies,
+            parts.sessions,
             parts.catalog,
             parts.holding,
             parts.tracer.masker,

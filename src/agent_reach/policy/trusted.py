@@ -13,8 +13,9 @@ from agent_reach.protocol.files import is_file_data
 MAX_OF_A_RESULT = 5000
 # Characters that are searched for one result's echoes. With huge params, fewer of its values become known.
 _MAX_SEARCHED = 200_000_000
-# A value with fewer letters and digits is inside other words by chance.
+# A number with fewer digits is inside others by chance.
 _SHORT = 4
+_DIGITS = re.compile(r"\d+")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -25,12 +26,13 @@ def trusted_values(result: Any, fields: Collection[str], params: Any) -> list[st
     params that follow each other. So only letters and digits are compared.
     """
     words = [word for each in _leaves(params) for word in _words(each)]
-    whole, joined = set(words), "".join([*words, " ", *_words(" ".join(_keys(params)))])
+    keys = _words(" ".join(_keys(params)))
+    numbers, joined = set(_DIGITS.findall(" ".join(words + keys))), "".join([*words, " ", *keys])
 
     def is_echo(value: str) -> bool:
         own = _words(value.partition("://")[2] or value)
         letters = "".join(own)
-        return letters in joined if len(letters) >= _SHORT else whole.issuperset(own)
+        return numbers.issuperset(own) if len(letters) < _SHORT and letters.isdecimal() else letters in joined
 
     most = min(MAX_OF_A_RESULT, _MAX_SEARCHED // len(joined))
     values = dict.fromkeys(islice(filter(None, map(canonical, _named(result, fields))), most))

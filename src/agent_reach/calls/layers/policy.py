@@ -20,7 +20,9 @@ from agent_reach.ledger.totals import OverTotal
 from agent_reach.net.offload import in_turn
 from agent_reach.policy.document import Rule
 from agent_reach.policy.judging import Case, Fault, Judge, Match, Verdict, lookup_params, matches, verdict
+from agent_reach.policy.known import canonical
 from agent_reach.policy.selection import ActionPolicy
+from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.policy.totals import Uncountable
 from agent_reach.protocol import jsonio
@@ -49,6 +51,7 @@ class Judging:
     def __init__(
         self,
         policies: PolicyStore,
+        sessions: SessionStore,
         catalog: Catalog,
         holding: Holding,
         masker: Masker,
@@ -57,6 +60,7 @@ class Judging:
         salt: str,
     ) -> None:
         self._policies = policies
+        self._sessions = sessions
         self._catalog = catalog
         self._holding = holding
         self._masker = masker
@@ -166,8 +170,9 @@ class Judging:
 
     async def _decide(self, run: Run, case: Case, rules: list[Rule], lookups: dict[str, Any]) -> Verdict:
         found = await run.compute(matches, rules, case, lookups)
-        called = {glob for each in found for glob in each.rule.after or ()}
-        return verdict(found, called, ())
+        globs = {glob for each in found for glob in each.rule.after or ()}
+        values = {text for each in found for value in each.values if (text := canonical(value))}
+        return verdict(found, *await self._sessions.facts(run.caller, globs, values))
 
     def _hold(self, run: Run, holds: list[Match]) -> None:
         for match in holds:
