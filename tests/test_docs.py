@@ -65,6 +65,10 @@ def test_the_examples_of_operators(reader):
     assert reader.follow(reader.open("docs/operators.md")) == 2
 
 
+def test_the_example_of_rules(reader):
+    assert reader.follow(reader.open("docs/policy.md").partition("## Rules")[0]) == 1
+
+
 def test_the_example_of_security(reader):
     assert reader.follow(reader.open("docs/security.md")) == 1
 

@@ -327,3 +327,23 @@ async def test_votes_on_two_nodes_are_counted_exactly(own_gateway, database_env,
 
 async def is_known(shop, node, token):
     return (await send(shop, token, "GET", f"{node.admin_url}/admin/v1/whoami")).status == 200
+
+
+async def test_an_approver_sees_why_the_policy_holds_a_call_and_what_it_then_made_of_it(shop, people):
+    def set_rules(*rules):
+        return shop.admin("PUT", f"tenants/{shop.name}/policy", {"rules": rules})
+
+    ask = {"name": "ask", "actions": ["pay"], "then": "approve", "approvers": ["group:finance"]}
+    strangers = ask | {"name": "strangers", "unless_known": "params.to"}
+    await shop.register(action("pay"))
+    await set_rules(ask)
+    held, boss = await shop.invoke("pay", {"to": "eve@example.net"}), await people.new("finance")
+
+    await set_rules(ask, strangers)
+    page = await vote(boss, shop, held)
+    assert "the policy now asks for another approval" in page.text
+    assert "gave this value: eve@example.net" in page.text
+
+    await set_rules({"name": "no", "actions": ["pay"], "then": "deny"})
+    assert "the policy no longer allows it" in (await vote(boss, shop, held)).text
+    assert shop.upstream.received == []

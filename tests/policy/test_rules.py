@@ -1,7 +1,12 @@
 """Rules on a running gateway: every way in, lookups, and held calls."""
 
 import pytest
+from mcp import MCPError
 
+from tests.api.mcp.clients import NEW, official_client
+from tests.api.mcp.library import serving_library
+from tests.connectors.mcp_support import register
+from tests.support.connections import customers
 from tests.support.gateway import AdminRefused, action
 from tests.support.upstream import answer, eventually
 from tests.workflows.flows import end_of, flow, open_shop, paths, step
@@ -132,3 +137,32 @@ async def test_a_held_call_is_judged_again_when_it_is_approved(each_shop):
     await approve(shop, kept)
     assert (await end_of(shop, kept))["status"] == "success"
     assert [each.json for each in shop.upstream.at("/pay")] == [{"order": "2"}]
+
+
+async def test_a_lookup_uses_the_users_own_account(shop):
+    ann, _ = await customers(shop, action("order", "GET"))
+    await shop.register(action("pay"), name="till")
+    await set_rules(shop, OWN)
+    shop.upstream.on("/order", {"customer": ann.id})
+
+    asked = await ann.invoke("pay", {"order": "1"})
+    await ann.enter("the-token-of-ann", asked.error.details["url"])
+
+    assert (asked.error.code, (await ann.invoke("pay", {"order": "1"})).status) == (
+        "connection_required",
+        "success",
+    )
+    assert [each.headers["Authorization"] for each in shop.upstream.at("/order")] == [
+        "Bearer the-token-of-ann"
+    ]
+
+
+async def test_a_resource_is_refused_rather_than_held(shop):
+    async with serving_library() as library:
+        library.shelf["lib://a"] = "text"
+        await register(shop, library.where)
+        await set_rules(shop, ASK | {"actions": ["up.*"]})
+        async with official_client(shop, NEW) as client:
+            with pytest.raises(MCPError, match="rule ask does not allow"):
+                await client.read_resource("reach://mcp/up/lib://a")
+    assert await shop.admin("GET", "approvals", tenant=shop.name) == []

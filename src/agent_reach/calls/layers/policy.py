@@ -85,6 +85,9 @@ class Judging:
 
             async def judged(run: Run) -> Reply:
                 found = await self._verdict(run, judge)
+                if found.holds and run.action.name in run.action.version.features:
+                    # Its client has no way to follow a task, and would only ask again.
+                    raise RuleRefusal(found.holds[0])
                 if found.holds and key_of(run.request, run.action) is None:
                     # A plain read's key is not looked at. Held, it has a task, which a repeat must find.
                     held = replace(run.request, mode="async")
