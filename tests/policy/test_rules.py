@@ -61,6 +61,15 @@ async def test_a_denied_call_is_not_sent_whichever_way_it_comes(shop):
     result = (await shop.request("POST", "/mcp", headers=headers, json=call))[1]["result"]
     assert result["isError"]
     assert "Not today" in result["content"][0]["text"]
+    key, streamed = {"Authorization": f"Bearer {shop.app['api_key']}"}, {"action": "look", "mode": "stream"}
+    async with shop.http.post(f"{shop.gateway.url}/v1/invoke", json=streamed, headers=key) as response:
+        assert '"code":"denied"' in await response.text()
+    with pytest.raises(AdminRefused, match="Not today"):
+        await shop.admin("POST", "invoke", {"action": "look"}, tenant=shop.name)
+    yearly = {"tenant": shop.name, "name": "yearly", "app": "agent", "action": "look", "cron": "0 0 1 7 *"}
+    await shop.admin("POST", "schedules", yearly)
+    with pytest.raises(AdminRefused, match="Not today"):
+        await shop.admin("POST", "schedules/yearly/run", tenant=shop.name)
     run = await end_of(shop, await shop.invoke("flow"))
     assert (run["status"], run["error"]["code"]) == ("business_error", "denied")
     assert paths(shop) == ["pay", "look", "down", "a", "una"]
