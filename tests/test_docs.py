@@ -125,6 +125,10 @@ def test_the_example_of_sensitive_data(reader):
     assert reader.follow(reader.open("docs/sensitive-data.md")) == 1
 
 
+def test_the_example_of_redaction(reader):
+    assert reader.follow(reader.open("docs/redaction.md")) == 1
+
+
 def test_the_example_of_schedules(reader):
     assert reader.follow(reader.open("docs/schedules.md")) == 1
 

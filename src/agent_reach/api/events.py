@@ -63,7 +63,9 @@ async def _stream(
         await send({"type": "http.response.body", "body": events or b": waiting\n\n", "more_body": True})
         if not calling.done():
             await _news(stream)
-    result = jsonio.dumps(replace(reply, warnings=[*reply.warnings, *sorted(stream.warnings)]))
+    result = jsonio.dumps(
+        replace(reply, warnings=[*reply.warnings, *sorted(stream.warnings.difference(reply.warnings))])
+    )
     await send({"type": "http.response.body", "body": events + b"event: result\ndata: %b\n\n" % result})
     await asyncio.shield(calling)
 

@@ -20,6 +20,7 @@ from agent_reach.api.mcp.toolsets import EveryTool, SearchAndCall
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body
 from agent_reach.calls.trace_views import for_app
+from agent_reach.net.offload import in_turn
 from agent_reach.protocol.replies import Task
 from agent_reach.protocol.requests import MAX_BODY_BYTES, MAX_WAIT, InvokeRequest
 from agent_reach.tasks.notices import Notice
@@ -97,7 +98,13 @@ def _routes(services: Services) -> APIRouter:
         found = await services.traces.under(trace_id, app_id=caller.app.id, user_key=user_key)
         if not (calls := [each for each in found if each["user_key"] == user_key and not each.get("lent")]):
             raise not_theirs("trace")
-        return JsonResponse({"trace_id": trace_id, "calls": [for_app(each) for each in calls]})
+        shown = []
+        for each in calls:
+            redactor = services.whole_results.redactions.by_name(caller.app, each["action"])
+            shown.append(
+                await in_turn(caller.app.tenant, 0, for_app, each, redactor) if redactor else for_app(each)
+            )
+        return JsonResponse({"trace_id": trace_id, "calls": shown})
 
     return router
 

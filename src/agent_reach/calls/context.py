@@ -20,6 +20,7 @@ from agent_reach.files.file import StoredFile
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import AGENT, Call, Origin, TaskRecord
 from agent_reach.net.offload import in_turn
+from agent_reach.policy.redaction import Redactor
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Reply
@@ -146,6 +147,9 @@ class Run(msgspec.Struct, eq=False):
     # A failure may be this process's own doing, as it was frozen or waited for its database.
     stalled: bool = False
     interrupted: Literal["cancelled", "stopping"] | None = None
+
+    # For what its system says before the result: chunks, progress, log and questions.
+    redactor: Redactor | None = None
 
     # Set by its first answer that is read off the event loop.
     room: Room | None = None

@@ -6,7 +6,7 @@ that is larger than a page. No query makes a file.
 
 import codecs
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from email.message import Message
 from itertools import islice
@@ -27,6 +27,7 @@ from agent_reach.calls.cuts import (
     unit_of,
 )
 from agent_reach.calls.layers.session import SessionTracker
+from agent_reach.calls.redacted import REDACTED, UNCHECKED
 from agent_reach.calls.room import Room
 from agent_reach.connectors.tolerant import codec_of
 from agent_reach.files.file import StoredFile
@@ -35,11 +36,13 @@ from agent_reach.identity.authentication import Principal
 from agent_reach.manifest.interpreter import interpret, parse
 from agent_reach.manifest.steps import OutOfSteps
 from agent_reach.net.offload import OffloadFailed, in_turn, offload
+from agent_reach.policy.redaction import MARKER, Redactor
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.files import PREFIX
 from agent_reach.protocol.jsonio import LARGE_BYTES
 from agent_reach.protocol.read_result import SCHEMA
 from agent_reach.protocol.replies import Refusal, Reply, rejected
+from agent_reach.schema.budget import OverBudget
 from agent_reach.schema.faults import clip, listing
 from agent_reach.schema.params import ParamRules
 from agent_reach.schema.results import cut_to_size
@@ -67,7 +70,14 @@ class _Bookmark(NamedTuple):
 
 
 class FileQueries:
-    def __init__(self, store: FileStore, tracker: SessionTracker, page_bytes: int) -> None:
+    def __init__(
+        self,
+        store: FileStore,
+        tracker: SessionTracker,
+        page_bytes: int,
+        redactor_for: Callable[[StoredFile, Principal], Redactor | None],
+    ) -> None:
+        self._redactor_for = redactor_for
         self._store = store
         self._tracker = tracker
         self._page_bytes = min(max(page_bytes, _SMALLEST_PAGE), LARGE_BYTES)
@@ -93,32 +103,51 @@ class FileQueries:
                 f"This JSON is over {MAX_JSON_BYTES >> 20} MiB, which is too large to read in parts. "
                 "Ask the system for less, or pass the file on as it is.",
             )
+        if (redactor := self._redactor_for(file, principal)) and file.size > MAX_JSON_BYTES:
+            raise Refusal(
+                "too_large",
+                f"This text is over {MAX_JSON_BYTES >> 20} MiB, which is too large to check for values that "
+                "the policy hides. Ask the system for less, or pass the file on as it is.",
+            )
         if not is_json and select != ROOT:
             raise Refusal("invalid_params", "This file is not JSON. Leave out `select` to read it as text.")
         tenant = principal.app.tenant
         room = Room(tenant, urgent=False)
         try:
             # A text is read a part at a time.
-            size = max(file.size if is_json else min(file.size, 1024 * 1024), 1)
+            size = max(file.size if is_json or redactor else min(file.size, 1024 * 1024), 1)
             await room.make(size, size)
             if is_json:
-                reply = await self._of_json(tenant, file, codec, select, offset)
+                reply = await self._of_whole(tenant, file, _selected, codec, select, offset, redactor)
+            elif redactor:
+                reply = await self._of_whole(tenant, file, _of_redacted_text, codec, select, offset, redactor)
             else:
                 reply = await self._of_text(tenant, file, codec, offset)
+        except OverBudget:
+            raise Refusal("too_large", UNCHECKED) from None
         finally:
             room.leave()
         if refusal := principal.refusal():
             raise refusal
         return reply
 
-    async def _of_json(self, tenant: str, file: StoredFile, codec: str, select: str, offset: int) -> Reply:
+    async def _of_whole(
+        self,
+        tenant: str,
+        file: StoredFile,
+        read: Callable[..., Reply],
+        codec: str,
+        select: str,
+        offset: int,
+        redactor: Redactor | None,
+    ) -> Reply:
         raw = b"".join([part async for part in self._store.read(file)])
         elsewhere = offload if file.size > LARGE_BYTES else in_turn
-        asked = file.reference, select, offset, self._page_bytes
+        asked = file.reference, select, offset, self._page_bytes, redactor
         try:
-            return await elsewhere(tenant, file.size, _selected, raw, codec, *asked)
+            return await elsewhere(tenant, file.size, read, raw, codec, *asked)
         except OffloadFailed as failure:
-            raise Refusal("too_large", f"This JSON could not be read: {failure}.") from None
+            raise Refusal("too_large", f"This file could not be read: {failure}.") from None
 
     async def _of_text(self, tenant: str, file: StoredFile, codec: str, offset: int) -> Reply:
         marks = self._bookmarks.setdefault(file.id, [_Bookmark(0, 0, codec, None)])
@@ -162,7 +191,27 @@ def _not_text(file: StoredFile) -> Refusal:
     )
 
 
-def _selected(raw: bytes, codec: str, file: str, select: str, offset: int, limit: int) -> Reply:
+def _of_redacted_text(
+    raw: bytes, codec: str, file: str, select: str, offset: int, limit: int, redactor: Redactor
+) -> Reply:
+    """All of it is redacted for each page, so that no `offset` can start inside a value."""
+    text = raw.decode(_codec_for(raw, codec), "replace")
+    if "\0" in text or text.count("\ufffd") > 1 + len(text) // 100:
+        return rejected(
+            "invalid_params", "This file is not text. Pass its reference to a tool that takes a file."
+        )
+    return _noting_markers(part_of(redactor.value(text), file, select, offset, limit))
+
+
+def _noting_markers(reply: Reply) -> Reply:
+    if MARKER.search(jsonio.text(reply.data)):
+        reply.warnings.append(REDACTED)
+    return reply
+
+
+def _selected(
+    raw: bytes, codec: str, file: str, select: str, offset: int, limit: int, redactor: Redactor | None = None
+) -> Reply:
     """Its refusals are replies, which can leave another process."""
     try:
         tree = parse(select).parsed
@@ -175,6 +224,9 @@ def _selected(raw: bytes, codec: str, file: str, select: str, offset: int, limit
         whole = jsonio.loads(raw if codec.startswith("utf-8") else raw.decode(codec))
     except (jsonio.JsonError, UnicodeError) as error:
         return rejected("invalid_params", f"This file is not valid JSON: {clip(str(error), 200)}.")
+    if redactor:
+        # Before `select`, which could otherwise test a hidden value, or give it in pieces.
+        whole = redactor.value(whole)
     try:
         reply = part_of(interpret(tree, whole), file, select, offset, limit)
     except (OutOfSteps, RecursionError):
@@ -185,7 +237,7 @@ def _selected(raw: bytes, codec: str, file: str, select: str, offset: int, limit
     if reply.data is None and isinstance(whole, dict | list):
         top = f"has {listing(list(whole), 300)}" if isinstance(whole, dict) else "is a list"
         reply.warnings.append(f"`select` gives null. The file {top}.")
-    return reply
+    return _noting_markers(reply) if redactor else reply
 
 
 def part_of(value: Any, file: str, select: str, offset: int, limit: int) -> Reply:

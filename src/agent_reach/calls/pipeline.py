@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from agent_reach.calls.context import Request, Run
@@ -157,6 +158,9 @@ class Pipeline:
         if run is not None and run.caller.tenant in self._parts.policies.by_tenant:
             outcome = await self._parts.tracker.answering(run, outcome)
         parts, reply, action = self._parts, outcome, run.action if run else None
+        redactor = None
+        if parts.policies.by_tenant and run and request.origin.kind == "agent" and request.principal.is_agent:
+            redactor = parts.whole_results.redactions.of_run(run, outcome.degraded)
         if run is not None and request.origin.kind not in QUESTIONS:
             fields, whole_results = request.metadata.fields, parts.whole_results
             told = run.as_told(outcome)
@@ -164,7 +168,7 @@ class Pipeline:
                 reply = await whole_results.told(outcome, request.principal.as_owner, run.action, fields)
             else:
                 reply = told or await run.compute(present, outcome, run.action, fields)
-                if reply.truncated:
+                if reply.truncated and not redactor:
                     reply.trace_id = request.trace_id
                     await whole_results.name_file(reply, request.principal.as_owner, run.action)
         reply.trace_id = request.trace_id
@@ -176,6 +180,12 @@ class Pipeline:
             if reply.status == "rejected" and parts.catalog.with_canary:
                 regressed = await parts.observer.regression(request, reply)
             await parts.tracer.trace(request, run, reply, regressed)
+        if redactor and action:
+            # After the trace, which is for operators.
+            outcome = replace(outcome, trace_id=reply.trace_id, version=reply.version)
+            owner, fields = request.principal.as_owner, request.metadata.fields
+            true, reply = reply, await parts.whole_results.redacted(outcome, owner, action, fields, redactor)
+            reply.task_id = true.task_id
         if reply.error:
             if action and request.origin.kind == "agent":
                 reply = as_refusal(reply, action)

@@ -4,21 +4,25 @@ A model gets little: the declared fields, those it asked for, and no more than f
 before this, as each attempt ends, so that they are never stored. `whole_results.py` keeps what does not fit.
 """
 
+import sys
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from agent_reach.calls.beside_data import narrowed, within_rules, within_size
 from agent_reach.calls.cuts import Place, places_cut
+from agent_reach.calls.redacted import redacted, withheld
 from agent_reach.catalog.versions import Action
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import CALLER, UNFINISHED, Held, TaskRecord
 from agent_reach.net.offload import OffloadFailed, offload
 from agent_reach.observe.logs import log
+from agent_reach.policy.redaction import Redactor
 from agent_reach.protocol.content import CONTENT
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.jsonio import Packed, dumps, packed, unpacked
 from agent_reach.protocol.replies import Reply
-from agent_reach.schema.results import cut_to_size, pick_fields
+from agent_reach.schema.results import ResultRules, cut_to_size, pick_fields
 
 MAX_STORED_BYTES = 1024 * 1024
 SAMPLE_BYTES = 32 * 1024
@@ -84,6 +88,45 @@ def present(outcome: Reply, action: Action, fields: list[str] | None) -> Reply:
     marks = (cut is not None or outcome.truncated, outcome.degraded, warnings, meta)
     reply = Reply(outcome.status, data, outcome.error, *about, *marks)
     return within_size(reply, action.max_response_bytes) if has_blocks else reply
+
+
+def present_redacted(outcome: Reply, action: Action, fields: list[str] | None, redactor: Redactor) -> Reply:
+    """`present` for an agent whose tenant hides something of the action. Its `data` may be `Packed`.
+
+    Values are hidden after the output schema has seen them, and before `fields` or a cut can part one from
+    its name or its other half.
+    """
+    if outcome.status in ("accepted", "rejected"):
+        return present(outcome, action, fields)
+    try:
+        reply = _uncut(outcome, action)
+        reply = redacted(reply, redactor, cut=outcome.truncated, blobs=action.spec.gives_blobs)
+        if reply.acted and reply.data is not None:
+            # What is left to do needs no schema, which a marker need not fit.
+            schemaless = copy(action)
+            schemaless.results = ResultRules(None)
+            reply = replace(
+                present(replace(reply, degraded=False), schemaless, fields), degraded=reply.degraded
+            )
+        return _packed(within_size(reply, action.max_response_bytes))
+    except Exception as error:  # noqa: BLE001 - a write that took effect stays a success
+        log.error("a result could not be redacted", action=action.name, cause=type(error).__name__)
+        return withheld(outcome, action.effect)
+
+
+def _uncut(outcome: Reply, action: Action) -> Reply:
+    unbounded = copy(action)
+    unbounded.results, unbounded.max_response_bytes = action.results, sys.maxsize
+    reply = present(replace(outcome, data=unpacked(outcome.data)), unbounded, None)
+    if not (reply.meta and "cut" in reply.meta):
+        return reply
+    # The file of an earlier cut has the true values.
+    warnings = [
+        f"{CUT} a part. The rest is not at hand." if each.startswith(CUT) else each for each in reply.warnings
+    ]
+    return replace(
+        reply, warnings=warnings, meta={key: each for key, each in reply.meta.items() if key != "cut"}
+    )
 
 
 def _cut(data: Any, limit: int) -> tuple[Any, Unkept | None]:

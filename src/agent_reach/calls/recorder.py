@@ -8,7 +8,7 @@ from msgspec import structs
 from agent_reach.calls.context import Run
 from agent_reach.calls.layers.cache import ReadCache
 from agent_reach.calls.manifest_advice import redirect_advice, refusal_advice
-from agent_reach.calls.present import present, stored_and_told, to_store
+from agent_reach.calls.present import present, present_redacted, stored_and_told, to_store
 from agent_reach.calls.records import terms_of
 from agent_reach.calls.settling_links import SettlingLinks
 from agent_reach.calls.tracing import Tracer
@@ -97,7 +97,9 @@ class OutcomeRecorder:
         def follow(tx: Transaction, before: TaskRecord, transition: Transition | None) -> TraceEntry | None:
             if transition and also:
                 also(tx, before, transition)
-            return self.follow(tx, run, transition, entry)
+            return self.follow(tx, run, transition, entry, shown)
+
+        shown = await self._for_callback(run) if run.task.call.metadata.callback_url else None
 
         if not isinstance(event, Answered):
             # Before the commit, from which on any process can tell the task's caller.
@@ -107,9 +109,17 @@ class OutcomeRecorder:
         return applied
 
     def follow(
-        self, tx: Transaction, run: Run, transition: Transition | None, entry: TraceEntry | None = None
+        self,
+        tx: Transaction,
+        run: Run,
+        transition: Transition | None,
+        entry: TraceEntry | None = None,
+        shown: Reply | None = None,
     ) -> TraceEntry | None:
-        """Stores what the task's app and the operators are owed, and gives the entry for its trace."""
+        """Stores what the task's app and the operators are owed, and gives the entry for its trace.
+
+        `shown` is what a policy leaves of the run's own outcome, if that has been worked out.
+        """
         outcome = transition.reply if transition else None
         told = run.as_told(outcome)
         if entry and told is None and entry.kind == "call":
@@ -117,9 +127,9 @@ class OutcomeRecorder:
             entry = entry._replace(kind="run")
         if transition is None or outcome is None:
             return entry
-        task, told = transition.task, told or self._told(run, outcome)
+        task, shown, told = transition.task, shown if told else None, told or self._told(run, outcome)
         if task.state not in UNFINISHED:
-            self._tell(tx, run, task, told)
+            self._tell(tx, run, task, outcome, told, shown)
         return entry or self._tracer.entry(run, told, "settlement")
 
     def _terms(self, run: Run, event: Event) -> Terms:
@@ -135,9 +145,25 @@ class OutcomeRecorder:
         _stamp(run, outcome)
         return present(outcome, run.action, run.request.metadata.fields)
 
-    def _tell(self, tx: Transaction, run: Run, task: TaskRecord, told: Reply) -> None:
+    async def _for_callback(self, run: Run) -> Reply | None:
+        """Ahead of the transaction, as it may be large and need a file."""
+        if run.presented is None:
+            return None
+        outcome, request = run.presented[0], run.request
+        if (redactor := self.whole_results.redactions.of_run(run, outcome.degraded)) is None:
+            return None
+        owner = request.principal.as_owner
+        return await self.whole_results.redacted(
+            outcome, owner, run.action, request.metadata.fields, redactor
+        )
+
+    def _tell(
+        self, tx: Transaction, run: Run, task: TaskRecord, outcome: Reply, told: Reply, shown: Reply | None
+    ) -> None:
         if url := task.call.metadata.callback_url:
-            linked = self._links.added(told, run.action, run.caller, task.call.origin)
+            if shown is None and (redactor := self.whole_results.redactions.of_run(run, outcome.degraded)):
+                shown = present_redacted(outcome, run.action, run.request.metadata.fields, redactor)
+            linked = self._links.added(shown or told, run.action, run.caller, task.call.origin)
             body = jsonio.text(Task(task.id, task.state, task.action, task.trace_id, linked))
             about = {
                 "tenant": task.tenant,

@@ -120,10 +120,17 @@ class Stacks:
         ]()
 
     def admit(self, run: Run) -> Awaitable[Reply]:
+        if self._parts.policies.by_tenant:
+            redactions = self._parts.whole_results.redactions
+            redactions.refuse_markers(run)
+            if run.request.stream or run.request.listener:
+                run.redactor = redactions.of_run(run)
         return self._for(run)[0](run)
 
     def execute(self, run: Run) -> Awaitable[Reply]:
         """For a task that was admitted earlier, and that a worker has claimed."""
+        if self._parts.policies.by_tenant:
+            run.redactor = self._parts.whole_results.redactions.of_run(run)
         return self._for(run)[1](run)
 
     def _admission(

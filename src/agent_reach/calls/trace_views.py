@@ -4,8 +4,12 @@ import asyncio
 from typing import Any, NotRequired, TypedDict, cast
 
 from agent_reach.calls.outgoing import Basis, with_requests
+from agent_reach.calls.present import CUT
+from agent_reach.calls.redacted import redacted, withheld
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.observe.logs import log
+from agent_reach.policy.redaction import Redactor
+from agent_reach.protocol.replies import Reply, ReplyError
 from agent_reach.protocol.requests import Caller
 from agent_reach.schema.repair_notes import RepairView
 
@@ -74,7 +78,9 @@ class TraceView(TypedDict):
     cut_in_trace: NotRequired[list[str]]
 
 
-def for_app(entry: Entry) -> Entry:
+def for_app(entry: Entry, redactor: Redactor | None = None) -> Entry:
+    if redactor and entry["status"] != "rejected":
+        entry = _redacted(entry, redactor)
     shown = {name: value for name, value in entry.items() if name not in ("basis", "bound")}
     shown["attempts"] = [
         {name: fact for name, fact in each.items() if name in _APPS_FACTS} for each in entry["attempts"]
@@ -88,6 +94,20 @@ def for_app(entry: Entry) -> Entry:
     if bound := entry.get("bound"):
         shown["params"] = {name: value for name, value in entry["params"].items() if name not in bound}
     return shown
+
+
+def _redacted(entry: Entry, redactor: Redactor) -> Entry:
+    error = ReplyError(**entry["error"]) if entry.get("error") else None
+    # A cut names the file that has the true values.
+    meta = {key: value for key, value in (entry.get("meta") or {}).items() if key != "cut"}
+    warnings = [each for each in entry.get("warnings", ()) if not each.startswith(CUT)]
+    reply = Reply(entry["status"], entry.get("result"), error, warnings=warnings, meta=meta)
+    try:
+        reply = redacted(reply, redactor, cut=True)
+    except Exception:  # noqa: BLE001 - the rest of the trace is still of use
+        reply = withheld(reply, "read")
+    wire = reply.to_dict()
+    return entry | {"result": wire["data"]} | {key: wire[key] for key in ("error", "warnings", "meta")}
 
 
 def in_brief(entry: Entry) -> TraceView:

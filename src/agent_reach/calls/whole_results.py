@@ -12,16 +12,22 @@ from weakref import WeakValueDictionary
 
 from agent_reach.calls.context import Run
 from agent_reach.calls.cuts import how_to_read
-from agent_reach.calls.present import CUT, Unkept, outcome_of, presented
+from agent_reach.calls.present import CUT, Unkept, outcome_of, present_redacted, presented
 from agent_reach.calls.records import digest
+from agent_reach.calls.redacted import withheld
+from agent_reach.calls.redactions import Redactions
 from agent_reach.calls.settling_links import SettlingLinks
 from agent_reach.catalog.versions import Action
 from agent_reach.files.file import FileRefused, Owner, StoredFile
 from agent_reach.files.store import FileStore, chunks_of
+from agent_reach.identity.apps import App
+from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import Held, TaskRecord
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
 from agent_reach.observe.alerts import Alert, Alerts
 from agent_reach.observe.logs import log
-from agent_reach.protocol.jsonio import LARGE_BYTES, Packed
+from agent_reach.policy.redaction import Redactor
+from agent_reach.protocol.jsonio import LARGE_BYTES, MEDIUM_BYTES, Packed, dumps
 from agent_reach.protocol.replies import Reply, Task
 from agent_reach.store.database import StoreUnavailable
 
@@ -36,7 +42,10 @@ _FIRST = " Read the rest before you ask for `meta.next`, which starts after it."
 class WholeResults:
     """Trouble with files never fails a call: its reply says that the rest is missing."""
 
-    def __init__(self, store: FileStore, alerts: Alerts, salt: str, links: SettlingLinks) -> None:
+    def __init__(
+        self, store: FileStore, alerts: Alerts, salt: str, links: SettlingLinks, redactions: Redactions
+    ) -> None:
+        self.redactions = redactions
         self._links = links
         self._store = store
         self._alerts = alerts
@@ -64,10 +73,44 @@ class WholeResults:
             await self.name_file(reply, owner, action)
         return reply
 
+    async def redacted(
+        self, outcome: Reply, owner: Owner, action: Action, fields: list[str] | None, redactor: Redactor
+    ) -> Reply:
+        """As `told`, without what the policy hides. Its file has none of that either."""
+        if outcome.truncated:
+            with suppress(StoreUnavailable):
+                outcome = await self.restored(outcome, owner)
+        data, work = outcome.data, (present_redacted, outcome, action, fields, redactor)
+        size = len(data.json) if isinstance(data, Packed) else len(dumps([data, outcome.meta]))
+        try:
+            if isinstance(data, Packed):
+                reply = await offload(owner.tenant, size, *work)
+            elif size > MEDIUM_BYTES or redactor.patterns:
+                reply = await in_turn(owner.tenant, size, *work)
+            else:
+                reply = present_redacted(outcome, action, fields, redactor)
+        except OffloadFailed:
+            return withheld(outcome, action.effect)
+        if reply.truncated:
+            await self.name_file(reply, owner, action)
+        return reply
+
+    def redactor_for(self, file: StoredFile, principal: Principal) -> Redactor | None:
+        """Only a kept result proves which action gave it."""
+        if not principal.is_agent:
+            return None
+        name = file.name.removesuffix(".json")
+        is_kept = file.id.startswith(self._tag(principal.as_owner, name, [], file.sha256))
+        return self.redactions.by_name(principal.app, name if is_kept else None)
+
     async def task(self, task: TaskRecord, action: Action, held_step: Held = None) -> Task:
         """As a poll gives it."""
         outcome = outcome_of(task, held_step)
-        reply = await self.told(outcome, task.owner, action, task.call.metadata.fields)
+        about, app = task.call.metadata, App(task.app_id, task.tenant, task.call.app, scopes=[])
+        if redactor := self.redactions.of(app, action, about.session_id or about.user_id, outcome.degraded):
+            reply = await self.redacted(outcome, task.owner, action, about.fields, redactor)
+        else:
+            reply = await self.told(outcome, task.owner, action, about.fields)
         reply = self._links.added(reply, action, task.caller, task.call.origin)
         reply.version = action.version.number
         return Task(task.id, task.state, task.action, task.trace_id, reply)
@@ -89,6 +132,8 @@ class WholeResults:
 
         Raises `StoreUnavailable`.
         """
+        if outcome.meta and _is_unkept(outcome):
+            return _with_whole(outcome, Packed(outcome.meta["cut"].whole))
         if (reference := _file_of(outcome)) is None:
             return outcome
         try:
@@ -101,9 +146,10 @@ class WholeResults:
         except Exception as error:  # noqa: BLE001 - a file that is gone or damaged stays so
             log.warning("a cut result could not be read from its file", cause=repr(error))
             return outcome
-        meta = {key: value for key, value in (outcome.meta or {}).items() if key != "cut"}
-        warnings = [each for each in outcome.warnings if not each.startswith(CUT)]
-        return replace(outcome, data=data, truncated=False, warnings=warnings, meta=meta or None)
+        return _with_whole(outcome, data)
+
+    def _tag(self, owner: Owner, action: str, held_by: list[str], sha256: str) -> str:
+        return digest(self._salt, "result", *owner, action, *held_by, sha256)[:16]
 
     def action_behind(self, file: StoredFile, owner: Owner) -> str | None:
         """The name of the action whose result the file holds, if it was kept here."""
@@ -149,6 +195,12 @@ class WholeResults:
                 expendable=True,
                 tag=tag,
             )
+
+
+def _with_whole(outcome: Reply, data: Packed) -> Reply:
+    meta = {key: value for key, value in (outcome.meta or {}).items() if key != "cut"}
+    warnings = [each for each in outcome.warnings if not each.startswith(CUT)]
+    return replace(outcome, data=data, truncated=False, warnings=warnings, meta=meta or None)
 
 
 def _is_unkept(reply: Reply) -> bool:

@@ -59,6 +59,11 @@ class Principal(NamedTuple):
     expires_at: float | None = None
 
     @property
+    def is_agent(self) -> bool:
+        """It came in at the agents' port, and is neither an operator's nor the gateway's own."""
+        return self.app_store is not None
+
+    @property
     def as_owner(self) -> Owner:
         return Owner(self.app.tenant, self.app.id, self.user.key if self.user else None)
 

@@ -24,6 +24,8 @@ TaskState = Literal[
 
 # How a warning begins that a workflow passes on from its steps.
 STATE_LOST = "The server's state for this caller was not kept"
+# Another, on a step's result.
+SCRUBBED = "A credential in the result was replaced by [redacted]."
 
 REFUSALS = {
     "invalid_request": 400,

@@ -109,6 +109,20 @@ class Pattern:
         except (TimeoutError, MemoryError):
             raise OverBudget from None
 
+    @property
+    def can_locate(self) -> bool:
+        return self._stoppable is not None
+
+    def spans(self, text: str, timeout: float, *, partial: bool = False) -> list[tuple[int, int]]:
+        """With `partial`, also a match that the text's end cuts short. Raises `OverBudget`."""
+        if self._stoppable is None:
+            raise OverBudget
+        try:
+            found = self._stoppable.finditer(text, timeout=timeout, concurrent=False, partial=partial)
+            return [each.span() for each in found if each.end() > each.start()]
+        except (TimeoutError, MemoryError):
+            raise OverBudget from None
+
     @cached_property
     def _native(self) -> Callable[[str], bool]:
         return compile_schema({"pattern": self._source}).is_valid

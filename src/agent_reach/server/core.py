@@ -18,6 +18,7 @@ from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.pipeline import Pipeline
 from agent_reach.calls.recorder import OutcomeRecorder
+from agent_reach.calls.redactions import Redactions
 from agent_reach.calls.runner import Runner
 from agent_reach.calls.settling_links import SettlingLinks
 from agent_reach.calls.stack import Parts
@@ -135,7 +136,9 @@ def build_core(
     stamps = WriteStamps(board, redis, node, catalog, revision)
     cache = ReadCache(revision, catalog, stamps)
     settling_links = SettlingLinks(public_url)
-    whole_results = WholeResults(file_store, alerts, signing_keys.salt, settling_links)
+    whole_results = WholeResults(
+        file_store, alerts, signing_keys.salt, settling_links, Redactions(policies, catalog)
+    )
     recorder = OutcomeRecorder(ledger, watcher, alerts, tracer, cache, whole_results, settling_links)
     runner, breakers = Runner(ledger, node, recorder, watcher, tracer), Breakers(alerts)
     sessions = SessionStore(database, signing_keys.salt)
@@ -148,7 +151,9 @@ def build_core(
         instances=instances,
         file_store=file_store,
         whole_results=whole_results,
-        file_queries=FileQueries(file_store, tracker, catalog.defaults.max_response_bytes),
+        file_queries=FileQueries(
+            file_store, tracker, catalog.defaults.max_response_bytes, whole_results.redactor_for
+        ),
         ledger=ledger,
         watcher=watcher,
         runner=runner,

@@ -34,7 +34,7 @@ def finished(success: Reply, steps: Steps) -> Reply:
     degraded = [each.place for each in steps.forward.values() if each.reply.degraded]
     warnings = [f"A fallback answered in place of these steps: {_some(degraded)}."] if degraded else []
     warnings += _lost_state(steps) + success.warnings
-    return Reply("success", success.data, degraded=bool(degraded), warnings=warnings)
+    return Reply("success", success.data, degraded=bool(degraded), warnings=warnings, meta=success.meta)
 
 
 def stopped(cause: Cause, steps: Steps, not_undone: dict[str, str]) -> Reply:

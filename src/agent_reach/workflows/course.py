@@ -1,20 +1,26 @@
 """What a workflow does next, given how far its steps have come. Pure."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from typing import Any
 
 from agent_reach.calls.present import present_to_steps
+from agent_reach.calls.redacted import DERIVED, redacted
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.workflow.manifest import Step, Workflow
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.manifest.expressions import ExpressionError, evaluate, json_of
 from agent_reach.policy.comparisons import Unordered, strictly
-from agent_reach.protocol.jsonio import Packed, packed
-from agent_reach.protocol.replies import Reply
+from agent_reach.policy.redaction import Redactor, differences
+from agent_reach.protocol.jsonio import Packed, map_leaves, packed, text
+from agent_reach.protocol.replies import SCRUBBED, Reply
+from agent_reach.schema.budget import OverBudget
 
 # How many items of one `for_each` are under way at once.
 ITEMS_AT_ONCE = 8
+_WORD = re.compile(r"\w+(?:[.-]\w+)*", re.ASCII)
 
 
 class Impasse(Exception):
@@ -80,6 +86,7 @@ def next_for(
     facts: dict[str, Any],
     begun: Collection[str],
     done: Mapping[str, tuple[Reply, Action]],
+    redactors: Mapping[str, Redactor | None],
 ) -> list[Start] | Reply | Unmet:
     """The steps to start, or the run's success. What is large in either is `Packed`. Raises `Impasse`."""
     facts = facts | {"meta": {step.id: _meta_of(step, done) for step in workflow.steps}}
@@ -88,7 +95,10 @@ def next_for(
     )
     if course.unmet:
         return course.unmet
+    scrubbed = [place for place, (reply, _) in done.items() if SCRUBBED in reply.warnings]
     if len(course.results) < len(workflow.steps):
+        for start in course.starts if scrubbed else ():
+            _require_no_marker(workflow, start, scrubbed[0])
         return [replace(start, params=packed(start.params)) for start in course.starts]
     results = {step.id: course.results[step.id] for step in workflow.in_order if step.action}
     try:
@@ -98,7 +108,71 @@ def next_for(
     paged = {place.partition("[")[0] for place, (reply, _) in done.items() if "next" in (reply.meta or ())}
     unread = sorted(paged - workflow.metas_read)
     warnings = [f"Step {name} gave one page of several, and the others were not read." for name in unread]
-    return Reply("success", packed(data), warnings=warnings)
+    if scrubbed and REDACTED in text(data):
+        warnings.append(SCRUBBED)
+    derived = _derived(workflow, facts, results, data, done, redactors) if any(redactors.values()) else None
+    return Reply("success", packed(data), warnings=warnings, meta={DERIVED: derived} if derived else None)
+
+
+def _require_no_marker(workflow: Workflow, start: Start, source: str) -> None:
+    if REDACTED in text(start.params):
+        step = next(each for each in workflow.steps if each.id == start.place.partition("[")[0])
+        raise Impasse(
+            step,
+            f"Its params hold {REDACTED} in the place of a credential that step {source} gave. "
+            "An operator can give the credential to this step's own connector.",
+        )
+
+
+def _derived(
+    workflow: Workflow,
+    facts: dict[str, Any],
+    results: dict[str, Any],
+    data: Any,
+    done: Mapping[str, tuple[Reply, Action]],
+    redactors: Mapping[str, Redactor | None],
+) -> Any:
+    """The places of the output that would differ, had the steps given only what an agent may see.
+
+    So a hidden value stays hidden when `output` renames it or computes with it.
+    """
+    try:
+        seen, hidden = {}, set[str]()
+        for place, (reply, action) in done.items():
+            reply = replace(reply, data=present_to_steps(reply, action))
+            seen[place] = redacted(reply, redactor) if (redactor := redactors[place]) else reply, action
+            if redactor:
+                hidden |= _leaves(reply.data) - _leaves(seen[place][0].data)
+        shown = dict(results)
+        for step in workflow.steps:
+            if step.for_each and results.get(step.id):
+                shown[step.id] = [seen[f"{step.id}[{at}]"][0].data for at in range(len(results[step.id]))]
+            elif step.id in seen:
+                shown[step.id] = seen[step.id][0].data
+        metas = {step.id: _meta_of(step, seen) for step in workflow.steps}
+        other = (
+            json_of(workflow.output, facts | {"steps": shown, "meta": metas}) if workflow.output else shown
+        )
+        # What is found again in the output needs no place, and keeps the text around it.
+        for redactor in filter(None, set(redactors.values())):
+            data, other = redactor.value(data), redactor.value(other)
+        # A later step may give back, under another name, a value that it was passed.
+        other = map_leaves(other, lambda leaf: None if _is_among(leaf, hidden) else leaf)
+        return differences(data, other)
+    except (ExpressionError, OverBudget, ValueError):
+        return True
+
+
+def _leaves(value: Any) -> set[str]:
+    """Shorter ones would be met again by chance."""
+    found: list[Any] = []
+    map_leaves(value, found.append)
+    return {str(each) for each in found if not isinstance(each, bool | None) and len(str(each)) >= 4}
+
+
+def _is_among(leaf: Any, values: set[str]) -> bool:
+    whole = str(leaf).removesuffix(".0")
+    return str(leaf) in values or whole in values or not values.isdisjoint(_WORD.findall(whole))
 
 
 def is_through(workflow: Workflow, done: Collection[str]) -> bool:

@@ -201,7 +201,11 @@ class WorkflowDriver:
                 f"The steps' results are over {MAX_RESULT_BYTES >> 20} MiB in all. Ask for less.",
             )
         try:
-            work = next_for, turn.workflow, facts, set(forward), done
+            redactions = self._parts.whole_results.redactions
+            redactors = {
+                place: redactions.of_run(forward[place].run, done[place][0].degraded) for place in done
+            }
+            work = next_for, turn.workflow, facts, set(forward), done, redactors
             following = await (offload(own.caller.tenant, size, *work) if size else own.compute(*work))
         except OffloadFailed as failure:
             return Cause("invalid_step", f"The steps' results are too large to use: {failure}.")

@@ -9,13 +9,18 @@ from typing import Any
 
 from agent_reach.api.services import Services
 from agent_reach.calls.context import Request
+from agent_reach.calls.redacted import UNCHECKED
 from agent_reach.calls.room import Room
 from agent_reach.files.file import StoredFile
 from agent_reach.identity.authentication import Principal
-from agent_reach.net.offload import in_turn
+from agent_reach.net.offload import OffloadFailed, in_turn, offload
+from agent_reach.policy.redaction import Redactor
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.files import PREFIX, references_in
+from agent_reach.protocol.names import READ_RESULT
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.resource_uris import MAX_READ_BYTES
+from agent_reach.schema.budget import OverBudget
 
 # As base64, such a file is as large as a server's resource may be.
 MAX_FILE_BYTES = MAX_READ_BYTES * 3 // 4
@@ -51,11 +56,29 @@ async def _read(services: Services, request: Request, reference: str) -> Reply:
         await room.make(size := max(file.size, 1), size)
         raw = b"".join([part async for part in services.file_store.read(file)])
         content = await in_turn(tenant, size, _content, file, raw)
+        if redactor := services.whole_results.redactor_for(file, principal):
+            elsewhere = offload if size > jsonio.LARGE_BYTES else in_turn
+            content = await elsewhere(tenant, size, _redacted, file, content, redactor)
+    except (OverBudget, OffloadFailed):
+        raise Refusal("too_large", UNCHECKED) from None
     finally:
         room.leave()
+    if not content:
+        raise Refusal("forbidden", f"The policy may hide values in this file. Read it with {READ_RESULT}.")
     if refusal := principal.refusal():
         raise refusal
     return Reply("success", {"contents": [{"uri": file.reference, "mimeType": file.content_type, **content}]})
+
+
+def _redacted(file: StoredFile, content: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
+    """Empty for bytes that may be a text which was not decoded."""
+    if "text" not in content:
+        kind = file.content_type.partition(";")[0].lower()
+        return content if kind.startswith(("image/", "audio/", "video/", "application/pdf")) else {}
+    try:
+        return {"text": jsonio.text(redactor.value(jsonio.loads(content["text"])))}
+    except jsonio.JsonError:
+        return {"text": redactor.value(content["text"])}
 
 
 def _content(file: StoredFile, raw: bytes) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from agent_reach.calls.chunk_feed import ChunkFeed
@@ -13,6 +14,7 @@ from agent_reach.calls.listener import Listener
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.present import outcome_of
 from agent_reach.calls.questions import MAX_AT_ONCE, MAX_BYTES, Questions, question_in
+from agent_reach.calls.redacted import UNCHECKED
 from agent_reach.calls.runner import Runner
 from agent_reach.calls.stream import Stream
 from agent_reach.connectors.base import Failure, Outcome, Unanswered
@@ -21,6 +23,7 @@ from agent_reach.ledger.task import QUESTIONS, TaskRecord
 from agent_reach.ledger.transitions import MAX_ROUNDS
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import new_id
+from agent_reach.schema.budget import OverBudget
 from agent_reach.schema.faults import clip
 from agent_reach.store.database import StoreUnavailable
 
@@ -89,7 +92,7 @@ class _Audience:
             return
         report: dict[str, Any] = {"progress": progress} | ({} if total is None else {"total": total})
         if message is not None and not self._wordless:
-            report["message"] = clip(self._clean(message), MAX_MESSAGE)
+            report["message"] = clip(self._shown(message), MAX_MESSAGE)
         if listener:
             listener.progress(report)
         else:
@@ -98,7 +101,7 @@ class _Audience:
 
     def log(self, entry: dict[str, Any]) -> None:
         if (listener := self._present()) and self.log_level and self._may_pass_on():
-            listener.log(self._clean(entry))
+            listener.log({key: each if key == "level" else self._shown(each) for key, each in entry.items()})
 
     def withhold_words(self) -> None:
         self._wordless, self.log_level = True, None
@@ -157,6 +160,16 @@ class _Audience:
         questions = {key: self._clean(each) for key, params in asked.items() if (each := question_in(params))}
         if len(questions) < len(asked) or self._clean(list(asked)) != list(asked):
             self._fail(questions, f"Only forms and web links of up to {MAX_BYTES:,} bytes are passed on.")
+        if redactor := self._run.redactor:
+            # A form's own keys and properties hold no values, so `fields` would only break it.
+            try:
+                questions = {
+                    key: replace(redactor, fields=frozenset()).value(each)
+                    | {"message": redactor.value(each["message"])}
+                    for key, each in questions.items()
+                }
+            except OverBudget:
+                self._fail({}, UNCHECKED)
         if any(each["mode"] not in self.answers for each in questions.values()):
             self._fail(questions, "This caller cannot be asked: that takes an MCP client with elicitation.")
         if self._run.request.origin.kind in QUESTIONS:
@@ -243,6 +256,14 @@ class _Audience:
         assert self._run.loan is not None
         return self._run.loan.scrubber(self._run.invocation.disguises).clean(value)
 
+    def _shown(self, value: Any) -> Any:
+        value, redactor = self._clean(value), self._run.redactor
+        try:
+            return redactor.value(value) if redactor else value
+        except OverBudget:
+            self.withhold_words()
+            return UNCHECKED
+
     def _earns_time(self) -> bool:
         """A timeout that somebody chose is kept."""
         action = self._run.action
@@ -274,6 +295,7 @@ def chunks_as_progress(inner: Attempt) -> Attempt:
                 run.action,
                 lambda: loan.lasting_scrubber(invocation.disguises),
                 lambda: loan.lent(invocation.disguises),
+                run.redactor,
             )
             return feed.put(chunk)
 

@@ -14,6 +14,7 @@ from agent_reach.credentials.store import CredentialStore
 from agent_reach.net.offload import OffloadFailed, in_turn, offload
 from agent_reach.protocol.garbled import legible, legible_in
 from agent_reach.protocol.jsonio import MEDIUM_BYTES, Packed, packed, unpacked
+from agent_reach.protocol.replies import SCRUBBED
 
 
 def credentials(credential_store: CredentialStore) -> AttemptLayer:
@@ -39,6 +40,7 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
                     action,
                     lambda: loan.lasting_scrubber(invocation.disguises),
                     lambda: loan.lent(invocation.disguises),
+                    run.redactor,
                 )
                 invocation.emit = chunks.put
             outcome = None
@@ -58,6 +60,8 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
             if isinstance(outcome, Failure) and outcome.stale_credential:
                 # A 401 that came after the system took the call is no reason to send that again.
                 outcome.stale_credential = loan.discard() and outcome.certainty != "maybe_done"
+            if run.request.origin.parent and isinstance(outcome, Success):
+                return await _scrubbed_step(run, outcome, loan.lasting_scrubber(invocation.disguises))
             if run.size <= MEDIUM_BYTES and run.room is None:
                 return scrubbed(outcome, loan.scrubber(invocation.disguises).clean)
             return await scrubbed_large(run, outcome, loan.lasting_scrubber(invocation.disguises))
@@ -93,6 +97,18 @@ async def scrubbed_large(run: Run, outcome: Outcome, scrubber: Scrubber) -> Outc
             outcome.unreadable = str(failure)
     scrubbed(outcome, scrubber.clean)
     outcome.data = data
+    return outcome
+
+
+async def _scrubbed_step(run: Run, outcome: Success, scrubber: Scrubber) -> Outcome:
+    """Says if it held a credential, so that its workflow does not pass the marker on as the value."""
+    true = outcome.data
+    if run.size <= MEDIUM_BYTES and run.room is None:
+        scrubbed(outcome, scrubber.clean)
+    else:
+        await scrubbed_large(run, outcome, scrubber)
+    if outcome.data is not None and outcome.data != true:
+        outcome.warnings += (SCRUBBED,)
     return outcome
 
 
