@@ -1,4 +1,4 @@
-"""Redaction's misses, false hits and speed. A model wrote the forms and their labels; values come from a seed.
+"""Redaction's misses, false hits and speed. A model wrote the forms and labels; values come from a seed.
 
 python benchmarks/redaction.py tuning|held-out|speed|FakeNameGenerator.com_3000.csv
 """

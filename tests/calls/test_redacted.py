@@ -129,7 +129,7 @@ async def test_chunks_and_text_files(shop):
     async with Client(shop.gateway.url, shop.app["app_id"], shop.app["app_secret"], shop.name) as client:
         stream = client.stream("talker")
         chunks = [chunk async for chunk in stream]
-        file = (await client.upload(f"ann,{PHONE}\n".encode(), "a.csv", "text/csv")).file
+        file = (await client.upload(f"ann,{PHONE}\n".encode(), "a.csv", "text/csv"))["file"]
     assert chunks == ["ring [redacted:phone]", " now", {"salary": "[redacted:field]"}]
     assert stream.reply.warnings == [REDACTED]
     assert (await shop.invoke(READ, {"file": file, "offset": 5})).data == "redacted:phone]\n"
