@@ -1,5 +1,7 @@
 """`policy`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,7 +27,8 @@ policy = group("policy", "What a tenant's agents may do without a person, and wh
 @policy.command("set")
 def set_policy(file: Path, tenant: Tenant, as_json: AsJson = False) -> None:
     """Check a YAML or JSON file, and make it the tenant's policy. An empty file removes the policy."""
-    emit(_send("policy.set", file, tenant=tenant), as_json, _print_set)
+    with _read(file) as body:
+        emit(run("policy.set", tenant=tenant, body=body), as_json, _print_set)
 
 
 @policy.command()
@@ -42,15 +45,18 @@ def rehearse(
     as_json: AsJson = False,
 ) -> None:
     """Say what a file would have changed for the stored calls. Nothing is set, and no system is asked."""
-    emit(_send("policy.test", file, tenant=tenant, days=days), as_json, _print_test)
+    with _read(file) as body:
+        emit(run("policy.test", tenant=tenant, body=body, days=days), as_json, _print_test)
 
 
-def _send(operation: str, file: Path, **given: Any) -> Any:
+@contextmanager
+def _read(file: Path) -> Iterator[dict[str, Any]]:
+    """The gateway's refusal of it gains the file's lines."""
     from agent_reach.policy.files import with_lines
 
     document, text = policy_in(file)
     try:
-        return run(operation, body=document.as_json(exclude_defaults=True), **given)
+        yield document.as_json(exclude_defaults=True)
     except CommandError as error:
         located = with_lines(error.document["error"].get("details"), text, str(file))
         raise CommandError(located or str(error), error.document) from None

@@ -17,6 +17,7 @@ from agent_reach.policy.document import PolicyDocument, Redaction, Rule, Trusted
 from agent_reach.policy.totals import effect_problem
 from agent_reach.protocol.globs import any_of
 from agent_reach.schema.budget import OverBudget, within_budget
+from agent_reach.schema.keys import fold
 from agent_reach.schema.patterns import pattern_of
 from agent_reach.schema.view import SchemaView
 
@@ -236,8 +237,13 @@ def _fields(entry: Trusted | Redaction, actions: Actions) -> Iterator[Problem]:
     found = [result_fields(each) for name in actions if globs.match(name) for each in actions[name]]
     declared = sorted({name for names, _ in found for name in names})
     certain = bool(found) and not any(is_open for _, is_open in found)
+    # A redaction takes no notice of case or separators.
+    spelt = fold if isinstance(entry, Redaction) else str
     for place, name in enumerate(entry.fields):
-        if name not in declared and (certain or did_you_mean(name, declared)):
+        if spelt(name) in map(spelt, declared):
+            continue
+        # With a lone star, it may be meant for a connector that is yet to come.
+        if (certain and "*" not in entry.actions) or did_you_mean(name, declared):
             cause = f"no output schema of these actions has {name}{hint(name, declared)}"
             yield Problem(("fields", place), f"{cause}; correct the name, or add it to the schema", certain)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
 from agent_reach.manifest.expressions import expression
 from agent_reach.manifest.models import Approval, Approver, Effect, Name, Notify, Part, Seconds
@@ -97,6 +97,9 @@ class Redaction(Part):
 
 
 class PolicyDocument(Part):
+    # It is a request's body, which FastAPI cannot build late.
+    model_config = ConfigDict(defer_build=False)
+
     # Only an admin may change it.
     locked: bool = False
     rules: list[Rule] = Field([], max_length=MAX_ENTRIES)

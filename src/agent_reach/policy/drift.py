@@ -13,6 +13,7 @@ from agent_reach.policy.checking import Actions, misfits, result_fields
 from agent_reach.policy.document import PolicyDocument
 from agent_reach.protocol.globs import any_of
 from agent_reach.schema.budget import OverBudget
+from agent_reach.schema.keys import fold
 
 
 class Seen(NamedTuple):
@@ -33,8 +34,12 @@ def baseline_of(document: PolicyDocument, actions: Iterable[Action]) -> dict[str
 
 def _hidden(document: PolicyDocument, action: Action) -> list[str]:
     named = (each for each in document.redact if any_of(each.actions).match(action.name))
-    fields = {name for each in named for name in each.fields}
-    return sorted(fields & result_fields(action)[0]) if fields else []
+    fields = {fold(name) for each in named for name in each.fields}
+    return sorted(fields & _declared(action)) if fields else []
+
+
+def _declared(action: Action) -> set[str]:
+    return set(map(fold, result_fields(action)[0]))
 
 
 def why_broken(document: PolicyDocument, baseline: Baseline, action: Action, actions: Actions) -> str | None:
@@ -51,7 +56,7 @@ def why_broken(document: PolicyDocument, baseline: Baseline, action: Action, act
 def why_escaped(document: PolicyDocument, baseline: Baseline, action: Action, actions: Actions) -> str | None:
     """How it may have got out from under the policy: by a new name or effect, or a field's new name."""
     if seen := baseline.get(action.name):
-        if gone := seen.hidden and set(seen.hidden) - result_fields(action)[0]:
+        if gone := seen.hidden and set(seen.hidden) - _declared(action):
             return f"redact hides its field {min(gone)}, which is gone and may have a new name"
         formers = {action.name: seen} if seen.effect != action.effect else {}
     else:
@@ -68,7 +73,7 @@ def why_escaped(document: PolicyDocument, baseline: Baseline, action: Action, ac
         for name, former in formers.items():
             if names(name) and former.effect in (effects or [former.effect]):
                 if seen:
-                    return f"{label} named it as a {seen.effect}, and now it is {action.effect}"
+                    return f"{label} named it as `{seen.effect}`, and now it is {action.effect}"
                 return f"{label} names {name}, which is gone, and not this action, which may be its new name"
     return None
 

@@ -89,6 +89,4 @@ def _was_judged(entry: dict[str, Any]) -> bool:
     """Not a repeat, nor a call that was refused before any rule could see it."""
     if entry["kind"] != "call" or entry.get("replayed") or entry.get("origin", "agent") not in FOR_CALLER:
         return False
-    if entry["code"] == "denied":
-        return bool(((entry.get("error") or {}).get("details") or {}).get("rule"))
     return entry["status"] != "rejected" or (entry["code"] != "invalid_params" and bool(entry.get("params")))

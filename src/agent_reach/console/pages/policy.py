@@ -26,8 +26,6 @@ async def policy(request: PageRequest) -> Context:
 
     if (tenant := request.one_tenant) is None:
         return {}
-    if not request.tenant:
-        return {"go": request.here(tenant=tenant)}
     shown = await show_policy(request.actor, tenant)
     return {
         "shown": shown,
@@ -46,14 +44,12 @@ async def edit(request: PageRequest) -> Done | Context:
 
 
 async def _send(request: PageRequest, operation: Callable[[Actor, str, PolicyDocument], Awaitable[T]]) -> T:
-    if not request.tenant:
+    if (tenant := request.one_tenant) is None:
         raise InputError("Choose a tenant.")
     # As in a file, though there are no variables to fill here.
     text = request.form["text"].replace("$${", "${")
     try:
-        return await operation(
-            request.actor, request.tenant, await asyncio.to_thread(read_policy, text, _NAME)
-        )
+        return await operation(request.actor, tenant, await asyncio.to_thread(read_policy, text, _NAME))
     except InvalidConnector as error:
         raise Refusal("invalid_request", str(error), field="text") from None
     except Refusal as refusal:
