@@ -57,14 +57,15 @@ async def test_a_total_is_exact_spans_apps_and_outlasts_edits(shop):
 
 
 async def test_only_a_write_that_certainly_failed_gives_its_amount_back(shop):
-    await shop.register(action("pay"))
+    as_text = {"type": "object", "properties": {"amount": {"type": "string"}, "order": {"type": "integer"}}}
+    await shop.register(action("pay", input_schema=as_text))
     await set_rules(shop, cap())
     shop.upstream.on("/pay", answer({}, 422), hang_up, answer({}))
 
-    failed, unknown, refused = [await pay(shop, 60) for _ in range(3)]
+    failed, unknown, refused = [await pay(shop, "60.00") for _ in range(3)]
     assert [told(each) for each in (failed, unknown, refused)] == ["business_error", "unknown", "denied"]
     await shop.admin("POST", f"tasks/{unknown.task_id}/resolve", {"applied": False})
-    assert told(await pay(shop, 100)) == "success"
+    assert told(await pay(shop, "100")) == "success"
 
 
 async def test_fallbacks_and_steps_count(shop):

@@ -104,8 +104,8 @@ def _read(_schema: object, rule: Rule, check: ActionCheck) -> None:
         types = (check.read(path, source, roots, "call") if source else ANYTHING).types()
         if path == ("when",) and "boolean" not in types:
             check.refuse(path, "it is never true or false, so it would match every call; write a comparison")
-        elif path == ("total", "of") and "number" not in types:
-            check.refuse(path, "it is never a number; name a number, or convert it with to_number()")
+        elif path == ("total", "of") and not {"number", "string"}.intersection(types):
+            check.refuse(path, "it is never a number, nor decimal text; name the amount")
 
 
 def _versions(name: str, beside: Action, actions: Actions) -> Sequence[Action]:
