@@ -23,6 +23,8 @@ CONCURRENCY = 16
 # Pools are counted once empty, or their size at that instant would hide a leak or pass for one.
 IDLE_TIMEOUT = 0.5
 SETTLE_LIMIT = 60.0
+# The Python connector's, and the shell that ends it if the gateway dies.
+PROCESSES_AT_REST = 2
 _CLOSE_WAIT = "08"
 _BEHAVIOURS = ("ok", "ok", "ok", "refuse", "fail", "close", "hang_up", "cut_off", "silent", "redirect")
 _ACTIONS = ("read", "write", "python")
@@ -218,7 +220,7 @@ async def _at_rest(gateway: Launched, key: str, port: int) -> dict[str, int]:
     while True:
         last, counts = counts, await asyncio.to_thread(held, gateway.process.pid, port)
         # The MCP program stops when idle, and only the Python connector's stays.
-        idle = not counts["to the upstream"] and counts["child processes"] <= 1
+        idle = not counts["to the upstream"] and counts["child processes"] <= PROCESSES_AT_REST
         if (counts == last and idle) or time.monotonic() > give_up:
             return counts
         await asyncio.sleep(0.2)
