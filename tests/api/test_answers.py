@@ -8,6 +8,7 @@ from unittest.mock import MagicMock
 import msgspec
 import pytest
 from pydantic import ValidationError
+from starlette.routing import Match
 
 from agent_reach.api.admin import routes
 from agent_reach.api.admin.operation import Actor
@@ -53,6 +54,14 @@ def test_no_schema_is_made_at_start(monkeypatch):
     monkeypatch.setattr(msgspec.json, "schema_components", made := MagicMock())
     routes.admin_app(services())
     made.assert_not_called()
+
+
+def test_a_request_builds_no_route_but_its_own():
+    table = [each for each in routes.admin_app(services()).routes if "_build" in vars(each)]
+    scope = {"type": "http", "method": "GET", "path": "/metrics"}
+    found = [each for each in table if each.matches(scope)[0] is Match.FULL]
+    assert [each.path for each in found] == ["/metrics"]
+    assert [each for each in table if "_build" not in vars(each)] == found
 
 
 async def test_input_from_this_process_is_checked_as_a_routes_is():

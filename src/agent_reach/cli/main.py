@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
 import gc
 import pkgutil
 import sys
@@ -90,6 +91,12 @@ for _group in _groups():
 
 
 def main() -> None:
+    # Most of what a command makes is modules, which are no garbage, and its exit frees the rest.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    # Typer builds every command that it is given, to run one.
+    if named := [each for each in cli.registered_groups if _name_of(each) in sys.argv[1:2]]:
+        cli.registered_groups = named
     try:
         # Left to itself, Typer answers a wrong option with no JSON.
         sys.exit(cli(prog_name="agent-reach", standalone_mode="--json" not in sys.argv))
@@ -97,6 +104,10 @@ def main() -> None:
         _fail(error, 1)
     except typer.TyperException as error:
         _fail(CommandError(f"{error.format_message()} See --help."), 2)
+
+
+def _name_of(group: typer.models.TyperInfo) -> str | None:
+    return group.typer_instance.info.name if group.typer_instance else None
 
 
 def _fail(error: CommandError, code: int) -> None:

@@ -1,6 +1,7 @@
 """Several worker processes behind the same two ports."""
 
 import asyncio
+import gc
 import multiprocessing
 import signal
 import time
@@ -76,6 +77,17 @@ class _Watch:
         return index
 
 
+class _NoCollecting:
+    """Unpickled before the work is, it spares a worker's imports the collector. Serving enables that."""
+
+    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
+        return gc.disable, ()
+
+
+def _begin(_: None, work: Callable[[Slot], None], slot: Slot) -> None:
+    work(slot)
+
+
 def supervise(
     count: int,
     work: Callable[[Slot], None],
@@ -93,7 +105,7 @@ def supervise(
         signal.signal(stop_signal, lambda number, _frame: signals.append(number))
 
     def start(index: int) -> BaseProcess:
-        process = context.Process(target=work, args=(Slot(revisions, index, beats),))
+        process = context.Process(target=_begin, args=(_NoCollecting(), work, Slot(revisions, index, beats)))
         process.start()
         return process
 

@@ -13,6 +13,7 @@ from agent_reach.api.admin.operation import Actor, Operation
 from agent_reach.api.admin.operations import all_operations
 from agent_reach.api.admin.paging import Page
 from agent_reach.api.base import REFUSALS, amend_openapi, guarded_by, new_app
+from agent_reach.api.on_demand import built_on_demand
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, read_body, respond
 from agent_reach.identity.operators import Need
@@ -36,7 +37,7 @@ def admin_app(services: Services) -> FastAPI:
         request.state.actor.scope(role_of(request.scope["route"]))
         return body
 
-    router = APIRouter(route_class=guarded_by(guard), responses=REFUSALS)
+    router = APIRouter(route_class=built_on_demand(guarded_by(guard)), responses=REFUSALS)
     operations = all_operations()
     for each in operations:
         router.add_api_route(
@@ -58,7 +59,8 @@ def admin_app(services: Services) -> FastAPI:
         return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
     app = new_app("Agent-Reach admin API", services)
-    app.include_router(router)
+    # `include_router` would build them all at the first request.
+    app.router.routes.extend(router.routes)
     amend_openapi(app, partial(document_answers, operations))
     return app
 
