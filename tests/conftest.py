@@ -1,3 +1,4 @@
+import gc
 import secrets
 
 import pytest
@@ -16,6 +17,19 @@ from tests.support.upstream import upstream_server
 DATABASES = ["sqlite", "postgres"]
 # A shared gateway ends with calls that tests left hanging.
 HURRIED = {"AGENT_REACH_DRAIN_TIMEOUT": "1"}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """It makes millions of objects that stay, which the garbage collector need not look at again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +66,12 @@ def gateway(tmp_path_factory):
     running.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def postgres_gateway(tmp_path_factory, postgres):
+    """Few modules need it, and its polling through all the others would cost more than its starts."""
     running = Gateway(tmp_path_factory.mktemp("gateway"), env=HURRIED | _on_postgres(postgres)).start()
     yield running
-    running.stop()
+    running.kill()
 
 
 @pytest.fixture(params=DATABASES)

@@ -1,6 +1,8 @@
 """The deterministic simulation: `make simulate`, or `python -m tests.simulation --help`."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections import Counter
@@ -42,6 +44,9 @@ def _report(result, options, per_seed):
 
 
 def main():
+    # The seeds run in forks, so this process keeps nearly all that it makes.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     clock.take_over()
     from tests.simulation.breakages import BREAKAGES
     from tests.simulation.runs import run_seeds

@@ -3,10 +3,18 @@
 import gc
 from importlib import import_module
 
-for name in ("cli.main", "server.serve", "store.postgres"):
+from agent_reach.api.admin.operations import all_operations
+from agent_reach.connectors.kinds import kind_named
+
+for name in ("cli.main", "server.serve", "store.postgres", "connectors.http.connector"):
     import_module(f"agent_reach.{name}")
 for name in ("alembic.command", "httpx", "sqlalchemy.dialects.sqlite", "tests.support.forked"):
     import_module(name)
+for name in ("httpcore", "typer._adapters", "uvicorn.lifespan.off"):
+    import_module(name)
+
+all_operations()
+kind_named("http").manifest.model_rebuild()
 
 # A collection in a fork would otherwise copy every page that it shares.
 gc.freeze()

@@ -79,7 +79,8 @@ class Postgres:
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        # Tests kill the server but never the machine, so what it has written is safe without fsync.
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F"
         self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
 
     def stop(self):
