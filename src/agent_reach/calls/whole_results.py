@@ -99,9 +99,7 @@ class WholeResults:
         """Only a kept result proves which action gave it."""
         if not principal.is_agent:
             return None
-        name = file.name.removesuffix(".json")
-        is_kept = file.id.startswith(self._tag(principal.as_owner, name, [], file.sha256))
-        return self.redactions.by_name(principal.app, name if is_kept else None)
+        return self.redactions.by_name(principal.app, self.action_behind(file, principal.as_owner))
 
     async def task(self, task: TaskRecord, action: Action, held_step: Held = None) -> Task:
         """As a poll gives it."""
@@ -147,9 +145,6 @@ class WholeResults:
             log.warning("a cut result could not be read from its file", cause=repr(error))
             return outcome
         return _with_whole(outcome, data)
-
-    def _tag(self, owner: Owner, action: str, held_by: list[str], sha256: str) -> str:
-        return digest(self._salt, "result", *owner, action, *held_by, sha256)[:16]
 
     def action_behind(self, file: StoredFile, owner: Owner) -> str | None:
         """The name of the action whose result the file holds, if it was kept here."""

@@ -254,3 +254,5 @@ def _redaction(entry: Redaction) -> Iterator[Problem]:
     for place, source in enumerate(entry.patterns):
         if problem := pattern_of(source).problem():
             yield Problem(("patterns", place), f"it {problem}; correct it")
+        elif not pattern_of(source).can_locate:
+            yield Problem(("patterns", place), "it cannot be matched under a time bound; simplify it")

@@ -8,7 +8,6 @@ from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
 from agent_reach.manifest.expressions import expression
 from agent_reach.manifest.models import Approval, Approver, Effect, Name, Notify, Part, Seconds
-from agent_reach.schema.patterns import pattern_of
 
 MAX_ENTRIES = 500
 
@@ -88,12 +87,6 @@ class Redaction(Part):
     kinds: list[Kind] = []
     fields: list[Text] = Field([], max_length=100)
     patterns: list[Text] = Field([], max_length=100)
-
-    @model_validator(mode="after")
-    def _patterns_compile(self) -> Self:
-        if bad := [each for each in self.patterns if not pattern_of(each).can_locate]:
-            raise ValueError(f"the pattern {bad[0]} is too large, or not a regular expression; mend it")
-        return self
 
 
 class PolicyDocument(Part):
