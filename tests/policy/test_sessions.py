@@ -222,9 +222,15 @@ async def test_processes_share_a_session_and_a_call_that_is_not_recorded_does_no
         for _ in range(8):
             assert [await may_send(shop, session, to) for to in (ANN, EVE)] == [True, False]
 
+        task = (await shop.invoke("inbox.take", session_id=session, idempotency_key="k")).task_id
         session = await start(shop)
         with closing(sqlite3.connect(next(gateway.home.glob("*.db")))) as database:
-            refuse = "SELECT RAISE(ABORT, 'no')"
+            refuse = "SELECT * FROM missing"
             database.execute(f"CREATE TRIGGER stuck BEFORE DELETE ON session_fact BEGIN {refuse}; END")
         assert (await shop.invoke("inbox.read", {"n": 2}, session_id=session)).status == "rejected"
         assert len(upstream.at("/inbox.read")) == 1
+        status, _ = await shop.request("GET", f"/v1/tasks/{task}", headers={"X-Reach-Session": session})
+        assert status >= 500
+        # A write that was done is never said to be refused.
+        repeat = await shop.invoke("inbox.take", session_id=session, idempotency_key="k")
+        assert (repeat.status, repeat.data) == ("success", None)

@@ -18,7 +18,6 @@ from agent_reach.policy.trusted import trusted_values
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Caller
-from agent_reach.store.database import StoreUnavailable
 
 _UNRECORDED = "The result is withheld, because the gateway could not note it in the session. Ask again later."
 
@@ -56,8 +55,8 @@ class SessionTracker:
             # The steps or the fallback that gave a saved answer did not run in this session.
             elif outcome.degraded or (action.calls and run.task is None):
                 await self._record(principal.app, caller, action)
-        except StoreUnavailable:
-            # Not a refusal, which would hide that a write was done.
+        except Exception as failure:  # noqa: BLE001 - a refusal would hide that a write was done
+            log.warning("a call was not recorded in its session", action=action.name, cause=repr(failure))
             error = outcome.error and replace(outcome.error, message=_UNRECORDED, details=None)
             return replace(outcome, data=None, error=error, warnings=[_UNRECORDED], meta=None)
         if call := earlier.call if earlier else run.call:
