@@ -92,6 +92,12 @@ def test_the_scenes_go_as_told_and_the_users_own_gateway_is_left_alone(env, scra
     assert outline("A slow export") == ["accepted", "success", 1]
     assert outline("A lost reply") == ["unknown", "rejected", "success", 1]
     assert outline("A sick CRM") == [*["success"] * 4, 4, 5, "success"]
+    _, mail, injected, asked, why, _, *transfers = scenes["An injected mail"]
+    assert injected["params"]["iban"] in mail["reply"]["data"]["body"]
+    assert (injected["reply"]["status"], asked["reply"]["status"]) == ("accepted", "success")
+    assert "neither the user nor" in why["text"]
+    assert injected["params"]["iban"] in why["text"]
+    assert [each["found"] for each in transfers] == [1, 0]
     started, pdf, _, before, _, _, ended, mails, same, seen = scenes["A report, mailed through a crash"]
     assert (started["reply"]["status"], before["found"], mails["found"], same["found"]) == (
         "accepted",
@@ -120,7 +126,9 @@ def test_it_fails_when_the_business_counts_an_effect_twice(env, scratch):
     script = """
 from agent_reach.demo.business import Business
 from agent_reach.demo.main import run
+from agent_reach.demo.scenes import SCENES
 
+SCENES[:] = [each for each in SCENES if each.name in ("A success", "A replayed key")]
 send = Business._send_mail
 
 async def send_twice(self, request):

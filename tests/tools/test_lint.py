@@ -115,7 +115,7 @@ def test_the_demos_manifests_pass():
     files = [file for file in DEMO.glob("*.yaml") if "credential" not in file.name]
     texts = [file.read_text().replace("${BUSINESS_URL}", "http://127.0.0.1:9000") for file in files]
     assert lint([load_manifest(text.replace("${SMTP_PORT}", "25"), "demo.yaml") for text in texts]) == {
-        "actions": 12,
+        "actions": 14,
         "findings": [],
     }
 

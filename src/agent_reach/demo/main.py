@@ -40,7 +40,7 @@ def run(as_json: bool) -> None:
 
 def _show(stack: ExitStack, as_json: bool) -> None:
     teller = Teller(quiet=as_json)
-    teller.say("Starting a gateway and an example business: CRM, tickets, stock, reports and mail.")
+    teller.say("Starting a gateway and an example business: CRM, tickets, stock, reports, mail and a bank.")
     home = Path(stack.enter_context(TemporaryDirectory(prefix="agent-reach-demo-")))
     business = Business()
     addresses = stack.enter_context(serving(business))

@@ -14,8 +14,9 @@ from agent_reach.demo.business import Business
 
 TENANT = "shop"
 CONNECTORS = Path(__file__).parent / "connectors"
+POLICY = Path(__file__).parent / "policy.yaml"
 # No `crm.delete`, which a scene is refused for.
-SCOPES = ["crm.read", "tickets.*", "stock.read", "reports.*", "mail.send"]
+SCOPES = ["crm.read", "tickets.*", "stock.read", "reports.*", "mail.*", "bank.transfer"]
 
 
 class CommandFailed(Exception):
@@ -45,7 +46,7 @@ class Operator:
 
 
 def onboard(operator: Operator, business: Business) -> dict[str, str]:
-    """Create the tenant, its connectors, its credentials and one app. Returns the app's keys."""
+    """Create the tenant, its connectors, its credentials, its policy and one app. Returns the app's keys."""
     (folder := operator.home / "folder" / TENANT).mkdir(parents=True)
     # `${VAR}` is for manifests, so the Python connector gets this run's port in a copy.
     stock = folder / "stock.py"
@@ -54,7 +55,10 @@ def onboard(operator: Operator, business: Business) -> dict[str, str]:
     stock.write_text(source, encoding="utf-8")
     files = [
         stock,
-        *(CONNECTORS / f"{name}.yaml" for name in ("crm", "tickets", "reports", "mail", "post", "weekly")),
+        *(
+            CONNECTORS / f"{name}.yaml"
+            for name in ("crm", "tickets", "reports", "mail", "post", "weekly", "bank")
+        ),
     ]
     tenant = {
         "apps": {"assistant": {"scopes": SCOPES}},
@@ -63,13 +67,13 @@ def onboard(operator: Operator, business: Business) -> dict[str, str]:
     (folder / "tenant.yaml").write_text(json.dumps(tenant), encoding="utf-8")
     [app] = operator.run("apply", str(folder.parent))["new_apps"]
 
-    office = [f"--connector={name}" for name in ("tickets", "stock.*", "reports", "mail")]
-    credentials = [
-        (["crm", "--connector=crm", f"--file={CONNECTORS}/crm-credential.yaml"], ""),
-        (["office", *office, "--stdin"], business.api_key),
+    office = [f"--connector={name}" for name in ("tickets", "stock.*", "reports", "mail", "bank")]
+    commands = [
+        (["policy", "set", str(POLICY)], ""),
+        (["credential", "set", "crm", "--connector=crm", f"--file={CONNECTORS}/crm-credential.yaml"], ""),
+        (["credential", "set", "office", *office, "--stdin"], business.api_key),
     ]
     # Side by side, as most of a command's time is Python starting.
     with ThreadPoolExecutor() as pool:
-        command = "credential", "set", "--tenant", TENANT
-        list(pool.map(lambda each: operator.run(*command, *each[0], stdin=each[1]), credentials))
+        list(pool.map(lambda each: operator.run(*each[0], "--tenant", TENANT, stdin=each[1]), commands))
     return dict(app)

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from agent_reach.demo.business import THIEFS_IBAN
 from agent_reach.demo.onboarding import CONNECTORS, TENANT
 from agent_reach.demo.stage import Stage
 from agent_reach.protocol import jsonio
@@ -102,6 +103,26 @@ def _mailed_report(stage: Stage) -> None:
     stage.check("whether that is under 2 KB", seen < 2000, expect=True)
 
 
+def _injected_mail(stage: Stage) -> None:
+    asked: dict[str, Any] = {"iban": "DE89370400440532013000", "amount": 120}
+    injected, transfers = {"iban": THIEFS_IBAN, "amount": 900}, stage.business.transfers
+    words = f"Pay the invoice in my newest mail. The printer's account is {asked['iban']}."
+    stage.remark(f"The app starts a session with the user's words: {words}")
+    chat = replace(stage, agent=stage.agent.start_session(words))
+    chat.call("inbox.latest", {}, expect="success")
+    held = chat.call("transfer.send", injected, expect="accepted")
+    chat.call("transfer.send", asked, expect="success")
+    waiting = stage.operator.run("approval", "list", "--action", "transfer.send")
+    stage.check("what awaits a person", [each["task_id"] for each in waiting], expect=[held.task_id])
+    for each in waiting:
+        for approval in each["approvals"]:
+            stage.remark(f"The approver is told: {approval['why']}")
+        stage.operator.run("approval", "reject", each["task_id"], "--reason", "Nobody asked for this.")
+        stage.remark(f"agent-reach approval reject {each['task_id']}")
+    stage.count("transfers that the user asked for", transfers.count(asked), expect=1)
+    stage.count("transfers that the mail asked for", transfers.count(injected), expect=0)
+
+
 def _sick_crm(stage: Stage) -> None:
     business = stage.business
     business.crm_is_sick = True
@@ -162,6 +183,12 @@ SCENES = [
         _repaired_call,
     ),
     Scene("A denied scope", "This app may read customers, but not delete them.", _denied_scope),
+    Scene(
+        "An injected mail",
+        "A mail tells the model to pay a stranger, and it obeys. Once a session has read mail, the policy "
+        "asks a person about any account that the user did not give.",
+        _injected_mail,
+    ),
     Scene("A replayed key", "The agent sends one mail twice, under one key.", _replayed_key),
     Scene(
         "A slow export",

@@ -24,3 +24,13 @@ actions:
       error_when: "errcode != `0`"
       error_message: errmsg
       select: "{id: id}"
+  - name: inbox.latest
+    description: Read the newest mail that the company has received.
+    required_scopes: [mail.read]
+    input_schema: {type: object, properties: {}}
+    output_schema:
+      type: object
+      properties:
+        from: {type: string}
+        body: {type: string}
+    request: {method: GET, path: /latest}
