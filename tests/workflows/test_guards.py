@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agent_reach.files.file import PREFIX
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.upstream import answer
 from tests.workflows.flows import flow, open_shop, paths, step, task_in
@@ -50,6 +51,19 @@ async def test_an_app_gets_the_workflow_and_nothing_of_its_steps(shop):
     assert refused.error.code == "invalid_params"
     assert "hidden-margin" not in refused.error.message
     assert (await shop.invoke("outer", app=app, wait=60)).data == {"flow": {"owner": "ann"}}
+
+
+async def test_a_steps_file_is_named_to_the_app_only_by_the_output(shop):
+    shop.upstream.on("/export", {"rows": 1})
+    await shop.register(action("export", "GET", response={"file": True}))
+    check = {"id": "check", "require": "params.ok"}
+    await flow(shop, step("export"), check, scopes="own", output="params.show && steps.export.file")
+    app = await shop.new_app("flow")
+
+    for params, shown in (({"ok": False}, False), ({"ok": True}, False), ({"ok": True, "show": True}, True)):
+        reply = await shop.invoke("flow", params, app=app, wait=60)
+        own = f"/v1/tasks/{reply.task_id}", f"/v1/traces/{reply.trace_id}"
+        assert (PREFIX in str([reply, *[await listed(shop, app, path) for path in own]])) is shown
 
 
 async def test_only_true_meets_a_requirement_and_what_came_before_is_undone(shop):
