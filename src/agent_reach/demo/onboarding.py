@@ -14,7 +14,6 @@ from agent_reach.demo.business import Business
 
 TENANT = "shop"
 CONNECTORS = Path(__file__).parent / "connectors"
-POLICY = Path(__file__).parent / "policy.yaml"
 # No `crm.delete`, which a scene is refused for.
 SCOPES = ["crm.read", "tickets.*", "stock.read", "reports.*", "mail.*", "bank.transfer"]
 
@@ -63,17 +62,18 @@ def onboard(operator: Operator, business: Business) -> dict[str, str]:
     tenant = {
         "apps": {"assistant": {"scopes": SCOPES}},
         "connectors": [{"file": str(each)} for each in files],
+        "policy": str(Path(__file__).parent / "policy.yaml"),
     }
     (folder / "tenant.yaml").write_text(json.dumps(tenant), encoding="utf-8")
     [app] = operator.run("apply", str(folder.parent))["new_apps"]
 
     office = [f"--connector={name}" for name in ("tickets", "stock.*", "reports", "mail", "bank")]
-    commands = [
-        (["policy", "set", str(POLICY)], ""),
-        (["credential", "set", "crm", "--connector=crm", f"--file={CONNECTORS}/crm-credential.yaml"], ""),
-        (["credential", "set", "office", *office, "--stdin"], business.api_key),
+    credentials = [
+        (["crm", "--connector=crm", f"--file={CONNECTORS}/crm-credential.yaml"], ""),
+        (["office", *office, "--stdin"], business.api_key),
     ]
     # Side by side, as most of a command's time is Python starting.
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda each: operator.run(*each[0], "--tenant", TENANT, stdin=each[1]), commands))
+        command = "credential", "set", "--tenant", TENANT
+        list(pool.map(lambda each: operator.run(*command, *each[0], stdin=each[1]), credentials))
     return dict(app)
