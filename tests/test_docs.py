@@ -67,6 +67,7 @@ def test_the_examples_of_operators(reader):
 
 def test_the_example_of_rules(reader):
     assert reader.follow(reader.open("docs/policy.md").partition("## Rules")[0]) == 1
+    assert reader.follow(reader.open("docs/policy.md").partition("## Setting and testing")[2]) == 2
 
 
 def test_the_example_of_security(reader):

@@ -89,4 +89,6 @@ def _was_judged(entry: dict[str, Any]) -> bool:
     """Not a repeat, nor a call that was refused before any rule could see it."""
     if entry["kind"] != "call" or entry.get("replayed") or entry.get("origin", "agent") not in FOR_CALLER:
         return False
+    if entry["status"] == "rejected" and entry["code"] == "denied":
+        return "rule" in (entry["error"].get("details") or {})
     return entry["status"] != "rejected" or (entry["code"] != "invalid_params" and bool(entry.get("params")))
