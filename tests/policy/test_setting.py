@@ -164,6 +164,24 @@ async def test_a_change_of_a_connector_never_switches_a_guard_off(shop):
     assert await code(shop, kind="wire") == "denied"
 
 
+async def test_setting_a_policy_again_lets_a_new_action_go_but_not_a_canarys(shop):
+    await shop.register(refund(), action("order.note"))
+    await put(shop, WIRES)
+    manifest = {"kind": "http", "name": "crm", "version": "2.0.0", "base_url": shop.upstream.url}
+    text = json.dumps(manifest | {"actions": [refund("order.repay")]})
+    body = {"tenant": shop.name, "filename": "crm.json", "text": text, "canary_percent": 100}
+    await shop.admin("POST", "connectors", body)
+    await put(shop, {"rules": [*WIRES["rules"], rule("large", when="params.amount > `9`")]})
+    assert await code(shop, "order.repay", kind="wire") == "denied"
+    await shop.admin("POST", "connectors/crm/rollback", tenant=shop.name)
+
+    await put(shop, orders := {"rules": [rule(actions=["order.*"], then="approve")]})
+    await shop.register(refund(), action("stock.count"), version="3.0.0")
+    assert await code(shop, "stock.count") == "denied"
+    assert "stock.count" in (await put(shop, orders))["warnings"][0]
+    assert await code(shop, "stock.count") == "success"
+
+
 async def test_another_tenants_policy_neither_blocks_the_owner_nor_shows_to_it(shop):
     async with new_tenant(shop.gateway, shop.upstream) as other:
         await shop.register(refund())
