@@ -99,7 +99,10 @@ class PolicyStore:
         return actions_of([*(version for offer in offers for version in offer.live), *waiting])
 
     async def set(
-        self, tenant: str, document: PolicyDocument, may_replace: Callable[[dict[str, Any]], None]
+        self,
+        tenant: str,
+        document: PolicyDocument,
+        may_replace: Callable[[dict[str, Any]], None] = lambda before: None,
     ) -> list[str]:
         """`may_replace` is given the policy before, and may refuse. Gives the actions that it lets go."""
         this, after, audit = table.c.tenant == tenant, as_json(document), Audit(tenant, tenant)
