@@ -69,7 +69,8 @@ def gateway(tmp_path_factory):
 @pytest.fixture(scope="module")
 def postgres_gateway(tmp_path_factory, postgres):
     """Few modules need it, and its polling through all the others would cost more than its starts."""
-    running = Gateway(tmp_path_factory.mktemp("gateway"), env=HURRIED | _on_postgres(postgres)).start()
+    env = HURRIED | _on_postgres(postgres, migrated=True)
+    running = Gateway(tmp_path_factory.mktemp("gateway"), env=env).start()
     yield running
     running.kill()
 
@@ -81,8 +82,10 @@ def each_gateway(request):
 
 @pytest.fixture(params=DATABASES)
 def database_env(request):
-    """The settings of a new, empty database of each kind."""
-    return {} if request.param == "sqlite" else _on_postgres(request.getfixturevalue("postgres"))
+    """The settings of a new database of each kind. It is empty, unless `database` would migrate it anyway."""
+    if request.param == "sqlite":
+        return {}
+    return _on_postgres(request.getfixturevalue("postgres"), migrated="database" in request.fixturenames)
 
 
 @pytest.fixture
@@ -118,9 +121,9 @@ async def each_shop(each_gateway, upstream):
         yield tenant
 
 
-def _on_postgres(postgres):
+def _on_postgres(postgres, migrated):
     return {
-        "AGENT_REACH_DATABASE_URL": postgres.new_database(),
+        "AGENT_REACH_DATABASE_URL": postgres.new_database(migrated),
         "AGENT_REACH_MASTER_KEY": secrets.token_hex(32),
     }
 

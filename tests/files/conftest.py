@@ -19,7 +19,8 @@ def kind(request):
 def database_env(request, kind):
     if kind != "postgres":
         return {}
-    return {"AGENT_REACH_DATABASE_URL": request.getfixturevalue("postgres").new_database()}
+    migrated = "database" in request.fixturenames
+    return {"AGENT_REACH_DATABASE_URL": request.getfixturevalue("postgres").new_database(migrated)}
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Real servers for tests, each on a free loopback port."""
 
+import asyncio
 import itertools
 import os
 import pwd
@@ -9,7 +10,9 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -65,6 +68,16 @@ def frozen(pid):
                 process.resume()
 
 
+async def _migrate(url):
+    # Here, as programs that only want a free port import this module too.
+    from agent_reach.store.database import Database
+    from agent_reach.store.migrations import migrate
+
+    database = Database(url)
+    await database.transact(migrate)
+    await database.close()
+
+
 class Postgres:
     def __init__(self, folder):
         self.port = free_port()
@@ -92,10 +105,19 @@ class Postgres:
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
-        name = f"test_{uuid.uuid4().hex}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
+    def new_database(self, migrated=False):
+        """Empty, or with the gateway's tables. Copying those takes a seventh of the time of making them."""
+        name, copy = f"test_{uuid.uuid4().hex}", ["-T", self._template] if migrated else []
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", *copy, name)
         return self.url(name)
+
+    @cached_property
+    def _template(self):
+        url = self.new_database()
+        # This thread's event loop is the test's.
+        with ThreadPoolExecutor() as thread:
+            thread.submit(asyncio.run, _migrate(url)).result()
+        return url.rpartition("/")[2]
 
     def _run(self, name, *args):
         command = [self._bin / name, *args]
