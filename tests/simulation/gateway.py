@@ -106,7 +106,7 @@ async def set_up(database):
     )
     total = {"of": f"`{AMOUNT}`", "max": 10**9, "window": 30 * 86400}
     rule = {"name": "counted", "actions": COUNTED, "total": total, "then": "deny"}
-    await stores.policies.set(TENANT, PolicyDocument(rules=[rule]))
+    await stores.policies.set(TENANT, PolicyDocument(rules=[rule]), lambda before: None)
 
 
 class Gateway:
