@@ -93,7 +93,8 @@ class Postgres:
 
     def start(self):
         # Tests kill the server but never the machine, so what it has written is safe without fsync.
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F"
+        # Autovacuum would visit every finished test's database once a minute.
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F -c autovacuum=off"
         self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
 
     def stop(self):
