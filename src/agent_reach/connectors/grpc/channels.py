@@ -15,6 +15,7 @@ from grpc.aio import AioRpcError, Channel, UnaryStreamMultiCallable
 
 from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Invocation
 from agent_reach.connectors.grpc.manifest import GrpcManifest
+from agent_reach.connectors.http.auth import listed
 from agent_reach.connectors.network import client_certificate, tls_context
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.addresses import OffLimits
@@ -52,7 +53,7 @@ class Channels:
     async def metadata(self, invocation: Invocation) -> Metadata:
         pairs = {name.lower(): text for name, text in self._manifest.metadata.items()}
         pairs |= invocation.trace_headers()
-        if auth := self._manifest.auth:
+        for auth in listed(self._manifest.auth):
             proof = auth.proof(await invocation.get_credential(auth.credential, auth.scope))
             if not (proof.text.isascii() and proof.text.isprintable()):
                 raise CredentialError(f"The credential {auth.credential} must be ASCII to be sent over gRPC")

@@ -24,7 +24,7 @@ from agent_reach.connectors.base import (
 from agent_reach.connectors.grpc.channels import HEALTH, Channels, calling
 from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
 from agent_reach.connectors.grpc.statuses import failure_for, request_too_large
-from agent_reach.connectors.http.describing import credential_places
+from agent_reach.connectors.http.auth import listed, places_in
 from agent_reach.connectors.network import unreachable
 from agent_reach.net.offload import OffloadFailed, in_turn, offload
 from agent_reach.net.route import Unreachable
@@ -101,7 +101,7 @@ class GrpcConnector:
 def describe(manifest: GrpcManifest, invocation: Invocation) -> Outgoing:
     """The message is in protobuf's JSON form."""
     assert isinstance(invocation.action, GrpcAction)
-    pairs = manifest.metadata | invocation.trace_headers() | credential_places(manifest.auth)[0]
+    pairs = manifest.metadata | invocation.trace_headers() | places_in("header", listed(manifest.auth))
     address = f"{manifest.url.rstrip('/')}/{invocation.action.method}"
     return Outgoing("gRPC", address, {name.lower(): text for name, text in pairs.items()}, invocation.params)
 

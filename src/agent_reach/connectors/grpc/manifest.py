@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 from yarl import URL
 
 from agent_reach.connectors.grpc.descriptors import TOO_LARGE, Descriptors, Method, is_oversized
-from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer
+from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer, OneOrSeveral, listed
 from agent_reach.connectors.http.request import PlainHeaderName
 from agent_reach.connectors.network import NetworkManifest
 from agent_reach.manifest.models import ActionSpec, HealthCheck
@@ -52,7 +52,7 @@ class GrpcManifest(NetworkManifest):
         Annotated[PlainHeaderName, AfterValidator(_usable_key)],
         Annotated[str, StringConstraints(pattern=r"^[ -~]*$")],
     ] = {}
-    auth: Annotated[Bearer | Basic | ApiKey, Field(discriminator="type")] | None = None
+    auth: OneOrSeveral[Annotated[Bearer | Basic | ApiKey, Field(discriminator="type")]] | None = None
     health_check: GrpcHealthCheck | None = None
     actions: Sequence[GrpcAction] = Field(min_length=1)
 
@@ -69,10 +69,10 @@ class GrpcManifest(NetworkManifest):
             raise ValueError("a grpc connector cannot go through a proxy; remove it from `egress`")
         if (self.egress.ca or self.egress.client_certificate) and not self.endpoints()[0].tls:
             raise ValueError("`egress` has certificates but the url has no TLS; write grpcs://")
-        if isinstance(self.auth, ApiKey):
-            if self.auth.header is None:
+        for key in (use for use in listed(self.auth) if isinstance(use, ApiKey)):
+            if key.header is None:
                 raise ValueError("gRPC has no query; name the key's metadata with `header: x-api-key`")
-            _usable_key(self.auth.header)
+            _usable_key(key.header)
         for action in self.actions if self.methods else ():
             if "max_messages" in action.model_fields_set and not self.methods[action.name].streams:
                 raise ValueError(f"{action.method} answers with one message; remove `max_messages`")
@@ -99,4 +99,4 @@ class GrpcManifest(NetworkManifest):
         return NetworkManifest.credential_names(self)
 
     def credential_names(self) -> list[str]:
-        return super().credential_names() + ([self.auth.credential] if self.auth else [])
+        return super().credential_names() + [use.credential for use in listed(self.auth)]

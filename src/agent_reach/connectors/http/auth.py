@@ -1,14 +1,25 @@
 """How a credential is put into a request."""
 
 import base64
-from typing import Annotated, Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import StringConstraints, model_validator
+from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, model_validator
 
 from agent_reach.connectors.http.request import HeaderName, HeaderText
 from agent_reach.connectors.http.styles import CONTROL, escaped
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.manifest.models import Name, Part
+
+
+class Place(NamedTuple):
+    """A part of the request that an entry of `auth` fills."""
+
+    part: Literal["header", "query", "path"]
+    name: str
+    # What an operator sees there.
+    shown: str = REDACTED
 
 
 class Proof(NamedTuple):
@@ -23,6 +34,9 @@ class CredentialUse(Part):
     credential: Name
     scope: str | None = None
 
+    def places(self) -> list[Place]:
+        raise NotImplementedError
+
     def _header(self, name: str, text: str) -> Proof:
         if CONTROL.search(text):
             raise CredentialError(f"The credential {self.credential} holds a line break; set it again")
@@ -32,6 +46,9 @@ class CredentialUse(Part):
 class Bearer(CredentialUse):
     type: Literal["bearer"]
 
+    def places(self) -> list[Place]:
+        return [Place("header", "Authorization", f"Bearer {REDACTED}")]
+
     def proof(self, secret: str) -> Proof:
         return self._header("Authorization", f"Bearer {secret}")
 
@@ -39,6 +56,9 @@ class Bearer(CredentialUse):
 class Basic(CredentialUse):
     type: Literal["basic"]
     username: Annotated[str, StringConstraints(pattern=r"^[^:]*$")] | None = None
+
+    def places(self) -> list[Place]:
+        return [Place("header", "Authorization", f"Basic {REDACTED}")]
 
     def proof(self, secret: str) -> Proof:
         if self.username is None and ":" not in secret:
@@ -66,6 +86,11 @@ class ApiKey(CredentialUse):
             raise ValueError("say where the key goes, with either `header: X-Api-Key` or `query: key`")
         return self
 
+    def places(self) -> list[Place]:
+        if self.query:
+            return [Place("query", self.query)]
+        return [Place("header", str(self.header), self.prefix + REDACTED)]
+
     def proof(self, secret: str) -> Proof:
         if self.query is None:
             return self._header(str(self.header), self.prefix + secret)
@@ -78,3 +103,35 @@ class PathKey(CredentialUse):
     type: Literal["path_key"]
     # The rest of the path, where the key is in its middle.
     followed_by: Annotated[str, StringConstraints(pattern=r"^(/[A-Za-z0-9._~%-]*)*$")] = ""
+
+    def places(self) -> list[Place]:
+        return [Place("path", "key", REDACTED + self.followed_by)]
+
+
+Use = TypeVar("Use", bound=CredentialUse)
+
+
+def _apart(uses: list[Use]) -> list[Use]:
+    taken = set()
+    for part, name, _ in (place for use in uses for place in use.places()):
+        if (key := (part, name.lower() if part == "header" else name)) in taken:
+            raise ValueError(f"two entries fill the {part} {name}; give each a place of its own")
+        taken.add(key)
+    return uses
+
+
+# What `auth` holds.
+OneOrSeveral = Annotated[
+    Annotated[Use, Tag("one")]
+    | Annotated[list[Use], Field(min_length=1, max_length=8), AfterValidator(_apart), Tag("several")],
+    Discriminator(lambda written: "several" if isinstance(written, list) else "one"),
+]
+
+
+def listed(auth: Use | list[Use] | None) -> list[Use]:
+    return [] if auth is None else list(auth) if isinstance(auth, list) else [auth]
+
+
+def places_in(part: str, uses: Sequence[CredentialUse]) -> dict[str, str]:
+    """The names that are filled in that part of a request, each with what an operator sees there."""
+    return {place.name: place.shown for use in uses for place in use.places() if place.part == part}

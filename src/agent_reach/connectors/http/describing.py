@@ -6,11 +6,10 @@ from typing import Any
 from yarl import URL
 
 from agent_reach.connectors.base import Invocation, Outgoing
-from agent_reach.connectors.http.auth import ApiKey, Basic, PathKey
+from agent_reach.connectors.http.auth import places_in
 from agent_reach.connectors.http.bodies import InBase64, Multipart, Piece, Streamed, size_of
 from agent_reach.connectors.http.exchange import Request
 from agent_reach.connectors.http.service import HttpService
-from agent_reach.connectors.http.signing import Hmac
 from agent_reach.connectors.http.styles import escaped
 from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.protocol import jsonio
@@ -19,14 +18,14 @@ from agent_reach.protocol import jsonio
 def described(service: HttpService, request: Request, invocation: Invocation) -> Outgoing:
     headers, base = request.headers, URL(service.base_url)
     headers.update(invocation.trace_headers())
-    in_headers, in_query = credential_places(service.auth)
-    headers.update(in_headers | {str(key.header): REDACTED for key in service.further_keys()})
-    taken = tuple(f"{escaped(name)}=" for name in in_query)
+    auth = service.auth_entries()
+    headers.update(places_in("header", auth))
+    taken = tuple(f"{escaped(name)}=" for name in places_in("query", auth))
     pairs = [pair for pair in request.query.split("&") if pair and not pair.startswith(taken)]
     query = "&".join([*pairs, *(name + REDACTED for name in taken)])
     path = base.raw_path.rstrip("/") + request.path if request.path else base.raw_path
-    if isinstance(service.auth, PathKey):
-        path = f"{path.rstrip('/')}/{REDACTED}{service.auth.followed_by}"
+    for key in places_in("path", auth).values():
+        path = f"{path.rstrip('/')}/{key}"
     body: Any = request.body
     if isinstance(body, Multipart):
         headers["Content-Type"], body = "multipart/form-data", _parts(body)
@@ -35,17 +34,6 @@ def described(service: HttpService, request: Request, invocation: Invocation) ->
     if isinstance(body, bytes):
         body = body_of(body, headers.get("Content-Type", ""))
     return Outgoing(request.method, f"{base.origin()}{path}{query and '?'}{query}", dict(headers), body)
-
-
-def credential_places(auth: Any) -> tuple[dict[str, str], list[str]]:
-    """The headers that `auth` sets, and the names that it adds to the query."""
-    if auth is None or isinstance(auth, PathKey):
-        return {}, []
-    if isinstance(auth, Hmac):
-        return dict.fromkeys(auth.headers, REDACTED), list(auth.query)
-    if isinstance(auth, ApiKey):
-        return ({}, [auth.query]) if auth.query else ({str(auth.header): auth.prefix + REDACTED}, [])
-    return {"Authorization": f"{'Basic' if isinstance(auth, Basic) else 'Bearer'} {REDACTED}"}, []
 
 
 def body_of(raw: bytes, content_type: str) -> Any:

@@ -25,7 +25,7 @@ from agent_reach.connectors.base import (
     failure_for_status,
 )
 from agent_reach.connectors.http.answers import message_of, retry_after_of
-from agent_reach.connectors.http.auth import ApiKey, PathKey
+from agent_reach.connectors.http.auth import PathKey, places_in
 from agent_reach.connectors.http.bodies import Multipart, Streamed
 from agent_reach.connectors.http.links import note_pages
 from agent_reach.connectors.http.redirects import MAX_REDIRECTS, REDIRECTS, Redirect, redirect_of
@@ -153,10 +153,11 @@ class Exchange:
         self._origin, self._host = str(base.origin()), base.host_port_subcomponent or ""
         self._base_path = base.raw_path
         self._prefix = base.raw_path.rstrip("/")
-        auth = self._auth = service.auth
-        self._further_keys = service.further_keys()
-        names = auth.query if isinstance(auth, Hmac) else [auth.query] if isinstance(auth, ApiKey) else []
-        self._auth_params = tuple(f"{escaped(name)}=" for name in names if name)
+        # A signature comes last, as it covers what the others add.
+        self._auth = sorted(service.auth_entries(), key=lambda use: isinstance(use, Hmac))
+        self._auth_params = tuple(f"{escaped(name)}=" for name in places_in("query", self._auth))
+        # A redirect would carry a key that is in the path to wherever it leads.
+        self._may_follow = not places_in("path", self._auth)
         self._headers = headers_of(service)
         self._client = Client(self._home, service.egress, off_limits, lookup)
 
@@ -186,9 +187,7 @@ class Exchange:
             request.fields = form.texts()
         path = request.moved_to or (self._prefix + request.path if request.path else self._base_path)
         response = await self._send_home(invocation, request, path)
-        # A redirect would carry a key that is in the path to wherever it leads.
-        may_follow = not isinstance(self._auth, PathKey)
-        if not isinstance(response, Failure) and response.status in REDIRECTS and may_follow:
+        if not isinstance(response, Failure) and response.status in REDIRECTS and self._may_follow:
             response = await self._follow(invocation, request, response)
         if not isinstance(response, Failure):
             invocation.head = response.status, response.headers
@@ -204,7 +203,7 @@ class Exchange:
 
     async def _send_home(self, invocation: Invocation, request: Request, path: str) -> Response | Failure:
         query = self.without_auth(request.query) if self._auth_params else request.query
-        if auth := self._auth:
+        for auth in self._auth:
             secret = await invocation.get_credential(auth.credential, auth.scope)
             if isinstance(auth, Hmac):
                 body, fields = request.body, request.fields or []
@@ -224,9 +223,6 @@ class Exchange:
                 else:
                     query += f"{'&' if query else ''}{escaped(name)}={text}"
             invocation.disguises += disguises
-            for key in self._further_keys:
-                proof = key.proof(await invocation.get_credential(key.credential, key.scope))
-                request.headers[proof.name] = proof.text
         tls = await tls_context(self._policy, invocation) if self._home.tls else None
         target = f"{path or '/'}?{query}" if query else path or "/"
         return await self._transmit(invocation, request, self._origin, target, tls)
@@ -304,14 +300,11 @@ class Exchange:
     ) -> Response | Failure:
         """With no credential, client certificate or header of the manifest's."""
         url = redirect.url
-        if auth := self._auth:
+        if self._auth:
             # Many servers copy the query into the redirect, and with it the key.
             query = self.without_auth(url.raw_query_string)
             url = URL(str(url.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
-            secrets = [
-                await invocation.get_credential(use.credential, use.scope)
-                for use in (auth, *self._further_keys)
-            ]
+            secrets = [await invocation.get_credential(use.credential, use.scope) for use in self._auth]
             secrets += invocation.disguises
             if any(secret in text for secret in secrets for text in _decodings(str(url))):
                 message = "The system redirected to another origin with the credential in the address."

@@ -11,9 +11,8 @@ from urllib.parse import unquote, unquote_plus, urljoin, urlsplit
 
 from yarl import URL
 
-from agent_reach.connectors.http.auth import ApiKey
+from agent_reach.connectors.http.auth import places_in
 from agent_reach.connectors.http.request import PLACEHOLDER, HttpRequest
-from agent_reach.connectors.http.signing import Hmac
 from agent_reach.connectors.http.styles import SEPARATORS, Style
 from agent_reach.manifest.expressions import field_path, fields_below
 from agent_reach.manifest.pages import NoNextPage, is_page_size, merged
@@ -54,10 +53,7 @@ class LinkReader:
     ) -> None:
         self._base, self._action, self._shape = URL(manifest.base_url), action, shape
         self._holds_secret = holds_secret
-        auth = manifest.auth
-        self._of_auth = (
-            auth.query if isinstance(auth, Hmac) else [auth.query] if isinstance(auth, ApiKey) else []
-        )
+        self._of_auth = places_in("query", manifest.auth_entries())
 
     def changes(self, link: str, params: Params) -> Params:
         """The params that the link changes, mostly as text. Raises `NoNextPage`."""

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from yarl import URL
 
-from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer, PathKey
+from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer, OneOrSeveral, PathKey, listed
 from agent_reach.connectors.http.request import HeaderText, PlainHeaderName
 from agent_reach.connectors.http.signing import Hmac
 from agent_reach.connectors.network import NetworkManifest
@@ -31,6 +31,7 @@ def usable_url(text: str, *, query: bool = False) -> str:
 
 
 BaseUrl = Annotated[str, AfterValidator(usable_url)]
+Auth = Annotated[Bearer | Basic | ApiKey | PathKey | Hmac, Field(discriminator="type")]
 
 
 class HttpHealthCheck(HealthCheck):
@@ -40,7 +41,7 @@ class HttpHealthCheck(HealthCheck):
 class HttpService(NetworkManifest):
     base_url: BaseUrl
     headers: dict[PlainHeaderName, HeaderText] = {}
-    auth: Annotated[Bearer | Basic | ApiKey | PathKey | Hmac, Field(discriminator="type")] | None = None
+    auth: OneOrSeveral[Auth] | None = None
     health_check: HttpHealthCheck | None = None
 
     @model_validator(mode="after")
@@ -51,15 +52,21 @@ class HttpService(NetworkManifest):
             )
         return self
 
+    @model_validator(mode="after")
+    def _one_signature(self) -> Self:
+        if sum(isinstance(use, Hmac) for use in listed(self.auth)) > 1:
+            raise ValueError("`auth` has two signatures, and each would have to cover the other; keep one")
+        return self
+
     def endpoints(self) -> list[Endpoint]:
         return [Endpoint.of(URL(self.base_url))]
 
-    def further_keys(self) -> list[ApiKey]:
-        """Headers that are sent beside `auth`."""
-        return []
+    def auth_entries(self) -> list[Auth]:
+        """All that put a credential into each request."""
+        return listed(self.auth)
 
     def kept_credentials(self) -> list[str]:
         return NetworkManifest.credential_names(self)
 
     def credential_names(self) -> list[str]:
-        return super().credential_names() + ([self.auth.credential] if self.auth else [])
+        return super().credential_names() + [use.credential for use in self.auth_entries()]

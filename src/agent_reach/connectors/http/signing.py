@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 from multidict import CIMultiDict
 from pydantic import StringConstraints, model_validator
 
-from agent_reach.connectors.http.auth import CredentialUse
+from agent_reach.connectors.http.auth import CredentialUse, Place
 from agent_reach.connectors.http.bodies import Streamed
 from agent_reach.connectors.http.request import HeaderName, HeaderText
 from agent_reach.connectors.http.styles import CONTROL, Pairs, escaped
@@ -116,6 +116,11 @@ class Hmac(CredentialUse):
         if "{signature}" not in sent:
             raise ValueError('say where the signature goes, such as `headers: {X-Signature: "{signature}"}`')
         return self
+
+    def places(self) -> list[Place]:
+        return [Place("header", name) for name in self.headers] + [
+            Place("query", name) for name in self.query
+        ]
 
     async def sign(self, credential: str, request: Signable) -> tuple[str, tuple[str, ...]]:
         """Sets the headers. Gives the query to send, and the secret if it is only part of the credential."""

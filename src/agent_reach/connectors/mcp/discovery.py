@@ -9,6 +9,7 @@ from typing import Any
 from yarl import URL
 
 from agent_reach.connectors.base import Discovered, Failure, Host, Invocation
+from agent_reach.connectors.http.auth import listed
 from agent_reach.connectors.mcp.feature_pins import Survey
 from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.pinning import pinned, pins_of
@@ -55,8 +56,9 @@ def _without_accounts(manifest: McpManifest, invocation: Invocation) -> dict[str
     """The keys that change where a credential is each user's own, and there is no user."""
     lacking = {name for name, account in (invocation.accounts or {}).items() if not account}
     headers = {name: each for name, each in manifest.secret_headers.items() if each.credential not in lacking}
-    if manifest.auth and manifest.auth.credential in lacking:
-        return {"auth": None, "secret_headers": headers}
+    auth = [use for use in listed(manifest.auth) if use.credential not in lacking]
+    if auth != listed(manifest.auth):
+        return {"auth": auth or None, "secret_headers": headers}
     if headers != manifest.secret_headers:
         return {"secret_headers": headers}
     unset = {name: _NO_SECRET for name, secret in manifest.secret_env.items() if secret.credential in lacking}

@@ -9,7 +9,7 @@ from yarl import URL
 
 from agent_reach.connectors.http.auth import ApiKey
 from agent_reach.connectors.http.request import HeaderName
-from agent_reach.connectors.http.service import HttpService, usable_url
+from agent_reach.connectors.http.service import Auth, HttpService, usable_url
 from agent_reach.connectors.programs import AbsolutePath, ProgramManifest
 from agent_reach.manifest.models import ActionSpec, HealthCheck, Manifest, Name, Part
 from agent_reach.net.policy import Endpoint
@@ -236,8 +236,7 @@ class McpManifest(HttpService, ProgramManifest):
         )
 
     def credential_names(self) -> list[str]:
-        secrets = (*self.secret_env.values(), *self.secret_headers.values())
-        return super().credential_names() + [secret.credential for secret in secrets]
+        return super().credential_names() + [secret.credential for secret in self.secret_env.values()]
 
     def kept_credentials(self) -> list[str]:
         """Other users' programs can read a program's arguments."""
@@ -245,8 +244,8 @@ class McpManifest(HttpService, ProgramManifest):
         shown = [secret.credential for name, secret in self.secret_env.items() if f"$({name})" in line]
         return super().kept_credentials() + shown
 
-    def further_keys(self) -> list[ApiKey]:
-        return [
+    def auth_entries(self) -> list[Auth]:
+        return super().auth_entries() + [
             ApiKey(type="api_key", header=name, credential=secret.credential, scope=secret.scope)
             for name, secret in self.secret_headers.items()
         ]

@@ -10,7 +10,7 @@ from typing import Any
 from yarl import URL
 
 from agent_reach.connectors.base import CHECK, Failure, Host, Invocation, any_room
-from agent_reach.connectors.http.auth import PathKey
+from agent_reach.connectors.http.auth import PathKey, listed
 from agent_reach.connectors.http.exchange import Answer, Exchange, Request, read_answer
 from agent_reach.connectors.mcp import rpc
 from agent_reach.connectors.mcp.duplex import Duplex, Link
@@ -36,10 +36,9 @@ class Streams:
 
     def __init__(self, manifest: McpManifest, host: Host) -> None:
         self._manifest, self._off_limits = manifest, host.off_limits
-        posting = manifest
-        if isinstance(manifest.auth, PathKey):
-            # The `endpoint` is whole as the server gives it.
-            posting = manifest.model_copy(update={"auth": next(iter(manifest.further_keys()), None)})
+        # The `endpoint` is whole as the server gives it.
+        others = [use for use in listed(manifest.auth) if not isinstance(use, PathKey)]
+        posting = manifest.model_copy(update={"auth": others})
         self._exchange = Exchange(posting, host.off_limits)
         self.courtesies = Courtesies(self._exchange)
 
