@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from agent_reach.catalog.versions import Action
-from agent_reach.connectors.base import Invocation
+from agent_reach.connectors.base import Invocation, Outgoing
 from agent_reach.connectors.kinds import kind_named
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import REDACTED
@@ -47,8 +47,8 @@ def with_requests(
     return shown
 
 
-def request_for(action: Action, basis: Basis, span_id: str | None = None) -> dict[str, Any] | None:
-    """Nothing is sent. A kind's first request may take long to describe, as when a WSDL is read."""
+def outgoing_for(action: Action, basis: Basis, span_id: str | None = None) -> Outgoing | None:
+    """Nothing is sent. Raises `ValueError`. A kind's first may take long, as when a WSDL is read."""
     manifest, params = action.version.manifest, basis.params
     if action.version.problem or (describe := kind_named(manifest.kind).describe) is None:
         return None
@@ -59,9 +59,15 @@ def request_for(action: Action, basis: Basis, span_id: str | None = None) -> dic
     if span_id:
         traceparent = traceparent[:36] + span_id + traceparent[52:]
     about = basis.caller, basis.trace_id, traceparent, basis.idempotency_key, math.inf, _nothing_lent
+    with Steps(params):
+        return describe(manifest, Invocation(action.spec, params, *about, tracestate=basis.tracestate))
+
+
+def request_for(action: Action, basis: Basis, span_id: str | None = None) -> dict[str, Any] | None:
+    """`outgoing_for`, masked and cut for a trace."""
     try:
-        with Steps(params):
-            request = describe(manifest, Invocation(action.spec, params, *about, tracestate=basis.tracestate))
+        if (request := outgoing_for(action, basis, span_id)) is None:
+            return None
     except ValueError as problem:
         return {"problem": str(problem)[:MAX_HEAD_BYTES]}
     exempt = action.not_secrets
@@ -83,10 +89,10 @@ def request_for(action: Action, basis: Basis, span_id: str | None = None) -> dic
 
 def _shown(value: Any, exempt: Container[str]) -> Any:
     """A manifest may hold a constant that is plainly a secret."""
-    return jsonio.map_leaves(hide_named(value, [], exempt), _unescaped)
+    return jsonio.map_leaves(hide_named(value, [], exempt), unescaped)
 
 
-def _unescaped(leaf: Any) -> Any:
+def unescaped(leaf: Any) -> Any:
     for mark in (MASKED, REDACTED) if isinstance(leaf, str) else ():
         leaf = leaf.replace(quote(mark), mark)
     return leaf

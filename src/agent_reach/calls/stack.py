@@ -4,34 +4,29 @@ Above these stand two steps of every call: `Pipeline` checks that the app may ma
 repeated key, so that a finished write is never refused by a newer schema, a limit or a breaker.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from agent_reach.calls.canary import CanaryObserver
 from agent_reach.calls.context import Attempt, Handler, Invoke, Run
 from agent_reach.calls.duplicates import Duplicates
 from agent_reach.calls.file_query import FileQueries
+from agent_reach.calls.layering import reading, stacked
 from agent_reach.calls.layers.accounts import accounts
 from agent_reach.calls.layers.approval import Holding
 from agent_reach.calls.layers.attempt import attempt, connector
 from agent_reach.calls.layers.audience import audience, chunks_as_progress
-from agent_reach.calls.layers.blobs import search_blobs
 from agent_reach.calls.layers.breaker import Breakers, breaker, count_failures
 from agent_reach.calls.layers.cache import ReadCache
 from agent_reach.calls.layers.credentials import credentials
 from agent_reach.calls.layers.defer import Completions, defer
 from agent_reach.calls.layers.fallback import Fallbacks
-from agent_reach.calls.layers.file_fields import file_fields
 from agent_reach.calls.layers.files import find_files
 from agent_reach.calls.layers.guard import broken_rule, fail_broken, refuse_broken, refuse_unguarded
-from agent_reach.calls.layers.interpret import interpret
 from agent_reach.calls.layers.ledger import ledger
 from agent_reach.calls.layers.limit import Limits
 from agent_reach.calls.layers.pace import Pacer
-from agent_reach.calls.layers.paging import paging
 from agent_reach.calls.layers.policy import Judging
 from agent_reach.calls.layers.prepare import prepare
 from agent_reach.calls.layers.retry import retry
@@ -58,8 +53,6 @@ from agent_reach.policy.selection import ActionPolicy, TenantPolicy
 from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.replies import Reply
-
-H = TypeVar("H", Handler, Attempt)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +136,7 @@ class Stacks:
         names = action.version.manifest.credential_names()
         unguarded = (policy.broken or "") if policy and origin.kind in FOR_CALLER else ""
         watched = policy.watched_as if policy and origin.is_for_caller else frozenset()
-        return _stack(
+        return stacked(
             (for_app, enabled(parts.catalog)),
             (broken_rule(action), refuse_broken(parts.alerts)),
             (unguarded, refuse_unguarded(parts.alerts, unguarded)),
@@ -176,7 +169,7 @@ class Stacks:
     def _execution(self, action: Action, origin: Origin) -> Handler:
         """Runs a call that was admitted. A write's task is on disk by now."""
         parts, spec, kind = self._parts, action.spec, action.version.manifest.kind
-        attempts: Attempt = _stack(
+        attempts: Attempt = stacked(
             (broken_rule(action), fail_broken(parts.alerts)),
             (True, retry),
             (True, still_enabled(parts.catalog, parts.user_store)),
@@ -188,14 +181,11 @@ class Stacks:
             # These two scrub with that loan.
             (kind == "mcp", audience(parts.runner, self.questions, parts.tracer.masker)),
             (kind in ("python", "grpc"), chunks_as_progress),
-            (spec.response or spec.head_rules, paging),  # Inside `credentials`, whose loan it asks.
-            (spec.gives_blobs, search_blobs),  # Inside `credentials` too, before scrubbing breaks them.
-            (spec.file_fields, file_fields(parts.file_store)),
-            (spec.response or spec.deferred, interpret),  # Inside scrubbing, since it quotes the system.
+            *reading(spec, parts.file_store),
             # Innermost, so that an answer that came in time is never lost to our own work on it.
             inner=connector(parts.instances, parts.file_store),
         )
-        return _stack(
+        return stacked(
             # Here too, so that a task which fails after its caller has gone gets it.
             (spec.fallback and origin.may_fall_back, self._fallbacks.when_failed),
             (action.effect != "read", parts.cache.outdate),
@@ -224,8 +214,3 @@ class Stacks:
             for stacks in self._built.values():
                 for key in [key for key in stacks if key[2] not in current]:
                     del stacks[key]
-
-
-def _stack(*layers: tuple[Any, Callable[[H], H]], inner: H) -> H:
-    """Each layer comes with whether it applies."""
-    return reduce(lambda wrapped, each: each[1](wrapped) if each[0] else wrapped, reversed(layers), inner)

@@ -11,8 +11,11 @@ from agent_reach.cli.options import read_text
 from agent_reach.cli.output import CommandError
 
 if TYPE_CHECKING:
+    from agent_reach.manifest.loading import Locate
     from agent_reach.manifest.models import Manifest
     from agent_reach.policy.document import PolicyDocument
+
+UNSET = "http://unset.invalid"
 
 
 @contextmanager
@@ -51,20 +54,44 @@ def manifests_in(file: Path) -> "list[Manifest]":
     import asyncio
 
     from agent_reach.connectors.kinds import load_manifest
-    from agent_reach.connectors.sandbox import describe_file
     from agent_reach.manifest.errors import InvalidConnector
-    from agent_reach.manifest.variables import fill_variables
     from agent_reach.net.addresses import OffLimits
 
     text = read_text(file)
     with _file_problems():
         if file.suffix.lower() == ".py":
+            from agent_reach.connectors.sandbox import describe_file
+
             return asyncio.run(describe_file(text, file.name, OffLimits.none()))
-        # Most variables are addresses, which lint does not look at, so they need not be set.
-        placeholders = dict.fromkeys(re.findall(r"\$\{(\w+)", text), "http://unset.invalid")
+        filled = _with_stand_ins(file)
         try:
-            return [
-                load_manifest(fill_variables(text, file.name, placeholders | dict(os.environ)), file.name)
-            ]
-        except InvalidConnector:
-            return [load_manifest(filled_text(file), file.name)]
+            return [load_manifest(filled, file.name)]
+        except InvalidConnector as error:
+            # A stand-in may itself be the mistake.
+            lines = enumerate(text.splitlines(), 1)
+            doubtful = tuple(f"{file.name}:{number}:" for number, line in lines if unset_variables(line))
+            if any(problem.startswith(doubtful) for problem in error.problems):
+                filled_text(file)
+            raise
+
+
+def unset_variables(text: str) -> list[str]:
+    named = re.findall(r"(?<!\$)\$\{([A-Za-z_]\w*)\}", text)
+    return [name for name in dict.fromkeys(named) if name not in os.environ]
+
+
+def locator_of(file: Path) -> "Locate":
+    from agent_reach.manifest.loading import locator
+
+    if file.suffix.lower() == ".py":
+        return lambda _: file.name
+    return locator(_with_stand_ins(file), file.name)
+
+
+def _with_stand_ins(file: Path) -> str:
+    """Most variables are addresses, which nothing here calls, so they need not be set."""
+    from agent_reach.manifest.variables import fill_variables
+
+    text = read_text(file)
+    variables = dict.fromkeys(unset_variables(text), UNSET) | dict(os.environ)
+    return fill_variables(text, file.name, variables, file.parent)

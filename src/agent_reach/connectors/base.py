@@ -13,6 +13,7 @@ from agent_reach.connectors.state.keeping import StateKeeping
 from agent_reach.files.file import StoredFile
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.net.addresses import OffLimits
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure as Failure
 from agent_reach.protocol.effects import failure_for_status as failure_for_status
 from agent_reach.protocol.requests import Caller
@@ -95,6 +96,26 @@ class Outgoing:
     headers: dict[str, Any] = field(default_factory=dict)
     # Text, or plain JSON.
     body: Any = None
+
+
+class UnusableAnswer(Exception):
+    """No system of this kind answers so. Says what to write in its place."""
+
+
+@dataclass(slots=True)
+class SavedAnswer:
+    """What an author says that the system answers."""
+
+    body: bytes = b""
+    # Or what the protocol has in its place, such as an exit code. None: the one that means success.
+    status: int | str | None = None
+    headers: list[tuple[str, str]] = field(default_factory=list)
+
+    def json(self, expected: str) -> Any:
+        try:
+            return jsonio.loads(self.body)
+        except jsonio.JsonError:
+            raise UnusableAnswer(f"it is not JSON; write {expected}") from None
 
 
 async def any_room(size: int, whole: int | None) -> int:
@@ -282,3 +303,8 @@ class Kind:
     end_session: Callable[[Any, Host, Invocation, dict[str, Any]], Awaitable[bool]] | None = None
     # Fetches what it runs, before `discover` and outside its time limit. Raises `InvalidConnector`.
     download: Callable[[Any, Host], Awaitable[None]] | None = None
+    # What `call` makes of this answer, given the manifest. It does no I/O. Raises `UnusableAnswer`.
+    read_saved: Callable[[Any, Invocation, SavedAnswer], Awaitable[Outcome | Unread]] | None = None
+    # As much of `discover` as needs no system, for trying the action of this name. Its warnings say what
+    # is left unknown. Raises `InvalidConnector`.
+    discover_offline: Callable[[Any, str], Discovered] | None = None

@@ -23,7 +23,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _Problem = tuple[Path, str]
 _MAX_PROBLEMS = 20
 _MAX_VALUES = 10_000
-_MEASURED_APART = ("actions", "input_schema", "output_schema")
+_MEASURED_APART = ("actions", "input_schema", "output_schema", "examples")
 _EXPECTED = {
     "dict_type": "keys with values",
     "model_type": "keys with values",
@@ -63,6 +63,8 @@ def locator(text: str, filename: str) -> Locate:
 
 def validated(model: type[_Model], document: dict[str, Any], locate: Locate) -> _Model:
     """`model.model_validate`, with its errors put as problems for the file's author."""
+    # It tells an editor where the file's JSON Schema is.
+    document = {key: value for key, value in document.items() if key != "$schema"}
     try:
         return model.model_validate(document)
     except ValidationError as error:

@@ -21,6 +21,7 @@ from agent_reach.net.policy import Endpoint
 from agent_reach.protocol import file_paths, jsonio
 from agent_reach.protocol.file_paths import FilePath
 from agent_reach.protocol.files import references_in
+from agent_reach.protocol.replies import Status
 from agent_reach.schema.files import FILE, admits_file, giving_files, lists_a_file
 from agent_reach.schema.params import DefaultUse
 from agent_reach.schema.view import Shape
@@ -221,6 +222,55 @@ class HealthCheck(Part):
     timeout: float = Field(5.0, gt=0, le=300)
 
 
+class ExampleUser(Part):
+    id: str
+    email: str | None = None
+    name: str | None = None
+    groups: list[str] = []
+
+
+class ExampleCaller(Part):
+    """Who makes a call that is only tried, as `bind` sees them."""
+
+    tenant: str = "example"
+    app: str = "example"
+    user_id: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    user: ExampleUser | None = None
+
+
+class ExpectedRequest(Part):
+    """Only what is written is compared."""
+
+    method: str | None = None
+    url: str | None = None
+    headers: dict[str, Any] = {}
+    body: Any = None
+
+
+class ExpectedError(Part):
+    code: str | None = None
+    message: str | None = None
+    retryable: bool | None = None
+    retry_after: float | None = None
+    details: Any = None
+
+
+class Example(Part):
+    """A call that `connector test` makes, with no system."""
+
+    name: str | None = None
+    params: dict[str, Any] = {}
+    caller: ExampleCaller = Field(default_factory=ExampleCaller)
+    request: ExpectedRequest | None = None
+    answer: Any = None
+    status: Status | None = None
+    data: Any = None
+    error: ExpectedError | None = None
+    meta: dict[str, Any] = {}
+
+
 class ActionSpec(Policy):
     # Which of `success_when`, `header` and `status` this kind's answers give a meaning.
     head_rules: ClassVar[tuple[str, ...]] = ()
@@ -253,6 +303,8 @@ class ActionSpec(Policy):
     cache_ttl: float | None = Field(None, ge=0, le=3600)
     fallback: Fallback | None = None
     approval: Approval | bool = False
+    # In no dump, so they are never stored, shown to a model or compared between versions.
+    examples: list[Example] = Field([], exclude=True)
 
     @field_validator("approval", mode="before")
     @classmethod
@@ -454,6 +506,12 @@ class Manifest(Policy):
     def feature_specs(self) -> Sequence[ActionSpec]:
         """Reads that are not tools, such as an MCP server's resources and prompts. No call names one."""
         return ()
+
+    def examples(self) -> Iterator[tuple[tuple[str | int, ...], str, Example]]:
+        """Each with its path and its action's name."""
+        for index, action in enumerate(self.actions):
+            for number, example in enumerate(action.examples):
+                yield ("actions", index, "examples", number), action.name, example
 
     def document(self) -> dict[str, Any]:
         """As it is stored and shown."""

@@ -29,6 +29,7 @@ class Impasse(Exception):
     def __init__(self, step: Step, cause: str) -> None:
         super().__init__(cause)
         self.step = step
+        self.reason = f"Step {step.id} cannot start. {cause}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,10 @@ class Unmet:
     """A step whose `require` is not true."""
 
     step: Step
+
+    @property
+    def reason(self) -> str:
+        return self.step.message or f"What step {self.step.id} requires is not so."
 
 
 @dataclass(frozen=True, slots=True)

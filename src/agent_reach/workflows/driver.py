@@ -210,12 +210,9 @@ class WorkflowDriver:
         except OffloadFailed as failure:
             return Cause("invalid_step", f"The steps' results are too large to use: {failure}.")
         except Impasse as impasse:
-            return Cause(
-                "invalid_step", f"Step {impasse.step.id} cannot start. {impasse}", step=impasse.step.id
-            )
+            return Cause("invalid_step", impasse.reason, step=impasse.step.id)
         if isinstance(following, Unmet):
-            message = following.step.message or f"What step {following.step.id} requires is not so."
-            return Cause("requirement_not_met", message, step=following.step.id)
+            return Cause("requirement_not_met", following.reason, step=following.step.id)
         if isinstance(following, Reply):
             return finished(following, turn.steps)
         if (left := _time_left(turn)) <= 0:

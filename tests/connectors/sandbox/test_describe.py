@@ -24,7 +24,7 @@ RECONCILE = "\n    async def reconcile(self, ctx, params): ..."
 
 def test_every_key_of_an_action_is_a_class_attribute():
     assert set(KEYS) == {
-        *ActionSpec.model_fields,
+        *ActionSpec.model_fields.keys() - {"examples"},
         "version",
         "breaker",
         "personal_credentials",

@@ -15,7 +15,16 @@ from pamqp.commands import Basic
 from agent_reach.connectors.amqp.delays import asks_for_delay, delays
 from agent_reach.connectors.amqp.manifest import AmqpAction, AmqpManifest, Message, Publish
 from agent_reach.connectors.amqp.session import AmqpSession
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Success
+from agent_reach.connectors.base import (
+    Failure,
+    Host,
+    Invocation,
+    Outcome,
+    Outgoing,
+    SavedAnswer,
+    Success,
+    UnusableAnswer,
+)
 from agent_reach.connectors.http.describing import body_of
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
@@ -66,7 +75,7 @@ class AmqpConnector:
         try:
             message = action.publish.message(invocation.params)
         except ValueError as problem:
-            return Failure("business", "invalid_params", f"The message could not be made: {problem}.")
+            return _unmade(problem)
         properties = Basic.Properties(
             content_type=message.content_type,
             headers=message.headers | invocation.trace_headers(),
@@ -92,10 +101,8 @@ class AmqpConnector:
                 if failure := await self._returned(session, action.publish, message):
                     return failure
             except exceptions.DeliveryError:
-                # A nack comes when any one queue fails to take it. Others may have it all the same.
-                cause = "The broker did not confirm the message: a queue is full or has failed."
-                return Failure("maybe_done", "upstream_error", cause, True)
-            return Success({"message_id": properties.message_id})
+                return _confirmation(invocation, acked=False)
+            return _confirmation(invocation, acked=True)
 
         return await self._with_session(publish, invocation)
 
@@ -178,6 +185,29 @@ def describe(manifest: AmqpManifest, invocation: Invocation) -> Outgoing:
         "headers": message.headers | invocation.trace_headers(),
     }
     return Outgoing("PUBLISH", manifest.url, properties, body_of(message.body, message.content_type))
+
+
+async def read_saved(manifest: AmqpManifest, invocation: Invocation, saved: SavedAnswer) -> Outcome:
+    assert isinstance(invocation.action, AmqpAction)
+    try:
+        invocation.action.publish.message(invocation.params)
+    except ValueError as problem:
+        return _unmade(problem)
+    if (word := saved.body.strip()) not in (b"ack", b"nack"):
+        raise UnusableAnswer("a broker only confirms a message or fails to; write `ack` or `nack`")
+    return _confirmation(invocation, acked=word == b"ack")
+
+
+def _unmade(problem: ValueError) -> Failure:
+    return Failure("business", "invalid_params", f"The message could not be made: {problem}.")
+
+
+def _confirmation(invocation: Invocation, *, acked: bool) -> Outcome:
+    if acked:
+        return Success({"message_id": invocation.idempotency_key})
+    # A nack comes when any one queue fails to take it. Others may have it all the same.
+    cause = "The broker did not confirm the message: a queue is full or has failed."
+    return Failure("maybe_done", "upstream_error", cause, True)
 
 
 def _failure(error: Exception, invocation: Invocation) -> Failure:

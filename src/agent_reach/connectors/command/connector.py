@@ -17,8 +17,10 @@ from agent_reach.connectors.base import (
     Outcome,
     Outgoing,
     RawAnswer,
+    SavedAnswer,
     Success,
     Unread,
+    UnusableAnswer,
 )
 from agent_reach.connectors.command.arguments import InvalidArguments
 from agent_reach.connectors.command.files import input_with, labels_of, placed
@@ -70,24 +72,11 @@ class CommandConnector:
                 code = await self._run(action, invocation, given, stdout, stderr)
             if isinstance(code, Failure):
                 return code
-            if code in action.exit_codes.success and stdout.is_file() and not _says_no(invocation, stdout):
-                return await _as_file(action, invocation, stdout)
+            return await _outcome_of(action, invocation, code, stdout, stderr)
         except InvalidArguments as problem:
             return Failure("business", "invalid_params", str(problem))
         finally:
             await stdout.close()
-        codes = action.exit_codes
-        output = bytes(stdout.data) if stdout.total == len(stdout.data) else None
-        said = (output if code in codes.success else bytes(stderr.data).strip() or output) or b""
-        # The end of a pipe that overflowed may begin inside a secret.
-        if code in codes.success or stderr.total <= _STDERR_BYTES:
-            invocation.answer = RawAnswer(said[:MEDIUM_BYTES], len(said), action.encoding)
-        if code in codes.success:
-            if output and len(output) > MEDIUM_BYTES:
-                return Unread(len(output), partial(_success, action, output))
-            return _success(action, output)
-        hint_if_denied(invocation, (stderr.data + stdout.data[-_STDERR_BYTES:]).decode("latin-1"))
-        return _failure(action, code, said)
 
     async def _run(
         self,
@@ -162,6 +151,45 @@ def describe(manifest: CommandManifest, invocation: Invocation) -> Outgoing:
     line = shlex.join([action.program, *(each.decode(action.encoding) for each in arguments)])
     env = _variables(manifest, invocation) | dict.fromkeys(manifest.credentials, REDACTED)
     return Outgoing("RUN", line, env, stdin.decode(action.encoding) or None)
+
+
+async def read_saved(
+    manifest: CommandManifest, invocation: Invocation, saved: SavedAnswer
+) -> Outcome | Unread:
+    """What the program prints, with its exit code as the status."""
+    action = invocation.action
+    assert isinstance(action, CommandAction)
+    code = action.exit_codes.success[0] if saved.status is None else saved.status
+    if not isinstance(code, int):
+        raise UnusableAnswer("a program's status is its exit code; write a number")
+    stdout = Output(action, None)
+    try:
+        action.input_for(invocation.params)
+        stdout.add(saved.body)
+        return await _outcome_of(action, invocation, code, stdout, Tail(_STDERR_BYTES))
+    except InvalidArguments as problem:
+        return Failure("business", "invalid_params", str(problem))
+    finally:
+        await stdout.close()
+
+
+async def _outcome_of(
+    action: CommandAction, invocation: Invocation, code: int, stdout: Output, stderr: Tail
+) -> Outcome | Unread:
+    if code in action.exit_codes.success and stdout.is_file() and not _says_no(invocation, stdout):
+        return await _as_file(action, invocation, stdout)
+    codes = action.exit_codes
+    output = bytes(stdout.data) if stdout.total == len(stdout.data) else None
+    said = (output if code in codes.success else bytes(stderr.data).strip() or output) or b""
+    # The end of a pipe that overflowed may begin inside a secret.
+    if code in codes.success or stderr.total <= _STDERR_BYTES:
+        invocation.answer = RawAnswer(said[:MEDIUM_BYTES], len(said), action.encoding)
+    if code in codes.success:
+        if output and len(output) > MEDIUM_BYTES:
+            return Unread(len(output), partial(_success, action, output))
+        return _success(action, output)
+    hint_if_denied(invocation, (stderr.data + stdout.data[-_STDERR_BYTES:]).decode("latin-1"))
+    return _failure(action, code, said)
 
 
 def _variables(manifest: CommandManifest, invocation: Invocation) -> dict[str, str]:

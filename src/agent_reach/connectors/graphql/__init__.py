@@ -3,5 +3,6 @@
 from agent_reach.connectors.base import Kind
 from agent_reach.connectors.graphql.connector import GraphqlConnector, describe
 from agent_reach.connectors.graphql.manifest import GraphqlManifest
+from agent_reach.connectors.http.saved import reading_saved
 
-KIND = Kind(GraphqlManifest, GraphqlConnector, describe=describe)
+KIND = Kind(GraphqlManifest, GraphqlConnector, describe=describe, read_saved=reading_saved(GraphqlConnector))

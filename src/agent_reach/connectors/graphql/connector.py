@@ -21,9 +21,9 @@ _PING = "{ __typename }"
 
 
 class GraphqlConnector:
-    def __init__(self, manifest: GraphqlManifest, host: Host) -> None:
+    def __init__(self, manifest: GraphqlManifest, host: Host, exchange: Exchange | None = None) -> None:
         self._manifest = manifest
-        self._exchange = Exchange(manifest, host.off_limits)
+        self._exchange = exchange or Exchange(manifest, host.off_limits)
 
     async def close(self) -> None:
         await self._exchange.close()

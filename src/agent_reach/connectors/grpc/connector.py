@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.wrappers_pb2 import StringValue
 from grpc import StatusCode
-from grpc.aio import AioRpcError
+from grpc.aio import AioRpcError, Metadata
 
 from agent_reach.connectors.base import (
     MAX_UPSTREAM_BYTES,
@@ -18,8 +18,10 @@ from agent_reach.connectors.base import (
     Invocation,
     Outcome,
     Outgoing,
+    SavedAnswer,
     Success,
     Unread,
+    UnusableAnswer,
 )
 from agent_reach.connectors.grpc.channels import HEALTH, Channels, calling
 from agent_reach.connectors.grpc.manifest import GrpcAction, GrpcManifest
@@ -82,7 +84,7 @@ class GrpcConnector:
                 invocation.caller.tenant, method.encode, params, len(jsonio.dumps(params))
             )
         except ValueError as problem:
-            return Failure("business", "invalid_params", f"The params do not fit the request: {problem}")
+            return _unfit(problem)
         metadata = await self._channels.metadata(invocation)
         try:
             async with await self._channels.lender(invocation) as channel:
@@ -104,6 +106,35 @@ def describe(manifest: GrpcManifest, invocation: Invocation) -> Outgoing:
     pairs = manifest.metadata | invocation.trace_headers() | places_in("header", listed(manifest.auth))
     address = f"{manifest.url.rstrip('/')}/{invocation.action.method}"
     return Outgoing("gRPC", address, {name.lower(): text for name, text in pairs.items()}, invocation.params)
+
+
+async def read_saved(manifest: GrpcManifest, invocation: Invocation, saved: SavedAnswer) -> Outcome | Unread:
+    """The message in JSON, or a list of them for a stream. Or a status's name, with its text."""
+    action = invocation.action
+    assert isinstance(action, GrpcAction)
+    method = manifest.methods[action.name]
+    try:
+        request = method.encode(invocation.params)
+    except ValueError as problem:
+        return _unfit(problem)
+    if (code := StatusCode.__members__.get(str(saved.status or "OK"))) is None:
+        raise UnusableAnswer(f"gRPC has no status {saved.status}; write a name, such as NOT_FOUND")
+
+    async def answers() -> AsyncIterable[bytes]:
+        if code is not StatusCode.OK:
+            raise AioRpcError(code, Metadata(), Metadata(), saved.body.decode(errors="replace"))
+        given = saved.json("the message in protobuf's JSON form")
+        for message in given if method.streams and isinstance(given, list) else [given]:
+            try:
+                yield method.encode_answer(message)
+            except ValueError as problem:
+                raise UnusableAnswer(f"it is no {method.output.full_name}: {problem}") from None
+
+    return await _read(answers(), manifest, action, invocation, len(request))
+
+
+def _unfit(problem: ValueError) -> Failure:
+    return Failure("business", "invalid_params", f"The params do not fit the request: {problem}")
 
 
 async def _read(

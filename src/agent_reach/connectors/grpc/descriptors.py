@@ -61,6 +61,15 @@ class Method:
             raise ValueError(f"{', '.join(message.FindInitializationErrors())} is required")
         return bytes(message.SerializeToString())
 
+    def encode_answer(self, value: Any) -> bytes:
+        """As a server would. Raises `ValueError`."""
+        message: Any = GetMessageClass(self.output)()
+        try:
+            json_format.ParseDict(value, message, descriptor_pool=self._pool)
+        except (json_format.Error, AttributeError, TypeError, OverflowError) as error:
+            raise ValueError(" ".join(str(error).split())[:500]) from None
+        return bytes(message.SerializePartialToString())
+
     def decode(self, raw: bytes) -> Any:
         """Raises `ValueError`."""
         try:

@@ -50,6 +50,12 @@ async def discover(manifest: GrpcManifest, host: Host, invocation: Invocation) -
         raise InvalidConnector(str(error)) from None
 
 
+def discover_offline(manifest: GrpcManifest, action: str) -> Discovered:
+    if manifest.descriptors is None:
+        raise InvalidConnector(f"only the server's reflection knows the messages; {_INSTEAD}")
+    return Discovered(_completed(manifest, manifest.descriptors))
+
+
 def _completed(manifest: GrpcManifest, descriptors: str) -> dict[str, Any]:
     document = manifest.document()
     described = Descriptors(descriptors)

@@ -3,5 +3,6 @@
 from agent_reach.connectors.base import Kind
 from agent_reach.connectors.http.connector import HttpConnector, describe
 from agent_reach.connectors.http.manifest import HttpManifest
+from agent_reach.connectors.http.saved import reading_saved
 
-KIND = Kind(HttpManifest, HttpConnector, describe=describe)
+KIND = Kind(HttpManifest, HttpConnector, describe=describe, read_saved=reading_saved(HttpConnector))

@@ -32,9 +32,9 @@ _TOO_EARLY = "The system answered with success, but did not take the whole file.
 
 
 class HttpConnector:
-    def __init__(self, manifest: HttpManifest, host: Host) -> None:
+    def __init__(self, manifest: HttpManifest, host: Host, exchange: Exchange | None = None) -> None:
         self._manifest = manifest
-        self._exchange = Exchange(manifest, host.off_limits)
+        self._exchange = exchange or Exchange(manifest, host.off_limits)
 
     async def close(self) -> None:
         await self._exchange.close()

@@ -5,12 +5,20 @@ failed write from an unknown one, and its transports bring their own connections
 """
 
 from agent_reach.connectors.base import Kind
-from agent_reach.connectors.mcp.connector import McpConnector, describe
+from agent_reach.connectors.mcp.connector import McpConnector, describe, read_saved
 from agent_reach.connectors.mcp.discovery import discover
 from agent_reach.connectors.mcp.http_sessions import end_session
 from agent_reach.connectors.mcp.manifest import McpManifest
 from agent_reach.connectors.mcp.packages import download
+from agent_reach.connectors.mcp.pinning import discover_offline
 
 KIND = Kind(
-    McpManifest, McpConnector, discover, describe=describe, end_session=end_session, download=download
+    McpManifest,
+    McpConnector,
+    discover,
+    describe=describe,
+    read_saved=read_saved,
+    discover_offline=discover_offline,
+    end_session=end_session,
+    download=download,
 )

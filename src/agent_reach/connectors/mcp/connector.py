@@ -13,7 +13,9 @@ from agent_reach.connectors.base import (
     Invocation,
     Outcome,
     Outgoing,
+    SavedAnswer,
     Unread,
+    UnusableAnswer,
 )
 from agent_reach.connectors.http.describing import described
 from agent_reach.connectors.http.exchange import Request, headers_of
@@ -40,6 +42,7 @@ from agent_reach.connectors.mcp.rpc import (
     RpcError,
     garbled,
     opened,
+    result_of,
     task_result,
     unread_in,
 )
@@ -189,6 +192,24 @@ def describe(manifest: McpManifest, invocation: Invocation) -> Outgoing:
     return replace(
         described(manifest, Request("POST", "", manifest.query, headers), invocation), body=message
     )
+
+
+async def read_saved(manifest: McpManifest, invocation: Invocation, saved: SavedAnswer) -> Outcome:
+    """A tool's result, or the JSON-RPC message around it."""
+    action, expected = invocation.action, "the tool's result, such as {content: [{type: text, text: hi}]}"
+    assert isinstance(action, McpAction)
+    given = saved.json(expected)
+    keys = given.keys() if isinstance(given, dict) else ()
+    if saved.status not in (None, 200) or not {"content", "structuredContent", "result", "error"} & {*keys}:
+        raise UnusableAnswer(f"write {expected}, or a JSON-RPC message with `result` or `error`")
+    trusted = manifest.refusals if action.refusals is None else action.refusals
+    try:
+        result = result_of(given) if "result" in keys or "error" in keys else given
+    except McpError as error:
+        return _failure_of(error, action, trusted) if isinstance(error, RpcError) else error.failure
+    shaping = _shaping(manifest, action)
+    stored = await store_binaries(result, invocation, None if shaping.narrowed else shaping.limit)
+    return _outcome_of(result, action, trusted, stored, shaping)
 
 
 async def _ended_task(session: McpSession, invocation: Invocation) -> Message:

@@ -1,6 +1,6 @@
 """What an `mcp` manifest says, as it is written and once its contracts are pinned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +11,7 @@ from agent_reach.connectors.http.auth import ApiKey
 from agent_reach.connectors.http.request import HeaderName
 from agent_reach.connectors.http.service import Auth, HttpService, usable_url
 from agent_reach.connectors.programs import AbsolutePath, ProgramManifest
-from agent_reach.manifest.models import ActionSpec, HealthCheck, Manifest, Name, Part
+from agent_reach.manifest.models import ActionSpec, Example, HealthCheck, Manifest, Name, Part
 from agent_reach.net.policy import Endpoint
 
 _Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
@@ -203,6 +203,12 @@ class McpManifest(HttpService, ProgramManifest):
     @property
     def told_to_models(self) -> str | None:
         return self.instructions
+
+    def examples(self) -> Iterator[tuple[tuple[str | int, ...], str, Example]]:
+        yield from super().examples()
+        for tool, override in self.overrides.items():
+            for number, example in enumerate(override.examples):
+                yield ("overrides", tool, "examples", number), tool, example
 
     def in_terms_of(self, stored: Manifest) -> Manifest:
         if not isinstance(stored, McpManifest):

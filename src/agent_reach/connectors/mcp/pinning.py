@@ -116,6 +116,35 @@ def pinned(manifest: McpManifest, listing: ToolList, survey: Survey, asking: Col
     return Discovered(document | {"actions": ordered, "unused_tools": unused}, warnings)
 
 
+def discover_offline(manifest: McpManifest, wanted: str) -> Discovered:
+    """With one action, for a tool that takes any params. `wanted` is its name or its tool's."""
+    document = manifest.document()
+    if manifest.actions:
+        return Discovered(document)
+    overrides = document.pop("overrides", {})
+    renamed = (tool for tool, keys in overrides.items() if keys.get("name") == wanted)
+    name = next(renamed, wanted.removeprefix(f"{manifest.name}."))
+    offered, hidden = (document.pop("tools", None) or ["*"], document.pop("hidden_tools", []))
+    if not any(fnmatchcase(name, each) for each in offered) or any(
+        fnmatchcase(name, each) for each in hidden
+    ):
+        raise InvalidConnector(f"`tools` or `hidden_tools` leaves out {name}; try a tool that is offered")
+    tool = {
+        "name": name,
+        "description": name,
+        "inputSchema": {"type": "object", "additionalProperties": True},
+    }
+    try:
+        action = _action(manifest, tool, "", _override(overrides, name, [name]))
+    except _UnusableTool as cause:
+        raise InvalidConnector(f"the tool {name} cannot be used: {cause}") from None
+    unknown = (
+        f"Only the server knows whether it has a tool {name}, and its schemas and effect. "
+        "They count here only as far as `overrides` gives them."
+    )
+    return Discovered(document | {"actions": [action]}, [unknown])
+
+
 def _override(overrides: dict[str, Any], name: str, tools: Collection[str]) -> dict[str, Any]:
     """Key by key: a later pattern wins over an earlier one, and the tool's own name over both."""
     patterns = [each for each in overrides if each not in tools and fnmatchcase(name, each)]

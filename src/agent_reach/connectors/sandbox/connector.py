@@ -3,7 +3,18 @@
 import asyncio
 import time
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Kind, Outcome, Outgoing, Unread
+from agent_reach.connectors.base import (
+    Failure,
+    Host,
+    Invocation,
+    Kind,
+    Outcome,
+    Outgoing,
+    SavedAnswer,
+    Success,
+    Unread,
+    UnusableAnswer,
+)
 from agent_reach.connectors.programs import hint_if_denied
 from agent_reach.connectors.sandbox import frames
 from agent_reach.connectors.sandbox.manifest import PythonManifest
@@ -110,4 +121,10 @@ def _describe(manifest: PythonManifest, invocation: Invocation) -> Outgoing:
     return Outgoing("CALL", f"{manifest.filename}:{manifest.class_name}", body=invocation.params)
 
 
-KIND = Kind(PythonManifest, PythonConnector, describe=_describe)
+async def _read_saved(manifest: PythonManifest, invocation: Invocation, saved: SavedAnswer) -> Outcome:
+    if saved.status is not None:
+        raise UnusableAnswer("write only the data that `execute` returns")
+    return Success(saved.json("the data that `execute` returns"), size=len(saved.body))
+
+
+KIND = Kind(PythonManifest, PythonConnector, describe=_describe, read_saved=_read_saved)

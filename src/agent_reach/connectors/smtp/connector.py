@@ -10,7 +10,16 @@ from typing import Any, cast
 import aiosmtplib
 from aiosmtplib import SMTP
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Outgoing, Success
+from agent_reach.connectors.base import (
+    Failure,
+    Host,
+    Invocation,
+    Outcome,
+    Outgoing,
+    SavedAnswer,
+    Success,
+    UnusableAnswer,
+)
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
 from agent_reach.connectors.smtp.attachments import AttachmentFetcher
@@ -79,7 +88,7 @@ class SmtpConnector:
             await client.mail(sender.address, options=size)
             await _name_recipients(client, draft.recipients)
             said = await _hand_over(client, mail, invocation)
-        return Success({"message_id": message_id, "recipients": draft.recipients, "server_reply": said})
+        return _taken(message_id, draft.recipients, said)
 
     async def _connection(self, invocation: Invocation) -> AbstractAsyncContextManager[SMTP]:
         manifest = self._manifest
@@ -150,6 +159,27 @@ def describe(manifest: SmtpManifest, invocation: Invocation) -> Outgoing:
     ]
     shown = {name: text for name, text in headers.items() if text}
     return Outgoing("MAIL", f"smtp://{server.host}:{server.port}", shown, "\n\n".join(parts))
+
+
+async def read_saved(manifest: SmtpManifest, invocation: Invocation, saved: SavedAnswer) -> Outcome:
+    """The server's line after the mail."""
+    assert isinstance(invocation.action, SmtpAction)
+    try:
+        draft = invocation.action.draft(invocation.params)
+    except InvalidMail as problem:
+        return Failure("business", "invalid_params", str(problem))
+    line = f"{saved.status or ''} {saved.body.decode(errors='replace')}".strip()
+    code, said = line[:3], line[4:]
+    if not (code.isdecimal() and code[0] in "245"):
+        raise UnusableAnswer("write the mail server's last line, such as `250 queued` or `554 refused`")
+    if code[0] != "2":
+        return _refusal(aiosmtplib.SMTPDataError(int(code), said), sent=True)
+    sender = draft.sender or mailbox_of(manifest.sender, "from")
+    return _taken(_message_id(invocation, sender), draft.recipients, _words(said))
+
+
+def _taken(message_id: str, recipients: list[str], said: str) -> Success:
+    return Success({"message_id": message_id, "recipients": recipients, "server_reply": said})
 
 
 def _given(fields: dict[str, Any], name: str) -> list[Any]:

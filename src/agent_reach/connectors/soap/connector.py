@@ -24,9 +24,9 @@ _MESSAGE_ID = re.compile(rb"(?<=>)urn:uuid:[0-9a-f-]+(?=</wsa:MessageID>)")
 
 
 class SoapConnector:
-    def __init__(self, manifest: SoapManifest, host: Host) -> None:
+    def __init__(self, manifest: SoapManifest, host: Host, exchange: Exchange | None = None) -> None:
         self._manifest = manifest
-        self._exchange = Exchange(manifest, host.off_limits)
+        self._exchange = exchange or Exchange(manifest, host.off_limits)
         self._loading: asyncio.Task[dict[str, Messages]] | None = None
 
     async def close(self) -> None:

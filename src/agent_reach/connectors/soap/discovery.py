@@ -45,6 +45,16 @@ async def discover(manifest: SoapManifest, host: Host, invocation: Invocation) -
     )
 
 
+def discover_offline(manifest: SoapManifest, action: str) -> Discovered:
+    try:
+        return _pinned(manifest)
+    except MissingDocument as missing:
+        raise InvalidConnector(
+            f"wsdl: {missing.address} would have to be fetched. Save the WSDL beside the manifest and write "
+            "`wsdl: ${file:service.wsdl}`, with what it imports in `documents`"
+        ) from None
+
+
 async def _fetch(
     exchange: Exchange, invocation: Invocation, origin: URL, address: str, encoding: str | None
 ) -> str | Failure:

@@ -2,6 +2,7 @@
 
 from agent_reach.connectors.base import Connector, Host, Invocation, Kind, Outgoing
 from agent_reach.connectors.sql.manifest import SqlAction, SqlManifest
+from agent_reach.connectors.sql.rows import read_saved
 from agent_reach.connectors.sql.sqlite import SqliteConnector
 
 
@@ -20,4 +21,4 @@ def _describe(manifest: SqlManifest, invocation: Invocation) -> Outgoing:
     return Outgoing("SQL", manifest.url, values, action.statement)
 
 
-KIND = Kind(SqlManifest, _open, describe=_describe)
+KIND = Kind(SqlManifest, _open, describe=_describe, read_saved=read_saved)

@@ -8,9 +8,20 @@ from typing import Any
 
 import msgspec
 
-from agent_reach.connectors.base import MAX_UPSTREAM_BYTES, Failure, Invocation, Outcome, Success, Unread
+from agent_reach.connectors.base import (
+    MAX_UPSTREAM_BYTES,
+    Failure,
+    Invocation,
+    Outcome,
+    SavedAnswer,
+    Success,
+    Unread,
+    UnusableAnswer,
+)
+from agent_reach.connectors.sql.manifest import SqlAction, SqlManifest
 from agent_reach.manifest.expressions import root_fields
 from agent_reach.net.offload import OffloadFailed, in_turn, offload
+from agent_reach.protocol import jsonio
 from agent_reach.protocol.jsonio import LARGE_BYTES, MEDIUM_BYTES
 
 # Gives, for each column, what makes a JSON value of its cell. It is as `net.offload` takes a function.
@@ -100,6 +111,31 @@ def _objection(
     if not isinstance(verdict, Failure):
         return None
     return replace(verdict, certainty="not_done") if verdict.certainty == "maybe_done" else verdict
+
+
+async def read_saved(manifest: SqlManifest, invocation: Invocation, saved: SavedAnswer) -> Outcome | Unread:
+    action, expected = invocation.action, "a list of rows, such as [{id: 7}], or {changed: 1, rows: []}"
+    assert isinstance(action, SqlAction)
+    given = saved.json(expected)
+    given = given if isinstance(given, dict) else {"rows": given}
+    found = given.get("rows", [])
+    are_rows = isinstance(found, list) and all(isinstance(row, dict) for row in found)
+    if saved.status is not None or given.keys() - {"rows", "changed", "truncated"} or not are_rows:
+        raise UnusableAnswer(f"write {expected}")
+    rows = Rows(action.max_rows)
+    rows.name_columns(columns := dict.fromkeys(name for row in found for name in row))
+    for row in found:
+        cells = [jsonio.dumps(row.get(name)) for name in columns]
+        rows.add(cells, sum(map(len, cells)))
+    loaders = partial(_json_loaders, len(columns))
+    if action.effect == "read":
+        return rows.result(None, loaders)
+    result = rows.result(given.get("changed", len(found)), loaders)
+    return await objection(result, invocation) or result
+
+
+def _json_loaders(count: int) -> list[Callable[[bytes], Any]]:
+    return [jsonio.loads] * count
 
 
 def statement_seconds(invocation: Invocation) -> float:
