@@ -57,6 +57,10 @@ def test_the_quickstart_and_the_examples_of_calling(reader):
     assert reader.follow(reader.open("docs/api.md")) >= 3
 
 
+def test_the_guide_to_writing_a_connector(reader):
+    assert reader.follow(reader.open("docs/authoring.md").partition("## The keys of an example")[0]) == 4
+
+
 def test_the_examples_of_operating(reader):
     assert reader.follow(reader.open("docs/operating.md")) >= 1
 
@@ -226,8 +230,10 @@ def test_the_architecture_page_has_the_packages_and_layers_in_their_order():
         return re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?`) \|", section, re.M)))
 
     assert first_column("Layout") == re.findall(r"\w+", " ".join(contract["layers"]))
+    reading = (ROOT / "src/agent_reach/calls/layering.py").read_text().partition("    return [")[2]
+    stack = re.sub(r" +\*reading\(.*", lambda _: textwrap.indent(reading, "    "), stack)
     admission, execution = stack.partition("def _for(")[0].split("def _execution(")
-    attempts, _, around = execution.partition("return _stack(")
+    attempts, _, around = execution.partition("return stacked(")
     layer = (
         r"^ {12}(?:\(.*?, |inner=)(?:parts\.|self\._?)?(?:tracer\.masker\.)?"
         r"([\w.]+)(?:\(.*\))?\)?,(?:  #.*)?$"
