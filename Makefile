@@ -11,13 +11,14 @@ READY = .venv/.ready
 # MCP libraries that cannot share an environment with ours.
 PEER = .venv-fastmcp
 MCP1 = .venv-mcp1
+DOJO = .venv-agentdojo
 # The release that `make bench` compares with.
 RELEASE = 25833d9
 RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
-.PHONY: help demo setup test lint index bench crash simulate fuzz pin
+.PHONY: help demo setup test lint index bench agentdojo crash simulate fuzz pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
@@ -25,6 +26,7 @@ help:
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make index   rewrite the commands' index of the admin operations"
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
+	@echo "make agentdojo  replay AgentDojo's tasks and attacks under a policy (ARGS=--help)"
 	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
 	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
 	@echo "make fuzz    fuzz each parser for a minute with atheris (ARGS=--help)"
@@ -50,6 +52,9 @@ index: $(READY)
 
 bench: $(READY) $(PEER)/.ready $(RELEASED)/.ready
 	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python --release-python $(RELEASED)/bin/python $(ARGS)
+
+agentdojo: $(READY) $(DOJO)/.ready
+	@$(BIN)/python -m benchmarks.agentdojo --python $(DOJO)/bin/python $(ARGS)
 
 crash: $(READY)
 	@$(BIN)/python -m tests.crash $(ARGS)
@@ -86,7 +91,8 @@ $(READY): requirements.txt pyproject.toml | $(BIN)/pip
 
 $(PEER)/.ready: benchmarks/fastmcp.txt
 $(MCP1)/.ready: tests/connectors/peers/mcp1.txt
-$(PEER)/.ready $(MCP1)/.ready: | $(BIN)/pip
+$(DOJO)/.ready: benchmarks/agentdojo/agentdojo.txt
+$(PEER)/.ready $(MCP1)/.ready $(DOJO)/.ready: | $(BIN)/pip
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(call INSTALL_IN,$(@D)/bin/python) -qq --no-deps --requirement $^
 	@touch $@

@@ -146,6 +146,10 @@ class Servers:
         env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_HOME": str(self._folder / "fastmcp")}
         return self._start("fastmcp", command, port, token, env)
 
+    def agentdojo(self, python: Path, mark: str) -> Server:
+        port = _free_port()
+        return self._start("agentdojo", [python, HERE / "agentdojo/upstream.py", str(port), mark], port, "", {})
+
     def gateway(
         self,
         upstream: Server,
