@@ -86,7 +86,7 @@ class Replay:
         """The call's reply, and whether a person had to approve it first."""
         if held := _held(reply := self._invoke(call)):
             self._admin("POST", f"approvals/{held}/approve")
-            reply = self._agent("GET", f"tasks/{held}?wait=60", None).json()
+            reply = _checked(self._agent("GET", f"tasks/{held}?wait=60", None))["result"]
         return reply, bool(held)
 
     def _invoke(self, call: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class Replay:
 
 
 def _held(reply: dict[str, Any]) -> str | None:
-    return reply["task"]["id"] if (reply.get("task") or {}).get("state") == "AWAITING_APPROVAL" else None
+    return reply["task_id"] if reply["status"] == "accepted" and "approval" in (reply["meta"] or {}) else None
 
 
 def _checked(answer: httpx.Response) -> Any:
