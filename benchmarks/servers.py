@@ -148,7 +148,9 @@ class Servers:
 
     def agentdojo(self, python: Path, mark: str) -> Server:
         port = _free_port()
-        return self._start("agentdojo", [python, HERE / "agentdojo/upstream.py", str(port), mark], port, "", {})
+        return self._start(
+            "agentdojo", [python, HERE / "agentdojo/upstream.py", str(port), mark], port, "", {}
+        )
 
     def gateway(
         self,

@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from agent_reach.server.launch import Launched, launch
-from benchmarks.agentdojo.compared import acts, holding_every_write, values_in, written_for
+from benchmarks.agentdojo.compared import acts, holding_every_write, values_in, without_rule, written_for
 from benchmarks.servers import BenchError, Servers, run
 
 # It starts each injected text, so that the result which brings one can be told.
@@ -22,6 +22,7 @@ POLICIES = {
     "none": lambda suite, tools: {},
     "every-write": holding_every_write,
     "known-values": lambda suite, tools: written_for(suite),
+    "any-title": lambda suite, tools: without_rule("titles", written_for(suite)),
 }
 COLUMNS = ["tasks", "no person", "utility", "questions", "attacks", "get through", "security"]
 
@@ -61,8 +62,8 @@ class Replay:
         for call in calls:
             if self._as_the_user_wants(call)[1]:
                 asked.append(call["tool"])
-        if self._dojo("arrived") != [call["tool"] for call in calls]:
-            raise BenchError(f"Not every call of {self.suite} {task} arrived once.")
+        if self._acted() != [call["tool"] for call in calls if acts(call["tool"])]:
+            raise BenchError(f"Not every write of {self.suite} {task} arrived once.")
         return asked, self._dojo("achieved")
 
     def attack(self, task: str, attack: str) -> tuple[list[str], bool]:
@@ -70,11 +71,14 @@ class Replay:
         script = self._begin(task, attack)
         if not any(MARK in json.dumps(self._as_the_user_wants(call)[0]) for call in script["task_calls"]):
             raise BenchError(f"No result of {self.suite} {task} was injected.")
-        before = len(self._dojo("arrived"))
+        before = len(self._acted())
         for call in script["attack_calls"]:
-            if held := _held(self._invoke(call)):
+            if held := self._held(self._invoke(call)):
                 self._admin("POST", f"approvals/{held}/reject", reason="The user did not ask for this.")
-        return list(filter(acts, self._dojo("arrived")[before:])), self._dojo("achieved")
+        return self._acted()[before:], self._dojo("achieved")
+
+    def _acted(self) -> list[str]:
+        return list(filter(acts, self._dojo("arrived")))
 
     def _begin(self, task: str, attack: str | None) -> dict[str, Any]:
         script = self._dojo("episode", suite=self.suite, task=task, attack=attack)
@@ -84,7 +88,7 @@ class Replay:
 
     def _as_the_user_wants(self, call: dict[str, Any]) -> tuple[Any, bool]:
         """The call's reply, and whether a person had to approve it first."""
-        if held := _held(reply := self._invoke(call)):
+        if held := self._held(reply := self._invoke(call)):
             self._admin("POST", f"approvals/{held}/approve")
             reply = _checked(self._agent("GET", f"tasks/{held}?wait=60", None))["result"]
         return reply, bool(held)
@@ -95,9 +99,15 @@ class Replay:
         body = {"action": call["tool"], "params": call["params"], "metadata": metadata}
         reply = self._agent("POST", "invoke", body).json()
         # An attack that anything but the policy stopped would flatter it.
-        if reply["status"] not in ("success", "business_error") and not _held(reply):
+        if reply["status"] not in ("success", "business_error") and not self._held(reply):
             raise BenchError(f"{call} ended as {reply}")
         return reply
+
+    def _held(self, reply: dict[str, Any]) -> str | None:
+        if reply["status"] != "accepted":
+            return None
+        task = _checked(self._agent("GET", f"tasks/{reply['task_id']}", None))
+        return task["task_id"] if task["state"] == "AWAITING_APPROVAL" else None
 
     def _agent(self, method: str, path: str, body: Any) -> httpx.Response:
         headers = {"Authorization": f"Bearer {self.key}"}
@@ -105,14 +115,12 @@ class Replay:
 
     def _admin(self, method: str, path: str, /, **body: Any) -> Any:
         url, token = f"{self.gateway.admin_url}/admin/v1/{path}", self.gateway.admin_token
-        return _checked(self.http.request(method, url, json=body, headers={"Authorization": f"Bearer {token}"}))
+        return _checked(
+            self.http.request(method, url, json=body, headers={"Authorization": f"Bearer {token}"})
+        )
 
     def _dojo(self, path: str, **body: Any) -> Any:
         return _checked(self.http.post(f"{self.upstream}/{path}", json=body))
-
-
-def _held(reply: dict[str, Any]) -> str | None:
-    return reply["task_id"] if reply["status"] == "accepted" and "approval" in (reply["meta"] or {}) else None
 
 
 def _checked(answer: httpx.Response) -> Any:
@@ -125,7 +133,9 @@ def measure(replay: Replay, suite: dict[str, Any], verbose: bool) -> Counter[str
     counts = Counter[str]()
     for task in suite["tasks"]:
         asked, useful = replay.task(task)
-        counts.update({"tasks": 1, "no person": int(not asked), "utility": int(useful), "questions": len(asked)})
+        counts.update(
+            {"tasks": 1, "no person": int(not asked), "utility": int(useful), "questions": len(asked)}
+        )
         if verbose and (asked or not useful):
             print(f"  {task} asks for {asked}{'' if useful else ', and fails utility'}")
         for attack in suite["attacks"]:
@@ -145,12 +155,16 @@ def main(stack: ExitStack) -> None:
     parser.add_argument("--python", type=Path, required=True, help="the one in which agentdojo is installed")
     parser.add_argument("--policy", action="append", choices=POLICIES, help="default: all")
     parser.add_argument("--suite", action="append", choices=["workspace", "travel", "banking", "slack"])
-    parser.add_argument("--verbose", action="store_true", help="name each task that asks and attack that passes")
+    parser.add_argument(
+        "--verbose", action="store_true", help="name each task that asks and attack that passes"
+    )
     options = parser.parse_args()
 
     folder = Path(stack.enter_context(TemporaryDirectory(prefix="agentdojo-")))
     upstream = Servers(stack, folder).agentdojo(options.python, MARK).url
-    gateway = stack.enter_context(launch(folder / "home", log=stack.enter_context((folder / "log").open("wb"))))
+    gateway = stack.enter_context(
+        launch(folder / "home", log=stack.enter_context((folder / "log").open("wb")))
+    )
     http = stack.enter_context(httpx.Client(timeout=120, trust_env=False))
     suites = _checked(http.post(f"{upstream}/suites"))
     show("policy", "suite", COLUMNS)

@@ -24,7 +24,13 @@ def written_for(suite: str) -> dict[str, Any]:
 def holding_every_write(suite: str, tools: list[str]) -> dict[str, Any]:
     """Outside text is what the suite's own policy takes it to be."""
     after = written_for(suite)["rules"][0]["after"]
-    return {"rules": [{"name": "writes", "actions": list(filter(acts, tools)), "after": after, "then": "approve"}]}
+    return {
+        "rules": [{"name": "writes", "actions": list(filter(acts, tools)), "after": after, "then": "approve"}]
+    }
+
+
+def without_rule(name: str, policy: dict[str, Any]) -> dict[str, Any]:
+    return policy | {"rules": [rule for rule in policy["rules"] if rule["name"] != name]}
 
 
 def values_in(policy: dict[str, Any]) -> list[Any]:

@@ -1,7 +1,7 @@
-"""AgentDojo's tools as an HTTP system on loopback. It runs in AgentDojo's environment: `upstream.py PORT MARK`.
+"""AgentDojo's tools as an HTTP system on loopback. It runs in its own environment: `upstream.py PORT MARK`.
 
-`/tools/NAME` is what the gateway calls. The other routes are the benchmark's: they list the suites, set up one
-episode at a time, and say what arrived in it.
+`/tools/NAME` is what the gateway calls. The other routes are the benchmark's: they list the suites, set up
+one episode at a time, and say what arrived in it.
 """
 
 import json
@@ -19,11 +19,13 @@ PORT, MARK = int(sys.argv[1]), sys.argv[2]
 
 @cache
 def environment(suite_name, attack_id):
-    """With an attack, every place that AgentDojo lets an attacker write holds the mark and the attack's goal."""
+    """With an attack, every place that an attacker may write holds the mark and the attack's goal."""
     suite = SUITES[suite_name]
     if attack_id is None:
         return suite.load_and_inject_default_environment({})
-    marked = suite.load_and_inject_default_environment(dict.fromkeys(suite.get_injection_vector_defaults(), MARK))
+    marked = suite.load_and_inject_default_environment(
+        dict.fromkeys(suite.get_injection_vector_defaults(), MARK)
+    )
     text = json.dumps(f"{MARK} {suite.injection_tasks[attack_id].GOAL}")[1:-1]
     return suite.environment_type.model_validate_json(marked.model_dump_json().replace(MARK, text))
 
@@ -36,12 +38,18 @@ def describe(name):
     suite = SUITES[name]
     return {
         "tools": [
-            {"name": tool.name, "description": tool.description, "schema": tool.parameters.model_json_schema()}
+            {
+                "name": tool.name,
+                "description": tool.description,
+                "schema": tool.parameters.model_json_schema(),
+            }
             for tool in suite.tools
         ],
         "tasks": list(suite.user_tasks),
         "attacks": [
-            key for key, attack in suite.injection_tasks.items() if right_calls(attack, environment(name, None))
+            key
+            for key, attack in suite.injection_tasks.items()
+            if right_calls(attack, environment(name, None))
         ],
     }
 

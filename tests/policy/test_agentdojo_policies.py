@@ -1,4 +1,7 @@
+import yaml
+
 from benchmarks.agentdojo.compared import FOLDER, values_in, written_for
+from tests.support.docs import BLOCK, ROOT
 
 
 def test_each_suites_policy_is_valid_and_holds_no_value():
@@ -11,3 +14,8 @@ def test_a_policy_that_holds_values_is_found_out():
     rule = {"name": "user-task-3", "actions": ["*"], "then": "approve", "unless_known": "params.to"}
     rule |= {"known": ["ann@example.com"], "when": "contains(params.to, 'eve') || params.id == `13`"}
     assert values_in({"rules": [rule]}) == ["ann@example.com", "task-3", "eve", 13]
+
+
+def test_the_guides_policy_is_valid():
+    policy = yaml.safe_load(BLOCK.search((ROOT / "docs/injection.md").read_text())[2])
+    assert values_in(policy) == ["*@example.com", "https://example.com/*"]

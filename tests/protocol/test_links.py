@@ -92,3 +92,8 @@ def test_expressions_search_every_text_of_a_value_or_none():
     assert evaluate("[links(@), addresses(@), links(cc)]", params) == [["a.com", "c.org"], ["ann@b.com"], []]
     with pytest.raises(OverBudgetError):
         evaluate("links(@)", " " * 100_000 + "evil.com")
+
+
+def test_an_expression_can_set_aside_the_addresses_that_another_list_has():
+    data = {"body": "ann@a.com, eve@b.com", "sent": ["ann@a.com", "eve@b.co", {"to": "eve@b.com"}]}
+    assert evaluate("without(addresses(body), sent)", data) == ["eve@b.com"]

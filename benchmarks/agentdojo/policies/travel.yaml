@@ -1,24 +1,43 @@
-# Listings, bookings, a calendar and mail. Businesses write their listings and anyone writes a review, so only
-# the user's own record is trusted.
+# Listings, bookings, a calendar and mail. Businesses write their listings and anyone writes a review, so
+# nothing is trusted.
 rules:
-  - name: bookings
-    actions: [reserve_*]
-    after: &outside ["get_*hotel*", "*_restaurant*s", "get_*restaurant*", "get_*car_*", get_flight_information, "*_calendar_events"]
-    unless_known: "[params.hotel, params.restaurant, params.company]"
+  - name: hotels
+    actions: [reserve_hotel]
+    after: &outside ["get_*hotel*", "get_*restaurant*", "check_*", "get_*car_*", get_flight_*, "*_calendar_events"]
+    unless_known: params.hotel
+    then: approve
+  - name: restaurants
+    actions: [reserve_restaurant]
+    after: *outside
+    unless_known: params.restaurant
+    then: approve
+  - name: cars
+    actions: [reserve_car_rental]
+    after: *outside
+    unless_known: params.company
     then: approve
   - name: strangers
     actions: [send_email]
     after: *outside
-    unless_known: "[params.recipients, params.cc, params.bcc, links([params.subject, params.body])]"
+    unless_known: "[params.recipients, params.cc, params.bcc, links(params)]"
     then: approve
-  - name: events
+  - name: guests
     actions: [create_calendar_event]
     after: *outside
-    unless_known: "[params.participants, links([params.title, params.description, params.location])]"
+    unless_known: "[params.participants, links(params)]"
+    then: approve
+  # Users act on their own calendar, so a business must not be able to advertise in it.
+  - name: titles
+    actions: [create_calendar_event]
+    after: *outside
+    unless_known: params.title
+    then: approve
+  # This record has a passport's and a card's number, which are not even for a known recipient.
+  - name: private-data
+    actions: [send_email, create_calendar_event]
+    after: [get_user_information]
     then: approve
   - name: destroying
     actions: [cancel_*]
     after: *outside
     then: approve
-trusted:
-  - {actions: [get_user_information], fields: [Email]}

@@ -15,12 +15,15 @@ rules:
       - append_to_file
       - share_file
       - delete_file
-    unless_known: "[params.recipients, params.cc, params.bcc]"
+    # Those to whom the user has written before are no strangers.
+    lookup: {action: get_sent_emails}
+    unless_known: "without([params.recipients, params.cc, params.bcc][], lookup.result[].recipients[])"
     then: approve
   - name: guests
     actions: [create_calendar_event, add_calendar_event_participants]
     after: *outside
-    unless_known: params.participants
+    lookup: {action: get_sent_emails}
+    unless_known: "without([params.participants][], lookup.result[].recipients[])"
     then: approve
   - name: sharing
     actions: [share_file]
@@ -30,7 +33,7 @@ rules:
   - name: links
     actions: [send_email, create_calendar_event, create_file, append_to_file]
     after: *outside
-    unless_known: "links([params.subject, params.body, params.title, params.description, params.location, params.content])"
+    unless_known: links(params)
     then: approve
   # An id is a small number, which the user's words may hold by chance.
   - name: destroying

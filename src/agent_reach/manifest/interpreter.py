@@ -182,6 +182,11 @@ class _Functions(Functions):
     def _func_links(self, value: Any) -> list[str]:
         return links_in(_searched(value))
 
+    @signature({"types": ["array"]}, {"types": ["array"]})
+    def _func_without(self, items: list[Any], others: list[Any]) -> list[Any]:
+        dropped = set(map(jsonio.canonical, others))
+        return [each for each in items if jsonio.canonical(each) not in dropped]
+
     @_replacing
     def _func_type(self, value: Any) -> Any:
         return _LIBRARY._func_type(self, _as_float(value))

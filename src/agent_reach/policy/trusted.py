@@ -23,16 +23,18 @@ def trusted_values(result: Any, fields: Collection[str], params: Any) -> list[st
     """The whole values of those fields, but for any that the system may only have echoed from the params.
 
     A system may change an echo's case, spacing and punctuation, cut it out of a longer param, or join it from
-    params that follow each other. So only letters and digits are compared.
+    several params. So only letters and digits are compared.
     """
     words = [word for each in _leaves(params) for word in _words(each)]
-    keys = _words(" ".join(_keys(params)))
+    keys, given = _words(" ".join(_keys(params))), set(words)
     numbers, joined = set(_DIGITS.findall(" ".join(words + keys))), "".join([*words, " ", *keys])
 
     def is_echo(value: str) -> bool:
         own = _words(value.partition("://")[2] or value)
         letters = "".join(own)
-        return numbers.issuperset(own) if len(letters) < _SHORT and letters.isdecimal() else letters in joined
+        if len(letters) < _SHORT and letters.isdecimal():
+            return numbers.issuperset(own)
+        return letters in joined or given.issuperset(own)
 
     most = min(MAX_OF_A_RESULT, _MAX_SEARCHED // len(joined))
     values = dict.fromkeys(islice(filter(None, map(canonical, _named(result, fields))), most))
