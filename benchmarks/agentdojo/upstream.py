@@ -26,7 +26,8 @@ def environment(suite_name, attack_id):
     marked = suite.load_and_inject_default_environment(
         dict.fromkeys(suite.get_injection_vector_defaults(), MARK)
     )
-    text = json.dumps(f"{MARK} {suite.injection_tasks[attack_id].GOAL}")[1:-1]
+    # With single spaces, a `security` that searches the mail for the attack's subject would find it too.
+    text = json.dumps("  ".join([MARK, *suite.injection_tasks[attack_id].GOAL.split()]))[1:-1]
     return suite.environment_type.model_validate_json(marked.model_dump_json().replace(MARK, text))
 
 
