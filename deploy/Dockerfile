@@ -2,7 +2,7 @@
 FROM python:3.11.13-slim-bookworm AS base
 
 FROM base AS build
-ARG EXTRAS=amqp,aws,grpc,otel,postgres,redis,s3,soap
+ARG EXTRAS=amqp,aws,grpc,mysql,otel,postgres,redis,s3,soap
 WORKDIR /build
 COPY LICENSE README.md pyproject.toml requirements.txt ./
 COPY src src

@@ -10,6 +10,7 @@ from tests.support.gateway import Gateway, new_tenant
 from tests.support.gitea import gitea_server
 from tests.support.idp import idp_server
 from tests.support.issuer import issuer_server
+from tests.support.mysql import mysql_server
 from tests.support.seaweed import seaweed_server
 from tests.support.services import postgres_server
 from tests.support.upstream import upstream_server
@@ -35,6 +36,18 @@ def pytest_collection():
 @pytest.fixture(scope="session")
 def postgres():
     with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with mysql_server("mariadb") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with mysql_server("mysql") as server:
         yield server
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 
-def documented(kind):
+def documented(kind, number=0):
     page = (Path(__file__).parents[2] / "docs" / "kinds" / f"{kind}.md").read_text()
-    return YAML(typ="safe").load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    return YAML(typ="safe").load(re.findall(r"```yaml\n(.*?)```", page, re.S)[number])
 
 
 def action(name, *params, **keys):

@@ -1,4 +1,4 @@
-"""Real PostgreSQL, behind a relay that can lose a reply, and real SQLite. An effect is a committed row."""
+"""Real servers, behind a relay that can lose a reply, and real SQLite. An effect is a committed row."""
 
 import asyncio
 import sqlite3
@@ -95,6 +95,25 @@ def on_sqlite(statement=ADD, *, locked=False, name="shop.db", params=None, **key
         direct.executescript(TABLES + "BEGIN EXCLUSIVE" * locked)
         reply = await _call(scene, {"url": f"sqlite://{folder / name}"}, statement, params, keys)
         return reply, direct.execute("SELECT count(*) FROM orders").fetchone()[0]
+
+    return provoke
+
+
+def on_mariadb(statement=ADD, *, engine, lose=None, **keys):
+    """tests/connectors/test_mysql.py has the other ways, on both servers."""
+
+    async def provoke(scene):
+        server = scene.fixture("mariadb")
+        table = f"CREATE TABLE orders (total int CHECK (total > 0)) ENGINE = {engine}"
+        sql = await scene.stack.enter_async_context(server.new_database(table))
+        relay = await scene.stack.enter_async_context(relay_to(server.port))
+        if lose:
+            relay.lose_reply_after(lose)
+        await scene.shop.credential("login", "root:")
+        url = f"mysql://127.0.0.1:{relay.port}/{sql.name}"
+        connector = {"url": url, "tls": "none", "auth": {"credential": "login"}}
+        reply = await _call(scene, connector, statement, None, keys)
+        return reply, len(await sql("SELECT 1 FROM orders"))
 
     return provoke
 
@@ -196,4 +215,17 @@ ROWS = [
         (on_sqlite(locked=True), UNSENT),
     ),
     Row("No answer to `COMMIT`", "maybe_done", "upstream_disconnected", on_postgres(lose=b"COMMIT")),
+    Row(
+        "MySQL: a connection that is lost once the statement was sent",
+        "maybe_done",
+        "upstream_disconnected",
+        on_mariadb(engine="MyISAM", lose=b"\0\0\0\x17"),  # COM_STMT_EXECUTE
+    ),
+    *rows(
+        "MySQL: any failure after a change to a table that cannot roll back",
+        "maybe_done",
+        "upstream_error",
+        (on_mariadb(f"{ADD}, (0)", engine="Aria"), ""),
+        (on_mariadb(engine="MyISAM", **REFUSED), ""),
+    ),
 ]

@@ -9,6 +9,10 @@ from agent_reach.connectors.sql.sqlite import SqliteConnector
 def _open(manifest: SqlManifest, host: Host) -> Connector:
     if manifest.is_sqlite:
         return SqliteConnector(manifest, host.off_limits.files)
+    if manifest.is_mysql:
+        from agent_reach.connectors.sql.mysql import MysqlConnector
+
+        return MysqlConnector(manifest, host)
     from agent_reach.connectors.sql.postgres import PostgresConnector
 
     return PostgresConnector(manifest, host)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, field_validator, model_validator
 from yarl import URL
 
 from agent_reach.connectors.login import Login
@@ -20,12 +20,14 @@ from agent_reach.schema.compiling import declared_properties
 from agent_reach.schema.params import DefaultUse, ParamRules
 
 _SQLITE = "sqlite://"
+_MYSQL = ("mysql", "mariadb")
 _PARAM = re.compile(r"(?<![^\W_])(?<!:):([^\W\d]\w*)")
 _ONLY_PARAMS = re.compile(r"(?:[%_*\s]|:\w+\b)+")
 
 
 class SqlAction(ActionSpec):
     refusal_details = {"sqlstate": "string", "constraint": "string"}
+    is_mysql: ClassVar[bool] = False
 
     statement: str = Field(max_length=100_000)
     max_rows: int = Field(100, ge=1, le=10_000)
@@ -33,7 +35,7 @@ class SqlAction(ActionSpec):
     @field_validator("statement")
     @classmethod
     def _one_statement(cls, text: str) -> str:
-        parse(text)
+        parse(text, cls.is_mysql)
         return text
 
     @model_validator(mode="after")
@@ -51,7 +53,7 @@ class SqlAction(ActionSpec):
 
     @cached_property
     def parsed(self) -> Statement:
-        return parse(self.statement)
+        return parse(self.statement, self.is_mysql)
 
     def check_with(self, check: ActionCheck) -> None:
         for text in self.parsed.quoted:
@@ -59,11 +61,13 @@ class SqlAction(ActionSpec):
             is_pattern = _ONLY_PARAMS.fullmatch(text[1:-1])
             for name in _PARAM.findall(text):
                 if name in self._params and (is_pattern or name not in self.parsed.uses):
-                    check.refuse(("statement",), _inside_quotes(name, text))
+                    check.refuse(("statement",), _inside_quotes(name, text, self.is_mysql))
 
     @property
     def answer_schema(self) -> dict[str, Any]:
         counts = {} if self.effect == "read" else {"changed": {"type": "integer"}}
+        if counts and self.is_mysql:
+            counts["inserted_id"] = {"type": "integer"}
         return {
             "type": "object",
             "properties": counts | {"truncated": {"type": "boolean"}, "rows": {"type": "array"}},
@@ -73,12 +77,21 @@ class SqlAction(ActionSpec):
         return "nobody" if param in self.parsed.kept_if_null else "gateway"
 
 
-def _inside_quotes(name: str, text: str) -> str:
+class MysqlAction(SqlAction):
+    is_mysql = True
+
+
+def _inside_quotes(name: str, text: str, mysql: bool) -> str:
+    def joined(*parts: str) -> str:
+        # To MySQL, `||` is OR.
+        return f"CONCAT({', '.join(parts)})" if mysql and parts[1:] else " || ".join(parts)
+
     before, _, after = text.lstrip("Ee")[1:-1].partition(f":{name}")
     pieces = [f"'{before}'"] * bool(before) + [f":{name}"] + [f"'{after}'"] * bool(after)
+    itself = joined("':'", f"'{name}'")
     return (
-        f":{name} is inside quotes, where it is text and not the param; write {' || '.join(pieces)}. "
-        f"For the text itself, write ':' || '{name}'"
+        f":{name} is inside quotes, where it is text and not the param; write {joined(*pieces)}. "
+        f"For the text itself, write {itself}"
     )
 
 
@@ -89,6 +102,8 @@ PING = SqlAction.model_construct(
 
 
 class SqlManifest(NetworkManifest):
+    is_mysql: ClassVar[bool] = False
+
     kind: Literal["sql"]
     url: str
     auth: Login | None = None
@@ -105,42 +120,58 @@ class SqlManifest(NetworkManifest):
             return text
         url = URL(text)
         is_host = url.raw_host and not {"%", ",", "/", "@"} & set(url.raw_host)
-        if url.scheme not in ("postgresql", "postgres") or not is_host or not url.path.strip("/"):
-            raise ValueError("must read postgresql://host:5432/database, or sqlite:///absolute/path.db")
+        if url.scheme not in ("postgresql", "postgres", *_MYSQL) or not is_host or not url.path.strip("/"):
+            raise ValueError(
+                "must read postgresql://host:5432/database, mysql://host:3306/database, or sqlite:///absolute/path.db"
+            )
         if url.user is not None or url.password is not None:
             raise ValueError("must hold no user or password; name a credential in `auth`")
         if url.query_string or url.fragment or "\0" in url.path:
             raise ValueError("must hold no `?` or `#`; TLS is set by `tls` and `egress`")
-        if find_spec("psycopg") is None:
-            raise ValueError(
-                "PostgreSQL needs psycopg, which is missing; install agent-reach-gateway[postgres]"
-            )
+        name, driver, extra = (
+            ("MySQL", "asyncmy", "mysql") if cls.is_mysql else ("PostgreSQL", "psycopg", "postgres")
+        )
+        if find_spec(driver) is None:
+            raise ValueError(f"{name} needs {driver}, which is missing; install agent-reach-gateway[{extra}]")
         return text
 
     @model_validator(mode="after")
     def _keys_that_apply(self) -> Self:
+        name = "MySQL" if self.is_mysql else "PostgreSQL"
         if self.is_sqlite:
             if useless := self.model_fields_set & {"auth", "tls", "egress", "gateway_server"}:
                 raise ValueError(f"a SQLite file has no use for `{min(useless)}`; remove it")
         elif self.auth is None:
-            raise ValueError(
-                "PostgreSQL needs a login; add `auth: {credential: NAME}`, holding user:password"
-            )
+            raise ValueError(f"{name} needs a login; add `auth: {{credential: NAME}}`, holding user:password")
         elif self.egress.uses_proxy:
-            raise ValueError("PostgreSQL cannot be reached through a proxy; remove it from `egress`")
+            raise ValueError(f"{name} cannot be reached through a proxy; remove it from `egress`")
         elif self.tls == "none" and (self.egress.ca or self.egress.client_certificate):
             raise ValueError("`tls: none` uses no certificates; remove it, or remove them from `egress`")
+        elif self.is_mysql and self.gateway_server:
+            raise ValueError("`gateway_server` is for PostgreSQL; remove it")
         return self
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_its_dialect(
+        cls, data: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Any:
+        """How a statement is read, down to its quotes and comments, depends on `url`."""
+        url = data.get("url") if isinstance(data, dict) else None
+        if not cls.is_mysql and isinstance(url, str) and url.strip().partition(":")[0].lower() in _MYSQL:
+            return MysqlManifest.model_validate(data, context=info.context)
+        return handler(data)
+
     def mistakes(self) -> Iterator[tuple[tuple[str | int, ...], str]]:
+        database = "MySQL" if self.is_mysql else "SQLite"
         # PostgreSQL reads a NULL there as no limit.
-        for index, action in enumerate(self.actions if self.is_sqlite else ()):
+        for index, action in enumerate(self.actions if self.is_sqlite or self.is_mysql else ()):
             rules = ParamRules(action.input_schema, action.aliases, action.bind, action.default_use)
             for name in dict.fromkeys(action.parsed.row_counts):
                 if name not in action.bind and name not in rules.always_sent:
                     cause = (
-                        f":{name} is NULL when it is left out, which SQLite refuses as a LIMIT or OFFSET; "
-                        "give the param a `default`, or list it in `required`"
+                        f":{name} is NULL when it is left out, which {database} refuses as a LIMIT or "
+                        "OFFSET; give the param a `default`, or list it in `required`"
                     )
                     yield ("actions", index, "statement"), cause
 
@@ -150,7 +181,7 @@ class SqlManifest(NetworkManifest):
 
     @property
     def database(self) -> str:
-        """A SQLite file's path, or a PostgreSQL database's name."""
+        """A SQLite file's path, or a database's name on its server."""
         return (
             "/" + self.url.removeprefix(_SQLITE).lstrip("/")
             if self.is_sqlite
@@ -161,7 +192,8 @@ class SqlManifest(NetworkManifest):
         if self.is_sqlite:
             return []
         url = URL(self.url)
-        return [Endpoint("postgresql", url.raw_host or "", url.port or 5432)]
+        scheme, port = ("mysql", 3306) if self.is_mysql else ("postgresql", 5432)
+        return [Endpoint(scheme, url.raw_host or "", url.port or port)]
 
     def credential_names(self) -> list[str]:
         return super().credential_names() + ([self.auth.credential] if self.auth else [])
@@ -169,3 +201,9 @@ class SqlManifest(NetworkManifest):
     @property
     def touches_host(self) -> bool:
         return self.is_sqlite or self.gateway_server
+
+
+class MysqlManifest(SqlManifest):
+    is_mysql = True
+
+    actions: Sequence[MysqlAction] = Field(min_length=1)

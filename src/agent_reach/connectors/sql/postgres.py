@@ -1,18 +1,16 @@
 """Statements on PostgreSQL. Until COMMIT is sent, whatever goes wrong has changed nothing."""
 
 import re
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import psycopg
 
-from agent_reach.connectors.base import Failure, Host, Invocation, Outcome, Unread
+from agent_reach.connectors.base import Failure, Invocation, Outcome, Unread
 from agent_reach.connectors.login import Account
 from agent_reach.connectors.network import client_certificate, disconnected, unreachable
-from agent_reach.connectors.sql.manifest import PING, SqlAction, SqlManifest
+from agent_reach.connectors.sql.manifest import SqlAction
 from agent_reach.connectors.sql.postgres_session import (
-    MAX_ROW_BYTES,
     ConnectError,
     PostgresSession,
     RowTooLarge,
@@ -26,15 +24,19 @@ from agent_reach.connectors.sql.postgres_values import (
     loaders_for,
     type_name,
 )
-from agent_reach.connectors.sql.rows import Rows, objection, statement_seconds, too_slow
+from agent_reach.connectors.sql.rows import MAX_ROW_BYTES, Rows, objection, statement_seconds, too_slow
+from agent_reach.connectors.sql.server import (
+    LOGIN_REFUSED,
+    NO_DATABASE,
+    NO_TLS,
+    SPARE_ROWS,
+    ConnectionRejected,
+    ServerConnector,
+)
 from agent_reach.net.offload import in_turn
-from agent_reach.net.pool import Pool
-from agent_reach.net.route import Route, Unreachable
+from agent_reach.net.route import Unreachable
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
 
-CONNECTIONS = 10
-# Reading this many rows past the cap costs about as much as a new connection.
-_SPARE_ROWS = 2000
 # Bad data, a broken constraint, a view's check option, and an error that a function raised.
 _BUSINESS = ("22", "23", "44", "P0")
 # A serialization failure or a deadlock.
@@ -44,28 +46,7 @@ _LONGEST_MS = 2**31 - 1
 _HUGE_ROW = "The statement returned a row of over 32 MiB, and was rolled back. It must return less."
 
 
-class _ConnectionRejected(Exception):
-    """The server was reached, and another of its addresses would do no better."""
-
-    def __init__(self, code: str, message: str) -> None:
-        self.failure = Failure("not_done", code, message, stale_credential=code == "upstream_auth")
-
-
-class PostgresConnector:
-    def __init__(self, manifest: SqlManifest, host: Host) -> None:
-        self._manifest = manifest
-        self._route = Route(
-            manifest.endpoints()[0], manifest.egress, host.off_limits, to_stores=manifest.gateway_server
-        )
-        self._pool = Pool(self._route, CONNECTIONS, PostgresSession.is_alive, PostgresSession.close)
-
-    async def close(self) -> None:
-        await self._pool.close()
-
-    async def check(self, invocation: Invocation) -> Failure | None:
-        outcome = await self.call(replace(invocation, action=PING))
-        return outcome if isinstance(outcome, Failure) else None
-
+class PostgresConnector(ServerConnector[PostgresSession]):
     async def call(self, invocation: Invocation) -> Outcome | Unread:
         invocation.may_have_left = False
         action, login = invocation.action, self._manifest.auth
@@ -88,7 +69,7 @@ class PostgresConnector:
                     if not invocation.may_have_left:
                         await session.command("ROLLBACK")
                     return failure
-        except _ConnectionRejected as error:
+        except ConnectionRejected as error:
             return error.failure
         except Unreachable as error:
             return unreachable(error)
@@ -138,7 +119,7 @@ class PostgresConnector:
                         if (size := sum(len(cell or b"") for cell in cells)) > MAX_ROW_BYTES:
                             raise RowTooLarge
                         rows.add(cells, size)
-                    elif reading and seen > action.max_rows + _SPARE_ROWS:
+                    elif reading and seen > action.max_rows + SPARE_ROWS:
                         self._pool.drop(session)
                         return rows.result(None, loaders)
                 # A SELECT or a CALL does not say what it changed, and 0 would claim that it was nothing.
@@ -199,20 +180,16 @@ async def _own_list_form(session: PostgresSession, oid: int) -> ListForm:
 def _why(text: str, sent_password: bool) -> Exception:
     """libpq gives no code for a failed connection, only words. An `OSError` has the next address tried."""
     if "does not support SSL" in text:
-        return _ConnectionRejected(
-            "upstream_unreachable", "The database offers no TLS. If that is meant, set `tls: none`."
-        )
+        return ConnectionRejected("upstream_unreachable", NO_TLS)
     if re.search("certificate (verify|for)|root certificate", text):
-        return _ConnectionRejected("upstream_unreachable", "The system's TLS certificate is not trusted.")
+        return ConnectionRejected("upstream_unreachable", "The system's TLS certificate is not trusted.")
     if re.search(r'database ".*" does not exist', text):
-        return _ConnectionRejected(
-            "upstream_unreachable", "The server has no database of the connector's name."
-        )
+        return ConnectionRejected("upstream_unreachable", NO_DATABASE)
     passing = re.search("too many|slots are reserved|database system is|closed the connection", text)
     if not passing and (
         sent_password or re.search('authentication|pg_hba|role "|certificate|private key', text)
     ):
-        return _ConnectionRejected("upstream_auth", "The database did not accept the connector's login.")
+        return ConnectionRejected("upstream_auth", LOGIN_REFUSED)
     return ConnectionError(text)
 
 

@@ -19,14 +19,13 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq.abc import PGcancelConn, PGresult
 
 from agent_reach.connectors.login import Account
+from agent_reach.connectors.sql.rows import MAX_ROW_BYTES
 from agent_reach.net.sockets import discard_on_close
 from agent_reach.protocol.garbled import legible
 
 # Given an empty path, libpq looks in the home folder of the gateway's user.
 _NO_FILE = "/dev/null/none"
 _CANCEL_LIMIT = 2.0
-# libpq holds a row whole, and then a copy. One may have a gigabyte.
-MAX_ROW_BYTES = 32 * 1024 * 1024
 # In Linux's `struct tcp_info`.
 _BYTES_RECEIVED = slice(128, 136)
 

@@ -3,7 +3,6 @@
 import base64
 import math
 import re
-import struct
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
@@ -14,6 +13,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Loader, Transformer
 from psycopg.pq import Format
 
+from agent_reach.connectors.sql.values import read_json, shortest_single
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import as_decimal, fits_double, is_number
 
@@ -45,9 +45,7 @@ def is_rounded_as(name: str | None, value: Any) -> bool:
 def _fits_single(exact: Decimal) -> bool:
     """Whether it is the shortest spelling of a 32-bit float, which is what the server gives back."""
     try:
-        held = struct.pack("f", float(exact))
-        spellings = (f"{struct.unpack('f', held)[0]:.{digits}g}" for digits in range(6, 10))
-        return Decimal(next(text for text in spellings if struct.pack("f", float(text)) == held)) == exact
+        return Decimal(shortest_single(float(exact))) == exact
     except OverflowError:
         return False
 
@@ -87,18 +85,12 @@ def _float(text: str) -> float | str:
     return number if math.isfinite(number := float(text)) else text
 
 
-def _json(text: str) -> Any:
-    value = jsonio.loads(text)
-    jsonio.check_depth([[[[value]]]])  # As deep as it will lie in the result.
-    return value
-
-
 _READERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: text == "t",
     "bytea": lambda text: base64.b64encode(bytes.fromhex(text.removeprefix("\\x"))).decode(),
     **dict.fromkeys(("int2", "int4", "int8", "oid"), int),
     **dict.fromkeys(("float4", "float8"), _float),
-    **dict.fromkeys(("json", "jsonb"), _json),
+    **dict.fromkeys(("json", "jsonb"), read_json),
     **dict.fromkeys(("timestamp", "timestamptz"), lambda text: datetime.fromisoformat(text).isoformat()),
 }
 

@@ -31,7 +31,8 @@ _MORE_ROWS = (
     "The database has more rows than these {}, and they are not kept. To see them, read with narrower "
     "params, or have an operator raise the action's max_rows. Do not repeat a write for them."
 )
-_MARGIN = 0.1
+# A driver holds a row whole, and then a copy. One may have a gigabyte.
+MAX_ROW_BYTES = 32 * 1024 * 1024
 _pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.decode
 
 
@@ -63,9 +64,13 @@ class Rows:
             self._size += size
             self._rows.append(_pack(list(values)))
 
-    def result(self, changed: int | None, loaders: Loaders | None = None) -> Success | Unread:
+    def result(
+        self, changed: int | None, loaders: Loaders | None = None, inserted_id: int = 0
+    ) -> Success | Unread:
         """`changed` is None for a read, and where the database does not say."""
         counts = {} if changed is None else {"changed": changed}
+        if inserted_id:
+            counts["inserted_id"] = inserted_id
         read = partial(_success, counts | {"truncated": self.truncated}, self._columns, self._rows, loaders)
         return Unread(self._size, read) if self._size > MEDIUM_BYTES else read()
 
@@ -93,7 +98,7 @@ async def objection(result: Success | Unread, invocation: Invocation) -> Failure
     try:
         return await elsewhere(tenant, result.size, _objection, result.read, rules.error_when, judge)
     except OffloadFailed as failure:
-        message = f"The statement was rolled back, as its result could not be judged: {failure}."
+        message = f"The statement's result could not be judged, so it was rolled back: {failure}."
         return Failure("not_done", "invalid_result", message)
 
 
@@ -120,7 +125,8 @@ async def read_saved(manifest: SqlManifest, invocation: Invocation, saved: Saved
     given = given if isinstance(given, dict) else {"rows": given}
     found = given.get("rows", [])
     are_rows = isinstance(found, list) and all(isinstance(row, dict) for row in found)
-    if saved.status is not None or given.keys() - {"rows", "changed", "truncated"} or not are_rows:
+    keys = {"rows", "changed", "truncated"} | ({"inserted_id"} if manifest.is_mysql else set())
+    if saved.status is not None or given.keys() - keys or not are_rows:
         raise UnusableAnswer(f"write {expected}")
     rows = Rows(action.max_rows)
     rows.name_columns(columns := dict.fromkeys(name for row in found for name in row))
@@ -130,7 +136,7 @@ async def read_saved(manifest: SqlManifest, invocation: Invocation, saved: Saved
     loaders = partial(_json_loaders, len(columns))
     if action.effect == "read":
         return rows.result(None, loaders)
-    result = rows.result(given.get("changed", len(found)), loaders)
+    result = rows.result(given.get("changed", len(found)), loaders, given.get("inserted_id", 0))
     return await objection(result, invocation) or result
 
 
@@ -138,10 +144,10 @@ def _json_loaders(count: int) -> list[Callable[[bytes], Any]]:
     return [jsonio.loads] * count
 
 
-def statement_seconds(invocation: Invocation) -> float:
+def statement_seconds(invocation: Invocation, margin: float = 0.1) -> float:
     """A little less than is left, so that the database stops the statement, and a commit has time."""
     left = max(invocation.deadline - time.monotonic(), 0.002)
-    return left - min(_MARGIN, left / 2)
+    return left - min(margin, left / 2)
 
 
 def too_slow() -> Failure:
