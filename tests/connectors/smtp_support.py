@@ -1,8 +1,10 @@
 """What the tests of the `smtp` kind share: a real mail server behind a relay."""
 
 import asyncio
+import base64
 import email
 import email.policy
+import re
 import ssl
 
 import trustme
@@ -22,10 +24,27 @@ class Postbox:
         self.mails, self.envelopes, self.logins, self.verdicts = [], [], [], []
         self.receipt = "250 Queued as 42"
         self.password = b"pass:word"
+        self.accepts = lambda user, token: True
+        # Who was logged in as each mail came.
+        self.accounts = []
 
     def authenticate(self, server, session, envelope, mechanism, given):
         self.logins.append((given.login, given.password))
         return AuthResult(success=given.password == self.password, handled=False)
+
+    async def auth_XOAUTH2(self, server, args):
+        return await self._by_token(server, args, r"user=(.+)\x01auth=Bearer (.+)\x01\x01", b"")
+
+    async def auth_OAUTHBEARER(self, server, args):
+        return await self._by_token(server, args, r"n,a=([^,]+),\x01auth=Bearer (.+)\x01\x01", b"\x01")
+
+    async def _by_token(self, server, args, form, giving_up):
+        given = base64.b64decode(args[1]) if args[1:] else await server.challenge_auth("")
+        self.logins.append(login := re.fullmatch(form, given.decode()).groups())
+        if self.accepts(*login):
+            return AuthResult(success=True, auth_data=login[0])
+        assert await server.challenge_auth('{"status": "401"}') == giving_up
+        return AuthResult(success=False, handled=False, message=f"535 5.7.8 Not {base64.b64encode(given)}")
 
     async def handle_MAIL(self, server, session, envelope, address, options):
         if address.startswith("stranger"):
@@ -44,6 +63,7 @@ class Postbox:
     async def handle_DATA(self, server, session, envelope):
         if self.verdicts:
             return self.verdicts.pop(0)
+        self.accounts.append(session.auth_data)
         self.envelopes.append(envelope)
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return self.receipt

@@ -175,3 +175,36 @@ async def test_a_secret_set_from_the_cli_reaches_the_system_and_not_the_agent(aw
 
     assert (await shop.invoke("find", wait=30)).data == {"saw": "Bearer [redacted]"}
     assert upstream.received[0].headers["Authorization"] == "Bearer kept-in-aws"
+
+
+async def test_a_connectors_signatures_pass_motos_check(aws, shop):
+    def policy(**more):
+        return json.dumps(
+            {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", **more}]}
+        )
+
+    async def check_signatures_after(count):
+        async with shop.http.post(
+            f"{aws.url}/moto-api/reset-auth", data=count.encode(), raise_for_status=True
+        ):
+            pass
+
+    role = aws.call("iam", "create_role", RoleName="bot", AssumeRolePolicyDocument=policy())["Role"]["Arn"]
+    aws.call("iam", "put_role_policy", RoleName="bot", PolicyName="all", PolicyDocument=policy(Resource="*"))
+    keys = aws.call("sts", "assume_role", RoleArn=role, RoleSessionName="bot")["Credentials"]
+    key_id, secret, token = keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"]
+    path = "/?Action=ListUsers&Version=2010-05-08"
+    form = {"method": "POST", "path": "/", "form": {"Action": "'CreateUser'", "Version": "'2010-05-08'"}}
+    auth = {"type": "aws_sigv4", "credential": "aws", "region": "us-east-1", "service": "iam"}
+    await shop.credential("aws", f"{key_id}:{secret}:{token}")
+    await shop.register(action("list", "GET", path), action("add", request=form), base_url=aws.url, auth=auth)
+    await check_signatures_after("0")
+    try:
+        added = await shop.invoke("add", {"UserName": "li", "Path": "/订单 a+b/"})
+        assert added.status == "success", added
+        assert "订单 a+b" in str((await shop.invoke("list", {"MaxItems": 5})).data)
+        for wrong in (f"{key_id}:another:{token}", f"{key_id}:{secret}"):
+            await shop.credential("aws", wrong)
+            assert (await shop.invoke("list")).error.code == "upstream_auth"
+    finally:
+        await check_signatures_after("inf")

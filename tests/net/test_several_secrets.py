@@ -1,11 +1,14 @@
 """Several secrets on one request."""
 
 import json
+from decimal import Decimal
 
 import pytest
 
+from agent_reach.connectors.http import KIND
+from agent_reach.credentials.errors import CredentialError
 from agent_reach.manifest.errors import InvalidConnector
-from tests.connectors.http_calls import manifest_of
+from tests.connectors.http_calls import call, invocation_of, manifest_of
 from tests.net.wire import answer
 
 GET = {"method": "GET", "path": "/a"}
@@ -48,3 +51,30 @@ def test_a_list_that_cannot_be_sent_is_refused():
     ]:
         with pytest.raises(InvalidConnector, match=said):
             manifest_of(GET, auth=auth)
+
+
+async def test_a_key_in_the_body_replaces_the_callers_and_leaves_the_rest_as_it_was(wire):
+    post, auth = {"method": "POST", "path": "/a"}, [key(field="token"), key(header="X-App")]
+    params = {"token": "forged", "price": Decimal("0.1234567890123456789"), "name": "茶"}
+    for request, given, sent in [
+        (post, params, '{"token":"a&b","price":0.1234567890123456789,"name":"茶"}'),
+        (post | {"form": {}}, params, "price=0.1234567890123456789&name=%E8%8C%B6&token=a%26b"),
+        (post, {}, '{"token":"a&b"}'),
+        (GET, {"token": "forged"}, ""),
+    ]:
+        manifest = manifest_of(request, given, url=wire.url, auth=auth)
+        await call(manifest, given, secret="a&b")
+        assert (wire.received[-1].target, wire.received[-1].body.decode()) == ("/a", sent)
+        shown = KIND.describe(manifest, invocation_of(manifest.actions[0], given))
+        assert shown.headers["X-App"] == "[redacted]" and "forged" not in str(shown)
+        assert ("redacted" in str(shown.body)) == bool(sent)
+    with pytest.raises(CredentialError, match="the body must be a form"):
+        await call(manifest_of(post | {"multipart": {}}, url=wire.url, auth=auth), params)
+    assert len(wire.received) == 4
+
+
+async def test_a_key_in_the_body_follows_no_redirect_to_another_origin(wire, other):
+    wire.reply = answer(status=307, Location=other.url)
+    post, reads = {"method": "POST", "path": "/a"}, {"effect": "read"}
+    await call(manifest_of(post, url=wire.url, action=reads, auth=key(field="token")), {"a": 1})
+    assert (len(wire.received), other.connections) == (1, 0)

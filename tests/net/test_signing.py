@@ -3,20 +3,27 @@
 import base64
 import hashlib
 import hmac
+import json
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import parse_qsl
+from xml.etree import ElementTree
 
 import pytest
+import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from agent_reach.connectors.http import KIND, signing
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.manifest.errors import InvalidConnector
-from tests.connectors.http_calls import call, manifest_of
+from tests.connectors.http_calls import call, invocation_of, manifest_of, run
 
-PAGE = (Path(__file__).parents[2] / "docs/egress.md").read_text()
-WESTERN, CHINESE = re.findall(r"```yaml\n(auth:.*?)```", PAGE, re.S)
+PAGE = (Path(__file__).parents[2] / "docs/signing.md").read_text()
+WESTERN, CHINESE, WECHAT, TAOBAO, BAIDU = re.findall(r"```yaml\n(auth:.*?)```", PAGE, re.S)
 SECRET = "s3cret-密钥"
 ACTIONS = """
 actions:
@@ -101,6 +108,8 @@ async def test_each_algorithm_covers_the_bytes_that_arrive(wire, algorithm):
         ({"message": "{timestmp}"}, "cannot have {timestmp}"),
         ({"message": "{signature}"}, "cannot have {signature}"),
         ({"query": {"s": "{secret}"}}, "cannot have {secret}"),
+        ({"type": "hash"}, "put {secret} in `message`"),
+        ({"fields": {"sign": "{signature}"}}, "`fields` change the body"),
         ({"headers": {}}, "where the signature goes"),
     ],
 )
@@ -113,3 +122,55 @@ async def test_a_credential_without_its_app_key_says_so(wire):
     with pytest.raises(CredentialError, match="key:secret"):
         await call(signed(wire.url, message="{app_key}"))
     assert wire.connections == 0
+
+
+def params_in(received):
+    """Those of its query and its body, each name once."""
+    body, pairs = received.body.decode(), parse_qsl(received.target.partition("?")[2])
+    if body.startswith("<"):
+        pairs += [(each.tag, each.text) for each in ElementTree.fromstring(body)]
+    else:
+        pairs += json.loads(body).items() if body.startswith("{") else parse_qsl(body)
+    assert len(dict(pairs)) == len(pairs)
+    return dict(pairs)
+
+
+async def test_the_docs_hashes_give_the_signatures_that_their_vendors_publish(wire, monkeypatch):
+    order = {"appid": "wxd930ea5d5a258f4f", "mch_id": "10000100", "device_info": "1000", "body": "test"}
+    order |= {"attach": "", "sign": "forged"}
+    item = {"method": "taobao.item.seller.get", "format": "json", "v": "2.0", "num_iid": 11223344}
+    item["fields"] = "num_iid,title,nick,price,num"
+    words = {"q": "apple", "from": "en", "to": "zh", "sign": "forged"}
+    keys = {"wechat-pay": "192006250b4c09247ec02edce69f6a2d", "baidu": "2015063000000001:12345678"}
+    keys |= {"taobao": "12345678:helloworld", "taobao-session": "test"}
+    get, post = {"method": "GET", "path": "/"}, {"method": "POST", "path": "/"}
+    form, xml = post | {"form": {}}, post | {"xml": {"xml": {name: f"params.{name}" for name in order}}}
+
+    async def lend(name, scope):
+        return keys[name]
+
+    # 2016-01-01 12:00:00 in Beijing.
+    clock = SimpleNamespace(time_ns=lambda: 1451620800 * 10**9, strftime=time.strftime, gmtime=time.gmtime)
+    monkeypatch.setattr(signing, "time", clock)
+    for auth, requests, params, nonce, published in [
+        (WECHAT, [xml, post, form], order, "ibuaiVcKdpRxkhJA", "9A0A8659F005D6984697E2CA0A9CF3B7"),
+        (TAOBAO, [get, form], item, "", "66987CB115214E59E6EC978214934FB8"),
+        (BAIDU, [get, form], words, "1435660288", "f89f9594663708c1605f3d736d01d2d4"),
+    ]:
+        monkeypatch.setattr(signing, "secrets", SimpleNamespace(token_hex=lambda _, nonce=nonce: nonce))
+        for request in requests:
+            manifest = manifest_of(request, params, url=wire.url, **yaml.safe_load(auth))
+            invocation = invocation_of(manifest.actions[0], params)
+            await run(manifest, replace(invocation, get_credential=lend))
+            sent = params_in(wire.received[-1])
+            assert sent["sign"] == published, request
+            shown = KIND.describe(manifest, invocation)
+            assert "sign" in str(shown) and "forged" not in str(shown) and "redacted" in str(shown)
+
+
+async def test_a_hash_covers_the_text_of_an_xml_body_and_not_its_escapes(wire):
+    request = {"method": "POST", "path": "/", "xml": {"xml": {"body": "params.body"}}}
+    await call(manifest_of(request, ["body"], url=wire.url, **yaml.safe_load(WECHAT)), {"body": "茶 & <杯>"})
+    sent = params_in(wire.received[0])
+    message = f"body=茶 & <杯>&nonce_str={sent['nonce_str']}&key=s3cret"
+    assert sent["sign"] == hashlib.md5(message.encode()).hexdigest().upper()

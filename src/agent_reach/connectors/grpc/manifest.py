@@ -71,7 +71,9 @@ class GrpcManifest(NetworkManifest):
             raise ValueError("`egress` has certificates but the url has no TLS; write grpcs://")
         for key in (use for use in listed(self.auth) if isinstance(use, ApiKey)):
             if key.header is None:
-                raise ValueError("gRPC has no query; name the key's metadata with `header: x-api-key`")
+                raise ValueError(
+                    "gRPC has no query or field for a key; name the key's metadata with `header: x-api-key`"
+                )
             _usable_key(key.header)
         for action in self.actions if self.methods else ():
             if "max_messages" in action.model_fields_set and not self.methods[action.name].streams:

@@ -12,18 +12,21 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.manifest.models import Name, Part
 
+# At the top level of a body. It must do as the name of an XML element too.
+FieldName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
+
 
 class Place(NamedTuple):
     """A part of the request that an entry of `auth` fills."""
 
-    part: Literal["header", "query", "path"]
+    part: Literal["header", "query", "field", "path"]
     name: str
     # What an operator sees there.
     shown: str = REDACTED
 
 
 class Proof(NamedTuple):
-    place: Literal["header", "query"]
+    place: Literal["header", "query", "field"]
     name: str
     text: str
     # Forms of the secret that an upstream could echo and that a search for the secret itself would miss.
@@ -78,20 +81,27 @@ class ApiKey(CredentialUse):
     type: Literal["api_key"]
     header: HeaderName | None = None
     query: Annotated[str, StringConstraints(min_length=1)] | None = None
+    field: FieldName | None = None
     prefix: HeaderText = ""
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if (self.header is None) == (self.query is None):
-            raise ValueError("say where the key goes, with either `header: X-Api-Key` or `query: key`")
+        if [self.header, self.query, self.field].count(None) != 2:
+            raise ValueError(
+                "say where the key goes, with one of `header: X-Api-Key`, `query: key` and `field: key`"
+            )
         return self
 
     def places(self) -> list[Place]:
+        if self.field:
+            return [Place("field", self.field)]
         if self.query:
             return [Place("query", self.query)]
         return [Place("header", str(self.header), self.prefix + REDACTED)]
 
     def proof(self, secret: str) -> Proof:
+        if self.field:
+            return Proof("field", self.field, self.prefix + secret)
         if self.query is None:
             return self._header(str(self.header), self.prefix + secret)
         return Proof("query", self.query, escaped(self.prefix + secret))
@@ -114,7 +124,9 @@ Use = TypeVar("Use", bound=CredentialUse)
 def _apart(uses: list[Use]) -> list[Use]:
     taken = set()
     for part, name, _ in (place for use in uses for place in use.places()):
-        if (key := (part, name.lower() if part == "header" else name)) in taken:
+        # Many servers read the query and the body's fields as one set of params.
+        key = (part, name.lower()) if part == "header" else (part == "path", name)
+        if key in taken:
             raise ValueError(f"two entries fill the {part} {name}; give each a place of its own")
         taken.add(key)
     return uses

@@ -8,9 +8,12 @@ from yarl import URL
 from agent_reach.connectors.base import Invocation, Outgoing
 from agent_reach.connectors.http.auth import places_in
 from agent_reach.connectors.http.bodies import InBase64, Multipart, Piece, Streamed, size_of
-from agent_reach.connectors.http.exchange import Request
+from agent_reach.connectors.http.body_fields import fields_of
+from agent_reach.connectors.http.exchange import Request, with_field
 from agent_reach.connectors.http.service import HttpService
+from agent_reach.connectors.http.signing import Signature, in_order
 from agent_reach.connectors.http.styles import escaped
+from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.protocol import jsonio
 
@@ -20,9 +23,20 @@ def described(service: HttpService, request: Request, invocation: Invocation) ->
     headers.update(invocation.trace_headers())
     auth = service.auth_entries()
     headers.update(places_in("header", auth))
-    taken = tuple(f"{escaped(name)}=" for name in places_in("query", auth))
+    in_query, in_body = places_in("query", auth), places_in("field", auth)
+    taken = tuple(f"{escaped(name)}=" for name in in_query | in_body)
+    for use in in_order(auth) if in_body else ():
+        has_fields = fields_of(request.body, headers.get("Content-Type", ""))
+        if isinstance(use, Signature) and not has_fields:
+            in_query |= places_in("field", [use])
+            continue
+        for name in places_in("field", [use]):
+            try:
+                request = with_field(request, name, REDACTED)
+            except CredentialError as error:
+                raise ValueError(str(error)) from None
     pairs = [pair for pair in request.query.split("&") if pair and not pair.startswith(taken)]
-    query = "&".join([*pairs, *(name + REDACTED for name in taken)])
+    query = "&".join([*pairs, *(f"{escaped(name)}={REDACTED}" for name in in_query)])
     path = base.raw_path.rstrip("/") + request.path if request.path else base.raw_path
     for key in places_in("path", auth).values():
         path = f"{path.rstrip('/')}/{key}"

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import unquote
 
@@ -27,12 +27,14 @@ from agent_reach.connectors.base import (
 from agent_reach.connectors.http.answers import message_of, retry_after_of
 from agent_reach.connectors.http.auth import PathKey, places_in
 from agent_reach.connectors.http.bodies import Multipart, Streamed
+from agent_reach.connectors.http.body_fields import fields_of
 from agent_reach.connectors.http.links import note_pages
 from agent_reach.connectors.http.redirects import MAX_REDIRECTS, REDIRECTS, Redirect, redirect_of
 from agent_reach.connectors.http.service import HttpService
-from agent_reach.connectors.http.signing import Hmac, Signable
+from agent_reach.connectors.http.signing import Signable, Signature, in_order
 from agent_reach.connectors.http.styles import Pairs, escaped
 from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.credentials.errors import CredentialError
 from agent_reach.files.file import FileRefused, StoredFile
 from agent_reach.net.addresses import OffLimits, Privacy
 from agent_reach.net.bodies import BodyTooLarge, MakeRoom, read_body
@@ -153,9 +155,9 @@ class Exchange:
         self._origin, self._host = str(base.origin()), base.host_port_subcomponent or ""
         self._base_path = base.raw_path
         self._prefix = base.raw_path.rstrip("/")
-        # A signature comes last, as it covers what the others add.
-        self._auth = sorted(service.auth_entries(), key=lambda use: isinstance(use, Hmac))
-        self._auth_params = tuple(f"{escaped(name)}=" for name in places_in("query", self._auth))
+        self._auth = in_order(service.auth_entries())
+        params = places_in("query", self._auth) | places_in("field", self._auth)
+        self._auth_params = tuple(f"{escaped(name)}=" for name in params)
         # A redirect would carry a key that is in the path to wherever it leads.
         self._may_follow = not places_in("path", self._auth)
         self._headers = headers_of(service)
@@ -205,21 +207,24 @@ class Exchange:
         query = self.without_auth(request.query) if self._auth_params else request.query
         for auth in self._auth:
             secret = await invocation.get_credential(auth.credential, auth.scope)
-            if isinstance(auth, Hmac):
+            if isinstance(auth, Signature):
                 body, fields = request.body, request.fields or []
                 assert not isinstance(body, Multipart)
                 host = request.headers.get("Host", self._host)
                 signable = Signable(request.method, host, path, query, request.headers, body, fields)
                 try:
-                    query, disguises = await auth.sign(secret, signable)
+                    disguises = await auth.sign(secret, signable)
                 except BodyUnavailable as error:
                     return _without_file(error, invocation)
+                path, query, request = signable.path, signable.query, replace(request, body=signable.body)
             elif isinstance(auth, PathKey):
                 path, disguises = f"{path.rstrip('/')}/{escaped(secret)}{auth.followed_by}", ()
             else:
                 place, name, text, disguises = auth.proof(secret)
                 if place == "header":
                     request.headers[name] = text
+                elif place == "field":
+                    request = with_field(request, name, text)
                 else:
                     query += f"{'&' if query else ''}{escaped(name)}={text}"
             invocation.disguises += disguises
@@ -313,6 +318,23 @@ class Exchange:
         tls = await shared_context(self._policy.ca) if url.scheme == "https" else None
         request = Request(redirect.method, "", "", headers)
         return await self._transmit(invocation, request, str(url.origin()), url.raw_path_qs, tls, origin)
+
+
+def with_field(request: Request, name: str, text: str) -> Request:
+    """A request that can have no body goes without. In its address, a key would end up in logs."""
+    body = request.body
+    if body is None:
+        if request.method not in ("POST", "PUT", "PATCH"):
+            return request
+        body, request.headers["Content-Type"] = b"{}", "application/json"
+    if (fields := fields_of(body, request.headers.get("Content-Type", ""))) is None:
+        raise CredentialError(
+            f"`auth` sets the field {name}, so the body must be a form, a JSON object or XML, with no file"
+        )
+    try:
+        return replace(request, body=fields.set({name: text}))
+    except ValueError:
+        raise CredentialError(f"The credential for {name} holds a character that XML forbids") from None
 
 
 def _decodings(text: str) -> tuple[str, ...]:

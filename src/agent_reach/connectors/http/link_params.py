@@ -53,7 +53,8 @@ class LinkReader:
     ) -> None:
         self._base, self._action, self._shape = URL(manifest.base_url), action, shape
         self._holds_secret = holds_secret
-        self._of_auth = places_in("query", manifest.auth_entries())
+        auth = manifest.auth_entries()
+        self._of_auth = places_in("query", auth) | places_in("field", auth)
 
     def changes(self, link: str, params: Params) -> Params:
         """The params that the link changes, mostly as text. Raises `NoNextPage`."""

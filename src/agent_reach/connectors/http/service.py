@@ -1,5 +1,7 @@
 """The manifest keys of any system that is reached over HTTP."""
 
+from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
@@ -7,7 +9,8 @@ from yarl import URL
 
 from agent_reach.connectors.http.auth import ApiKey, Basic, Bearer, OneOrSeveral, PathKey, listed
 from agent_reach.connectors.http.request import HeaderText, PlainHeaderName
-from agent_reach.connectors.http.signing import Hmac
+from agent_reach.connectors.http.signing import Signature, TemplateSignature
+from agent_reach.connectors.http.sigv4 import NEEDS_EXTRA, AwsSigV4
 from agent_reach.connectors.network import NetworkManifest
 from agent_reach.manifest.models import HealthCheck
 from agent_reach.net.policy import Endpoint
@@ -31,7 +34,9 @@ def usable_url(text: str, *, query: bool = False) -> str:
 
 
 BaseUrl = Annotated[str, AfterValidator(usable_url)]
-Auth = Annotated[Bearer | Basic | ApiKey | PathKey | Hmac, Field(discriminator="type")]
+Auth = Annotated[
+    Bearer | Basic | ApiKey | PathKey | TemplateSignature | AwsSigV4, Field(discriminator="type")
+]
 
 
 class HttpHealthCheck(HealthCheck):
@@ -54,9 +59,14 @@ class HttpService(NetworkManifest):
 
     @model_validator(mode="after")
     def _one_signature(self) -> Self:
-        if sum(isinstance(use, Hmac) for use in listed(self.auth)) > 1:
+        if sum(isinstance(use, Signature) for use in listed(self.auth)) > 1:
             raise ValueError("`auth` has two signatures, and each would have to cover the other; keep one")
         return self
+
+    def mistakes(self) -> Iterable[tuple[tuple[str | int, ...], str]]:
+        yield from super().mistakes()
+        if any(isinstance(use, AwsSigV4) for use in listed(self.auth)) and not find_spec("botocore"):
+            yield ("auth",), NEEDS_EXTRA
 
     def endpoints(self) -> list[Endpoint]:
         return [Endpoint.of(URL(self.base_url))]

@@ -1,7 +1,6 @@
 """The dialogue with a mail server. Every recipient is accepted before any of the mail is sent."""
 
 import asyncio
-import base64
 import ssl
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from functools import partial
@@ -26,6 +25,7 @@ from agent_reach.connectors.smtp.attachments import AttachmentFetcher
 from agent_reach.connectors.smtp.draft import InvalidMail, Mailbox, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
 from agent_reach.connectors.smtp.mime import Mail, rendered
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
 from agent_reach.net.sockets import drained, send_last
@@ -55,7 +55,7 @@ class SmtpConnector:
     async def check(self, invocation: Invocation) -> Failure | None:
         invocation.may_have_left = False
         try:
-            async with await self._connection(invocation) as client:
+            async with await self._connection(invocation, self._sender) as client:
                 await client.noop()
         except _ERRORS as error:
             return _failure(error, invocation)
@@ -81,7 +81,7 @@ class SmtpConnector:
         sender = draft.sender or self._sender
         message_id = _message_id(invocation, sender)
         mail = await asyncio.to_thread(rendered, draft, sender, message_id, invocation.trace_headers())
-        async with await self._connection(invocation) as client:
+        async with await self._connection(invocation, sender) as client:
             if failure := _too_big(client, mail):
                 return failure
             size = [f"SIZE={mail.size}"] if client.supports_extension("size") else []
@@ -90,13 +90,10 @@ class SmtpConnector:
             said = await _hand_over(client, mail, invocation)
         return _taken(message_id, draft.recipients, said)
 
-    async def _connection(self, invocation: Invocation) -> AbstractAsyncContextManager[SMTP]:
+    async def _connection(self, invocation: Invocation, sender: Mailbox) -> AbstractAsyncContextManager[SMTP]:
         manifest = self._manifest
         context = None if manifest.tls == "none" else await tls_context(manifest.egress, invocation)
-        account = await manifest.auth.account(invocation) if manifest.auth else None
-        if account:
-            sent = (f"\0{account.user}\0{account.password}", account.password)
-            invocation.disguises += tuple(base64.b64encode(s.encode()).decode() for s in sent if len(s) > 3)
+        account = await manifest.auth.account_for(invocation, sender.address) if manifest.auth else None
         opener = partial(self._open, invocation, context, account)
         return self._pool.lend(opener, invocation, (context, account))
 
@@ -118,8 +115,8 @@ class SmtpConnector:
         )
         try:
             await client.connect()
-            if account:
-                await client.login(*account)
+            if account and self._manifest.auth:
+                await self._manifest.auth.log_in(client, account)
             elif client.is_ehlo_or_helo_needed:
                 # To learn its SIZE. One that knows only HELO is greeted so before the first mail.
                 with suppress(aiosmtplib.SMTPHeloError):
@@ -138,7 +135,9 @@ def describe(manifest: SmtpManifest, invocation: Invocation) -> Outgoing:
     fields, server = invocation.action.fields(invocation.params), manifest.endpoints()[0]
     sender = _mailbox(written := fields.get("from") or manifest.sender)
     recipients = (_mailbox(each).address for name in ("to", "cc", "bcc") for each in _given(fields, name))
+    auth = manifest.auth
     headers = {
+        "AUTH": auth and auth.type == "oauth2" and f"{auth.username or sender.address}, Bearer {REDACTED}",
         "MAIL FROM": sender.address,
         "RCPT TO": ", ".join(dict.fromkeys(recipients)),
         "From": written,

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from yarl import URL
 
-from agent_reach.connectors.login import Login
 from agent_reach.connectors.network import NetworkManifest
 from agent_reach.connectors.smtp.draft import Draft, InvalidMail, draft_of, mailbox_of
+from agent_reach.connectors.smtp.login import MailLogin
 from agent_reach.manifest.checking import ActionCheck
 from agent_reach.manifest.expressions import ExpressionError, evaluate, expression, field_path, fields_below
 from agent_reach.manifest.models import ActionSpec, Part
@@ -146,7 +146,7 @@ class SmtpManifest(NetworkManifest):
     host: Annotated[str, AfterValidator(_host)]
     port: int | None = Field(None, ge=1, le=65535)
     tls: Literal["starttls", "implicit", "none"] | None = None
-    auth: Login | None = None
+    auth: MailLogin | None = None
     sender: Annotated[str, AfterValidator(_sender)] = Field(alias="from")
     actions: Sequence[SmtpAction] = Field(min_length=1)
 
@@ -154,6 +154,8 @@ class SmtpManifest(NetworkManifest):
     def _certificates_need_tls(self) -> Self:
         if self.tls == "none" and (self.egress.ca or self.egress.client_certificate):
             raise ValueError("`tls: none` uses no certificates; remove it, or remove them from `egress`")
+        if self.tls == "none" and self.auth and self.auth.type == "oauth2":
+            raise ValueError("an OAuth token is sent only over TLS; remove `tls: none`")
         return self
 
     def endpoints(self) -> list[Endpoint]:
@@ -169,6 +171,11 @@ class SmtpManifest(NetworkManifest):
     def egress_to(self, endpoint: Endpoint) -> Egress:
         """Pinned addresses, backups and certificates are the mail server's, and no use for attachments."""
         return self.egress if endpoint == self.endpoints()[0] else Egress()
+
+    def kept_credentials(self) -> list[str]:
+        """A token may be a user's own: a connection serves only the token with which it logged in."""
+        by_token = self.auth and self.auth.type == "oauth2"
+        return super().credential_names() if by_token else self.credential_names()
 
     def credential_names(self) -> list[str]:
         return super().credential_names() + ([self.auth.credential] if self.auth else [])

@@ -72,6 +72,7 @@ class SoapManifest(HttpService):
 
     def mistakes(self) -> Iterator[tuple[Path, str]]:
         """A shared header may read what only some actions have, so a name is wrong if none has it."""
+        yield from super().mistakes()
         found = []
         for action in self.actions:
             check = ActionCheck(action, {})
