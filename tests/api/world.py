@@ -91,6 +91,17 @@ class World:
                 ).status == 200
             case "connector":
                 await ours.register_file("crm.json", json.dumps(manifest(name, ours.upstream.url)))
+            case "draft":
+                text = json.dumps(manifest(name, ours.upstream.url))
+                body = {"tenant": ours.name, "filename": "crm.json", "text": text}
+                # Only its author may save it.
+                token = (
+                    self.staff["maintainer"]["token"] if hasattr(self, "staff") else ours.gateway.admin_token
+                )
+                started = await send(
+                    ours, token, "POST", f"{ours.gateway.admin_url}/admin/v1/drafts", json=body
+                )
+                name = started.json["draft_id"]
             case "canary":
                 name = await self.make("connector")
                 body = {"tenant": ours.name, "filename": "crm.json", "canary_percent": 50}

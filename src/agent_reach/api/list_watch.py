@@ -79,7 +79,7 @@ class ListWatch:
         listener.outdated = False
         async with audience.turn:
             app = self._app_store.app_by_id(listener.app.id) or listener.app
-            canaries = (offer for offer in self._catalog.offers(app.tenant) if offer.canary)
+            canaries = (offer for offer in self._catalog.offers_to(app) if offer.canary)
             key = (
                 listener.marks_of,
                 *(each.version_for(app, listener.session) is each.canary for each in canaries),
@@ -114,7 +114,7 @@ class ListWatch:
         if (app := self._app_store.app_by_id(app_id)) is None:
             return ()
         down = sorted(version for tenant, version in self._catalog.unhealthy if tenant == app.tenant)
-        return app, self._catalog.offers(app.tenant) or None, down
+        return app, self._catalog.offers_to(app) or None, down
 
 
 def _same(old: tuple[object, ...], new: tuple[object, ...]) -> bool:

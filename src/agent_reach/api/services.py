@@ -15,6 +15,7 @@ from agent_reach.calls.stream import Unsent
 from agent_reach.calls.whole_results import WholeResults
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
+from agent_reach.catalog.drafts import Drafts
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.releases.controls import ReleaseControls
@@ -76,6 +77,7 @@ class Services:
     credential_store: CredentialStore
     catalog: Catalog
     registry: Registry
+    drafts: Drafts
     controls: ReleaseControls
     health: Health
     doctor: Doctor

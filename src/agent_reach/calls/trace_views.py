@@ -6,7 +6,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from agent_reach.calls.outgoing import Basis, with_requests
 from agent_reach.calls.present import CUT
 from agent_reach.calls.redacted import redacted, withheld
-from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.catalog import Catalog, UnknownVersion
 from agent_reach.observe.logs import log
 from agent_reach.policy.redaction import Redactor
 from agent_reach.protocol.replies import Reply, ReplyError
@@ -122,7 +122,10 @@ async def in_full(entry: Entry, catalog: Catalog) -> TraceView:
     if not (stored := entry.get("basis")):
         return in_brief(entry)
     version_id, *context = stored
-    version = await catalog.version(version_id)
+    try:
+        version = await catalog.version(version_id)
+    except UnknownVersion:
+        return in_brief(entry) | {"attempts": entry["attempts"]}
     caller = Caller(entry["tenant"], entry["app_id"], entry["app"], entry["user_id"], entry["session_id"])
     cut = "params" in entry.get("cut_in_trace", ())
     basis = Basis(caller, entry["params"], cut, entry["trace_id"], entry.get("traceparent"), *context)

@@ -73,7 +73,7 @@ class WriteStamps:
     async def _connectors_changed(self, keys: Collection[Key] | None) -> None:
         """Until now this process may not have known that the lane is cached, and renewed no stamp."""
         for owner, name in keys or ():
-            for tenant in offer.tenants if (offer := self._catalog.owned.get((owner, name))) else ():
+            for tenant in offer.tenants if (offer := self._catalog.owned.get((owner, name))) else (owner,):
                 if (lane := f"{tenant}/{name}") in self._catalog.cached_lanes:
                     self._board.restamp(lane)
                     if self._redis:

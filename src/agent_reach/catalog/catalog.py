@@ -4,12 +4,14 @@ import asyncio
 import bisect
 import difflib
 from collections.abc import Collection
+from contextlib import suppress
 
 import msgspec
 from cachetools import LRUCache
 from sqlalchemy import RowMapping, select
 
 from agent_reach.catalog.lending import Lent
+from agent_reach.catalog.releases.draft import Draft, DraftedOffers
 from agent_reach.catalog.releases.offer import Offer, numbers_in
 from agent_reach.catalog.releases.release import Release
 from agent_reach.catalog.versions import Action, Defaults, Version
@@ -31,6 +33,10 @@ class UnknownAction(Refusal):
     pass
 
 
+class UnknownVersion(LookupError):
+    """It was deleted or pruned, which no task's is."""
+
+
 class Catalog:
     """A `session` is the caller's session id, or else its user's."""
 
@@ -48,6 +54,10 @@ class Catalog:
         self._retired = LRUCache[str, Version](_MAX_RETIRED)
         self._offers: dict[str, list[Offer]] = {}
         self._by_action: dict[tuple[str, str], Offer] = {}
+        # By owner and name.
+        self.drafts: dict[tuple[str, str], Draft] = {}
+        # By app id, for the few apps that get a draft.
+        self._drafted: dict[str, DraftedOffers] = {}
         # Tenants and version ids. `Health` keeps it.
         self.unhealthy: set[tuple[str, str]] = set()
         revision.watch("connector", self._load)
@@ -55,6 +65,10 @@ class Catalog:
     def offers(self, tenant: str) -> list[Offer]:
         """The tenant's own connectors and those shared with it, by name."""
         return self._offers.get(tenant, [])
+
+    def offers_to(self, app: App) -> list[Offer]:
+        """Its tenant's, with the drafts that it gets in the place of their releases."""
+        return drafted.offers if (drafted := self._drafted.get(app.id)) else self.offers(app.tenant)
 
     def named(self, name: str, tenants: list[str] | None) -> tuple[str, Offer]:
         """The connector, and the tenant in which the operator sees it: its owner, if that is among them."""
@@ -74,7 +88,7 @@ class Catalog:
         """All that the app may call now, less what is known to be down, in a stable order."""
         return [
             action
-            for offer in self.offers(app.tenant)
+            for offer in self.offers_to(app)
             if not offer.release.disabled
             and (version := offer.version_for(app, session))
             and (app.tenant, version.id) not in self.unhealthy
@@ -84,7 +98,7 @@ class Catalog:
 
     def features(self, app: App, session: str | None) -> list[Action]:
         """The reads that are not tools, in the versions that the app gets, whether or not it may use them."""
-        versions = (offer.version_for(app, session) for offer in self.offers(app.tenant))
+        versions = (offer.version_for(app, session) for offer in self.offers_to(app))
         return [action for version in versions if version for action in version.features.values()]
 
     def permitted_features(self, app: App, session: str | None = None) -> list[Action]:
@@ -100,7 +114,7 @@ class Catalog:
     def needs(self, app: App) -> list[tuple[Action, tuple[str, ...]]]:
         """Each action that it could be granted, serving or not, with the scopes for it and its sure steps."""
         found = []
-        for offer in self.offers(app.tenant):
+        for offer in self.offers_to(app):
             version = offer.version_for(app, None) or offer.main
             for action in (*version.offered, *version.features.values()):
                 steps = (self.companion(app, action, name) for name, always in action.calls.items() if always)
@@ -132,7 +146,8 @@ class Catalog:
 
     def on_trial(self, app: App, name: str, session: str | None) -> tuple[Version, Version] | None:
         """The stable version and the canary, if a call of this name goes to the canary."""
-        offer = self._by_action.get((app.tenant, name))
+        drafted = self._drafted.get(app.id)
+        offer = drafted.by_action.get(name) if drafted else self._by_action.get((app.tenant, name))
         if offer is None or offer.stable is None or offer.canary is None or offer.release.disabled:
             return None
         return (offer.stable, offer.canary) if offer.version_for(app, session) is offer.canary else None
@@ -162,7 +177,9 @@ class Catalog:
         """Any version that was ever registered, for a task that began on it."""
         version = self.served.get(version_id) or self._retired.get(version_id)
         if version is None:
-            [row] = await self._database.rows(select(_VERSIONS).where(_VERSIONS.c.id == version_id))
+            if not (rows := await self._database.rows(select(_VERSIONS).where(_VERSIONS.c.id == version_id))):
+                raise UnknownVersion(version_id)
+            [row] = rows
             try:
                 version = await asyncio.to_thread(Version.of, row, self.defaults)
             except Exception as error:  # noqa: BLE001 - such as a plug-in that was removed
@@ -186,8 +203,11 @@ class Catalog:
     async def offer_of(self, owner: str, name: str, release: Release) -> Offer:
         return Offer.of(owner, name, release, await self.numbered(owner, name, numbers_in(release)))
 
-    def served_to(self, app: App, name: str, session: str | None) -> Action | None:
-        offer = self._by_action.get((app.tenant, name))
+    def served_to(self, app: App, name: str, session: str | None, *, drafts: bool = True) -> Action | None:
+        if self._drafted and drafts and (drafted := self._drafted.get(app.id)):
+            offer = drafted.by_action.get(name)
+        else:
+            offer = self._by_action.get((app.tenant, name))
         version = offer and offer.version_for(app, session)
         return version.by_any_name.get(name) if version else None
 
@@ -232,6 +252,7 @@ class Catalog:
             changed[key] = await self.offer_of(*key, release)
             if not count % SLICE:
                 await asyncio.sleep(0)
+        drafts = await self._stored_drafts()
         # In one step, as an action may have moved from one connector to another.
         changed = {key: offer for key, offer in changed.items() if offer != self.owned.get(key)}
         for key in changed.keys() & self.owned.keys():
@@ -239,6 +260,34 @@ class Catalog:
         for offer in filter(None, changed.values()):
             self._add(offer)
         self.serial = max((row["serial"] for row in rows), default=since)
+        if drafts or self.drafts:
+            self._serve_drafts(drafts)
+
+    async def _stored_drafts(self) -> list[Draft]:
+        drafts = []
+        for row in await self._database.rows(select(tables.connector_draft)):
+            # Its tenant or its connector may have been deleted.
+            with suppress(UnknownVersion):
+                version = await self.version(row["version_id"])
+                drafts.append(Draft(row["id"], version, tuple(row["app_ids"]), row["started_at"]))
+        return drafts
+
+    def _serve_drafts(self, drafts: list[Draft]) -> None:
+        for version in (each.version for each in self.drafts.values()):
+            self.served.pop(version.id, None)
+            # A new list tells those who keep something for each of its actions to let go.
+            self._offers[version.tenant] = self.offers(version.tenant).copy()
+        self.drafts = {(each.version.tenant, each.version.name): each for each in drafts}
+        by_app: dict[tuple[str, str], list[Draft]] = {}
+        for (tenant, name), draft in self.drafts.items():
+            self.served[draft.version.id] = draft.version
+            if any(action.spec.cache_ttl for action in draft.version.actions.values()):
+                self.cached_lanes.add(f"{tenant}/{name}")
+            for app_id in draft.app_ids:
+                by_app.setdefault((tenant, app_id), []).append(draft)
+        self._drafted = {
+            app_id: DraftedOffers.of(self.offers(tenant), own) for (tenant, app_id), own in by_app.items()
+        }
 
     def _remove(self, offer: Offer) -> None:
         key = offer.owner, offer.name

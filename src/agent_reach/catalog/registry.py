@@ -23,7 +23,7 @@ from agent_reach.catalog.releases.offer import Offer
 from agent_reach.catalog.releases.origin_bindings import bind_origins, new_bindings
 from agent_reach.catalog.releases.release import Release, Review, Rollout, RolloutView
 from agent_reach.catalog.releases.store import ReleaseChange, ReleaseStore
-from agent_reach.catalog.versions import Version, VersionView
+from agent_reach.catalog.versions import DRAFT, Version, VersionView
 from agent_reach.connectors import sandbox
 from agent_reach.connectors.base import Host
 from agent_reach.connectors.kinds import kind_named, load_manifest
@@ -73,6 +73,7 @@ class Submission:
     rollout: Rollout | None = None
     allow_new_origin: bool = False
     allow_unsandboxed: bool = False
+    is_draft: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,9 +157,8 @@ class Registry:
             asks = kind_named(written.kind).discover is not None
             # An admin's slip binds nothing. Anyone else's use is on record, even if nothing is registered.
             check = bind_origins if asks and not access.operator.admin else new_bindings
-            await self._database.transact(
-                lambda tx: check(tx, access.operator, consent, written, offer.tenants)
-            )
+            tenants = (offer.owner,) if submission.is_draft else offer.tenants
+            await self._database.transact(lambda tx: check(tx, access.operator, consent, written, tenants))
             host = Host(submission.tenant, off_limits=self._off_limits)
             manifest, warnings = await discovered(
                 self._credential_store, host, written, filename, self._pinning_users
@@ -190,7 +190,9 @@ class Registry:
         columns = connector_version.c
         wanted = select(columns.version, columns.author, columns.created_at).order_by(columns.id)
         rows = await self._database.rows(
-            wanted.where(columns.tenant == offer.owner, columns.name == offer.name)
+            wanted.where(
+                columns.tenant == offer.owner, columns.name == offer.name, ~columns.version.startswith(DRAFT)
+            )
         )
         return [
             PastVersion(version=row["version"], author=row["author"], created_at=row["created_at"])
@@ -283,8 +285,8 @@ def _is_same(stored: Manifest, given: Manifest) -> bool:
 
 
 def _consent(submission: Submission, before: Offer) -> bool:
-    """An admin who adds a connector has chosen its origin. In a new version they could overlook it."""
-    return submission.allow_new_origin or before.release == Release()
+    """An admin who adds a connector has chosen its origin. In a later change they could overlook it."""
+    return submission.allow_new_origin or (before.release == Release() and not submission.is_draft)
 
 
 def _store(submission: Submission, entry: _Entry, tx: Transaction) -> None:

@@ -16,6 +16,8 @@ from agent_reach.schema.params import ParamRules
 from agent_reach.schema.results import ResultRules
 
 READ_TIMEOUT = 30.0
+# What a save of `connector dev` has for a number. Its row has this, a dash and its id.
+DRAFT = "draft"
 
 
 class ActionView(TypedDict):
@@ -46,7 +48,14 @@ class Version:
     """Never changes, so a call that holds one finishes on it whatever is registered meanwhile."""
 
     def __init__(
-        self, version_id: str, tenant: str, manifest: Manifest, defaults: Defaults, author: str
+        self,
+        version_id: str,
+        tenant: str,
+        manifest: Manifest,
+        defaults: Defaults,
+        author: str,
+        *,
+        is_draft: bool = False,
     ) -> None:
         self.id = version_id
         # Its owner. A call belongs to its caller's tenant, which differs where a connector is shared.
@@ -56,7 +65,7 @@ class Version:
         # Why this process cannot run it.
         self.problem: str | None = None
         self.name = manifest.name
-        self.number = manifest.version
+        self.number = DRAFT if is_draft else manifest.version
         self.actions = {spec.name: Action(spec, self, defaults) for spec in manifest.actions}
         self.offered = [action for action in self.actions.values() if not action.spec.internal]
         self.by_any_name = {name: each for each in self.offered for name in (each.name, each.tool_name)}
@@ -66,7 +75,7 @@ class Version:
     @classmethod
     def of(cls, row: RowMapping, defaults: Defaults) -> Self:
         manifest = kind_named(row["manifest"]["kind"]).manifest.model_validate(row["manifest"])
-        return cls(row["id"], row["tenant"], manifest, defaults, row["author"])
+        return cls(row["id"], row["tenant"], manifest, defaults, row["author"], is_draft=_is_draft(row))
 
     @classmethod
     def without_kind(cls, row: RowMapping, defaults: Defaults, problem: str) -> Self:
@@ -83,7 +92,8 @@ class Version:
             for action in document["actions"]
         ]
         document.pop("health_check", None)
-        version = cls(row["id"], row["tenant"], Manifest.model_validate(document), defaults, row["author"])
+        manifest = Manifest.model_validate(document)
+        version = cls(row["id"], row["tenant"], manifest, defaults, row["author"], is_draft=_is_draft(row))
         version.problem = problem
         return version
 
@@ -98,6 +108,10 @@ class Version:
                 for action in self.offered
             ],
         }
+
+
+def _is_draft(row: RowMapping) -> bool:
+    return bool(row["version"].startswith(DRAFT))
 
 
 class Action:

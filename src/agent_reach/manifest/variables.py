@@ -66,6 +66,11 @@ def fill_variables(text: str, filename: str, environ: Mapping[str, str], folder:
     return marker.sub(lambda found: references[int(found[1])][0], "".join([*pieces, marked[done:]]))
 
 
+def included_files(text: str) -> list[str]:
+    """The names in each `${file:NAME}` and `${base64:NAME}`."""
+    return [each[2].strip() for each in _REFERENCE.finditer(text) if each[2]]
+
+
 def _value(reference: re.Match[str], environ: Mapping[str, str], folder: Path) -> str:
     """Raises `LookupError`, with the cause and the fix."""
     form, file, name, default = reference.groups()

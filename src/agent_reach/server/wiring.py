@@ -14,6 +14,7 @@ from agent_reach.approvals.files import TaskFiles
 from agent_reach.calls.masking import Masker
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.doctor import Doctor
+from agent_reach.catalog.drafts import PRUNE_SAVES_INTERVAL, Drafts, prune_saves
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.instances import Instances
 from agent_reach.catalog.pinning_user import PinningUsers
@@ -273,6 +274,18 @@ async def running(
         stack.push_async_callback(lambda: draining)
         stack.callback(stop.set)
 
+        registry = Registry(
+            database,
+            release_store,
+            catalog,
+            credential_store,
+            tenants,
+            off_limits,
+            PinningUsers(app_store, idp_store, user_store, credential_store),
+        )
+        drafts = Drafts(database, revision, catalog, registry, release_store, credential_store, tenants)
+        intake.every(1, drafts.end_overdue)
+        intake.every(PRUNE_SAVES_INTERVAL, partial(prune_saves, database))
         services = Services(
             authenticator=Authenticator(app_store, operators, user_proofs, nonces, cluster_nonces.use),
             limits=limits,
@@ -293,15 +306,8 @@ async def running(
             signing_keys=signing_keys,
             credential_store=credential_store,
             catalog=catalog,
-            registry=Registry(
-                database,
-                release_store,
-                catalog,
-                credential_store,
-                tenants,
-                off_limits,
-                PinningUsers(app_store, idp_store, user_store, credential_store),
-            ),
+            registry=registry,
+            drafts=drafts,
             controls=ReleaseControls(release_store, catalog, tenants),
             search=search,
             health=health,

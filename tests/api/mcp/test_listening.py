@@ -208,3 +208,13 @@ async def test_a_stream_ends_with_its_users_token(shop, era, issuer):
         # With no error, so that the client listens again with its next token.
         assert era == OLD or "result" in await stream.next()
         assert await stream.next() is None
+
+
+async def test_a_listener_hears_of_a_drafts_start_and_end(shop):
+    manifest = {"kind": "http", "name": "crm", "version": "1.0.0", "base_url": shop.upstream.url}
+    file = {"filename": "crm.json", "text": json.dumps(manifest | {"actions": [action("pay")]})}
+    async with listening(shop, NEW) as stream:
+        draft = await shop.admin("POST", "drafts", file | {"tenant": shop.name, "apps": ["agent"]})
+        assert (await stream.next())["method"] == CHANGED
+        await shop.admin("DELETE", f"drafts/{draft['draft_id']}")
+        assert (await stream.next())["method"] == CHANGED

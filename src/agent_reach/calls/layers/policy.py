@@ -213,7 +213,8 @@ class Judging:
     async def _look_up(self, run: Run, name: str, params: dict[str, Any]) -> Any:
         """The whole result, a `Fault`, or the `Refusal` that asks the user to connect an account."""
         asked, about = run.request, run.request.metadata
-        action = self._catalog.served_to(asked.principal.app, name, asked.session)
+        # A draft could make the lookup answer as its author likes.
+        action = self._catalog.served_to(asked.principal.app, name, asked.session, drafts=False)
         if action is None or action.effect != "read" or action.calls or action.spec.deferred:
             return Fault("its lookup is not a read that is served and answers at once")
         request = Request(

@@ -6,6 +6,7 @@ from typing import Any
 from agent_reach.api.admin.operations import releases
 from agent_reach.api.admin.operations.apps import list_apps
 from agent_reach.api.admin.operations.connectors import examine_connector, list_connectors, show_connector
+from agent_reach.api.admin.operations.drafts import list_drafts
 from agent_reach.api.admin.operations.stats import connector_stats
 from agent_reach.api.admin.operations.traces import list_traces
 from agent_reach.api.admin.paging import Paging, page_of_list
@@ -41,6 +42,7 @@ async def connectors(request: PageRequest) -> Context:
 
     return {
         "connectors": page_of_list(map(row, found.items), request.paging(), order),
+        "drafts": (await list_drafts(actor, tenant=tenant)).items,
         "period": stats["period"],
     }
 
@@ -72,8 +74,10 @@ async def connector(request: PageRequest) -> Context:
     # Only an admin may share or replace what runs on the gateway's machine.
     held = request.services.catalog.owned[found["owner"], found["name"]].versions.values()
     may_release = actor.operator.admin or not any(each.manifest.touches_host for each in held)
+    drafts = (await list_drafts(actor, tenant=found["tenant"])).items
     return {
         "connector": found,
+        "drafts": [each for each in drafts if each["name"] == found["name"]],
         "audience": await audience_of(request, found["owner"], (found["canary"] or {}).get("rollout")),
         "actions": page_of_list(actions, request.paging("actions.", 25), lambda each: (each["place"],)),
         "versions": page_of_list(versions, request.paging("versions.", 20), lambda each: (each["place"],)),
