@@ -8,6 +8,7 @@ from sqlalchemy import select, update
 from agent_reach.catalog.drafts import prune_saves
 from agent_reach.store import tables
 from tests.api.world import new_operator, send
+from tests.console.visitor import signed_in
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.tasks import FOUND, database_of, once, shown
 from tests.support.upstream import answer, eventually, hang_up
@@ -68,6 +69,9 @@ async def test_only_its_apps_and_call_get_it_and_it_leaves_no_version(shop, upst
             await start(partner, action("find"))
     with pytest.raises(AdminRefused, match="admin is already serving a draft of crm"):
         await start(shop, action("find"))
+    visitor = await signed_in(shop)
+    for page in ("connectors", "connectors/crm"):
+        assert "admin is serving a draft of crm" in (await visitor.open(page, tenant=shop.name)).text
     await shop.admin("POST", "connectors/crm/disable", tenant=shop.name)
     assert (await shop.invoke("added")).status == "rejected"
     await shop.admin("POST", "connectors/crm/enable", tenant=shop.name)

@@ -284,5 +284,5 @@ def _require_free(tx: Transaction, version: Version) -> None:
         raise Refusal(
             "conflict",
             f"{row['author']} is already serving a draft of {version.name} in {version.tenant}. See "
-            f"`connector drafts`, or use another tenant. If it was killed, its draft ends within {LEASE:g} s.",
+            f"`draft list`, or use another tenant. If it was killed, its draft ends within {LEASE:g} s.",
         )

@@ -1,4 +1,4 @@
-"""`connector dev`, and the commands about its drafts."""
+"""`connector dev` and `draft`."""
 
 import signal
 import sys
@@ -13,11 +13,13 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.connectors import NewOrigin, connector, upload
-from agent_reach.cli.options import AnyTenant, Tenant, read_text
+from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
 from agent_reach.cli.output import AsJson, CommandError, emit, printable, table
 from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.cli.saves import LOOK, Saves
 from agent_reach.protocol import jsonio
+
+draft_commands = group("draft", "Drafts: what `connector dev` is serving.")
 
 _FOLLOW = 0.3
 _RENEW = 2.0
@@ -48,16 +50,16 @@ def dev(
         session.end()
 
 
-@connector.command()
+@draft_commands.command("list")
 @paged
-def drafts(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def list_drafts(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """List the drafts that `connector dev` is serving."""
     columns = ("tenant", "name", "author", "apps", "started_at", "draft_id")
     request = AdminRequest("draft.list", tenant=tenant)
     show_page(request, paging, as_json, table(*columns, empty="No draft is being served."))
 
 
-@connector.command()
+@draft_commands.command("end")
 def end_draft(draft_id: str, as_json: AsJson = False) -> None:
     """End a draft that somebody left running. Its apps get the released version again."""
     emit(run("draft.end", draft_id=draft_id), as_json, lambda _: print("The draft has ended."))
@@ -237,7 +239,12 @@ def _lines_of(call: dict[str, Any]) -> list[str]:
     if error := call["error"]:
         lines.append(error["message"])
         for attempt in call["attempts"][-1:]:
-            lines += (f"{part:8}{_shown(attempt[part])}" for part in ("request", "answer") if part in attempt)
+            request, answer = attempt.get("request") or {}, attempt.get("answer") or {}
+            if "method" in request:
+                lines.append(f"request {request['method']} {request['address']}")
+            parts = {name: request.get(name) for name in ("problem", "headers", "body")}
+            parts["answer"] = answer.get("body")
+            lines += (f"{name:8}{_shown(part)}" for name, part in parts.items() if part)
         lines.append(f"trace   {call['trace_id']}")
     return lines
 
