@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from joserfc.jwk import ECKey
 
 from agent_reach.server.settings import Settings
 from tests.support.docs import BLOCK, ROOT, Reader
@@ -103,6 +104,11 @@ def test_the_example_of_storing_files(reader):
 
 def test_the_examples_of_credentials(reader):
     assert reader.follow(reader.open("docs/credentials.md")) == 2
+    (reader.folder / "service-account.pem").write_bytes(ECKey.generate_key("P-256").as_pem(private=True))
+    reader.shell(
+        "for name in jwt wecom feishu login; do\n"
+        "agent-reach credential set vendor --tenant shop --connector none --file $name.yaml; done"
+    )
 
 
 def test_the_example_of_connections(reader):

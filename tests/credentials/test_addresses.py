@@ -10,7 +10,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import ProviderContext
 from agent_reach.credentials.row import TokenSnapshot
 from agent_reach.credentials.store import AnyProviderConfig
-from agent_reach.net import session
+from agent_reach.net import route, session
 from agent_reach.net.addresses import OffLimits
 
 CLIENT = {"client_id": "id", "client_secret": "a-client-secret"}
@@ -39,7 +39,8 @@ def test_a_refused_address_is_not_a_valid_setting(kind):
 
 @pytest.mark.parametrize("kind", PROVIDERS)
 async def test_each_request_is_put_to_the_check_and_a_refusal_is_final(kind, upstream, monkeypatch):
-    monkeypatch.setattr(session, "refusal", lambda *_: "refused")
+    for module in (session, route):
+        monkeypatch.setattr(module, "refusal", lambda *_: "refused")
     record = AsyncMock(**{"snapshot.return_value": AsyncMock(TokenSnapshot, lapsed=False, lock=1, tokens={})})
     source = config(kind, upstream.url).open(
         ProviderContext(lambda _: None, BackgroundTasks(), record, OffLimits.none())

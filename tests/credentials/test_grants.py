@@ -23,7 +23,9 @@ async def test_grants_stay_in_memory_while_their_tokens_fit(monkeypatch, users, 
     rows = AsyncMock(
         side_effect=lambda _, key: [{"user_key": key["user"], "credential": "crm", "tenant": "t"}]
     )
-    held = grants.Grants(Mock(rows=rows), Mock(), {("t", "crm"): CONFIG}, KnownSecrets(), Mock(), Mock())
+    held = grants.Grants(
+        Mock(rows=rows), Mock(), {("t", "crm"): CONFIG}, KnownSecrets(), Mock(), Mock(), Mock()
+    )
     for number in [*range(users)] * 2:
         assert await held.find("t", f"usr_{number}", "crm")
     assert rows.await_count == users + read_again

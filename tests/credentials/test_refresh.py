@@ -73,6 +73,23 @@ async def pair(nodes, upstream, endpoint):
         yield here, there
 
 
+async def test_nodes_share_one_exchanged_token_and_one_renewal(pair, upstream):
+    upstream.on("/login", lambda _: {"token": f"exchanged-{len(upstream.at('/login'))}"})
+    request = {"url": f"{upstream.url}/login", "json": {"key": "{secret}"}}
+    provider = {"type": "token_endpoint", "request": request, "secret": "bots-secret", "token": "token"}
+    await pair[0].credential("crm", provider)
+
+    async def has_heard():
+        return (await pair[1].admin("GET", "credentials/crm", tenant=pair[1].name))["type"] == provider[
+            "type"
+        ]
+
+    await eventually(has_heard)
+    upstream.on("/find", lambda r: answer(status=401 if r.headers["Authorization"][-1] == "1" else 200)(r))
+    replies = await asyncio.gather(*(node.invoke("find", wait=30) for node in pair * 4))
+    assert ({each.status for each in replies}, len(upstream.at("/login"))) == ({"success"}, 2)
+
+
 async def test_tokens_rotate_stay_hidden_and_outlast_setting_the_same_file_again(
     each_shop, upstream, endpoint
 ):

@@ -33,7 +33,7 @@ async def discovered(
     try:
         if kind.download:
             await kind.download(written, host)
-        system_call = SystemCall(credential_store, host.tenant, written.name, TIME_LIMIT, user, accounts)
+        system_call = SystemCall(credential_store, host.tenant, written, TIME_LIMIT, user, accounts)
         # An empty one is nobody's.
         system_call.invocation.accounts = dict.fromkeys(personal, "") | accounts
         found = await system_call.run(partial(kind.discover, written, host))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.versions import Version
 from agent_reach.connectors.base import Failure, Invocation
-from agent_reach.connectors.network import NetworkManifest, tls_context
+from agent_reach.connectors.network import NetworkManifest, proxy_login, tls_context
 from agent_reach.connectors.system_call import SystemCall
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.net.addresses import OffLimits
@@ -21,6 +21,7 @@ from agent_reach.net.route import Route, Unreachable
 _TIME_LIMIT = 15.0
 _CONNECT_ADVICE = {
     "ConnectionRefusedError": "Nothing listens there. Check the port, and that the system is running.",
+    "ProxyLoginRefused": "The proxy wants a login. Name one that it accepts with egress.proxy_credential.",
     "TimeoutError": "Nothing answered. Check the firewall, or set egress.proxy if the network needs one.",
 }
 _HEALTH_ADVICE = {
@@ -52,7 +53,7 @@ class Doctor:
 
     async def examine(self, tenant: str, version: Version) -> list[DoctorStep]:
         manifest, steps = version.manifest, []
-        system_call = partial(SystemCall, self._credential_store, tenant, version.name, _TIME_LIMIT)
+        system_call = partial(SystemCall, self._credential_store, tenant, manifest, _TIME_LIMIT)
         for endpoint in manifest.endpoints():
             policy = manifest.egress_to(endpoint) if isinstance(manifest, NetworkManifest) else Egress()
             for route in _ways(endpoint, policy, self._off_limits):
@@ -97,8 +98,10 @@ async def _walk(route: Route, tls_name: str, system_call: SystemCall) -> AsyncIt
     target = authority(endpoint.host, endpoint.port) + (f" through {policy.proxy}" if policy.proxy else "")
     facts: dict[str, Any] = {}
     made = None
+    # One that cannot be had is reported with the other credentials.
+    login = await system_call.run(partial(proxy_login, policy))
     try:
-        made, _ = await route.connect(facts)
+        made, _ = await route.connect(facts, login=None if isinstance(login, Failure) else login)
     except Unreachable as error:
         if error.step == "dns":
             advice = "Check its spelling and this machine's resolver, or pin it with egress.addresses."

@@ -66,7 +66,7 @@ class Health:
 
     async def ask(self, tenant: str, version: Version) -> Failure | None:
         rule = version.manifest.health_check or HealthCheck()
-        system_call = SystemCall(self._credential_store, tenant, version.name, rule.timeout)
+        system_call = SystemCall(self._credential_store, tenant, version.manifest, rule.timeout)
         try:
             return await system_call.run(partial(self._instances.check, version))
         except Exception:  # noqa: BLE001 - the boundary between the gateway and a connector

@@ -1,6 +1,7 @@
 """Tells outside systems of the sessions that the gateway has dropped."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from agent_reach.catalog.catalog import Catalog
@@ -9,6 +10,7 @@ from agent_reach.connectors.kinds import kind_named
 from agent_reach.connectors.state.store import Dropped, SessionStore
 from agent_reach.connectors.system_call import SystemCall
 from agent_reach.credentials.store import CredentialStore
+from agent_reach.manifest.models import Manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.requests import User
 
@@ -21,18 +23,25 @@ async def end_dropped_sessions(
 ) -> None:
     """Only by a version that is being served: a credential may no longer be meant for another's address."""
 
-    async def by_any_version(dropped: Dropped, invocation: Invocation) -> None:
-        host = Host(dropped.tenant, off_limits=off_limits)
-        offers = (each for each in catalog.offers(dropped.tenant) if each.name == dropped.connector)
-        for manifest in [version.manifest for offer in offers for version in offer.live]:
-            end_session = kind_named(manifest.kind).end_session
-            if end_session and await end_session(manifest, host, invocation, dropped.content):
-                return
-
     async def end(dropped: Dropped) -> None:
+        host = Host(dropped.tenant, off_limits=off_limits)
         user = User(dropped.user_key, "", "") if dropped.user_key else None
         accounts = dropped.content.get("accounts")
-        call = SystemCall(credential_store, dropped.tenant, dropped.connector, _TIME_LIMIT, user, accounts)
-        await call.run(partial(by_any_version, dropped))
+        offers = (each for each in catalog.offers(dropped.tenant) if each.name == dropped.connector)
+        for manifest in [version.manifest for offer in offers for version in offer.live]:
+            if end_session := kind_named(manifest.kind).end_session:
+                call = SystemCall(credential_store, dropped.tenant, manifest, _TIME_LIMIT, user, accounts)
+                if await call.run(partial(_ended, end_session, manifest, host, dropped)):
+                    return
 
     await asyncio.gather(*map(end, await store.take_due()))
+
+
+async def _ended(
+    end_session: Callable[..., Awaitable[bool]],
+    manifest: Manifest,
+    host: Host,
+    dropped: Dropped,
+    invocation: Invocation,
+) -> bool:
+    return await end_session(manifest, host, invocation, dropped.content)

@@ -239,6 +239,10 @@ class Invocation:
     warnings: tuple[str, ...] = ()
     # False for a probe, a poll or an undo, whose reply its caller does not see.
     is_for_caller: bool = True
+    # The answer met `auth.expired_when`, so the token is renewed whatever the outcome.
+    token_expired: bool = False
+    # False where that answer leaves it open whether a change was made.
+    may_resend: bool = True
 
     def trace_headers(self) -> dict[str, str]:
         if self.tracestate:

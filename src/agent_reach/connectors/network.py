@@ -27,8 +27,19 @@ class NetworkManifest(Manifest):
     def egress_to(self, endpoint: Endpoint) -> Egress:
         return self.egress
 
+    def egress_for_tokens(self) -> Egress:
+        return self.egress
+
     def credential_names(self) -> list[str]:
-        return [self.egress.client_certificate] if self.egress.client_certificate else []
+        return [name for name in (self.egress.client_certificate, self.egress.proxy_credential) if name]
+
+
+async def proxy_login(policy: Egress, invocation: Invocation) -> str | None:
+    if (name := policy.proxy_credential) is None:
+        return None
+    if ":" not in (login := await invocation.get_credential(name, None)):
+        raise CredentialError(f"Credential {name} is a proxy's login, and must read user:password.")
+    return login
 
 
 async def client_certificate(policy: Egress, invocation: Invocation) -> str | None:

@@ -10,6 +10,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.loan import Loan
 from agent_reach.credentials.store import CredentialStore
 from agent_reach.manifest.errors import InvalidConnector
+from agent_reach.manifest.models import Manifest
 from agent_reach.protocol.garbled import legible_in
 from agent_reach.protocol.ids import trace_id_of, traceparent_for
 from agent_reach.protocol.requests import Caller, User
@@ -24,14 +25,14 @@ class SystemCall:
         self,
         credential_store: CredentialStore,
         tenant: str,
-        connector: str,
+        manifest: Manifest,
         timeout: float,
         user: User | None = None,
         accounts: dict[str, str] | None = None,
     ) -> None:
         """It is made under the `accounts` of `user`, by credential."""
         trace_id, deadline = trace_id_of(None), time.monotonic() + timeout
-        self._loan = Loan(credential_store, tenant, connector, deadline, None, user, accounts)
+        self._loan = Loan(credential_store, tenant, manifest, deadline, None, user, accounts)
         self._timeout = timeout
         caller = Caller(tenant, "gateway", "gateway")
         self.invocation = Invocation(

@@ -13,8 +13,9 @@ from joserfc.errors import JoseError
 from yarl import URL
 
 from agent_reach.credentials.grant_row import GrantContent
-from agent_reach.credentials.oauth import access_token_in, usable_for
+from agent_reach.credentials.oauth import access_token_in
 from agent_reach.credentials.personal import PersonalConfig, UserOAuthConfig
+from agent_reach.credentials.token_requests import usable_for
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol import jsonio
 
@@ -42,16 +43,15 @@ async def redeemed(
 ) -> GrantContent:
     """Raises `CredentialError`."""
     asked_at, fields = time.time(), {"code": code, "redirect_uri": redirect_uri, "code_verifier": verifier}
-    status, answer = await config.endpoint.ask(
-        off_limits, "authorization_code", None, config.timeout, **fields
-    )
-    tokens: dict[str, Any] = {"access_token": access_token_in(status, answer, [*config.secrets(), code])}
-    if isinstance(refresh := answer.get("refresh_token"), str) and refresh:
+    answer = await config.endpoint.ask(off_limits, "authorization_code", None, config.timeout, **fields)
+    tokens: dict[str, Any] = {"access_token": access_token_in(answer, [*config.secrets(), code])}
+    given = answer.fields
+    if isinstance(refresh := given.get("refresh_token"), str) and refresh:
         tokens["refresh_token"] = refresh
     # With neither, it lasts until the system refuses it.
-    if "refresh_token" in tokens or answer.get("expires_in"):
-        tokens["good_until"] = asked_at + usable_for(answer)
-    return _content(config, tokens, _subject(config, answer.get("id_token")))
+    if "refresh_token" in tokens or given.get("expires_in"):
+        tokens["good_until"] = asked_at + usable_for(given.get("expires_in"))
+    return _content(config, tokens, _subject(config, given.get("id_token")))
 
 
 def typed(config: PersonalConfig, value: str) -> GrantContent:

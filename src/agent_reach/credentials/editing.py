@@ -12,7 +12,7 @@ from agent_reach.credentials.providers import ProviderConfig
 from agent_reach.protocol.replies import Refusal
 
 _OAUTH = ("scope", "auth_method", "timeout")
-_VAULT = ("address", "namespace", "approle_mount", "ca")
+_VAULT = ("address", "namespace", "approle_mount", "ca", "other_addresses")
 # What is not listed is never shown, as it is a secret or may hold one.
 _SETTINGS = {
     "env": ("variable",),
@@ -20,6 +20,8 @@ _SETTINGS = {
     "oauth2_client_credentials": ("token_url", "client_id", *_OAUTH),
     # Its tokens belong to its endpoint and client, and the first refresh token is spent.
     "oauth2_refresh_token": _OAUTH,
+    "oauth2_jwt_bearer": ("token_url", "issuer", "subject", "audience", "key_id", "scope", "timeout"),
+    "token_endpoint": ("token", "expires_in", "timeout"),
     # Its grants belong to its endpoints and client too.
     "oauth2_user": (*_OAUTH, "issuer"),
     "user_secret": ("label",),
@@ -31,7 +33,7 @@ _SETTINGS = {
 # The others choose where the secret goes, or what is read with it.
 _FOR_MAINTAINERS = frozenset({*_OAUTH, "cache", "ttl", "label"})
 _ADDRESSES = frozenset({"token_url", "address", "endpoint_url"})
-ORIGINS = _ADDRESSES | {"ca"}
+ORIGINS = _ADDRESSES | {"ca", "audience", "other_addresses"}
 
 
 def settings_of(config: ProviderConfig) -> dict[str, Any]:

@@ -7,9 +7,16 @@ class CredentialError(Exception):
     Callers that share one request each get a copy, so a subclass must need no argument but the message.
     """
 
-    def __init__(self, message: str, *, transient: bool = False, oauth_error: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        oauth_error: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(message)
-        self.transient = transient
+        self.transient, self.retry_after = transient, retry_after
         # What a token endpoint gave as its `error`.
         self.oauth_error = oauth_error
 

@@ -18,6 +18,7 @@ from agent_reach.credentials.known import HeldSecrets, KnownSecrets
 from agent_reach.credentials.oauth_refresh import Refreshed
 from agent_reach.credentials.personal import PersonalConfig, UserOAuthConfig
 from agent_reach.credentials.providers import Provider, ProviderContext
+from agent_reach.credentials.way_out import Borrower, on_behalf_of
 from agent_reach.net.addresses import OffLimits
 from agent_reach.observe.logs import log
 from agent_reach.protocol import globs
@@ -77,7 +78,9 @@ class Grants:
         known: KnownSecrets,
         background: BackgroundTasks,
         off_limits: OffLimits,
+        borrower_of: Callable[[str, str], Borrower | None],
     ) -> None:
+        self._borrower_of = borrower_of
         self._database = database
         self._revision = revision
         self._personal = personal
@@ -191,9 +194,11 @@ class Grants:
             for kind in (each for each in ("refresh_token", "access_token") if each in tokens):
                 form = {"token": tokens[kind], "token_type_hint": kind}
                 try:
-                    answers[kind] = (
-                        await config.post(self._off_limits, str(config.revoke_url), form, config.timeout)
-                    )[0]
+                    with on_behalf_of(self._borrower_of(row["tenant"], row["credential"])):
+                        answer = await config.post(
+                            self._off_limits, str(config.revoke_url), form, config.timeout
+                        )
+                    answers[kind] = answer.status
                 except CredentialError:
                     answers[kind] = 0
         # The first is what could get more tokens. Not every server revokes an access token.

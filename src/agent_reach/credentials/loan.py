@@ -9,6 +9,8 @@ from agent_reach.credentials.leases import Lease
 from agent_reach.credentials.providers import Issuer, Provider
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.credentials.store import CredentialStore
+from agent_reach.credentials.way_out import Borrower, borrower
+from agent_reach.manifest.models import Manifest
 from agent_reach.protocol.requests import User
 
 
@@ -23,8 +25,10 @@ class Loan:
         "_effect",
         "_leases",
         "_lent",
+        "_manifest",
         "_over",
         "_tenant",
+        "_tokens",
         "_user",
     )
 
@@ -32,7 +36,7 @@ class Loan:
         self,
         credential_store: CredentialStore,
         tenant: str,
-        connector: str,
+        manifest: Manifest,
         deadline: float,
         effect: str | None = None,
         user: User | None = None,
@@ -40,7 +44,9 @@ class Loan:
     ) -> None:
         """`accounts` are the user's, by credential. Of a personal credential, nothing else is lent."""
         self._user, self._accounts = user, accounts
-        self._credential_store, self._tenant, self._connector = credential_store, tenant, connector
+        self._credential_store, self._tenant, self._connector = credential_store, tenant, manifest.name
+        self._manifest = manifest
+        self._tokens: tuple[tuple[Provider, str], ...] = ()
         self._deadline, self._effect = deadline, effect
         self._lent: dict[str, Provider | Issuer] = {}
         self._leases: dict[tuple[str, str | None], Lease] = {}
@@ -61,12 +67,17 @@ class Loan:
         if self._accounts and name in self._accounts:
             source = await self._users_own(name, self._accounts[name])
         try:
-            value = await (self._lease(source, name, scope) if source.per_call else source.fetch(scope))
+            if source.per_call:
+                value = await self._lease(source, name, scope)
+            elif source.asks_for_tokens:
+                value = await self._token(source, scope)
+            else:
+                value = await source.fetch(scope)
         except NotConnected:
             raise NotConnected(name) from None
         except CredentialError as error:
             message = self.cleaner()(f"Credential {name} failed: {error}.")
-            raise CredentialError(message, transient=error.transient) from None
+            raise CredentialError(message, transient=error.transient, retry_after=error.retry_after) from None
         self._lent[value] = source
         return value
 
@@ -74,6 +85,10 @@ class Loan:
         """The system refused them. Says whether borrowing again may give better ones."""
         renewable = [source.per_call or source.discard(value) for value, source in self._lent.items()]
         return any(renewable)
+
+    def accepted(self) -> None:
+        for source, value in self._tokens:
+            source.accepted(value)
 
     def cleaner(self, disguises: tuple[str, ...] = ()) -> Callable[[Any], Any]:
         """Takes the secrets out of a JSON value. It may be run later, on another thread."""
@@ -90,6 +105,16 @@ class Loan:
     def lent(self, disguises: tuple[str, ...] = ()) -> Scrubber:
         """Knows only what the system was given."""
         return scrubber_of((*self._lent, *disguises))
+
+    async def _token(self, source: Provider, scope: str | None) -> str:
+        # What the way out itself needs, such as a proxy's login, cannot be fetched by that way.
+        before = borrower.set(None if borrower.get() else Borrower(self._manifest, self.lend))
+        try:
+            value = await source.fetch(scope)
+        finally:
+            borrower.reset(before)
+        self._tokens += ((source, value),)
+        return value
 
     async def _users_own(self, name: str, account: str) -> Provider:
         store = self._credential_store

@@ -3,14 +3,12 @@
 import hashlib
 from typing import Any, Literal, Self
 
-import aiohttp
 from pydantic import model_validator
 
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.oauth import TokenEndpoint
 from agent_reach.credentials.providers import Provider, ProviderConfig, ProviderContext, ProviderUrl, Text
-from agent_reach.net.addresses import OffLimits, Privacy, redirect_refusal
-from agent_reach.net.session import new_session
+from agent_reach.net.addresses import Privacy
 from agent_reach.protocol import jsonio
 
 # Only until the credential is set. What is stored has them all.
@@ -82,10 +80,8 @@ class UserOAuthConfig(TokenEndpoint, PersonalConfig):
             raise ValueError("give the client_id that client_secret belongs to")
         return self
 
-    async def session(self, off_limits: OffLimits) -> aiohttp.ClientSession:
-        if (privacy := self.privacy) is None:
-            return await super().session(off_limits)
-        return new_session(off_limits, check=lambda address: redirect_refusal(address, privacy))
+    def _privacy(self) -> Privacy | None:
+        return self.privacy
 
     @model_validator(mode="after")
     def _leaves_the_protocol_alone(self) -> Self:
@@ -97,6 +93,8 @@ class UserOAuthConfig(TokenEndpoint, PersonalConfig):
     def terms(self) -> str:
         named = [str(self.token_url), self.client_id, str(self.revoke_url)]
         named += [str(self.resource)] if self.resource else []
+        if self.egress and (self.egress.proxy or self.egress.ca):
+            named += [str(self.egress.proxy), str(self.egress.ca)]
         return hashlib.sha256(jsonio.dumps(named)).hexdigest()
 
     @property

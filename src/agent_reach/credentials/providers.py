@@ -54,6 +54,8 @@ class Provider(ABC):
     """Gives a value that calls share."""
 
     per_call: Literal[False] = False
+    # It does so by the way out of the connector that borrows.
+    asks_for_tokens = False
 
     @abstractmethod
     async def fetch(self, scope: str | None) -> str:
@@ -62,6 +64,9 @@ class Provider(ABC):
     def discard(self, value: str) -> bool:
         """The system refused `value`. Says whether another `fetch` may give a better one."""
         return False
+
+    def accepted(self, value: str) -> None:  # noqa: B027
+        """The system took `value`. Only one that `asks_for_tokens` is told."""
 
 
 class Issuer(ABC):

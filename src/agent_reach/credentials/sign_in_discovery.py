@@ -7,16 +7,17 @@ later name another place for its users' tokens.
 import asyncio
 import re
 import time
+from functools import partial
 from typing import Any
 
-import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
+from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.personal import UserOAuthConfig
+from agent_reach.credentials.way_out import NoAnswer, OwnEgress, requested
 from agent_reach.net.addresses import OffLimits, Privacy, privacy_of, redirect_refusal
 from agent_reach.net.bodies import BodyTooLarge, read_body
-from agent_reach.net.session import new_session, was_refused
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
 
@@ -26,6 +27,7 @@ _TIME_LIMIT = 25.0
 _MAX_BYTES = 256 * 1024
 _PARAM = re.compile(r'([A-Za-z_]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]+))')
 _PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+_JSON = {"Content-Type": "application/json"}
 _BY_HAND = "give `authorize_url`, `token_url` and `client_id` yourself"
 # A public client has no secret that could expire, and PKCE protects its codes.
 _METHODS = ("none", "client_secret_basic", "client_secret_post")
@@ -44,7 +46,7 @@ async def completed(
     """`before` is the provider that it replaces, whose client it keeps if it can. Raises `Refusal`."""
     if config.token_url is not None:
         return config.model_copy(update={"params": {"resource": str(config.resource)} | config.params})
-    web = _Web(off_limits, URL(str(config.resource)))
+    web = _Web(off_limits, URL(str(config.resource)), config.egress)
     try:
         async with asyncio.timeout(_TIME_LIMIT):
             found, server = await _discovered(web, config)
@@ -85,25 +87,25 @@ def address_refusal(named: Any, resource: URL, privacy: Privacy) -> str | None:
 
 
 class _Web:
-    def __init__(self, off_limits: OffLimits, resource: URL) -> None:
-        self.resource, self._off_limits = resource, off_limits
+    def __init__(self, off_limits: OffLimits, resource: URL, egress: OwnEgress | None) -> None:
+        self.resource = resource
+        self._request = partial(requested, off_limits, egress, deadline=time.monotonic() + _TIME_LIMIT)
         # Of the server's own address, once that has been called.
         self.privacy = Privacy.THIS_MACHINE
 
     async def challenge(self) -> dict[str, str] | None:
         """What its 401 says, if it answers so."""
-
-        def note(address: str) -> None:
-            self.privacy = min(self.privacy, privacy_of(address))
-
-        headers = {"Accept": "application/json, text/event-stream"}
+        accept = {"Accept": "application/json, text/event-stream"}
         try:
-            async with new_session(self._off_limits, check=note) as session:
-                for method, body in (("POST", _PING), ("GET", None)):
-                    async with session.request(method, self.resource, json=body, headers=headers) as answer:
-                        if answer.status == 401:
-                            return challenge_in(", ".join(answer.headers.getall("WWW-Authenticate", [])))
-        except aiohttp.ClientError as error:
+            for method, headers, body in (
+                ("POST", accept | _JSON, jsonio.dumps(_PING)),
+                ("GET", accept, None),
+            ):
+                async with self._request(method, self.resource, headers, body) as answer:
+                    self.privacy = min(self.privacy, answer.privacy)
+                    if answer.status == 401:
+                        return challenge_in(", ".join(answer.headers.getall("WWW-Authenticate", [])))
+        except (NoAnswer, CredentialError) as error:
             raise _unreachable(self.resource, error) from None
         return None
 
@@ -114,12 +116,12 @@ class _Web:
 
     async def ask(self, named: Any, body: Document | None = None) -> tuple[int, Document]:
         url = URL(self.checked(named))
-        session = new_session(self._off_limits, check=lambda address: redirect_refusal(address, self.privacy))
-        method, headers = "POST" if body else "GET", {"Accept": "application/json"}
+        method, headers = "POST" if body else "GET", {"Accept": "application/json"} | (_JSON if body else {})
+        sent = jsonio.dumps(body) if body else None
         try:
-            async with session, session.request(method, url, json=body, headers=headers) as answer:
+            async with self._request(method, url, headers, sent, privacy=self.privacy) as answer:
                 document = jsonio.loads(await read_body(answer, _MAX_BYTES))
-        except aiohttp.ClientError as error:
+        except (NoAnswer, CredentialError) as error:
             raise _unreachable(url, error) from None
         except (BodyTooLarge, jsonio.JsonError):
             document = None
@@ -258,9 +260,9 @@ def _quoted(value: object) -> str:
     return ascii(str(value)[:200])
 
 
-def _unreachable(url: URL, error: aiohttp.ClientError) -> Undiscovered:
-    if was_refused(error):
+def _unreachable(url: URL, error: NoAnswer | CredentialError) -> Undiscovered:
+    if isinstance(error, NoAnswer) and error.refused:
         return Undiscovered(
             f"the gateway does not call {url.origin()}, given the address that it resolves to"
         )
-    return Undiscovered(f"{url.origin()} did not answer ({type(error).__name__})")
+    return Undiscovered(f"{url.origin()} did not answer ({error})")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, TypedDict
 
 from pydantic import Field, TypeAdapter
@@ -13,6 +14,7 @@ from agent_reach.credentials.editing import editable, edited, settings_of
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.grants import Grants, Personal
 from agent_reach.credentials.host import EnvConfig, FileConfig
+from agent_reach.credentials.jwt_bearer import JwtBearerConfig
 from agent_reach.credentials.known import HeldSecrets, KnownSecrets
 from agent_reach.credentials.leases import Leases
 from agent_reach.credentials.links import Links
@@ -22,7 +24,10 @@ from agent_reach.credentials.personal import PersonalConfig, UserOAuthConfig, Us
 from agent_reach.credentials.providers import Issuer, Provider, ProviderConfig, ProviderContext, StaticConfig
 from agent_reach.credentials.row import CredentialRow, content_of
 from agent_reach.credentials.scrubber import Scrubber
+from agent_reach.credentials.token_endpoint import TokenEndpointConfig
 from agent_reach.credentials.vault import VaultDynamicConfig, VaultKvConfig, VaultTokenConfig
+from agent_reach.credentials.way_out import Borrower, on_behalf_of
+from agent_reach.manifest.models import Manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol import globs
 from agent_reach.protocol.replies import Refusal
@@ -39,6 +44,8 @@ AnyProviderConfig = Annotated[
     | FileConfig
     | ClientCredentialsConfig
     | RefreshTokenConfig
+    | JwtBearerConfig
+    | TokenEndpointConfig
     | UserOAuthConfig
     | UserSecretConfig
     | VaultKvConfig
@@ -107,7 +114,11 @@ class CredentialStore:
         revision.mirror(credential, self._put)
         # Those of which each user has their own.
         self.personal: Personal = {}
-        self.grants = Grants(database, revision, self.personal, self.known, self._background, off_limits)
+        self.grants = Grants(
+            database, revision, self.personal, self.known, self._background, off_limits, self.borrower_of
+        )
+        # The connectors that a tenant is served, by name. The catalog is made later, and tells.
+        self.served: Callable[[str], list[Manifest]] = lambda tenant: []
         self.links = Links(database, self.grants, public_url)
 
     async def close(self) -> None:
@@ -130,7 +141,8 @@ class CredentialStore:
             from agent_reach.credentials.sign_in_discovery import completed
 
             back = f"{self._public_url}/me/connections/{tenant}/{name}/callback"
-            config = await completed(config, self.personal.get((tenant, name)), back, self._off_limits)
+            with on_behalf_of(self.borrower_of(tenant, name, globs.any_of(connectors))):
+                config = await completed(config, self.personal.get((tenant, name)), back, self._off_limits)
         audit, stored = Audit(tenant, name), self._row_of(tenant, name, config.grant)
         after = {"type": config.type, "connectors": connectors, "scopes": scopes}
 
@@ -280,6 +292,23 @@ class CredentialStore:
                 "An operator adds it to the provider, and to --scope if that is given."
             )
         return source, scope
+
+    def borrower_of(self, tenant: str, name: str, allowed: globs.Globs | None = None) -> Borrower | None:
+        """Whose way out is taken where no call is at hand: that of the first connector that uses it."""
+        if allowed is None and (held := self._credentials.get((tenant, name))):
+            allowed = held.connectors
+        for manifest in self.served(tenant):
+            uses = manifest.egress_for_tokens() is not None and name in manifest.credential_names()
+            if uses and allowed is not None and allowed.match(manifest.name):
+                return Borrower(manifest, partial(self._lasting, tenant, manifest.name))
+        return None
+
+    async def _lasting(self, tenant: str, connector: str, name: str, scope: str | None) -> str:
+        source, scope = self.source(tenant, connector, name, scope, None)
+        if source.per_call:
+            raise CredentialError(f"{name} is issued only for a call; give this credential its own `egress`")
+        with on_behalf_of(None):
+            return await source.fetch(scope)
 
     def scrubber(self, tenant: str, connector: str, lent: Collection[str]) -> Scrubber:
         """Knows the tenant's secrets, and those in `lent` even if since deleted."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from urllib.parse import quote
 
 import aiohttp
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 from yarl import URL
 
 from agent_reach.credentials.errors import CredentialError
@@ -15,13 +15,14 @@ from agent_reach.credentials.providers import Learn, ProviderUrl, Secret, Text
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.net.addresses import OffLimits
 from agent_reach.net.bodies import BodyTooLarge, read_body
-from agent_reach.net.policy import Egress
+from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.net.session import new_session, was_refused
 from agent_reach.net.tls import shared_context
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.garbled import legible
 
 TIMEOUT = 10
+_MAX_REDIRECTS = 3
 
 
 def _plain_path(text: str) -> str:
@@ -54,6 +55,8 @@ class VaultAccess(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
 
     address: ProviderUrl
+    # Where a standby may send a request on to. The login goes along, so nowhere else.
+    other_addresses: list[ProviderUrl] = Field([], max_length=16)
     token: Annotated[Secret, AfterValidator(_one_line)] | None = None
     role_id: Text | None = None
     secret_id: Secret | None = None
@@ -71,6 +74,20 @@ class VaultAccess(BaseModel):
 
     def secrets(self) -> list[str]:
         return [secret for secret in (self.token, self.secret_id) if secret]
+
+    def redirected(self, asked: URL, location: str) -> ProviderUrl:
+        """The listed address of the server that `location` names. Raises `VaultError` if there is none."""
+        try:
+            there = Endpoint.of(asked.join(URL(location)))
+        except ValueError:
+            raise VaultError("Vault redirected to something that is no address", 307) from None
+        for listed in (self.address, *self.other_addresses):
+            if Endpoint.of(URL(str(listed))) == there:
+                return listed
+        message = (
+            f"Vault redirected to {there.origin[:200]!a}; if that is its own, add it to `other_addresses`"
+        )
+        raise VaultError(message, 307)
 
 
 class VaultError(CredentialError):
@@ -132,18 +149,19 @@ class VaultClient:
         self, method: str, path: str, body: dict[str, Any] | None, token: str | None
     ) -> dict[str, Any]:
         """Like `request`, under the given token."""
-        access = self._access
-        url = URL(f"{str(access.address).rstrip('/')}/v1/{quote(path)}", encoded=True)
+        access, address = self._access, self._access.address
         named = {"X-Vault-Request": "true", "X-Vault-Token": token, "X-Vault-Namespace": access.namespace}
         headers = {name: value for name, value in named.items() if value}
         tls = await shared_context(access.ca) if access.ca else True
         try:
-            async with (
-                asyncio.timeout(TIMEOUT),
-                new_session(self._off_limits) as session,
-                session.request(method, url, json=body, headers=headers, ssl=tls) as response,
-            ):
-                raw = await read_body(response, 1024 * 1024)
+            async with asyncio.timeout(TIMEOUT), new_session(self._off_limits) as session:
+                for _ in range(1 + _MAX_REDIRECTS):
+                    url = URL(f"{str(address).rstrip('/')}/v1/{quote(path)}", encoded=True)
+                    async with session.request(method, url, json=body, headers=headers, ssl=tls) as response:
+                        raw = await read_body(response, 1024 * 1024)
+                    if response.status not in (307, 308):
+                        break
+                    address = access.redirected(url, response.headers.get("Location", ""))
         except aiohttp.ClientConnectorCertificateError:
             raise VaultError("Vault's certificate is not trusted; give its authority's", None) from None
         except (aiohttp.ClientError, TimeoutError, BodyTooLarge) as error:

@@ -70,13 +70,6 @@ class _Published(NamedTuple):
     read_at: float
 
 
-class _IdpTokenEndpoint(TokenEndpoint):
-    egress: IdpEgress | None
-
-    async def session(self, off_limits: OffLimits) -> aiohttp.ClientSession:
-        return await _session(str(self.token_url), self.egress, off_limits)
-
-
 class OidcClient:
     """Every method raises `BadToken` and `IdpUnavailable`."""
 
@@ -226,9 +219,9 @@ class OidcClient:
     async def _ask(self, grant_type: str, **fields: str) -> dict[str, Any]:
         config, metadata = self._config, (await self._read()).metadata
         methods = metadata.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
-        client = _IdpTokenEndpoint.model_validate(
+        client = TokenEndpoint.model_validate(
             {
-                "egress": config.egress,
+                "egress": config.egress.model_dump() if config.egress else {},
                 "token_url": metadata["token_endpoint"],
                 "client_id": config.client_id,
                 "client_secret": config.client_secret,
@@ -238,9 +231,10 @@ class OidcClient:
             }
         )
         try:
-            status, answer = await client.ask(self._off_limits, grant_type, None, _TIMEOUT, **fields)
+            given = await client.ask(self._off_limits, grant_type, None, _TIMEOUT, **fields)
         except CredentialError as error:
             raise IdpUnavailable(str(error)) from None
+        status, answer = given.status, given.fields
         if answer.get("error") == "invalid_grant":
             raise BadToken("the idp no longer accepts this sign-in")
         if status != 200 or "error" in answer:

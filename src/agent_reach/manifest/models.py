@@ -17,7 +17,7 @@ from pydantic import (
 
 from agent_reach.manifest.expressions import expression, head_functions, reads_input
 from agent_reach.manifest.pages import NoNextPage
-from agent_reach.net.policy import Endpoint
+from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.protocol import file_paths, jsonio
 from agent_reach.protocol.file_paths import FilePath
 from agent_reach.protocol.files import references_in
@@ -568,6 +568,10 @@ class Manifest(Policy):
     def kept_credentials(self) -> list[str]:
         """Those that stay in a connection, a program or a folder between calls. None may be a user's."""
         return self.credential_names()
+
+    def egress_for_tokens(self) -> Egress | None:
+        """The way by which its credentials ask for tokens."""
+        return None
 
     def endpoints(self) -> list[Endpoint]:
         """Where its system is, as far as the manifest says."""

@@ -20,8 +20,9 @@ from agent_reach.net.gzip_ends import require_gzip_ends
 from agent_reach.net.http_connection import MAX_HEADS, HttpConnection, StreamedBody, TooManyHeads
 from agent_reach.net.policy import Egress, Endpoint, hop_of
 from agent_reach.net.pool import IdleConnections
-from agent_reach.net.route import ConnectionInfo, Route
+from agent_reach.net.route import ConnectionInfo, Route, login_refused
 from agent_reach.net.session import MAX_HEADER_BYTES, connection_limit
+from agent_reach.net.sockets import ProxyLoginRefused, proxy_authorization
 
 # The system's own, and those that its redirects lead to.
 _MAX_ORIGINS = 32
@@ -113,6 +114,7 @@ class _Origin:
         headers: CIMultiDict[str],
         body: bytes | StreamedBody | None,
         link: ConnectionInfo,
+        login: str | None,
     ) -> bytes:
         fields = self.headers.copy()
         fields.update(headers)
@@ -123,6 +125,8 @@ class _Origin:
             fields["Content-Length"] = "0"
         if link.proxied and not self.route.endpoint.tls:
             target = self.url + target
+            if login:
+                fields["Proxy-Authorization"] = proxy_authorization(login)
         # It raises `ValueError` for a control character, with which a value could add a header.
         head = _serialize_headers(f"{method} {target} HTTP/1.1", fields)
         return head + body if isinstance(body, bytes) else head
@@ -156,6 +160,7 @@ class Client:
         tls: ssl.SSLContext | None,
         writes: bool,
         redirected_from: Privacy | None = None,
+        login: str | None = None,
     ) -> Response:
         """However it ends, `sender.may_have_left` is true to the facts. The caller closes the response.
 
@@ -173,7 +178,7 @@ class Client:
                 connection, link = idle
                 link.describe(facts, reused=True)
             else:
-                connection, link = await self._connect(place.route, tls, sender)
+                connection, link = await self._connect(place.route, tls, sender, login)
         except BaseException:
             self._room.release()
             raise
@@ -185,10 +190,12 @@ class Client:
                 skip_payload=method == "HEAD", read_until_eof=True, max_field_size=MAX_HEADER_BYTES
             )
             if body is None or isinstance(body, bytes):
-                connection.send(place.request(method, target, headers, body, link), sender.leaving)
+                connection.send(place.request(method, target, headers, body, link, login), sender.leaving)
             else:
                 streaming = connection
-                connection.stream(place.request(method, target, headers, body, link), body, sender.leaving)
+                connection.stream(
+                    place.request(method, target, headers, body, link, login), body, sender.leaving
+                )
             head, content = await connection.read()
             heads = 1
             while 100 <= head.code < 200 and head.code != 101:
@@ -202,6 +209,10 @@ class Client:
             raise
         finally:
             facts["response_ms"] = round((time.monotonic() - began) * 1e6) / 1000
+        if head.code == 407 and link.proxied and tls is None:
+            finish(answered=False)
+            sender.may_have_left = False
+            raise login_refused() from ProxyLoginRefused()
         return Response(method, place.url + target, link, head, content, finish, streaming)
 
     async def close(self) -> None:
@@ -235,11 +246,11 @@ class Client:
             connection.close()
 
     async def _connect(
-        self, route: Route, tls: ssl.SSLContext | None, sender: Sender
+        self, route: Route, tls: ssl.SSLContext | None, sender: Sender, login: str | None
     ) -> tuple[HttpConnection, ConnectionInfo]:
         assert (tls is not None) == route.endpoint.tls
         greet = partial(HttpConnection.over, tls=tls, host=route.endpoint.host)
-        connection, link = await route.connect_http(greet, sender.facts, sender.deadline)
+        connection, link = await route.connect_http(greet, sender.facts, sender.deadline, login)
         if self._closed:
             connection.close()
             raise aiohttp.ClientConnectionError("The client is closed.")

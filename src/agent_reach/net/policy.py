@@ -50,6 +50,8 @@ class Hop(NamedTuple):
 
 def hop_of(text: str) -> Hop:
     is_proxy = "://" in text
+    if is_proxy and "@" in text:
+        raise ValueError("must hold no login; put user:password in a credential, named by `proxy_credential`")
     bare_ipv6 = not is_proxy and text.count(":") > 1 and "[" not in text
     try:
         url = URL(text if is_proxy else f"//[{text}]" if bare_ipv6 else f"//{text}")
@@ -100,6 +102,8 @@ class Egress(BaseModel):
     # Used in place of DNS.
     addresses: list[Annotated[IPvAnyAddress, PlainSerializer(str)]] = Field([], max_length=16)
     proxy: Proxy | None = None
+    # The credential that holds `user:password`, for `proxy` and for the proxies among `backups`.
+    proxy_credential: str | None = None
     backups: list[Annotated[str, AfterValidator(_usable_hop)]] = Field([], max_length=8)
     # Trusted in place of the system's authorities.
     ca: Authorities | None = None
@@ -112,8 +116,14 @@ class Egress(BaseModel):
             raise ValueError(
                 "a proxy looks the system up itself; remove `addresses`, or move one to `backups`"
             )
+        if self.proxy_credential and not self.uses_proxy:
+            raise ValueError("`proxy_credential` is a proxy's login; add `proxy`, or remove it")
         return self
 
     @property
     def uses_proxy(self) -> bool:
-        return self.proxy is not None or any(hop_of(text).is_proxy for text in self.backups)
+        return bool(self.proxies)
+
+    @property
+    def proxies(self) -> list[str]:
+        return [text for text in (self.proxy, *self.backups) if text and hop_of(text).is_proxy]

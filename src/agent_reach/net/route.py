@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from agent_reach.net.addresses import OffLimits, Privacy, redirect_refusal, refusal
 from agent_reach.net.dns import CachedName, Lookup, system_lookup
 from agent_reach.net.policy import Egress, Endpoint, Hop, authority, hop_of
-from agent_reach.net.sockets import connect, tunnel
+from agent_reach.net.sockets import ProxyLoginRefused, connect, tunnel
 
 
 class _Closable(Protocol):
@@ -34,6 +34,10 @@ class Unreachable(Exception):
     def __init__(self, step: Literal["dns", "refused", "connect"], message: str) -> None:
         super().__init__(message)
         self.step = step
+
+
+def login_refused() -> Unreachable:
+    return Unreachable("refused", "The proxy wants a login that it accepts; check `egress.proxy_credential`.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,14 +94,17 @@ class Route:
         self._probe: asyncio.Task[None] | None = None
         self._probe_with: Callable[[_Candidate, str], Awaitable[_Closable]] = self._socket
         self._closed = False
+        # The proxies' `user:password`, as the last connection was given it. Probes use it too.
+        self._login: str | None = None
 
     async def connect(
-        self, facts: dict[str, Any], deadline: float = math.inf
+        self, facts: dict[str, Any], deadline: float = math.inf, login: str | None = None
     ) -> tuple[socket, ConnectionInfo]:
         """A non-blocking socket to the system, through a proxy if need be. Raises `Unreachable`.
 
         Given the call's `deadline`, an address that hangs leaves time for the next.
         """
+        self._login = login
         return await self._first_that_works(self._socket, facts, deadline)
 
     async def dial(
@@ -110,7 +117,11 @@ class Route:
         return await self._first_that_works(lambda way, address: opener(address, way.port), facts, deadline)
 
     async def connect_http(
-        self, greet: Callable[[socket], Awaitable[C]], facts: dict[str, Any], deadline: float
+        self,
+        greet: Callable[[socket], Awaitable[C]],
+        facts: dict[str, Any],
+        deadline: float,
+        login: str | None = None,
     ) -> tuple[C, ConnectionInfo]:
         """`greet` takes the socket over and shakes hands. It raises `OSError` to have the next one tried."""
 
@@ -119,7 +130,7 @@ class Route:
             made = await (self._socket(way, address) if self.endpoint.tls else connect(address, way.port))
             return await greet(made)
 
-        self._probe_with = opener
+        self._probe_with, self._login = opener, login
         return await self._first_that_works(opener, facts, deadline)
 
     def keeps(self, link: ConnectionInfo) -> bool:
@@ -224,6 +235,8 @@ class Route:
         except OSError as failure:
             way.name.failed(address)
             facts["error"] = type(failure).__name__
+            if isinstance(failure, ProxyLoginRefused):
+                raise login_refused() from failure
             raise Unreachable("connect", "No connection to the system could be made.") from failure
         finally:
             _add_time(facts, "connect_ms", start)
@@ -232,7 +245,8 @@ class Route:
 
     async def _socket(self, way: _Candidate, address: str) -> socket:
         made = await connect(address, way.port)
-        return await tunnel(made, authority(self.endpoint.host, self.endpoint.port)) if way.is_proxy else made
+        target = authority(self.endpoint.host, self.endpoint.port)
+        return await tunnel(made, target, self._login) if way.is_proxy else made
 
     def _probe_soon(self, rank: int, now: float) -> None:
         due = [way for way in self._ways[:rank] if way.failures and now - way.failed_at >= PROBE_INTERVAL]

@@ -1,11 +1,20 @@
 """Bare TCP connections, direct or through an HTTP proxy."""
 
 import asyncio
+import base64
 import socket
 import struct
 from collections.abc import Callable
 
 _MAX_PROXY_HEAD = 16 * 1024
+
+
+class ProxyLoginRefused(OSError):
+    """The proxy wants a login, or another one."""
+
+
+def proxy_authorization(login: str) -> str:
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
 
 
 def discard_on_close(made: socket.socket) -> None:
@@ -44,17 +53,22 @@ async def connect(address: str, port: int) -> socket.socket:
     return made
 
 
-async def tunnel(proxy: socket.socket, target: str) -> socket.socket:
+async def tunnel(proxy: socket.socket, target: str, login: str | None = None) -> socket.socket:
     """Has the proxy join the socket to `target`, a host and port. Raises `OSError`, having closed it."""
     loop, head = asyncio.get_running_loop(), bytearray()
+    proof = f"Proxy-Authorization: {proxy_authorization(login)}\r\n" if login else ""
     try:
-        await loop.sock_sendall(proxy, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
+        await loop.sock_sendall(proxy, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{proof}\r\n".encode())
         while not head.endswith(b"\r\n\r\n"):
             # A byte at a time, since a mail server's greeting can follow at once.
             if not (byte := await loop.sock_recv(proxy, 1)) or len(head) > _MAX_PROXY_HEAD:
                 raise ConnectionError("the proxy gave no answer")
             head += byte
-        if not head.partition(b" ")[2].startswith(b"2"):
+        status = bytes(head.partition(b" ")[2][:3])
+        # Some proxies answer a wrong password with 401.
+        if status in (b"407", b"401"):
+            raise ProxyLoginRefused
+        if not status.startswith(b"2"):
             raise ConnectionRefusedError("the proxy refused")
     except BaseException:
         proxy.close()

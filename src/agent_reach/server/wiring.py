@@ -119,6 +119,9 @@ async def running(
         stack.push_async_callback(user_proofs.close)
         access_tokens = AccessTokens(database, app_store, idp_store, user_store)
         catalog = Catalog(database, revision, settings.defaults)
+        credential_store.served = lambda tenant: [
+            version.manifest for offer in catalog.offers(tenant) for version in offer.live
+        ]
         # Next to the catalog, so that no call comes between a connector's change and its policies' answer.
         policies = PolicyStore(revision, catalog, lambda alert: alerts.note(alert))
         release_store = ReleaseStore(revision, catalog)

@@ -239,6 +239,6 @@ class JobPoller:
 def _retry_after(head: tuple[int, Mapping[str, str]] | None) -> float:
     if head is None or "Retry-After" not in head[1]:
         return 0.0
-    from agent_reach.connectors.http.answers import retry_after_of
+    from agent_reach.net.retry_after import retry_after_of
 
     return retry_after_of(head[1]["Retry-After"]) or 0.0

@@ -166,7 +166,7 @@ def _failure(error: Exception, left: bool, elapsed: float) -> Failure:
         failure.code, failure.message = "connection_changed", str(error)
     elif isinstance(error, CredentialError):
         failure.code, failure.message = "credential_unavailable", str(error)
-        failure.transient = error.transient
+        failure.transient, failure.retry_after = error.transient, error.retry_after
     elif isinstance(error, FileRefused):
         failure.code, failure.message, failure.transient = error.code, str(error), error.code == "unavailable"
         if not (left or failure.transient):

@@ -24,7 +24,7 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
             loan = run.loan = Loan(
                 credential_store,
                 run.caller.tenant,
-                action.version.name,
+                action.version.manifest,
                 invocation.deadline,
                 action.effect,
                 run.caller.user,
@@ -57,7 +57,14 @@ def credentials(credential_store: CredentialStore) -> AttemptLayer:
             finally:
                 if chunks:
                     await chunks.close(complete=outcome is not None and not isinstance(outcome, Failure))
-            if isinstance(outcome, Failure) and outcome.stale_credential:
+            if invocation.token_expired:
+                in_doubt = not invocation.may_resend or (run.uncertain and action.effect != "read")
+                renewable = loan.discard()
+                if isinstance(outcome, Failure):
+                    outcome.stale_credential &= renewable and not in_doubt
+            elif not isinstance(outcome, Failure) or outcome.certainty == "business":
+                loan.accepted()
+            elif outcome.stale_credential:
                 # A 401 that came after the system took the call is no reason to send that again.
                 outcome.stale_credential = loan.discard() and outcome.certainty != "maybe_done"
             if run.request.origin.parent and isinstance(outcome, Success):

@@ -32,6 +32,16 @@ def origins_of(manifest: Manifest) -> set[str]:
     return origins
 
 
+def _origins_for(name: str, manifest: Manifest) -> set[str]:
+    """A proxy's login goes to the proxies alone, so connectors to different systems can share it."""
+    if not isinstance(manifest, NetworkManifest) or name != manifest.egress.proxy_credential:
+        return origins_of(manifest)
+    without = manifest.egress.model_copy(update={"proxy_credential": None})
+    has_other_use = name in manifest.model_copy(update={"egress": without}).credential_names()
+    proxies = {f"proxy {each}" for each in manifest.egress.proxies}
+    return proxies | origins_of(manifest) if has_other_use else proxies
+
+
 def new_bindings(
     tx: Transaction, operator: Operator, consent: bool, manifest: Manifest, tenants: Iterable[str]
 ) -> list[dict[str, str]]:
@@ -44,7 +54,7 @@ def new_bindings(
                 bindings.c.tenant == tenant, bindings.c.credential == name
             )
             bound = {row["origin"] for row in tx.rows(of_credential)}
-            if not (new := sorted(origins_of(manifest) - bound)):
+            if not (new := sorted(_origins_for(name, manifest) - bound)):
                 continue
             if not operator.holds("maintainer", tenant):
                 raise Refusal(

@@ -27,7 +27,7 @@ from agent_reach.connectors.base import (
 )
 from agent_reach.connectors.http.describing import body_of
 from agent_reach.connectors.login import Account
-from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.connectors.network import disconnected, proxy_login, tls_context, unreachable
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.net.pool import Pool
 from agent_reach.net.route import ConnectionInfo, Route, Unreachable
@@ -142,7 +142,8 @@ class AmqpConnector:
     async def _open(
         self, account: Account, context: ssl.SSLContext | None, invocation: Invocation
     ) -> tuple[AmqpSession, ConnectionInfo]:
-        made, link = await self._route.connect(invocation.facts, invocation.deadline)
+        login = await proxy_login(self._route.policy, invocation)
+        made, link = await self._route.connect(invocation.facts, invocation.deadline, login)
         name = self._route.endpoint.host if context else None
         async with asyncio.timeout(self._manifest.egress.connect_timeout):
             streams = await asyncio.open_connection(sock=made, ssl=context, server_hostname=name)

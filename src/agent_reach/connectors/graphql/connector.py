@@ -44,7 +44,7 @@ class GraphqlConnector:
         self, invocation: Invocation, operation: Operation, body: dict[str, Any]
     ) -> Outcome | Unread:
         action = invocation.action
-        answer = await self._exchange.send(invocation, _request(self._exchange.headers(), body))
+        answer = await self._exchange.send(invocation, _request(self._exchange.headers(), body), _has_data)
         if isinstance(answer, Failure):
             return answer
         answer.encoding = getattr(action, "encoding", None) or self._manifest.encoding
@@ -57,6 +57,11 @@ def describe(manifest: GraphqlManifest, invocation: Invocation) -> Outgoing:
     assert isinstance(invocation.action, GraphqlAction)
     body = _body(invocation.action, invocation.params)
     return described(manifest, _request(headers_of(manifest), body), invocation)
+
+
+def _has_data(reply: Any) -> bool:
+    """Even a null one says that the operation was begun."""
+    return isinstance(reply, dict) and "data" in reply
 
 
 def _body(action: GraphqlAction, params: dict[str, Any]) -> dict[str, Any]:

@@ -69,6 +69,8 @@ class GrpcManifest(NetworkManifest):
             raise ValueError("a grpc connector cannot go through a proxy; remove it from `egress`")
         if (self.egress.ca or self.egress.client_certificate) and not self.endpoints()[0].tls:
             raise ValueError("`egress` has certificates but the url has no TLS; write grpcs://")
+        if any(use.expired_when for use in listed(self.auth)):
+            raise ValueError("gRPC says UNAUTHENTICATED for a token that has expired; remove `expired_when`")
         for key in (use for use in listed(self.auth) if isinstance(use, ApiKey)):
             if key.header is None:
                 raise ValueError(

@@ -2,8 +2,6 @@
 
 import html
 import re
-import time
-from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,8 +12,6 @@ from agent_reach.connectors.base import Success
 from agent_reach.connectors.tolerant import UNQUOTABLE, quotable
 from agent_reach.manifest.models import ActionSpec
 from agent_reach.protocol import jsonio
-
-MAX_RETRY_AFTER = 3600.0
 
 _MESSAGE_KEYS = (
     "message",
@@ -95,21 +91,6 @@ def message_of(body: bytes, content_type: str, encoding: str | None = None) -> s
             return quotable(text)
     title = _TITLE.search(text)
     return quotable(html.unescape(title[1]).strip()) if title else ""
-
-
-def retry_after_of(header: str | None) -> float | None:
-    if not header:
-        return None
-    try:
-        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
-            seconds = float(header)
-        elif date := parsedate_tz(header):
-            seconds = mktime_tz(date) - time.time()
-        else:
-            return None
-    except (ValueError, OverflowError):
-        return None
-    return min(max(seconds, 0.0), MAX_RETRY_AFTER)
 
 
 class _Media(NamedTuple):

@@ -10,6 +10,7 @@ from agent_reach.connectors.http.request import HeaderName, HeaderText
 from agent_reach.connectors.http.styles import CONTROL, escaped
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.scrubber import REDACTED
+from agent_reach.manifest.expressions import expression
 from agent_reach.manifest.models import Name, Part
 
 # At the top level of a body. It must do as the name of an XML element too.
@@ -36,6 +37,8 @@ class Proof(NamedTuple):
 class CredentialUse(Part):
     credential: Name
     scope: str | None = None
+    # True of an answer that says that the token has expired, where that is no 401.
+    expired_when: Annotated[str, expression(head=True)] | None = None
 
     def places(self) -> list[Place]:
         raise NotImplementedError

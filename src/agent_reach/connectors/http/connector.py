@@ -18,6 +18,7 @@ from agent_reach.connectors.http.exchange import (
     read_answer,
     reads,
 )
+from agent_reach.connectors.http.expiry import says_expired
 from agent_reach.connectors.http.file_params import NamedFiles
 from agent_reach.connectors.http.labels import is_attachment, labelled
 from agent_reach.connectors.http.manifest import HttpAction, HttpManifest
@@ -65,7 +66,9 @@ class HttpConnector:
             if not 200 <= response.status < 300:
                 answer = answer or await read_answer(response, invocation)
             elif answer is None or action.gives_file or not _is_plain_text(answer):
-                is_error = partial(_is_error, action, invocation, response, encoding)
+                expired_when, is_error = self._exchange.expired_when, None
+                if invocation.judge or expired_when:
+                    is_error = partial(_is_error, action, invocation, response, encoding, expired_when)
                 download = Download(response, invocation, answer.body if answer else b"", encoding, is_error)
                 answer = await read_answer(response, invocation, download.read)
             if (
@@ -76,9 +79,11 @@ class HttpConnector:
                 return Failure("maybe_done", "upstream_disconnected", _TOO_EARLY, True)
         finally:
             response.close()
+        answer.encoding = encoding
+        if self._exchange.expired_when and (expired := self._exchange.expired(invocation, answer)):
+            return expired
         if download and download.is_file:
             return _file_outcome(invocation, answer, download.refusal)
-        answer.encoding = encoding
         invocation.answer = answer.raw()
         in_part = answer.status == 207 and not reads(invocation)
         if len(answer.body) > MEDIUM_BYTES:
@@ -127,12 +132,19 @@ def _is_plain_text(answer: Answer) -> bool:
 
 
 def _is_error(
-    action: HttpAction, invocation: Invocation, response: Response, encoding: str | None, body: bytes
+    action: HttpAction,
+    invocation: Invocation,
+    response: Response,
+    encoding: str | None,
+    expired_when: list[str],
+    body: bytes,
 ) -> bool:
-    """Whether `error_when` finds the system's no in this body, or cannot rule that out."""
+    """Whether `error_when` or `expired_when` finds the system's no in this body, or cannot rule that out."""
+    answer = Answer(response.status, response.headers, body, None, encoding)
+    if expired_when and says_expired(expired_when, (answer.status, answer.headers), answer.glance(action)):
+        return True
     if invocation.judge is None:
         return False
-    answer = Answer(response.status, response.headers, body, None, encoding)
     read = _outcome_of(action, False, answer)
     assert isinstance(read, Success)
     if not isinstance(judged := invocation.judge(read), Failure):

@@ -45,7 +45,7 @@ class Download:
         invocation: Invocation,
         start: bytes,
         encoding: str | None,
-        is_error: Callable[[bytes], bool],
+        is_error: Callable[[bytes], bool] | None,
     ) -> None:
         assert isinstance(invocation.action, HttpAction)
         self._response, self._invocation, self._action = response, invocation, invocation.action
@@ -55,7 +55,7 @@ class Download:
         self._held = bytearray(start)
         self._label = labelled(self._content_type)
         # It is taken for a file, even if it is then lost.
-        self.is_file = self._label == "file" or (self._action.gives_file and invocation.judge is None)
+        self.is_file = self._label == "file" or (self._action.gives_file and is_error is None)
         self.refusal: FileRefused | None = None
 
     async def read(self, make_room: MakeRoom | None) -> bytes | StoredFile:
@@ -101,7 +101,7 @@ class Download:
         return body
 
     async def _refusing_body(self) -> bytes | None:
-        if self._invocation.judge is None:
+        if self._is_error is None:
             return None
         await self._hold(_LONGEST_ERROR if _OPENS_DATA(self._held) else _SAMPLE)
         if not self._response.content.at_eof():

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 from urllib.parse import unquote
 
 import aiohttp
@@ -24,7 +25,8 @@ from agent_reach.connectors.base import (
     Unread,
     failure_for_status,
 )
-from agent_reach.connectors.http.answers import message_of, retry_after_of
+from agent_reach.connectors.http import expiry
+from agent_reach.connectors.http.answers import is_xml, message_of, success_of
 from agent_reach.connectors.http.auth import PathKey, places_in
 from agent_reach.connectors.http.bodies import Multipart, Streamed
 from agent_reach.connectors.http.body_fields import fields_of
@@ -33,15 +35,17 @@ from agent_reach.connectors.http.redirects import MAX_REDIRECTS, REDIRECTS, Redi
 from agent_reach.connectors.http.service import HttpService
 from agent_reach.connectors.http.signing import Signable, Signature, in_order
 from agent_reach.connectors.http.styles import Pairs, escaped
-from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.connectors.network import disconnected, proxy_login, tls_context, unreachable
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.files.file import FileRefused, StoredFile
+from agent_reach.manifest.models import ActionSpec
 from agent_reach.net.addresses import OffLimits, Privacy
 from agent_reach.net.bodies import BodyTooLarge, MakeRoom, read_body
 from agent_reach.net.client import Client, Response
 from agent_reach.net.dns import Lookup, system_lookup
 from agent_reach.net.http_connection import BodyUnavailable
 from agent_reach.net.policy import Endpoint
+from agent_reach.net.retry_after import retry_after_of
 from agent_reach.net.route import Unreachable
 from agent_reach.net.tls import shared_context
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
@@ -112,6 +116,17 @@ class Answer(Struct):
             len(self.body), partial(read, whole), lambda why: read(structs.replace(head, unreadable=why))
         )
 
+    def glance(self, action: ActionSpec) -> Success | None:
+        """Its body as data. None for a file, or one too long to be a refusal."""
+        body, media, encoding = self.body, self.content_type, self.encoding
+        if self.file or self.unreadable or len(body) > _MAX_ERROR_BYTES:
+            return None
+        if is_xml(body, media):
+            from agent_reach.connectors.http.xml_answers import document_in
+
+            return document_in(body, media, encoding)
+        return success_of(body, media, encoding, action)
+
     def describe(self, success: Success) -> Success:
         """Adds to the success that its body is what its head says."""
         success.size, success.head = len(self.body), (self.status, self.headers)
@@ -148,6 +163,10 @@ def headers_of(service: HttpService) -> CIMultiDict[str]:
     return headers
 
 
+def _never(data: Any) -> bool:
+    return False
+
+
 class Exchange:
     def __init__(self, service: HttpService, off_limits: OffLimits, lookup: Lookup = system_lookup) -> None:
         base = URL(service.base_url)
@@ -161,6 +180,7 @@ class Exchange:
         # A redirect would carry a key that is in the path to wherever it leads.
         self._may_follow = not places_in("path", self._auth)
         self._headers = headers_of(service)
+        self.expired_when = [use.expired_when for use in self._auth if use.expired_when]
         self._client = Client(self._home, service.egress, off_limits, lookup)
 
     def headers(self) -> CIMultiDict[str]:
@@ -169,14 +189,33 @@ class Exchange:
     async def close(self) -> None:
         await self._client.close()
 
-    async def send(self, invocation: Invocation, request: Request) -> Answer | Failure:
+    async def send(
+        self, invocation: Invocation, request: Request, has_run: Callable[[Any], bool] = _never
+    ) -> Answer | Failure:
+        """`has_run` is as in `expired`."""
         response = await self.begin(invocation, request)
         if isinstance(response, Failure):
             return response
         try:
-            return arrived(response, invocation) or await read_answer(response, invocation)
+            answer = arrived(response, invocation) or await read_answer(response, invocation)
         finally:
             response.close()
+        return (self.expired_when and self.expired(invocation, answer, has_run)) or answer
+
+    def expired(
+        self, invocation: Invocation, answer: Answer, has_run: Callable[[Any], bool] = _never
+    ) -> Failure | None:
+        """What `expired_when` ends the attempt as. `has_run` finds in a body that the work was begun."""
+        head, body = (answer.status, answer.headers), answer.glance(invocation.action)
+        # JSON that ends half way is as incomplete as an answer whose connection does.
+        broken = body is not None and bool(body.unreadable)
+        changes, incomplete = not _surely_reads(invocation), broken or bool(answer.unreadable)
+        failure = expiry.judged(
+            self.expired_when, invocation, head, body, changes=changes, incomplete=incomplete, has_run=has_run
+        )
+        if failure:
+            invocation.answer = answer.raw()
+        return failure
 
     async def begin(self, invocation: Invocation, request: Request) -> Response | Failure:
         """For an answer that is a stream. The caller closes the response."""
@@ -189,7 +228,13 @@ class Exchange:
             request.fields = form.texts()
         path = request.moved_to or (self._prefix + request.path if request.path else self._base_path)
         response = await self._send_home(invocation, request, path)
-        if not isinstance(response, Failure) and response.status in REDIRECTS and self._may_follow:
+        if (
+            not isinstance(response, Failure)
+            and response.status in REDIRECTS
+            and self._may_follow
+            # A session that has ended often leads to the login page.
+            and not expiry.says_expired(self.expired_when, (response.status, response.headers), None)
+        ):
             response = await self._follow(invocation, request, response)
         if not isinstance(response, Failure):
             invocation.head = response.status, response.headers
@@ -246,6 +291,7 @@ class Exchange:
         redirected_from: Privacy | None = None,
     ) -> Response | Failure:
         assert not isinstance(request.body, Multipart)
+        login = await proxy_login(self._policy, invocation) if self._policy.proxy_credential else None
         try:
             return await self._client.send(
                 invocation,
@@ -257,6 +303,7 @@ class Exchange:
                 tls,
                 not _surely_reads(invocation),
                 redirected_from,
+                login,
             )
         except Unreachable as error:
             return unreachable(error)

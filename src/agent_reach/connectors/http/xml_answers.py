@@ -24,6 +24,14 @@ class XmlReader:
             return Success(None, f"the answer is not usable XML ({error})")
 
 
+def document_in(body: bytes, content_type: str, encoding: str | None) -> Success:
+    """As it reads with no schema."""
+    try:
+        return Success(read_document(parse_answer(body, content_type, encoding)[0], Shape()))
+    except XmlError as error:
+        return Success(None, f"the answer is not usable XML ({error})")
+
+
 def error_fields(body: bytes, content_type: str, encoding: str | None) -> object:
     """What an error's root element holds, or None if it is not XML."""
     try:

@@ -178,6 +178,8 @@ class McpManifest(HttpService, ProgramManifest):
             raise ValueError("say where the server is, with either `base_url` or `command`")
         if self.command is None and (self.env or self.secret_env):
             raise ValueError("`env` and `secret_env` are for a `command`; use `headers` and `auth`")
+        if any(use.expired_when for use in self.auth_entries()):
+            raise ValueError("an MCP server answers 401 to a token that has expired; remove `expired_when`")
         if self.command is None and self.cwd:
             raise ValueError("`cwd` is for a `command`; remove it")
         if self.secret_headers and not self.auth:

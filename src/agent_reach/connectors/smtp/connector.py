@@ -20,7 +20,7 @@ from agent_reach.connectors.base import (
     UnusableAnswer,
 )
 from agent_reach.connectors.login import Account
-from agent_reach.connectors.network import disconnected, tls_context, unreachable
+from agent_reach.connectors.network import disconnected, proxy_login, tls_context, unreachable
 from agent_reach.connectors.smtp.attachments import AttachmentFetcher
 from agent_reach.connectors.smtp.draft import InvalidMail, Mailbox, mailbox_of
 from agent_reach.connectors.smtp.manifest import SmtpAction, SmtpManifest
@@ -101,7 +101,9 @@ class SmtpConnector:
         self, invocation: Invocation, context: ssl.SSLContext | None, account: Account | None
     ) -> tuple[SMTP, ConnectionInfo]:
         endpoint = self._route.endpoint
-        sock, link = await self._route.connect(invocation.facts)
+        sock, link = await self._route.connect(
+            invocation.facts, login=await proxy_login(self._route.policy, invocation)
+        )
         own = sock.getsockname()[0]
         client = SMTP(
             sock=sock,

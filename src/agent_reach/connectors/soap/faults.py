@@ -5,12 +5,12 @@ from typing import Any
 from lxml import etree
 
 from agent_reach.connectors.base import Failure, failure_for_status
-from agent_reach.connectors.http.answers import retry_after_of
 from agent_reach.connectors.http.exchange import Answer
 from agent_reach.connectors.tolerant import quotable
 from agent_reach.connectors.xml.parsing import XmlError
 from agent_reach.connectors.xml.reading import read_content
 from agent_reach.connectors.xml.shapes import Shape
+from agent_reach.net.retry_after import retry_after_of
 
 SOAP_11 = "http://schemas.xmlsoap.org/soap/envelope/"
 SOAP_12 = "http://www.w3.org/2003/05/soap-envelope"

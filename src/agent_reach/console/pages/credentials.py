@@ -31,7 +31,7 @@ _FIELDS = {
     "file": ("path",),
 }
 # Each is a text, or else a list or an object.
-_TEXT_OR_JSON = ("key", "path", "policies")
+_TEXT_OR_JSON = ("key", "path", "policies", "other_addresses")
 _WORDS = InputError("Use at most 255 characters in each, and few with more than one *.")
 _ADDRESS = InputError("Enter an http or https address that the gateway may call, with no password in it.")
 _EXPLAINED = {

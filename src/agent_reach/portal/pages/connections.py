@@ -15,6 +15,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.grant_row import GrantContent
 from agent_reach.credentials.links import Link, LinkGone
 from agent_reach.credentials.personal import PersonalConfig, UserOAuthConfig
+from agent_reach.credentials.way_out import on_behalf_of
 from agent_reach.observe.logs import log
 from agent_reach.portal.pages.home import own_session
 from agent_reach.portal.request import PortalRequest, Route, Section
@@ -90,7 +91,10 @@ async def come_back(request: PortalRequest) -> Response:
     if not query["code"]:
         raise InputError("The system gave no access, so nothing was connected.", status=403)
     try:
-        content = await authorizing.redeemed(config, services.off_limits, query["code"], back, trip.verifier)
+        with on_behalf_of(services.credential_store.borrower_of(link.tenant, link.credential)):
+            content = await authorizing.redeemed(
+                config, services.off_limits, query["code"], back, trip.verifier
+            )
     except CredentialError as error:
         log.warning("a user's account was not connected", cause=str(error), **about)
         raise _not_connected(502) from None
