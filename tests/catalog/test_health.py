@@ -12,6 +12,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.net.policy import Egress, Endpoint
 from agent_reach.net.route import Route
 from tests.support.gateway import action
+from tests.support.proxy import LOGIN, proxy_server
 from tests.support.services import free_port
 from tests.support.upstream import answer
 
@@ -103,6 +104,15 @@ async def test_the_doctor_passes_a_working_connector_and_sends_no_call(shop, ups
     ]
     assert {request.path for request in upstream.received} == {"/health"}
     assert "sk-doctor" not in str(steps)
+
+
+async def test_the_doctor_tries_a_proxys_login(shop, tmp_path):
+    with proxy_server(tmp_path) as proxy:
+        await shop.register(action("pay"), egress={"proxy": proxy.url, "proxy_credential": "proxy"})
+        await shop.credential("proxy", "gateway:a-wrong-password")
+        assert "The proxy wants a login" in str((await examined(shop))[0])
+        await shop.credential("proxy", LOGIN)
+        assert ("connect", "ok") in (await examined(shop))[1]
 
 
 async def test_the_doctor_names_a_closed_port_and_a_missing_credential(shop):

@@ -10,6 +10,7 @@ from tests.connectors.amqp_support import action, queues_of, register
 from tests.connectors.last_step import assert_checked_in_last_step
 from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused
+from tests.support.proxy import LOGIN, proxy_server
 from tests.support.rabbitmq import PASSWORD, USER
 from tests.support.services import free_port
 from tests.support.trace_context import CONTEXT, STATE
@@ -44,6 +45,14 @@ async def test_the_documented_manifest_publishes(shop, rabbit, queues):
     shown = await request_of(shop, reply)
     assert (shown["body"], shown["headers"]["headers"]) == (params, sent.headers)
     assert (shown["headers"]["routing_key"], shown["headers"]["message_id"]) == ("ship.上海", reply.task_id)
+
+
+async def test_it_publishes_through_a_proxy_with_a_login(shop, rabbit, queues, tmp_path):
+    await shop.credential("proxy", LOGIN)
+    with proxy_server(tmp_path) as proxy:
+        await register(shop, rabbit.port, egress={"proxy": proxy.url, "proxy_credential": "proxy"})
+        assert (await shop.invoke("send", {"to": await queues.new()})).ok
+        assert set(proxy.asked()) == {f"CONNECT 127.0.0.1:{rabbit.port}"}
 
 
 async def test_text_bodies_typed_headers_and_a_virtual_host(shop, rabbit, queues):

@@ -16,6 +16,7 @@ from tests.connectors.last_step import assert_checked_in_last_step
 from tests.connectors.manuals import action, documented, health, register
 from tests.connectors.smtp_support import FIELDS, HELLO, TRUST, mail_server, manifest
 from tests.support.gateway import AdminRefused
+from tests.support.proxy import LOGIN, proxy_server
 from tests.support.traces import request_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
@@ -62,6 +63,16 @@ async def test_the_documented_manifest_sends_over_starttls(shop, serve):
         name: mail[name] for name in ("From", "To", "Subject", "Message-ID", "traceparent")
     }
     assert shown["body"] == "您好\n.\n再见\n\n[attachment 清单.csv]"
+
+
+async def test_it_sends_through_a_proxy_with_a_login(shop, serve, tmp_path):
+    box = await serve()
+    await shop.credential("proxy", LOGIN)
+    with proxy_server(tmp_path) as proxy:
+        egress = {"proxy": proxy.url, "proxy_credential": "proxy"}
+        await register(shop, manifest(box.relay.port, egress=egress))
+        assert ((await shop.invoke("send", HELLO)).status, len(box.mails)) == ("success", 1)
+        assert set(proxy.asked()) == {f"CONNECT 127.0.0.1:{box.relay.port}"}
 
 
 def test_a_manifest_names_every_place_and_credential_that_it_uses():

@@ -193,6 +193,25 @@ async def test_only_an_admin_is_offered_a_credentials_address_or_the_machine(sho
     assert (settings["token_url"], settings["timeout"]) == (f"{shop.upstream.url}/new", 20)
 
 
+async def test_a_token_exchange_and_vaults_other_addresses_are_edited(shop):
+    admin, url, path = await signed_in(shop), shop.upstream.url, f"credentials/crm?tenant={shop.name}"
+    request = {"url": url, "query": {"key": "{secret}"}}
+    await shop.credential(
+        "crm", {"type": "token_endpoint", "request": request, "secret": "hunter22", "token": "a"}
+    )
+    page = await admin.do(path, "edit", token="data.token")
+    assert (page.tone, "data.token" in page.html, "hunter22" in page.html) == ("good", True, False)
+
+    await shop.credential(
+        "crm", {"type": "vault_kv", "address": url, "token": "hunter22", "path": "a", "key": "b"}
+    )
+    refused = await admin.submit(await admin.open(path), "edit", other_addresses=f'["{url}/b"]')
+    assert list(refused.errors) == ["allow_new_origin"]
+    await admin.submit(refused, "edit", allow_new_origin="on")
+    settings = (await shop.admin("GET", "credentials/crm", tenant=shop.name))["settings"]
+    assert settings["other_addresses"] == [f"{url}/b"]
+
+
 async def test_credentials_of_each_users_own_have_forms(shop):
     admin, url = await signed_in(shop), shop.upstream.url
     client = {

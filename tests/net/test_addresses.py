@@ -78,7 +78,7 @@ async def test_a_route_checks_what_a_name_resolves_to(address, port):
         ({"egress": {"backups": ["169.254.1.1:80"]}}, "link-local"),
         ({"egress": {"backups": ["https://crm.test"]}}, "must be a host"),
         ({"egress": {"backups": ["a b"]}}, "must be a host"),
-        ({"egress": {"proxy": "http://user:word@proxy.test"}}, "must be a host"),
+        ({"egress": {"proxy": "http://user:word@proxy.test"}}, "must hold no login"),
         ({"egress": {"proxy": "proxy.test:3128"}}, "such as http://proxy"),
         ({"egress": {"proxy": "http://proxy.test", "addresses": ["10.0.0.1"]}}, "remove `addresses`"),
         ({"egress": {"ca": "ca.pem"}}, "PEM"),

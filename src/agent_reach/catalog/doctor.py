@@ -99,7 +99,7 @@ async def _walk(route: Route, tls_name: str, system_call: SystemCall) -> AsyncIt
     facts: dict[str, Any] = {}
     made = None
     # One that cannot be had is reported with the other credentials.
-    login = await system_call.run(partial(proxy_login, policy))
+    login = await system_call.run(partial(proxy_login, policy)) if policy.proxy_credential else None
     try:
         made, _ = await route.connect(facts, login=None if isinstance(login, Failure) else login)
     except Unreachable as error:
