@@ -27,7 +27,7 @@ CLEAR = """
     actor change author operator manifest release rules roles scopes connectors callback_origins allow_from
     credential origin document salt cron timezone api_key_hash token_hash secret_hash public_key grain mode
     client client_id consent_id title redirect_uris code_hash family_hash refresh_hash token_hash
-    app_key last_code person
+    app_key last_code person app_ids
     key_hash answer file_id user user_key idp groups awaited_user
     generation untold sum_id
     host lock ended_by open_breakers data_key master wrapped handover resealing zeros changed
