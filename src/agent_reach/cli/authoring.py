@@ -1,4 +1,4 @@
-"""`connector try` and `connector test`. Neither needs a gateway, or sends anything."""
+"""`connector try`, `connector test` and `schema`. None needs a gateway, or sends anything."""
 
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 
 from agent_reach.cli.connectors import connector
 from agent_reach.cli.files import UNSET, locator_of, manifests_in, unset_variables
-from agent_reach.cli.options import read_text
+from agent_reach.cli.options import group, read_text
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, warn
 from agent_reach.protocol import jsonio
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MAX_DIFFERENCES = 20
+
+schema = group("schema", "JSON Schemas, with which an editor completes and checks files.")
 
 
 @connector.command("try")
@@ -72,6 +74,26 @@ def run_examples(
     emit(report, as_json, _print_tested)
     if not report["ok"]:
         raise typer.Exit(1)
+
+
+@schema.command("manifest")
+def manifest_schema(as_json: AsJson = False) -> None:
+    """Print the schema of manifests, for every installed kind."""
+    from agent_reach.authoring import schemas
+
+    emit(schemas.manifest_schema(), as_json, _print_schema)
+
+
+@schema.command("policy")
+def policy_schema(as_json: AsJson = False) -> None:
+    """Print the schema of policies."""
+    from agent_reach.authoring import schemas
+
+    emit(schemas.policy_schema(), as_json, _print_schema)
+
+
+def _print_schema(document: dict[str, Any]) -> None:
+    print(jsonio.styled(document, indent=2))
 
 
 def _on_bench(file: Path, work: "Callable[[Bench], Coroutine[Any, Any, T]]") -> T:

@@ -75,7 +75,7 @@ class ResponseRules(Part):
     # True: every successful answer is a file. Or the paths of the result's base64 fields, which become files.
     file: bool | list[str] | None = None
 
-    @field_validator("file", mode="before")
+    @field_validator("file", mode="before", json_schema_input_type=bool | str | list[str] | None)
     @classmethod
     def _paths_or_switch(cls, value: Any) -> Any:
         if value is None or isinstance(value, bool):

@@ -49,8 +49,9 @@ def _shorthand(written: Any) -> Any:
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 PlainHeaderName = Annotated[HeaderName, AfterValidator(_not_a_credential)]
 HeaderText = Annotated[str, AfterValidator(_one_line)]
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_LowerMethod = Literal["get", "head", "post", "put", "patch", "delete", "options"]
 Expression = Annotated[str, expression("params")]
-_SHORT = BeforeValidator(_shorthand)
 
 
 class Value(Part):
@@ -70,21 +71,27 @@ class FormPart(StyledValue, Content):
     content_type: HeaderText | None = None
 
 
+ShortValue = Annotated[Value, BeforeValidator(_shorthand, str | int | bool | Value)]
+ShortStyledValue = Annotated[StyledValue, BeforeValidator(_shorthand, str | int | bool | StyledValue)]
+ShortContent = Annotated[Content, BeforeValidator(_shorthand, str | int | bool | Content)]
+ShortFormPart = Annotated[FormPart, BeforeValidator(_shorthand, str | int | bool | FormPart)]
+
+
 class HttpRequest(Part):
-    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+    method: Method
     path: str
-    query: dict[str, Annotated[StyledValue, _SHORT]] = {}
-    headers: dict[PlainHeaderName, Annotated[Value, _SHORT]] = {}
+    query: dict[str, ShortStyledValue] = {}
+    headers: dict[PlainHeaderName, ShortValue] = {}
     json_body: Any = Field(None, alias="json")
     xml: dict[str, Any] | None = None
-    form: dict[str, Annotated[StyledValue, _SHORT]] | None = None
-    multipart: dict[HeaderText, Annotated[FormPart, _SHORT]] | None = None
-    raw: Annotated[Content, _SHORT] | None = None
+    form: dict[str, ShortStyledValue] | None = None
+    multipart: dict[HeaderText, ShortFormPart] | None = None
+    raw: ShortContent | None = None
     content_type: HeaderText | None = None
     optional_body: bool = False
     omit: list[str] = []
 
-    @field_validator("method", mode="before")
+    @field_validator("method", mode="before", json_schema_input_type=Method | _LowerMethod)
     @classmethod
     def _any_case(cls, method: Any) -> Any:
         return method.upper() if isinstance(method, str) else method

@@ -135,7 +135,7 @@ def discover_offline(manifest: McpManifest, wanted: str) -> Discovered:
         "inputSchema": {"type": "object", "additionalProperties": True},
     }
     try:
-        action = _action(manifest, tool, "", _override(overrides, name, [name]))
+        action = _action(manifest, tool, _pin([name]), _override(overrides, name, [name]))
     except _UnusableTool as cause:
         raise InvalidConnector(f"the tool {name} cannot be used: {cause}") from None
     unknown = (
