@@ -88,7 +88,7 @@ async def test_http(both, shop, upstream):
             "kind": "http",
             "base_url": upstream.url,
             "auth": [
-                {"type": "bearer", "credential": "crm"},
+                {"type": "bearer", "credential": "crm", "expired_when": "errcode == `42001`"},
                 {"type": "api_key", "query": "key", "credential": "crm"},
             ],
             "actions": [
@@ -108,6 +108,8 @@ async def test_http(both, shop, upstream):
             {"headers": link, "body": {"items": [{"id": 1, "x": 2}]}},
         ),
         ("list", {}, {"errcode": 7, "errmsg": "没有"}),
+        ("list", {}, {"errcode": 42001, "errmsg": "expired"}),
+        ("form", {"text": "c"}, {"errcode": 42001}),
         ("list", {}, {"items": [{"id": "one"}]}),
         ("list", {}, "<html><title>Sign in</title></html>"),
         ("add", {"name": "茶", "password": "mine"}, {"status": 201, "headers": {"Location": "/x/1"}}),

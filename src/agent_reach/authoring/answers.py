@@ -34,8 +34,8 @@ def answer_in(raw: bytes, filename: str = "") -> SavedAnswer:
 
 def answer_of(value: Any) -> SavedAnswer:
     """Of an example's `answer`. Raises `UnusableAnswer`."""
-    if isinstance(value, str) and _STATUS_LINE.match(value.encode()):
-        return _from_curl(value.encode())
+    if isinstance(value, str):
+        return answer_in(value.encode())
     parts = value if _has_head(value) else {"body": value}
     body, headers = parts.get("body"), parts.get("headers") or {}
     if not isinstance(headers, dict):

@@ -151,6 +151,7 @@ HELP = {
         "credential": "The name of a credential of the tenant, never the secret itself.",
         "scope": "Which of the credential's scopes to ask for.",
         "username": "With it, the credential holds only the password. Else it reads user:password.",
+        "expired_when": "An expression over an answer that means that the token has run out.",
         "type": "How the credential is sent.",
     },
     "ApiKey": {
@@ -158,7 +159,7 @@ HELP = {
         "query": "The query param that carries the key.",
         "prefix": "Text before the key.",
     },
-    "Hmac": {
+    "TemplateSignature": {
         "message": "The template of what is signed.",
         "headers": "Headers, each with a template such as {signature}.",
         "query": "Query params, each with a template such as {signature}.",
