@@ -133,6 +133,7 @@ class Stacks:
         parts, spec, asks = self._parts, action.spec, origin.kind in QUESTIONS
         # Nothing but its own contract keeps the gateway from asking what happened, or from undoing it.
         for_app = not asks and origin.kind != "undo"
+        has_breaker = (for_app or origin.kind == "lookup") and not action.calls
         names = action.version.manifest.credential_names()
         unguarded = (policy.broken or "") if policy and origin.kind in FOR_CALLER else ""
         watched = policy.watched_as if policy and origin.is_for_caller else frozenset()
@@ -156,10 +157,7 @@ class Stacks:
             (watched, parts.tracker.recording(watched)),
             # Inside limits, so that a model that loops on a cached read is stopped too.
             (for_app and spec.cache_ttl, parts.cache.answer),
-            (
-                (for_app or origin.kind == "lookup") and not action.calls,
-                breaker(parts.breakers, parts.observer),
-            ),
+            (has_breaker, breaker(parts.breakers, parts.observer)),
             # Next to the ledger, so that a call which it then holds meets no limit twice.
             (policy and any(each.total for each in policy.rules), self.judging.totals_layer(policy)),
             (True, ledger(parts.runner, parts.duplicates)),  # Last, so that a refusal is never stored.
