@@ -4,8 +4,13 @@ import os
 
 import pytest
 
+from agent_reach.credentials.aws_identity import AwsIdentityConfig
+from agent_reach.credentials.background import BackgroundTasks
+from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.providers import ProviderContext
+from agent_reach.net.addresses import OffLimits
 from tests.credentials.calls import ECHOED, connect, refusal, sent
-from tests.support.aws import KEYS
+from tests.support.aws import ISOLATED, KEYS
 from tests.support.gateway import AdminRefused, new_tenant
 
 AWS = {"type": "aws_secrets_manager", "secret_id": "crm", "region": "eu-west-1"}
@@ -46,6 +51,20 @@ async def test_an_unusable_file_is_explained_and_nothing_is_sent(shop, tmp_path,
     assert says in message and str(tmp_path) not in message
 
 
+async def test_the_gateways_aws_identity_is_lent_as_a_signature_takes_it(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in (ISOLATED | {"AWS_ACCESS_KEY_ID": "", "BOTO_CONFIG": os.devnull}).items():
+        monkeypatch.setenv(name, value)
+    context = ProviderContext(lambda _: None, BackgroundTasks(), None, OffLimits.none())
+    provider = AwsIdentityConfig(type="aws_identity").open(context)
+    with pytest.raises(CredentialError, match="no AWS identity"):
+        await provider.fetch(None)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ASIA1")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "token")
+    assert await provider.fetch(None) == f"ASIA1:{ISOLATED['AWS_SECRET_ACCESS_KEY']}:token"
+
+
 async def test_a_relative_path_is_refused(shop):
     with pytest.raises(AdminRefused, match="absolute path"):
         await shop.credential("crm", {"type": "file", "path": "key.txt"})
@@ -59,6 +78,7 @@ async def test_a_maintainer_sets_nothing_that_uses_the_host(shop, tmp_path):
         "env": {"type": "env", "variable": "CRM_TOKEN"},
         "file": {"type": "file", "path": str(tmp_path / "key")},
         "ambient": aws,
+        "role": {"type": "aws_identity"},
         "own-keys": aws | KEYS,
     }
     statuses = []
@@ -68,5 +88,5 @@ async def test_a_maintainer_sets_nothing_that_uses_the_host(shop, tmp_path):
         async with shop.http.post(url, json=body, headers=headers) as response:
             statuses.append(response.status)
 
-    assert statuses == [403, 403, 403, 200]
+    assert statuses == [403, 403, 403, 403, 200]
     assert [each["name"] for each in await shop.admin("GET", "credentials", tenant=shop.name)] == ["own-keys"]

@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter
 from sqlalchemy import RowMapping, delete
 
 from agent_reach.credentials.aws import AwsSecretConfig
+from agent_reach.credentials.aws_identity import AwsIdentityConfig
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.editing import editable, edited, settings_of
 from agent_reach.credentials.errors import CredentialError
@@ -51,6 +52,7 @@ AnyProviderConfig = Annotated[
     | VaultKvConfig
     | VaultDynamicConfig
     | VaultTokenConfig
+    | AwsIdentityConfig
     | AwsSecretConfig,
     Field(discriminator="type"),
 ]

@@ -268,7 +268,7 @@ def test_no_secret_is_shown_wherever_it_is(imported):
         ({"url": URL, "disabled": True}, "disabled"),
         ({"url": URL, "type": "websocket"}, "stdio, http or sse"),
         ({"url": "${input:host}/mcp"}, "variable with no value"),
-        ({"url": f"{URL}?key=a&secret=b"}, "several values"),
+        ({"url": f"{URL}/${{A}}/${{B}}"}, "several values"),
         ({"url": URL, "headers": {"a b": "1"}}, "header's name"),
         ({"command": "a", "envFile": "absent"}, "envFile"),
         ({"command": "a", "args": "b"}, "must be a list"),
@@ -324,7 +324,7 @@ async def test_from_a_file_to_calls(shop, tmp_path):
 
     assert report["credentials"] == [
         "remote.path_key",
-        "remote.authorization",
+        "remote.token",
         "remote.x_api_key",
         "local.token",
     ]

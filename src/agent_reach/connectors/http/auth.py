@@ -138,7 +138,7 @@ def _apart(uses: list[Use]) -> list[Use]:
 # What `auth` holds.
 OneOrSeveral = Annotated[
     Annotated[Use, Tag("one")]
-    | Annotated[list[Use], Field(min_length=1, max_length=8), AfterValidator(_apart), Tag("several")],
+    | Annotated[list[Use], Field(min_length=1, max_length=16), AfterValidator(_apart), Tag("several")],
     Discriminator(lambda written: "several" if isinstance(written, list) else "one"),
 ]
 

@@ -55,12 +55,9 @@ async def discover(manifest: McpManifest, host: Host, invocation: Invocation) ->
 def _without_accounts(manifest: McpManifest, invocation: Invocation) -> dict[str, Any]:
     """The keys that change where a credential is each user's own, and there is no user."""
     lacking = {name for name, account in (invocation.accounts or {}).items() if not account}
-    headers = {name: each for name, each in manifest.secret_headers.items() if each.credential not in lacking}
     auth = [use for use in listed(manifest.auth) if use.credential not in lacking]
     if auth != listed(manifest.auth):
-        return {"auth": auth or None, "secret_headers": headers}
-    if headers != manifest.secret_headers:
-        return {"secret_headers": headers}
+        return {"auth": auth or None}
     unset = {name: _NO_SECRET for name, secret in manifest.secret_env.items() if secret.credential in lacking}
     others = {name: secret for name, secret in manifest.secret_env.items() if name not in unset}
     return {"env": manifest.env | unset, "secret_env": others} if unset else {}

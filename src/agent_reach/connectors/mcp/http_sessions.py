@@ -158,7 +158,7 @@ async def end_session(
 
 def _place(manifest: McpManifest) -> str:
     """A session outlives its version, unless the next one reaches the server in another way."""
-    keys = {"base_url", "auth", "headers", "secret_headers", "elicitation"}
+    keys = {"base_url", "auth", "headers", "elicitation"}
     return digest([manifest.as_json(include=keys, exclude_defaults=True), manifest.egress.client_certificate])
 
 

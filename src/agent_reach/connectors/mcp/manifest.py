@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from yarl import URL
 
-from agent_reach.connectors.http.auth import ApiKey
 from agent_reach.connectors.http.request import HeaderName
-from agent_reach.connectors.http.service import Auth, HttpService, usable_url
+from agent_reach.connectors.http.service import HttpService, usable_url
 from agent_reach.connectors.programs import AbsolutePath, ProgramManifest
 from agent_reach.manifest.models import ActionSpec, Example, HealthCheck, Manifest, Name, Part
 from agent_reach.net.policy import Endpoint
@@ -137,7 +136,6 @@ class McpManifest(HttpService, ProgramManifest):
     env: dict[_Variable, _Argument] = {}
     secret_env: dict[_Variable, Secret] = {}
     cwd: AbsolutePath | None = None
-    secret_headers: dict[HeaderName, Secret] = {}
     tools: Annotated[list[str], Field(min_length=1)] | None = None
     hidden_tools: list[str] = []
     overrides: dict[str, Override] = {}
@@ -182,8 +180,6 @@ class McpManifest(HttpService, ProgramManifest):
             raise ValueError("an MCP server answers 401 to a token that has expired; remove `expired_when`")
         if self.command is None and self.cwd:
             raise ValueError("`cwd` is for a `command`; remove it")
-        if self.secret_headers and not self.auth:
-            raise ValueError("`secret_headers` are sent beside `auth`; put the first of them there")
         if self.command is None and self.files:
             raise ValueError("`files` confines a `command`; remove it")
         if self.command and "transport" in self.model_fields_set:
@@ -251,12 +247,6 @@ class McpManifest(HttpService, ProgramManifest):
         line = " ".join(self.command or [])
         shown = [secret.credential for name, secret in self.secret_env.items() if f"$({name})" in line]
         return super().kept_credentials() + shown
-
-    def auth_entries(self) -> list[Auth]:
-        return super().auth_entries() + [
-            ApiKey(type="api_key", header=name, credential=secret.credential, scope=secret.scope)
-            for name, secret in self.secret_headers.items()
-        ]
 
     @property
     def keeps_data(self) -> bool:

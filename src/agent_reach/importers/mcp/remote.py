@@ -22,10 +22,10 @@ def add_remote(draft: Draft, address: str, headers: dict[str, str], config: Clie
         pair = unquote(user if ":" in user else f"{user}:")
         proofs.append({"type": "basic", "credential": draft.credential("login", "the address's login", pair)})
     path, query = _path(draft, url.path, proofs), _query(draft, url.query, proofs)
-    if len(proofs) > 1:
+    if sum(each["type"] == "path_key" for each in proofs) > 1:
         raise Unusable(
-            "Its address holds several values that may be secrets, and `auth` can put only one there. "
-            "Name the parameters that are none with --plain, or move a key to a header."
+            "Its address's path holds several values that may be secrets, and `auth` can put only one there. "
+            "If none is a secret, say so with --plain path."
         )
     if url.fragment:
         draft.notes.append("What follows # in its address is never sent, and was left out.")
@@ -35,9 +35,6 @@ def add_remote(draft: Draft, address: str, headers: dict[str, str], config: Clie
             draft.notes.append(f"The gateway sets the header {name} itself.")
         elif name.lower() != "authorization" and draft.may_show(name, value, is_plain_setting):
             draft.keys.setdefault("headers", {})[name] = value
-        elif proofs:
-            credential = draft.credential(name, f"the header {name}", value)
-            draft.keys.setdefault("secret_headers", {})[name] = {"credential": credential}
         elif name.lower() == "authorization" and (token := re.fullmatch(r"(?i)bearer +(.+)", value)):
             credential = draft.credential("token", "the token after Bearer", token[1])
             proofs.append({"type": "bearer", "credential": credential})
@@ -45,7 +42,7 @@ def add_remote(draft: Draft, address: str, headers: dict[str, str], config: Clie
             credential = draft.credential(name, f"the header {name}", value)
             proofs.append({"type": "api_key", "header": name, "credential": credential})
     if proofs:
-        draft.keys["auth"] = proofs[0]
+        draft.keys["auth"] = proofs if proofs[1:] else proofs[0]
     else:
         draft.notes.append(f"It has no credential. {_SIGN_IN}")
 
