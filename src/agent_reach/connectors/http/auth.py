@@ -1,7 +1,7 @@
 """How a credential is put into a request."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, model_validator
@@ -126,7 +126,9 @@ Use = TypeVar("Use", bound=CredentialUse)
 
 def _apart(uses: list[Use]) -> list[Use]:
     taken = set()
-    for part, name, _ in (place for use in uses for place in use.places()):
+    for part, name, shown in (place for use in uses for place in use.places()):
+        if (part, name.lower()) == ("header", "cookie") and "=" in shown:
+            name += " " + shown.partition("=")[0]
         # Many servers read the query and the body's fields as one set of params.
         key = (part, name.lower()) if part == "header" else (part == "path", name)
         if key in taken:
@@ -145,6 +147,15 @@ OneOrSeveral = Annotated[
 
 def listed(auth: Use | list[Use] | None) -> list[Use]:
     return [] if auth is None else list(auth) if isinstance(auth, list) else [auth]
+
+
+def put_header(headers: MutableMapping[str, str], name: str, text: str) -> None:
+    """A credential's cookies join the request's own, and replace those of the same name."""
+    if name.lower() == "cookie" and (others := headers.get(name)):
+        taken = {each.partition("=")[0].strip() for each in text.split(";")}
+        kept = [each.strip() for each in others.split(";") if each.partition("=")[0].strip() not in taken]
+        text = "; ".join([*kept, text])
+    headers[name] = text
 
 
 def places_in(part: str, uses: Sequence[CredentialUse]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any
 from yarl import URL
 
 from agent_reach.connectors.base import Invocation, Outgoing
-from agent_reach.connectors.http.auth import places_in
+from agent_reach.connectors.http.auth import places_in, put_header
 from agent_reach.connectors.http.bodies import InBase64, Multipart, Piece, Streamed, size_of
 from agent_reach.connectors.http.body_fields import fields_of
 from agent_reach.connectors.http.exchange import Request, with_field
@@ -22,7 +22,9 @@ def described(service: HttpService, request: Request, invocation: Invocation) ->
     headers, base = request.headers, URL(service.base_url)
     headers.update(invocation.trace_headers())
     auth = service.auth_entries()
-    headers.update(places_in("header", auth))
+    for part, name, shown in (place for use in auth for place in use.places()):
+        if part == "header":
+            put_header(headers, name, shown)
     in_query, in_body = places_in("query", auth), places_in("field", auth)
     taken = tuple(f"{escaped(name)}=" for name in in_query | in_body)
     for use in in_order(auth) if in_body else ():

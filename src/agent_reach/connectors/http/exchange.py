@@ -27,7 +27,7 @@ from agent_reach.connectors.base import (
 )
 from agent_reach.connectors.http import expiry
 from agent_reach.connectors.http.answers import is_xml, message_of, success_of
-from agent_reach.connectors.http.auth import PathKey, places_in
+from agent_reach.connectors.http.auth import PathKey, places_in, put_header
 from agent_reach.connectors.http.bodies import Multipart, Streamed
 from agent_reach.connectors.http.body_fields import fields_of
 from agent_reach.connectors.http.links import note_pages
@@ -267,7 +267,7 @@ class Exchange:
             else:
                 place, name, text, disguises = auth.proof(secret)
                 if place == "header":
-                    request.headers[name] = text
+                    put_header(request.headers, name, text)
                 elif place == "field":
                     request = with_field(request, name, text)
                 else:

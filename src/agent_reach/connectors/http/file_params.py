@@ -48,8 +48,8 @@ def spliced_params(request: HttpRequest, schema: dict[str, Any]) -> list[FilePat
     in_body = request.method not in ("GET", "HEAD", "DELETE") or request.json_body or request.xml
     if not in_body or any(each is not None for each in (request.form, request.multipart, request.raw)):
         return []
-    elsewhere = {*PLACEHOLDER.findall(request.path), *request.omit}
-    for value in (*request.query.values(), *request.headers.values()):
+    elsewhere = {*(name.removesuffix("+") for name in PLACEHOLDER.findall(request.path)), *request.omit}
+    for value in request.outside_body():
         elsewhere.update(fields_below(value.source, "params") or ())
     return [path for path in base64_fields(schema) if path and path[0] not in elsewhere]
 

@@ -217,7 +217,8 @@ def _placeholders(template: str, segment: str) -> dict[str, str] | None:
     if len(segment) > (2048 if len(pieces) <= 3 else 1024 if len(pieces) <= 5 else 64) or len(pieces) > 9:
         return None
     found = re.fullmatch("(.+?)".join(map(re.escape, pieces[::2])), segment)
-    return dict(zip(pieces[1::2], found.groups(), strict=True)) if found else None
+    names = (name.removesuffix("+") for name in pieces[1::2])
+    return dict(zip(names, found.groups(), strict=True)) if found else None
 
 
 def _filled(template: str, linked: str, sent: str) -> dict[str, str] | None:

@@ -115,7 +115,7 @@ class HttpAction(ActionSpec):
         # The header comes first: an author who sets it on a GET is saying that this GET changes something.
         if self.idempotency_header:
             return "idempotent"
-        return "read" if self.request.method in ("GET", "HEAD") else "write"
+        return "read" if self.request.method in ("GET", "HEAD", "QUERY") else "write"
 
     def address(self, params: dict[str, Any]) -> str | None:
         return self.plan.path(params)
@@ -133,17 +133,18 @@ class HttpAction(ActionSpec):
 
     def check_with(self, check: ActionCheck) -> None:
         request = self.request
-        for key in ("query", "headers", "form", "multipart"):
+        for key in ("query", "headers", "cookies", "form", "multipart"):
             for name, value in (getattr(request, key) or {}).items():
                 check.mapping(("request", key, name), value.source)
                 check.mapping(("request", key, name, "filename"), getattr(value, "filename", None))
         bodies = {"json": request.json_body, "xml": request.xml, "raw": request.raw and request.raw.source}
         check.mapping(("request",), bodies)
+        check.mapping(("request", "querystring"), request.querystring and request.querystring.source)
 
     def default_use(self, param: str) -> DefaultUse:
         if param in self.plan.placeholders:
             return "gateway"
-        options = (*self.request.query.values(), *self.request.headers.values())
+        options = self.request.outside_body()
         in_body = not any(param in (fields_below(each.source, "params") or ()) for each in options)
         return "nobody" if self.request.method == "PATCH" and in_body else "system"
 

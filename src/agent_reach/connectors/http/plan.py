@@ -6,13 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, unquote
 
 from agent_reach.connectors.base import Files
 from agent_reach.connectors.http.bodies import FormField, Multipart, Streamed, type_of
 from agent_reach.connectors.http.file_params import NamedFiles
 from agent_reach.connectors.http.request import PLACEHOLDER, Content, FormPart, HttpRequest, StyledValue
-from agent_reach.connectors.http.styles import CONTROL, Pairs, escaped, items_of, pairs_of, text_of
+from agent_reach.connectors.http.styles import (
+    CONTROL,
+    Pairs,
+    PathStyle,
+    escaped,
+    items_of,
+    joined,
+    pairs_of,
+    text_of,
+    with_reserved,
+)
 from agent_reach.files.file import StoredFile
 from agent_reach.manifest.expressions import (
     ExpressionError,
@@ -36,6 +46,7 @@ _ABSENT: Any = object()
 # A request that holds one param more often is measured first, as it could be far larger than the params.
 _FEW_COPIES = 8
 _DOTS = re.compile(r"(?:\A|[/\\])\.\.?(?:\Z|[/\\])")
+_COOKIE_TEXT = re.compile(r"[!#-:<-\[\]-~]*").fullmatch
 _URL_MARKS = "/?:@!$&'()*+,;=%"
 
 
@@ -49,15 +60,18 @@ class Plan:
         self.method = request.method
         route, _, fixed_query = request.path.partition("?")
         start, *pieces = PLACEHOLDER.split(route)
-        self.placeholders = pieces[::2]
         self._start = quote(start, _URL_MARKS)
-        self._segments = [
-            (name, quote(after, _URL_MARKS)) for name, after in zip(pieces[::2], pieces[1::2], strict=True)
-        ]
+        self._segments: list[tuple[str, PathStyle | None, str]] = []
+        for name, after in zip(pieces[::2], pieces[1::2], strict=True):
+            # No style: it has several segments.
+            several = name.endswith("+") and name not in declared
+            style = None if several else request.path_styles.get(name, "comma")
+            self._segments.append((name[:-1] if several else name, style, quote(after, _URL_MARKS)))
+        self.placeholders = [name for name, _, _ in self._segments]
         self._fixed_query = [quote(fixed_query, _URL_MARKS)] if fixed_query else []
-        self._headers = [
-            (name, value.source, _getter(value.source)) for name, value in request.headers.items()
-        ]
+        self._headers = [(name, value, _getter(value.source)) for name, value in request.headers.items()]
+        self._cookies = _Fields(request.cookies, (), declared) if request.cookies else None
+        self._whole_query = request.querystring and (request.querystring, _getter(request.querystring.source))
 
         reads = [fields_below(source, "params") for source in request.expressions()]
         self.mapped = {*self.placeholders, *request.omit}.union(*filter(None, reads))
@@ -84,7 +98,7 @@ class Plan:
 
         # Params that no mapping reads and that have no default place either.
         if self._rest_in_query:
-            self.stranded = left_over & self._query.names
+            self.stranded = left_over if self._whole_query else left_over & self._query.names
         elif self._raw or not isinstance(template, dict | None):
             self.stranded = left_over
         elif self._xml:
@@ -93,7 +107,7 @@ class Plan:
             self.stranded = left_over & (self._form.names if self._form else self._json_names)
 
         self._checks: list[Callable[[Params], object]] = [self.path] if self._segments else []
-        if self._headers:
+        if self._headers or self._cookies:
             self._checks.append(self.headers)
         computed = any(field_path(source) is None for source in request.expressions())
         sources = list(request.expressions())
@@ -118,22 +132,30 @@ class Plan:
 
     def path(self, params: Params) -> str:
         path = self._start
-        for name, after in self._segments:
+        for name, style, after in self._segments:
             value = params.get(name)
-            if isinstance(value, str) and value and "." not in value:
+            if style == "comma" and isinstance(value, str) and value and "." not in value:
                 path += escaped(value) + after
                 continue
             items = [value] if isinstance(value, str) else items_of(value)
             if not any(items):
                 raise Unsendable(f"`{name}` is part of the URL's path, so it cannot be missing or empty.")
-            if any("." in item and _DOTS.search(item) for item in items):
+            text = joined(name, value, style, escape=True) if style else quote("/".join(items))
+            if any("." in item and _DOTS.search(item) for item in (*items, unquote(text))):
                 raise Unsendable(
                     f"`{name}` is part of the URL's path, so it cannot be or step through . or .."
                 )
-            path += ",".join(map(escaped, items)) + after
+            if not style and "//" in f"/{text}":
+                raise Unsendable(f"`{name}` is part of the URL's path, so it cannot start with / or hold //.")
+            path += text + after
         return path
 
     def query(self, params: Params) -> str:
+        if self._whole_query:
+            whole, get = self._whole_query
+            if (value := _present(get(params))) is None:
+                return ""
+            return escaped(jsonio.text(value) if whole.style == "json" else text_of(value))
         rest = self._rest(params) if self._rest_in_query else {}
         if not (rest or self._query.names):
             return ""
@@ -142,9 +164,12 @@ class Plan:
 
     def headers(self, params: Params) -> Pairs:
         headers = []
-        for name, source, get in self._headers:
+        for name, spec, get in self._headers:
             if (value := get(params)) is not None and value is not _ABSENT:
-                headers.append((name, _one_line(",".join(items_of(value)), _named(source))))
+                text = joined(name, value, spec.style, escape=False)
+                headers.append((name, _one_line(text, _named(spec.source))))
+        if self._cookies and (cookies := self._cookies.cookies(params)):
+            headers.append(("Cookie", cookies))
         return headers
 
     def body(self, params: Params, files: Files) -> tuple[bytes | Streamed | Multipart | None, str | None]:
@@ -152,6 +177,10 @@ class Plan:
         if self._raw:
             if (value := _present(self._raw[1](params))) is None:
                 return None, None
+            if self._raw[0].lines:
+                start = b"\x1e" if "json-seq" in self._content_type else b""
+                lines = (start + jsonio.dumps(item) + b"\n" for item in _listed(value))
+                return b"".join(lines), self._content_type
             if isinstance(content := _content(value, self._raw[0], files), bytes):
                 return content, self._content_type
             own_type = None if self._states_type else type_of(content)
@@ -211,13 +240,29 @@ class _Fields:
         for name, spec, get in self._values:
             if (value := get(params)) is _ABSENT:
                 continue
-            if spec.style == "spread" and isinstance(value, dict) and (clash := self._taken & value.keys()):
-                raise Unsendable(f"{_named(spec.source)} cannot have a key named `{min(clash)}`.")
-            pairs += pairs_of(name, value, spec.style, escape=escape)
+            own = self._pairs_of(name, spec, value, escape)
+            pairs += [(key, with_reserved(text)) for key, text in own] if spec.reserved and escape else own
         for name, value in rest.items():
             if name not in self.names:
                 pairs += pairs_of(name, value, "repeat", escape=escape)
         return pairs
+
+    def cookies(self, params: Params) -> str:
+        cookies = []
+        for name, spec, get in self._values:
+            for key, text in self._pairs_of(name, spec, _present(get(params)), not spec.reserved):
+                if not _COOKIE_TEXT(text):
+                    raise Unsendable(
+                        f"{_named(spec.source)} is sent as a cookie, so it can hold only ASCII, "
+                        "and no space, quote, semicolon or backslash."
+                    )
+                cookies.append(f"{quote(key, '!#$&*+^`|:[]')}={text}")
+        return "; ".join(cookies)
+
+    def _pairs_of(self, name: str, spec: StyledValue, value: Any, escape: bool) -> Pairs:
+        if spec.style == "spread" and isinstance(value, dict) and (clash := self._taken & value.keys()):
+            raise Unsendable(f"{_named(spec.source)} cannot have a key named `{min(clash)}`.")
+        return pairs_of(name, value, spec.style, escape=escape)
 
     def multipart(self, params: Params, rest: Params, files: Files) -> Multipart:
         fields = [
@@ -250,6 +295,8 @@ def _xml_body(request: HttpRequest) -> "XmlBody | None":
 def _default_type(request: HttpRequest) -> str:
     if request.xml:
         return "application/xml; charset=utf-8"
+    if request.raw and request.raw.lines:
+        return "application/jsonl"
     if request.raw:
         return "application/octet-stream" if request.raw.base64 else "text/plain; charset=utf-8"
     return "application/json" if request.form is None else "application/x-www-form-urlencoded"

@@ -7,12 +7,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from agent_reach.connectors.http.styles import CONTROL, Style
+from agent_reach.connectors.http.styles import CONTROL, HeaderStyle, PathStyle, Style
 from agent_reach.manifest.expressions import check_expression, expression
 from agent_reach.manifest.models import Part
 from agent_reach.protocol import jsonio
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+# Those of the HTTP method registry, and the caches' PURGE. TRACE would echo the credential.
+Method = Literal[
+    "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY",
+    "ACL", "BIND", "CHECKIN", "CHECKOUT", "COPY", "LABEL", "LINK", "LOCK", "MERGE", "MKCALENDAR", "MKCOL",
+    "MOVE", "PROPFIND", "PROPPATCH", "PURGE", "REBIND", "REPORT", "SEARCH", "UNBIND", "UNLINK", "UNLOCK",
+    "UPDATE",
+]  # fmt: skip
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _FRAMING = {"connection", "content-length", "expect", "transfer-encoding", "upgrade"}
 
@@ -60,10 +67,23 @@ class Value(Part):
 
 class StyledValue(Value):
     style: Style = "repeat"
+    reserved: bool = False
+
+
+class HeaderValue(Value):
+    style: HeaderStyle = "comma"
+
+
+class QueryText(Value):
+    style: Literal["text", "json"] = "text"
 
 
 class Content(Value):
     base64: bool = False
+
+
+class RawBody(Content):
+    lines: bool = False
 
 
 class FormPart(StyledValue, Content):
@@ -71,22 +91,26 @@ class FormPart(StyledValue, Content):
     content_type: HeaderText | None = None
 
 
-ShortValue = Annotated[Value, BeforeValidator(_shorthand, str | int | bool | Value)]
+ShortHeaderValue = Annotated[HeaderValue, BeforeValidator(_shorthand, str | int | bool | HeaderValue)]
+ShortQueryText = Annotated[QueryText, BeforeValidator(_shorthand, str | int | bool | QueryText)]
 ShortStyledValue = Annotated[StyledValue, BeforeValidator(_shorthand, str | int | bool | StyledValue)]
-ShortContent = Annotated[Content, BeforeValidator(_shorthand, str | int | bool | Content)]
+ShortRawBody = Annotated[RawBody, BeforeValidator(_shorthand, str | int | bool | RawBody)]
 ShortFormPart = Annotated[FormPart, BeforeValidator(_shorthand, str | int | bool | FormPart)]
 
 
 class HttpRequest(Part):
     method: Method
     path: str
+    path_styles: dict[str, PathStyle] = {}
     query: dict[str, ShortStyledValue] = {}
-    headers: dict[PlainHeaderName, ShortValue] = {}
+    querystring: ShortQueryText | None = None
+    headers: dict[PlainHeaderName, ShortHeaderValue] = {}
+    cookies: dict[str, ShortStyledValue] = {}
     json_body: Any = Field(None, alias="json")
     xml: dict[str, Any] | None = None
     form: dict[str, ShortStyledValue] | None = None
     multipart: dict[HeaderText, ShortFormPart] | None = None
-    raw: ShortContent | None = None
+    raw: ShortRawBody | None = None
     content_type: HeaderText | None = None
     optional_body: bool = False
     omit: list[str] = []
@@ -128,12 +152,29 @@ class HttpRequest(Part):
             raise ValueError("set the body's type with `content_type`, not under `headers`")
         return self
 
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if strays := self.path_styles.keys() - PLACEHOLDER.findall(self.path):
+            raise ValueError(f"path_styles names {min(strays)}, but the path has no {{{min(strays)}}}")
+        if self.querystring and (self.query or "?" in self.path):
+            raise ValueError("`querystring` is the whole query; remove `query`, and any `?` from the path")
+        if self.cookies and "cookie" in map(str.lower, self.headers):
+            raise ValueError("keep either `cookies` or a Cookie under `headers`")
+        if self.raw and self.raw.lines and self.raw.base64:
+            raise ValueError("a raw body is either `lines` or `base64`; keep one")
+        return self
+
+    def outside_body(self) -> list[Value]:
+        whole = [self.querystring] if self.querystring else []
+        return [*self.query.values(), *whole, *self.headers.values(), *self.cookies.values()]
+
     def encoded_sources(self) -> list[str]:
         """Those of the contents that are given in base64, or as a file's reference."""
         return [each.source for each in (self.raw, *(self.multipart or {}).values()) if each and each.base64]
 
     def expressions(self) -> Iterator[str]:
-        for values in (self.query, self.headers, self.form or {}, self.multipart or {}):
+        yield from (value.source for value in self.outside_body())
+        for values in (self.form or {}, self.multipart or {}):
             yield from (value.source for value in values.values())
         yield from (part.filename for part in (self.multipart or {}).values() if part.filename)
         yield from _strings([self.json_body, self.xml])
