@@ -5,7 +5,6 @@ original, against which every call is still checked.
 """
 
 import math
-import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -14,6 +13,7 @@ from agent_reach.protocol import jsonio
 from agent_reach.schema.faults import clip
 from agent_reach.schema.view import Schema, SchemaView, item_schemas, types_of
 from agent_reach.tools.export.merging import all_of, any_of, described, one_object
+from agent_reach.tools.export.patterns import is_portable
 
 MAX_BYTES = 32 * 1024
 # Tried in turn until one fits: levels of nesting, and characters in a description or an enum.
@@ -39,8 +39,6 @@ _TYPE_NAMES = {
     Decimal: "number",
     bool: "boolean",
 }
-# Unicode classes and named groups, which not every provider's regular expressions have.
-_RARE_SYNTAX = re.compile(r"\\[pP]|\(\?P?<[A-Za-z]")
 
 
 class _TooLarge(Exception):
@@ -121,7 +119,7 @@ class _Writer:
         for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
             if isinstance(plain.get(exclusive), bool) and plain.pop(exclusive) and bound in plain:
                 plain[exclusive] = plain.pop(bound)
-        if _RARE_SYNTAX.search(plain.get("pattern", "")):
+        if not is_portable(plain.get("pattern", "")):
             pattern = plain.pop("pattern")
             plain = described(plain, f"Matches {clip(pattern, self._text)}")
         return plain
@@ -137,7 +135,7 @@ class _Writer:
         if required := node.get("required"):
             plain["required"] = [self._renames.get(name, name) for name in required]
         patterns = node.get("patternProperties", {})
-        if patterns and (self._renames or any(map(_RARE_SYNTAX.search, patterns))):
+        if patterns and (self._renames or not all(map(is_portable, patterns))):
             return plain | {"additionalProperties": True}
         if patterns:
             plain["patternProperties"] = {rule: self._write(child, level) for rule, child in patterns.items()}
