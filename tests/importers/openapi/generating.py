@@ -24,6 +24,7 @@ def valid_params(action, count, key):
             break
         part = _part(schema, schema.get("$defs", {}), random.Random(f"{key}/{attempt}"), 0)
         for value in action["request"].get("headers", {}).values():
+            value = value["from"] if isinstance(value, dict) else value
             header = part["properties"].get(value.removeprefix("params.").strip('"'), {})
             if header.get("format") == "text":
                 header["format"] = "header"

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, unquote
 import jsonschema
 import yaml
 from jsonschema_path import SchemaPath
-from openapi_core import V30RequestValidator, V31RequestValidator
+from openapi_core import V30RequestValidator, V31RequestValidator, V32RequestValidator
 from openapi_core.datatypes import RequestParameters
 from werkzeug.datastructures import Headers, ImmutableMultiDict
 
@@ -24,6 +24,7 @@ _MORE_MEDIA = {
     "application/json-patch+json": json.loads,
     "application/octet-stream": lambda body: body.decode("latin-1"),
 }
+_VALIDATORS = {"3.0": V30RequestValidator, "3.1": V31RequestValidator, "3.2": V32RequestValidator}
 _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|"}
 
 
@@ -92,6 +93,8 @@ def _openapi(document, method, path, received, in_path, query):
         "paths": {"/it": alone},
         "components": components,
     }
+    # It looks a label or a matrix up under its name in a URI template.
+    in_path = {form.format(k): v for k, v in in_path.items() for form in ("{}", ".{}", ".{}*", ";{}", ";{}*")}
     headers = Headers(list(received.headers.items()))
     cookies = ImmutableMultiDict(parse_qsl(headers.get("Cookie", "").replace("; ", ";"), separator=";"))
     request = SimpleNamespace(
@@ -102,7 +105,7 @@ def _openapi(document, method, path, received, in_path, query):
         content_type=headers.get("Content-Type", ""),
         parameters=RequestParameters(query=query, header=headers, cookie=cookies, path=in_path),
     )
-    kind = V30RequestValidator if document["openapi"].startswith("3.0") else V31RequestValidator
+    kind = _VALIDATORS[document["openapi"][:3]]
     try:
         for error in kind(SchemaPath.from_dict(spec), extra_media_type_deserializers=_MORE_MEDIA).iter_errors(
             request

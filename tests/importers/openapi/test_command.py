@@ -11,7 +11,7 @@ PAGE = (Path(__file__).parents[3] / "docs/openapi.md").read_text(encoding="utf-8
 
 
 def test_the_docs_example_and_that_an_edit_is_never_lost(tmp_path):
-    source, command, manifest = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+    source, command, manifest = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)[:3]
     (tmp_path / "orders-api.yaml").write_text(source)
     output = tmp_path / "orders.yaml"
 

@@ -93,7 +93,7 @@ async def test_headers_and_cookies(shop):
     headers = (await sent(shop, {"X-Ids": [1, 2], "lang": "zh", "page": 0})).headers
     assert (headers["X-Ids"], headers["Cookie"]) == ("1,2", "lang=zh; page=0")
     assert "Cookie" not in (await sent(shop, {})).headers
-    assert await refused(shop, {"lang": "zh; admin=1"})
+    assert (await sent(shop, {"lang": "zh; admin=1"})).headers["Cookie"] == "lang=zh%3B%20admin%3D1"
 
 
 async def test_swagger_lists_default_to_commas_and_form_data_is_a_form(shop):

@@ -5,14 +5,34 @@ does not allow is dropped, so types, choices and `required` are left out and oth
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from agent_reach.importers.openapi.bodies import is_json
-from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, mapping
+from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, listed, mapping
 from agent_reach.importers.openapi.schemas import Schemas
 
 _MAX_LEVELS = 3
 _MAX_NAMES = 60
+_MEDIA = re.compile(r"[\w.+*-]+/[\w.+*-]+( *;[ -~]*)?", re.ASCII).fullmatch
+_PLAIN = re.compile(r"(application/json|application/\*|\*/\*)( *; *charset=[\w-]+)?", re.IGNORECASE).fullmatch
+
+
+def accepted_types(document: Document, operation: Operation) -> str:
+    """For `Accept`. Empty where the gateway's own, which asks for plain JSON, will do."""
+    responses = document.responses(operation)
+    if not responses:
+        with suppress(Unusable):
+            responses = [document.follow(mapping(operation.spec.get("responses")).get("default"))]
+    offered = [media for each in responses for media in mapping(each.get("content"))]
+    offered += listed(operation.spec.get("produces", document.root.get("produces")))
+    types = list(dict.fromkeys(each.strip() for each in map(str, offered) if _MEDIA(each.strip())))
+    if any(_PLAIN(each) for each in types):
+        return ""
+    in_json = [each for each in types if is_json(each)]
+    if in_json[1:]:
+        document.leave_out("an answer's JSON types after the first")
+    return in_json[0] if in_json else ", ".join(types[:10])
 
 
 def output_schema(document: Document, schemas: Schemas, operation: Operation) -> Json:

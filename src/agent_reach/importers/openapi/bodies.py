@@ -6,11 +6,13 @@ from typing import Any
 from agent_reach.importers.openapi.document import Document, Json, Operation, is_set, listed, mapping
 from agent_reach.importers.openapi.inputs import Inputs, source
 from agent_reach.importers.openapi.keywords import annotations, types_of
-from agent_reach.importers.openapi.parameters import Declared, as_text, style_of
+from agent_reach.importers.openapi.leftovers import account_for
+from agent_reach.importers.openapi.parameters import FORM, Declared, as_text, style_of
 from agent_reach.importers.openapi.schemas import IN_PLACE, UNIONS, Schemas, required_of
 from agent_reach.protocol.files import PREFIX
 
-_JSON, _FORM, _MULTIPART = "application/json", "application/x-www-form-urlencoded", "multipart/form-data"
+_JSON, _MULTIPART = "application/json", "multipart/form-data"
+_LINES = re.compile(r".*[/+-](jsonl|ndjson|jsonlines|json-seq)")
 _TEXT = re.compile(r"text/|.*(xml|yaml|json|graphql|sql|jwt|csv)")
 _BASE64 = {"type": "string", "pattern": "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"}
 _FILE = f"A file's reference ({PREFIX}…), which a result has as `file`. Or the content, in base64."
@@ -30,7 +32,7 @@ def _essence(media: str) -> str:
 
 def _preference(media: str) -> int:
     essence = _essence(media)
-    liked = [essence == _JSON, is_json(media) and "*" not in media, essence == _FORM, essence == _MULTIPART]
+    liked = [essence == _JSON, is_json(media) and "*" not in media, essence == FORM, essence == _MULTIPART]
     return [*liked, is_json(media), True].index(True)
 
 
@@ -39,14 +41,28 @@ class Body:
         self._document, self._schemas, self._operation, self._inputs = document, schemas, operation, inputs
 
     def add(self, declared: Declared) -> None:
-        body = self._document.follow(self._operation.spec.get("requestBody")) or self._swagger(declared)
+        body = self._document.follow(self._operation.spec.get("requestBody"))
+        account_for(self._document, "a body", body)
+        body = body or self._swagger(declared)
         if not (content := mapping(body.get("content"))):
             return
         media = min(content, key=_preference)
         described = mapping(content[media])
         schema, encoding = described.get("schema"), mapping(described.get("encoding"))
-        if _essence(media) in (_FORM, _MULTIPART):
-            self._form(body, "form" if _essence(media) == _FORM else "multipart", schema, encoding)
+        is_form = _essence(media) in (FORM, _MULTIPART)
+        is_lines = bool(_LINES.fullmatch(_essence(media))) and (
+            "itemSchema" in described or "array" in self._schemas.types(schema)
+        )
+        kind = "a form" if is_form else "a body of JSON lines" if is_lines else "a body's content"
+        account_for(self._document, kind, described)
+        if len(content) > 1:
+            self._document.leave_out("the other types in which a body may be sent")
+        if is_form:
+            self._form(body, "form" if _essence(media) == FORM else "multipart", schema, encoding)
+        elif is_lines:
+            each = {"type": "array", "items": described.get("itemSchema", {})}
+            param = self._whole(body, self._schemas.convert({"allOf": [each, schema]} if schema else each))
+            self._inputs.request |= {"raw": {"from": source(param), "lines": True}, "content_type": media}
         elif is_json(media) and not self._is_file(schema):
             self._json(body, media, schema)
         else:
@@ -58,12 +74,12 @@ class Body:
         consumes = [str(media) for media in listed(written)]
         if fields := {name: each for (place, name), each in declared.items() if place == "formdata"}:
             offered = set(map(_essence, consumes))
-            multipart = any(map(self._is_file, fields.values())) or offered & {_FORM, _MULTIPART} == {
+            multipart = any(map(self._is_file, fields.values())) or offered & {FORM, _MULTIPART} == {
                 _MULTIPART
             }
             required = [name for name, each in fields.items() if is_set(each.get("required"))]
             described = {"schema": {"properties": fields, "required": required}, "encoding": fields}
-            return {"required": True, "content": {_MULTIPART if multipart else _FORM: described}}
+            return {"required": True, "content": {_MULTIPART if multipart else FORM: described}}
         bodies = [each for (place, _), each in declared.items() if place == "body"]
         if len(bodies) > 1:
             # Not allowed, but some generators write each field of the body this way.
@@ -78,7 +94,7 @@ class Body:
         return {}
 
     def _json(self, body: Json, media: str, schema: Any) -> None:
-        if _essence(media) != _JSON and "*" not in media:
+        if media.lower().replace(" ", "").removesuffix(";charset=utf-8") != _JSON and "*" not in media:
             self._inputs.request["content_type"] = media
         parts = self._schemas.parts(schema)
         fields, required = self._fields(parts)
@@ -109,6 +125,8 @@ class Body:
                 self._inputs.request[part] = {}
             return
         self._inputs.request[part] = {}
+        if encoding.keys() - fields.keys() - self._schemas.marked(parts, "readOnly"):
+            self._document.leave_out("`encoding` of a field that the form lacks")
         if not fields:
             param = self._whole(body, {"type": "object"} | self._schemas.convert(schema))
             self._inputs.send(part, param, param, style="spread")
@@ -120,18 +138,24 @@ class Body:
 
     def _field(self, part: str, name: str, field: Any, encoding: Json, *, required: bool) -> str:
         types = self._schemas.types(field)
+        if not self._document.is_swagger:
+            account_for(self._document, "an encoding", encoding)
         media = str(encoding.get("contentType") or "").partition(",")[0].strip()
         options: Json = {"content_type": media} if part == "multipart" and media and "*" not in media else {}
         items = [each["items"] for each in self._schemas.parts(field, unions=True) if "items" in each]
         if part == "multipart" and any(map(self._is_file, [field, *items])):
             return self._file(name, field, options, several=bool(items))
         is_nested = "object" in types or any("object" in self._schemas.types(item) for item in items)
-        styled = self._document.is_swagger or "style" in encoding or "explode" in encoding
+        styled = self._document.is_swagger or bool(encoding.keys() & {"style", "explode", "allowReserved"})
         if not styled and (is_nested or (media and is_json(media))):
             options = {"content_type": _JSON} | options if part == "multipart" else {"style": "json"}
         elif types & {"array", "object"}:
             style = style_of(self._document, types, encoding)
             options = {} if style == "repeat" else {"style": style}
+        if part == "form" and is_set(encoding.get("allowReserved")):
+            options["reserved"] = True
+        if types & {"array", "object"} and media and not (styled or is_json(media) or media == "text/plain"):
+            self._document.leave_out(f"the type {media[:60]} of a form's list or object")
         schema = as_text(self._schemas.convert(field), required=required)
         param = self._inputs.add(name, "body", schema, required=False)
         self._inputs.send(part, name, param, **options)

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from agent_reach.importers.openapi.folder import Folder, Unreadable, file_name
 from agent_reach.manifest.documents import read_foreign_document
 from agent_reach.manifest.errors import InvalidConnector
 from agent_reach.schema.references import at_pointer, objects_in
 
 Json = dict[str, Any]
 
-_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 _MAX_HOPS = 32
 _MARKUP = re.compile(r"</?(?:a|b|br|code|div|em|h\d|i|li|ol|p|pre|span|strong|ul)(?: [^<>]*)?/?>", re.I)
 _SENTENCE = re.compile(r".*(?:[.!?](?= )|[。！？])")
@@ -69,7 +71,13 @@ class Operation:
 
 
 class Document:
-    def __init__(self, text: str, filename: str) -> None:
+    def __init__(self, text: str, filename: str, folder: Path | None = None) -> None:
+        """Without `folder`, no file is read."""
+        self._filename, self._folder = filename, Folder(folder) if folder else None
+        self._names: dict[int, Json] = {}
+        # For each thing that the manifest does not carry over, the operations in which it was met.
+        self.left_out: dict[str, dict[str, None]] = {}
+        self.reading = ""
         self.root = mapping(read_foreign_document(text, filename))
         version = str(self.root.get("openapi") or self.root.get("swagger"))
         if not re.match(r"[23](\.|$)", version):
@@ -81,10 +89,18 @@ class Document:
         self.is_swagger = version[0] == "2"
         # From 3.1 on, a schema is plain JSON Schema.
         self.is_modern = bool(re.match(r"3\.[1-9]", version))
+        self.address = prose(self.root.get("$self"), 2000).partition("#")[0]
+
+    def leave_out(self, what: str) -> None:
+        self.left_out.setdefault(what, {})[self.reading] = None
 
     def operations(self) -> Iterator[Operation]:
-        """A path that cannot be read gives one operation with the method `*`."""
-        for path, written in mapping(self.root.get("paths")).items():
+        """An operation that cannot be read has the method `*`."""
+        try:
+            paths = self.follow(self.root.get("paths"))
+        except Unusable as problem:
+            raise InvalidConnector(f"{self._filename}: paths: {problem}") from None
+        for path, written in paths.items():
             if path.startswith("x-"):
                 continue
             try:
@@ -92,12 +108,33 @@ class Document:
             except Unusable:
                 yield Operation("*", path, written, {})
                 continue
-            for method, spec in item.items():
-                if method.lower() in _METHODS:
-                    yield Operation(method.upper(), path, mapping(spec), item)
+            usual = [(method, spec) for method, spec in item.items() if method.lower() in METHODS]
+            for method, spec in (*usual, *mapping(item.get("additionalOperations")).items()):
+                try:
+                    yield Operation(method.upper(), path, self.follow(spec), item)
+                except Unusable:
+                    yield Operation("*", path, spec, item)
 
     def follow(self, node: Any) -> Json:
         """The object at the end of any `$ref`s, under the keys that stand beside them."""
+        found = self._end_of(node)
+        content = mapping(found.get("content"))
+        if any("$ref" in mapping(each) for each in content.values()):
+            return found | {"content": {media: self._end_of(each) for media, each in content.items()}}
+        return found
+
+    def responses(self, operation: Operation) -> list[Json]:
+        """The successful ones that can be read."""
+        found = []
+        for status, written in mapping(operation.spec.get("responses")).items():
+            try:
+                if status.startswith("2"):
+                    found.append(self.follow(written))
+            except Unusable as problem:
+                operation.note(f"Its answer is not described, because {problem}.")
+        return found
+
+    def _end_of(self, node: Any) -> Json:
         node = mapping(node)
         for _ in range(_MAX_HOPS):
             if not isinstance(reference := node.get("$ref"), str):
@@ -109,11 +146,12 @@ class Document:
 
     def _target(self, reference: str) -> Any:
         address, _, pointer = reference.partition("#")
-        node = self._named.get(address) if address else self.root
-        if node is None:
-            raise Unusable(f"the $ref {reference} is in another file; bundle the document into one")
+        try:
+            node = self._file(address) if address else self.root
+        except Unreadable as problem:
+            raise Unusable(f"the $ref {reference} {problem}") from None
         if pointer and "/" not in pointer:
-            node, pointer = self._named.get(f"#{pointer}"), ""
+            node, pointer = self._named(node).get(f"#{pointer}"), ""
         if pointer:
             # Some documents leave out the first slash, or do not escape a `%`.
             pointer = "/" + pointer.removeprefix("/")
@@ -123,25 +161,24 @@ class Document:
             raise Unusable(f"the $ref {reference} points at nothing")
         return node
 
-    def server(self, operation: Operation | None = None) -> str:
-        """The address that the document gives, which may be relative or empty."""
-        if self.is_swagger:
-            host, schemes = self.root.get("host"), listed(self.root.get("schemes"))
-            origin = f"{'http' if schemes == ['http'] else 'https'}://{host}" if host else ""
-            return f"{origin}{self.root.get('basePath') or ''}".rstrip("/")
-        owners = (operation.spec, operation.path_item, self.root) if operation else (self.root,)
-        server = next((mapping(each) for owner in owners for each in listed(owner.get("servers"))), {})
-        url = prose(server.get("url"), 500)
-        for name, variable in mapping(server.get("variables")).items():
-            url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", name)))[:500]
-        return url.rstrip("/")
+    def _file(self, address: str) -> Any:
+        if (named := self._named(self.root).get(address)) is not None:
+            return named
+        # What is beside the address that the document gives itself is beside it here.
+        home, slash, own_name = self.address.rpartition("/")
+        name = file_name(address.removeprefix(home + slash))
+        if name in (self._filename, own_name):
+            return self.root
+        if self._folder is None:
+            raise Unreadable("is in another file, which only `connector import-openapi` reads")
+        return self._folder.content(name)
 
-    @cached_property
-    def _named(self) -> Json:
+    def _named(self, file: Any) -> Json:
         """Schemas by `$id`, by `#anchor`, and by the bare name that early Swagger allowed."""
-        named = dict(mapping(self.root.get("definitions")))
-        for node in objects_in(self.root):
-            for key, prefix in (("$id", ""), ("$anchor", "#")):
-                if isinstance(node.get(key), str):
-                    named[prefix + node[key]] = node
-        return named
+        if id(file) not in self._names:
+            named = self._names[id(file)] = dict(mapping(mapping(file).get("definitions")))
+            for node in objects_in(file):
+                for key, prefix in (("$id", ""), ("$anchor", "#")):
+                    if isinstance(node.get(key), str):
+                        named[prefix + node[key]] = node
+        return self._names[id(file)]

@@ -1,4 +1,4 @@
-"""From a document's text to a manifest's text and a report. It reads no file and opens no connection."""
+"""From a document's text to a manifest's text and a report. It opens no connection."""
 
 import json
 import re
@@ -6,21 +6,29 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from urllib.parse import urlsplit
+from pathlib import Path
+from typing import get_args
 
 from agent_reach.connectors.http.manifest import HttpManifest
-from agent_reach.connectors.http.request import PLACEHOLDER
-from agent_reach.importers.openapi.answers import output_schema
+from agent_reach.connectors.http.request import PLACEHOLDER, Method
+from agent_reach.importers.openapi.answers import accepted_types, output_schema
 from agent_reach.importers.openapi.bodies import Body
 from agent_reach.importers.openapi.bundling import Bundler
 from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, is_set, mapping, prose
 from agent_reach.importers.openapi.downloads import file_types
 from agent_reach.importers.openapi.effects import writing_word
 from agent_reach.importers.openapi.inputs import Inputs, constant
+from agent_reach.importers.openapi.leftovers import account_for, account_for_operation, leftovers
 from agent_reach.importers.openapi.paging import page_rules
-from agent_reach.importers.openapi.parameters import Parameters, declared_parameters
+from agent_reach.importers.openapi.parameters import (
+    Parameters,
+    declared_parameters,
+    schema_of,
+    take_idempotency_header,
+)
 from agent_reach.importers.openapi.schemas import Schemas
 from agent_reach.importers.openapi.security import Security
+from agent_reach.importers.openapi.servers import VARIABLE, Servers
 from agent_reach.importers.writing import comment, yaml_text
 from agent_reach.manifest.documents import MAX_CHARACTERS
 from agent_reach.manifest.errors import InvalidConnector
@@ -32,7 +40,6 @@ _MAX_OPERATIONS = 20_000
 _SCHEMAS, _LEAST, _MOST = 8 * 1024 * 1024, 2 * 1024, 96 * 1024
 # Leaves a person room to edit.
 _MAX_MANIFEST = MAX_CHARACTERS * 3 // 4
-_VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}", re.ASCII)
 _ANY_ACTION = {
     "name": "any",
     "description": "Any.",
@@ -47,6 +54,9 @@ _MAX_DESCRIPTION = 1000
 class Imported:
     manifest: str = ""
     actions: int = 0
+    base_url: str = ""
+    # For `credential set --file`, by the credential's name.
+    credentials: dict[str, str] = field(default_factory=dict)
     skipped: list[dict[str, str]] = field(default_factory=list)
     flagged: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -56,16 +66,30 @@ class Imported:
 
 
 def import_openapi(
-    text: str, filename: str, *, name: str, base_url: str, include: Sequence[str] = ()
+    text: str,
+    filename: str,
+    *,
+    name: str,
+    base_url: str | None = None,
+    include: Sequence[str] = (),
+    folder: Path | None = None,
 ) -> Imported:
-    """Raises `InvalidConnector` if no action comes of it. Takes seconds, so keep it off the event loop."""
-    document = Document(text, filename)
+    """Raises `InvalidConnector` if no action comes of it. Takes seconds, so keep it off the event loop.
+
+    `$ref`s are followed to the files under `folder`. A server gives none, and then no file is read.
+    """
+    document = Document(text, filename, folder)
+    account_for(document, "the document", document.root)
     chosen = _chosen(document, filename, name, include)
-    security = Security(document, list(chosen.values()))
-    head = _head(document, name, base_url, security)
-    builder = _ActionBuilder(document, security, head, len(chosen))
-    result = Imported(warnings=_warnings(document, name, base_url, security))
-    pieces = [*map(comment, result.warnings), _head_text(head, base_url), "actions:\n"]
+    try:
+        servers = Servers(document, list(chosen.values()), base_url)
+    except Unusable as problem:
+        raise InvalidConnector(f"{filename}: {problem}") from None
+    security = Security(document, list(chosen.values()), name)
+    head = _head(document, name, servers.base_url, security)
+    builder = _ActionBuilder(document, servers, security, head, len(chosen))
+    result = Imported(base_url=servers.base_url, credentials=security.credential_files(servers.base_url))
+    pieces = [_head_text(head, servers.base_url), "actions:\n"]
     room = _MAX_MANIFEST
     for action, operation in chosen.items():
         try:
@@ -83,18 +107,23 @@ def import_openapi(
     if not result.actions:
         reasons = (f"{filename}: {each['operation']}: {each['reason']}" for each in result.skipped[:20])
         raise InvalidConnector(f"{filename}: no operation could be imported", *reasons)
-    result.manifest = "".join(pieces)
+    result.warnings = [*servers.warnings(), *_auth_warnings(security), *leftovers(document)]
+    result.manifest = "".join([*map(comment, result.warnings), *pieces])
     return result
 
 
 class _ActionBuilder:
-    def __init__(self, document: Document, security: Security, head: Json, count: int) -> None:
+    def __init__(
+        self, document: Document, servers: Servers, security: Security, head: Json, count: int
+    ) -> None:
+        self._servers = servers
         self._document, self._security, self._head = document, security, head
         self._schemas = Schemas(document)
         self._bundler = Bundler(self._schemas, min(max(_SCHEMAS // count, _LEAST), _MOST))
 
     def text(self, name: str, operation: Operation) -> str:
         """An action that registering will accept."""
+        self._document.reading = operation.label
         try:
             action = self._action(name, operation)
             jsonio.check_depth({"actions": [action]})
@@ -109,7 +138,7 @@ class _ActionBuilder:
         document, schemas = self._document, self._schemas
         if operation.method == "*":
             document.follow(operation.spec)
-        if operation.method in ("TRACE", "QUERY"):
+        if operation.method not in get_args(Method):
             raise Unusable(f"the gateway does not send {operation.method} requests")
         action: Json = {"name": name, "description": description(operation)}
         if operation.tags:
@@ -122,27 +151,37 @@ class _ActionBuilder:
             )
         inputs = Inputs(operation.method)
         declared = self._security.without_credential(declared_parameters(document, operation))
+        is_read = operation.method in ("GET", "HEAD", "QUERY") and "effect" not in action
+        if not is_read and (key := take_idempotency_header(declared)):
+            # A document does not say how long keys are kept, so whether to send twice is left to a person.
+            action |= {"effect": "write", "idempotency_header": key["name"]}
+            rules = schemas.convert(schema_of(key))
+            if "pattern" in rules or rules.get("format") == "uuid" or rules.get("maxLength", 32) < 32:
+                operation.note(
+                    f"The gateway sends 32 hex digits as {key['name']}, which may not be the form asked for."
+                )
         Parameters(document, schemas, operation, inputs).add(declared)
         Body(document, schemas, operation, inputs).add(declared)
         self._security.check(operation)
-        usual, own = document.server(), document.server(operation)
-        if usual and own.startswith(usual + "/"):
-            inputs.request["path"] = own.removeprefix(usual) + inputs.request["path"]
-        elif own != usual:
-            operation.note(f"The document serves it from {own or '/'}. Here it goes to `base_url`.")
+        account_for_operation(document, operation)
+        inputs.request["path"] = self._servers.prefix(operation) + inputs.request["path"]
         action["request"] = inputs.request
-        is_read = operation.method == "GET" and "effect" not in action
-        if is_read and (rules := page_rules(document, schemas, operation, declared, inputs)):
+        if (
+            is_read
+            and operation.method == "GET"
+            and (rules := page_rules(document, schemas, operation, declared, inputs))
+        ):
             action["response"] = action.get("response", {}) | rules
         action["input_schema"] = self._bundler.bundle(inputs.schema(), operation)
         if (types := file_types(document, schemas, operation)) is not None:
             action["response"] = action.get("response", {}) | {"file": True}
-            if types and "accept" not in map(str.lower, inputs.request.get("headers", ())):
-                inputs.request.setdefault("headers", {})["Accept"] = constant(
-                    ", ".join([*types, "*/*;q=0.8"])
-                )
-        elif output := output_schema(document, schemas, operation):
-            action["output_schema"] = output
+            accept = ", ".join([*types, "*/*;q=0.8"]) if types else ""
+        else:
+            accept = accepted_types(document, operation)
+            if output := output_schema(document, schemas, operation):
+                action["output_schema"] = output
+        if accept and "accept" not in map(str.lower, inputs.request.get("headers", ())):
+            inputs.request.setdefault("headers", {})["Accept"] = constant(accept)
         return action
 
 
@@ -175,9 +214,9 @@ def _head(document: Document, name: str, base_url: str, security: Security) -> J
     if title := prose(mapping(document.root.get("info")).get("title"), 200):
         head["description"] = title.encode(errors="replace").decode()
     if security.auth:
-        head["auth"] = security.auth | {"credential": name}
+        head["auth"] = security.auth if security.auth[1:] else security.auth[0]
     # A variable has no value until the manifest is registered.
-    head["base_url"] = "http://localhost" if _VARIABLE.search(base_url) else base_url
+    head["base_url"] = "http://localhost" if VARIABLE.search(base_url) else base_url
     validated(HttpManifest, head | {"actions": [_ANY_ACTION]}, lambda _: "the manifest cannot be made")
     return head
 
@@ -187,20 +226,15 @@ def _head_text(head: Json, base_url: str) -> str:
     return f"{rest}base_url: {json.dumps(base_url, ensure_ascii=False)}\n"
 
 
-def _warnings(document: Document, name: str, base_url: str, security: Security) -> list[str]:
-    warnings = []
-    server = document.server()
-    path = re.sub(r"^(\w+:)?//[^/]*", "", server)
-    if path.startswith("/") and not _VARIABLE.search(base_url) and not urlsplit(base_url).path.strip("/"):
-        warnings.append(f"The document's server is {server}, so `base_url` may need to end in {path}.")
+def _auth_warnings(security: Security) -> list[str]:
     if security.is_unused:
-        warnings.append("No security scheme is both asked for and supported. Add `auth` if it is needed.")
-    elif security.auth and security.auth.get("header", "").lower() == "authorization":
-        warnings.append(
-            f"The credential {name} is sent as the whole Authorization header. "
-            "If the system wants a word such as Bearer before it, set `auth.prefix`."
-        )
-    return warnings
+        return ["No security scheme is both asked for and supported. Add `auth` if it is needed."]
+    return [
+        f"The credential {auth['credential']} is sent as the whole Authorization header. "
+        "If the system wants a word such as Bearer before it, set `auth.prefix`."
+        for auth in security.auth
+        if auth.get("header", "").lower() == "authorization"
+    ]
 
 
 def action_names(connector: str, operations: list[Operation]) -> list[str]:

@@ -28,7 +28,7 @@ class Inputs:
 
     def send(self, part: str, name: str, param: str, **options: Any) -> None:
         """Maps a param to a name in a part of the request, unless it would go there anyway."""
-        place = part if part in ("query", "headers") else "body"
+        place = part if part in ("query", "headers", "cookies") else "body"
         if options or name != param or place != self.default_place:
             value = {"from": source(param), **options} if options else source(param)
             self.request.setdefault(part, {})[name] = value

@@ -15,7 +15,8 @@ from agent_reach.importers.openapi.document import (
 )
 from agent_reach.importers.openapi.inputs import Inputs, constant, source
 from agent_reach.importers.openapi.keywords import annotations
-from agent_reach.importers.openapi.schemas import Schemas
+from agent_reach.importers.openapi.leftovers import account_for
+from agent_reach.importers.openapi.schemas import UNIONS, Schemas, required_of
 
 Declared = dict[tuple[str, str], Json]
 
@@ -25,7 +26,18 @@ _GATEWAYS_HEADERS = {"accept", "accept-encoding", "authorization", "content-type
 _GATEWAYS_HEADERS |= {"connection", "content-length", "expect", "transfer-encoding", "upgrade"}
 _SECRET = re.compile(r"(x-)?((access|auth|api)[-_]?token|token|api[-_]?key)", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-_COOKIE_TEXT = r"^[!#-+\--:<-\[\]-~]*$"
+_PLACES = ("path", "query", "querystring", "header", "cookie", "body", "formdata")
+_STYLES = {
+    "path": ("simple", "label", "matrix"),
+    "query": (*_DELIMITED, "deepObject"),
+    "header": ("simple",),
+    "cookie": ("form", "cookie"),
+}
+_IDEMPOTENCY_KEY = re.compile(r"(x-)?idempotency[-_]?key")
+# How vendors say that a path's parameter holds slashes.
+_SEVERAL = ("allowReserved", "x-multi-segment", "x-ms-skip-url-encoding")
+_GREEDY = re.compile(r"[+*].+|[^:]+([+*]|:path|:\.[+*])")
+FORM = "application/x-www-form-urlencoded"
 
 
 def declared_parameters(document: Document, operation: Operation) -> Declared:
@@ -37,13 +49,19 @@ def declared_parameters(document: Document, operation: Operation) -> Declared:
     ):
         parameter = document.follow(written)
         place, name = str(parameter.get("in")).lower(), str(parameter.get("name", "")).strip()
-        if place in ("path", "query", "header", "cookie", "body", "formdata") and (name or place == "body"):
+        if place in _PLACES and (name or place in ("body", "querystring")):
             declared[place, name.lower() if place == "header" else name] = parameter | {"name": name}
-        elif is_set(parameter.get("required")) or place == "querystring":
+        elif is_set(parameter.get("required")):
             raise Unusable(f"the parameter `{name}` is `in: {place}`, where nothing can be sent")
         elif parameter:
             operation.note(f"The parameter `{name}` is left out, because it has no name or no known place.")
     return declared
+
+
+def take_idempotency_header(declared: Declared) -> Json:
+    """The gateway fills it: a key that a model makes up is another on each try."""
+    keys = [key for key in declared if key[0] == "header" and _IDEMPOTENCY_KEY.fullmatch(key[1])]
+    return declared.pop(keys[0]) if keys else {}
 
 
 def schema_of(parameter: Json) -> Any:
@@ -62,9 +80,11 @@ def style_of(document: Document, types: set[str], written: Json) -> str:
             _COLLECTIONS.get(str(written.get("collectionFormat")), "comma") if "array" in types else "repeat"
         )
     style = str(written.get("style", "form"))
+    if style not in (*_DELIMITED, "deepObject", "cookie"):
+        document.leave_out(f"the style {style[:60]} in a query or a form")
     if style == "deepObject":
         return "deep" if "object" in types else "brackets"
-    if is_set(written.get("explode", style == "form")):
+    if is_set(written.get("explode", style in ("form", "cookie"))):
         return "spread" if "object" in types else "repeat"
     return _DELIMITED.get(style, "comma")
 
@@ -87,23 +107,20 @@ class Parameters:
     def add(self, declared: Declared) -> None:
         declared = dict(declared)
         self._inputs.request["path"] = self._path(declared)
-        cookies = []
         for (place, key), parameter in declared.items():
             name = parameter["name"]
             if place == "query":
-                self._query(parameter)
+                self._named("query", place, parameter)
+            elif place == "querystring":
+                self._querystring(parameter)
             elif place == "header":
                 self._header(parameter)
             elif place == "cookie":
-                param = self._add(parameter, place, pattern=_COOKIE_TEXT)
-                cookies.append(f"[{constant(name)}, {source(param)}]")
+                self._named("cookies", place, parameter)
             elif place == "path":
                 self._operation.note(f"The path parameter `{name}` is left out, because the path lacks it.")
             if is_set(parameter.get("required")) and place != "path" and _SECRET.fullmatch(key):
                 self._operation.note(f"`{name}` looks like a credential, which a model should never hold.")
-        if cookies:
-            pairs = f"[{', '.join(cookies)}][?@[1] != `null`].join('=', [@[0], to_string(@[1])])"
-            self._inputs.request.setdefault("headers", {})["Cookie"] = f"join('; ', {pairs}) || `null`"
 
     def _path(self, declared: Declared) -> str:
         """Takes from `declared` what the path uses. Some documents put a query or a fragment in the path."""
@@ -121,7 +138,9 @@ class Parameters:
             # As in {id:[0-9]+}, {proxy+} and {*rest}.
             bare = name if ("path", name) in declared else name.partition(":")[0].strip("+* ")
             parameter = declared.pop(("path", bare), {"name": bare, "type": "string"})
-            written[name] = self._segment(parameter | {"required": True})
+            several = bool(_GREEDY.fullmatch(name)) or any(is_set(parameter.get(key)) for key in _SEVERAL)
+            parameter = parameter | {"name": bare.removesuffix("+")} if several else parameter
+            written[name] = self._segment(parameter | {"required": True}, several)
         route = PLACEHOLDER.sub(lambda found: written[found[1]], route)
         fixed = []
         for pair in filter(None, query.split("&")):
@@ -134,20 +153,61 @@ class Parameters:
                 fixed.append(pair)
         return "/" + route.removeprefix("/") + ("?" + "&".join(fixed) if fixed else "")
 
-    def _segment(self, parameter: Json) -> str:
-        style = str(parameter.get("style"))
-        prefix = {"label": ".", "matrix": f";{parameter['name']}="}.get(style, "")
+    def _segment(self, parameter: Json, several: bool) -> str:
+        param, style = self._add(parameter, "path"), self._joining(parameter)
+        written = str(parameter.get("style"))
+        prefix = {"label": ".", "matrix": f";{parameter['name']}="}.get(written, "")
         if prefix and is_set(parameter.get("explode")) and self._types(parameter) & {"array", "object"}:
-            raise Unusable(f"the path parameter `{parameter['name']}` is an exploded {style} list or object")
-        return f"{prefix}{{{self._add(self._joined(parameter), 'path')}}}"
+            prefix, style = "", written
+        if several and style == "comma" and not self._types(parameter) & {"array", "object"}:
+            return f"{prefix}{{{param}+}}"
+        if several:
+            self._document.leave_out("slashes in a path's list or object, which are escaped")
+        if style != "comma":
+            self._inputs.request.setdefault("path_styles", {})[param] = style
+        return f"{prefix}{{{param}}}"
 
-    def _query(self, parameter: Json) -> None:
-        if any("json" in media for media in mapping(parameter.get("content"))):
+    def _named(self, part: str, place: str, parameter: Json) -> None:
+        """In the query, or a cookie."""
+        if self._is_json(parameter):
             style = "json"
         else:
             style = style_of(self._document, self._types(parameter), parameter)
-        options = {} if style == "repeat" else {"style": style}
-        self._inputs.send("query", parameter["name"], self._add(parameter, "query"), **options)
+        options: Json = {} if style == "repeat" else {"style": style}
+        if is_set(parameter.get("allowReserved")) or (place == "cookie" == parameter.get("style")):
+            options["reserved"] = True
+        self._inputs.send(part, parameter["name"], self._add(parameter, place), **options)
+
+    def _querystring(self, parameter: Json) -> None:
+        parameter = parameter | {"name": parameter["name"] or "query"}
+        media, described = next(iter(mapping(parameter.get("content")).items()), (FORM, parameter))
+        if not media.startswith(FORM):
+            style = {"style": "json"} if self._is_json(parameter) else {}
+            self._inputs.request["querystring"] = {"from": source(self._add(parameter, "query")), **style}
+            return
+        account_for(self._document, "a parameter", parameter)
+        account_for(self._document, "a form", {} if described is parameter else mapping(described))
+        schema, encodings = mapping(described).get("schema"), mapping(mapping(described).get("encoding"))
+        parts = self._schemas.parts(schema)
+        fields = self._schemas.properties(parts)
+        is_open = any(part.get("additionalProperties", False) is not False for part in parts)
+        if not fields or is_open or any(part.keys() & {*UNIONS} for part in parts):
+            if encodings:
+                self._document.leave_out("`encoding` of a querystring whose fields are not fixed")
+            whole = {key: parameter[key] for key in parameter.keys() & {"name", "required", "description"}}
+            param = self._add(whole | {"schema": schema or {"type": "object"}}, "query")
+            self._inputs.send("query", param, param, style="spread")
+            return
+        required = {name for part in parts for name in required_of(part)}
+        for name, each in fields.items():
+            encoding = mapping(encodings.get(name))
+            account_for(self._document, "an encoding", encoding)
+            field: Json = {"schema": {"allOf": each}}
+            styling = {key: encoding[key] for key in encoding.keys() & {"style", "explode", "allowReserved"}}
+            is_json = "json" in str(encoding.get("contentType")) or "object" in self._types(field)
+            field = {"content": {"application/json": field}} if is_json and not styling else field | styling
+            needed = name in required and is_set(parameter.get("required"))
+            self._named("query", "query", field | {"name": name, "required": needed})
 
     def _header(self, parameter: Json) -> None:
         name = parameter["name"]
@@ -160,36 +220,52 @@ class Parameters:
                 media = min(choices, key=lambda each: "json" not in each)
                 self._inputs.request.setdefault("headers", {})[name] = constant(media)
         if name.lower() in _GATEWAYS_HEADERS:
+            # OpenAPI itself says to ignore these three.
+            if name.lower() not in ("accept", "authorization", "content-type"):
+                self._document.leave_out(f"the header {name}, which the gateway sets")
             return
         if not _HEADER_NAME.fullmatch(name):
             self._operation.note(f"The header `{name}` is left out, because no header can have that name.")
             return
-        if "content" in parameter and self._types(parameter) & {"array", "object"}:
-            value = source(self._add(parameter, "header"))
-            self._inputs.request.setdefault("headers", {})[name] = f"{value} && to_string({value})"
-        else:
-            self._inputs.send("headers", name, self._add(self._joined(parameter), "header"))
+        style = self._joining(parameter)
+        options = {} if style == "comma" else {"style": style}
+        self._inputs.send("headers", name, self._add(parameter, "header"), **options)
 
-    def _joined(self, parameter: Json) -> Json:
-        """A path or a header joins with commas. Any other form is left to the caller, as text."""
+    def _joining(self, parameter: Json) -> str:
+        """Its style in a path or a header."""
+        if self._is_json(parameter):
+            return "json"
         types, separator = self._types(parameter), str(parameter.get("collectionFormat"))
         if "array" in types and separator in ("ssv", "tsv", "pipes"):
-            form = f"Values with a {_COLLECTIONS[separator]} between them."
-        elif types & {"array", "object"} and "content" in parameter:
-            form = "JSON text."
-        elif "object" in types and is_set(parameter.get("explode")):
-            form = "Written as a=1,b=2."
-        else:
-            return parameter
-        description = f"{form} {parameter.get('description') or ''}"
-        return parameter | {"content": None, "schema": {"type": "string"}, "description": description}
+            return _COLLECTIONS[separator]
+        return "spread" if "object" in types and is_set(parameter.get("explode")) else "comma"
+
+    def _is_json(self, parameter: Json) -> bool:
+        return "json" in next(iter(mapping(parameter.get("content"))), "")
 
     def _types(self, parameter: Json) -> set[str]:
-        return self._schemas.types(schema_of(parameter))
+        """A type other than JSON, such as XML, is written by the caller."""
+        is_text = bool(parameter.get("content")) and not self._is_json(parameter)
+        return {"string"} if is_text else self._schemas.types(schema_of(parameter))
 
-    def _add(self, parameter: Json, place: str, **rules: Any) -> str:
-        required = is_set(parameter.get("required"))
-        schema = as_text(self._schemas.convert(schema_of(parameter)), required=required)
-        if rules:
-            schema = {"allOf": [schema, rules]} if schema.keys() & rules else schema | rules
-        return self._inputs.add(parameter["name"], place, schema | annotations(parameter), required=required)
+    def _add(self, parameter: Json, place: str) -> str:
+        self._account_for(parameter, place)
+        required, written = is_set(parameter.get("required")), schema_of(parameter)
+        notes = annotations(parameter)
+        if (self._schemas.types(written) - self._types(parameter)) & {"array", "object"}:
+            media = next(iter(mapping(parameter["content"])))
+            written, notes = (
+                {"type": "string"},
+                {"description": f"As {media} text. {notes.get('description', '')}".strip()},
+            )
+        schema = as_text(self._schemas.convert(written), required=required)
+        return self._inputs.add(parameter["name"], place, schema | notes, required=required)
+
+    def _account_for(self, parameter: Json, place: str) -> None:
+        # One that is its own schema, as in Swagger 2, is accounted for as that.
+        if schema_of(parameter) is not parameter:
+            account_for(self._document, "a parameter", parameter)
+        for described in mapping(parameter.get("content")).values():
+            account_for(self._document, "a parameter's content", mapping(described))
+        if "style" in parameter and place != "query" and parameter["style"] not in _STYLES[place]:
+            self._document.leave_out(f"the style {str(parameter['style'])[:60]} in a {place}")

@@ -6,7 +6,10 @@ from itertools import count, permutations
 from typing import Any
 
 from agent_reach.importers.openapi.document import Document, Json, Unusable, is_set, listed, mapping
+from agent_reach.importers.openapi.folder import SUFFIXES
 from agent_reach.importers.openapi.keywords import annotations, own_keywords, types_of, usable_pattern
+from agent_reach.schema.compiling import compile_schema
+from agent_reach.schema.references import without_keyword
 
 UNIONS = ("oneOf", "anyOf")
 IN_PLACE = ("not", "if", "then", "else")
@@ -15,6 +18,14 @@ DEFS = "#/$defs/"
 # Stands in a converted schema until it is bundled, and says why that place takes any value.
 LOOSE = "$comment"
 
+# Keywords that only explain, or that act under another name. Any other that a conversion lacks is reported.
+_ACCOUNTED_FOR = {
+    *("title", "description", "example", "examples", "externalDocs", "deprecated", "xml", "$comment", "$id"),
+    *("$anchor", "$schema", "$defs", "definitions", "$ref", "allOf", "readOnly", "writeOnly", "nullable"),
+    *("discriminator", "required", "properties", "items", "contentMediaType", "contentEncoding"),
+    *("name", "in", "collectionFormat", "allowEmptyValue", "style", "explode", "allowReserved"),
+}
+_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 _MAX_DEPTH = 20
 _MAX_PARTS = 200
 
@@ -99,6 +110,7 @@ class Schemas:
         if isinstance(schema.get("$ref"), str):
             result = self._reference(schema["$ref"], owner)
             if not self._document.is_modern:
+                self._account_for(schema, {}, "beside a $ref, where it has no effect before OpenAPI 3.1")
                 return result | annotations(schema)
         result |= own_keywords(schema, modern=self._document.is_modern)
         if "required" in schema or "properties" in schema or "allOf" in schema:
@@ -114,6 +126,9 @@ class Schemas:
                 result[key] = [beside(branch) | self._tag(schema, branch) for branch in branches]
         if "discriminator" not in schema and self._overlap(listed(schema.get("oneOf"))):
             result[LOOSE] = "a oneOf has shapes that cannot be told apart, and is read as anyOf"
+        if isinstance(default := schema.get("default"), list | dict) and _fits(default, result):
+            result["default"] = default
+        self._account_for(schema, result, "of a schema")
         bases = [base for base in map(beside, self._bases(schema)) if base]
         # The usual way to describe a `$ref`: no need for a list.
         for base in [base for base in bases if base.keys() == {"description"}]:
@@ -122,6 +137,15 @@ class Schemas:
         if len(bases) == 1 and result.keys() <= {"description", "default"}:
             return bases[0] | result
         return result | {"allOf": bases} if bases else result
+
+    def _account_for(self, schema: Json, result: Json, where: str) -> None:
+        for key, value in schema.items():
+            if key in result or key in _ACCOUNTED_FOR or key.startswith("x-") or _BOUNDS.get(key) in result:
+                continue
+            if value not in (None, False, "", [], {}) or (value == 0 and value is not False):
+                self._document.leave_out(f"`{key[:60]}` {where}")
+        if len(result.get("patternProperties", ())) < len(mapping(schema.get("patternProperties"))):
+            self._document.leave_out(f"`patternProperties` {where}")
 
     def _members(self, schema: Json, depth: int, hidden: set[str]) -> Json:
         def below(inner: Any) -> Json:
@@ -158,7 +182,7 @@ class Schemas:
         if owner is not None and any(part is owner for part in self.parts(target, unions=True)):
             return {LOOSE: f"the $ref {reference} leads back to itself"}
         if id(target) not in self._names:
-            stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", reference.rpartition("/")[2]).strip("_")[:80] or "Schema"
+            stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", _short(reference)).strip("_")[:80] or "Schema"
             spellings = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
             name = self._names[id(target)] = next(each for each in spellings if each not in self._sources)
             self._sources[name] = target
@@ -188,9 +212,33 @@ class Schemas:
         )
         if fixed or not own:
             return {}
-        short = reference.rpartition("/")[2]
-        tags = [tag for tag, to in mapping(discriminator.get("mapping")).items() if to in (reference, short)]
+        short, target = _short(reference), self._referent(branch)
+        table = mapping(discriminator.get("mapping"))
+        tags = [tag for tag, to in table.items() if to == short or self._referent({"$ref": to}) is target]
+        default = discriminator.get("defaultMapping")
+        if default and (default == short or self._referent({"$ref": default}) is target):
+            others = [tag for tag in table if tag not in tags]
+            others += [
+                _short(str(mapping(each).get("$ref")))
+                for key in UNIONS
+                for each in listed(union.get(key))
+                if each is not branch
+            ]
+            return {"properties": {name: {"not": {"enum": others}}}} if others else {}
         return {"properties": {name: {"enum": tags or [short]}}, "required": [name]}
+
+
+def _short(reference: str) -> str:
+    last = reference.rstrip("#").rpartition("/")[2]
+    return last.rpartition(".")[0] if last.endswith(SUFFIXES) else last
+
+
+def _fits(default: Any, schema: Json) -> bool:
+    """As far as can be told without the schemas that it names."""
+    try:
+        return bool(compile_schema(without_keyword(schema, "$ref")).is_valid(default))
+    except ValueError:
+        return False
 
 
 def required_of(schema: Json) -> list[str]:
