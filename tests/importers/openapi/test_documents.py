@@ -91,6 +91,13 @@ def test_no_other_file_is_read(tmp_path, monkeypatch):
         imported(beside)
 
 
+def test_a_path_that_is_repeated_by_ref_is_not_multiplied_out():
+    item = {"additionalOperations": {f"M{n}": {} for n in range(10_000)}}
+    paths = {f"/{n}": {"$ref": "#/x-item"} for n in range(10_000)}
+    with pytest.raises(InvalidConnector, match="over 20000 operations"):
+        imported({"openapi": "3.2.0", "paths": paths, "x-item": item})
+
+
 def servers(*urls):
     return {"servers": [{"url": url} for url in urls]}
 

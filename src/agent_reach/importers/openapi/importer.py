@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import get_args
 
@@ -186,7 +186,7 @@ class _ActionBuilder:
 
 
 def _chosen(document: Document, filename: str, name: str, include: Sequence[str]) -> dict[str, Operation]:
-    operations = list(document.operations())
+    operations = list(islice(document.operations(), _MAX_OPERATIONS + 1))
     if not operations:
         raise InvalidConnector(f"{filename}: the document has no operations under `paths`")
     if len(operations) > _MAX_OPERATIONS:

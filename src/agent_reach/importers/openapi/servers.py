@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from agent_reach.connectors.http.service import usable_url
 from agent_reach.importers.openapi.document import Document, Json, Operation, Unusable, listed, mapping, prose
 
 VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}", re.ASCII)
+# Servers in one list, and variables in one server. A `$ref` can repeat them for every operation.
+_MOST = 30
 _ORIGIN = re.compile(r"(?:[^/]*//[^/]*)?")
 
 
@@ -77,7 +79,7 @@ class Servers:
         """Those that can be called come first."""
         root = self._document.root
         if not self._document.is_swagger:
-            urls = [self._url(mapping(each)) for each in listed(owner.get("servers"))]
+            urls = [self._url(mapping(each)) for each in listed(owner.get("servers"))[:_MOST]]
         elif owner is root or "schemes" in owner:
             schemes, host = listed(owner.get("schemes")), prose(root.get("host"), 300).rstrip("/")
             scheme = "http" if "http" in schemes and "https" not in schemes else "https"
@@ -89,7 +91,7 @@ class Servers:
 
     def _url(self, server: Json) -> str:
         url, filled = prose(server.get("url"), 500), []
-        for name, variable in mapping(server.get("variables")).items():
+        for name, variable in islice(mapping(server.get("variables")).items(), _MOST):
             choices = listed(mapping(variable).get("default")) or listed(mapping(variable).get("enum"))
             if choices and f"{{{name}}}" in url:
                 url = url.replace(f"{{{name}}}", str(choices[0])[:500])[:500]
