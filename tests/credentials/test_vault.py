@@ -71,7 +71,8 @@ def policies_of(vault, token):
     return response.json()["data"]["policies"] if response.is_success else None
 
 
-@pytest.mark.parametrize("kind", re.findall(r"^type: (\w+)", PAGE, re.M))
+# The page's token exchanges are set with the command, in tests/test_docs.py.
+@pytest.mark.parametrize("kind", re.findall(r"^type: (?!token_endpoint|oauth2_jwt)(\w+)", PAGE, re.M))
 def test_the_documented_providers_are_valid(kind):
     assert TypeAdapter(AnyProviderConfig).validate_python(documented(kind)).type == kind
 
