@@ -18,6 +18,7 @@ from agent_reach.manifest.models import ExampleCaller
 from tests.connectors import grpc_support, mcp_support, smtp_support
 from tests.connectors.erp import Erp
 from tests.connectors.manuals import action as plain_action
+from tests.connectors.stored_files import upload
 from tests.support.gateway import action
 
 SECRET = "s3cret-of-the-crm"
@@ -131,6 +132,20 @@ async def test_http(both, shop, upstream):
         statuses.add(trial.reply.status)
     assert statuses == {"success", "business_error", "system_error", "partial", "unknown"}
     assert (await both.same("list", {"page": "many"}, {})).request is None
+
+
+async def test_a_file_in_the_params_is_named_and_not_read(both, shop, upstream):
+    reference, content = await upload(shop, b"scan"), {"from": "params.f", "base64": True}
+    bodies = {"form": {"multipart": {"f": content}}, "raw": {"raw": content}}
+    actions = [
+        plain_action(name, "f", request={"method": "POST", "path": "/x", **body})
+        for name, body in bodies.items()
+    ]
+    await both.register({"kind": "http", "base_url": upstream.url, "actions": actions})
+    for name in bodies:
+        trial = await both.same(name, {"f": reference}, {"ok": True})
+        assert trial.reply.ok
+        assert f"[the bytes of {reference}]" in trial.request["body"]
 
 
 async def test_graphql(both, upstream):

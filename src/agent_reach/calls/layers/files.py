@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -19,8 +20,8 @@ def find_files(file_store: FileStore) -> Layer:
             if references := await run.compute(run.action.spec.file_references, run.params):
                 if len(references) > MAX_FILES and not run.action.spec.internal:
                     raise Refusal("invalid_params", f"A call takes at most {MAX_FILES} files. Send fewer.")
-                find = _still_there if run.action.spec.internal else FileStore.find
-                found = await find(file_store, run.request.principal.as_owner, references)
+                find = partial(_still_there, file_store) if run.action.spec.internal else file_store.find
+                found = await find(run.request.principal.as_owner, references)
                 run.call = replace(run.admitted, files=tuple(found))
             return await inner(run)
 
