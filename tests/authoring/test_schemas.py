@@ -8,9 +8,11 @@ from functools import cache
 import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
 from agent_reach.authoring.key_help import HELP
 from agent_reach.authoring.schemas import manifest_schema, policy_schema
+from agent_reach.cli.main import cli
 from agent_reach.connectors.kinds import kind_names, load_manifest
 from agent_reach.manifest.models import Part
 from agent_reach.net.policy import Egress
@@ -102,8 +104,8 @@ def test_slips_are_refused():
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_the_command_prints_a_valid_schema_of_the_models_as_they_are(gateway, name):
-    printed = json.loads(gateway.cli("schema", name).stdout)
+def test_the_command_prints_a_valid_schema_of_the_models_as_they_are(name):
+    printed = json.loads(CliRunner().invoke(cli, ["schema", name]).stdout)
     assert printed == SCHEMAS[name]()
     jsonschema_rs.meta.validate(printed)
 

@@ -247,7 +247,6 @@ HELP = {
     "McpManifest": {
         "command": "The server's program and its arguments, in place of `base_url`.",
         "secret_env": "Variables that hold credentials, as in {API_TOKEN: {credential: crm}}.",
-        "secret_headers": "Further headers that hold credentials.",
         "state": "Who shares a session or a program.",
         "tools": "The tools to offer, by name or by a pattern such as get_*. Default: all.",
         "hidden_tools": "Names or patterns of tools that are not offered.",

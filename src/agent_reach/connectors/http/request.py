@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
@@ -56,8 +56,7 @@ def _shorthand(written: Any) -> Any:
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 PlainHeaderName = Annotated[HeaderName, AfterValidator(_not_a_credential)]
 HeaderText = Annotated[str, AfterValidator(_one_line)]
-Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-_LowerMethod = Literal["get", "head", "post", "put", "patch", "delete", "options"]
+_LowerMethod: Any = Literal[tuple(map(str.lower, get_args(Method)))]
 Expression = Annotated[str, expression("params")]
 
 
