@@ -71,6 +71,25 @@ async def test_success_when_judges_a_207(shop, upstream):
     assert (await shop.invoke("list")).status == "success"
 
 
+async def test_unknown_when_finds_the_errors_that_leave_doubt(shop, upstream):
+    # `success_when` is for a 207 or a 3xx, and must not reach a 400 by way of `unknown_when`.
+    rules = {"unknown_when": "error == 'busy'", "error_when": "error", "success_when": "`true`"}
+    await shop.register(action("send", response=rules), breaker=False, retry={"max": 0})
+    cases = [
+        (answer({}), "success"),
+        (answer({"error": "busy"}), "unknown"),
+        (answer({"error": "busy"}, 400), "unknown"),
+        (body(b"<html>", "text/html"), "unknown"),
+        (answer({"error": "no"}), "business_error"),
+        (answer({}, 400), "business_error"),
+        (answer({"error": "busy"}, 429), "system_error"),
+    ]
+    for n, (step, status) in enumerate(cases):
+        upstream.on("/send", step)
+        assert (await shop.invoke("send", {"n": n})).status == status, n
+    assert len(upstream.received) == len(cases)
+
+
 async def test_a_303_shows_its_location_and_success_when_settles_it(shop, upstream):
     rules = {
         "success_when": "starts_with(header('location'), '/orders/')",

@@ -65,6 +65,7 @@ HELP = {
         "error_when": "An expression over a successful answer that makes it a business error.",
         "error_message": "An expression that gives that error's message.",
         "success_when": "An expression that makes a 207 or a redirect a success.",
+        "unknown_when": "An expression over an error after which a write may be done all the same.",
         "file": "`true`: the answer is a file. Or the paths of base64 fields that become files.",
         "next": "An expression that gives the next page's params or address. Default: the Link header.",
         "total": "An expression that gives the count of all items.",

@@ -40,7 +40,7 @@ class Success:
     next_page: dict[str, Any] | str | None = field(default=None, kw_only=True)
     # An HTTP answer's status and headers, for `status()` and `header()`.
     head: tuple[int, Mapping[str, str]] | None = field(default=None, compare=False)
-    # Unless `response.success_when` holds: only a part of it may have been done, or it is this failure.
+    # Unless a `response` rule says otherwise: only a part of it may have been done, or it is this failure.
     partial: bool = False
     otherwise: Failure | None = None
     # The answer is a file, which `data` describes unless it is `unreadable`. It has no fields to judge.

@@ -143,6 +143,6 @@ def json_or_text(text: str, action: ActionSpec, warnings: Warnings = ()) -> Succ
 
 def _needs_json(action: ActionSpec) -> bool:
     schema, rules = action.output_schema, action.response
-    if action.deferred or (rules and (rules.error_when or rules.select)):
+    if action.deferred or (rules and (rules.error_when or rules.unknown_when or rules.select)):
         return True
     return bool(schema and schema.get("type") != "string")

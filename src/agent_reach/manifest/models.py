@@ -72,6 +72,7 @@ class ResponseRules(Part):
     error_when: AboutAnswer | None = None
     error_message: AboutAnswer | None = None
     success_when: AboutAnswer | None = None
+    unknown_when: AboutAnswer | None = None
     # True: every successful answer is a file. Or the paths of the result's base64 fields, which become files.
     file: bool | list[str] | None = None
 
@@ -272,7 +273,7 @@ class Example(Part):
 
 
 class ActionSpec(Policy):
-    # Which of `success_when`, `header` and `status` this kind's answers give a meaning.
+    # Which of `success_when`, `unknown_when`, `header` and `status` this kind's answers give a meaning.
     head_rules: ClassVar[tuple[str, ...]] = ()
     # Its answers are bytes, which `response.file: true` can keep as they are.
     answers_in_bytes: ClassVar[bool] = False
@@ -329,7 +330,8 @@ class ActionSpec(Policy):
         used = {
             name for source in rules.values() if isinstance(source, str) for name in head_functions(source)
         }
-        if unusable := used.union(["success_when"] if rules.get("success_when") else ()) - {*self.head_rules}:
+        used.update(key for key in ("success_when", "unknown_when") if rules.get(key))
+        if unusable := used - {*self.head_rules}:
             raise ValueError(f"`{min(unusable)}` means nothing for this kind's answers; remove it")
         return self
 

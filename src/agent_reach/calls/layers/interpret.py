@@ -24,7 +24,7 @@ from agent_reach.protocol import jsonio
 
 def interpret(inner: Attempt) -> Attempt:
     async def handle(run: Run) -> Outcome:
-        if (rules := run.action.spec.response) and rules.error_when:
+        if (rules := run.action.spec.response) and (rules.error_when or rules.unknown_when):
             run.invocation.judge = partial(_judged, rules=rules)
         outcome = await inner(run)
         if not isinstance(outcome, Success) or outcome.interpreted:
@@ -61,6 +61,10 @@ def by_rules(answer: Success, spec: ActionSpec, params: dict[str, Any]) -> Outco
 
 def interpreted(answer: Success, rules: ResponseRules) -> Outcome:
     itemised = answer.partial
+    if rules.unknown_when and not itemised and (doubt := _doubt(answer, rules.unknown_when, rules)):
+        return doubt
+    if answer.otherwise and answer.otherwise.certainty == "business":
+        return answer.otherwise
     if itemised or answer.otherwise:
         if _is_success(answer, rules.success_when):
             answer = replace(answer, partial=False, otherwise=None)
@@ -75,8 +79,7 @@ def interpreted(answer: Success, rules: ResponseRules) -> Outcome:
                 answer = replace(answer, partial=True)
         except ExpressionError as error:
             # This system says no inside a 200, so a 200 that cannot be read proves nothing either way.
-            message = f"The system's answer could not be judged: {error}."
-            return Failure("maybe_done", "invalid_result", message, meta=answer.meta)
+            return _unjudged(answer, error)
     if rules.select and not (answer.unreadable and reads_input(rules.select)):
         # Of a null, JMESPath makes `{at: header('Location')}` a null too.
         body = {} if answer.data is None and head_functions(rules.select) else answer.data
@@ -93,6 +96,22 @@ def interpreted(answer: Success, rules: ResponseRules) -> Outcome:
             partial=answer.partial,
         )
     return answer
+
+
+def _doubt(answer: Success, condition: str, rules: ResponseRules) -> Failure | None:
+    """The failure for an error that may hide a write which was done."""
+    try:
+        if (answer.is_file and reads_input(condition)) or not _holds(answer, condition):
+            return None
+    except ExpressionError as error:
+        return _unjudged(answer, error)
+    message = _message(answer.data, rules, "The system answered")
+    return Failure("maybe_done", "upstream_error", message, True, meta=answer.meta)
+
+
+def _unjudged(answer: Success, error: ExpressionError) -> Failure:
+    message = f"The system's answer could not be judged: {error}."
+    return Failure("maybe_done", "invalid_result", message, meta=answer.meta)
 
 
 def _is_success(answer: Success, condition: str | None) -> bool:
@@ -125,11 +144,11 @@ def _holds(answer: Success, condition: str) -> bool:
     return holds
 
 
-def _message(data: Any, rules: ResponseRules) -> str:
+def _message(data: Any, rules: ResponseRules, lead: str = "The system refused") -> str:
     try:
         said = evaluate(rules.error_message, data) if rules.error_message else None
     except ExpressionError:
         said = None
     if isinstance(said, str) and said and quotable(said) == said:
         return said
-    return f"The system refused: {quotable(jsonio.text(data if said in (None, '') else said))}"
+    return f"{lead}: {quotable(jsonio.text(data if said in (None, '') else said))}"

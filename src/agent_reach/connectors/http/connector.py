@@ -166,9 +166,17 @@ def _file_outcome(invocation: Invocation, answer: Answer, refusal: FileRefused |
     return answer.describe(Success(data, answer.unreadable, partial=in_part, is_file=True))
 
 
+def _has_rule_for(action: HttpAction, status: int, failure: Failure) -> bool:
+    if (rules := action.response) is None:
+        return False
+    if 300 <= status < 400:
+        return bool(rules.success_when)
+    return bool(rules.unknown_when) and failure.certainty == "business"
+
+
 def _outcome_of(action: HttpAction, in_part: bool, answer: Answer) -> Outcome:
     failure = None if answer.accepted else answer.failure(action.no_effect)
-    if failure and not (300 <= answer.status < 400 and action.response and action.response.success_when):
+    if failure and not _has_rule_for(action, answer.status, failure):
         return failure
     body, content_type, encoding = answer.body, answer.content_type, answer.encoding
     if answer.unreadable:

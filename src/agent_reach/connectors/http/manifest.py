@@ -35,7 +35,7 @@ def _sendable(schema: dict[str, Any], bind: dict[str, str], deferred: Deferred |
 class HttpAction(ActionSpec):
     refusal_details = {"status": "number"}
     answers_in_bytes = True
-    head_rules = ("success_when", "header", "status")
+    head_rules = ("success_when", "unknown_when", "header", "status")
 
     encoding: Encoding | None = None
     request: HttpRequest

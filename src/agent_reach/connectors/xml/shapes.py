@@ -70,6 +70,7 @@ def shape_for(action: ActionSpec, fallback: Schema | None = None) -> Shape:
     conditions = [
         rules and rules.error_when,
         rules and rules.success_when,
+        rules and rules.unknown_when,
         action.deferred and action.deferred.when,
     ]
     layers: list[Layer] = [
