@@ -157,3 +157,11 @@ def test_base64_in_a_result_is_flagged_until_it_is_a_file():
     schema = {"properties": {"pdf": {"type": "string", "format": "byte"}}}
     assert rules(output_schema=schema) == ["base64_result"]
     assert rules(output_schema=schema, response={"file": ["pdf"]}) == rules(response={"file": True}) == []
+
+
+def test_a_select_that_lists_fields_needs_no_output_schema(tool):
+    listing = ["{id: id}", "data.{id: id}", "orders[].{id: id}", "orders[?open].{id: id}", "a[0] | {id: id}"]
+    for select in [*listing, "orders", "orders[].lines", "{a: a}.a"]:
+        order = tool("order.get", "Look up an order's state by id.")
+        found = rules(order | {"output_schema": None, "response": {"select": select}})
+        assert found == ([] if select in listing else ["missing_output_schema"]), select

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
+import jmespath
+
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.schema.faults import listing
 from agent_reach.schema.files import base64_fields, taking_references
@@ -176,12 +178,22 @@ def _output(spec: ActionSpec) -> Iterator[_Problem]:
             f"The model is given base64 in {listing(['.'.join(path) or '@' for path in encoded], 300)}.",
             "List each field that holds a file in `response.file`, so that the model gets a reference.",
         )
-    if not spec.result_schema:
+    select = spec.response and spec.response.select
+    if not spec.result_schema and not (select and _lists_fields(jmespath.compile(select).parsed)):
         yield (
             "missing_output_schema",
             "With no output schema, whatever the system answers goes to the model.",
             "Add an `output_schema` that lists the fields that an agent needs.",
         )
+
+
+def _lists_fields(node: Any) -> bool:
+    """Whether an expression ends in `{a: …}`, and so passes on only what it names."""
+    if node["type"] in ("subexpression", "pipe"):
+        return _lists_fields(node["children"][-1])
+    if node["type"] in ("projection", "filter_projection"):
+        return _lists_fields(node["children"][1])
+    return bool(node["type"] == "multi_select_dict")
 
 
 def _gist(text: str) -> set[str]:
