@@ -10,5 +10,6 @@ export { ExactNumber, stringify } from "./json.js";
 export { CALL_BUDGET_INSTRUCTION, CALL_BUDGET_INSTRUCTION_ZH } from "./prompts.js";
 export type { Reply, ReplyError, Status, Task, TaskState, Trace } from "./replies.js";
 export type { Stream } from "./streams.js";
+export { toolResult } from "./tool-calls.js";
 export type { ToolDefinitions, ToolFormat } from "./tools.js";
 export type { TurnOptions } from "./turns.js";

@@ -78,22 +78,26 @@ function callsWithin(item: Record<string, any>): ToolCall[] {
   });
 }
 
+/** What to tell a model of a reply, for a framework that runs each tool call through `invoke`. */
+export function toolResult(reply: Reply): string {
+  return stringify(forModel(reply));
+}
+
 /** What to append to the conversation after the model's own message. */
 export function resultMessages(calls: ToolCall[], replies: Reply[]): object[] {
   const [messages, content, parts]: [object[], object[], object[]] = [[], [], []];
   for (const [index, { provider, id, name }] of calls.entries()) {
     const reply = replies[index]!;
-    const told = forModel(reply);
     // A model answers an error by trying again, which must not follow a write that may have happened.
     const failed = !["success", "accepted", "unknown"].includes(reply.status);
     if (provider === "openai") {
-      messages.push({ role: "tool", tool_call_id: id, content: stringify(told) });
+      messages.push({ role: "tool", tool_call_id: id, content: toolResult(reply) });
     } else if (provider === "openai-responses") {
-      messages.push({ type: "function_call_output", call_id: id, output: stringify(told) });
+      messages.push({ type: "function_call_output", call_id: id, output: toolResult(reply) });
     } else if (provider === "anthropic") {
-      content.push({ type: "tool_result", tool_use_id: id, content: stringify(told), is_error: failed });
+      content.push({ type: "tool_result", tool_use_id: id, content: toolResult(reply), is_error: failed });
     } else {
-      const response = { [failed ? "error" : "output"]: withNumbersAsText(told) };
+      const response = { [failed ? "error" : "output"]: withNumbersAsText(forModel(reply)) };
       parts.push({ functionResponse: { name, response, ...(id && { id }) } });
     }
   }

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from agent_reach.sdk.connector_files import FileError
     from agent_reach.sdk.errors import GatewayError, GatewayUnreachable, InvalidCallback, RequestRefused
     from agent_reach.sdk.prompts import CALL_BUDGET_INSTRUCTION, CALL_BUDGET_INSTRUCTION_ZH
+    from agent_reach.sdk.tool_calls import tool_result
 
 __version__ = "0.2.0"
 
@@ -33,6 +34,7 @@ __all__ = [
     "SyncClient",
     "Task",
     "__version__",
+    "tool_result",
     "verify_callback",
 ]
 
@@ -46,6 +48,7 @@ _MODULES = {
     "sdk.connector_files": ("FileError",),
     "sdk.errors": ("GatewayError", "GatewayUnreachable", "InvalidCallback", "RequestRefused"),
     "sdk.prompts": ("CALL_BUDGET_INSTRUCTION", "CALL_BUDGET_INSTRUCTION_ZH"),
+    "sdk.tool_calls": ("tool_result",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

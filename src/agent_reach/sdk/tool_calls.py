@@ -113,20 +113,27 @@ def _calls_within(item: object) -> Iterator[ToolCall]:
         yield from calls
 
 
+def tool_result(reply: Reply) -> str:
+    """What to tell a model of a reply, for a framework that runs each tool call through `invoke`."""
+    return jsonio.unmarked(jsonio.text(jsonio.marked(for_model(reply), ExactNumber)))
+
+
 def result_messages(calls: Sequence[ToolCall], replies: Sequence[Reply]) -> list[Message]:
     """What to append to the conversation after the model's own message."""
     messages: list[Message] = []
     blocks: list[Message] = []
     parts: list[Message] = []
     for call, reply in zip(calls, replies, strict=True):
-        told, failed = for_model(reply), is_error(reply)
+        failed = is_error(reply)
         if call.provider == "gemini":
             # Its package takes an object, and would round a long number.
-            told = jsonio.map_leaves(told, lambda leaf: str(leaf) if isinstance(leaf, ExactNumber) else leaf)
+            told = jsonio.map_leaves(
+                for_model(reply), lambda leaf: str(leaf) if isinstance(leaf, ExactNumber) else leaf
+            )
             response = {"name": call.name, "response": {"error" if failed else "output": told}}
             parts.append({"functionResponse": response | ({"id": call.id} if call.id else {})})
             continue
-        text = jsonio.unmarked(jsonio.text(jsonio.marked(told, ExactNumber)))
+        text = tool_result(reply)
         if call.provider == "openai":
             messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
         elif call.provider == "openai-responses":
