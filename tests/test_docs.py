@@ -125,7 +125,11 @@ def test_the_examples_of_releases(reader):
 
 
 def test_the_examples_of_applying(reader):
-    assert reader.follow(reader.open("docs/apply.md")) == 2
+    assert reader.follow(reader.open("docs/apply.md")) == 3
+
+
+def test_the_examples_of_deleting(reader):
+    assert reader.follow(reader.open("docs/deleting.md")) == 1
 
 
 def test_the_examples_of_importing_mcp_servers(reader):

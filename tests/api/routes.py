@@ -81,6 +81,8 @@ REQUESTS = {
         "query": {"tenant": "<tenant>"},
         "json": {"tenant": "<partner>"},
     },
+    "DELETE /admin/v1/tenants/{tenant}": {"path": {"tenant": "<spare>"}},
+    "POST /admin/v1/tenants/{tenant}/applied": {"json": {"made": {"app": ["<app>"]}}},
     "PUT /admin/v1/tenants/{tenant}/limits/{name}": {"json": {"concurrency": 999}},
     "PUT /admin/v1/tenants/{tenant}/policy": {"json": {"redact": [{"actions": ["*"], "fields": ["<name>"]}]}},
     "POST /admin/v1/tenants/{tenant}/policy/test": {"json": {"rules": []}},

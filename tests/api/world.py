@@ -79,6 +79,8 @@ class World:
                 return self.partner
             case "tool":
                 name = "books.find"
+            case "spare":
+                await ours.admin("POST", "tenants", {"name": name})
             case "app":
                 await ours.new_app("*", name=name)
             case "credential":

@@ -241,3 +241,45 @@ async def test_a_workflow_is_registered_after_its_steps(folder, shop):
     folder.write(connectors=[{"file": "../flow.yaml"}, {"file": folder.manifest("crm")}])
     assert [each["name"] for each in (await folder.apply())["changes"]] == ["crm", "flow"]
     await folder.idle()
+
+
+async def test_prune_deletes_only_what_apply_made_and_the_folder_has_lost(folder, shop, tmp_path):
+    def deletes(report):
+        return [(each["kind"], each["name"]) for each in report["changes"] if each["detail"] == "delete"]
+
+    (tmp_path / "rules.yaml").write_text('{"redact": [{"actions": ["*"], "fields": ["pin"]}]}')
+    naming = action("erp.get", "GET", fallback={"action": "crm.get"})
+    kept = {"apps": {"agent": {"scopes": ["*"]}, "stays": {}}}
+    folder.write(
+        apps=kept["apps"] | {"goes": {}, "redone": {}},
+        limits={"slow": {"rate": 5}, "redone": {"rate": 5}},
+        clients={"chat": {"app": "goes", "redirect_uris": ["https://chat.example.com/back"]}},
+        connectors=[{"file": folder.manifest("crm")}, {"file": folder.manifest("erp", naming)}],
+        policy="../rules.yaml",
+    )
+    await folder.apply()
+    await shop.admin("DELETE", "apps/redone", tenant=shop.name)
+    await shop.new_app(name="redone")
+    await shop.admin("DELETE", f"tenants/{shop.name}/limits/redone")
+    await shop.admin("PUT", f"tenants/{shop.name}/limits/redone", {"rate": 5})
+
+    for wrong in ({}, {"apps": {"another": {}}}, {"apps": {}}):
+        folder.write(**wrong)
+        with pytest.raises(CommandError, match="may be the wrong one"):
+            await folder.idle(prune=True)
+    folder.write(**kept, connectors=[{"file": folder.manifest("erp", naming)}])
+    with pytest.raises(CommandError, match=r"it names crm\.get"):
+        await folder.idle(prune=True)
+
+    folder.write(**kept)
+    await folder.idle()
+    planned = deletes(await folder.idle(prune=True, dry_run=True))
+    assert planned == [
+        *(("client", "chat"), ("app", "goes"), ("connector", "erp"), ("connector", "crm")),
+        *(("limit", "slow"), ("policy", shop.name)),
+    ]
+    assert deletes(await folder.apply(prune=True)) == planned
+    left = (await folder.idle(prune=True))["left"]
+    assert {each["name"] for each in left if each["tenant"] == shop.name} == {"redone"}
+    folder.write(apps={})
+    assert deletes(await folder.apply(prune=True)) == [("app", "stays")]

@@ -19,6 +19,7 @@ from agent_reach.catalog.drafts import Drafts
 from agent_reach.catalog.health import Health
 from agent_reach.catalog.registry import Registry
 from agent_reach.catalog.releases.controls import ReleaseControls
+from agent_reach.catalog.releases.store import ReleaseStore
 from agent_reach.credentials.keyring import Keyring
 from agent_reach.credentials.signing_key import SigningKeys
 from agent_reach.credentials.store import CredentialStore
@@ -31,6 +32,7 @@ from agent_reach.identity.idp_store import IdpStore
 from agent_reach.identity.operators import Operators
 from agent_reach.identity.tenants import Tenants
 from agent_reach.identity.user_store import UserStore
+from agent_reach.ledger.retention import Periods
 from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.limits.limiter import Limiter
@@ -79,6 +81,8 @@ class Services:
     registry: Registry
     drafts: Drafts
     controls: ReleaseControls
+    release_store: ReleaseStore
+    retention: Periods
     health: Health
     doctor: Doctor
     search: Search

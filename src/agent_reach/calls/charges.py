@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from agent_reach.calls.context import Run
 from agent_reach.calls.records import digest
+from agent_reach.identity.apps import first_id
 from agent_reach.ledger.task import Call, Charge
 from agent_reach.policy.judging import Match
 from agent_reach.policy.totals import Uncountable, effect_problem, share_of
@@ -16,8 +17,9 @@ def charge_for(run: Run, match: Match, salt: str) -> Charge:
     if effect_problem(rule, run.action.name, run.action.effect):
         raise Uncountable("its total counts only writes, and this is a read")
     share = share_of(rule, match.facts)
+    per = (first_id(each) if each == run.caller.app_id else each for each in share.per)
     # Of the rule only its name, so that editing it resets nothing.
-    sum_id = digest(salt, "total", run.caller.tenant, rule.name, *share.per)
+    sum_id = digest(salt, "total", run.caller.tenant, rule.name, *per)
     return Charge(rule.name, sum_id, str(share.amount), str(total.max), total.window)
 
 

@@ -29,8 +29,8 @@ _UNDER_WAY = {
     "UNKNOWN": "An identical write may already have taken effect",
     "FAILED": "This exact write ran a moment ago, and may have been done in part",
 }
-# Only where an app has ceased to vouch for its users.
-_OF_ANOTHER = "An identical write for this user may already have taken effect. Do not send it again."
+# Only where an app has ceased to vouch for its users, or has the name of a deleted one.
+_OF_ANOTHER = "An identical write may already have taken effect. Do not send it again."
 
 
 class Duplicates:

@@ -10,7 +10,7 @@ from agent_reach.calls.contents import by_content, content_of
 from agent_reach.calls.context import Request, Run
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Action
-from agent_reach.identity.apps import App
+from agent_reach.identity.apps import App, first_id
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.events import Admitted, Terms
 from agent_reach.ledger.store import NO_TERMS, NewTask
@@ -44,6 +44,7 @@ def key_of(request: Request, action: Action) -> str | None:
 
 def key_hash(app_id: str, key: str, user: User | None) -> str:
     """By the user's id, so that a repeat finds its task even if another issuer proves the same id."""
+    app_id = first_id(app_id)
     return digest(app_id, key, user.id) if user else digest(app_id, key)
 
 
@@ -51,14 +52,15 @@ def other_key(caller: Caller, key: str | None) -> str | None:
     """The hash that this key would have if its user were not proven, or if its `user_id` were."""
     if not key or not caller.user_id:
         return None
-    return digest(caller.app_id, key) if caller.user else digest(caller.app_id, key, caller.user_id)
+    app_id = first_id(caller.app_id)
+    return digest(app_id, key) if caller.user else digest(app_id, key, caller.user_id)
 
 
 def fingerprint_of(run: Run, salt: str) -> str | None:
     if run.action.effect == "read":
         return None
     caller = run.caller
-    who: tuple[str | None, ...] = (caller.app_id, caller.user_id or None, caller.session_id or None)
+    who: tuple[str | None, ...] = (first_id(caller.app_id), caller.user_id or None, caller.session_id or None)
     # A vouched user is the app's word too, so the guard holds as an app begins or ceases to vouch.
     if caller.user and caller.user.issuer != caller.app_id:
         who += (caller.user.key,)

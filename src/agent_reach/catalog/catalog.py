@@ -18,7 +18,7 @@ from agent_reach.catalog.versions import Action, Defaults, Version
 from agent_reach.identity.apps import App
 from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
-from agent_reach.store import tables
+from agent_reach.store import tables, tombstones
 from agent_reach.store.database import Database, matching
 from agent_reach.store.mirror import SLICE, Key
 from agent_reach.store.revision import Revision
@@ -50,6 +50,9 @@ class Catalog:
         # As `tenant/connector`: those with an action that has `cache_ttl`.
         self.cached_lanes: set[str] = set()
         self.serial = 0
+        # The ids of deleted versions, and the serial of the last delete.
+        self._deleted: set[str] = set()
+        self._deleted_at = 0
         self.served: dict[str, Version] = {}
         self._retired = LRUCache[str, Version](_MAX_RETIRED)
         self._offers: dict[str, list[Offer]] = {}
@@ -83,6 +86,11 @@ class Catalog:
         if len(found) > 1:
             raise Refusal("invalid_request", f"Several tenants have a connector {name}. Add --tenant.")
         return found[0]
+
+    def owned_offer(self, owner: str, name: str) -> Offer:
+        if (offer := self.owned.get((owner, name))) is None:
+            raise Refusal("not_found", f"There is no connector {name}. See `connector list`.")
+        return offer
 
     def permitted(self, app: App, session: str | None = None) -> list[Action]:
         """All that the app may call now, less what is known to be down, in a stable order."""
@@ -129,7 +137,7 @@ class Catalog:
         return [(tenant, version) for offer in enabled for tenant in offer.tenants for version in offer.live]
 
     def is_disabled(self, version: Version) -> bool:
-        return (version.tenant, version.name) in self._disabled
+        return (version.tenant, version.name) in self._disabled or version.id in self._deleted
 
     def is_stopped(self, version: Version) -> bool:
         """Disabled or rolled back."""
@@ -193,7 +201,7 @@ class Catalog:
     async def numbered(self, owner: str, name: str, numbers: Collection[str]) -> dict[str, Version]:
         """Those of a connector's versions that exist, by number."""
         held = offer.versions if (offer := self.owned.get((owner, name))) else {}
-        found = {number: held[number] for number in numbers if number in held}
+        found = {n: held[n] for n in numbers if n in held and held[n].id not in self._deleted}
         if missing := set(numbers).difference(found):
             wanted = matching(_VERSIONS, tenant=owner, name=name, version=list(missing))
             rows = await self._database.rows(select(_VERSIONS).where(*wanted))
@@ -244,8 +252,16 @@ class Catalog:
 
     async def _load(self, keys: Collection[Key] | None) -> None:
         """By serial and not by key, since a release is decided on the whole catalog as of one serial."""
+        database, connector, tombstone = self._database, tables.connector, tables.tombstone
         since = 0 if keys is None else self.serial
-        rows = await self._database.rows(select(tables.connector).where(tables.connector.c.serial > since))
+        rows = await database.rows(select(connector).where(connector.c.serial > since))
+        # A delete leaves no row to be found by its serial, so all are read.
+        deleted_at = self._deleted_at
+        while deleted_at != (latest := await database.read(tombstones.catalog_serial)):
+            keys, since, deleted_at = None, 0, latest
+            rows = await database.rows(select(connector))
+            buried = await database.rows(select(tombstone.c.id).filter_by(kind="version"))
+            self._deleted = {row["id"] for row in buried}
         changed: dict[tuple[str, str], Offer | None] = dict.fromkeys(self.owned if keys is None else ())
         for count, row in enumerate(rows, 1):
             key, release = (row["tenant"], row["name"]), msgspec.convert(row["release"], Release)
@@ -259,7 +275,7 @@ class Catalog:
             self._remove(self.owned[key])
         for offer in filter(None, changed.values()):
             self._add(offer)
-        self.serial = max((row["serial"] for row in rows), default=since)
+        self.serial, self._deleted_at = max(since, deleted_at, *(row["serial"] for row in rows)), deleted_at
         if drafts or self.drafts:
             self._serve_drafts(drafts)
 

@@ -58,13 +58,17 @@ class Instances:
             held.calls -= 1
 
     async def close_replaced(self) -> None:
-        idle = [
-            key for key, held in self._open.items() if not held.calls and key[1] not in self._catalog.served
-        ]
+        idle = [key for key, held in self._open.items() if not held.calls and not self._is_served(*key)]
         await asyncio.gather(*[_close(self._open.pop(key)) for key in idle])
 
     async def close(self) -> None:
         await asyncio.gather(*[_close(self._open.pop(key)) for key in list(self._open)])
+
+    def _is_served(self, tenant: str, version_id: str) -> bool:
+        if (version := self._catalog.served.get(version_id)) is None or version.tenant == tenant:
+            return version is not None
+        offer = self._catalog.owned.get((version.tenant, version.name))
+        return offer is not None and tenant in offer.tenants
 
     def _lacks_consent(self, version: Version) -> bool:
         """It may have been registered on another node, or before there was a sandbox."""

@@ -37,8 +37,9 @@ from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store import tombstones
 from agent_reach.store.database import Database, Transaction
-from agent_reach.store.tables import connector_version
+from agent_reach.store.tables import connector_version, task, trace
 
 # A file that was only renamed is the same connector.
 _UNNAMED = {"filename": None}
@@ -226,6 +227,8 @@ class Registry:
                 "A version never changes: give the file a new version.",
                 field="version",
             )
+        if not known:
+            await self._require_unused_number(before.owner, manifest)
         if not before.release.has_served(version.number):
             require_may_grant(submission.access, before, version)
         release = await asyncio.to_thread(self._released, before, version, submission.rollout, author)
@@ -235,6 +238,26 @@ class Registry:
             raise Refusal("invalid_request", no_sandbox(manifest.name), field="allow_unsandboxed")
         after = Offer.of(before.owner, before.name, release, before.versions | {version.number: version})
         return _Entry(version, document, known is None, before, after, comparable is not manifest)
+
+    async def _require_unused_number(self, tenant: str, manifest: Manifest) -> None:
+        """Tasks and traces name a version by its number, which must mean one thing while they are kept."""
+        name, number, columns = manifest.name, manifest.version, connector_version.c
+        deleted = select(columns.id).filter_by(tenant=tenant, version=number)
+        for row in await self._database.rows(
+            deleted.where(columns.name == tombstones.deleted_name(name) + columns.id)
+        ):
+            former = (await self._catalog.version(row["id"])).manifest
+            if await asyncio.to_thread(_is_same, former, manifest):
+                return
+            traced = select(trace.c.id).filter_by(tenant=tenant, connector=name, version=number)
+            uses = traced, select(task.c.id).filter_by(version_id=row["id"])
+            if any([await self._database.rows(each.limit(1)) for each in uses]):
+                raise Refusal(
+                    "conflict",
+                    f"{name} {number} was deleted, and differs from this file. Its calls are still on record "
+                    "under that number: give the file a new version.",
+                    field="version",
+                )
 
     def _released(self, offer: Offer, version: Version, rollout: Rollout | None, author: str) -> Release:
         release, number = offer.release, version.number

@@ -154,7 +154,7 @@ class AccessTokens:
         doubted = [
             each
             for each in self._alive
-            if keys is None or each.consent_id in named or each.user.key in named or each.client in named
+            if keys is None or named & {each.consent_id, each.user.key, each.client, each.app_id}
         ]
         for start in range(0, len(doubted), SLICE):
             some = doubted[start : start + SLICE]

@@ -1,19 +1,19 @@
 """Apps, in memory, and the changes that an operator makes to them."""
 
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from types import EllipsisType
 from typing import Any, TypedDict
 
 from sqlalchemy import RowMapping, insert, select, update
 
-from agent_reach.identity.apps import App, AppView, Keys, token_hash
+from agent_reach.identity.apps import App, AppView, Keys, new_app_id, token_hash
 from agent_reach.identity.idp_store import no_such_idp, stored_config
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.tokens import API_KEY, APP_SECRET, WEBHOOK_SECRET, new_token
-from agent_reach.store import tables
+from agent_reach.store import tables, tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.cipher import Cipher
 from agent_reach.store.database import Database, Transaction
@@ -98,12 +98,15 @@ class AppStore:
     ) -> AppWithSecrets:
         """`rules` are columns. The result holds the app's secrets, which are never shown again."""
         audit = Audit(tenant, name)
-        app_id = f"app_{secrets.token_hex(10)}"
+        first_id = partial(tombstones.value_of, id=tombstones.of_app_name(tenant, name))
+        app_id = new_app_id(await self._database.read(first_id))
         shown, keys = _new_keys(public_key, for_admin)
 
         def create(tx: Transaction) -> None:
             if tx.rows(select(tables.app).where(tables.app.c.tenant == tenant, tables.app.c.name == name)):
                 raise Refusal("conflict", f"App {name} already exists. For new secrets, use `app rotate`.")
+            if not app_id.startswith(first_id(tx.connection) or ""):
+                raise Refusal("conflict", "Somebody changed this at the same moment. Look, and try again.")
             _require_idp(tx, tenant, rules)
             row = {"id": app_id, "tenant": tenant, "name": name, "disabled": False, "created_at": tx.now}
             tx.change(insert(tables.app).values(**row, **rules, **self._columns(app_id, keys, [])))
@@ -189,7 +192,9 @@ class AppStore:
         audit, this = Audit(app.tenant, app.name), tables.app.c.id == app.id
 
         def apply(tx: Transaction) -> None:
-            [row] = tx.rows(select(tables.app).where(this))
+            if not (rows := tx.rows(select(tables.app).where(this))):
+                raise Refusal("not_found", f"There is no app {app.name}. See `app list`.")
+            [row] = rows
             _require_idp(tx, app.tenant, columns := changes(row))
             tx.change(update(tables.app).where(this).values(columns))
             audit.keep(tx, self._app_of(row).describe(), self._stored(tx, app.id).describe())

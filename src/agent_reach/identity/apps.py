@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import secrets
 import time
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -9,6 +10,8 @@ from typing import TypedDict
 from agent_reach.identity.networks import Networks
 from agent_reach.protocol import globs
 from agent_reach.protocol.requests import User
+
+_FIRST_ID = len("app_") + 20
 
 
 class AppView(TypedDict):
@@ -134,3 +137,15 @@ class App:
 def token_hash(token: str) -> str:
     """Tokens are long and random, so a fast hash is as safe as a slow one."""
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+def first_id(app_id: str) -> str:
+    """An app that takes a deleted one's name has an id that begins with that one's.
+
+    Idempotency keys, duplicates and totals go by this, so that making an app again frees none of them.
+    """
+    return app_id[:_FIRST_ID] if len(app_id) == _FIRST_ID + 8 and app_id.startswith("app_") else app_id
+
+
+def new_app_id(first: str | None) -> str:
+    return f"{first}{secrets.token_hex(4)}" if first else f"app_{secrets.token_hex(10)}"

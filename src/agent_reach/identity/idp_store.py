@@ -8,6 +8,7 @@ from agent_reach.identity.idps import Idp, IdpConfig
 from agent_reach.identity.operators import end_sign_ins
 from agent_reach.net.addresses import OffLimits
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store import tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.mirror import Key
@@ -72,6 +73,7 @@ class IdpStore:
                     details={"apps": names},
                     field="apps",
                 )
+            tombstones.forget_applied(tx, key["tenant"], "idp", [] if after else [name])
             if ended:
                 end_sign_ins(tx, [row["name"] for row in ended])
             audit.keep(tx, before and before.shown(), after and after.shown())

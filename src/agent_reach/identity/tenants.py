@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from pydantic import ConfigDict, Field
-from sqlalchemy import RowMapping, insert, select, update
+from sqlalchemy import RowMapping, delete, insert, select, update
 
 from agent_reach.files.quota import FileLimits
 from agent_reach.observe.targets import Targets
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store import tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.mirror import Key
 from agent_reach.store.revision import Revision
 from agent_reach.store.tables import tenant as table
+from agent_reach.store.tables import tombstone
 
 _FILES = FileLimits()
 
@@ -94,6 +96,12 @@ class Tenants:
         def create(tx: Transaction) -> None:
             if tx.rows(select(table).where(table.c.name == name)):
                 raise Refusal("conflict", f"Tenant {name} already exists. Use it, or choose another name.")
+            former = delete(tombstone).filter_by(id=tombstones.of_tenant(name)).returning(tombstone.c.value)
+            if any(row["value"] == tombstones.PURGING for row in tx.rows(former)):
+                raise Refusal(
+                    "unavailable",
+                    f"The data of the deleted tenant {name} is being removed. Try again shortly.",
+                )
             tx.change(insert(table).values(name=name, rules=rules, created_at=tx.now))
             audit.keep(tx, None, TenantRules.model_validate(rules).model_dump())
 

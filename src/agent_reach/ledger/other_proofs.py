@@ -16,6 +16,8 @@ def may_be_repeated_by(first: TaskRecord, action: str, user_id: str | None) -> b
 
 def may_know_of(caller: Caller, task: TaskRecord) -> bool:
     """Of a task of the caller's app. Whoever vouches for a user is the app, and may know of the app's own."""
+    if task.app_id != caller.app_id:
+        return False
     if (user := caller.user) is None:
         return task.user_key is None
     return task.user_key == user.key or (task.user_key is None and user.issuer == caller.app_id)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import NamedTuple
 
 from sqlalchemy import Table
 
@@ -16,6 +17,15 @@ MIN_TASK_RETENTION = 86400.0
 _TURN = 1.0
 _REST = 600.0
 _PAUSE = 0.02
+
+
+class Periods(NamedTuple):
+    of_tasks: float
+    of_traces: float
+
+    @property
+    def of_records(self) -> float:
+        return max(self)
 
 
 class Retention:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, bindparam, select, text, update
 
 from agent_reach.files import holds
-from agent_reach.ledger import held, polls, runs, totals, wording
+from agent_reach.ledger import deleted, held, polls, runs, totals, wording
 from agent_reach.ledger.events import Admitted, Answered, Event, StepTookEffect, Terms, Undone
 from agent_reach.ledger.other_proofs import may_be_repeated_by, used_with_other_proof
 from agent_reach.ledger.rows import CALL_COLUMNS, STATE_COLUMNS, TaskCodec
@@ -47,6 +47,8 @@ _OBSTACLES = """
     SELECT fingerprint, id, state FROM task WHERE fingerprint IN (?...) AND blocks_until > ?
     UNION ALL
     SELECT DISTINCT app_key, '', action FROM task WHERE app_key IN (?...) AND coalesce(blocks_until, 0) > 0
+    UNION ALL
+    SELECT id, NULL, kind FROM tombstone WHERE id IN (?...)
 """
 # All that an event can change while a task is running, other than its lease.
 _UNCHANGED = """
@@ -223,24 +225,31 @@ class Ledger:
         holders: dict[str | None, list[tuple[str, str]]] = {}
         # The keys, as they would be with no user, under which proven users have called an action.
         used_by_users: set[tuple[str | None, str]] = set()
-        if keys or fingerprints:
-            # All in one order, or two nodes' batches could each wait for the other.
-            sums = [each.sum_id for new in batch for each in new.event.task.call.totals]
-            dialects.lock(tx.connection, keys + fingerprints + sums)
-            # Most calls have a key, and need not read the many successes that only block calls without one.
-            after = tx.now if any(new.blocked_by_recent for new in batch) else FOREVER - 1
-            forms = self.codec.key_forms(keys)
-            stored = list(forms)
-            for name, task_id, fact in tx.run(_OBSTACLES, stored, fingerprints, after, stored).fetchall():
-                if task_id:
-                    holders.setdefault(forms.get(name, name), []).append((task_id, fact))
-                else:
-                    used_by_users.add((forms[name], fact))
+        # The kinds of the tombstones that they meet, by id.
+        buried: dict[str | None, str] = {}
+        # All in one order, or two nodes' batches could each wait for the other.
+        sums = [each.sum_id for new in batch for each in new.event.task.call.totals]
+        shared = (name for new in batch for name in deleted.locks_of(new.event.task))
+        dialects.lock(tx.connection, keys + fingerprints + sums, shared)
+        # Most calls have a key, and need not read the many successes that only block calls without one.
+        after = tx.now if any(new.blocked_by_recent for new in batch) else FOREVER - 1
+        forms = self.codec.key_forms(keys)
+        stored = list(forms)
+        ids = [*{each for new in batch for each in deleted.ids_of(new.event.task)}, *stored, *fingerprints]
+        for name, task_id, fact in tx.run(_OBSTACLES, stored, fingerprints, after, stored, ids).fetchall():
+            if task_id:
+                holders.setdefault(forms.get(name, name), []).append((task_id, fact))
+            elif task_id is None:
+                buried[forms.get(name, name)] = fact
+            else:
+                used_by_users.add((forms[name], fact))
         unwritten: dict[str, TaskRecord] = {}
         app_keys: dict[str, str] = {}
 
         def admit(new: NewTask) -> Opened:
             task, former = new.event.task, None
+            if buried and (refusal := deleted.refusal(buried, task, new.other_key, new.blocked_by_recent)):
+                return refusal
             if held := holders.get(task.key):
                 former = unwritten.get(held[0][0]) or self.locked(tx, held[0][0])
             transition = decide(former, new.event, new.terms, tx.now)

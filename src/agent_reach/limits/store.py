@@ -9,6 +9,7 @@ from sqlalchemy import RowMapping, insert, select, update
 from agent_reach.limits.charges import TenantLimits
 from agent_reach.limits.document import Limit, LimitView, settled
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store import tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Database, Transaction
 from agent_reach.store.mirror import Key
@@ -55,6 +56,7 @@ class LimitStore:
                 return
             write = update(table).where(this) if rows else insert(table).values(salt=secrets.token_hex(16))
             tx.change(write.values(tenant=tenant, document=as_document(after)))
+            tombstones.forget_applied(tx, tenant, "limit", before.keys() - after.keys())
             audit.keep(tx, as_document(before), as_document(after))
 
         await self._revision.change(change, (table.name, tenant))

@@ -558,6 +558,19 @@ class Manifest(Policy):
         """Without what registering did not yet pin when that version was stored, so that the two compare."""
         return self
 
+    @property
+    def references(self) -> set[str]:
+        """The actions of other connectors that it may call."""
+        rules = (
+            rule
+            for each in self.actions
+            for rule in (each.reconcile, each.compensate, each.fallback, each.poll, each.notify)
+        )
+        named = {rule.action for rule in rules if rule and rule.action}
+        for each in self.actions:
+            named.update(each.calls)
+        return named - {each.name for each in self.actions}
+
     def credential_names(self) -> list[str]:
         """The credentials that it is known to need, so that registering can warn of a missing one."""
         return []

@@ -1,4 +1,4 @@
-"""The folders in which programs keep each caller's data. Only erasing their user removes them."""
+"""The folders in which programs keep each caller's data. They go with their user or their tenant."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ def data_folder(home: Path, tenant: str, user_key: str | None, *whose: str | Non
     return _of_user(home, tenant, user_key) / _name(*whose)
 
 
-def remove_data_of(home: Path, tenant: str, user_key: str) -> None:
+def remove_data_of(home: Path, tenant: str, user_key: str | None) -> None:
     # Another worker may be at it too.
     with suppress(FileNotFoundError):
         shutil.rmtree(_of_user(home, tenant, user_key))

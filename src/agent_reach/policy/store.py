@@ -21,6 +21,7 @@ from agent_reach.policy.document import PolicyDocument
 from agent_reach.policy.drift import Baseline, Seen, baseline_of, broken_text, why_broken, why_escaped
 from agent_reach.policy.selection import ActionPolicy, TenantPolicy
 from agent_reach.policy.sessions import begin_watching
+from agent_reach.store import tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
 from agent_reach.store.mirror import Key
@@ -124,6 +125,7 @@ class PolicyStore:
             may_replace(before.written)
             write = update(table).where(this) if rows else insert(table).values(salt=secrets.token_hex(16))
             tx.change(write.values(tenant=tenant, document=_to_store(after, baseline)))
+            tombstones.forget_applied(tx, tenant, "policy", [] if after else [tenant])
             begin_watching(tx, tenant, before.document or PolicyDocument(), document)
             audit.keep(tx, before.written, after | ({"no_longer_refused": freed} if freed else {}))
 

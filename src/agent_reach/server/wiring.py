@@ -39,7 +39,7 @@ from agent_reach.identity.user_proofs import UserProofs
 from agent_reach.identity.user_store import UserStore
 from agent_reach.ledger import queues
 from agent_reach.ledger.node_locks import NodeLocks
-from agent_reach.ledger.retention import Retention
+from agent_reach.ledger.retention import Periods, Retention
 from agent_reach.ledger.webhooks import DELIVERIES_PER_ORIGIN, WebhookSender
 from agent_reach.limits.nonces import ClusterNonces
 from agent_reach.limits.store import LimitStore
@@ -69,6 +69,7 @@ from agent_reach.server.peers import PeerWatch
 from agent_reach.server.secret_files import secret_files
 from agent_reach.server.settings import CannotStart, Settings
 from agent_reach.server.stores import StoreAddresses, postgres_places, redis_places
+from agent_reach.store import tombstones
 from agent_reach.store.board import Board
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.migrations import migrate
@@ -312,6 +313,8 @@ async def running(
             registry=registry,
             drafts=drafts,
             controls=ReleaseControls(release_store, catalog, tenants),
+            release_store=release_store,
+            retention=Periods(settings.task_retention, settings.trace_retention),
             search=search,
             health=health,
             doctor=Doctor(credential_store, health, off_limits),
@@ -339,6 +342,7 @@ async def running(
             client_origins=tuple(str(each).rstrip("/") for each in settings.client_origins),
         )
         intake.every(1, partial(_go_on_erasing, services))
+        intake.every(1, partial(_go_on_purging, services, stop))
         yield services
 
 
@@ -346,6 +350,12 @@ async def _go_on_erasing(services: Services) -> None:
     if due := services.erasures.due():
         erasing = await asyncio.to_thread(importlib.import_module, "agent_reach.api.erasing")
         await erasing.go_on(services, due)
+
+
+async def _go_on_purging(services: Services, stop: asyncio.Event) -> None:
+    if await services.database.read(tombstones.any_due):
+        purge = await asyncio.to_thread(importlib.import_module, "agent_reach.api.deleting.purge")
+        await purge.go_on(services, stop)
 
 
 def _store_places(settings: Settings) -> list[tuple[str, int]]:

@@ -37,7 +37,10 @@ _END_STALLED = text(
     "AND state_change < clock_timestamp() - make_interval(secs => :limit)"
 )
 
-_ADVISORY_LOCKS = "SELECT pg_advisory_xact_lock(n) FROM unnest(CAST(? AS bigint[])) AS n"
+_ADVISORY_LOCKS = (
+    "SELECT CASE WHEN shared THEN pg_advisory_xact_lock_shared(n) ELSE pg_advisory_xact_lock(n) END "
+    "FROM unnest(CAST(? AS bigint[]), CAST(? AS boolean[])) AS wanted(n, shared)"
+)
 
 # Most of a task's columns are null or boolean. Without these, the driver searches for an adapter for each.
 sqlite3.register_adapter(bool, int)
@@ -177,10 +180,17 @@ def clock(connection: Connection) -> float:
     return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
 
 
-def lock(connection: Connection, names: Iterable[str]) -> None:
-    """Keep other writers of these names out until the commit. SQLite has one writer at a time anyway."""
-    if not is_sqlite(connection) and (numbers := sorted({zlib.crc32(name.encode()) for name in names})):
-        run_prepared(connection, _ADVISORY_LOCKS, [numbers])
+def lock(connection: Connection, names: Iterable[str], shared: Iterable[str] = ()) -> None:
+    """Keep other writers of these names out until the commit. SQLite has one writer at a time anyway.
+
+    Many may hold a name as `shared`, while nobody holds it otherwise.
+    """
+    if is_sqlite(connection):
+        return
+    is_shared = {zlib.crc32(name.encode()): True for name in shared}
+    is_shared |= {zlib.crc32(name.encode()): False for name in names}
+    if numbers := sorted(is_shared):
+        run_prepared(connection, _ADVISORY_LOCKS, [numbers, [is_shared[each] for each in numbers]])
 
 
 @contextmanager

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 Changed = tuple[str, ...]
 """A kind, which is a table's name if one is mirrored, and then a key: `("credential", tenant, name)`."""
+EVERYTHING: Changed = ("*",)
+"""For a rare change of many tables. Every process then loads all of them."""
 Load = Callable[[Collection[Key] | None], Awaitable[None]]
 """Is given the keys that changed, or None if any may have."""
 
@@ -161,4 +163,4 @@ class Revision:
             reached = entry["revision"]
             for kind, *key in entry["changed"]:
                 changed[kind].add(tuple(key))
-        return changed if reached == number else None
+        return changed if reached == number and EVERYTHING[0] not in changed else None

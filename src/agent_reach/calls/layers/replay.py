@@ -19,6 +19,7 @@ from agent_reach.catalog.versions import Action
 from agent_reach.files.file import FileRefused
 from agent_reach.files.store import FileStore
 from agent_reach.ledger.capacity import Capacity
+from agent_reach.ledger.deleted import key_of_deleted
 from agent_reach.ledger.other_proofs import used_with_other_proof
 from agent_reach.ledger.store import KeyTaken, Ledger
 from agent_reach.ledger.task import Call, TaskRecord
@@ -106,6 +107,8 @@ class Replay:
 
     async def _require_same_call(self, run: Run, task: TaskRecord) -> None:
         """From here on the run is on the task's own version, unless that certainly did nothing."""
+        if task.app_id != run.caller.app_id:
+            raise key_of_deleted("app")
         if task.owner != run.request.principal.as_owner:
             raise used_with_other_proof(run.caller)
         own, call = await self._catalog.action_of(task.version_id, task.action), task.call

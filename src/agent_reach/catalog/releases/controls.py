@@ -106,6 +106,8 @@ class ReleaseControls:
 
         async def decide() -> ReleaseChange:
             now = self._own(access, offer)
+            # It may have been deleted since.
+            self._tenants.named(tenant)
             # Those that a rollback can bring back, too.
             earlier = await self._catalog.numbered(now.owner, now.name, now.release.earlier)
             versions = now.versions | earlier
@@ -130,11 +132,10 @@ class ReleaseControls:
             access.require(tenant)
 
         async def decide() -> ReleaseChange:
-            now = self._catalog.owned[offer.owner, offer.name]
+            now = self._catalog.owned_offer(offer.owner, offer.name)
             if tenant not in now.release.shared_with:
                 raise Refusal("conflict", f"{now.name} is not shared with {tenant}. See `connector show`.")
-            others = tuple(each for each in now.release.shared_with if each != tenant)
-            return ReleaseChange([replace(now, release=replace(now.release, shared_with=others))])
+            return ReleaseChange([now.unshared(tenant)])
 
         await self._release_store.commit("connector.unshare", access.operator.name, decide)
 
@@ -154,7 +155,7 @@ class ReleaseControls:
             raise Refusal(
                 "forbidden", f"{offer.name} belongs to tenant {offer.owner}. Ask one of its maintainers."
             )
-        return self._catalog.owned[offer.owner, offer.name]
+        return self._catalog.owned_offer(offer.owner, offer.name)
 
 
 def _canary_of(offer: Offer, version: str | None) -> Canary:

@@ -1,7 +1,7 @@
 """A connector's release with its versions loaded, and the choice between them for one caller."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import NotRequired, Self
 
@@ -68,6 +68,10 @@ class Offer:
         if self.release.disabled:
             return "disabled"
         return "serving" if self.live else "in_review" if self.review else "withdrawn"
+
+    def unshared(self, tenant: str) -> Self:
+        others = tuple(each for each in self.release.shared_with if each != tenant)
+        return replace(self, release=replace(self.release, shared_with=others))
 
     def version_for(self, app: App, session: str | None) -> Version | None:
         if self.canary is None or self.release.canary is None:

@@ -14,6 +14,7 @@ from agent_reach.catalog.releases.checks import require_distinct
 from agent_reach.catalog.releases.offer import Offer
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.replies import Refusal
+from agent_reach.store import tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
 from agent_reach.store.revision import Changed, Revision
@@ -30,6 +31,8 @@ class ReleaseChange:
     also: list[Callable[[Transaction], object]] = field(default_factory=list)
     # The mirrored rows that those change.
     touches: list[Changed] = field(default_factory=list)
+    # `also` deletes connectors.
+    deletes: bool = False
 
 
 class ReleaseObserver(Protocol):
@@ -85,8 +88,11 @@ class ReleaseStore:
 
 
 def _store(audit: Audit, serial: int, decision: ReleaseChange, tx: Transaction) -> None:
-    if (tx.connection.scalar(select(func.max(connector.c.serial))) or 0) != serial:
+    newest = tx.connection.scalar(select(func.max(connector.c.serial))) or 0
+    if max(newest, tombstones.catalog_serial(tx.connection)) != serial:
         raise _StaleCatalog
+    if decision.deletes:
+        tombstones.put(tx, "catalog", {tombstones.CATALOG: None}, str(serial + 1))
     for work in decision.also:
         work(tx)
     for offer in decision.offers:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from agent_reach.cli.admin_client import run
 from agent_reach.cli.apply.plan import ApplyPlan, PlannedChange
 from agent_reach.cli.connectors import NewOrigin, Unsandboxed
 from agent_reach.cli.options import top_level
@@ -19,6 +20,9 @@ _SECRETS = ("tenant", "name", "app_id", "api_key", "app_secret", "webhook_secret
 def apply(
     folder: Annotated[Path, typer.Argument(help="Holds TENANT/tenant.yaml for each tenant.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Delete what `apply` made, and the folder no longer lists.")
+    ] = False,
     new_origin: NewOrigin = False,
     unsandboxed: Unsandboxed = False,
     as_json: AsJson = False,
@@ -26,7 +30,7 @@ def apply(
     """Make tenants, apps' grants, limits, connectors and policies match a folder."""
     from agent_reach.cli.apply.planning import plan_for
 
-    plan = plan_for(folder, new_origin, unsandboxed)
+    plan = plan_for(folder, new_origin, unsandboxed, prune)
     report: dict[str, Any] = {
         "dry_run": dry_run,
         "changes": [change.describe() for change in plan.changes] if dry_run else [],
@@ -64,6 +68,8 @@ def _make(change: PlannedChange, report: dict[str, Any]) -> None:
     report["warnings"] += answer.get("warnings", [])
     if "api_key" in answer:
         report["new_apps"].append({key: answer[key] for key in _SECRETS})
+    if change.makes and change.kind != "tenant":
+        run("apply.record", tenant=change.tenant, body={"made": {change.kind: change.makes}})
 
 
 def _line(item: dict[str, str]) -> str:

@@ -87,8 +87,9 @@ class ConnectorPlanner:
             self.unserved.add(source)
         if changes or anyway or ("review" in stages and not reviewed):
             detail = f"serve {versions}{_audience(canary)}{', once it is approved' if reviewed else ''}"
+            new = tuple(name for name in listing.names if name not in self._rows(listing))
             self._plan.changes.append(
-                PlannedChange(*about, detail, AdminRequest("connector.register", body=body))
+                PlannedChange(*about, detail, AdminRequest("connector.register", body=body), new)
             )
             return True
         if reviewed:

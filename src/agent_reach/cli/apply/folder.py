@@ -85,20 +85,7 @@ class Source:
     @property
     def references(self) -> set[str]:
         """The actions outside this file that it names."""
-        return {
-            rule.action
-            for manifest in self.manifests
-            for action in manifest.actions
-            for rule in (
-                action.reconcile,
-                action.compensate,
-                action.fallback,
-                action.poll,
-                action.notify,
-                *getattr(action, "steps", ()),
-            )
-            if rule and rule.action
-        } - self.actions
+        return {name for each in self.manifests for name in each.references} - self.actions
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,8 @@ class PlannedChange(Note):
     """One request to the admin API."""
 
     request: AdminRequest
+    # The names of what it brings into being, which `--prune` may later delete.
+    makes: tuple[str, ...] = ()
 
     def describe(self) -> dict[str, str]:
         return {"tenant": self.tenant, "kind": self.kind, "name": self.name, "detail": self.detail}

@@ -6,6 +6,7 @@ from agent_reach.cli.apply.connectors import ConnectorPlanner
 from agent_reach.cli.apply.folder import read_folder
 from agent_reach.cli.apply.plan import ApplyPlan
 from agent_reach.cli.apply.policies import plan_policy
+from agent_reach.cli.apply.pruning import Pruner
 from agent_reach.cli.apply.resource import Entry, Resource, Row, plan_resource
 from agent_reach.cli.apply.resources import sections
 from agent_reach.cli.apply.resources.apps import AppEntry
@@ -15,7 +16,7 @@ from agent_reach.cli.apply.state import GatewayState
 from agent_reach.cli.output import CommandError
 
 
-def plan_for(root: Path, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
+def plan_for(root: Path, new_origin: bool, unsandboxed: bool, prune: bool) -> ApplyPlan:
     plan = ApplyPlan()
     folder = read_folder(root, plan.problems)
     _require_no_problems(plan)
@@ -26,6 +27,8 @@ def plan_for(root: Path, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
         if not state.maintains(name)
     ]
     _require_no_problems(plan)
+    if pruner := Pruner(plan, state, folder) if prune else None:
+        state = pruner.state_after()
     for name, wanted in folder.tenants.items():
         _plan(plan, TenantResource(state, name), {name: wanted.rules})
         for key, resource in sections().items():
@@ -35,6 +38,8 @@ def plan_for(root: Path, new_origin: bool, unsandboxed: bool) -> ApplyPlan:
     connectors.run()
     for name in folder.tenants:
         plan_policy(plan, state, folder, name, connectors.unserved)
+    if pruner:
+        pruner.run()
     _require_no_problems(plan)
     for name in state.tenants:
         if name not in folder.tenants:

@@ -51,7 +51,8 @@ def plan_policy(
     first = foreseen and not _loses(document, shown["policy"], now, final)
     request = AdminRequest("policy.set", tenant=tenant, body=as_json(document), unchecked=first or None)
     places = (at for at, each in enumerate(plan.changes) if first and each.kind == "connector")
-    change = PlannedChange(*about, _detail(shown["policy"], document), request)
+    new = () if shown["policy"] else (tenant,)
+    change = PlannedChange(*about, _detail(shown["policy"], document), request, new)
     plan.changes.insert(next(places, len(plan.changes)), change)
 
 

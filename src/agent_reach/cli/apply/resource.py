@@ -66,7 +66,7 @@ def plan_resource(plan: ApplyPlan, resource: Resource[Entry, Row], wanted: dict[
         if (row := rows.get(name)) is None:
             fields = resource.initial(entry)
             plan.changes.append(
-                PlannedChange(*about, saying("create", fields), resource.create(name, fields))
+                PlannedChange(*about, saying("create", fields), resource.create(name, fields), (name,))
             )
             continue
         unsaid = [key for key in resource.kept if key not in entry.model_fields_set]

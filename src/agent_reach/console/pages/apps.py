@@ -5,13 +5,14 @@ from datetime import datetime
 from typing import Any
 
 from agent_reach.api.admin.operations import apps as operations
+from agent_reach.api.admin.operations import deleting
 from agent_reach.api.admin.operations.apps import AppRules, Grants, NewApp, Revocation, Rotation
 from agent_reach.api.admin.operations.idps import list_idps
 from agent_reach.api.admin.paging import Page, page_of_list
 from agent_reach.console.forms import given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
-from agent_reach.console.request import PageRequest
+from agent_reach.console.request import PageRequest, url
 from agent_reach.console.snippets import snippets_for
 from agent_reach.identity.app_store import AppWithSecrets
 from agent_reach.identity.apps import AppView
@@ -124,6 +125,12 @@ async def set_user_rules(request: PageRequest) -> Done:
 async def disable(request: PageRequest) -> Done:
     now = await operations.disable(request.actor, request.path["app"], request.tenant)
     return Done("The app {name} is disabled in {tenant}.", **_names(now))
+
+
+@app.does("delete", runs=deleting.delete_app)
+async def delete(request: PageRequest) -> Done:
+    gone = await deleting.delete_app(request.actor, request.path["app"], request.tenant)
+    return Done("The app {name} is deleted.", to=url("apps", tenant=request.tenant), name=gone["name"])
 
 
 @app.does("enable", runs=operations.enable)

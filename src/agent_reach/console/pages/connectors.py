@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agent_reach.api.admin.operations import releases
+from agent_reach.api.admin.operations import deleting, releases
 from agent_reach.api.admin.operations.apps import list_apps
 from agent_reach.api.admin.operations.connectors import examine_connector, list_connectors, show_connector
 from agent_reach.api.admin.operations.drafts import list_drafts
@@ -16,7 +16,7 @@ from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.pages.overview import breaker_is_open, period_of
 from agent_reach.console.pages.registering import NEW_ORIGIN, NO_SUCH_APP
-from agent_reach.console.request import PageRequest
+from agent_reach.console.request import PageRequest, url
 
 _ICON = "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v3"
 _LISTED = ("calls", "success_rate", "p95_sync")
@@ -168,6 +168,13 @@ async def set_canary(request: PageRequest) -> Done:
 async def disable(request: PageRequest) -> Done:
     now = await releases.disable_connector(request.actor, request.path["name"], request.tenant)
     return Done("The connector {name} is disabled, and refuses every call.", name=now["name"])
+
+
+@connector.does("delete", runs=deleting.delete_connector)
+async def delete(request: PageRequest) -> Done:
+    gone = await deleting.delete_connector(request.actor, request.path["name"], request.tenant)
+    to = url("connectors", tenant=request.tenant)
+    return Done("The connector {name} is deleted.", to=to, name=gone["name"])
 
 
 @connector.does("enable", runs=releases.enable_connector)

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from agent_reach.api.admin.operations import deleting
 from agent_reach.api.admin.operations.tenants import (
     NewTenant,
     create_tenant,
@@ -13,7 +14,7 @@ from agent_reach.console.figures import in_percent
 from agent_reach.console.forms import Form, given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
-from agent_reach.console.request import PageRequest
+from agent_reach.console.request import PageRequest, url
 from agent_reach.identity.tenants import TenantRules
 
 _NUMBERS = (
@@ -55,6 +56,12 @@ async def tenant(request: PageRequest) -> Context:
             usage = await show_tenant_usage(request.actor, each["name"])
             return {"tenant": each, "usage": usage, "typed": _as_typed(each), "defaults": _as_typed(defaults)}
     raise InputError("It is not there, or not any more.", status=404)
+
+
+@tenant.does("delete", runs=deleting.delete_tenant)
+async def delete(request: PageRequest) -> Done:
+    gone = await deleting.delete_tenant(request.actor, request.path["tenant"])
+    return Done("The tenant {name} is deleted.", to=url("tenants"), name=gone["name"])
 
 
 def _as_typed(rules: Context) -> Form:

@@ -17,6 +17,7 @@ from agent_reach.identity.access_tokens import CHANGE, remove_consents
 from agent_reach.identity.operator_scope import OperatorScope
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.tokens import CLIENT_SECRET, new_token
+from agent_reach.store import tombstones
 from agent_reach.store.audit import Audit
 from agent_reach.store.database import Transaction
 from agent_reach.store.tables import oauth_client, oauth_consent
@@ -116,6 +117,7 @@ async def delete_client(
 
     def remove(tx: Transaction) -> None:
         tx.change(delete(oauth_client).filter_by(tenant=row["tenant"], name=name))
+        tombstones.forget_applied(tx, row["tenant"], "client", [name])
         remove_consents(tx, oauth_consent.c.client == name, oauth_consent.c.app_id == row["app_id"])
         audit.keep(tx, _view(services, row))
 

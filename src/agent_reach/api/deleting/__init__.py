@@ -1,0 +1,1 @@
+"""Deleting connectors, apps and tenants."""
