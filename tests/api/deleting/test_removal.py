@@ -2,15 +2,29 @@
 
 import json
 import uuid
+from pathlib import Path
 
 import pytest
+from sqlalchemy import select
 
+from agent_reach.store import tables
 from tests.api.world import new_operator
 from tests.console.visitor import signed_in
-from tests.support.gateway import AdminRefused, action
+from tests.support.gateway import AdminRefused, action, new_tenant
+from tests.support.tasks import database_of
 from tests.support.upstream import Gate, answer, eventually, hang_up
 
 PAY = action("order.pay")
+PROGRAM = """
+import os
+from agent_reach import ActionResult, BaseConnector
+
+class Pid(BaseConnector):
+    name, version, description, input_schema = "pid", "1.0.0", "Gives its pid.", {"type": "object"}
+
+    async def execute(self, ctx, params):
+        return ActionResult.success({"pid": os.getpid()})
+"""
 
 
 async def delete(shop, kind, name=None):
@@ -80,8 +94,20 @@ async def test_whatever_names_a_connector_refuses_its_delete(shop):
     await shop.admin(
         "PUT", f"tenants/{shop.name}/policy", {"rules": [rule | {"when": "lookup.ok == `false`"}]}
     )
+    draft = {
+        "kind": "http",
+        "name": "crm",
+        "version": "1.0.0",
+        "base_url": shop.upstream.url,
+        "actions": [PAY, action("order.get", "GET")],
+    }
+    await shop.admin(
+        "POST", "drafts", {"tenant": shop.name, "filename": "crm.json", "text": json.dumps(draft)}
+    )
     said = await refused(shop, "connector")
-    assert [each for each in ("actions: other.", partner, "yearly", "looks") if each not in said] == []
+    assert [
+        each for each in ("actions: other.", "connector dev", partner, "yearly", "looks") if each not in said
+    ] == []
     assert "yearly" in await refused(shop, "app")
     assert partner in await refused(shop, "tenant")
     with pytest.raises(AdminRefused, match="belongs to tenant"):
@@ -165,6 +191,32 @@ async def test_nothing_that_is_made_again_frees_a_key_a_duplicate_or_a_total(sho
     assert await codes() == ["idempotency_conflict", "duplicate_write", "denied"]
     assert len(shop.upstream.received) == 1
     assert (await shop.invoke("order.pay", {"n": 6}, idempotency_key="new")).ok
+
+
+async def test_another_tenants_tasks_keep_a_connector_and_then_outlast_its_tenant(shop):
+    await shop.register(PAY)
+    shop.upstream.on("/order.pay", hang_up)
+    async with new_tenant(shop.gateway, shop.upstream) as other:
+        await shop.admin("POST", "connectors/crm/share", {"tenant": other.name}, tenant=shop.name)
+        first = await other.invoke("order.pay", idempotency_key="k")
+        await shop.admin("POST", "connectors/crm/unshare", {"tenant": other.name}, tenant=shop.name)
+        for kind in ("connector", "tenant"):
+            assert f"UNKNOWN: some in {other.name}." in await refused(shop, kind)
+        await shop.admin("POST", f"tasks/{first.task_id}/resolve", {"applied": True, "reason": "Seen."})
+        await delete(shop, "tenant")
+        async with database_of(shop) as database:
+            assert await database.rows(select(tables.connector_version).filter_by(tenant=other.name))
+        again = await other.invoke("order.pay", idempotency_key="k")
+        assert (again.ok, again.replayed, len(shop.upstream.received)) == (True, True, 1)
+        assert await other.admin("GET", "connectors", tenant=other.name) == []
+
+
+async def test_a_deleted_connectors_program_ends(shop):
+    await shop.register_file("pid.py", PROGRAM)
+    process = Path(f"/proc/{(await shop.invoke('pid')).data['pid']}")
+    assert process.exists()
+    await delete(shop, "connector", "pid")
+    await eventually(lambda: not process.exists())
 
 
 async def test_the_console_deletes_each_kind(shop):
