@@ -40,7 +40,14 @@ async def test_it_installs_alone_and_import_and_require_give_the_same_classes(mi
     """
     assert (await misled.output(code, ".cjs")).split() == [
         *("CALL_BUDGET_INSTRUCTION", "CALL_BUDGET_INSTRUCTION_ZH", "Client", "ExactNumber", "GatewayError"),
-        *("GatewayUnreachable", "InvalidCallback", "RequestRefused", "stringify", "verifyCallback"),
+        *(
+            "GatewayUnreachable",
+            "InvalidCallback",
+            "RequestRefused",
+            "stringify",
+            "toolResult",
+            "verifyCallback",
+        ),
     ]
 
 
