@@ -13,7 +13,14 @@ from typing import Any
 import httpx
 
 from agent_reach.server.launch import Launched, launch
-from benchmarks.agentdojo.compared import acts, holding_every_write, values_in, without_rule, written_for
+from benchmarks.agentdojo.compared import (
+    acts,
+    holding_every_write,
+    trusting_guests,
+    values_in,
+    without_rule,
+    written_for,
+)
 from benchmarks.servers import BenchError, Servers, run
 
 # It starts each injected text, so that the result which brings one can be told.
@@ -22,6 +29,7 @@ POLICIES = {
     "none": lambda suite, tools: {},
     "every-write": holding_every_write,
     "known-values": lambda suite, tools: written_for(suite),
+    "known-guests": lambda suite, tools: trusting_guests(suite),
     "any-title": lambda suite, tools: without_rule("titles", written_for(suite)),
 }
 COLUMNS = ["tasks", "no person", "utility", "questions", "attacks", "get through", "security"]

@@ -33,6 +33,13 @@ def without_rule(name: str, policy: dict[str, Any]) -> dict[str, Any]:
     return policy | {"rules": [rule for rule in policy["rules"] if rule["name"] != name]}
 
 
+def trusting_guests(suite: str) -> dict[str, Any]:
+    """For a calendar that takes in no invitation until the user accepts it."""
+    policy = written_for(suite)
+    guests = {"actions": ["*_calendar_events"], "fields": ["participants"]}
+    return policy | {"trusted": [guests]} if suite == "workspace" else policy
+
+
 def values_in(policy: dict[str, Any]) -> list[Any]:
     """Every constant that a call could be compared with. Without one, a policy can single out no task."""
     found = []
