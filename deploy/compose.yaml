@@ -1,4 +1,4 @@
-# See docs/deploy.md.
+# See docs/reference/deploy.md.
 name: agent-reach
 
 x-image: &image

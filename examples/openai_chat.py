@@ -1,4 +1,4 @@
-"""An agent on OpenAI's Chat Completions API. See docs/models.md for how to run it."""
+"""An agent on OpenAI's Chat Completions API. See docs/reference/models.md for how to run it."""
 
 import os
 import sys

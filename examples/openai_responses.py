@@ -1,4 +1,4 @@
-"""An async agent on OpenAI's Responses API, offered only the tools that fit. See docs/models.md."""
+"""An async agent on OpenAI's Responses API, offered only the tools that fit. See docs/reference/models.md."""
 
 import asyncio
 import os

@@ -55,55 +55,58 @@ def reader(tmp_path_factory):
 def test_the_quickstart_and_the_examples_of_calling(reader):
     app = json.loads(reader.shell("agent-reach app create signer --tenant shop --scope '*' --json"))
     reader.env |= {"AGENT_REACH_APP_ID": app["app_id"], "AGENT_REACH_APP_SECRET": app["app_secret"]}
-    assert reader.follow(reader.open("docs/api.md")) >= 3
+    assert reader.follow(reader.open("docs/reference/api.md")) >= 3
 
 
 def test_the_guide_to_writing_a_connector(reader):
-    assert reader.follow(reader.open("docs/authoring.md").partition("## The keys of an example")[0]) == 4
+    assert (
+        reader.follow(reader.open("docs/reference/authoring.md").partition("## The keys of an example")[0])
+        == 4
+    )
 
 
 def test_the_examples_of_operating(reader):
-    assert reader.follow(reader.open("docs/operating.md")) >= 1
+    assert reader.follow(reader.open("docs/reference/operating.md")) >= 1
 
 
 def test_the_examples_of_operators(reader):
-    assert reader.follow(reader.open("docs/operators.md")) == 2
+    assert reader.follow(reader.open("docs/reference/operators.md")) == 2
 
 
 def test_the_example_of_rules(reader):
-    assert reader.follow(reader.open("docs/policy.md").partition("## Rules")[0]) == 1
-    assert reader.follow(reader.open("docs/policy.md").partition("## Setting and testing")[2]) == 2
+    assert reader.follow(reader.open("docs/reference/policy.md").partition("## Rules")[0]) == 1
+    assert reader.follow(reader.open("docs/reference/policy.md").partition("## Setting and testing")[2]) == 2
 
 
 def test_the_example_of_security(reader):
-    assert reader.follow(reader.open("docs/security.md")) == 1
+    assert reader.follow(reader.open("docs/reference/security.md")) == 1
 
 
 def test_the_example_of_sessions(reader):
     before = reader.env
-    assert reader.follow(reader.open("docs/sessions.md")) == 1
+    assert reader.follow(reader.open("docs/reference/sessions.md")) == 1
     reader.env = before
 
 
 def test_the_examples_of_apps(reader):
-    assert reader.follow(reader.open("docs/apps.md")) >= 3
+    assert reader.follow(reader.open("docs/reference/apps.md")) >= 3
 
 
 def test_the_examples_of_encryption(reader):
     program("openssl")
-    assert reader.follow(reader.open("docs/encryption.md")) == 2
+    assert reader.follow(reader.open("docs/reference/encryption.md")) == 2
 
 
 def test_the_example_of_backup(reader):
-    assert reader.follow(reader.open("docs/backup.md").partition("\n## ")[0]) == 1
+    assert reader.follow(reader.open("docs/reference/backup.md").partition("\n## ")[0]) == 1
 
 
 def test_the_example_of_storing_files(reader):
-    assert reader.follow(reader.open("docs/file-store.md").partition("\n## ")[0]) == 1
+    assert reader.follow(reader.open("docs/reference/file-store.md").partition("\n## ")[0]) == 1
 
 
 def test_the_examples_of_credentials(reader):
-    assert reader.follow(reader.open("docs/credentials.md")) == 2
+    assert reader.follow(reader.open("docs/reference/credentials.md")) == 2
     (reader.folder / "service-account.pem").write_bytes(ECKey.generate_key("P-256").as_pem(private=True))
     reader.shell(
         "for name in jwt wecom feishu login; do\n"
@@ -112,67 +115,69 @@ def test_the_examples_of_credentials(reader):
 
 
 def test_the_example_of_connections(reader):
-    reader.follow(reader.open("docs/connections.md").partition("## The first call")[0])
+    reader.follow(reader.open("docs/reference/connections.md").partition("## The first call")[0])
     assert "oauth2_user" in reader.shell("agent-reach credential show gitea --tenant shop")
 
 
 def test_the_examples_of_tasks(reader):
-    assert reader.follow(reader.open("docs/tasks.md")) >= 5
+    assert reader.follow(reader.open("docs/reference/tasks.md")) >= 5
 
 
 def test_the_examples_of_releases(reader):
-    assert reader.follow(reader.open("docs/releases.md")) == 5
+    assert reader.follow(reader.open("docs/reference/releases.md")) == 5
 
 
 def test_the_examples_of_applying(reader):
-    assert reader.follow(reader.open("docs/apply.md")) == 3
+    assert reader.follow(reader.open("docs/reference/apply.md")) == 3
 
 
 def test_the_examples_of_deleting(reader):
-    assert reader.follow(reader.open("docs/deleting.md")) == 1
+    assert reader.follow(reader.open("docs/reference/deleting.md")) == 1
 
 
 def test_the_examples_of_importing_mcp_servers(reader):
-    assert reader.follow(reader.open("docs/import-mcp.md")) == 2
+    assert reader.follow(reader.open("docs/reference/import-mcp.md")) == 2
 
 
 def test_the_example_of_sensitive_data(reader):
-    assert reader.follow(reader.open("docs/sensitive-data.md")) == 1
+    assert reader.follow(reader.open("docs/reference/sensitive-data.md")) == 1
 
 
 def test_the_example_of_redaction(reader):
-    assert reader.follow(reader.open("docs/redaction.md")) == 1
+    assert reader.follow(reader.open("docs/reference/redaction.md")) == 1
 
 
 def test_the_example_of_schedules(reader):
-    assert reader.follow(reader.open("docs/schedules.md")) == 1
+    assert reader.follow(reader.open("docs/reference/schedules.md")) == 1
 
 
 def test_the_example_of_failures(reader):
-    assert reader.follow(reader.open("docs/failures.md")) == 1
+    assert reader.follow(reader.open("docs/reference/failures.md")) == 1
 
 
 def test_the_examples_of_limits(reader):
-    assert reader.follow(reader.open("docs/limits.md")) == 2
+    assert reader.follow(reader.open("docs/reference/limits.md")) == 2
     reader.shell("echo limits: {} > none.yaml; agent-reach limit replace none.yaml --tenant shop")
 
 
 def test_the_examples_of_workflows_and_approvals(reader):
     assert (
-        reader.follow(reader.open("docs/workflows.md")) + reader.follow(reader.open("docs/approvals.md")) == 4
+        reader.follow(reader.open("docs/reference/workflows.md"))
+        + reader.follow(reader.open("docs/reference/approvals.md"))
+        == 4
     )
 
 
 def test_the_examples_of_files(reader):
     app = json.loads(reader.shell("agent-reach app create uploader --tenant shop --scope '*' --json"))
     reader.env |= {"AGENT_REACH_APP_ID": app["app_id"], "AGENT_REACH_APP_SECRET": app["app_secret"]}
-    assert reader.follow(reader.open("docs/files.md")) == 4
+    assert reader.follow(reader.open("docs/reference/files.md")) == 4
 
 
 def test_the_examples_of_users(reader):
     before = reader.env
     try:
-        assert reader.follow(reader.open("docs/users.md")) == 2
+        assert reader.follow(reader.open("docs/reference/users.md")) == 2
     finally:
         reader.env = before
 
@@ -183,7 +188,7 @@ def test_the_commands_of_idps_and_oauth(reader, idp):
     # The page on users makes an app and an idp of the same names.
     reader.shell("agent-reach tenant create staff")
     ran = 0
-    for page in ("docs/idps.md", "docs/oauth.md"):
+    for page in ("docs/reference/idps.md", "docs/reference/oauth.md"):
         text = reader.open(page).replace("https://login.example.com", idp.issuer)
         text = text.replace("--tenant shop", "--tenant staff")
         files = re.findall(r"^ *```yaml\n(.*?)^ *```", text, re.S | re.M)
@@ -198,7 +203,7 @@ def test_the_commands_of_idps_and_oauth(reader, idp):
 
 
 def test_the_examples_of_monitoring(reader):
-    assert reader.follow(reader.open("docs/monitoring.md")) == 2
+    assert reader.follow(reader.open("docs/reference/monitoring.md")) == 2
 
 
 def test_every_kind_of_alert_is_documented():

@@ -1,4 +1,4 @@
-"""Test a Python connector without a gateway. See docs/python-connectors.md."""
+"""Test a Python connector without a gateway. See docs/reference/python-connectors.md."""
 
 from agent_reach.sdk.memory_files import MemoryFiles
 from agent_reach.sdk.testing import run_connector

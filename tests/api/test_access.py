@@ -16,7 +16,7 @@ PAY = b'{"action": "pay", "params": {"sum": 5}}'
 
 
 def signed(app, body=PAY, method="POST", target="/v1/invoke", *, age=0, nonce=None, key=""):
-    """Written from docs/api.md, without the SDK's code."""
+    """Written from docs/reference/api.md, without the SDK's code."""
     stamp, nonce = str(int(time.time()) - age), nonce or uuid.uuid4().hex
     message = "\n".join(["v1", app["app_id"], stamp, nonce, method, target, key, ""]).encode() + body
     digest = hmac.digest(app["app_secret"].encode(), message, "sha256")

@@ -194,7 +194,7 @@ async def test_curl_needs_no_options(shop, tmp_path):
 
 async def test_the_documented_proxy_lets_files_through(shop, tmp_path):
     [server] = re.findall(
-        r"```nginx\n(.*?)```", (Path(__file__).parents[2] / "docs/tls.md").read_text(), re.S
+        r"```nginx\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/tls.md").read_text(), re.S
     )
     nginx, port = program("nginx", "/usr/sbin"), free_port()
     server = re.sub(r"ssl_certificate.*", "", server).replace("443 ssl", f"127.0.0.1:{port}")

@@ -18,7 +18,7 @@ from tests.support.docs import ROOT
 from tests.support.gateway import AdminRefused, action, new_tenant
 from tests.support.upstream import answer, eventually, hang_up
 
-GUIDE = (ROOT / "docs/approvals.md").read_text()
+GUIDE = (ROOT / "docs/reference/approvals.md").read_text()
 TELL = {"action": "tell", "params": "{text: approval.text}"}
 SECRET = "s3cret-of-the-chat-0123456789"
 

@@ -48,7 +48,7 @@ async def pages(shop, name, params=None):
 
 async def test_the_documented_manifest(shop, upstream):
     upstream.on("/orders", orders)
-    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/paging.md").read_text(), re.S)[1]
+    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/paging.md").read_text(), re.S)[1]
     await shop.register_file("shop.yaml", text.replace("https://shop.example.com", upstream.url))
     for name, calls in (("by_cursor", 3), ("by_page", 3), ("by_offset", 4)):
         replies = await pages(shop, name)

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 
 def documented(kind, number=0):
-    page = (Path(__file__).parents[2] / "docs" / "kinds" / f"{kind}.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/kinds" / f"{kind}.md").read_text()
     return YAML(typ="safe").load(re.findall(r"```yaml\n(.*?)```", page, re.S)[number])
 
 

@@ -17,7 +17,7 @@ from tests.support.trace_context import CONTEXT, STATE
 from tests.support.traces import request_of
 from tests.support.upstream import eventually
 
-PAGE = Path(__file__).parents[2] / "docs/kinds/amqp.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/kinds/amqp.md"
 
 
 @pytest.fixture

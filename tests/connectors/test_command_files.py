@@ -29,7 +29,7 @@ async def offer(shop, script, *arguments, manifest=None, **keys):
 
 
 async def test_the_documented_manifest(shop):
-    page = (Path(__file__).parents[2] / "docs/kinds/command.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/kinds/command.md").read_text()
     await register(shop, YAML(typ="safe").load(re.findall(r"```yaml\n(.*?)```", page, re.S)[1]))
     for content in (CONTENT, b"short"):
         packed = (await shop.invoke("file.compress", {"file": await upload(shop, content)}, wait=60)).data

@@ -18,7 +18,9 @@ from tests.connectors.http_calls import invocation_of
 from tests.support.gateway import action, new_tenant
 
 BLOCKS = dict(
-    re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[2] / "docs/kinds.md").read_text(), re.S)
+    re.findall(
+        r"```(\w+)\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/kinds.md").read_text(), re.S
+    )
 )
 GREET = {"name": "greet", "description": "Greets.", "input_schema": {"type": "object"}, "word": "你好"}
 
@@ -66,7 +68,10 @@ async def test_the_documented_write_is_sent_only_in_time(timeout):
         heard.set_result(await reader.readline())
         writer.close()
 
-    scope, page = {"asyncio": asyncio, "Success": Success}, Path(__file__).parents[2] / "docs/kinds.md"
+    scope, page = (
+        {"asyncio": asyncio, "Success": Success},
+        Path(__file__).parents[2] / "docs/reference/kinds.md",
+    )
     exec(re.search(r"```py\n(.*?)```", page.read_text(), re.S)[1], scope)
     invocation = invocation_of(None, timeout=timeout)
     async with await asyncio.start_server(bell, "127.0.0.1", 0) as server:
@@ -85,7 +90,7 @@ async def test_the_documented_copy_of_a_file():
     async def write(name, content_type, chunks):
         return StoredFile("b", name, content_type, len(b"".join([each async for each in chunks])), "")
 
-    scope, page = {"Success": Success}, Path(__file__).parents[2] / "docs/kinds.md"
+    scope, page = {"Success": Success}, Path(__file__).parents[2] / "docs/reference/kinds.md"
     exec(re.findall(r"```py\n(.*?)```", page.read_text(), re.S)[-1], scope)
     invocation = invocation_of(None, {"file": original.reference})
     invocation.files = SimpleNamespace(given={original.reference: original}.get, read=read, write=write)

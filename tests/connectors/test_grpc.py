@@ -18,7 +18,7 @@ from tests.support.trace_context import CONTEXT, STATE
 from tests.support.traces import attempts_of
 from tests.support.upstream import eventually
 
-PAGE = Path(__file__).parents[2] / "docs/kinds/grpc.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/kinds/grpc.md"
 HELLO = """
 from agent_reach import ActionResult, BaseConnector
 

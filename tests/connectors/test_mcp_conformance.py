@@ -15,7 +15,7 @@ from tests.support.node import MCP_PEERS, node
 from tests.support.services import free_port, program
 
 SUITE = "node_modules/@modelcontextprotocol/conformance/dist/index.js"
-PAGE = (Path(__file__).parents[2] / "docs/mcp-sign-in.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/mcp-sign-in.md").read_text()
 LEFT = re.findall(r"`([^`]+)`", "".join(re.findall(r"^\|[^|]+", PAGE.partition("## Conformance")[2], re.M)))
 
 

@@ -43,7 +43,7 @@ def npm_server(name, *args):
 
 
 async def test_the_manifest_of_the_docs_with_the_time_server(shop):
-    manifest = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/kinds/mcp.md").read_text(), re.S)[1]
+    manifest = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/kinds/mcp.md").read_text(), re.S)[1]
     path = program("mcp-server-time", Path(sys.executable).parent)
     registered = await shop.register_file("clock.yaml", manifest.replace("mcp-server-time", path))
     assert effects(registered) == {"clock.convert_time": "read", "clock.get_current_time": "read"}

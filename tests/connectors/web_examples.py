@@ -8,7 +8,7 @@ from agent_reach.protocol.requests import Caller
 
 def example(page, origin):
     """The first manifest of a kind's page, pointed at `origin`."""
-    text = (Path(__file__).parents[2] / "docs" / "kinds" / f"{page}.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/kinds" / f"{page}.md").read_text()
     return re.sub(r"https://\w+\.example\.com", origin, re.search(r"```yaml\n(.*?)```", text, re.S)[1])
 
 

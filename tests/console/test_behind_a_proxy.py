@@ -15,7 +15,7 @@ from tests.support.services import free_port, program
 from tests.support.upstream import eventually
 
 LOCATION = re.search(
-    r"```nginx\n(.*?)```", (Path(__file__).parents[2] / "docs/console.md").read_text(), re.S
+    r"```nginx\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/console.md").read_text(), re.S
 )[1]
 LIMIT = {"rate": 500, "action": "mail.*", "locked": True}
 

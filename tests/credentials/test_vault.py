@@ -21,7 +21,7 @@ from tests.support.services import free_port
 from tests.support.upstream import Gate, answer, eventually
 from tests.support.vault import vault_server
 
-PAGE = (Path(__file__).parents[2] / "docs/credentials.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/credentials.md").read_text()
 NARROW = {"type": "vault_token", "policies": {"read": ["crm-read"], "write": ["crm-write"]}}
 
 

@@ -40,5 +40,7 @@ async def test_an_agent_calls_two_tools_and_corrects_a_mistake(example, shop, up
 
 
 def test_the_loop_in_the_docs_is_the_example():
-    [loop] = re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / "docs/models.md").read_text(), re.S)
+    [loop] = re.findall(
+        r"```python\n(.*?)```", (EXAMPLES.parent / "docs/reference/models.md").read_text(), re.S
+    )
     assert loop in (EXAMPLES / "openai_chat.py").read_text()

@@ -317,7 +317,7 @@ def test_the_diagram_in_the_docs_has_exactly_the_machines_arrows():
         # A repeated key starts it again from the top, as the page says.
         if made and made.task.state != task.state and name not in REPEATS
     }
-    drawn = re.findall(r"^    (\S+) --> (\w+)", (ROOT / "docs/tasks.md").read_text(), re.MULTILINE)
+    drawn = re.findall(r"^    (\S+) --> (\w+)", (ROOT / "docs/reference/tasks.md").read_text(), re.MULTILINE)
 
     assert set(drawn) == arrows
 

@@ -22,7 +22,7 @@ from agent_reach.credentials.errors import CredentialError
 from agent_reach.manifest.errors import InvalidConnector
 from tests.connectors.http_calls import call, invocation_of, manifest_of, run
 
-PAGE = (Path(__file__).parents[2] / "docs/signing.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/signing.md").read_text()
 WESTERN, CHINESE, WECHAT, TAOBAO, BAIDU = re.findall(r"```yaml\n(auth:.*?)```", PAGE, re.S)
 SECRET = "s3cret-密钥"
 ACTIONS = """

@@ -19,7 +19,7 @@ from tests.support.seaweed import BUCKET
 from tests.support.traces import request_of
 from tests.support.upstream import answer
 
-PAGE = (Path(__file__).parents[2] / "docs/signing.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/signing.md").read_text()
 REPORTS = yaml.safe_load(re.search(r"```yaml\n(kind:.*?)```", PAGE, re.S)[1])
 AUTH = REPORTS["auth"]
 NAMES = ["plain.txt", "订单/五月 报表.csv", "a+b=c&d?e#f%20g;h,i:j@k$l", "(it's)*!~[1]{2}^|😀"]

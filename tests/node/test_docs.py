@@ -1,4 +1,4 @@
-"""The examples of docs/node.md pass the type checker, and run against a real gateway."""
+"""The examples of docs/reference/node.md pass the type checker, and run against a real gateway."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from tests.support.services import free_port, program
 from tests.support.upstream import answer
 
 HERE = Path(__file__).parent
-EXAMPLES = re.findall(r"```[jt]s\n(.*?)```", (HERE.parents[1] / "docs/node.md").read_text(), re.S)
+EXAMPLES = re.findall(r"```[jt]s\n(.*?)```", (HERE.parents[1] / "docs/reference/node.md").read_text(), re.S)
 
 
 def tsc(folder, *arguments):

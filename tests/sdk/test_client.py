@@ -43,7 +43,9 @@ RUNNING = {**TASK, "state": "EXECUTING", "result": ACCEPTED.to_dict()}
 SECRET = "whsec_" + base64.b64encode(b"k" * 32).decode()
 TOOLS = {"tools": [{"type": "function", "function": {"name": "ticket__create"}}]}
 BAD_GATEWAY = (502, "<html>Bad Gateway</html>")
-EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/sdk.md").read_text(), re.S)
+EXAMPLES = re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/sdk.md").read_text(), re.S
+)
 
 
 def hang_up(handler):

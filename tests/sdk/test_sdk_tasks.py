@@ -10,7 +10,7 @@ from agent_reach import Client, RequestRefused, SyncClient, verify_callback
 from tests.support.gateway import action, new_tenant
 from tests.support.upstream import Gate, answer, eventually, hang_up
 
-PAGE = (Path(__file__).parents[2] / "docs/python-connectors.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/python-connectors.md").read_text()
 EXPORT = re.search(r"# export.py\n(.*?)```", PAGE, re.S)[1]
 TICKET = """
 from agent_reach import ActionResult, BaseConnector

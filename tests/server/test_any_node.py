@@ -14,7 +14,7 @@ from tests.support.gateway import action, new_tenant
 from tests.support.redis import redis_server
 from tests.support.upstream import Gate, eventually, silence
 
-PAGE = Path(__file__).parents[2] / "docs/cluster.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/cluster.md"
 SET_UP, CHECK, READY, LIST_NODES, LISTED = re.findall(r"^```\w+\n(.*?)^```", PAGE.read_text(), re.S | re.M)
 
 

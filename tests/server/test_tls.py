@@ -1,4 +1,4 @@
-"""TLS on both ports, and the gateway behind nginx as docs/tls.md sets it up."""
+"""TLS on both ports, and the gateway behind nginx as docs/reference/tls.md sets it up."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from tests.support.services import free_port, program
 from tests.support.upstream import eventually
 
 CA = trustme.CA()
-PAGE = (Path(__file__).parents[2] / "docs/tls.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/tls.md").read_text()
 
 
 def issue(folder, name):

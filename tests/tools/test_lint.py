@@ -105,7 +105,9 @@ def test_well_described_public_tools_raise_few_findings(public_set, name):
 
 
 def test_the_docs_example_needs_no_gateway_and_no_variables(gateway, tmp_path):
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/search.md").read_text(), re.S | re.M))
+    blocks = dict(
+        re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/reference/search.md").read_text(), re.S | re.M)
+    )
     (tmp_path / "erp.yaml").write_text(blocks["yaml"], encoding="utf-8-sig")
     done = gateway.cli(*blocks["sh"].split()[1:], cwd=tmp_path, env={"AGENT_REACH_HOME": str(tmp_path)})
     assert (done.returncode, done.stdout) == (1, blocks["text"])

@@ -22,7 +22,7 @@ _DENIED = re.compile("[Pp]ermission denied|PermissionError")
 _DENIED_HINT = (
     "The program was denied a permission. The sandbox may be the cause: it closes secrets and backups, lets "
     "no file be made directly in a folder above one, and with `files` opens only those. An MCP server's "
-    "package is read-only: give it $(REACH_DATA) to write in. See docs/sandbox.md."
+    "package is read-only: give it $(REACH_DATA) to write in. See docs/reference/sandbox.md."
 )
 
 

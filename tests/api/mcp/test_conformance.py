@@ -13,7 +13,7 @@ from tests.api.mcp.suite_server import TOOLS, serving_suite
 from tests.connectors.mcp_support import register
 from tests.support.node import MCP_PEERS, node
 
-PAGE = (Path(__file__).parents[3] / "docs/mcp.md").read_text().partition("\n## Conformance")[2]
+PAGE = (Path(__file__).parents[3] / "docs/reference/mcp.md").read_text().partition("\n## Conformance")[2]
 SUITE = "node_modules/@modelcontextprotocol/conformance/dist/index.js"
 
 

@@ -1,4 +1,4 @@
-"""The examples of docs/mcp.md run as written."""
+"""The examples of docs/reference/mcp.md run as written."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 from tests.support.docs import BLOCK, Reader
 from tests.support.gateway import action
 
-PAGE = Path(__file__).parents[3] / "docs/mcp.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/mcp.md"
 
 
 async def test_the_python_example_and_the_desktop_entry(shop, tmp_path):

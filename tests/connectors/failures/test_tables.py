@@ -1,4 +1,4 @@
-"""Runs every kind's failure table. A kind has `ROWS` in `KIND.py`, and the table in `docs/kinds/KIND.md`."""
+"""Runs every kind's failure table. A kind has `ROWS` in `KIND.py`, and the table in its page of the docs."""
 
 import importlib
 import re
@@ -55,7 +55,7 @@ def test_nothing_was_changed_has_a_proof(kind):
 def test_the_docs_have_the_same_table(kind):
     """The first table under `## Failures`. Its first three columns: the way, a write's status, the code."""
     section = (
-        (ROOT / "docs" / getattr(MODULES[kind], "PAGE", f"kinds/{kind}.md"))
+        (ROOT / "docs/reference" / getattr(MODULES[kind], "PAGE", f"kinds/{kind}.md"))
         .read_text()
         .partition("\n## Failures\n")[2]
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent_reach.connectors.base import Success
 
-PAGE = (Path(__file__).parents[3] / "docs/python-connectors.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/python-connectors.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 
 

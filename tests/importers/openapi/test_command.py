@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[3] / "docs/openapi.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/reference/openapi.md").read_text(encoding="utf-8")
 
 
 def test_the_docs_example_and_that_an_edit_is_never_lost(tmp_path):

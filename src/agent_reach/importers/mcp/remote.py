@@ -8,7 +8,9 @@ from agent_reach.importers.mcp.config import REFERENCE, ClientConfig, Unusable, 
 from agent_reach.importers.mcp.draft import Draft
 from agent_reach.importers.mcp.secrecy import is_plain_segment, is_plain_setting, reads_as_words
 
-_SIGN_IN = "If it asks each user to sign in, give it an `oauth2_user` credential: see docs/mcp-sign-in.md."
+_SIGN_IN = (
+    "If it asks each user to sign in, give it an `oauth2_user` credential: see docs/reference/mcp-sign-in.md."
+)
 # The gateway sets these for each message.
 _OWN_HEADERS = ("accept", "content-type", "content-length", "connection", "mcp-protocol-version")
 _BRIDGE_SWITCHES = ("--allow-http", "--debug", "--silent", "--enable-proxy")
