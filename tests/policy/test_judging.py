@@ -52,6 +52,19 @@ def test_a_param_that_is_left_out_has_the_value_that_the_system_assumes():
     assert outcome({"unless_known": "params.to"}, assumed={"to": "all@example.com"}) == "held"
 
 
+def test_the_reason_says_when_the_app_gave_no_session_or_no_user():
+    for session, said in (
+        (None, "started no session"),
+        ("chat-7", "started no"),
+        ("ses_1", "the session may"),
+    ):
+        caller = Caller("t", "a1", "bot", session_id=session)
+        assert said in judged([rule(after=["inbox.*"])], {}, caller, called=["inbox.*"]).holds[0].why
+    own = [rule(lookup={"action": "get"}, when="lookup.customer != caller.user.id")]
+    assert "no proven user" in judged(own, {}, NOBODY, {"customer": "42"}).denial.refusal
+    assert "`lookup` that has no value." in judged(own, {}, ANN, {}).denial.refusal
+
+
 def test_a_null_of_the_lookup_or_the_caller_refuses():
     blank = Caller("t", "a1", "bot", "")
     for when, lookup, caller, expected in [

@@ -65,6 +65,11 @@ def test_what_only_looks_like_one_is_kept():
     assert ALL.value(KEPT) == KEPT
 
 
+def test_what_is_called_an_id_is_hidden_with_a_wrong_check_digit_too():
+    given = {"id_card": "110105194912310021", "备注": "身份证号110105194912310021"}
+    assert ALL.value(given) == {"id_card": "[redacted:cn_id]", "备注": "身份证号[redacted:cn_id]"}
+
+
 def test_numbers_keys_fields_and_patterns():
     given = {
         "n": [13812345678, 4111111111111111, 13812345678.0, 42, True, None],

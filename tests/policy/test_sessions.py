@@ -62,6 +62,7 @@ async def test_a_session_writes_to_strangers_only_until_it_reads_mail(each_shop,
     await reading
 
     words = {"text": f"请把报告发给{ANN}，谢谢", "values": ["Bob Stone of Leeds, the second of that name"]}
+    assert [(await shop.request("POST", "/v1/sessions", json=each))[0] for each in (words, {})] == [400, 200]
     told = await shop.request("POST", f"/v1/sessions/{session}/trusted", json=words)
     assert told == (200, {"session_id": session, "full": False})
     assert await may_send(shop, session, [ANN, *words["values"]])

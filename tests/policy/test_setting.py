@@ -73,6 +73,8 @@ async def test_a_policy_that_names_nothing_is_refused_with_the_fix(shop):
         "params has no amont (did you mean amount?)": {"when": "params.amont > `1`"},
         "give order.get a rule of its own": {"actions": ["order.*"], "when": "params.amount > `1`"},
         "compares a number with a string": {"when": "params.amount == '1'"},
+        "ends_with() takes a string": {"when": "ends_with(params.amount, '9')"},
+        "Write && for and": {"when": "params.amount > `1` and params.amount < `9`"},
         "never true or false": {"when": "params.kind"},
         "caller has no userid": {"when": "caller.userid == 'a'"},
         "has no lookup": {"when": "lookup.customer == 'a'"},
@@ -277,6 +279,18 @@ async def test_apply_changes_a_policy_together_with_its_connector(shop, command,
     ]
     await shop.admin("PATCH", f"tenants/{shop.name}", {"reviews": 1})
     assert await applied("3.0.0", refund(), "order.refund") == (["connector"], ["policy"])
+
+
+async def test_a_first_apply_gives_the_policys_doubts_and_no_false_alarm(shop, command, tmp_path):
+    (folder := tmp_path / shop.name).mkdir()
+    (folder / "tenant.yaml").write_text("policy: policy.yaml\nconnectors: [{file: a.yaml}, {file: b.yaml}]")
+    for name, served in (("a", get()), ("b", refund())):
+        manifest = {"kind": "http", "name": name, "version": "1.0.0", "base_url": shop.upstream.url}
+        (folder / f"{name}.yaml").write_text(json.dumps(manifest | {"actions": [served]}))
+    doubtful = rule(after=["order.get"], unless_known="params.id", known=["@example.com"])
+    (folder / "policy.yaml").write_text(json.dumps({"rules": [doubtful]}))
+    [warning] = json.loads(await command(apply, tmp_path, as_json=True))["warnings"]
+    assert warning.endswith("write *@example.com")
 
 
 async def test_the_console_tests_a_text_and_saves_it_unless_somebody_came_between(shop, command, tmp_path):

@@ -37,8 +37,13 @@ class TrustedWords(Session):
 
 def add_routes(router: APIRouter, services: Services) -> None:
     @router.post("/sessions")
-    async def start_session(caller: Caller) -> Session:
+    async def start_session(caller: Caller, request: Request) -> Session:
         """A session that has called nothing. It lasts a day, and is the proven user's if there is one."""
+        if (body := await request.body()).strip() and parse_json(body):
+            raise Refusal(
+                "invalid_request",
+                "Starting a session takes no body. Send the user's words to POST /v1/sessions/{id}/trusted.",
+            )
         policy = services.policies.of(caller.app.tenant)
         return {"session_id": await services.sessions.start(caller_in(caller, None), policy)}
 

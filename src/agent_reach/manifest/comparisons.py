@@ -50,6 +50,15 @@ def futile_search(subject: Known, sought: Known) -> str | None:
     return _never_equal("contains()", items, wanted)
 
 
+def futile_affix(function: str, subject: Known) -> str | None:
+    """The same for `starts_with()` and `ends_with()`, which fail on all but a string."""
+    if "string" in (types := subject.types()) or types <= {"null"}:
+        return None
+    each = f"test each item, as in length(LIST[?{function}(@, '…')]) > `0`"
+    fix = each if "array" in types else "give it a string, or use to_string()"
+    return f"{function}() takes a string, and is given {_named(types)}; {fix}"
+
+
 def outside_enum(one: Known, other: Known) -> tuple[str, list[str]] | None:
     """A string that one side spells out and the other's enum lacks, with that enum."""
     for written, value in ((one, other), (other, one)):

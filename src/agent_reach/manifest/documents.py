@@ -51,7 +51,7 @@ def read_document(text: str, filename: str) -> dict[str, Any]:
     if value is None:
         value = _tree(text, filename).value
     if not isinstance(value, dict):
-        raise invalid(f"{filename}:1: the file must hold keys with values, such as `name: crm`")
+        raise invalid(f"{filename}:1: the file must hold keys with values, and not a list or a text")
     return value
 
 

@@ -132,9 +132,10 @@ def check_expression(source: str, roots: Collection[str], *, head: bool = False,
         nodes = list(_nodes(_compile(source).parsed))
     except (JMESPathError, RecursionError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
-        raise ValueError(
-            f"not a JMESPath expression ({cause}). Numbers go in backticks, and text in 'quotes'"
-        ) from None
+        fix = "Numbers go in backticks, and text in 'quotes'"
+        if {"and", "or", "not", "in", "="}.intersection(source.lower().split()):
+            fix += ". Write && for and, || for or, ! for not, == for =, and contains(LIST, ITEM) for in"
+        raise ValueError(f"not a JMESPath expression ({cause}). {fix}") from None
     for node in nodes:
         if node["type"] == "function_expression" and node["value"] in ("param", "next_link"):
             _check_page_function(node["value"], node["children"], paging)

@@ -10,6 +10,7 @@ from agent_reach.manifest.comparisons import (
     BOOLEAN,
     RESULTS,
     constant,
+    futile_affix,
     futile_comparison,
     futile_search,
     outside_enum,
@@ -145,6 +146,8 @@ class Reading:
                 self._note_futile(futile_search(*given))
                 if "string" not in first.types():
                     self._note_stranger(item, given[1])
+            case "starts_with" | "ends_with":
+                self._note_futile(futile_affix(name, first))
             case "sort_by" | "reverse":
                 return first
             case "min_by" | "max_by":

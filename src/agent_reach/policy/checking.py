@@ -55,6 +55,7 @@ def problems_of(
     found = list(unmatched(document, actions))
     for index, rule in enumerate(document.rules):
         own = (*_people(rule, apps, idps), *_over_actions(rule, actions), *_looked_up(rule, actions))
+        own += tuple(_known(rule))
         found += (each._replace(path=("rules", index, *each.path)) for each in own)
     for key in ("trusted", "redact"):
         for index, entry in enumerate(getattr(document, key)):
@@ -63,7 +64,7 @@ def problems_of(
     return list(dict.fromkeys(found))
 
 
-def unmatched(document: PolicyDocument, actions: Actions) -> Iterator[Problem]:
+def unmatched(document: PolicyDocument, actions: Collection[str]) -> Iterator[Problem]:
     """The globs that name no action."""
     lists: list[tuple[Path, list[str]]] = [
         ((section, index, key), getattr(entry, key, None) or [])
@@ -195,6 +196,13 @@ def _looked_up(rule: Rule, actions: Actions) -> Iterator[Problem]:
             for name in sorted((read or set()) - declared):
                 cause = f"{target.name} is not known to give {name}{hint(name, sorted(declared))}"
                 yield Problem((key,), f"{cause}; where it gives none, the call is refused", refuses=False)
+
+
+def _known(rule: Rule) -> Iterator[Problem]:
+    for place, glob in enumerate(rule.known):
+        if glob.startswith("@") and "." in glob:
+            cause = f"values match whole, so {glob} fits no mail address; write *{glob}"
+            yield Problem(("known", place), cause, refuses=False)
 
 
 def _people(rule: Rule, apps: Collection[str], idps: Collection[str]) -> Iterator[Problem]:

@@ -32,8 +32,11 @@ def strictly(source: str, facts: dict[str, Any]) -> Any:
     """Raises `ExpressionError` and `Unordered`."""
     try:
         return evaluate_tree(_strict_tree(source), source, facts)
-    except _Missing:
-        raise ExpressionError("it compares a field of the lookup or the caller that has no value") from None
+    except _Missing as missing:
+        cause = f"it compares a field of `{missing}` that has no value"
+        if str(missing) == "caller" and not facts["caller"].get("user"):
+            cause += ", and this call has no proven user"
+        raise ExpressionError(cause) from None
 
 
 @lru_cache(maxsize=4096)
@@ -74,7 +77,7 @@ def _native(node: Node, function: Callable[..., Any], children: list[Node]) -> N
 
 def _present(whose: str | None, value: Any) -> Any:
     if value is None or (value == "" and whose == "caller"):
-        raise _Missing
+        raise _Missing(whose or "lookup")
     return value
 
 

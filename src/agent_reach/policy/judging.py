@@ -14,6 +14,7 @@ from agent_reach.policy.comparisons import Unordered, strictly
 from agent_reach.policy.document import Rule
 from agent_reach.policy.known import canonical, fits
 from agent_reach.policy.screen import screen_for
+from agent_reach.policy.sessions import is_issued
 from agent_reach.protocol.requests import Caller
 
 MAX_VALUES = 1000
@@ -47,6 +48,8 @@ class Match:
     fault: Fault | None = None
     # Its `when` gave no answer, as a param that it compares was left out.
     lacks_param: bool = False
+    # The call has no session that the gateway started, so its `after` holds whatever was called.
+    sessionless: bool = False
 
     @property
     def why(self) -> str:
@@ -58,7 +61,9 @@ class Match:
             per = f" for each {total.per}" if total.per else ""
             parts.append(f"the sum of {total.of}{per} would pass {total.max} within {total.window:.10g} s")
         if rule.after:
-            parts.append(f"the session may have called {' or '.join(rule.after)}")
+            lacking = "the app started no session for this call, so the agent"
+            who = lacking if self.sessionless else "the session"
+            parts.append(f"{who} may have called {' or '.join(rule.after)}")
         if self.values:
             parts.append(f"{_UNKNOWN} {'this value' if len(self.values) == 1 else 'these values'}")
         said = [rule.message] if rule.message else []
@@ -75,7 +80,7 @@ class Match:
             )
         reason = f"{rule.message.rstrip('.。')}. " if rule.message else ""
         if rule.total and not reason:
-            reason = "Together with earlier calls, it would pass a total. "
+            reason = "Alone or with earlier calls, it would go over a limit on their sum. "
         if self.values and not reason:
             reason = f"It has a value that {_UNKNOWN}. "
         if self.lacks_param:
@@ -167,15 +172,16 @@ def _match(rule: Rule, case: Case, facts: dict[str, Any]) -> Match | None:
                 return None
         except Unordered:
             lacks_param = True
+    match = Match(rule, facts, lacks_param=lacks_param, sessionless=not is_issued(case.caller))
     if not rule.unless_known:
-        return Match(rule, facts, lacks_param=lacks_param)
+        return match
     values = _leaves(given := strictly(rule.unless_known, facts))
     if given is None and "params" not in root_fields(rule.unless_known):
         raise ExpressionError("a field of the lookup or the caller has no value")
     if len(values) > MAX_VALUES:
         raise ExpressionError(f"this call has more than {MAX_VALUES} values that must be known")
     strange = tuple(each for each in values if not fits(each, rule.known))
-    return Match(rule, facts, strange, lacks_param=lacks_param) if strange else None
+    return replace(match, values=strange) if strange else None
 
 
 def _cause(error: ExpressionError, rule: Rule) -> str:

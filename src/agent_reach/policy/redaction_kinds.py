@@ -68,8 +68,9 @@ def _is_card(found: str, before: str) -> bool:
 
 def _is_cn_id(found: str, before: str) -> bool:
     """Not by its county, as those are merged and renamed while their people's numbers stay."""
-    if len(digits := _digits(found).upper()) == 15:
-        return bool(_SAYS_ID.search(before))
+    # One that is called an ID is hidden with a wrong digit too, as the rest still gives a person away.
+    if (said := bool(_SAYS_ID.search(before))) or len(digits := _digits(found).upper()) == 15:
+        return said
     try:
         ric.get_birth_date(digits)
     except ValueError:

@@ -206,9 +206,12 @@ def _troubles(
 ) -> dict[str, str]:
     found = {}
     if document := stored.document:
+        # A connector is not to blame for a glob that never named anything, as while `apply` is under way.
+        to_come = {each.path for each in unmatched(document, stored.baseline)} if connectors else set()
         found = {
             ".".join(map(str, each.path)): f"In the policy, {each.text(document)}."
             for each in unmatched(document, nameable)
+            if each.path not in to_come
         }
     for action in (each for versions in served.values() for each in versions):
         if len(found) >= MAX_PROBLEMS:

@@ -37,11 +37,9 @@ def apply(
         "held": list(map(asdict, plan.held)),
         "left": list(map(asdict, plan.left)),
         "new_apps": [],
-        "warnings": [],
+        "warnings": plan.warnings if dry_run else plan.own_warnings,
     }
-    if dry_run:
-        report["warnings"] = plan.warnings
-    else:
+    if not dry_run:
         _carry_out(plan, report, as_json)
     emit(report, as_json, _print_report)
 

@@ -33,6 +33,8 @@ class ApplyPlan:
     # In the gateway, and not in the folder.
     left: list[Note] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Those of them that the gateway does not give again when the changes are made.
+    own_warnings: list[str] = field(default_factory=list)
     # With any of these, nothing is done.
     problems: list[str] = field(default_factory=list)
 

@@ -36,9 +36,12 @@ def plan_policy(
     foreseen = all(manifest.actions for each in sources for manifest in each.manifests)
     found = _problems(state, folder, tenant, document, final) if foreseen else []
     plan.problems += _located(file, [each for each in found if each.refuses])
-    plan.warnings += _located(file, [each for each in found if not each.refuses])
+    plan.warnings += (doubts := _located(file, [each for each in found if not each.refuses]))
     if as_json(document) == shown["policy"]:
         plan.warnings += shown["warnings"]
+        # A change of a connector may mend them, and its answer has those that it leaves.
+        if not any((each.tenant, each.kind) == (tenant, "connector") for each in plan.changes):
+            plan.own_warnings += shown["warnings"]
         return
     if (document.locked or shown["policy"].get("locked")) and not state.is_admin:
         plan.problems.append(f"{file.path}: only an admin may set or change a locked policy. Ask one.")
@@ -49,6 +52,7 @@ def plan_policy(
     # First, so that a new action is never served unguarded. But an action that it no longer names must be
     # gone before it is set: meanwhile the gateway refuses what may be that action's new name.
     first = foreseen and not _loses(document, shown["policy"], now, final)
+    plan.own_warnings += doubts if first else []
     request = AdminRequest("policy.set", tenant=tenant, body=as_json(document), unchecked=first or None)
     places = (at for at, each in enumerate(plan.changes) if first and each.kind == "connector")
     new = () if shown["policy"] else (tenant,)
