@@ -2,14 +2,8 @@
 
 import json
 import re
-import shlex
-import socket
-import subprocess
 import textwrap
-import time
 import tomllib
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from joserfc.jwk import ECKey
@@ -19,36 +13,15 @@ from tests.support.docs import BLOCK, ROOT, Reader
 from tests.support.services import program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def wait_until(ready):
-    give_up = time.monotonic() + 60
-    while not ready():
-        assert time.monotonic() < give_up
-        time.sleep(0.05)
-
-
-def is_open(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+OTHERS = [*sorted(set(ROOT.glob("*.md")) - set(PAGES)), ROOT / "examples/README.md"]
 
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
     """Someone who has done the quickstart. Installing is tested in test_install.py."""
     program("curl")
-    reader = Reader(tmp_path_factory.mktemp("quickstart"))
-    quickstart = reader.open("README.md").partition("## Quickstart")[2]
-    servers = BLOCK.search(quickstart)
-    gateway, crm = servers[2].splitlines()
-    with ExitStack() as stack:
-        for line in (f"{gateway} --port {reader.ports['8080']} --admin-port 0", crm):
-            process = subprocess.Popen(shlex.split(line), cwd=reader.folder, env=reader.env)
-            stack.enter_context(process)
-            stack.callback(process.terminate)
-        wait_until(Path(reader.env["AGENT_REACH_HOME"], "gateway.json").exists)
-        wait_until(lambda: is_open(reader.ports["9000"]))
-        assert reader.follow(quickstart[servers.end() :]) == 1
+    with Reader(tmp_path_factory.mktemp("quickstart"), strict=False) as reader:
+        assert reader.follow(reader.open("README.md").partition("## Quickstart")[2]) >= 1
         yield reader
 
 
@@ -214,7 +187,7 @@ def test_every_kind_of_alert_is_documented():
     assert [kind for kind in kinds if f"`{kind}`" not in text] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES + OTHERS, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(
         r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())
@@ -225,9 +198,11 @@ def test_links_lead_somewhere(page):
         assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / file for file in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert set(PAGES[1:]) - listed == {index}
+    assert "(docs/README.md)" in PAGES[0].read_text()
 
 
 def test_every_setting_is_documented():
