@@ -25,6 +25,10 @@ from tests.support.upstream import eventually
         ("postgresql:///reach", {"PGHOST": "a,b", "PGPORT": "6000"}, [("a", 6000), ("b", 6000)]),
         ("postgresql:///reach?host=a:1&host=b:2", {}, [("a", 1), ("b", 2)]),
         ("postgresql:///reach?host=a,b&port=1,", {}, [("a", 1), ("b", 5432)]),
+        ("postgresql://me:p,w@a:1,[2001:db8::1]:2,b/reach", {}, [("a", 1), ("2001:db8::1", 2), ("b", 5432)]),
+        ("postgresql://a,b/reach?sslmode=require", {}, [("a", 5432), ("b", 5432)]),
+        ("postgresql://me:p,w/x@a/reach", {}, [("a", 5432)]),
+        ("postgresql://a:x,b/reach", {}, []),
         ("postgresql://db.test/reach?hostaddr=192.0.2.1", {}, [("192.0.2.1", 5432)]),
     ],
 )

@@ -100,6 +100,11 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "immediate")
 
+    def become_standby(self):
+        self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "fast")
+        Path(self._folder, "data", "standby.signal").touch()
+        self.start()
+
     def frozen(self):
         return frozen(int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0]))
 

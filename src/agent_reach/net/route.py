@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -66,6 +66,8 @@ class _Candidate:
     name: CachedName
     port: int
     is_proxy: bool
+    # The name that the system's certificate must bear there.
+    host: str
     failures: int = 0
     failed_at: float = 0.0
 
@@ -78,9 +80,11 @@ class Route:
         off_limits: OffLimits,
         lookup: Lookup = system_lookup,
         *,
+        others: Sequence[Endpoint] = (),
         to_stores: bool = False,
         redirected_from: Privacy | None = None,
     ) -> None:
+        """`others` are servers of the same system under names of their own, for `dial_by_name`."""
         self.endpoint, self.policy = endpoint, policy
         self._off_limits, self._to_stores = off_limits, to_stores
         self._redirected_from = redirected_from
@@ -89,7 +93,10 @@ class Route:
         for rank, hop in enumerate([first, *map(hop_of, policy.backups)]):
             pinned = [] if rank or hop.is_proxy else list(map(str, policy.addresses))
             name = CachedName(hop.host, lookup, policy.connect_timeout, pinned or _literal(hop.host))
-            self._ways.append(_Candidate(rank, name, hop.port or endpoint.port, hop.is_proxy))
+            self._ways.append(_Candidate(rank, name, hop.port or endpoint.port, hop.is_proxy, endpoint.host))
+        for other in others:
+            name = CachedName(other.host, lookup, policy.connect_timeout, _literal(other.host))
+            self._ways.append(_Candidate(len(self._ways), name, other.port, False, other.host))
         self._epoch = 0
         self._probe: asyncio.Task[None] | None = None
         self._probe_with: Callable[[_Candidate, str], Awaitable[_Closable]] = self._socket
@@ -115,6 +122,14 @@ class Route:
         `opener` connects to an IP address and port. It raises `OSError` to have the next one tried.
         """
         return await self._first_that_works(lambda way, address: opener(address, way.port), facts, deadline)
+
+    async def dial_by_name(
+        self, opener: Callable[[str, str, int], Awaitable[T]], facts: dict[str, Any]
+    ) -> tuple[T, ConnectionInfo]:
+        """As `dial`, but `opener` is first given the name of the server that it is to find there."""
+        return await self._first_that_works(
+            lambda way, address: opener(way.host, address, way.port), facts, math.inf
+        )
 
     async def connect_http(
         self,

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import zip_longest
 from urllib.parse import urlsplit
 
-from sqlalchemy import make_url
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.exc import ArgumentError
 
@@ -15,6 +14,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.net.dns import CachedName, Lookup, system_lookup
 from agent_reach.net.policy import authority
 from agent_reach.observe.logs import log
+from agent_reach.store.dialects import database_url
 
 Place = tuple[str, int]
 
@@ -25,8 +25,8 @@ _LOOKUP_LIMIT = 2.0
 def postgres_places(url: str, environment: Mapping[str, str] = os.environ) -> list[Place]:
     """Every server that libpq may try. A server on a Unix socket usually listens on loopback too."""
     try:
-        _, given = PGDialect_psycopg().create_connect_args(make_url(url))  # type: ignore[no-untyped-call]
-    except ArgumentError:
+        _, given = PGDialect_psycopg().create_connect_args(database_url(url))  # type: ignore[no-untyped-call]
+    except (ArgumentError, ValueError):
         return []  # Nor can the gateway connect to it.
 
     def listed(key: str) -> list[str]:

@@ -1,5 +1,6 @@
 """All that differs between SQLite and PostgreSQL."""
 
+import re
 import sqlite3
 import time
 import zlib
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, func, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -15,6 +17,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from agent_reach.protocol import jsonio
 
 # How long a write waits for someone else's lock before the call is refused.
+# The login is read as SQLAlchemy does, so that a comma in a password is not taken for a list.
+_SEVERAL_SERVERS = re.compile(r"[\w+]+://(?:[^:/]*(?::[^@]*)?@)?+([^/?,]*,[^/?]*)")
 LOCK_WAIT = 3
 # A process that says nothing for this long in a transaction loses it, and so its locks. Below the lease,
 # or it could keep healthy processes from renewing theirs.
@@ -55,6 +59,17 @@ class StoreMisconfigured(Exception):
     """The database cannot be used as it is set up. The message names the fix."""
 
 
+def database_url(text: str) -> URL:
+    """SQLAlchemy reads libpq's `//a:5432,b:5433/name` only with the servers in the query."""
+    if (listed := _SEVERAL_SERVERS.match(text)) is None:
+        return make_url(text)
+    servers = [urlsplit(f"//{each.strip()}") for each in listed[1].split(",")]
+    hosts = ",".join(unquote(each.hostname or "") for each in servers)
+    ports = ",".join(str(each.port or "") for each in servers)
+    url = make_url(text[: listed.start(1)] + text[listed.end(1) :])
+    return url.update_query_dict({"host": hosts} | ({"port": ports} if ports.strip(",") else {}))
+
+
 def engine_for(place: str | Path, pool_size: int) -> Engine:
     # Transactions are begun by hand, in `begin`, so a lone query costs one round trip.
     options: dict[str, Any] = {
@@ -71,7 +86,7 @@ def engine_for(place: str | Path, pool_size: int) -> Engine:
         event.listen(engine, "connect", _prepare_sqlite)
         return engine
     try:
-        url = make_url(place)
+        url = database_url(place)
     except (ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):

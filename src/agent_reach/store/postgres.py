@@ -34,6 +34,9 @@ class Cursor(psycopg.Cursor[Any]):
 def connect(arguments: list[Any], options: dict[str, Any]) -> Connection:
     defaults: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
     defaults |= {"application_name": APPLICATION, "cursor_factory": Cursor}
+    if "," in options.get("host", ""):
+        # libpq would settle for a standby.
+        defaults["target_session_attrs"] = "read-write"
     try:
         connection = Connection.connect(*arguments, autocommit=True, **defaults | options)
     except psycopg.errors.ConnectionTimeout:

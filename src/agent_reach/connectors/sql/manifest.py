@@ -21,6 +21,8 @@ from agent_reach.schema.params import DefaultUse, ParamRules
 
 _SQLITE = "sqlite://"
 _MYSQL = ("mysql", "mariadb")
+_SERVERS = re.compile(r"([^/]*//)([^/?#]*)(.*)", re.DOTALL)
+_MAX_SERVERS = 8
 _PARAM = re.compile(r"(?<![^\W_])(?<!:):([^\W\d]\w*)")
 _ONLY_PARAMS = re.compile(r"(?:[%_*\s]|:\w+\b)+")
 
@@ -95,6 +97,19 @@ def _inside_quotes(name: str, text: str, mysql: bool) -> str:
     )
 
 
+def _each_server(text: str) -> list[URL]:
+    """libpq's `//a:5432,b:5433/database` as one URL for each server."""
+    if (parts := _SERVERS.fullmatch(text)) is None:
+        return [URL(text)]
+    scheme, servers, rest = parts.groups()
+    if "@" in servers:
+        # A comma may be part of a password, which no error should quote.
+        return [URL(f"{scheme}{servers.replace(',', '%2C')}{rest}")]
+    if servers.count(",") >= _MAX_SERVERS:
+        raise ValueError(f"must list at most {_MAX_SERVERS} hosts")
+    return [URL(f"{scheme}{server}{rest}") for server in re.split(", *", servers)]
+
+
 # What a health check runs.
 PING = SqlAction.model_construct(
     name="check", description="", input_schema={}, effect="read", statement="SELECT 1"
@@ -118,16 +133,25 @@ class SqlManifest(NetworkManifest):
         text = text.strip()
         if text.startswith(f"{_SQLITE}/") and "\0" not in text:
             return text
-        url = URL(text)
-        is_host = url.raw_host and not {"%", ",", "/", "@"} & set(url.raw_host)
-        if url.scheme not in ("postgresql", "postgres", *_MYSQL) or not is_host or not url.path.strip("/"):
-            raise ValueError(
-                "must read postgresql://host:5432/database, mysql://host:3306/database, or sqlite:///absolute/path.db"
-            )
-        if url.user is not None or url.password is not None:
+        first, *others = urls = _each_server(text)
+        if first.user is not None or first.password is not None:
             raise ValueError("must hold no user or password; name a credential in `auth`")
-        if url.query_string or url.fragment or "\0" in url.path:
-            raise ValueError("must hold no `?` or `#`; TLS is set by `tls` and `egress`")
+        for url in urls:
+            is_host = url.raw_host and not {"%", ",", "/", "@"} & set(url.raw_host)
+            if (
+                url.scheme not in ("postgresql", "postgres", *_MYSQL)
+                or not is_host
+                or not url.path.strip("/")
+            ):
+                raise ValueError(
+                    "must read postgresql://host:5432/database, mysql://host:3306/database, "
+                    "or sqlite:///absolute/path.db"
+                )
+        if others and cls.is_mysql:
+            raise ValueError("must name one MySQL server; list other ways to it in `egress.backups`")
+        if first.query_string or first.fragment or "\0" in first.path:
+            chosen = ", and of several hosts the primary is used" if others else ""
+            raise ValueError(f"must hold no `?` or `#`; TLS is set by `tls` and `egress`{chosen}")
         name, driver, extra = (
             ("MySQL", "asyncmy", "mysql") if cls.is_mysql else ("PostgreSQL", "psycopg", "postgres")
         )
@@ -147,6 +171,10 @@ class SqlManifest(NetworkManifest):
             raise ValueError(f"{name} cannot be reached through a proxy; remove it from `egress`")
         elif self.tls == "none" and (self.egress.ca or self.egress.client_certificate):
             raise ValueError("`tls: none` uses no certificates; remove it, or remove them from `egress`")
+        elif self.endpoints()[1:] and (self.egress.addresses or self.egress.backups):
+            raise ValueError(
+                "`url` lists the servers already; remove `addresses` and `backups` from `egress`"
+            )
         elif self.is_mysql and self.gateway_server:
             raise ValueError("`gateway_server` is for PostgreSQL; remove it")
         return self
@@ -185,15 +213,14 @@ class SqlManifest(NetworkManifest):
         return (
             "/" + self.url.removeprefix(_SQLITE).lstrip("/")
             if self.is_sqlite
-            else URL(self.url).path.strip("/")
+            else _each_server(self.url)[0].path.strip("/")
         )
 
     def endpoints(self) -> list[Endpoint]:
         if self.is_sqlite:
             return []
-        url = URL(self.url)
         scheme, port = ("mysql", 3306) if self.is_mysql else ("postgresql", 5432)
-        return [Endpoint(scheme, url.raw_host or "", url.port or port)]
+        return [Endpoint(scheme, url.raw_host or "", url.port or port) for url in _each_server(self.url)]
 
     def credential_names(self) -> list[str]:
         return super().credential_names() + ([self.auth.credential] if self.auth else [])

@@ -59,7 +59,7 @@ class PostgresConnector(ServerConnector[PostgresSession]):
             await login.account(invocation),
             await client_certificate(self._manifest.egress, invocation),
         )
-        opener = partial(self._route.dial, partial(self._open, *identity), invocation.facts)
+        opener = partial(self._route.dial_by_name, partial(self._open, *identity), invocation.facts)
         try:
             async with self._pool.lend(opener, invocation, identity) as session:
                 try:
@@ -142,14 +142,18 @@ class PostgresConnector(ServerConnector[PostgresSession]):
         await session.command("COMMIT")
         return done
 
-    async def _open(self, account: Account, key: str | None, address: str, port: int) -> PostgresSession:
+    async def _open(
+        self, account: Account, key: str | None, host: str, address: str, port: int
+    ) -> PostgresSession:
         manifest = self._manifest
         place = {
-            "host": self._route.endpoint.host,
+            "host": host,
             "hostaddr": address,
             "port": str(port),
             "dbname": manifest.database,
         }
+        if manifest.endpoints()[1:]:
+            place["target_session_attrs"] = "primary"
         session = PostgresSession(place, account, manifest.tls != "none", manifest.egress.ca, key)
         try:
             await session.connect()
@@ -185,7 +189,9 @@ def _why(text: str, sent_password: bool) -> Exception:
         return ConnectionRejected("upstream_unreachable", "The system's TLS certificate is not trusted.")
     if re.search(r'database ".*" does not exist', text):
         return ConnectionRejected("upstream_unreachable", NO_DATABASE)
-    passing = re.search("too many|slots are reserved|database system is|closed the connection", text)
+    passing = re.search(
+        "too many|slots are reserved|database system is|closed the connection|hot standby", text
+    )
     if not passing and (
         sent_password or re.search('authentication|pg_hba|role "|certificate|private key', text)
     ):

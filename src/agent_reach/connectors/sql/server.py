@@ -38,8 +38,9 @@ class ConnectionRejected(Exception):
 class ServerConnector(ABC, Generic[S]):
     def __init__(self, manifest: SqlManifest, host: Host) -> None:
         self._manifest = manifest
+        first, *others = manifest.endpoints()
         self._route = Route(
-            manifest.endpoints()[0], manifest.egress, host.off_limits, to_stores=manifest.gateway_server
+            first, manifest.egress, host.off_limits, others=others, to_stores=manifest.gateway_server
         )
         self._pool = Pool[S](self._route, CONNECTIONS, lambda it: it.is_alive(), lambda it: it.close())
 
