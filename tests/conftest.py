@@ -11,6 +11,7 @@ from tests.support.gitea import gitea_server
 from tests.support.idp import idp_server
 from tests.support.issuer import issuer_server
 from tests.support.mysql import mysql_server
+from tests.support.rabbitmq import rabbitmq_server
 from tests.support.seaweed import seaweed_server
 from tests.support.services import postgres_server
 from tests.support.upstream import upstream_server
@@ -48,6 +49,12 @@ def mariadb():
 @pytest.fixture(scope="session")
 def mysql():
     with mysql_server("mysql") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbit():
+    with rabbitmq_server() as server:
         yield server
 
 

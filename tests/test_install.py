@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
@@ -19,6 +20,8 @@ import pytest
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
+from agent_reach.server.home import Home
+from tests.support import extras
 from tests.support.gateway import action
 
 ROOT = Path(__file__).parent.parent
@@ -105,9 +108,22 @@ def run(*command, **options):
     return done.stdout
 
 
-def built_wheel(folder, project=ROOT):
+def project(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+
+
+def built_wheel(folder, source=ROOT):
     # By way of the source distribution, so a file that either leaves out is missed.
-    run(find_uv_bin(), "build", "--python", sys.executable, "--out-dir", folder / "dist", project)
+    run(
+        find_uv_bin(),
+        "build",
+        "--python",
+        sys.executable,
+        "--no-build-isolation",
+        "-o",
+        folder / "dist",
+        source,
+    )
     (wheel,) = (folder / "dist").glob("*.whl")
     return wheel
 
@@ -150,11 +166,65 @@ def installed(source, folder, *options):
     return venv
 
 
-def test_an_install_serves_a_manifest_and_a_python_connector(tmp_path, upstream_url):
-    venv, home = installed(built_wheel(tmp_path), tmp_path), tmp_path / "home"
-    command = venv / "bin" / "agent-reach"
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return built_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+class LowestInstall:
+    """The wheel, with the lowest version that pyproject.toml allows of each package that it names."""
+
+    def __init__(self, wheel, folder):
+        self._wheel, self._pins, self.venv = wheel, folder / "lowest.txt", folder / "venv"
+        self.command, self.python = self.venv / "bin/agent-reach", self.venv / "bin/python"
+        # Compiled code outlasts the removal of its package there.
+        self.env = {"PYTHONPYCACHEPREFIX": str(folder / "compiled")}
+        run(find_uv_bin(), "venv", "--python", sys.executable, self.venv, cwd=folder)
+        lowest = "--all-extras", "--resolution", "lowest-direct", "--output-file", self._pins
+        self._pip("compile", ROOT / "pyproject.toml", *lowest)
+
+    def _pip(self, *args):
+        run(find_uv_bin(), "pip", *args, "--python", self.python, "--only-binary", ":all:", cwd=self.venv)
+
+    def only_with(self, extra):
+        self._pip("install", "--exact", "--constraints", self._pins.as_uri(), f"{self._wheel}[{extra}]")
+
+    def refusal(self, settings):
+        env = self.env | settings | {"AGENT_REACH_HOME": str(self.venv.parent / "unused")}
+        serve = [self.command, "serve", "--port", "0", "--admin-port", "0"]
+        return subprocess.run(serve, env=env, capture_output=True, text=True, timeout=120).stderr
+
+
+# One test, so that no other worker installs and compiles it all again.
+@pytest.mark.timeout(600)
+async def test_the_lowest_versions_serve_with_no_extra_and_with_each(
+    wheel, tmp_path, upstream_url, upstream, request
+):
+    install = LowestInstall(wheel, tmp_path)
+    assert set(extras.IMPORTS) == set(project(ROOT)["optional-dependencies"]) - {"all"}
+
+    def without_servers():
+        install.only_with("")
+        check_plain_install(install, tmp_path, upstream_url)
+        for extra, setting in extras.SETTINGS.items():
+            assert f"agent-reach-gateway[{extra}]" in install.refusal(setting)
+        for extra, imports in extras.IMPORTS.items():
+            install.only_with(extra)
+            run(install.python, "-c", f"import {imports}", env=install.env, cwd=tmp_path)
+        install.only_with("all")
+
+    # The servers mostly wait while they start.
+    with ThreadPoolExecutor() as thread:
+        checked = thread.submit(without_servers)
+        servers = [request.getfixturevalue(name) for name in ("seaweed", "postgres", "mariadb", "rabbit")]
+        checked.result()
+    await extras.use_each(install, tmp_path / "all", upstream, *servers)
+
+
+def check_plain_install(install, tmp_path, upstream_url):
+    venv, command, home = install.venv, install.command, tmp_path / "home"
     env = {"PATH": os.defpath, "AGENT_REACH_HOME": str(home), "UPSTREAM_URL": upstream_url}
-    outside = {"cwd": tmp_path, "env": env}
+    outside = {"cwd": tmp_path, "env": env | install.env | {"OTEL_EXPORTER_OTLP_ENDPOINT": upstream_url}}
     (tmp_path / "crm.yaml").write_text(MANIFEST)
     (tmp_path / "stock.py").write_text(CONNECTOR.replace("UPSTREAM_URL", upstream_url))
 
@@ -179,17 +249,25 @@ def test_an_install_serves_a_manifest_and_a_python_connector(tmp_path, upstream_
         assert invoke("customer.query", customer_id="C-1") == {"path": "/customers/C-1", "signed_in": True}
         assert invoke("stock_level", sku="A-1") == {"path": "/stock?sku=A-1", "signed_in": True}
 
+        admin_url = json.loads((home / "gateway.json").read_text())["admin_url"]
+        headers = {"Authorization": f"Bearer {Home(home).admin_token.read_text().strip()}"}
+        with httpx.Client(base_url=admin_url, headers=headers, timeout=60, trust_env=False) as admin:
+            for extra, manifest in extras.manifests(upstream_url).items():
+                body = {"tenant": "shop", "filename": "it.json", "text": json.dumps(manifest)}
+                assert f"agent-reach-gateway[{extra}]" in admin.post("/admin/v1/connectors", json=body).text
+    assert "agent-reach-gateway[otel]" in (tmp_path / "gateway.log").read_text()
+
     # The demo's manifests ship too, and outside a terminal it ends by itself.
     told = run(command, "demo", **outside)
     assert "A lost reply" in told
     assert str(venv.resolve()) in told
 
 
-def test_a_git_url_installs_the_same_gateway_as_the_wheel(tmp_path):
+def test_a_git_url_installs_the_same_gateway_as_the_wheel(wheel, tmp_path):
     venv = installed(git_url(tmp_path), tmp_path, "--no-deps")
     (packages,) = venv.glob("lib/*/site-packages")
-    with ZipFile(built_wheel(tmp_path)) as wheel:
-        shipped = {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/RECORD")}
+    with ZipFile(wheel) as archive:
+        shipped = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/RECORD")}
     assert "agent_reach/cli/main.py" in shipped
     assert [name for name, content in shipped.items() if (packages / name).read_bytes() != content] == []
     assert (venv / "bin" / "agent-reach").exists()
@@ -226,7 +304,7 @@ def test_the_sdk_installs_by_path_and_its_extra_tests_a_connector(tmp_path, upst
 
 
 def test_the_sdk_asks_only_for_what_the_gateway_is_tested_with():
-    sdk, gateway = (tomllib.loads((each / "pyproject.toml").read_text())["project"] for each in (SDK, ROOT))
+    sdk, gateway = project(SDK), project(ROOT)
     assert (sdk["version"], sdk["requires-python"]) == (gateway["version"], gateway["requires-python"])
     # It uses no library's internals, and so may allow more versions than the gateway does.
     ours = {Requirement(each).name for each in gateway["dependencies"]}

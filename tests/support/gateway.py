@@ -19,16 +19,21 @@ from tests.support.upstream import eventually
 
 
 class Gateway:
-    """Keeps its ports and its home across restarts. It is forked if it can be, unless `fresh`."""
+    """Keeps its ports and its home across restarts. It is forked if it can be, unless `fresh`.
 
-    def __init__(self, folder, *args, env=None, fresh=False):
+    `command` is the `agent-reach` of another install.
+    """
+
+    def __init__(self, folder, *args, env=None, fresh=False, command=None):
         self.home, self.log_file, self.env = folder / "home", folder / "gateway.log", env or {}
         self._args = ("--port", str(free_port()), "--admin-port", str(free_port()), *args)
-        self._stack, self._fresh = ExitStack(), fresh
+        self._stack, self._fresh, self._command = ExitStack(), fresh, command
 
     def start(self):
         log = self._stack.enter_context(self.log_file.open("ab"))
         how = {"spawn": Forked} if not self._fresh and can_fork(self.env) else {}
+        if self._command:
+            how = {"spawn": self._spawn}
         up = self._stack.enter_context(launch(self.home, *self._args, env=self.env, log=log, **how))
         self.url, self.admin_url, self.admin_token, self.process = (
             up.url,
@@ -38,6 +43,9 @@ class Gateway:
         )
         self.sign_in_url = up.sign_in_url
         return self
+
+    def _spawn(self, args, env, log):
+        return subprocess.Popen([self._command, *args], env=env, cwd=self.home.parent, stdout=log, stderr=log)
 
     def stop(self):
         self._stack.close()

@@ -11,20 +11,12 @@ import pytest
 
 from agent_reach.tools.search.finder import ModelUnusable
 from tests.support.gateway import action, new_tenant
-from tests.support.services import missing
-
-MODEL = "Xenova/all-MiniLM-L6-v2"
+from tests.support.search_model import MODEL, model_folder
 
 
 @pytest.fixture(scope="module")
 def folder():
-    try:
-        from huggingface_hub import hf_hub_download
-
-        hf_hub_download(MODEL, "onnx/model.onnx")
-        return str(Path(hf_hub_download(MODEL, "tokenizer.json")).parent)
-    except (ImportError, OSError):
-        missing(MODEL)
+    return model_folder()
 
 
 async def test_meaning_counts_once_the_vectors_are_there(library, tool, folder):
