@@ -29,7 +29,7 @@ CLEAR = """
     client client_id consent_id title redirect_uris code_hash family_hash refresh_hash token_hash
     app_key last_code person app_ids
     key_hash answer file_id user user_key idp groups awaited_user
-    generation untold sum_id session fact
+    generation untold sum_id session fact value
     host lock ended_by open_breakers data_key master wrapped handover resealing zeros changed
 """
 
