@@ -1,6 +1,7 @@
 """No way out of the gateway gives an agent what its tenant's policy hides."""
 
 import base64
+import io
 import json
 
 import pytest
@@ -9,12 +10,12 @@ from agent_reach import Client
 from agent_reach.calls.redacted import REDACTED, redacted
 from agent_reach.policy.redaction import Redactor
 from agent_reach.protocol.replies import Reply
-from tests.api.mcp.clients import NEW, READ, official_client
+from tests.api.mcp.clients import NEW, READ, message, official_client
 from tests.api.mcp.library import serving_library
-from tests.api.mcp.talking import asking_server, call
-from tests.connectors.mcp_support import register
+from tests.api.mcp.talking import asking_server, call, next_event, posted
+from tests.connectors.mcp_support import http_server, register
 from tests.support.cut_results import rest_of
-from tests.support.gateway import action
+from tests.support.gateway import action, new_tenant
 from tests.support.upstream import answer
 from tests.workflows.flows import flow, step
 
@@ -48,7 +49,8 @@ def leaks(value):
     return any(each in str(value) for each in (PHONE[:7], str(PAY)))
 
 
-async def test_replies_replays_polls_callbacks_and_traces(shop, upstream):
+async def test_replies_replays_polls_callbacks_and_traces(each_shop):
+    shop, upstream = each_shop, each_shop.upstream
     await shop.register(
         action("add", output_schema=SCHEMA), action("get", "GET", cache_ttl=60), action("other", "GET")
     )
@@ -162,12 +164,14 @@ def test_content_blocks_beside_the_data():
     assert redacted(Reply("success", PERSON, meta=prose), redactor).meta is None
 
 
-async def test_an_mcp_servers_resources(shop):
+async def test_an_mcp_servers_resources_and_prompts(shop):
     await hide(shop, "*")
     async with serving_library() as library, official_client(shop, NEW) as client:
         library.shelf = {"lib://a": json.dumps(PERSON), "lib://b": PHONE.encode(), "lib://c": b"\xff\x00"}
         await register(shop, library.where)
         a, b, c = [(await client.read_resource(f"reach://mcp/up/lib://{n}")).contents[0] for n in "abc"]
+        prompt = await client.get_prompt("up__review", {"book": "lib://a"})
+    assert ("[redacted:phone]" in str(prompt), leaks(prompt)) == (True, False)
     assert ("[redacted:phone]" in a.text, leaks(a.text)) == (True, False)
     assert [base64.b64decode(each.blob) for each in (b, c)] == [b"[redacted:phone]", b"\xff\x00"]
 
@@ -203,3 +207,97 @@ async def test_a_scrubbed_credential_is_not_passed_to_the_next_step_as_text(shop
     stopped = await shop.invoke("flow", wait=30)
     assert (stopped.error.code, upstream.at("/send")) == ("invalid_step", [])
     assert (await shop.invoke("flow", {"again": 1}, wait=30)).ok
+
+
+async def test_a_step_that_is_sent_a_hidden_value_cannot_quote_it(shop, upstream):
+    small = {"type": "object", "properties": {"sum": {"enum": [1]}}}
+    undo = {"action": "unadd", "params": "{sum: data.salary}"}
+    steps = action("send"), action("strict", input_schema=small), action("add", compensate=undo)
+    await shop.register(action("get", "GET"), action("unadd"), *steps)
+    for path in ("/get", "/add"):
+        upstream.on(path, PERSON)
+    upstream.on("/send", answer({"message": f"Cannot pay {PAY}."}, 422))
+    upstream.on("/unadd", {"refunded": PAY})
+    paying = "{sum: steps.get.salary}"
+    await flow(shop, step("get"), step("send", params=paying), name="direct")
+    await flow(shop, step("get"), step("strict", params=paying), name="refused")
+    await flow(shop, step("send", params="params"), name="inner")
+    await flow(shop, step("get"), step("inner", params=paying), name="nested")
+    await flow(shop, step("add"), {"id": "no", "require": "params.ok"}, name="undone")
+    await flow(shop, step("get"), step("send", params="{id: steps.get.id}"), name="harmless")
+    await hide(shop, "get", "add")
+
+    for name in ("direct", "refused", "nested", "undone"):
+        reply = await shop.invoke(name, wait=30)
+        tasks = await shop.admin("GET", "tasks", tenant=shop.name)
+        own = [f"/v1/traces/{reply.trace_id}", *(f"/v1/tasks/{each['task_id']}" for each in tasks)]
+        assert reply.status == "business_error"
+        assert not leaks([reply, *[await shop.request("GET", path) for path in own]]), name
+        assert str(PAY) in str(await shop.trace(reply.trace_id))
+    upstream.on("/send", answer({"message": "No such person."}, 422))
+    assert "No such person." in (await shop.invoke("harmless", wait=30)).error.message
+
+
+async def test_a_downloaded_text_is_redacted_and_other_files_are_not_touched(shop):
+    await hide(shop, "*")
+    table, shown = (
+        f"名,salary,tel\r\n安,{PAY},{PHONE}\r\n",
+        "名,salary,tel\r\n安,[redacted:field],[redacted:phone]\r\n",
+    )
+    cases = [
+        ("text/csv", table.encode(), shown.encode()),
+        ("text/csv; charset=gbk", table.encode("gbk"), shown.encode("gbk")),
+        ("text/csv", table.encode("utf-16"), shown.encode("utf-16")),
+        ("application/octet-stream", b"\xff " + PHONE.encode(), b"\xff [redacted:phone]"),
+        ("application/json", b'{"salary": [1]}', b'{"salary":"[redacted:field]"}'),
+        ("application/json", b'{"id":   1.0}', None),
+        ("application/zip", b"PK\0 " + PHONE.encode(), None),
+        ("text/plain", b"", None),
+    ]
+    async with Client(shop.gateway.url, shop.app["app_id"], shop.app["app_secret"], shop.name) as client:
+        for kind, content, expected in cases:
+            file = await client.upload(content, "a", kind)
+            await client.download(file["file"], got := io.BytesIO())
+            assert got.getvalue() == (expected or content)
+
+
+async def test_an_mcp_servers_log(shop, tmp_path):
+    await hide(shop, "*")
+    entry = {
+        "jsonrpc": "2.0",
+        "method": "notifications/message",
+        "params": {"level": "error", "data": PERSON},
+    }
+    asked = {"name": "up__act", "arguments": {"first": [entry]}}
+    asked["_meta"] = {"io.modelcontextprotocol/logLevel": "info"}
+    async with http_server(tmp_path) as server:
+        await register(shop, server.where, overrides={"act": {"effect": "read"}})
+        async with posted(shop, NEW, message(NEW, "tools/call", asked)) as response:
+            assert (await next_event(response))["params"]["data"] == SHOWN
+
+
+async def test_a_shared_connector_is_redacted_by_its_callers_policy_alone(shop, gateway, upstream):
+    await shop.register(action("get", "GET", cache_ttl=60))
+    upstream.on("/get", PERSON)
+    async with new_tenant(gateway, upstream) as other:
+        await shop.admin("POST", "connectors/crm/share", {"tenant": other.name}, tenant=shop.name)
+        for hiding, seeing in ((shop, other), (other, shop)):
+            await hide(hiding, "get")
+            await seeing.admin("PUT", f"tenants/{seeing.name}/policy", {})
+            assert [(await each.invoke("get")).data for each in (hiding, seeing)] == [SHOWN, PERSON]
+
+
+async def test_a_trusted_value_is_known_though_it_is_hidden_and_its_marker_is_not(shop, upstream):
+    await shop.register(action("get", "GET"), action("ring", "GET"))
+    upstream.on("/get", {"phone": PHONE})
+    policy = {
+        "rules": [{"name": "strangers", "actions": ["ring"], "unless_known": "params.to", "then": "deny"}],
+        "trusted": [{"actions": ["get"], "fields": ["phone"]}],
+        "redact": [{"actions": ["get"], "kinds": ["phone"]}],
+    }
+    await shop.admin("PUT", f"tenants/{shop.name}/policy", policy)
+    await flow(shop, step("get"), step("ring", params="{to: steps.get.phone}"))
+
+    marker = (await shop.invoke("get", session_id="a")).data["phone"]
+    assert (await shop.invoke("ring", {"to": marker}, session_id="a")).error.code == "denied"
+    assert (await shop.invoke("flow", session_id="b", wait=30)).ok

@@ -116,3 +116,17 @@ def test_a_stream_hides_the_same_however_it_is_split():
             out = streamed(parts)
             assert (len(out), "".join(each["text"] for each in out)) == (len(parts), ALL.value(text))
     assert streamed(["13812345678", "13912345678"]) == ["[redacted:phone]"] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('name,Salary\n"Lee, ""A""\nJr","9,000"\nBo,1\n', 'name,Salary\n"Lee, ""A""\nJr",#\nBo,#\n'),
+        ('\ufeff"salary";name\r\n9,5;Ann\r\n;Bo', '\ufeff"salary";name\r\n#;Ann\r\n;Bo'),
+        ("name\tsalary\nAnn\t9000", "name\tsalary\nAnn\t#"),
+        ("Her salary, they say\nis good, too", None),
+        ("name,salary_band\nAnn,3", None),
+    ],
+)
+def test_a_field_is_found_as_a_column(text, shown):
+    assert redactor(fields=["salary"]).value(text) == (shown or text).replace("#", "[redacted:field]")

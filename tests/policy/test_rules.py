@@ -166,7 +166,7 @@ async def test_a_lookup_uses_the_users_own_account(shop):
     ]
 
 
-async def test_a_resource_is_refused_rather_than_held(shop):
+async def test_a_resource_or_prompt_is_refused_rather_than_held(shop):
     async with serving_library() as library:
         library.shelf["lib://a"] = "text"
         await register(shop, library.where)
@@ -174,4 +174,34 @@ async def test_a_resource_is_refused_rather_than_held(shop):
         async with official_client(shop, NEW) as client:
             with pytest.raises(MCPError, match="rule ask does not allow"):
                 await client.read_resource("reach://mcp/up/lib://a")
+            with pytest.raises(MCPError, match="rule ask does not allow"):
+                await client.get_prompt("up__review", {"book": "lib://a"})
     assert await shop.admin("GET", "approvals", tenant=shop.name) == []
+
+
+async def test_no_rule_stops_the_steps_of_an_undo(shop):
+    await shop.register(action("unx"), name="base")
+    await flow(shop, step("unx"), name="undo")
+    await shop.register(action("x", compensate={"action": "undo"}))
+    await flow(shop, step("x"), {"id": "check", "require": "params.ok"})
+    await set_rules(shop, NO | {"actions": ["un*"]})
+
+    assert (await shop.invoke("flow", wait=60)).status == "business_error"
+    assert ((await shop.invoke("undo")).error.code, paths(shop)) == ("denied", ["x", "unx"])
+
+
+async def test_a_fallbacks_step_is_recorded_though_an_undo_called_its_action_first(shop):
+    await shop.register(action("read", "GET"), action("send"), name="base")
+    await flow(shop, step("read"), step("send"), name="both")
+    await shop.register(
+        action("x", compensate={"action": "both"}), action("y", fallback={"action": "both"}), retry={"max": 0}
+    )
+    await flow(shop, step("x"), {"id": "check", "require": "params.ok"})
+    await set_rules(shop, NO | {"actions": ["send"], "after": ["read"]})
+    shop.upstream.on("/y", answer(status=429))
+    await shop.invoke("flow", wait=60)
+
+    _, session = await shop.request("POST", "/v1/sessions")
+    await shop.invoke("y", wait=60, **session)
+
+    assert paths(shop) == ["x", "read", "send", "y", "read"]

@@ -293,6 +293,29 @@ async def test_a_first_apply_gives_the_policys_doubts_and_no_false_alarm(shop, c
     assert warning.endswith("write *@example.com")
 
 
+async def test_an_unchanged_apply_does_not_free_what_may_be_a_new_name(shop, command, tmp_path):
+    (folder := tmp_path / shop.name).mkdir()
+    (folder / "tenant.yaml").write_text("policy: policy.yaml\nconnectors: [{file: crm.yaml}]")
+    (folder / "policy.yaml").write_text(json.dumps({"rules": [rule(actions=["order.*"], when="`false`")]}))
+    for version, *served in (("1.0.0", refund()), ("2.0.0",), *[("3.0.0", refund("repay"))] * 2):
+        manifest = {"kind": "http", "name": "crm", "version": version, "base_url": shop.upstream.url}
+        (folder / "crm.yaml").write_text(json.dumps(manifest | {"actions": [get(), *served]}))
+        report = json.loads(await command(apply, tmp_path, as_json=True))
+
+    assert ("until `policy set`" in str(report["warnings"]), await code(shop, "repay")) == (True, "denied")
+    await command(policies.set_policy, folder / "policy.yaml", shop.name)
+    assert await code(shop, "repay") == "success"
+
+
+async def test_unchecked_takes_what_is_yet_to_come_but_not_what_could_never_work(shop):
+    path = f"tenants/{shop.name}/policy"
+    with pytest.raises(AdminRefused, match="patterns"):
+        await shop.admin("PUT", path, {"redact": [{"actions": ["*"], "patterns": ["("]}]}, unchecked="true")
+    await shop.admin("PUT", path, {"rules": [rule(when="params.knd == 'wire'")]}, unchecked="true")
+    await shop.register(refund())
+    assert await code(shop, kind="card") == "denied"
+
+
 async def test_the_console_tests_a_text_and_saves_it_unless_somebody_came_between(shop, command, tmp_path):
     await shop.register(refund())
     await code(shop, kind="wire")

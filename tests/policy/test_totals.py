@@ -5,8 +5,10 @@ import json
 from collections import Counter
 from contextlib import suppress
 
+import pytest
+
 from tests.support.gateway import AdminRefused, Tenant, action, new_tenant
-from tests.support.upstream import answer, hang_up
+from tests.support.upstream import answer, eventually, hang_up
 from tests.workflows.flows import end_of
 
 
@@ -131,3 +133,17 @@ async def test_two_nodes_share_a_total(postgres_gateway, own_gateway, upstream):
         for order in range(12):
             calls = [pay(node, 60 + n, order) for n, node in enumerate([shop, there] * 3)]
             assert Counter(map(told, await asyncio.gather(*calls))) == {"success": 1, "denied": 5}
+
+
+async def test_schedules_and_writes_that_may_be_repeated_count(shop):
+    await shop.register(action("pay", duplicate_window=0), action("put", "PUT", effect="idempotent"))
+    params = {"amount": 40, "order": 1}
+    yearly = {"name": "yearly", "app": "agent", "action": "pay", "params": params, "cron": "0 0 1 7 *"}
+    await shop.admin("POST", "schedules", yearly | {"tenant": shop.name})
+    await set_rules(shop, cap(actions=["pay", "put"]))
+
+    await shop.admin("POST", "schedules/yearly/run", tenant=shop.name)
+    await eventually(lambda: shop.admin("GET", "tasks", tenant=shop.name, state="SUCCEEDED"))
+    assert [told(await pay(shop, 40, name="put")) for _ in range(2)] == ["success", "denied"]
+    with pytest.raises(AdminRefused, match="rule cap does not allow"):
+        await shop.admin("POST", "schedules/yearly/run", tenant=shop.name)

@@ -83,7 +83,7 @@ async def test_only_true_meets_a_requirement_and_what_came_before_is_undone(shop
         assert (reply.status, reply.error.code) == ("business_error", "requirement_not_met")
         assert reply.error.message.startswith("Not for you. These steps were undone: x.")
     assert paths(shop) == ["x", "unx"] * 3
-    assert list((await shop.invoke("flow", {"ok": True}, app=app, wait=60)).data) == ["x", "b"]
+    assert list((await shop.invoke("flow", {"ok": True}, app=app, wait=60)).data) == ["b"]
 
 
 async def test_a_wrong_requirement_is_refused_at_registration(shop):
@@ -188,3 +188,30 @@ async def test_a_shared_one_lends_only_its_owners_actions_and_with_each_tenants_
         assert paths(shop) == []
         assert await released_by_the_owner("1.2.0") == 403
         assert len(await shop.admin("GET", "audit", tenant=other.name, change="connector.lend")) == 2
+
+
+async def test_a_lent_job_is_polled_and_each_version_lends_only_its_own_steps(shop):
+    shop.upstream.on("/export", answer({"id": 7}, 202))
+    shop.upstream.on("/status", {"done": True, "rows": 52})
+    poll = {"action": "status", "done": "data.done", "result": "{rows: data.rows}", "interval": 0.1}
+    await shop.register(action("export", deferred={"poll": poll}), action("status", "GET"), action("b"))
+    await flow(shop, step("export"), scopes="own")
+    app = await shop.new_app("flow")
+
+    async def run():
+        return await shop.invoke("flow", app=app, wait=60, allow_duplicate=True)
+
+    first = await run()
+    assert first.data == {"export": {"rows": 52}}
+    _, trace = await shop.request("GET", f"/v1/traces/{first.trace_id}", app)
+    assert {each["action"] for each in trace["calls"]} == {"flow"}
+
+    spec = {"name": "flow", "description": "Does it all.", "input_schema": {"type": "object"}}
+    spec |= {"scopes": "own", "steps": [step("b")]}
+    text = json.dumps({"kind": "workflow", "name": "flow", "version": "2.0.0", "actions": [spec]})
+    body = {"tenant": shop.name, "filename": "flow.json", "text": text, "canary_percent": 100}
+    await shop.admin("POST", "connectors", body)
+    assert list((await run()).data) == ["b"]
+    await shop.admin("POST", "connectors/flow/rollback", tenant=shop.name)
+    assert list((await run()).data) == ["export"]
+    assert [(await shop.invoke(name, app=app)).error.code for name in ("b", "status")] == ["forbidden"] * 2

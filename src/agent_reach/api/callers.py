@@ -41,10 +41,10 @@ async def own_task(
 ) -> TaskRecord:
     """An app, or a proven user of it, sees only its own tasks, by whichever route it asks.
 
-    Those that were made with lent scopes are their workflow's.
+    Those that were made with lent scopes or redacted values are their workflow's.
     """
     task = await services.ledger.by_id(task_id)
-    if task is None or task.owner != principal.as_owner or task.call.origin.lent:
+    if task is None or task.owner != principal.as_owner or task.call.origin.is_private:
         raise not_theirs("task")
     await services.tracker.reading_task(principal, session_id, task)
     return task

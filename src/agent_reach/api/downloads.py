@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import hashlib
 import logging
 import re
 import unicodedata
@@ -10,11 +11,12 @@ from contextlib import aclosing
 from typing import Any
 from urllib.parse import quote
 
+from msgspec.structs import replace
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from agent_reach.files.file import StoredFile
-from agent_reach.files.store import FileStore
+from agent_reach.files.store import FileStore, chunks_of
 from agent_reach.protocol.files import ANY_BYTES, is_media_type
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,18 @@ async def download(file_store: FileStore, file: StoredFile, allowed: Callable[[]
     parts = file_store.read(file)
     # Ahead of the status line, so that a file that cannot be read at all gets a refusal.
     return _Download(file, await anext(parts, b""), parts, allowed)
+
+
+async def download_of(content: bytes, file: StoredFile, allowed: Callable[[], bool]) -> Response:
+    """As `download`, with other bytes in the place of the file's own."""
+
+    async def parts() -> AsyncGenerator[bytes, None]:
+        async for part in chunks_of(content):
+            yield part
+
+    digest = await asyncio.to_thread(hashlib.sha256, content)
+    file, rest = replace(file, size=len(content), sha256=digest.hexdigest()), parts()
+    return _Download(file, await anext(rest, b""), rest, allowed)
 
 
 def disposition(name: str) -> str:

@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 
 from agent_reach.api.base import REFUSALS, Caller, guarded_by
 from agent_reach.api.callers import authenticate, session_in
-from agent_reach.api.downloads import BINARY, download
+from agent_reach.api.downloads import BINARY, download, download_of
 from agent_reach.api.invoke import request_of
 from agent_reach.api.services import Services
 from agent_reach.api.wire import (
@@ -27,6 +27,7 @@ from agent_reach.api.wire import (
     respond,
     too_many_large,
 )
+from agent_reach.calls.redacted_files import redacted_file
 from agent_reach.files.file import StoredFile
 from agent_reach.identity.authentication import Principal
 from agent_reach.observe.logs import current_trace
@@ -69,6 +70,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
         """The bytes of one of the app's files, as an attachment. Its id is what follows `reach://files/`."""
         file = await own_file(services, caller, file_id)
         await services.tracker.reading_file(caller, session_in(request.headers), file)
+        redactor = services.whole_results.redactor_for(file, caller)
+        if redactor and (
+            shown := await redacted_file(services.file_store, file, caller.app.tenant, redactor)
+        ):
+            return await download_of(shown, file, lambda: not caller.refusal())
         return await download(services.file_store, file, lambda: not caller.refusal())
 
     @router.post("/files/{file_id}/query", response_model=Reply, openapi_extra={"requestBody": _QUERY})

@@ -96,7 +96,9 @@ def _routes(services: Services) -> APIRouter:
         """The caller's own calls under this trace id, with their attempts."""
         user_key = caller.as_owner.user
         found = await services.traces.under(trace_id, app_id=caller.app.id, user_key=user_key)
-        if not (calls := [each for each in found if each["user_key"] == user_key and not each.get("lent")]):
+        if not (
+            calls := [each for each in found if each["user_key"] == user_key and not each.get("private")]
+        ):
             raise not_theirs("trace")
         shown = []
         for each in calls:

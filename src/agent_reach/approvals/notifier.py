@@ -86,7 +86,9 @@ class Notifier:
             "async",
             task.call.traceparent,
             tracestate=task.call.tracestate,
-            origin=Origin("notify", task_id=task.id, quotes=task.user_key),
+            origin=Origin(
+                "notify", task_id=task.id, quotes=task.user_key, private=task.call.origin.is_private
+            ),
             action=action,
             link=partial(_hand_over, notice),
         )

@@ -148,6 +148,8 @@ class Run(msgspec.Struct, eq=False):
     stalled: bool = False
     interrupted: Literal["cancelled", "stopping"] | None = None
 
+    # The policy may redact its result, or note it in the session.
+    guarded: bool = False
     # For what its system says before the result: chunks, progress, log and questions.
     redactor: Redactor | None = None
 

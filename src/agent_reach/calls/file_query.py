@@ -8,7 +8,6 @@ import codecs
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
-from email.message import Message
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -28,10 +27,12 @@ from agent_reach.calls.cuts import (
 )
 from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.redacted import REDACTED, UNCHECKED
+from agent_reach.calls.redacted_files import MAX_TEXT_BYTES, too_large_to_check
 from agent_reach.calls.room import Room
 from agent_reach.connectors.tolerant import codec_of
 from agent_reach.files.file import StoredFile
 from agent_reach.files.store import FileStore
+from agent_reach.files.text import codec_for, is_binary_type, is_garbled, label_of
 from agent_reach.identity.authentication import Principal
 from agent_reach.manifest.interpreter import interpret, parse
 from agent_reach.manifest.steps import OutOfSteps
@@ -49,14 +50,6 @@ from agent_reach.schema.results import cut_to_size
 
 MAX_JSON_BYTES = 32 * 1024 * 1024
 _SMALLEST_PAGE = 1024
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_BINARY = ("image/", "audio/", "video/", "font/", "application/pdf")
 _RULES = ParamRules(SCHEMA, {}, ())
 
 
@@ -89,13 +82,11 @@ class FileQueries:
         select, offset = (given.get("select") or "").strip() or ROOT, int(given.get("offset") or 0)
         [file] = await self._store.find(principal.as_owner, [PREFIX + given["file"].removeprefix(PREFIX)])
         await self._tracker.reading_file(principal, session_id, file)
-        label = Message()
-        label["content-type"] = file.content_type
-        kind, charset = label.get_content_type(), label.get_content_charset()
-        if kind.startswith(_BINARY) and not kind.endswith("+xml"):
+        kind, charset = label_of(file.content_type)
+        if is_binary_type(kind):
             raise _not_text(file)
-        if (codec := codec_of(charset or "utf-8")) is None:
-            raise Refusal("invalid_params", f"This file's charset, {clip(charset or '', 40)}, is not known.")
+        if (codec := codec_of(charset)) is None:
+            raise Refusal("invalid_params", f"This file's charset, {clip(charset, 40)}, is not known.")
         is_json = kind.endswith(("/json", "+json")) or file.name.lower().endswith(".json")
         if is_json and file.size > MAX_JSON_BYTES:
             raise Refusal(
@@ -103,12 +94,8 @@ class FileQueries:
                 f"This JSON is over {MAX_JSON_BYTES >> 20} MiB, which is too large to read in parts. "
                 "Ask the system for less, or pass the file on as it is.",
             )
-        if (redactor := self._redactor_for(file, principal)) and file.size > MAX_JSON_BYTES:
-            raise Refusal(
-                "too_large",
-                f"This text is over {MAX_JSON_BYTES >> 20} MiB, which is too large to check for values that "
-                "the policy hides. Ask the system for less, or pass the file on as it is.",
-            )
+        if (redactor := self._redactor_for(file, principal)) and file.size > MAX_TEXT_BYTES:
+            raise too_large_to_check()
         if not is_json and select != ROOT:
             raise Refusal("invalid_params", "This file is not JSON. Leave out `select` to read it as text.")
         tenant = principal.app.tenant
@@ -156,13 +143,13 @@ class FileQueries:
         async with aclosing(self._store.read(file, position)) as parts:
             async for part in parts:
                 if decoder is None:
-                    codec = codec if position else _codec_for(part, codec)
+                    codec = codec if position else codec_for(part, codec)
                     decoder = codecs.getincrementaldecoder(codec)("replace")
                     if state:
                         decoder.setstate(state)
                 position += len(part)
                 piece = await in_turn(tenant, len(part), decoder.decode, part, position == file.size)
-                if "\0" in piece or piece.count("\ufffd") > 1 + len(piece) // 100:
+                if is_garbled(piece):
                     raise _not_text(file)
                 text += piece[max(offset - count, 0) :]
                 count += len(piece)
@@ -178,10 +165,6 @@ class FileQueries:
         return reply
 
 
-def _codec_for(start: bytes, labelled: str) -> str:
-    return next((codec for mark, codec in _MARKS.items() if start.startswith(mark)), labelled)
-
-
 def _not_text(file: StoredFile) -> Refusal:
     return Refusal(
         "invalid_params",
@@ -195,8 +178,8 @@ def _of_redacted_text(
     raw: bytes, codec: str, file: str, select: str, offset: int, limit: int, redactor: Redactor
 ) -> Reply:
     """All of it is redacted for each page, so that no `offset` can start inside a value."""
-    text = raw.decode(_codec_for(raw, codec), "replace")
-    if "\0" in text or text.count("\ufffd") > 1 + len(text) // 100:
+    text = raw.decode(codec_for(raw, codec), "replace")
+    if is_garbled(text):
         return rejected(
             "invalid_params", "This file is not text. Pass its reference to a tool that takes a file."
         )
@@ -220,7 +203,7 @@ def _selected(
         hint = "Numbers go in backticks, and text in 'quotes'."
         return rejected("invalid_params", f"`select` is not a JMESPath expression ({cause}). {hint}")
     try:
-        codec = _codec_for(raw, codec)
+        codec = codec_for(raw, codec)
         whole = jsonio.loads(raw if codec.startswith("utf-8") else raw.decode(codec))
     except (jsonio.JsonError, UnicodeError) as error:
         return rejected("invalid_params", f"This file is not valid JSON: {clip(str(error), 200)}.")

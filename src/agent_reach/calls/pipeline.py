@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import TypeVar
 
+from agent_reach.calls.answering import Answering
 from agent_reach.calls.context import Request, Run
 from agent_reach.calls.layers.prepare import decoded
 from agent_reach.calls.layers.replay import Replay
-from agent_reach.calls.present import as_refusal, for_principal, present
 from agent_reach.calls.records import key_hash
 from agent_reach.calls.runner import CRASHED
 from agent_reach.calls.stack import Parts, Stacks
@@ -19,7 +18,6 @@ from agent_reach.catalog.versions import Action
 from agent_reach.ledger.task import QUESTIONS
 from agent_reach.observe.logs import current_tenant, current_trace, hiding, log
 from agent_reach.protocol.effects import reply_for
-from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.names import READ_RESULT
 from agent_reach.protocol.replies import Refusal, Reply
 
@@ -32,6 +30,7 @@ class Pipeline:
         self._parts = parts
         self.stacks = Stacks(parts, self.invoke, lambda run: self._replay.handle(run, True))
         self._replay = Replay(parts.ledger, parts.catalog, parts.watcher, parts.file_store, self.stacks.admit)
+        self._answer = Answering(parts).answer
         self._detached: set[asyncio.Future[None]] = set()
 
     async def serve(self, request: Request, respond: Respond[Reply]) -> None:
@@ -151,51 +150,6 @@ class Pipeline:
             return None
         require_permission(app, action)
         return action
-
-    async def _answer(
-        self, request: Request, run: Run | None, outcome: Reply, respond: Respond[Reply]
-    ) -> None:
-        if run is not None and run.caller.tenant in self._parts.policies.by_tenant:
-            outcome = await self._parts.tracker.answering(run, outcome)
-        parts, reply, action = self._parts, outcome, run.action if run else None
-        redactor = None
-        if parts.policies.by_tenant and run and request.origin.kind == "agent" and request.principal.is_agent:
-            redactor = parts.whole_results.redactions.of_run(run, outcome.degraded)
-        if run is not None and request.origin.kind not in QUESTIONS:
-            fields, whole_results = request.metadata.fields, parts.whole_results
-            told = run.as_told(outcome)
-            if told is None and (outcome.truncated or isinstance(outcome.data, Packed)):
-                reply = await whole_results.told(outcome, request.principal.as_owner, run.action, fields)
-            else:
-                reply = told or await run.compute(present, outcome, run.action, fields)
-                if reply.truncated and not redactor:
-                    reply.trace_id = request.trace_id
-                    await whole_results.name_file(reply, request.principal.as_owner, run.action)
-        reply.trace_id = request.trace_id
-        reply.version = reply.version or (action.version.number if action else None)
-        if request.trace_instead and run is not None:
-            request.trace_instead(run)
-        elif run is None or not run.traced:
-            regressed = None
-            if reply.status == "rejected" and parts.catalog.with_canary:
-                regressed = await parts.observer.regression(request, reply)
-            await parts.tracer.trace(request, run, reply, regressed)
-        if redactor and action:
-            # After the trace, which is for operators.
-            outcome = replace(outcome, trace_id=reply.trace_id, version=reply.version)
-            owner, fields = request.principal.as_owner, request.metadata.fields
-            true, reply = reply, await parts.whole_results.redacted(outcome, owner, action, fields, redactor)
-            reply.task_id = true.task_id
-        if reply.error:
-            if action and request.origin.kind == "agent":
-                reply = as_refusal(reply, action)
-            parts.tracer.log(request, run, reply)
-            if run is not None:
-                reply = parts.settling_links.added(reply, run.action, run.caller, request.origin)
-        if run is not None and run.in_crowd:
-            # Sending is a step of its own, as the kernel's work on it empties the caches.
-            await give_way()
-        await respond(for_principal(reply, action, request.principal))
 
     def _reply_after(self, error: Exception, request: Request, run: Run | None) -> Reply:
         task = run.task if run else None

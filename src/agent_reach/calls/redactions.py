@@ -6,12 +6,10 @@ from agent_reach.calls.context import Run
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.catalog.versions import Action
 from agent_reach.identity.apps import App
-from agent_reach.policy.redaction import MARKER, Redactor
+from agent_reach.policy.redaction import Redactor
 from agent_reach.policy.selection import TenantPolicy
 from agent_reach.policy.store import PolicyStore
-from agent_reach.protocol import jsonio
 from agent_reach.protocol.globs import any_of
-from agent_reach.protocol.replies import Refusal
 
 
 class Redactions:
@@ -44,17 +42,6 @@ class Redactions:
             return None
         action = self._catalog.served_to(app, name, None) if name else None
         return self.of(app, action, None, True) if action else _redactor(policy, None)
-
-    def refuse_markers(self, run: Run) -> None:
-        """A model that read a record and writes it back would overwrite what it never saw."""
-        if run.action.effect == "read" or run.request.origin.kind != "agent":
-            return
-        if self._redacting(run.caller.tenant) and (found := MARKER.search(jsonio.text(run.request.sent))):
-            raise Refusal(
-                "invalid_params",
-                f"The params hold {found[0]}, which stands for a value that is hidden from you. Sending it "
-                "would overwrite the real one. Leave that param or those words out, or ask the user.",
-            )
 
     def _redacting(self, tenant: str) -> TenantPolicy | None:
         policy = self._policies.by_tenant.get(tenant)

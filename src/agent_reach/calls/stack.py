@@ -29,6 +29,7 @@ from agent_reach.calls.layers.limit import Limits
 from agent_reach.calls.layers.pace import Pacer
 from agent_reach.calls.layers.policy import Judging
 from agent_reach.calls.layers.prepare import prepare
+from agent_reach.calls.layers.results import guard_result, refuse_markers
 from agent_reach.calls.layers.retry import retry
 from agent_reach.calls.layers.session import SessionTracker
 from agent_reach.calls.layers.switch import enabled, still_enabled
@@ -46,10 +47,10 @@ from agent_reach.files.store import FileStore
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.user_store import UserStore
 from agent_reach.ledger.store import Ledger
-from agent_reach.ledger.task import FOR_CALLER, QUESTIONS, Origin
+from agent_reach.ledger.task import QUESTIONS, Origin
 from agent_reach.ledger.watcher import Watcher
 from agent_reach.observe.alerts import Alerts
-from agent_reach.policy.selection import ActionPolicy, TenantPolicy
+from agent_reach.policy.selection import TenantPolicy
 from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.protocol.replies import Reply
@@ -109,43 +110,40 @@ class Stacks:
             parts.app_store, parts.ledger, parts.catalog, parts.tracer.masker, parts.whole_results, invoke
         )
         self._built = WeakKeyDictionary[
-            Action, dict[tuple[str, bool, TenantPolicy | None], tuple[Handler, Handler]]
+            Action, dict[tuple[str, bool, bool, TenantPolicy | None], tuple[Handler, Handler]]
         ]()
 
     def admit(self, run: Run) -> Awaitable[Reply]:
-        if self._parts.policies.by_tenant:
-            redactions = self._parts.whole_results.redactions
-            redactions.refuse_markers(run)
-            if run.request.stream or run.request.listener:
-                run.redactor = redactions.of_run(run)
         return self._for(run)[0](run)
 
     def execute(self, run: Run) -> Awaitable[Reply]:
         """For a task that was admitted earlier, and that a worker has claimed."""
-        if self._parts.policies.by_tenant:
-            run.redactor = self._parts.whole_results.redactions.of_run(run)
         return self._for(run)[1](run)
 
-    def _admission(
-        self, action: Action, origin: Origin, policy: ActionPolicy | None, execute: Handler
-    ) -> Handler:
+    def _admission(self, tenant: str, action: Action, origin: Origin, execute: Handler) -> Handler:
         """Decides whether a call runs."""
         parts, spec, asks = self._parts, action.spec, origin.kind in QUESTIONS
+        policy = parts.policies.for_action(tenant, action) if origin.is_for_caller else None
+        agents_write = origin.kind == "agent" and action.effect != "read"
         # Nothing but its own contract keeps the gateway from asking what happened, or from undoing it.
         for_app = not asks and origin.kind != "undo"
         has_breaker = (for_app or origin.kind == "lookup") and not action.calls
         names = action.version.manifest.credential_names()
-        unguarded = (policy.broken or "") if policy and origin.kind in FOR_CALLER else ""
-        watched = policy.watched_as if policy and origin.is_for_caller else frozenset()
+        unguarded = (policy.broken or "") if policy else ""
+        watched = policy.watched_as if policy else frozenset()
         return stacked(
+            # First, so that it holds whichever layer answers.
+            (self._guards_result(tenant, action, origin), guard_result(parts.whole_results.redactions)),
             (for_app, enabled(parts.catalog)),
             (broken_rule(action), refuse_broken(parts.alerts)),
             (unguarded, refuse_unguarded(parts.alerts, unguarded)),
+            # Before validation, which would only say that a marker is no number.
+            (agents_write and parts.policies.of(tenant).redact, refuse_markers),
             (True, prepare),
             # Before a person is asked, a limit is charged or the cache answers.
             (names or action.calls, accounts(parts.credential_store, names)),
             # Before fallback, limits and cache, so that none of them answers a call that it refuses or holds.
-            (policy and policy.rules and origin.kind in FOR_CALLER, self.judging.layer(policy)),
+            (policy and policy.rules, self.judging.layer(policy)),
             # Before fallback and cache, so that neither answers a call that a person must see.
             (action.approval and not asks and origin.kind != "notify", parts.holding.layer),
             (spec.fallback and origin.may_fall_back, self._fallbacks.when_refused),
@@ -194,21 +192,33 @@ class Stacks:
 
     def _for(self, run: Run) -> tuple[Handler, Handler]:
         origin = run.request.origin
-        key = origin.kind, origin.no_fallback, self._policies.get(run.caller.tenant)
+        key = origin.kind, origin.no_fallback, origin.undoing, self._policies.get(run.caller.tenant)
         try:
             return self._built[run.action][key]
         except KeyError:
             pass
         self._drop_outdated()
-        action, execute = run.action, self._execution(run.action, origin)
-        policy = self._parts.policies.for_action(run.caller.tenant, action)
-        found = self._admission(action, origin, policy, execute), execute
+        tenant, action, execute = run.caller.tenant, run.action, self._execution(run.action, origin)
+        guard = (
+            self._guards_result(tenant, action, origin),
+            guard_result(self._parts.whole_results.redactions),
+        )
+        found = self._admission(tenant, action, origin, execute), stacked(guard, inner=execute)
         self._built.setdefault(action, {})[key] = found
         return found
+
+    def _guards_result(self, tenant: str, action: Action, origin: Origin) -> bool:
+        if tenant not in self._policies or origin.kind in QUESTIONS:
+            return False
+        # The policy may name a step or a fallback instead, and which one is called depends on the caller.
+        if action.calls or action.spec.fallback:
+            return True
+        policy = self._parts.policies.for_action(tenant, action)
+        return bool(policy and (policy.redact or policy.trusted or policy.watched_as))
 
     def _drop_outdated(self) -> None:
         if self._built_for != self._policies:
             self._built_for, current = dict(self._policies), {None, *self._policies.values()}
             for stacks in self._built.values():
-                for key in [key for key in stacks if key[2] not in current]:
+                for key in [key for key in stacks if key[-1] not in current]:
                     del stacks[key]

@@ -53,8 +53,8 @@ class TraceView(TypedDict):
     agent_id: NotRequired[str | None]
     parent: NotRequired[dict[str, Any] | None]
     origin: NotRequired[str]
-    # It was made inside a workflow that has `scopes: own`.
-    lent: NotRequired[bool]
+    # Its app cannot see it: a workflow lent it scopes, or sent it values that the policy hides.
+    private: NotRequired[bool]
     mode: NotRequired[str]
     # The rules that asked for an approval. An action's own has the action's name.
     held_by: NotRequired[list[str]]

@@ -152,8 +152,8 @@ class Tracer:
         to_model = origin.kind in ("agent", "schedule")
         if not to_model:
             detail["origin"] = origin.kind
-            if origin.lent:
-                detail["lent"] = True
+            if origin.is_private:
+                detail["private"] = True
         return TraceEntry(
             quick_id(),
             request.trace_id,

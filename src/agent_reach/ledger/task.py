@@ -55,8 +55,19 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     quotes: str | None = None
     # A step's: its run is an undo, or a step of one.
     undoing: bool = False
-    # It is made inside a workflow that has `scopes: own`, so its app sees neither its task nor its trace.
+    # It is made inside a workflow that has `scopes: own`.
     lent: Lent | None = None
+    # It is, or serves, a step that was sent what the policy hides, and that may quote it in any form.
+    private: bool = False
+
+    def companion(self, kind: OriginKind, **more: Any) -> "Origin":
+        """That of a call which is made for this one."""
+        return Origin(kind, lent=self.lent, private=self.private, **more)
+
+    @property
+    def is_private(self) -> bool:
+        """Its app sees neither its task nor its trace."""
+        return self.private or self.lent is not None
 
     @property
     def is_for_caller(self) -> bool:

@@ -59,9 +59,17 @@ def problems_of(
         found += (each._replace(path=("rules", index, *each.path)) for each in own)
     for key in ("trusted", "redact"):
         for index, entry in enumerate(getattr(document, key)):
-            own = (*_fields(entry, actions), *(_redaction(entry) if isinstance(entry, Redaction) else ()))
-            found += (each._replace(path=(key, index, *each.path)) for each in own)
-    return list(dict.fromkeys(found))
+            found += (each._replace(path=(key, index, *each.path)) for each in _fields(entry, actions))
+    return list(dict.fromkeys([*found, *own_problems(document)]))
+
+
+def own_problems(document: PolicyDocument) -> list[Problem]:
+    """Those that nothing which is registered later can mend."""
+    return [
+        each._replace(path=("redact", index, *each.path))
+        for index, entry in enumerate(document.redact)
+        for each in _redaction(entry)
+    ]
 
 
 def unmatched(document: PolicyDocument, actions: Collection[str]) -> Iterator[Problem]:

@@ -27,6 +27,7 @@ _SECONDS, _A_TEXT, _A_CHARACTER = 0.1, 5e-5, 5e-7
 _SEPARATORS = re.compile(r"[\s_-]")
 _REFERENCE = re.compile(r"reach://files/[0-9a-f]{32}")
 _VALUE = re.compile(r"""\\".*?(?:\\"|\Z)|"(?:[^"\\]|\\.)*+"?|'[^']*+'?|(?:[^\n,;&<}]|,(?=\d))*+""", re.S)
+_CELLS = [re.compile(rf'((?:\ufeff?"(?:[^"]|"")*+")?[^{each}\n]*+)({each}|\n|\Z)') for each in ",;\t"]
 _OPEN_NUMBER = re.compile(r"(?:[+(]|[+(]{0,2}[0-9][0-9 ./()Xx-]{0,40})\Z")
 _OPEN_IBAN = re.compile(r"(?<![0-9A-Za-z])[A-Za-z](?:[A-Za-z](?:[0-9](?:[0-9][0-9A-Za-z -]{0,38})?)?)?\Z")
 _OPEN_EMAIL = re.compile(r"[0-9A-Za-zÀ-ɏ_.%+'@-]++\Z")
@@ -126,6 +127,8 @@ class Scan:
         spans: list[Span] = list(self._kinds.found_in(plain, redactor.kinds, label)) if redactor.kinds else []
         if redactor.fields and (":" in plain or "=" in plain or ">" in plain):
             spans += self._named(plain)
+        if redactor.fields and "\n" in plain:
+            spans += _columns(plain, redactor.fields)
         if self._patterns:
             for form in {text, plain}:
                 spans += [(start, end, "pattern") for start, end in self._matches(form, False)]
@@ -174,6 +177,25 @@ class Scan:
             found += pattern.spans(text, self._left, partial=partial)
             self._left -= time.thread_time() - began
         return found
+
+
+def _columns(text: str, fields: frozenset[str]) -> Iterator[Span]:
+    """The cells below a first line that names a field, as in CSV."""
+    header = _folded(text[: text.index("\n")])
+    if not any(each in header for each in fields):
+        return
+    for cells in _CELLS:
+        hidden, column, in_header = set[int](), 0, True
+        for cell in cells.finditer(text):
+            if in_header and _folded(cell[1].strip('\ufeff" \r')) in fields:
+                hidden.add(column)
+            elif column in hidden and (value := cell[1].rstrip("\r")):
+                yield cell.start(), cell.start() + len(value), "field"
+            column += 1
+            if cell[2] == "\n":
+                if not hidden:
+                    break
+                column, in_header = 0, False
 
 
 def _end_of_value(text: str, name: re.Match[str]) -> int:

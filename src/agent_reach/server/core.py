@@ -172,7 +172,7 @@ def build_core(
         holding=Holding(app_store, idp_store, alerts, public_url),
     )
     pipeline = Pipeline(parts)
-    invoke, companions = pipeline.invoke, Companions(catalog, masker)
+    invoke, companions = pipeline.invoke, Companions(catalog, masker, whole_results.redactions)
     worker = Worker(database, revision, node, parts, recorder, pipeline.stacks.execute)
     recovery = Recovery(database, ledger, node, clock, catalog, recorder)
     notices = Notices(database, cipher, parts, recorder)

@@ -8,12 +8,15 @@ from agent_reach.calls.context import Request, Run
 from agent_reach.calls.layers.accounts import NOBODY
 from agent_reach.calls.layers.prepare import prepared, require_sendable
 from agent_reach.calls.masking import Masker
+from agent_reach.calls.redactions import Redactions
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.ledger.task import Origin, OriginKind
+from agent_reach.ledger.task import OriginKind
 from agent_reach.manifest.expressions import ExpressionError, json_of
 from agent_reach.manifest.models import Compensate, Poll, Reconcile
+from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.requests import Metadata
+from agent_reach.schema.budget import OverBudget
 from agent_reach.schema.repair import EMPTY
 
 # Under the lease of a claimed check.
@@ -25,7 +28,8 @@ _ORIGINS: dict[type[Rule], OriginKind] = {Reconcile: "probe", Poll: "poll", Comp
 
 
 class Companions:
-    def __init__(self, catalog: Catalog, masker: Masker) -> None:
+    def __init__(self, catalog: Catalog, masker: Masker, redactions: Redactions) -> None:
+        self._redactions = redactions
         self._catalog = catalog
         self._masker = masker
 
@@ -36,6 +40,15 @@ class Companions:
             return replace(self._request(write, rule, data), inherited=mask.values)
         except Refusal as refusal:
             raise Refusal("invalid_params", mask.clean(str(refusal))) from None
+
+    def _has_hidden(self, write: Run, data: Any) -> bool:
+        if (redactor := self._redactions.of_run(write)) is None:
+            return False
+        try:
+            # A workflow's result may hold a hidden value under any name.
+            return bool(write.action.calls) or isinstance(data, Packed) or redactor.value(data) != data
+        except OverBudget:
+            return True
 
     def _request(self, write: Run, rule: Rule, data: Any) -> Request:
         asked, kind = write.request, _ORIGINS[type(rule)]
@@ -64,6 +77,9 @@ class Companions:
         if not action.spec.internal and (empty := [name for name, value in params.items() if value is None]):
             raise Refusal("invalid_params", f"`{rule.params}` gives no value for {empty[0]}.")
         about, timeout = asked.metadata, PROBE_TIMEOUT if kind == "probe" else None
+        origin = asked.origin.companion(kind, task_id=write.task_id, serves=write.holders)
+        if kind == "undo" and self._has_hidden(write, data):
+            origin = replace(origin, private=True)
         request = Request(
             asked.principal,
             action.name,
@@ -73,7 +89,7 @@ class Companions:
             "async" if kind == "undo" else "sync",
             asked.traceparent,
             tracestate=asked.tracestate,
-            origin=Origin(kind, task_id=write.task_id, serves=write.holders, lent=asked.origin.lent),
+            origin=origin,
             action=action,
             accounts=dict.fromkeys(write.action.version.manifest.credential_names(), NOBODY)
             | write.admitted.accounts,

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from agent_reach.calls.masking import Mask
+from agent_reach.ledger.task import Origin
 from agent_reach.protocol.replies import STATE_LOST, Reply, ReplyError, Status
 from agent_reach.workflows.steps import Steps, StepTask
 
 _NAMED = 5
+_WITHHELD = "Its message may quote what the policy hides. An operator can read it in the trace."
 _NOTHING_LEFT = "Nothing is left in place."
 
 
@@ -21,9 +23,15 @@ class Cause:
     step: str | None = None
 
 
-def cause_in(place: str, action: str, reply: Reply, mask: Mask) -> Cause:
+def cause_in(place: str, action: str, origin: Origin, reply: Reply, mask: Mask) -> Cause:
     assert reply.error is not None
     said = mask.clean(reply.error.message)
+    if origin.lent and reply.status == "rejected" and reply.error.code in ("invalid_params", "not_found"):
+        # These quote the params, which may come from a result that the app may not see.
+        said = "Its params were refused. An operator can see why in the trace."
+    # A rule's refusal quotes no value.
+    elif origin.private and (reply.status, reply.error.code) != ("rejected", "denied"):
+        said = _WITHHELD
     # True of the step, but perhaps not of the run.
     said = said.partition(" Nothing was changed.")[0].removesuffix(f" {_NOTHING_LEFT}")
     system = reply.status == "system_error" or reply.error.code in ("rate_limited", "unavailable")

@@ -1,26 +1,25 @@
 """What a workflow does next, given how far its steps have come. Pure."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from typing import Any
 
 from agent_reach.calls.present import present_to_steps
-from agent_reach.calls.redacted import DERIVED, redacted
+from agent_reach.calls.redacted import DERIVED
 from agent_reach.catalog.versions import Action
 from agent_reach.connectors.workflow.manifest import Step, Workflow
 from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.manifest.expressions import ExpressionError, evaluate, json_of
 from agent_reach.policy.comparisons import Unordered, strictly
 from agent_reach.policy.redaction import Redactor, differences
-from agent_reach.protocol.jsonio import Packed, map_leaves, packed, text
+from agent_reach.protocol.jsonio import Packed, packed, text
 from agent_reach.protocol.replies import SCRUBBED, Reply
 from agent_reach.schema.budget import OverBudget
+from agent_reach.workflows.agent_view import AgentView
 
 # How many items of one `for_each` are under way at once.
 ITEMS_AT_ONCE = 8
-_WORD = re.compile(r"\w+(?:[.-]\w+)*", re.ASCII)
 
 
 class Impasse(Exception):
@@ -49,6 +48,8 @@ class Start:
     place: str
     action: str
     params: dict[str, Any] | Packed
+    # Its params were made from what the policy hides.
+    private: bool = False
 
 
 @dataclass(slots=True)
@@ -94,7 +95,7 @@ def next_for(
     redactors: Mapping[str, Redactor | None],
 ) -> list[Start] | Reply | Unmet:
     """The steps to start, or the run's success. What is large in either is `Packed`. Raises `Impasse`."""
-    facts = facts | {"meta": {step.id: _meta_of(step, done) for step in workflow.steps}}
+    facts = facts | {"meta": _metas(workflow, done)}
     course = course_of(
         workflow, facts, begun, {place: present_to_steps(*step) for place, step in done.items()}
     )
@@ -104,10 +105,13 @@ def next_for(
     if len(course.results) < len(workflow.steps):
         for start in course.starts if scrubbed else ():
             _require_no_marker(workflow, start, scrubbed[0])
-        return [replace(start, params=packed(start.params)) for start in course.starts]
+        starts = course.starts
+        if starts and any(redactors.values()):
+            starts = _with_privacy(workflow, facts, begun, starts, done, redactors)
+        return [replace(start, params=packed(start.params)) for start in starts]
     results = {step.id: course.results[step.id] for step in workflow.in_order if step.action}
     try:
-        data = json_of(workflow.output, facts | {"steps": results}) if workflow.output else results
+        data = _output(workflow, facts, results)
     except ExpressionError as error:
         return Reply("success", warnings=[f"Every step was done, but the output could not be made: {error}."])
     paged = {place.partition("[")[0] for place, (reply, _) in done.items() if "next" in (reply.meta or ())}
@@ -129,6 +133,25 @@ def _require_no_marker(workflow: Workflow, start: Start, source: str) -> None:
         )
 
 
+def _with_privacy(
+    workflow: Workflow,
+    facts: dict[str, Any],
+    begun: Collection[str],
+    starts: list[Start],
+    done: Mapping[str, tuple[Reply, Action]],
+    redactors: Mapping[str, Redactor | None],
+) -> list[Start]:
+    """Marks the steps that would be sent other params, had earlier ones given only what an agent may see."""
+    try:
+        view = AgentView(done, redactors)
+        shown = {place: reply.data for place, (reply, _) in view.done.items()}
+        course = course_of(workflow, facts | {"meta": _metas(workflow, view.done)}, begun, shown)
+        harmless = {each.place: view.without_echoes(each.params) for each in course.starts}
+    except (Impasse, OverBudget, ValueError):
+        harmless = {}
+    return [replace(each, private=each.params != harmless.get(each.place)) for each in starts]
+
+
 def _derived(
     workflow: Workflow,
     facts: dict[str, Any],
@@ -142,42 +165,27 @@ def _derived(
     So a hidden value stays hidden when `output` renames it or computes with it.
     """
     try:
-        seen, hidden = {}, set[str]()
-        for place, (reply, action) in done.items():
-            reply = replace(reply, data=present_to_steps(reply, action))
-            seen[place] = redacted(reply, redactor) if (redactor := redactors[place]) else reply, action
-            if redactor:
-                hidden |= _leaves(reply.data) - _leaves(seen[place][0].data)
-        shown = dict(results)
+        view, shown = AgentView(done, redactors), dict(results)
         for step in workflow.steps:
             if step.for_each and results.get(step.id):
-                shown[step.id] = [seen[f"{step.id}[{at}]"][0].data for at in range(len(results[step.id]))]
-            elif step.id in seen:
-                shown[step.id] = seen[step.id][0].data
-        metas = {step.id: _meta_of(step, seen) for step in workflow.steps}
-        other = (
-            json_of(workflow.output, facts | {"steps": shown, "meta": metas}) if workflow.output else shown
-        )
+                shown[step.id] = [
+                    view.done[f"{step.id}[{at}]"][0].data for at in range(len(results[step.id]))
+                ]
+            elif step.id in view.done:
+                shown[step.id] = view.done[step.id][0].data
+        other = _output(workflow, facts | {"meta": _metas(workflow, view.done)}, shown)
         # What is found again in the output needs no place, and keeps the text around it.
         for redactor in filter(None, set(redactors.values())):
             data, other = redactor.value(data), redactor.value(other)
-        # A later step may give back, under another name, a value that it was passed.
-        other = map_leaves(other, lambda leaf: None if _is_among(leaf, hidden) else leaf)
-        return differences(data, other)
+        return differences(data, view.without_echoes(other))
     except (ExpressionError, OverBudget, ValueError):
         return True
 
 
-def _leaves(value: Any) -> set[str]:
-    """Shorter ones would be met again by chance."""
-    found: list[Any] = []
-    map_leaves(value, found.append)
-    return {str(each) for each in found if not isinstance(each, bool | None) and len(str(each)) >= 4}
-
-
-def _is_among(leaf: Any, values: set[str]) -> bool:
-    whole = str(leaf).removesuffix(".0")
-    return str(leaf) in values or whole in values or not values.isdisjoint(_WORD.findall(whole))
+def _output(workflow: Workflow, facts: dict[str, Any], results: dict[str, Any]) -> Any:
+    if workflow.output:
+        return json_of(workflow.output, facts | {"steps": results})
+    return {name: each for name, each in results.items() if name not in workflow.kept_inside}
 
 
 def is_through(workflow: Workflow, done: Collection[str]) -> bool:
@@ -196,6 +204,10 @@ def _is_met(step: Step, facts: dict[str, Any]) -> bool:
         return step.require is not None and strictly(step.require, facts) is True
     except (ExpressionError, Unordered):
         return False
+
+
+def _metas(workflow: Workflow, done: Mapping[str, tuple[Reply, Action]]) -> dict[str, Any]:
+    return {step.id: _meta_of(step, done) for step in workflow.steps}
 
 
 def _meta_of(step: Step, done: Mapping[str, tuple[Reply, Action]]) -> Any:

@@ -158,7 +158,7 @@ class WorkflowDriver:
             return Cause("interrupted", message, system=True, step=late)
         for step in turn.steps.forward.values():
             if step.failed:
-                return cause_in(step.place, step.task.action, step.reply, step.mask)
+                return cause_in(step.place, step.task.action, step.task.call.origin, step.reply, step.mask)
         if turn.run.cancelled:
             return Cause("cancelled", "The task was cancelled.")
         if self._catalog.is_disabled(turn.own.action.version):
@@ -262,6 +262,7 @@ class WorkflowDriver:
                 undoing=not asked.origin.is_for_caller,
                 owner=None if workflow.version.tenant == app.tenant else workflow.version.tenant,
                 lent=lent_to_steps(workflow, asked.origin.lent, is_undo=asked.origin.kind == "undo"),
+                private=asked.origin.private or start.private,
             ),
             inherited=asked.inherited,
             accounts=turn.own.admitted.accounts or None,
@@ -289,12 +290,7 @@ class WorkflowDriver:
             if waited + wait <= _MAX_REFUSED and reply.error.details != {"reason": "disabled"}:
                 turn.rest = min(turn.rest, wait)
                 return None
-        if step.origin.lent and reply.error.code in ("invalid_params", "not_found"):
-            # These quote the params, which may come from a result that the app may not see.
-            reply = rejected(
-                reply.error.code, "Its params were refused. An operator can see why in the trace."
-            )
-        return cause_in(start.place, start.action, reply, self._masker.of(turn.own))
+        return cause_in(start.place, start.action, step.origin, reply, self._masker.of(turn.own))
 
     def _link(self, turn: _Turn, place: str, tx: Transaction, task: TaskRecord) -> None:
         runs.link(turn.run, place, 0, tx, task)

@@ -3,29 +3,25 @@
 import base64
 from contextlib import suppress
 from dataclasses import replace
-from email.message import Message
 from functools import partial
 from typing import Any
 
 from agent_reach.api.services import Services
 from agent_reach.calls.context import Request
-from agent_reach.calls.redacted import UNCHECKED
+from agent_reach.calls.redacted_files import redacted_file
 from agent_reach.calls.room import Room
 from agent_reach.files.file import StoredFile
+from agent_reach.files.text import is_binary_type, is_text_type, label_of
 from agent_reach.identity.authentication import Principal
-from agent_reach.net.offload import OffloadFailed, in_turn, offload
-from agent_reach.policy.redaction import Redactor
-from agent_reach.protocol import jsonio
+from agent_reach.net.offload import in_turn
 from agent_reach.protocol.files import PREFIX, references_in
 from agent_reach.protocol.names import READ_RESULT
 from agent_reach.protocol.replies import Refusal, Reply
 from agent_reach.protocol.resource_uris import MAX_READ_BYTES
-from agent_reach.schema.budget import OverBudget
 
 # As base64, such a file is as large as a server's resource may be.
 MAX_FILE_BYTES = MAX_READ_BYTES * 3 // 4
 _MAX_LINKS = 20
-_TEXT_ENDINGS = ("json", "xml", "yaml", "javascript", "/sql", "/toml")
 
 
 def with_downloads(services: Services, principal: Principal, reply: Reply) -> Reply:
@@ -51,43 +47,27 @@ async def _read(services: Services, request: Request, reference: str) -> Reply:
             f"This file has {file.size:,} bytes, and a resource at most {MAX_FILE_BYTES:,}. "
             f"Download it from /v1/files/{file.id}, or pass its reference to a tool.",
         )
+    redactor = services.whole_results.redactor_for(file, principal)
+    raw = await redacted_file(services.file_store, file, tenant, redactor) if redactor else None
     room = Room(tenant, urgent=False)
     try:
         await room.make(size := max(file.size, 1), size)
-        raw = b"".join([part async for part in services.file_store.read(file)])
+        raw = raw or b"".join([part async for part in services.file_store.read(file)])
         content = await in_turn(tenant, size, _content, file, raw)
-        if redactor := services.whole_results.redactor_for(file, principal):
-            elsewhere = offload if size > jsonio.LARGE_BYTES else in_turn
-            content = await elsewhere(tenant, size, _redacted, file, content, redactor)
-    except (OverBudget, OffloadFailed):
-        raise Refusal("too_large", UNCHECKED) from None
     finally:
         room.leave()
-    if not content:
+    # Such as an archive, whose texts are not checked.
+    if redactor and "blob" in content and not is_binary_type(label_of(file.content_type)[0]):
         raise Refusal("forbidden", f"The policy may hide values in this file. Read it with {READ_RESULT}.")
     if refusal := principal.refusal():
         raise refusal
     return Reply("success", {"contents": [{"uri": file.reference, "mimeType": file.content_type, **content}]})
 
 
-def _redacted(file: StoredFile, content: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
-    """Empty for bytes that may be a text which was not decoded."""
-    if "text" not in content:
-        kind = file.content_type.partition(";")[0].lower()
-        return content if kind.startswith(("image/", "audio/", "video/", "application/pdf")) else {}
-    try:
-        return {"text": jsonio.text(redactor.value(jsonio.loads(content["text"])))}
-    except jsonio.JsonError:
-        return {"text": redactor.value(content["text"])}
-
-
 def _content(file: StoredFile, raw: bytes) -> dict[str, Any]:
     """A text only where that gives the same bytes back."""
-    label = Message()
-    label["content-type"] = file.content_type
-    kind, charset = label.get_content_type(), label.get_content_charset("utf-8")
-    is_text = kind.startswith("text/") or kind.endswith(_TEXT_ENDINGS)
-    if is_text and charset in ("utf-8", "utf8", "us-ascii") and b"\0" not in raw:
+    kind, charset = label_of(file.content_type)
+    if is_text_type(kind) and charset in ("utf-8", "utf8", "us-ascii") and b"\0" not in raw:
         with suppress(UnicodeDecodeError):
             return {"text": raw.decode()}
     return {"blob": base64.b64encode(raw).decode()}

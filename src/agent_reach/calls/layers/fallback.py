@@ -13,7 +13,7 @@ from agent_reach.catalog.catalog import Catalog
 from agent_reach.identity.app_store import AppStore
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.store import Ledger
-from agent_reach.ledger.task import Origin, TaskRecord
+from agent_reach.ledger.task import TaskRecord
 from agent_reach.manifest.expressions import ExpressionError, evaluate
 from agent_reach.manifest.models import Fallback
 from agent_reach.observe.logs import log
@@ -144,8 +144,8 @@ class Fallbacks:
                 tracestate=request.tracestate,
                 nonce=key,
                 size=run.size,
-                origin=Origin(
-                    "fallback", owner=run.action.version.tenant, serves=run.holders, lent=request.origin.lent
+                origin=request.origin.companion(
+                    "fallback", owner=run.action.version.tenant, serves=run.holders
                 ),
                 inherited=self._masker.of(run).values,
                 earlier_accounts=_accounts_of_run(run),

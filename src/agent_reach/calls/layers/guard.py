@@ -35,13 +35,11 @@ def refuse_broken(alerts: Alerts) -> Layer:
 def refuse_unguarded(alerts: Alerts, why: str) -> Layer:
     """The alert is the calling tenant's, so the owner of a shared connector learns nothing of its policy."""
 
-    def layer(inner: Handler) -> Handler:
-        async def handle(run: Run) -> Reply:
-            if run.request.origin.undoing:
-                return await inner(run)
-            alerts.note(Alert("broken_policy", run.caller.tenant, run.action.name, why))
-            raise Refusal("denied", UNGUARDED)
+    async def handle(run: Run) -> Reply:
+        alerts.note(Alert("broken_policy", run.caller.tenant, run.action.name, why))
+        raise Refusal("denied", UNGUARDED)
 
+    def layer(inner: Handler) -> Handler:
         return handle
 
     return layer

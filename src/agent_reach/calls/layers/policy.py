@@ -1,6 +1,5 @@
-"""Holds a call to its tenant's rules: makes their lookups, and then refuses it or asks for approvals."""
+"""Holds a call to its tenant's rules: judges it, and then refuses it or asks for approvals."""
 
-import asyncio
 from collections.abc import Awaitable, Collection
 from functools import partial
 from typing import Any
@@ -8,33 +7,28 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_reach.calls.charges import charge_for, left_to_people
-from agent_reach.calls.context import Handler, Invoke, Layer, Request, Run
+from agent_reach.calls.context import Handler, Invoke, Layer, Run
 from agent_reach.calls.layers.approval import Holding
 from agent_reach.calls.layers.guard import UNGUARDED
+from agent_reach.calls.lookups import Lookups
 from agent_reach.calls.masking import Masker
 from agent_reach.calls.records import key_of
 from agent_reach.catalog.catalog import Catalog
 from agent_reach.ledger.events import Approved
-from agent_reach.ledger.task import Charge, Origin, RequiredApproval
+from agent_reach.ledger.task import Charge, RequiredApproval
 from agent_reach.ledger.totals import OverTotal
-from agent_reach.net.offload import in_turn
 from agent_reach.policy.document import Rule
-from agent_reach.policy.judging import Case, Fault, Judge, Match, Verdict, lookup_params, matches, verdict
+from agent_reach.policy.judging import Case, Fault, Judge, Match, Verdict, matches, verdict
 from agent_reach.policy.known import canonical
 from agent_reach.policy.selection import ActionPolicy
 from agent_reach.policy.sessions import SessionStore
 from agent_reach.policy.store import PolicyStore
 from agent_reach.policy.totals import Uncountable
 from agent_reach.protocol import jsonio
-from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Refusal, Reply
-from agent_reach.protocol.requests import Metadata
 from agent_reach.schema.faults import clip
 from agent_reach.schema.secret_names import MASKED
 
-LOOKUP_TIMEOUT = 10.0
-# A rule reads its lookup as a tree, in this process.
-MAX_LOOKUP_BYTES = 4 * 1024 * 1024
 _SHOWN_VALUES, _SHOWN_LENGTH = 20, 300
 
 
@@ -61,10 +55,9 @@ class Judging:
     ) -> None:
         self._policies = policies
         self._sessions = sessions
-        self._catalog = catalog
+        self._lookups = Lookups(catalog, masker, invoke)
         self._holding = holding
         self._masker = masker
-        self._invoke = invoke
         self._admit_again = admit_again
         self._salt = salt
 
@@ -80,7 +73,7 @@ class Judging:
                 if screen(params, run.caller) or (
                     understood is not params and screen(understood, run.caller)
                 ):
-                    return inner(run) if run.request.origin.undoing else judged(run)
+                    return judged(run)
                 return inner(run)
 
             async def judged(run: Run) -> Reply:
@@ -165,7 +158,7 @@ class Judging:
         # A call that is refused anyway costs its systems no lookup.
         result = await self._decide(run, case, [each for each in rules if not each.lookup], {})
         if result.denial is None and (looking := [each for each in rules if each.lookup]):
-            more = await self._decide(run, case, looking, await self._lookups(run, case, looking))
+            more = await self._decide(run, case, looking, await self._lookups.results(run, case, looking))
             result = Verdict(more.denial, result.holds + more.holds, result.totals + more.totals)
         if result.denial:
             raise RuleRefusal(result.denial)
@@ -191,63 +184,6 @@ class Judging:
             if (more := len(match.values) - _SHOWN_VALUES) > 0:
                 values.append(f"and {more} more")
             self._holding.require(run, match.rule.approval(), match.rule.name, match.why, *values)
-
-    async def _lookups(self, run: Run, case: Case, rules: list[Rule]) -> dict[str, Any]:
-        """By rule, a result or a `Fault`. Equal lookups are made once."""
-        results: dict[str, Any] = {}
-        asked: dict[bytes, tuple[str, dict[str, Any], list[str]]] = {}
-        for rule in rules:
-            assert rule.lookup is not None
-            if isinstance(params := await run.compute(lookup_params, rule, case), Fault):
-                results[rule.name] = params
-            else:
-                question = rule.lookup.action, params
-                asked.setdefault(jsonio.canonical(question), (*question, []))[2].append(rule.name)
-        answers = await asyncio.gather(*(self._look_up(run, *each[:2]) for each in asked.values()))
-        for (_, _, names), answer in zip(asked.values(), answers, strict=True):
-            if isinstance(answer, Refusal):
-                raise answer
-            results |= dict.fromkeys(names, answer)
-        return results
-
-    async def _look_up(self, run: Run, name: str, params: dict[str, Any]) -> Any:
-        """The whole result, a `Fault`, or the `Refusal` that asks the user to connect an account."""
-        asked, about = run.request, run.request.metadata
-        # A draft could make the lookup answer as its author likes.
-        action = self._catalog.served_to(asked.principal.app, name, asked.session, drafts=False)
-        if action is None or action.effect != "read" or action.calls or action.spec.deferred:
-            return Fault("its lookup is not a read that is served and answers at once")
-        request = Request(
-            asked.principal,
-            action.name,
-            params,
-            Metadata(None, about.session_id, about.user_id, about.agent_id, LOOKUP_TIMEOUT),
-            asked.trace_id,
-            traceparent=asked.traceparent,
-            tracestate=asked.tracestate,
-            size=run.size,
-            origin=Origin(
-                "lookup",
-                task_id=run.task.id if run.task else None,
-                serves=run.holders,
-                lent=asked.origin.lent,
-            ),
-            action=action,
-            inherited=self._masker.of(run).values,
-            earlier_accounts=(asked.earlier_accounts or run.admitted.earlier_accounts)
-            | run.admitted.accounts,
-        )
-        reply = await self._invoke(request)
-        if (error := reply.error) and error.code == "connection_required":
-            return Refusal(error.code, error.message, details=error.details)
-        if not reply.ok:
-            passing = reply.status == "system_error" or bool(error and error.retryable)
-            return Fault(f"its lookup failed ({error.code if error else reply.status})", passing)
-        if not isinstance(reply.data, Packed):
-            return reply.data
-        if (size := len(reply.data.json)) > MAX_LOOKUP_BYTES:
-            return Fault("its lookup's result is too large")
-        return await in_turn(run.caller.tenant, size, jsonio.unpacked, reply.data)
 
 
 def _covers(needed: RequiredApproval, asked: RequiredApproval) -> bool:

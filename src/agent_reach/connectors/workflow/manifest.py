@@ -100,6 +100,12 @@ class Workflow(ActionSpec):
         read = (fields_below(source, "meta") for source in sources if source)
         return {name for names in read for name in (self.needs if names is None else names)}
 
+    @cached_property
+    def kept_inside(self) -> set[str]:
+        """The steps that the default output leaves out: what a guard looks up is not for its app."""
+        sources = (each for step in self.steps for each in step.expressions) if self.scopes else ()
+        return {name for source in sources for name in fields_below(source, "steps") or ()}
+
     @property
     def keyed(self) -> bool:
         return True

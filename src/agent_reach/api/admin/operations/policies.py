@@ -12,7 +12,7 @@ from agent_reach.api.admin.past_calls import past_calls
 from agent_reach.api.base import InPath
 from agent_reach.api.services import Services
 from agent_reach.identity.operator_scope import OperatorScope
-from agent_reach.policy.checking import MAX_PROBLEMS, problems_of
+from agent_reach.policy.checking import MAX_PROBLEMS, Problem, own_problems, problems_of
 from agent_reach.policy.document import PolicyDocument
 from agent_reach.policy.rehearsal import Rehearsal, rehearse
 from agent_reach.policy.store import as_json
@@ -47,7 +47,10 @@ async def set_policy(
 ) -> PolicyView:
     """Replace the tenant's policy. With `unchecked`, it may name what is yet to be registered."""
     access.require(tenant)
-    warnings = [] if unchecked else await _checked(services, tenant, body)
+    if unchecked:
+        warnings = _warnings(body, await asyncio.to_thread(own_problems, body))
+    else:
+        warnings = await _checked(services, tenant, body)
     reviewed = services.tenants.named(tenant).rules.reviews > 0
     freed = await services.policies.set(tenant, body, partial(_may_replace, access, reviewed, as_json(body)))
     if freed:
@@ -78,6 +81,10 @@ async def _checked(services: Services, tenant: str, document: PolicyDocument) ->
     apps = [each.name for each in services.app_store.apps([tenant])]
     idps = [each.name for each in services.idp_store.all() if each.tenant == tenant]
     found = await asyncio.to_thread(problems_of, document, services.policies.nameable(tenant), apps, idps)
+    return _warnings(document, found)
+
+
+def _warnings(document: PolicyDocument, found: list[Problem]) -> list[str]:
     if wrong := [each for each in found if each.refuses][:MAX_PROBLEMS]:
         mistakes = [{"path": list(each.path), "message": each.text(document)} for each in wrong]
         message = "\n".join(each.text(document) for each in wrong)
