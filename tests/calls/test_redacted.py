@@ -259,6 +259,12 @@ async def test_a_downloaded_text_is_redacted_and_other_files_are_not_touched(sho
             file = await client.upload(content, "a", kind)
             await client.download(file["file"], got := io.BytesIO())
             assert got.getvalue() == (expected or content)
+            answer = await shop.http.get(
+                f"{shop.gateway.url}/v1/files/{file['file'].rpartition('/')[2]}",
+                headers={"Authorization": f"Bearer {shop.app['api_key']}"},
+            )
+            async with answer:
+                assert ("X-Reach-Redacted" in answer.headers) == bool(expected)
 
 
 async def test_an_mcp_servers_log(shop, tmp_path):

@@ -41,7 +41,7 @@ async def download(file_store: FileStore, file: StoredFile, allowed: Callable[[]
 
 
 async def download_of(content: bytes, file: StoredFile, allowed: Callable[[], bool]) -> Response:
-    """As `download`, with other bytes in the place of the file's own."""
+    """As `download`, with redacted bytes in the place of the file's own."""
 
     async def parts() -> AsyncGenerator[bytes, None]:
         async for part in chunks_of(content):
@@ -49,7 +49,9 @@ async def download_of(content: bytes, file: StoredFile, allowed: Callable[[], bo
 
     digest = await asyncio.to_thread(hashlib.sha256, content)
     file, rest = replace(file, size=len(content), sha256=digest.hexdigest()), parts()
-    return _Download(file, await anext(rest, b""), rest, allowed)
+    response = _Download(file, await anext(rest, b""), rest, allowed)
+    response.headers["X-Reach-Redacted"] = "true"
+    return response
 
 
 def disposition(name: str) -> str:
