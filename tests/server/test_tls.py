@@ -32,7 +32,7 @@ def issue(folder, name):
 def test_both_ports_speak_only_tls_and_the_cli_finds_them(own_gateway, tmp_path, monkeypatch):
     cert, key = issue(tmp_path, "localhost")
     env = {"AGENT_REACH_TLS_CERT": str(cert), "AGENT_REACH_TLS_KEY": str(key)}
-    gateway = own_gateway("--workers", "2", env=env)
+    gateway = own_gateway(env=env)
     # The certificate does not name 127.0.0.1, and the CLI is not told of its authority.
     assert gateway.cli("tenant", "create", "shop").returncode == 0
     app = json.loads(gateway.cli("app", "create", "agent", "--tenant", "shop", "--json").stdout)

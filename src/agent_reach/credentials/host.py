@@ -11,6 +11,8 @@ from pydantic import StringConstraints, field_validator
 from agent_reach.credentials.cached import CachedProvider, CacheTime, trimmed
 from agent_reach.credentials.errors import CredentialError
 from agent_reach.credentials.providers import Provider, ProviderConfig, ProviderContext, Text
+from agent_reach.net.tls import is_pair
+from agent_reach.observe.logs import log
 
 _MAX_BYTES = 64 * 1024
 
@@ -64,10 +66,31 @@ class _File(CachedProvider):
     def __init__(self, config: FileConfig, context: ProviderContext) -> None:
         super().__init__(context)
         self._config = config
+        self._text = self._seen = ""
+        self._is_pair = False
         context.off_limits.files.hold(self, Path(config.path))
 
     async def read(self) -> tuple[str, float]:
-        return await asyncio.to_thread(_text_in, Path(self._config.path)), self._config.cache
+        return await asyncio.to_thread(self._newest), self._config.cache
+
+    def _newest(self) -> str:
+        """A certificate and its key stay in use while what renews them is half way through."""
+        try:
+            text = _text_in(Path(self._config.path))
+        except CredentialError:
+            # To delete the file is to take the credential away.
+            if not (self._is_pair and Path(self._config.path).is_file()):
+                raise
+            text = ""
+        if text != self._seen:
+            self._seen = text
+            if (whole := is_pair(text)) or not self._is_pair:
+                self._text, self._is_pair = text, whole
+            else:
+                log.error(
+                    "a file holds no certificate with its key, so the old pair stays", file=self._config.path
+                )
+        return self._text
 
 
 def _text_in(path: Path) -> str:

@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,6 +33,7 @@ from agent_reach.server.http import Protocol
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.server.slow_clients import SlicedBodies, drop_when_stuck
 from agent_reach.server.tls import Certificate, load_certificate
+from agent_reach.server.tls_renewal import Renewer, SharedCertificate
 from agent_reach.server.wiring import running
 from agent_reach.server.workers import STOP_SIGNALS, Slot, supervise
 from agent_reach.store.database import StoreUnavailable
@@ -48,7 +49,7 @@ _CLOSING_TIME = 10
 class _Ports:
     gateway: socket.socket
     admin: socket.socket
-    certificate: Certificate | None
+    certificate: SharedCertificate | None
     sign_in: SignInLink
 
     def url_of(self, listener: socket.socket) -> str:
@@ -83,12 +84,20 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     with _listen(host, port, "--") as gateway, _listen(admin_host, admin_port, "--admin-") as admin:
-        ports = _Ports(gateway, admin, certificate, SignInLink())
+        ports = _Ports(gateway, admin, SharedCertificate(certificate) if certificate else None, SignInLink())
         addresses = {"url": ports.url_of(gateway), "admin_url": ports.url_of(admin)}
         addresses["sign_in_url"] = ports.sign_in.url(addresses["admin_url"])
 
+        renewing = ExitStack()
+
+        def publish(served: Certificate | None) -> None:
+            home.publish(**addresses, pid=os.getpid(), certificate=served and served.own)
+
         def ready() -> None:
-            home.publish(**addresses, pid=os.getpid(), certificate=certificate and certificate.own)
+            publish(certificate)
+            if ports.certificate and settings.tls_cert:
+                renewer = Renewer(ports.certificate, settings.tls_cert, settings.tls_key, publish)
+                renewing.enter_context(renewer.running())
             on_ready(addresses | {"home": str(home.path), "sandbox": walls.level()})
 
         def stop_listening() -> None:
@@ -103,6 +112,7 @@ def serve(
                 work = partial(_worker, settings, home, ports)
                 supervise(workers, work, ready, stop_listening, settings.drain_timeout + _CLOSING_TIME)
         finally:
+            renewing.close()
             home.withdraw(os.getpid())
 
 
@@ -173,7 +183,7 @@ class _Server(uvicorn.Server):
     """uvicorn without its signal handling, since two of them share the process."""
 
     def __init__(
-        self, app: ASGIApp, listener: socket.socket, certificate: Certificate | None, settings: Settings
+        self, app: ASGIApp, listener: socket.socket, certificate: SharedCertificate | None, settings: Settings
     ) -> None:
         config = uvicorn.Config(
             SlicedBodies(app),

@@ -24,24 +24,33 @@ if TYPE_CHECKING:
 
 _CERT, _KEY = "AGENT_REACH_TLS_CERT", "AGENT_REACH_TLS_KEY"
 _MAX_FILE = 1024 * 1024
+# OpenSSL's clients take no longer chain.
+MAX_BUNDLE = 140 * 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Certificate:
-    """Read once, so that a worker started after the files were renewed serves the same as the others."""
-
     # In PEM: the gateway's own certificate; and the whole chain with the key.
     own: str
     bundle: bytes = field(repr=False)
 
-    def context(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.set_alpn_protocols(["http/1.1"])
-        # OpenSSL reads a key only from a path. This file has no name, so no crash leaves the key on disk.
-        with tempfile.TemporaryFile() as file:
-            os.pwrite(file.fileno(), self.bundle, 0)
-            context.load_cert_chain(f"/dev/fd/{file.fileno()}")
-        return context
+
+def context_for(bundle: bytes) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
+    # OpenSSL reads a key only from a path. This file has no name, so no crash leaves the key on disk.
+    with tempfile.TemporaryFile() as file:
+        os.pwrite(file.fileno(), bundle, 0)
+        context.load_cert_chain(f"/dev/fd/{file.fileno()}")
+    return context
+
+
+def read_files(cert_file: Path, key_file: Path | None) -> tuple[bytes, bytes] | None:
+    """Their bytes, to tell a change by. None if one cannot be read."""
+    try:
+        return _read(cert_file, _CERT), _read(key_file or cert_file, _KEY)
+    except CannotStart:
+        return None
 
 
 def load_certificate(cert_file: Path | None, key_file: Path | None) -> Certificate | None:
@@ -60,8 +69,10 @@ def load_certificate(cert_file: Path | None, key_file: Path | None) -> Certifica
     pems = [each.public_bytes(Encoding.PEM) for each in chain]
     secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     certificate = Certificate(pems[0].decode(), b"".join([*pems, secret]))
+    if len(certificate.bundle) > MAX_BUNDLE:
+        raise CannotStart(f"{_CERT}: {cert_file} is too long: give only the certificate and its issuers'")
     try:
-        certificate.context()
+        context_for(certificate.bundle)
     except ssl.SSLError as error:
         raise CannotStart(f"{_CERT}: OpenSSL refuses {cert_file} ({error.reason}): get a new one") from None
     return certificate
@@ -70,8 +81,11 @@ def load_certificate(cert_file: Path | None, key_file: Path | None) -> Certifica
 def _chain(file: Path) -> "list[x509.Certificate]":
     from cryptography import x509  # Here, so that a gateway with no TLS does not hold it in memory.
 
+    text = _read(file, _CERT)
+    if text.count(b"-----BEGIN") != text.count(b"-----END"):
+        raise CannotStart(f"{_CERT}: {file} is cut short: write it again")
     try:
-        chain = x509.load_pem_x509_certificates(_read(file, _CERT))
+        chain = x509.load_pem_x509_certificates(text)
     except ValueError:
         raise CannotStart(
             f"{_CERT}: {file} holds no readable certificate: give a PEM file, with BEGIN CERTIFICATE in it"

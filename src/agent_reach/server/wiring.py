@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
@@ -47,6 +48,7 @@ from agent_reach.net.addresses import OffLimits
 from agent_reach.net.offload import stop_offloading
 from agent_reach.net.package_folders import SWEEP_SECONDS, PackageSweeper
 from agent_reach.net.private_files import PrivateFiles
+from agent_reach.net.tls import AuthorityFile
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.export import exporting
@@ -237,6 +239,8 @@ async def running(
         upkeep.every(ENDING_INTERVAL, end_sessions, wake=state.store.more_to_end)
         upkeep.every(1, stores.refresh)
         upkeep.every(2, private_files.refresh)
+        if authorities := os.getenv("SSL_CERT_FILE"):
+            upkeep.every(2, AuthorityFile(authorities).refresh)
         upkeep.every(SWEEP_SECONDS, PackageSweeper(home.path).turn)
         upkeep.consume(
             queues.due_callbacks(database),
