@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import subprocess
 from pathlib import Path
@@ -7,6 +8,7 @@ import yaml
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.connectors.mcp_support import NEW, OLD, Server, failing, in_front_of, register
 from tests.support.gateway import action, new_tenant
 from tests.support.services import program
 from tests.support.upstream import answer, eventually
@@ -26,13 +28,76 @@ async def scrape(shop, token):
         return response.status, await response.text()
 
 
-def spans_at(receiver):
+def spans_at(receiver, trace=TRACE):
     requests = [ExportTraceServiceRequest.FromString(each.body) for each in receiver.at("/v1/traces")]
     scopes = [scope for each in requests for own in each.resource_spans for scope in own.scope_spans]
-    return [span for scope in scopes for span in scope.spans if span.trace_id.hex() == TRACE]
+    return [span for scope in scopes for span in scope.spans if span.trace_id.hex() == trace]
 
 
-async def test_several_workers_give_one_count_and_spans_and_json_logs(own_gateway, upstream):
+def attributes_of(span):
+    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
+
+
+async def check_the_spans_of_mcp(shop, upstream, folder):
+    """As the server of one client, and as the client of a program and of another gateway."""
+    server = Server(folder, NEW)
+    act = (await register(shop, server.where))["connectors"][0]["actions"][0]["name"]
+    async with new_tenant(shop.gateway, upstream) as inner:
+        await inner.register(action("far", "GET"))
+        far = (await in_front_of(shop, inner, name="inner"))["connectors"][0]["actions"][0]["name"]
+    traces = (f"{number:032x}" for number in itertools.count(1))
+
+    async def spans_of(tool, arguments, count):
+        trace = next(traces)
+        params = {"name": tool, "arguments": arguments, "_meta": {"traceparent": f"00-{trace}-{CALLER}-01"}}
+        headers = {"MCP-Protocol-Version": OLD, "Accept": "application/json, text/event-stream"}
+        message = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params}
+        await shop.request("POST", "/mcp", headers=headers, json=message)
+        return trace, count
+
+    asked = [
+        await spans_of(act, {"say": "in-result"}, 2),
+        await spans_of(act, failing("in-result"), 2),
+        await spans_of(act, {"error": {"code": -32050, "message": "in-result"}}, 2),
+        await spans_of("stray", {}, 1),
+        await spans_of(far, {}, 4),
+    ]
+    await eventually(lambda: all(len(spans_at(upstream, trace)) == count for trace, count in asked))
+    good, failed, refused, stray, chained = (
+        sorted(spans_at(upstream, trace), key=lambda span: span.start_time_unix_nano) for trace, _ in asked
+    )
+
+    def standard(span):
+        return {key: value for key, value in attributes_of(span).items() if not key.startswith("agent_reach")}
+
+    call = {"mcp.method.name": "tools/call", "gen_ai.operation.name": "execute_tool"}
+    assert [(each.name, each.kind) for each in good] == [(f"tools/call {act}", 2), ("tools/call act", 3)]
+    assert standard(good[0]) == call | {
+        "gen_ai.tool.name": act,
+        "mcp.protocol.version": OLD,
+        "jsonrpc.request.id": "7",
+        "network.transport": "tcp",
+        "network.protocol.name": "http",
+    }
+    as_client = standard(good[1])
+    assert as_client.pop("jsonrpc.request.id").isdigit()
+    assert as_client == call | {
+        "gen_ai.tool.name": "act",
+        "mcp.protocol.version": NEW,
+        "network.transport": "pipe",
+    }
+    assert good[1].span_id.hex() in server.noted("tools/call")[0]["_meta"]["traceparent"]
+
+    errors = [(standard(each)["error.type"], each.status.code) for each in (failed[1], refused[1], *stray)]
+    assert errors == [("tool_error", 2), ("-32050", 2), ("-32602", 2)]
+    assert (standard(refused[1])["rpc.response.status_code"], stray[0].name) == ("-32050", "tools/call")
+    assert [each.parent_span_id for each in chained[1:]] == [each.span_id for each in chained[:-1]]
+    assert (
+        f"{standard(chained[1])['server.address']}:{standard(chained[1])['server.port']}" in shop.gateway.url
+    )
+
+
+async def test_several_workers_give_one_count_and_spans_and_json_logs(own_gateway, upstream, tmp_path):
     upstream.on("/v1/traces", lambda _: web.Response(content_type="application/x-protobuf"))
     upstream.on("/look", answer({}, 503), {"secret": "in-result"})
     upstream.on("/broken", answer({}, 500))
@@ -57,13 +122,15 @@ async def test_several_workers_give_one_count_and_spans_and_json_logs(own_gatewa
         assert "stray" not in text
         promtool("check", "metrics", text=text)
         await eventually(lambda: len(spans_at(upstream)) >= 8)
+        await check_the_spans_of_mcp(shop, upstream, tmp_path)
     await asyncio.to_thread(gateway.stop)
 
     spans = {span.span_id.hex(): span for span in spans_at(upstream)}
     children = sorted(span.name for span in spans.values() if span.parent_span_id.hex() == CALLER)
-    assert children == ["call look", "call save", "call save", "run save"]
+    assert children == ["execute_tool look", *["execute_tool save"] * 3]
+    assert {attributes_of(each).get("gen_ai.tool.name") for each in spans.values()} == {"look", "save", None}
     sent = [each.headers["traceparent"].split("-")[2] for each in upstream.at("/look")[:2]]
-    assert [spans[spans[each].parent_span_id.hex()].name for each in sent] == ["call look"] * 2
+    assert [spans[spans[each].parent_span_id.hex()].name for each in sent] == ["execute_tool look"] * 2
     assert [spans[each].status.code for each in sent] == [2, 0]
     assert not any(b"in-result" in each.body or b"stray" in each.body for each in upstream.at("/v1/traces"))
     lines = [json.loads(line) for line in gateway.log.splitlines()]

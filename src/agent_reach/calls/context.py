@@ -20,6 +20,7 @@ from agent_reach.files.file import StoredFile
 from agent_reach.identity.authentication import Principal
 from agent_reach.ledger.task import AGENT, Call, Origin, TaskRecord
 from agent_reach.net.offload import in_turn
+from agent_reach.observe.trace_rows import McpMessage
 from agent_reach.policy.redaction import Redactor
 from agent_reach.protocol.ids import new_id
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
@@ -55,6 +56,8 @@ class Request(msgspec.Struct, frozen=True):
     listener: Listener | None = None
     # False for a caller who would rather follow the task, once the system has taken a job.
     waits_for_job: bool = True
+    # What an MCP client sent, if spans are exported.
+    mcp: McpMessage | None = None
 
     # The rest is for the calls that the gateway makes itself.
     origin: Origin = AGENT

@@ -17,11 +17,11 @@ from agent_reach.identity.apps import App
 from agent_reach.ledger.task import QUESTIONS
 from agent_reach.net.offload import in_turn
 from agent_reach.observe.logs import log
-from agent_reach.observe.trace_rows import PREMASKED, TraceEntry
+from agent_reach.observe.trace_rows import PREMASKED, McpAttempt, McpFacts, McpMessage, TraceEntry
 from agent_reach.observe.traces import Traces
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.files import is_reference
-from agent_reach.protocol.ids import new_id, quick_id
+from agent_reach.protocol.ids import new_id, quick_id, span_id_of
 from agent_reach.protocol.jsonio import MEDIUM_BYTES, Packed
 from agent_reach.protocol.replies import Refusal, Reply, rejected
 from agent_reach.protocol.requests import User
@@ -175,7 +175,25 @@ class Tracer:
             mode,
             "replayed" if reply.replayed else counts_as,
             (len(jsonio.dumps(reply.error)) if reply.error else whole_size or len(result)) if to_model else 0,
+            _mcp_facts(request, run) if self.traces.export else None,
         )
+
+
+def _mcp_facts(request: Request, run: Run | None) -> McpFacts:
+    sent = {}
+    if run and run.attempts:
+        url = getattr(run.action.version.manifest, "base_url", None)
+        for each in (*(failed.invocation for failed in run.failed), run.invocation):
+            if each.mcp_request:
+                answer = each.answer if isinstance(each.answer, dict) else {}
+                code = answer.get("code")
+                error = "tool_error" if answer.get("isError") else str(code) if type(code) is int else None
+                sent[span_id_of(each.traceparent)] = McpAttempt(McpMessage(*each.mcp_request), url, error)
+    received = request.mcp
+    if received and received.method == "tools/call":
+        # Behind the tool that calls others, it is the one that was called.
+        received = received._replace(name=request.name)
+    return McpFacts(received, sent)
 
 
 def _masked(run: Run, mask: Mask) -> dict[str, Any]:

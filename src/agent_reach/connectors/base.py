@@ -243,6 +243,8 @@ class Invocation:
     token_expired: bool = False
     # False where that answer leaves it open whether a change was made.
     may_resend: bool = True
+    # For its span: the method, tool or prompt, protocol version and id of what an MCP server was sent.
+    mcp_request: tuple[str, str | None, str | None, int] | None = None
 
     def trace_headers(self) -> dict[str, str]:
         if self.tracestate:

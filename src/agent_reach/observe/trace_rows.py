@@ -9,6 +9,30 @@ from agent_reach.store.database import Transaction
 PREMASKED = "premasked"
 
 
+class McpMessage(NamedTuple):
+    """What a span says of a request in MCP."""
+
+    method: str
+    # Of the tool or the prompt.
+    name: str | None
+    version: str | None
+    id: object
+
+
+class McpAttempt(NamedTuple):
+    message: McpMessage
+    # None for a program.
+    url: str | None
+    # The server's JSON-RPC code, or `tool_error`.
+    error: str | None
+
+
+class McpFacts(NamedTuple):
+    received: McpMessage | None
+    # By the attempt's span id.
+    sent: dict[str, McpAttempt]
+
+
 class TraceEntry(NamedTuple):
     id: str
     trace_id: str
@@ -39,6 +63,8 @@ class TraceEntry(NamedTuple):
     counts_as: str = "rejected"
     # The bytes of the result or the error that the caller was given.
     size: int = 0
+    # Only while spans are exported.
+    mcp: McpFacts | None = None
 
 
 _STORED = TraceEntry._fields[: TraceEntry._fields.index("mode")]

@@ -12,6 +12,7 @@ from agent_reach.api.mcp.response_stream import ResponseStream
 from agent_reach.api.mcp.results import DEFAULT_WAIT, FOR_A_USER, META_PREFIX
 from agent_reach.calls.context import Request
 from agent_reach.identity.authentication import USER_TOKEN, Authenticator, Principal
+from agent_reach.observe.trace_rows import McpMessage
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent
 from agent_reach.protocol.replies import Refusal
 from agent_reach.protocol.requests import Label, Metadata
@@ -29,6 +30,8 @@ class Sender:
     headers: Mapping[str, str]
     size: int
     stream: ResponseStream
+    # Only if spans are exported.
+    message: McpMessage | None = None
 
     @property
     def signed(self) -> bool:
@@ -81,7 +84,17 @@ def request_of(sender: Sender, params: Mapping[str, Any], trace_id: str) -> Requ
     if isinstance((meta := params.get("_meta") or {}).get("traceparent"), str):
         # The header's state goes with the header's parent.
         headers["tracestate"] = state if isinstance(state := meta.get("tracestate"), str) else ""
-    return invoke.request_of(sender.principal, request, trace_id, headers, sender.size)
+    made = invoke.request_of(sender.principal, request, trace_id, headers, sender.size)
+    return msgspec.structs.replace(made, mcp=sender.message) if sender.message else made
+
+
+def message_of(headers: Mapping[str, str], document: Any) -> McpMessage | None:
+    if not isinstance(document, dict) or not isinstance(params := document.get("params"), dict):
+        return None
+    name = params.get("name") if document.get("method") == "prompts/get" else None
+    return McpMessage(
+        document.get("method", ""), name, headers.get("mcp-protocol-version"), document.get("id")
+    )
 
 
 def session_of(sender: Sender, meta: Mapping[str, Any]) -> str | None:

@@ -12,7 +12,7 @@ from agent_reach.api.invoke import refused
 from agent_reach.api.large_requests import LargeRequest
 from agent_reach.api.mcp import asking, shortcut
 from agent_reach.api.mcp.abilities import at
-from agent_reach.api.mcp.calls import Sender, with_user
+from agent_reach.api.mcp.calls import Sender, message_of, with_user
 from agent_reach.api.mcp.listening import is_listening, listen
 from agent_reach.api.mcp.origins import check_origin
 from agent_reach.api.mcp.response_stream import ResponseStream
@@ -74,7 +74,8 @@ class McpEndpoint:
             await _as_response(reply, _challenge(services, oauth, headers))(scope, receive, send)
             return
         stream = ResponseStream(scope, send)
-        sender = Sender(principal, headers, len(body), stream)
+        message = message_of(headers, document) if services.traces.export else None
+        sender = Sender(principal, headers, len(body), stream, message)
         try:
             if plain:
                 await shortcut.answer(self._toolset, sender, document, stream.answer)

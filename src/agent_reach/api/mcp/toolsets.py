@@ -23,6 +23,7 @@ from agent_reach.calls.context import Request
 from agent_reach.calls.pipeline import Respond
 from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
+from agent_reach.observe.trace_rows import McpFacts
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.names import CALL_TOOL, CHECK_TASK, READ_RESULT, SEARCH_TOOLS
 from agent_reach.protocol.replies import Refusal, Reply
@@ -138,7 +139,8 @@ class Toolset(ABC):
         except (Refusal, StoreUnavailable) as error:
             own = refusal_for(error)
             own.trace_id = trace_id
-            self._services.traces.add(entry_for_unread(sender.principal.app, own, user=sender.principal.user))
+            entry = entry_for_unread(sender.principal.app, own, user=sender.principal.user)
+            self._services.traces.add(entry._replace(mcp=McpFacts(sender.message, {})))
         await (answer(own) if own else self._services.pipeline.serve(request, answer))
 
     async def _answer_with_task(self, accepted: Reply, respond: Respond[dict[str, Any]]) -> None:

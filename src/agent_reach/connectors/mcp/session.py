@@ -253,6 +253,7 @@ class McpSession:
             if audience and audience.log_level:
                 meta[f"{_RESERVED}logLevel"] = audience.log_level
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params | {"_meta": meta}}
+        invocation.mcp_request = method, params.get("name"), era, request_id
         sending = self._wire.send(invocation, request, era)
         return result_of(
             await (self._wire.calls.during(request_id, invocation, sending) if audience else sending)
