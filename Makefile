@@ -12,13 +12,14 @@ READY = .venv/.ready
 PEER = .venv-fastmcp
 MCP1 = .venv-mcp1
 DOJO = .venv-agentdojo
+KUBERNETES = $(CURDIR)/.venv-kubernetes
 # The release that `make bench` compares with.
 RELEASE = 25833d9
 RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
-.PHONY: help demo setup test lint index bench agentdojo crash simulate fuzz pin
+.PHONY: help demo setup test lint index bench agentdojo crash simulate fuzz chart pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
@@ -30,6 +31,7 @@ help:
 	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
 	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
 	@echo "make fuzz    fuzz each parser for a minute with atheris (ARGS=--help)"
+	@echo "make chart   install the Helm chart on a local API server, and run its pod's command"
 	@echo "make pin     rewrite the pinned versions (ARGS=--upgrade takes the newest)"
 
 demo: $(READY)
@@ -66,6 +68,11 @@ simulate: $(READY)
 fuzz: $(READY)
 	@$(PIP) install -qq 'atheris>=3,<4'
 	@$(BIN)/python -m tests.fuzz $(ARGS)
+
+chart: $(READY)
+	@command -v kube-apiserver >/dev/null || test -x $(KUBERNETES)/bin/kube-apiserver || micromamba create --quiet --yes \
+		--prefix $(KUBERNETES) --channel conda-forge kubernetes-helm kubernetes-server etcd
+	CI=1 PATH="$(KUBERNETES)/bin:$$PATH" $(BIN)/pytest tests/deploy/test_chart.py tests/deploy/check_cluster.py $(ARGS)
 
 # Not on $(READY), which fails while the pins are behind pyproject.toml.
 pin: | $(BIN)/uv
