@@ -19,13 +19,14 @@ RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
-.PHONY: help demo setup test lint index bench agentdojo crash simulate fuzz chart pin
+.PHONY: help demo setup test lint index docs bench agentdojo crash simulate fuzz chart pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
 	@echo "make test    run the tests (ARGS goes to pytest)"
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make index   rewrite the commands' index of the admin operations"
+	@echo "make docs    rewrite the reference of commands, settings, manifest keys and error codes"
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
 	@echo "make agentdojo  replay AgentDojo's tasks and attacks under a policy (ARGS=--help)"
 	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
@@ -51,6 +52,9 @@ lint: $(READY) $(NODE)
 
 index: $(READY)
 	$(BIN)/python -m tests.support.operation_index
+
+docs: $(READY)
+	$(BIN)/python -m tests.support.reference
 
 bench: $(READY) $(PEER)/.ready $(RELEASED)/.ready
 	@$(BIN)/python -m benchmarks --fastmcp-python $(PEER)/bin/python --release-python $(RELEASED)/bin/python $(ARGS)

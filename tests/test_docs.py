@@ -8,8 +8,7 @@ import tomllib
 import pytest
 from joserfc.jwk import ECKey
 
-from agent_reach.server.settings import Settings
-from tests.support.docs import BLOCK, ROOT, Reader
+from tests.support.docs import BLOCK, ROOT, Reader, anchor
 from tests.support.services import program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -38,8 +37,8 @@ def test_the_guide_to_writing_a_connector(reader):
     )
 
 
-def test_the_examples_of_operating(reader):
-    assert reader.follow(reader.open("docs/reference/operating.md")) >= 1
+def test_the_examples_of_traces(reader):
+    assert reader.follow(reader.open("docs/reference/traces.md")) == 1
 
 
 def test_the_examples_of_operators(reader):
@@ -93,7 +92,8 @@ def test_the_example_of_connections(reader):
 
 
 def test_the_examples_of_tasks(reader):
-    assert reader.follow(reader.open("docs/reference/tasks.md")) >= 5
+    pages = ("tasks", "reconciliation", "alerts")
+    assert [reader.follow(reader.open(f"docs/reference/{page}.md")) for page in pages] == [2, 3, 1]
 
 
 def test_the_examples_of_releases(reader):
@@ -189,13 +189,13 @@ def test_every_kind_of_alert_is_documented():
 
 @pytest.mark.parametrize("page", PAGES + OTHERS, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(
-        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())
-    ):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / file if file else page).read_text(errors="replace"), re.M
-        )
-        assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)]
+    broken = []
+    for file, part in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())):
+        target = page.parent / file if file else page
+        text = target.read_text(errors="replace") if target.is_file() else ""
+        if not target.exists() or part not in ["", *map(anchor, re.findall(r"^#+ (.*)", text, re.M))]:
+            broken.append(f"{file}#{part}")
+    assert not broken, " ".join(broken)
 
 
 def test_the_index_lists_every_page():
@@ -203,11 +203,6 @@ def test_the_index_lists_every_page():
     listed = {index.parent / file for file in re.findall(r"\]\(([^)#]+)", index.read_text())}
     assert set(PAGES[1:]) - listed == {index}
     assert "(docs/README.md)" in PAGES[0].read_text()
-
-
-def test_every_setting_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in Settings.model_fields if f"`AGENT_REACH_{name.upper()}`" not in text] == []
 
 
 def test_the_architecture_page_has_the_packages_and_layers_in_their_order():

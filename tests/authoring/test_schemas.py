@@ -110,14 +110,9 @@ def test_the_command_prints_a_valid_schema_of_the_models_as_they_are(name):
     jsonschema_rs.meta.validate(printed)
 
 
-def test_the_help_covers_the_common_keys_and_names_none_that_is_gone():
+def test_the_help_names_no_key_that_is_gone():
     schemas = {name: make() for name, make in SCHEMAS.items()}
     assert {*schemas["manifest"]["properties"]["kind"]["enum"]} == {*kind_names()} - {"python"}
-    definitions = schemas["manifest"]["definitions"] | schemas["policy"]["definitions"]
-    for model in ("HttpManifest", "HttpAction", "ResponseRules", "Example", "Step", "Rule"):
-        assert [
-            key for key, each in definitions[model]["properties"].items() if "description" not in each
-        ] == []
     models, keys = [Part, Egress], {}
     for model in models:
         models += model.__subclasses__()

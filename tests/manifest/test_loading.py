@@ -127,7 +127,10 @@ def test_the_params_that_an_expression_reads(source, fields):
     assert fields_below(source, "params") == fields
 
 
-PAGE = (Path(__file__).parents[2] / "docs/reference/manifests.md").read_text(encoding="utf-8")
+PAGE = "".join(
+    (Path(__file__).parents[2] / "docs/reference" / name).read_text(encoding="utf-8")
+    for name in ("manifests.md", "http-requests.md")
+)
 EXAMPLES = re.findall(
     r"```yaml\n(.*?)```(?:\s*With `(.*?)`, this sends:\s*```http\n(.*?)```)?", PAGE, re.DOTALL
 )

@@ -44,6 +44,10 @@ VALUE = r"""(?:\d{4}-\d\d-\d\d \d\d:\d\d[\d:.]*|[^\s"]+)"""
 WAIT = "for _ in $(seq 600); do (: </dev/tcp/127.0.0.1/{}) 2>/dev/null && break; kill -0 $!; sleep 0.1; done"
 
 
+def anchor(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
 def is_shown(shown, printed):
     """Whether `shown` is whole lines of `printed`."""
 

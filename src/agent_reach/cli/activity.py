@@ -25,7 +25,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 @commands.command()
 def call(
-    action: str,
+    action: Annotated[str, typer.Argument(help="The action's name.")],
     tenant: Tenant,
     params: Annotated[str, typer.Option(help="One JSON object.")] = "{}",
     app: Annotated[
@@ -90,7 +90,10 @@ def list_traces(
 
 
 @trace.command("show")
-def show_trace(trace_id: str, as_json: AsJson = False) -> None:
+def show_trace(
+    trace_id: Annotated[str, typer.Argument(help="The id in a reply, or from `trace list`.")],
+    as_json: AsJson = False,
+) -> None:
     """Show the calls under a trace id, with what each attempt sent and what came back."""
     emit(run("trace.show", trace_id=trace_id), as_json, print_trace)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
-from agent_reach.cli.options import AnyTenant, OfApp, group
+from agent_reach.cli.options import AnyTenant, HeldTask, OfApp, group
 from agent_reach.cli.output import AsJson, emit, table
 from agent_reach.cli.paging import Paging, paged, show_page
 
@@ -52,14 +52,14 @@ def list_approvals(
 
 
 @approval.command()
-def reveal(task: str, as_json: AsJson = False) -> None:
+def reveal(task: HeldTask, as_json: AsJson = False) -> None:
     """Show a held call's params with their sensitive values. It goes in the audit trail."""
     emit(run("approval.reveal", task_id=task), as_json)
 
 
 @approval.command()
 def download(
-    task: str,
+    task: HeldTask,
     file: Annotated[str, typer.Argument(help="Its id or its reference, as in the call's params.")],
     to: Annotated[Path, typer.Option(help="Where to save it.")],
     as_json: AsJson = False,
@@ -70,7 +70,7 @@ def download(
 
 
 @approval.command()
-def approve(task: str, reason: Reason = None, attempt: Attempt = None, as_json: AsJson = False) -> None:
+def approve(task: HeldTask, reason: Reason = None, attempt: Attempt = None, as_json: AsJson = False) -> None:
     """Approve the call. With all its approvals it runs, once, with exactly its params and version."""
     emit(
         run("approval.approve", task_id=task, body={"reason": reason, "attempt": attempt}),
@@ -80,7 +80,7 @@ def approve(task: str, reason: Reason = None, attempt: Attempt = None, as_json: 
 
 
 @approval.command()
-def reject(task: str, reason: Reason = None, attempt: Attempt = None, as_json: AsJson = False) -> None:
+def reject(task: HeldTask, reason: Reason = None, attempt: Attempt = None, as_json: AsJson = False) -> None:
     """End the call unsent. The app is told the reason."""
     emit(
         run("approval.reject", task_id=task, body={"reason": reason, "attempt": attempt}),

@@ -45,7 +45,7 @@ PublicKey = Annotated[
 
 @app.command("create")
 def create_app(
-    name: str,
+    name: AppName,
     tenant: Tenant,
     scopes: Scopes = None,
     origins: Origins = None,

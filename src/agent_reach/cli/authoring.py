@@ -25,7 +25,7 @@ schema = group("schema", "JSON Schemas, with which an editor completes and check
 @connector.command("try")
 def try_action(
     file: Annotated[Path, typer.Argument(help="A YAML or JSON manifest, or a Python file.")],
-    action: str,
+    action: Annotated[str, typer.Argument(help="The action's name.")],
     params: Annotated[str, typer.Option(help="One JSON object.")] = "{}",
     answer: Annotated[
         Path | None, typer.Option(help="A file with the system's answer: its body, or what `curl -i` writes.")

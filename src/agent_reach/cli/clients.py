@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
-from agent_reach.cli.options import AnyTenant, Tenant, group
+from agent_reach.cli.options import AnyTenant, ClientName, Tenant, group
 from agent_reach.cli.output import AsJson, emit, table
 from agent_reach.cli.paging import Paging, paged, show_page
 
@@ -16,7 +16,7 @@ Redirects = Annotated[list[str], typer.Option(help="An address to which it gets 
 
 @client.command()
 def create(
-    name: str,
+    name: ClientName,
     tenant: Tenant,
     app: Annotated[str, typer.Option(help="The app that it may ask users for.")],
     redirect_uri: Redirects,
@@ -39,12 +39,14 @@ def list_clients(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = Fal
 
 
 @client.command("set")
-def set_client(name: str, redirect_uri: Redirects, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def set_client(
+    name: ClientName, redirect_uri: Redirects, tenant: AnyTenant = None, as_json: AsJson = False
+) -> None:
     """Replace a client's redirects. Its id, its secret and its users' consents stay."""
     emit(run("client.set", name=name, tenant=tenant, body={"redirect_uris": redirect_uri}), as_json)
 
 
 @client.command()
-def delete(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def delete(name: ClientName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Delete a client, which ends every consent to it and all its tokens."""
     emit(run("client.delete", name=name, tenant=tenant), as_json)

@@ -7,7 +7,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import filled_text, manifests_in
-from agent_reach.cli.options import AnyTenant, Tenant, group, read_text
+from agent_reach.cli.options import AnyTenant, ConnectorName, Tenant, group, read_text
 from agent_reach.cli.output import (
     AsJson,
     CommandError,
@@ -89,13 +89,13 @@ def list_connectors(
 
 
 @connector.command()
-def doctor(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def doctor(name: ConnectorName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Try DNS, connecting, TLS, the credentials and the health check, and say what fails."""
     emit_diagnosis(run("connector.doctor", name=name, tenant=tenant), as_json)
 
 
 @connector.command()
-def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def show(name: ConnectorName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Show a connector's versions and manifest."""
     emit(run("connector.show", name=name, tenant=tenant), as_json, print_document)
 

@@ -9,7 +9,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import document_in
-from agent_reach.cli.options import AnyTenant, Tenant, group
+from agent_reach.cli.options import AnyTenant, CredentialName, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, table
 from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.protocol import jsonio
@@ -19,7 +19,7 @@ credential = group("credential", "Credentials, which connectors use and agents n
 
 @credential.command("set")
 def set_credential(
-    name: str,
+    name: CredentialName,
     tenant: Tenant,
     connectors: Annotated[
         list[str],
@@ -64,14 +64,14 @@ def list_credentials(paging: Paging, tenant: AnyTenant = None, as_json: AsJson =
 
 
 @credential.command()
-def show(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
+def show(name: CredentialName, tenant: Tenant, as_json: AsJson = False) -> None:
     """Show a credential, with the settings that are no secret."""
     emit(run("credential.show", name=name, tenant=tenant), as_json)
 
 
 @credential.command()
 def edit(
-    name: str,
+    name: CredentialName,
     tenant: Tenant,
     connectors: Annotated[
         list[str] | None, typer.Option("--connector", help="Replaces its connectors. Repeatable.")
@@ -104,7 +104,7 @@ def edit(
 
 
 @credential.command()
-def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
+def delete(name: CredentialName, tenant: Tenant, as_json: AsJson = False) -> None:
     """Delete a credential."""
     emit(run("credential.delete", name=name, tenant=tenant), as_json)
 

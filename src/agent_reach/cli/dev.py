@@ -60,7 +60,9 @@ def list_drafts(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = Fals
 
 
 @draft_commands.command("end")
-def end_draft(draft_id: str, as_json: AsJson = False) -> None:
+def end_draft(
+    draft_id: Annotated[str, typer.Argument(help="Its id, from `draft list`.")], as_json: AsJson = False
+) -> None:
     """End a draft that somebody left running. Its apps get the released version again."""
     emit(run("draft.end", draft_id=draft_id), as_json, lambda _: print("The draft has ended."))
 

@@ -7,7 +7,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import document_in
-from agent_reach.cli.options import AnyTenant, group
+from agent_reach.cli.options import AnyTenant, IdpName, group
 from agent_reach.cli.output import AsJson, emit, emit_diagnosis, print_fields, print_steps, printable, table
 from agent_reach.cli.paging import Paging, paged, show_page
 
@@ -20,7 +20,7 @@ Whose = Annotated[
 
 @idp.command("set")
 def set_idp(
-    name: str,
+    name: IdpName,
     file: Annotated[Path, typer.Option(help="A YAML or JSON file with its issuer and client.")],
     tenant: Whose = None,
     new_issuer: Annotated[
@@ -50,19 +50,19 @@ def list_idps(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = False)
 
 
 @idp.command()
-def show(name: str, tenant: Whose = None, as_json: AsJson = False) -> None:
+def show(name: IdpName, tenant: Whose = None, as_json: AsJson = False) -> None:
     """Show an idp, without its secret."""
     emit(run("idp.show", name=name, tenant=tenant), as_json)
 
 
 @idp.command()
-def doctor(name: str, tenant: Whose = None, as_json: AsJson = False) -> None:
+def doctor(name: IdpName, tenant: Whose = None, as_json: AsJson = False) -> None:
     """Try discovery, the keys and the client's secret, and say what fails."""
     emit_diagnosis(run("idp.doctor", name=name, tenant=tenant), as_json)
 
 
 @idp.command()
-def delete(name: str, tenant: Whose = None, as_json: AsJson = False) -> None:
+def delete(name: IdpName, tenant: Whose = None, as_json: AsJson = False) -> None:
     """Delete an idp that no app uses."""
     emit(run("idp.delete", name=name, tenant=tenant), as_json)
 

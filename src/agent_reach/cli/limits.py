@@ -7,7 +7,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.files import document_in
-from agent_reach.cli.options import AnyTenant, Tenant, group
+from agent_reach.cli.options import AnyTenant, LimitName, Tenant, group
 from agent_reach.cli.output import AsJson, emit, table
 from agent_reach.cli.paging import Paging, paged, show_page
 
@@ -19,7 +19,7 @@ _EMPTY = "No limits. See `limit set`."
 
 @limit.command("set")
 def set_limit(
-    name: str,
+    name: LimitName,
     tenant: Tenant,
     rate: Annotated[int | None, typer.Option(help="Calls in each --window.")] = None,
     daily: Annotated[int | None, typer.Option(help="Calls in each UTC day.")] = None,
@@ -67,13 +67,17 @@ def usage(
 
 
 @limit.command()
-def delete(name: str, tenant: Tenant, as_json: AsJson = False) -> None:
+def delete(name: LimitName, tenant: Tenant, as_json: AsJson = False) -> None:
     """Delete a limit."""
     emit(run("limit.delete", tenant=tenant, name=name), as_json, _print_document)
 
 
 @limit.command()
-def replace(file: Path, tenant: Tenant, as_json: AsJson = False) -> None:
+def replace(
+    file: Annotated[Path, typer.Argument(help="A YAML or JSON file.")],
+    tenant: Tenant,
+    as_json: AsJson = False,
+) -> None:
     """Make a tenant's limits those of a YAML or JSON file, and delete the rest."""
     emit(run("limit.replace", tenant=tenant, body=document_in(file)), as_json, _print_document)
 

@@ -1,5 +1,9 @@
 """`node`."""
 
+from typing import Annotated
+
+import typer
+
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.options import group
 from agent_reach.cli.output import AsJson, emit, table
@@ -17,7 +21,9 @@ def list_nodes(paging: Paging, as_json: AsJson = False) -> None:
 
 
 @node.command()
-def retire(node_id: str, as_json: AsJson = False) -> None:
+def retire(
+    node_id: Annotated[str, typer.Argument(help="Its id, from `node list`.")], as_json: AsJson = False
+) -> None:
     """Say that a silent node, and every program that it started, is dead for good.
 
     Be sure of it. If it is only frozen, it can still send a write that has been settled as not done.

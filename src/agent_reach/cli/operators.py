@@ -8,7 +8,7 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.expiry import ExpiresAt, ExpiresIn, expiry
-from agent_reach.cli.options import AnyTenant, group
+from agent_reach.cli.options import AnyTenant, OperatorName, TenantName, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.protocol import jsonio
@@ -41,7 +41,7 @@ Dynamic = Annotated[
 
 @tenant.command("create")
 def create_tenant(
-    name: str, reviews: Reviews = None, dynamic: Dynamic = None, as_json: AsJson = False
+    name: TenantName, reviews: Reviews = None, dynamic: Dynamic = None, as_json: AsJson = False
 ) -> None:
     """Make a tenant."""
     body = _given(name=name, reviews=reviews, require_dynamic_credentials=dynamic)
@@ -50,7 +50,7 @@ def create_tenant(
 
 @tenant.command("set")
 def set_rules(
-    name: str,
+    name: TenantName,
     reviews: Reviews = None,
     dynamic: Dynamic = None,
     success_target: Annotated[float | None, typer.Option(help="The success rate, such as 0.995.")] = None,
@@ -72,7 +72,7 @@ def set_rules(
 
 
 @tenant.command()
-def usage(name: str, as_json: AsJson = False) -> None:
+def usage(name: TenantName, as_json: AsJson = False) -> None:
     """Show what a tenant's files take of its quota."""
     emit(run("tenant.usage", tenant=name), as_json)
 
@@ -88,7 +88,7 @@ def list_tenants(paging: Paging, as_json: AsJson = False) -> None:
 
 @operator.command()
 def create(
-    name: str,
+    name: OperatorName,
     role: Role,
     tenants: Tenants = None,
     expires_in: ExpiresIn = None,
@@ -115,7 +115,7 @@ def whoami(as_json: AsJson = False) -> None:
 
 
 @operator.command()
-def grant(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = False) -> None:
+def grant(name: OperatorName, role: Role, tenants: Tenants = None, as_json: AsJson = False) -> None:
     """Give an operator a role, in place of the one that they had in those tenants."""
     body = {"role": role, "tenants": tenants or []}
     emit(run("operator.grant", name=name, body=body), as_json)
@@ -123,7 +123,7 @@ def grant(name: str, role: Role, tenants: Tenants = None, as_json: AsJson = Fals
 
 @operator.command()
 def revoke(
-    name: str,
+    name: OperatorName,
     tenants: Tenants = None,
     admin: Annotated[bool, typer.Option("--admin", help="Take the admin role.")] = False,
     as_json: AsJson = False,
@@ -135,20 +135,20 @@ def revoke(
 
 @operator.command()
 def rotate(
-    name: str, expires_in: ExpiresIn = None, expires_at: ExpiresAt = None, as_json: AsJson = False
+    name: OperatorName, expires_in: ExpiresIn = None, expires_at: ExpiresAt = None, as_json: AsJson = False
 ) -> None:
     """Replace an operator's token, and show the new one, once."""
     emit(run("operator.rotate", name=name, body=expiry(expires_in, expires_at)), as_json, _with_token)
 
 
 @operator.command()
-def disable(name: str, as_json: AsJson = False) -> None:
+def disable(name: OperatorName, as_json: AsJson = False) -> None:
     """Refuse an operator's token."""
     emit(run("operator.disable", name=name), as_json)
 
 
 @operator.command()
-def enable(name: str, as_json: AsJson = False) -> None:
+def enable(name: OperatorName, as_json: AsJson = False) -> None:
     """Undo `disable`."""
     emit(run("operator.enable", name=name), as_json)
 

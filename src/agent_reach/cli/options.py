@@ -14,6 +14,16 @@ AnyTenant = Annotated[str | None, typer.Option("--tenant", help="Only in this te
 OfApp = Annotated[str | None, typer.Option("--app", help="Only this app's.")]
 OfAction = Annotated[str | None, typer.Option("--action", help="Only this action's.")]
 
+ClientName = Annotated[str, typer.Argument(help="The client's name.")]
+ConnectorName = Annotated[str, typer.Argument(help="The connector's name.")]
+CredentialName = Annotated[str, typer.Argument(help="The credential's name.")]
+HeldTask = Annotated[str, typer.Argument(help="The held call's task id.")]
+IdpName = Annotated[str, typer.Argument(help="The idp's name.")]
+LimitName = Annotated[str, typer.Argument(help="The limit's name.")]
+OperatorName = Annotated[str, typer.Argument(help="The operator's name.")]
+ScheduleName = Annotated[str, typer.Argument(help="The schedule's name.")]
+TenantName = Annotated[str, typer.Argument(help="The tenant's name.")]
+
 
 def group(name: str, help: str) -> typer.Typer:
     """`agent-reach NAME ...`. `main.py` finds it in any module of this package."""

@@ -25,7 +25,11 @@ policy = group("policy", "What a tenant's agents may do without a person, and wh
 
 
 @policy.command("set")
-def set_policy(file: Path, tenant: Tenant, as_json: AsJson = False) -> None:
+def set_policy(
+    file: Annotated[Path, typer.Argument(help="A YAML or JSON file.")],
+    tenant: Tenant,
+    as_json: AsJson = False,
+) -> None:
     """Check a YAML or JSON file, and make it the tenant's policy. An empty file removes the policy."""
     with _read(file) as body:
         emit(run("policy.set", tenant=tenant, body=body), as_json, _print_set)
@@ -39,7 +43,7 @@ def show(tenant: Tenant, as_json: AsJson = False) -> None:
 
 @policy.command("test")
 def rehearse(
-    file: Path,
+    file: Annotated[Path, typer.Argument(help="A YAML or JSON file.")],
     tenant: Tenant,
     days: Annotated[float, typer.Option(help="How far back to look.")] = 7,
     as_json: AsJson = False,

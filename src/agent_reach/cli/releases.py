@@ -9,7 +9,7 @@ import typer
 from agent_reach.cli.admin_client import run
 from agent_reach.cli.connectors import NewOrigin, connector, is_file, print_connectors, upload
 from agent_reach.cli.files import manifests_in
-from agent_reach.cli.options import AnyTenant
+from agent_reach.cli.options import AnyTenant, ConnectorName
 from agent_reach.cli.output import AsJson, CommandError, emit, print_document, printable, table
 
 Only = Annotated[str | None, typer.Option("--version", help="Do it only if this is the version concerned.")]
@@ -18,8 +18,10 @@ Receiver = Annotated[str, typer.Option("--with", help="The other tenant.")]
 
 @connector.command()
 def diff(
-    old: Annotated[str, typer.Argument(metavar="FILE_OR_NAME")],
-    new: Annotated[Path | None, typer.Argument(metavar="[NEW_FILE]")] = None,
+    old: Annotated[str, typer.Argument(metavar="FILE_OR_NAME", help="A manifest, or a connector's name.")],
+    new: Annotated[
+        Path | None, typer.Argument(metavar="[NEW_FILE]", help="The manifest to compare it with.")
+    ] = None,
     tenant: AnyTenant = None,
     version: Annotated[
         str | None, typer.Option(help="With a name: this version, against the one before it.")
@@ -47,7 +49,7 @@ def diff(
 
 @connector.command()
 def manifest(
-    name: str,
+    name: ConnectorName,
     tenant: AnyTenant = None,
     version: Annotated[
         str | None, typer.Option(help="By default: the one in review, the canary, or the stable one.")
@@ -60,20 +62,24 @@ def manifest(
 
 
 @connector.command()
-def approve(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+def approve(
+    name: ConnectorName, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False
+) -> None:
     """Approve the version that awaits review."""
     emit(run("connector.approve", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
-def reject(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+def reject(
+    name: ConnectorName, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False
+) -> None:
     """Turn down the version that awaits review."""
     emit(run("connector.reject", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
 def canary(
-    name: str,
+    name: ConnectorName,
     tenant: AnyTenant = None,
     percent: Annotated[float | None, typer.Option(min=0, max=100, help="This share of sessions.")] = None,
     app: Annotated[list[str] | None, typer.Option(help="These apps. Repeatable; '' for none.")] = None,
@@ -92,32 +98,36 @@ def canary(
 
 
 @connector.command()
-def promote(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+def promote(
+    name: ConnectorName, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False
+) -> None:
     """Give the canary to everyone."""
     emit(run("connector.promote", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
-def rollback(name: str, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False) -> None:
+def rollback(
+    name: ConnectorName, tenant: AnyTenant = None, version: Only = None, as_json: AsJson = False
+) -> None:
     """Withdraw the canary, or else go back to the version before."""
     emit(run("connector.rollback", name=name, tenant=tenant, version=version), as_json, _print_one)
 
 
 @connector.command()
-def disable(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def disable(name: ConnectorName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Stop every call to a connector, and hide its tools."""
     emit(run("connector.disable", name=name, tenant=tenant), as_json, _print_one)
 
 
 @connector.command()
-def enable(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def enable(name: ConnectorName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Serve a disabled connector again."""
     emit(run("connector.enable", name=name, tenant=tenant), as_json, _print_one)
 
 
 @connector.command()
 def share(
-    name: str,
+    name: ConnectorName,
     receiver: Receiver,
     tenant: AnyTenant = None,
     new_origin: NewOrigin = False,
@@ -129,7 +139,9 @@ def share(
 
 
 @connector.command()
-def unshare(name: str, receiver: Receiver, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def unshare(
+    name: ConnectorName, receiver: Receiver, tenant: AnyTenant = None, as_json: AsJson = False
+) -> None:
     """Stop serving a connector in another tenant."""
     body = {"tenant": receiver}
     emit(run("connector.unshare", name=name, tenant=tenant, body=body), as_json, _print_one)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
-from agent_reach.cli.options import AnyTenant, Tenant, group
+from agent_reach.cli.options import AnyTenant, ScheduleName, Tenant, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.protocol import jsonio
@@ -15,7 +15,7 @@ schedule = group("schedule", "Schedules: actions that run by the clock, as an ap
 
 @schedule.command()
 def create(
-    name: str,
+    name: ScheduleName,
     tenant: Tenant,
     app: Annotated[str, typer.Option(help="Run as this app, with its scopes.")],
     action: Annotated[str, typer.Option(help="The action to run.")],
@@ -37,7 +37,7 @@ def create(
 
 @schedule.command("set")
 def set_schedule(
-    name: str,
+    name: ScheduleName,
     tenant: AnyTenant = None,
     app: Annotated[str | None, typer.Option(help="Run as this app, with its scopes.")] = None,
     action: Annotated[str | None, typer.Option(help="The action to run.")] = None,
@@ -84,31 +84,31 @@ def list_schedules(paging: Paging, tenant: AnyTenant = None, as_json: AsJson = F
 
 
 @schedule.command()
-def show(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def show(name: ScheduleName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Show a schedule, with its params and what came of its last slot."""
     emit(run("schedule.show", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command()
-def pause(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def pause(name: ScheduleName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Start no more runs. One that has begun goes on."""
     emit(run("schedule.pause", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command()
-def resume(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def resume(name: ScheduleName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Go on from the next slot. Those that passed meanwhile are not run."""
     emit(run("schedule.resume", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command("run")
-def run_now(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def run_now(name: ScheduleName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Queue one extra run, even if the schedule is paused."""
     emit(run("schedule.run", name=name, tenant=tenant), as_json, _print_one)
 
 
 @schedule.command()
-def delete(name: str, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
+def delete(name: ScheduleName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Delete a schedule. Its tasks stay, and one that has begun goes on."""
     emit(run("schedule.delete", name=name, tenant=tenant), as_json)
 

@@ -37,6 +37,7 @@ REFUSALS = {
     "not_found": 404,
     "duplicate_write": 409,
     "conflict": 409,
+    "connection_changed": 409,
     "too_large": 413,
     "invalid_params": 422,
     "idempotency_conflict": 422,
