@@ -8,6 +8,7 @@ import yaml
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.api.mcp.library import serving_library
 from tests.connectors.mcp_support import NEW, OLD, Server, failing, in_front_of, register
 from tests.support.gateway import action, new_tenant
 from tests.support.services import program
@@ -91,10 +92,34 @@ async def check_the_spans_of_mcp(shop, upstream, folder):
     errors = [(standard(each)["error.type"], each.status.code) for each in (failed[1], refused[1], *stray)]
     assert errors == [("tool_error", 2), ("-32050", 2), ("-32602", 2)]
     assert (standard(refused[1])["rpc.response.status_code"], stray[0].name) == ("-32050", "tools/call")
+    assert standard(failed[0])["error.type"] == "tool_error"
     assert [each.parent_span_id for each in chained[1:]] == [each.span_id for each in chained[:-1]]
     assert (
         f"{standard(chained[1])['server.address']}:{standard(chained[1])['server.port']}" in shop.gateway.url
     )
+
+
+async def check_the_spans_of_prompts_and_resources(shop, upstream):
+    trace = "f" * 32
+    headers = {"traceparent": f"00-{trace}-{CALLER}-01", "Accept": "application/json, text/event-stream"}
+    async with serving_library() as library:
+        library.shelf["lib://in-result"] = "in-result"
+        await register(shop, library.where, name="lib")
+        for method, params in (
+            ("prompts/get", {"name": "lib__review", "arguments": {"book": "lib://in-result"}}),
+            ("resources/read", {"uri": "reach://mcp/lib/lib://in-result"}),
+        ):
+            message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            assert "result" in (await shop.request("POST", "/mcp", headers=headers, json=message))[1]
+    await eventually(lambda: len(spans_at(upstream, trace)) == 4)
+    spans = {(each.name, each.kind): attributes_of(each) for each in spans_at(upstream, trace)}
+    assert {key: each.get("gen_ai.prompt.name") for key, each in spans.items()} == {
+        ("prompts/get lib__review", 2): "lib__review",
+        ("prompts/get review", 3): "review",
+        ("resources/read", 2): None,
+        ("resources/read", 3): None,
+    }
+    assert not any("gen_ai.operation.name" in each for each in spans.values())
 
 
 async def test_several_workers_give_one_count_and_spans_and_json_logs(own_gateway, upstream, tmp_path):
@@ -123,6 +148,7 @@ async def test_several_workers_give_one_count_and_spans_and_json_logs(own_gatewa
         promtool("check", "metrics", text=text)
         await eventually(lambda: len(spans_at(upstream)) >= 8)
         await check_the_spans_of_mcp(shop, upstream, tmp_path)
+        await check_the_spans_of_prompts_and_resources(shop, upstream)
     await asyncio.to_thread(gateway.stop)
 
     spans = {span.span_id.hex(): span for span in spans_at(upstream)}
