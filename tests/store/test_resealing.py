@@ -30,7 +30,7 @@ CLEAR = """
     app_key last_code person app_ids
     key_hash answer file_id user user_key idp groups awaited_user
     generation untold sum_id session fact value
-    host lock ended_by open_breakers data_key master wrapped handover resealing zeros changed
+    host lock ended_by open_breakers data_key master wrapped handover resealing zeros changed cluster
 """
 
 

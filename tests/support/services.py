@@ -79,7 +79,7 @@ async def _migrate(url):
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, standby_of=None):
         self.port = free_port()
         self._folder = folder
         self._bin = Path(
@@ -89,6 +89,9 @@ class Postgres:
         self._user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
         if self._user:
             os.chown(folder, self._user, -1)
+        if standby_of:
+            self._run("pg_basebackup", "-D", "data", "-d", standby_of.url(), "-R", "-N", "-c", "fast")
+            return
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
 
     def start(self):
@@ -104,6 +107,9 @@ class Postgres:
         self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "fast")
         Path(self._folder, "data", "standby.signal").touch()
         self.start()
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "-w", "-D", "data")
 
     def frozen(self):
         return frozen(int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0]))
@@ -131,9 +137,9 @@ class Postgres:
 
 
 @contextmanager
-def postgres_server():
+def postgres_server(standby_of=None):
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
-        server = Postgres(folder)
+        server = Postgres(folder, standby_of)
         server.start()
         try:
             yield server

@@ -115,7 +115,14 @@ class Node:
 
     async def beat(self, open_breakers: list[str]) -> None:
         own = update(nodes).where(nodes.c.id == self.id)
-        await self.transact(lambda tx: tx.change(own.values(open_breakers=open_breakers)))
+
+        def beat(tx: Transaction) -> None:
+            tx.change(own.values(open_breakers=open_breakers))
+            # A standby can be made synchronous, or cease to be, on the same timeline.
+            if note := self._database.on_new_timeline:
+                note(tx)
+
+        await self.transact(beat)
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """With a beat, which the home then remembers: a copy of the database from before this will show."""

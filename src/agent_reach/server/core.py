@@ -39,12 +39,13 @@ from agent_reach.identity.restoring import sign_everybody_out
 from agent_reach.identity.user_store import UserStore
 from agent_reach.ledger import queues
 from agent_reach.ledger.clock import LedgerClock
+from agent_reach.ledger.failover import note_primary
 from agent_reach.ledger.node_locks import NodeLocks
 from agent_reach.ledger.nodes import Node
 from agent_reach.ledger.restoring import doubt_unfinished_writes
 from agent_reach.ledger.rows import TaskCodec
 from agent_reach.ledger.store import Ledger
-from agent_reach.ledger.task import LEASE
+from agent_reach.ledger.task import FOREVER, LEASE
 from agent_reach.ledger.watcher import POLL_INTERVAL, Watcher
 from agent_reach.limits.limiter import Limiter
 from agent_reach.limits.redis_client import RedisClient
@@ -72,6 +73,11 @@ from agent_reach.workflows.undoing import Undoing
 
 # How soon work that another process queued is noticed.
 QUEUE_POLL = 0.25
+_FAILOVER = (
+    "An asynchronous standby has taken over the database, and may lack the last commits. {} unfinished "
+    "writes may have been done, so they are UNKNOWN and are not sent. The last calls may be forgotten, and "
+    "their repeats sent again: compare them with your systems. Make the last admin changes again."
+)
 _OLDER_COPY = (
     "The database is a copy from an earlier time. {} unfinished writes may have been done since, so they are "
     "UNKNOWN and are not sent. Calls made after the copy are forgotten: have the apps drop their retries. "
@@ -98,6 +104,8 @@ def open_node(
     database: Database, locks: NodeLocks, alerts: Alerts, database_id: str, *, only_home: bool
 ) -> Node:
     """Follow it with `Node.join`."""
+    if not only_home:
+        database.on_new_timeline = partial(note_primary, partial(_doubt_failover, alerts))
     return Node(database, locks, database_id, partial(_distrust, alerts), only_home=only_home)
 
 
@@ -218,6 +226,13 @@ def build_core(
     return Core(
         node, parts, pipeline, recorder, control, approvals, notices, reconciler, recovery, start_jobs
     )
+
+
+def _doubt_failover(alerts: Alerts, tx: Transaction) -> None:
+    """Nobody is signed out unless a node's beats prove a loss."""
+    found = {"writes_in_doubt": doubt_unfinished_writes(tx, FOREVER), "skipped_schedules": skip_due_slots(tx)}
+    Audit(None, "database", change="database.failover").keep(tx, after=found)
+    alerts.store(tx, Alert("older_copy", None, "failover", _FAILOVER.format(found["writes_in_doubt"])))
 
 
 def _distrust(alerts: Alerts, tx: Transaction, before: float) -> None:

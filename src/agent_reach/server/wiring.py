@@ -52,6 +52,7 @@ from agent_reach.net.tls import AuthorityFile
 from agent_reach.observe import logs
 from agent_reach.observe.alerts import Alerts
 from agent_reach.observe.export import exporting
+from agent_reach.observe.logs import log
 from agent_reach.observe.reports import Reports
 from agent_reach.observe.tally import TALLY_INTERVAL, Tally
 from agent_reach.observe.targets import TargetWatch
@@ -74,6 +75,7 @@ from agent_reach.server.stores import StoreAddresses, postgres_places, redis_pla
 from agent_reach.store import tombstones
 from agent_reach.store.board import Board
 from agent_reach.store.database import Database, StoreUnavailable
+from agent_reach.store.dialects import risks
 from agent_reach.store.migrations import migrate
 from agent_reach.store.resealing import Resealer
 from agent_reach.store.revision import Revision, Siblings
@@ -163,6 +165,8 @@ async def running(
             database, locks, alerts, signing_keys.database_id, only_home=settings.database_url is None
         )
         await node.join()
+        for risk in await database.read(risks):
+            log.warning(risk)
         # After the connectors have closed, and their programs have ended.
         stack.push_async_callback(node.leave)
         if settings.database_url:

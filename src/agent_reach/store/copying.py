@@ -3,6 +3,7 @@
 Tables are as the database describes them, not as this release does, so an earlier schema is copied too.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ _OTHER_GATEWAYS = (
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
     "AND application_name = current_setting('application_name') AND pid <> pg_backend_pid()"
 )
+# A gateway asks four times a second.
+_LISTEN = 0.6
 
 
 class CannotCopy(Exception):
@@ -55,7 +58,7 @@ def snapshot(place: str | Path) -> Iterator[tuple[Label, Iterator[Part]]]:
         raise CannotCopy(
             f"there is no {place}: set AGENT_REACH_HOME and AGENT_REACH_DATABASE_URL as the gateway has them"
         )
-    with _connected(place) as connection:
+    with _connected(place, standby_too=True) as connection:
         isolation = "" if dialects.is_sqlite(connection) else " ISOLATION LEVEL REPEATABLE READ READ ONLY"
         connection.exec_driver_sql(f"BEGIN{isolation}")
         with dialects.unhurried(connection):
@@ -79,12 +82,12 @@ def vacant(place: str | Path) -> Iterator[Connection]:
     """One transaction on a database that no gateway has used. One that starts meanwhile waits for it."""
     with _connected(place) as connection:
         sqlite = dialects.is_sqlite(connection)
-        if not sqlite and connection.exec_driver_sql(_OTHER_GATEWAYS).scalar_one():
+        dialects.begin(connection)
+        if not sqlite and _is_in_use(connection):
             raise CannotCopy(
                 "a gateway is running on the target database: stop every node, "
                 "and set AGENT_REACH_DATABASE_URL to an empty database"
             )
-        dialects.begin(connection)
         with dialects.unhurried(connection):
             dialects.lock(connection, ["migrations"])
             if {_VERSIONS, *metadata.tables} & set(inspect(connection).get_table_names()):
@@ -104,6 +107,15 @@ def vacant(place: str | Path) -> Iterator[Connection]:
                 "the database was lost during the commit, so it holds all or nothing: run this again, "
                 "and if the target is not empty, it holds all"
             ) from None
+
+
+def _is_in_use(connection: Connection) -> bool:
+    others = _OTHER_GATEWAYS
+    if dialects.is_pooled(connection):
+        # A pooler's sessions keep the name of a client that has left, so only a new query counts.
+        time.sleep(_LISTEN)
+        others += " AND state_change > now()"
+    return bool(connection.exec_driver_sql(others).scalar_one())
 
 
 def fill(
@@ -137,9 +149,9 @@ def _altered(table: str, label: Label) -> CannotCopy:
 
 
 @contextmanager
-def _connected(place: str | Path) -> Iterator[Connection]:
+def _connected(place: str | Path, *, standby_too: bool = False) -> Iterator[Connection]:
     """What is not committed by the end is rolled back."""
-    engine = dialects.engine_for(place, pool_size=1)
+    engine = dialects.engine_for(place, pool_size=1, standby_too=standby_too)
     try:
         with engine.connect() as connection:
             yield connection

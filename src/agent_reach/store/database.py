@@ -91,6 +91,9 @@ class Database:
         self._silent = False
         self._probe: Future[None] | None = None
         self._refused_at = self._written_at = -_WELL_AFTER
+        # Runs ahead of the first writes to each new primary, in their transaction.
+        self.on_new_timeline: Callable[[Transaction], None] | None = None
+        self._timeline: dialects.Timeline | None = None
 
     @property
     def refuses_writes(self) -> bool:
@@ -224,7 +227,13 @@ class Database:
 
     def _query(self, query: Callable[[Connection], T]) -> T:
         with self._connected() as connection:
-            return query(connection)
+            if self._keeps or not dialects.is_pooled(connection):
+                return query(connection)
+            try:
+                dialects.begin(connection)
+                return query(connection)
+            finally:
+                dialects.end_reading(connection)
 
     def _commit(self, writes: list[_Write], lock_wait: float) -> list[Any]:
         try:
@@ -256,12 +265,17 @@ class Database:
             try:
                 dialects.begin(connection, lock_wait)
                 transaction = Transaction(connection, dialects.clock(connection), self.cipher)
+                greet = self.on_new_timeline
+                timeline = dialects.timeline(connection) if greet else None
+                if greet and timeline != self._timeline:
+                    greet(transaction)
                 for operation, own in places.items():
                     done = operation(transaction, [writes[place][1] for place in own])
                     for place, result in zip(own, done, strict=True):
                         results[place] = result
                 with self._unless_lost(CommitInDoubt):
                     dialects.commit(connection)
+                self._timeline = timeline
             except BaseException:
                 if not connection.invalidated:
                     try:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, func, make_url, text
@@ -41,6 +41,16 @@ _END_STALLED = text(
     "AND state_change < clock_timestamp() - make_interval(secs => :limit)"
 )
 
+_RISKS = {
+    "current_setting('fsync') = 'off'": (
+        "PostgreSQL has fsync off, so a power cut can make it forget writes that were sent: set fsync = on"
+    ),
+    "current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication)": (
+        "PostgreSQL replicates asynchronously, so a failover can make it forget writes that were sent: "
+        "name the standbys in synchronous_standby_names"
+    ),
+}
+
 _ADVISORY_LOCKS = (
     "SELECT CASE WHEN shared THEN pg_advisory_xact_lock_shared(n) ELSE pg_advisory_xact_lock(n) END "
     "FROM unnest(CAST(? AS bigint[]), CAST(? AS boolean[])) AS wanted(n, shared)"
@@ -70,7 +80,14 @@ def database_url(text: str) -> URL:
     return url.update_query_dict({"host": hosts} | ({"port": ports} if ports.strip(",") else {}))
 
 
-def engine_for(place: str | Path, pool_size: int) -> Engine:
+class Timeline(NamedTuple):
+    """PostgreSQL raises the number whenever a standby is promoted."""
+
+    cluster: str
+    number: int
+
+
+def engine_for(place: str | Path, pool_size: int, *, standby_too: bool = False) -> Engine:
     # Transactions are begun by hand, in `begin`, so a lone query costs one round trip.
     options: dict[str, Any] = {
         "isolation_level": "AUTOCOMMIT",
@@ -100,7 +117,8 @@ def engine_for(place: str | Path, pool_size: int) -> Engine:
             "PostgreSQL needs the `postgres` extra: install agent-reach-gateway[postgres]"
         ) from None
     engine = create_engine(url.set(drivername="postgresql+psycopg"), **options)
-    event.listen(engine, "do_connect", lambda _, __, args, kwargs: postgres.connect(args, kwargs))
+    servers = postgres.Servers(standby_too=standby_too)
+    event.listen(engine, "do_connect", lambda _, __, ___, options: servers.connect(options))
     return engine
 
 
@@ -133,7 +151,36 @@ def begin(connection: Connection, lock_wait: float = LOCK_WAIT) -> None:
     if is_sqlite(connection):
         run_prepared(connection, "BEGIN IMMEDIATE", ())
     else:
-        connection.exec_driver_sql(f"BEGIN; SET LOCAL lock_timeout = '{lock_wait}s'")
+        driver: Any = connection.connection.dbapi_connection
+        try:
+            driver.begin(lock_wait)
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise _translated(connection, error) from None
+
+
+def is_pooled(connection: Connection) -> bool:
+    """Whether a pooler such as PgBouncer stands between, so that only a transaction can have settings."""
+    return getattr(connection.connection.dbapi_connection, "pooled", False)
+
+
+def timeline(connection: Connection) -> Timeline | None:
+    """None on SQLite, and on a server that does not tell."""
+    return getattr(connection.connection.dbapi_connection, "timeline", None)
+
+
+def risks(connection: Connection) -> list[str]:
+    """The server's settings that can lose a commit, and that a client cannot overrule."""
+    if is_sqlite(connection):
+        return []
+    return [risk for test, risk in _RISKS.items() if connection.exec_driver_sql(f"SELECT {test}").scalar()]
+
+
+def end_reading(connection: Connection) -> None:
+    """Ends the transaction that a query runs in behind a pooler."""
+    if not connection.invalidated:
+        driver: Any = connection.connection.dbapi_connection
+        if driver.info.transaction_status.name != "IDLE":
+            connection.exec_driver_sql("COMMIT")
 
 
 def commit(connection: Connection) -> None:
@@ -164,10 +211,18 @@ def run_prepared(connection: Connection, sql: str, values: Sequence[Any]) -> Any
     try:
         return driver.execute(_in_dialect(sql, sqlite), values)
     except dialect.loaded_dbapi.Error as error:
-        if lost := dialect.is_disconnect(error, driver, None):
-            connection.invalidate(error)
-        base = dialect.loaded_dbapi.Error
-        raise DBAPIError.instance(None, None, error, base, connection_invalidated=lost) from None
+        raise _translated(connection, error) from None
+
+
+def _translated(connection: Connection, error: Any) -> Exception:
+    dialect = connection.dialect
+    if lost := dialect.is_disconnect(error, connection.connection.dbapi_connection, None):
+        # The pool's others went to the same server. SQLAlchemy does this for the statements that it runs.
+        connection.engine.pool._invalidate(connection.connection, error, _checkin=False)
+        connection.invalidate(error)
+    base = dialect.loaded_dbapi.Error
+    translated: Exception = DBAPIError.instance(None, None, error, base, connection_invalidated=lost)
+    return translated
 
 
 @cache

@@ -24,6 +24,11 @@ _OLDER_READERS = (
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
     "AND backend_type = 'client backend' AND backend_xmin IS NOT NULL AND xact_start < to_timestamp(%s)"
 )
+# VACUUM also skips a table unless the role owns it, or the database.
+_MAY_REWRITE = (
+    "SELECT pg_has_role(relowner, 'USAGE') OR pg_has_role(datdba, 'USAGE') FROM pg_class, pg_database "
+    "WHERE pg_class.oid = CAST(%s AS regclass) AND datname = current_database()"
+)
 
 
 class Overwriter:
@@ -74,17 +79,35 @@ class Overwriter:
                 "an older transaction, such as a backup's, can still see the replaced rows"
             )
         small = run("SELECT pg_total_relation_size(%s)", (table,)).scalar_one() <= MAX_REWRITTEN
-        # Calls queue behind a wait for the lock, so it is given up soon.
-        run(f"SET lock_timeout = {_LOCK_WAIT_MS}")
-        try:
-            # Autovacuum frees a large table's old rows, and new ones take their place in time.
-            run(f"VACUUM (FULL, ANALYZE) {table}" if small else f"ANALYZE {table}")
-        finally:
-            if not connection.invalidated:
-                run(f"SET lock_timeout = '{dialects.LOCK_WAIT}s'")
         if not small:
+            # Autovacuum frees a large table's old rows, and new ones take their place in time.
+            _briefly(connection, f"ANALYZE {table}")
             self.too_large.append(table)
+        elif dialects.is_pooled(connection):
+            # VACUUM runs in no transaction, so no limit on its wait can be set. It does not wait at all.
+            dialects.end_reading(connection)
+            file = f"SELECT pg_relation_filenode('{table}')"
+            before = run(file).scalar_one()
+            run(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table}")
+            if run(file).scalar_one() == before and run(_MAY_REWRITE, (table,)).scalar_one():
+                raise StoreUnavailable(f"the table {table} is in use")
+        else:
+            _briefly(connection, f"VACUUM (FULL, ANALYZE) {table}")
         return True
+
+
+def _briefly(connection: Connection, statement: str) -> None:
+    """Calls queue behind a wait for the lock, so it is given up soon."""
+    run = connection.exec_driver_sql
+    if dialects.is_pooled(connection):
+        run(f"SET LOCAL lock_timeout = {_LOCK_WAIT_MS}; {statement}")
+        return
+    run(f"SET lock_timeout = {_LOCK_WAIT_MS}")
+    try:
+        run(statement)
+    finally:
+        if not connection.invalidated:
+            run(f"SET lock_timeout = '{dialects.LOCK_WAIT}s'")
 
 
 def _is_small_file(connection: Connection) -> bool:

@@ -43,6 +43,10 @@ _BUSINESS = ("22", "23", "44", "P0")
 _CONFLICT = ("40001", "40P01")
 _TRANSIENT = ("08", "53", "55P03", "57", "25P03", *_CONFLICT)
 _LONGEST_MS = 2**31 - 1
+_STATEMENT_MODE = (
+    "PgBouncer is in statement mode, which allows no transactions. "
+    "An operator must set its pool_mode to transaction or session."
+)
 _HUGE_ROW = "The statement returned a row of over 32 MiB, and was rolled back. It must return less."
 
 
@@ -65,6 +69,9 @@ class PostgresConnector(ServerConnector[PostgresSession]):
                 try:
                     return await self._transact(session, action, values, invocation)
                 except StatementError as error:
+                    if error.is_statement_mode:
+                        self._pool.drop(session)
+                        return Failure("not_done", "upstream_error", _STATEMENT_MODE)
                     failure = _failure(error, invocation)
                     if not invocation.may_have_left:
                         await session.command("ROLLBACK")
@@ -187,7 +194,7 @@ def _why(text: str, sent_password: bool) -> Exception:
         return ConnectionRejected("upstream_unreachable", NO_TLS)
     if re.search("certificate (verify|for)|root certificate", text):
         return ConnectionRejected("upstream_unreachable", "The system's TLS certificate is not trusted.")
-    if re.search(r'database ".*" does not exist', text):
+    if re.search(r'database ".*" does not exist|no such database', text):
         return ConnectionRejected("upstream_unreachable", NO_DATABASE)
     passing = re.search(
         "too many|slots are reserved|database system is|closed the connection|hot standby", text

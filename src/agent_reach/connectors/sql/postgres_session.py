@@ -49,6 +49,7 @@ class StatementError(Exception):
         super().__init__(field(pq.DiagnosticField.MESSAGE_PRIMARY))
         self.state = field(pq.DiagnosticField.SQLSTATE)
         self.constraint = field(pq.DiagnosticField.CONSTRAINT_NAME)
+        self.is_statement_mode = self.state == "08P01" and "statement pooling" in str(self)
 
 
 def _settings(given: dict[str, str]) -> str:
@@ -177,6 +178,9 @@ class PostgresSession:
                 break
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 refused = refused or StatementError(result)
+                if refused.is_statement_mode:
+                    # PgBouncer hangs up next, which would hide the cause.
+                    break
             else:
                 yield result
         if refused:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect
 from agent_reach.store import dialects
 from agent_reach.store.database import Transaction
 
-HEAD = "0023"
+HEAD = "0024"
 
 
 def migrate(transaction: Transaction) -> None:

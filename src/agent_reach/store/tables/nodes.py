@@ -1,6 +1,6 @@
 """The gateway's processes, past and present."""
 
-from sqlalchemy import BigInteger, Column, Double, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
 
 from agent_reach.store.tables.base import Json, metadata
 
@@ -22,4 +22,14 @@ node = Table(
     Column("ended_by", Text),
     # The one with which it sealed when it was last heard from.
     Column("data_key", Text),
+)
+
+# One row on PostgreSQL, and none on SQLite. See `ledger/failover.py`.
+primary_server = Table(
+    "primary_server",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("timeline", BigInteger, nullable=False),
+    # Its commits wait for a standby.
+    Column("synchronous", Boolean, nullable=False),
 )
