@@ -52,11 +52,15 @@ def serve(
 
     def greet(at: dict[str, str]) -> None:
         can = "can" if at["sandbox"] == "basic" else "cannot"
+        console = f"{at['sign_in_url']} (signs you in once, within 15 minutes)"
+        if not sys.stdout.isatty():
+            # Output that goes elsewhere is a log, and whoever reads that must not become an admin.
+            console = f"{at['admin_url']}/console (sign in with an operator's token)"
         lines = (
             "Agent-Reach is serving.",
             f"agents  {at['url']}",
             f"admin   {at['admin_url']}",
-            f"console {at['sign_in_url']} (signs you in once, within 15 minutes)",
+            f"console {console}",
             f"home    {at['home']}",
             f"sandbox {at['sandbox']}: connectors {can} read the home folder or the gateway's memory",
         )
