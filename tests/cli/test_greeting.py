@@ -15,7 +15,7 @@ def test_the_link_that_signs_an_admin_in_goes_to_a_terminal_and_never_into_a_log
     with subprocess.Popen(command, stdout=theirs, env=env | {"AGENT_REACH_HOME": str(tmp_path)}) as gateway:
         os.close(theirs)
         try:
-            with open(ours) as output:
+            with os.fdopen(ours) as output:
                 line = next(each for each in output if "/console" in each)
         finally:
             gateway.terminate()
