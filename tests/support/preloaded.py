@@ -6,7 +6,7 @@ from importlib import import_module
 from agent_reach.api.admin.operations import all_operations
 from agent_reach.connectors.kinds import kind_named
 
-for name in ("cli.main", "server.serve", "store.postgres", "api.oauth.routes"):
+for name in ("cli.main", "server.serve", "store.postgres", "api.oauth.routes", "console.site"):
     import_module(f"agent_reach.{name}")
 for kind in ("http", "mcp", "command", "sandbox"):
     import_module(f"agent_reach.connectors.{kind}.connector")

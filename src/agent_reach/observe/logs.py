@@ -8,8 +8,23 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import structlog
-from structlog.typing import EventDict, Processor
+
+@contextmanager
+def _as_if_missing(module: str) -> Iterator[None]:
+    if module in sys.modules:
+        yield
+        return
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[module]
+
+
+# structlog imports rich if it can, which takes 5 MB, for a kind of traceback that this log never shows.
+with _as_if_missing("rich"):
+    import structlog
+    from structlog.typing import EventDict, Processor
 
 current_trace: ContextVar[str | None] = ContextVar("current_trace", default=None)
 current_tenant: ContextVar[str | None] = ContextVar("current_tenant", default=None)

@@ -20,17 +20,15 @@ import uvicorn
 import uvloop
 from starlette.types import ASGIApp
 
-from agent_reach.api.admin.routes import admin_app
-from agent_reach.api.gateway import gateway_app
 from agent_reach.console.sessions import ConsoleSessions, SignInLink
-from agent_reach.console.site import with_console
 from agent_reach.net import folders, walls
 from agent_reach.net.private_files import SCRATCH
 from agent_reach.observe import logs
-from agent_reach.portal.mount import with_portal
+from agent_reach.server.first_start import create_database
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
 from agent_reach.server.settings import CannotStart, Settings, load_settings
+from agent_reach.server.sites import admin_site, agents_site
 from agent_reach.server.slow_clients import SlicedBodies, drop_when_stuck
 from agent_reach.server.tls import Certificate, load_certificate
 from agent_reach.server.tls_renewal import Renewer, SharedCertificate
@@ -78,6 +76,8 @@ def serve(
         home.create()
     except HomeUnusable as error:
         raise CannotStart(str(error)) from None
+    if settings.database_url is None and not home.database.exists():
+        create_database(home)
     with suppress(ValueError, OSError):
         # Each call under way holds two sockets, and the usual soft limit is 1,024.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -158,10 +158,9 @@ async def _serve(
     admin_port = ports.admin.getsockname()[1]
     async with running(settings, home, slot, ports.url_of(ports.gateway), admin_port, stop) as services:
         await ConsoleSessions(services.database).offer(ports.sign_in)
-        admin = with_console(admin_app(services), services, services.public_url)
         servers = [
-            _Server(with_portal(gateway_app(services), services), ports.gateway, ports.certificate, settings),
-            _Server(admin, ports.admin, ports.certificate, settings),
+            _Server(agents_site(services), ports.gateway, ports.certificate, settings),
+            _Server(admin_site(services), ports.admin, ports.certificate, settings),
         ]
         # What exists now lives for ever, so the collector need not look at it again and again.
         gc.collect()

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import zip_longest
 from urllib.parse import urlsplit
 
-from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.exc import ArgumentError
 
 from agent_reach.net.addresses import OffLimits
@@ -24,6 +23,8 @@ _LOOKUP_LIMIT = 2.0
 
 def postgres_places(url: str, environment: Mapping[str, str] = os.environ) -> list[Place]:
     """Every server that libpq may try. A server on a Unix socket usually listens on loopback too."""
+    from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+
     try:
         _, given = PGDialect_psycopg().create_connect_args(database_url(url))  # type: ignore[no-untyped-call]
     except (ArgumentError, ValueError):

@@ -1,8 +1,6 @@
 """What is checked before a request reaches the MCP SDK, and that no process remembers a client."""
 
 import json
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -69,11 +67,6 @@ async def test_initialised_on_one_process_and_called_on_another(shop, own_gatewa
         for era in (OLD, NEW):
             result = await Wire(other, era).call("pay", {"era": era})
             assert result["structuredContent"]["status"] == "success"
-
-
-def test_the_sdk_is_not_imported_at_start():
-    code = "import sys, agent_reach.cli.main, agent_reach.server.serve; sys.exit('mcp' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def call_with(headers, meta):

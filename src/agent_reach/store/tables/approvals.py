@@ -1,8 +1,8 @@
 """Held calls: whom each awaits, who has voted on it, and the notices that it is owed."""
 
-from sqlalchemy import Column, Double, Index, Integer, Table, Text, text
+from sqlalchemy import Column, Double, Index, Integer, Table, Text
 
-from agent_reach.store.tables.base import metadata
+from agent_reach.store.tables.base import metadata, partial_index
 
 # Only while the call is held.
 approval_wait = Table(
@@ -42,11 +42,5 @@ approval_notice = Table(
     # Null once it has a task of its own, or is given up.
     Column("due_at", Double),
     Index("notice_by_slot", "lane", "slot"),
-    Index(
-        "notice_due",
-        "lane",
-        "due_at",
-        sqlite_where=text("due_at IS NOT NULL"),
-        postgresql_where=text("due_at IS NOT NULL"),
-    ),
+    partial_index("notice_due", "lane", "due_at", where="due_at IS NOT NULL"),
 )

@@ -31,7 +31,8 @@ class Json(TypeDecorator[Any]):
 
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+    """Its migration gives PostgreSQL the same condition. To name that dialect here would import it."""
+    return Index(name, *columns, unique=unique, sqlite_where=text(where))
 
 
 metadata = MetaData()
