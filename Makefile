@@ -19,7 +19,7 @@ RELEASED = .venv-$(RELEASE)
 # Without npm, the tests that need it skip.
 NODE = $(if $(shell command -v npm),$(addsuffix /node_modules/.ready,sdk-node tests/node tests/mcp tests/graphql))
 
-.PHONY: help demo setup test lint index docs bench agentdojo crash simulate fuzz chart pin
+.PHONY: help demo setup test lint index docs bench agentdojo crash upgrade simulate fuzz chart pin
 
 help:
 	@echo "make demo    run a gateway in front of an example business"
@@ -30,6 +30,7 @@ help:
 	@echo "make bench   measure the gateway beside the last release and FastMCP; needs Linux, nginx and wrk"
 	@echo "make agentdojo  replay AgentDojo's tasks and attacks under a policy (ARGS=--help)"
 	@echo "make crash   kill and freeze busy gateways, and check their promises (ARGS=--help)"
+	@echo "make upgrade  upgrade busy and large gateways from the last release (ARGS=--help)"
 	@echo "make simulate  run 1,000,000 calls through simulated faults (ARGS=--help)"
 	@echo "make fuzz    fuzz each parser for a minute with atheris (ARGS=--help)"
 	@echo "make chart   install the Helm chart on a local API server, and run its pod's command"
@@ -64,6 +65,9 @@ agentdojo: $(READY) $(DOJO)/.ready
 
 crash: $(READY)
 	@$(BIN)/python -m tests.crash $(ARGS)
+
+upgrade: $(READY) $(NODE)
+	@$(BIN)/python -m tests.upgrade $(ARGS)
 
 simulate: $(READY)
 	@$(BIN)/python -m tests.simulation $(ARGS)

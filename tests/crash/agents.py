@@ -60,7 +60,7 @@ class Agent:
     async def _exchange(self, exchange, node, task_id):
         method, path = ("GET", f"tasks/{task_id}?wait=2") if task_id else ("POST", "invoke")
         headers = {"Authorization": f"Bearer {self._shop.app['api_key']}"}
-        body = None if task_id else self._body()
+        body = None if task_id else body_of(self._call, self._shop)
         try:
             async with self._shop.http.request(
                 method, f"{node.url}/v1/{path}", json=body, headers=headers
@@ -75,18 +75,6 @@ class Agent:
             del self._open[node]
             self._ended.put_nowait(exchange)
 
-    def _body(self):
-        call = self._call
-        metadata = {"wait": call.wait} if call.mode == "sync" else {}
-        if call.keyed:
-            metadata["idempotency_key"] = call.ref
-        if call.callback:
-            metadata["callback_url"] = f"{self._shop.upstream.url}/callback?ref={call.ref}"
-        params = {"ref": call.ref}
-        if call.action == "sql":
-            params |= {"delay": call.delay, "refused": call.refused}
-        return {"action": call.action, "params": params, "mode": call.mode, "metadata": metadata}
-
     async def _have_it_settled(self, task_id):
         """With no probe, an operator looks in the system, once nothing can still be on its way."""
         await self._calm.wait()
@@ -99,6 +87,18 @@ class Agent:
             if task["state"] == "UNKNOWN" and applied == self._story.done():
                 finding = {"applied": applied, "reason": "Looked in the system"}
                 await self._shop.admin("POST", f"tasks/{task_id}/resolve", finding)
+
+
+def body_of(call, shop):
+    metadata = {"wait": call.wait} if call.mode == "sync" else {}
+    if call.keyed:
+        metadata["idempotency_key"] = call.ref
+    if call.callback:
+        metadata["callback_url"] = f"{shop.upstream.url}/callback?ref={call.ref}"
+    params = {"ref": call.ref}
+    if call.action == "sql":
+        params |= {"delay": call.delay, "refused": call.refused}
+    return {"action": call.action, "params": params, "mode": call.mode, "metadata": metadata}
 
 
 def _task_to_follow(exchange, followed):

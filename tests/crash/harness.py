@@ -24,7 +24,7 @@ from tests.support.services import postgres_server
 from tests.support.upstream import eventually, upstream_server
 
 # The nodes' settings. The usual delays would keep a run waiting for minutes.
-_SETTINGS = {"AGENT_REACH_CALLBACK_DELAYS": "0.2,0.5,1,1,2,2,5,5", "AGENT_REACH_DRAIN_TIMEOUT": "1"}
+SETTINGS = {"AGENT_REACH_CALLBACK_DELAYS": "0.2,0.5,1,1,2,2,5,5", "AGENT_REACH_DRAIN_TIMEOUT": "1"}
 # For everything to end after the last fault. Well above the longest lease.
 PATIENCE = 120
 # Never reached, but counted for every call, in Redis if there is one.
@@ -72,12 +72,12 @@ def crash_test(
         orders = stack.enter_context(postgres_server())
         postgres = stack.enter_context(postgres_server()) if on_postgres or nodes > 1 else None
         redis = stack.enter_context(redis_server()) if nodes > 1 else None
-        env = _SETTINGS | (redis.env if redis else {}) | (env or {})
+        env = SETTINGS | (redis.env if redis else {}) | (env or {})
         started = stack.enter_context(cluster(folder, nodes, postgres, "--workers", str(workers), env=env))
         possible = faults_for(nodes, workers, postgres, redis, stall)
 
         async def run():
-            async with _prepared(
+            async with prepared_run(
                 started, orders, plan(calls, seed, actions), random.Random(seed), stall
             ) as prepared:
                 return await prepared.result([possible[name] for name in faults], patience)
@@ -86,7 +86,7 @@ def crash_test(
 
 
 @asynccontextmanager
-async def _prepared(nodes, orders, calls, rng, stall):
+async def prepared_run(nodes, orders, calls, rng, stall):
     stories = [Story(call) for call in calls]
     async with (
         upstream_server() as upstream,
@@ -102,7 +102,7 @@ async def _prepared(nodes, orders, calls, rng, stall):
 
 class _Run:
     def __init__(self, nodes, shop, stories, outside, rng):
-        self._nodes, self._shop, self._stories, self._outside, self._rng = nodes, shop, stories, outside, rng
+        self._nodes, self.shop, self._stories, self._outside, self._rng = nodes, shop, stories, outside, rng
         self._agents = []
         self._calm = asyncio.Event()
         self._counts = Counter()
@@ -134,7 +134,7 @@ class _Run:
             await agent.run(first)
 
         for place, story in enumerate(stories):
-            agent = Agent(story, self._shop, self._nodes, self._calm, random.Random(self._rng.random()))
+            agent = Agent(story, self.shop, self._nodes, self._calm, random.Random(self._rng.random()))
             self._agents.append(self._tasks.create_task(act(agent, gap * place)))
 
     async def _strike(self, fault, wave):
@@ -154,7 +154,7 @@ class _Run:
         for each in busy:
             each.cancel()
         await fault.strike(
-            Target(self._nodes, node, worker, partial(self._keep_reading, fault), self._shop.admin)
+            Target(self._nodes, node, worker, partial(self._keep_reading, fault), self.shop.admin)
         )
         # Or the repeats would pile up from fault to fault.
         with suppress(TimeoutError):
@@ -195,7 +195,7 @@ class _Run:
     async def _keep_busy(self, node):
         with suppress(aiohttp.ClientError):
             while True:
-                await through(self._shop, node).invoke("steady")
+                await through(self.shop, node).invoke("steady")
                 self._counts["reads that kept the nodes busy"] += 1
 
     async def _keep_reading(self, fault, nodes):
@@ -203,7 +203,7 @@ class _Run:
         until = time.monotonic() + fault.lasts
 
         async def read_from(node):
-            shop = through(self._shop, node)
+            shop = through(self.shop, node)
             while True:
                 try:
                     async with asyncio.timeout(PATIENCE):
@@ -237,7 +237,7 @@ class _Run:
         async def look_up(story, task_id):
             async with turns:
                 try:
-                    story.states[task_id] = (await self._shop.admin("GET", f"tasks/{task_id}"))["state"]
+                    story.states[task_id] = (await self.shop.admin("GET", f"tasks/{task_id}"))["state"]
                 except AdminRefused as refusal:
                     if refusal.status != 404:
                         raise
@@ -246,7 +246,7 @@ class _Run:
         ends = []
         asked = [("tasks", state) for state in UNSETTLED] + [("callbacks", "pending"), ("callbacks", "dead")]
         for path, state in asked:
-            if left := await self._shop.admin("GET", path, tenant=self._shop.name, state=state):
+            if left := await self.shop.admin("GET", path, tenant=self.shop.name, state=state):
                 ends.append(f"{len(left)} {path} are left {state}")
         if self._outside.notices:
             ends.append(f"{len(self._outside.notices)} notices were never acknowledged")

@@ -16,6 +16,7 @@ import pytest
 from agent_reach.server import backup
 from agent_reach.store import archive, copying
 from agent_reach.store.copying import CannotCopy
+from agent_reach.store.dialects import APPLICATION
 from agent_reach.store.tables import metadata
 from tests.support.gateway import Gateway, action, new_tenant
 from tests.support.upstream import Gate, eventually
@@ -221,7 +222,7 @@ def test_a_target_that_a_gateway_runs_on_is_refused(sound, gateway, postgres, tm
         backup.restore(io.BytesIO(sound[1]))
     url = postgres.new_database()
     with (
-        psycopg.connect(url, application_name="agent-reach store"),
+        psycopg.connect(url, application_name=APPLICATION),
         settings(tmp_path, database_url=url),
         pytest.raises(CannotCopy, match="stop every node"),
     ):

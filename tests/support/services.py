@@ -111,8 +111,12 @@ class Postgres:
     def promote(self):
         self._run("pg_ctl", "promote", "-w", "-D", "data")
 
+    @property
+    def pid(self):
+        return int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0])
+
     def frozen(self):
-        return frozen(int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0]))
+        return frozen(self.pid)
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"

@@ -76,7 +76,7 @@ from agent_reach.store import tombstones
 from agent_reach.store.board import Board
 from agent_reach.store.database import Database, StoreUnavailable
 from agent_reach.store.dialects import risks
-from agent_reach.store.migrations import migrate
+from agent_reach.store.migrations import migrate, require_migrated
 from agent_reach.store.resealing import Resealer
 from agent_reach.store.revision import Revision, Siblings
 from agent_reach.tools.search.finder import ModelUnusable, Search
@@ -95,6 +95,8 @@ async def running(
             settings.database_url.get_secret_value() if settings.database_url else home.database
         )
         stack.push_async_callback(database.close)
+        if settings.database_url is None and not occupancy.alone:
+            await database.read(require_migrated)
         await database.transact(migrate)
         revision = Revision(database, siblings)
         keyring = await open_keyring(settings, home, database, revision)

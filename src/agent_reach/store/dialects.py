@@ -25,7 +25,8 @@ LOCK_WAIT = 3
 STALL_LIMIT = 5
 SILENT = "PostgreSQL does not answer"
 # Names the store's own sessions, and not those of an `sql` connector. By it a restore sees a running gateway.
-APPLICATION = "agent-reach store"
+# A migration waits for sessions of any other version, so a release with a new schema needs a new one.
+APPLICATION = "agent-reach store 0.2"
 
 _WRITER_CACHE_KIB = 16 * 1024
 _CHECKPOINT_PAGES = 4000
