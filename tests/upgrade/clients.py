@@ -11,7 +11,12 @@ from agent_reach.store.migrations import HEAD
 from tests.support.services import missing
 from tests.upgrade.release import ROOT, old_code, source
 
-ALL = ("tests/test_docs.py", "tests/node/test_docs.py", "tests/node/test_gateway.py", "tests/examples")
+ALL = (
+    *("tests/test_docs.py", "tests/node/test_docs.py", "tests/node/test_gateway.py", "tests/examples"),
+    # The changelog has a step for each. `restore` refuses a newer schema, and a settled write's alert closes.
+    "--deselect=tests/test_docs.py::test_the_example_of_backup",
+    "--deselect=tests/test_docs.py::test_the_examples_of_tasks",
+)
 
 
 def old_clients(folder, *tests):

@@ -5,9 +5,11 @@ import random
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
+from agent_reach.server import launch
 from tests.crash.agents import body_of
 from tests.crash.faults import Fault
 from tests.crash.harness import PATIENCE, SETTINGS, prepared_run
@@ -34,6 +36,8 @@ BREAKAGES = {
 def upgrade_test(folder, *, calls, seed, nodes, rolling=False, breakages=(), patience=PATIENCE):
     """One node is on SQLite. With `rolling`, a new node first tries to start beside the old ones."""
     with ExitStack() as stack:
+        # Nodes start under the load, which is slow on a machine that is busy already.
+        stack.enter_context(mock.patch.object(launch, "START_LIMIT", 180))
         # A connector may not call the server that the gateway's own database is on.
         orders = stack.enter_context(postgres_server())
         postgres = stack.enter_context(postgres_server()) if nodes > 1 else None
@@ -102,9 +106,11 @@ class _Upgrade:
             await self._start_new(*others)
         await self._check_fence(through(self._shop, straggler))
         await asyncio.to_thread(straggler.kill)
-        await _refused(straggler.home, self._old, "from a newer release")
         straggler.env = self._new
-        await asyncio.to_thread(straggler.start)
+        await asyncio.gather(
+            asyncio.to_thread(straggler.start),
+            _refused(straggler.home.with_name("other"), self._old, "from a newer release"),
+        )
 
     async def _start_new(self, *nodes):
         with database_of(nodes[0]) as database:

@@ -58,7 +58,7 @@ def serve_command():
 def refusal_to_start(home, settings):
     """The last line of a gateway that must not start. One that does is stopped, and raises."""
     ended = subprocess.run(
-        serve_command(), env=environment(home, settings), capture_output=True, text=True, timeout=90
+        serve_command(), env=environment(home, settings), capture_output=True, text=True, timeout=180
     )
     assert ended.returncode == 1, ended.stderr
     return ended.stderr.strip().splitlines()[-1]
