@@ -289,6 +289,43 @@ async def test_a_failed_write_to_a_table_that_cannot_roll_back_is_unknown(server
         assert "was rolled back" not in call.failure.message and await count(sql, "flat")
 
 
+async def test_a_deleted_row_that_the_login_cannot_see_is_unknown_and_a_foreign_keys_no_is_certain(server):
+    setup = [
+        "CREATE TABLE flat (n int PRIMARY KEY) ENGINE = MyISAM",
+        "CREATE TABLE one ENGINE = InnoDB SELECT 1 AS m",
+        "CREATE TABLE parent (id int PRIMARY KEY) SELECT 1 AS id",
+        "CREATE TABLE child (id int, FOREIGN KEY (id) REFERENCES parent (id)) SELECT 1 AS id",
+        "CREATE FUNCTION clear() RETURNS int "
+        "BEGIN DELETE flat FROM flat, (SELECT 1 AS m) o WHERE n = m; RETURN 1; END",
+        "CREATE PROCEDURE wipe() DELETE flat FROM flat, (SELECT 1 AS m) o WHERE n = m",
+    ]
+    async with server.new_database(*setup) as sql:
+        await sql("CREATE USER blind@localhost IDENTIFIED BY 'pw'")
+        await sql(f"GRANT EXECUTE ON {sql.name}.* TO blind@localhost")
+        await sql("GRANT SELECT, DELETE ON parent TO blind@localhost")
+        async with (
+            connected(server.port, sql, "blind:pw", auth={"credential": "login"}) as call,
+            connected(server.port, sql) as as_root,
+        ):
+            for fails in ("SIGNAL SQLSTATE '45000'", "DELETE FROM parent", "UPDATE parent SET id = 2"):
+                await sql(f"CREATE TRIGGER d AFTER DELETE ON flat FOR EACH ROW {fails}")
+                for by, statement in [
+                    (call, "SELECT clear()"),
+                    (call, "CALL wipe()"),
+                    (as_root, "DELETE flat FROM flat, one WHERE n = m"),
+                ]:
+                    await sql("TRUNCATE flat; INSERT INTO flat VALUES (1)")
+                    assert (await by(statement), await count(sql, "flat")) == (IN_DOUBT, 0), (
+                        fails,
+                        statement,
+                    )
+                await sql("DROP TRIGGER d")
+            await sql("INSERT INTO flat VALUES (1)")
+            outcome = await as_root("DELETE flat, parent FROM flat STRAIGHT_JOIN parent ON n = id")
+            assert outcome == IN_DOUBT or await count(sql, "flat") == 1
+            assert await call("DELETE FROM parent") == REJECTED
+
+
 async def test_time_locks_and_lost_connections(server):
     setup = [
         ORDERS,

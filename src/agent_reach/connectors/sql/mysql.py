@@ -62,13 +62,11 @@ _AMBIGUOUS_COLUMN = 1052
 _CONSTRAINT = re.compile(r"for key '(?:[^'.]*\.)?([^']*)'$|CONSTRAINT `([^`]*)`|^Check constraint '([^']*)'")
 _COMPARED = re.compile(r"(=|<=?>|\bIN\s*\([^()]*)\s*$", re.IGNORECASE)
 _USER = re.compile(r" (?:to|for) user '.*?'@'.*?'")
-# A server can forget to warn of a row that it deleted, if that row's trigger then fails.
-_DELETED = "SHOW SESSION STATUS WHERE Variable_name = 'Handler_delete' AND Value > 0"
-_CANNOT_ROLL_BACK = (
-    "SELECT 1 FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE) "
-    "WHERE TRANSACTIONS = 'NO' "
-    "AND TABLE_SCHEMA NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema') LIMIT 1"
+_COUNTS = (
+    "SHOW SESSION STATUS WHERE Value > 0 AND Variable_name REGEXP "
+    "'^(Handler_delete|Executed_triggers|Com_(delete|update|insert|replace).*)$'"
 )
+_STILL_REFERRED_TO = 1451
 # A statement means the same on every server, an empty text is not NULL, and no value is cut to fit.
 _MODE = "REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), 'EMPTY_STRING_IS_NULL', '')"
 _SETTINGS = (
@@ -156,7 +154,8 @@ class _Transaction:
         # Only a procedure can commit midway, and in an XA transaction it cannot. Not every cluster has XA.
         self._xid = f"'{secrets.token_hex(16)}'" if action.parsed.verb == "CALL" else None
         self._is_undoable = True
-        self._broke_off = self.left_unread = False
+        self._error: int | None = None
+        self.left_unread = False
 
     async def run(self, params: list[Param]) -> Outcome | Unread:
         await self._begin()
@@ -165,7 +164,7 @@ class _Transaction:
             async with self._stopped_in_time():
                 result = await self._execute(params)
         except StatementError as error:
-            result, self._broke_off = _failure(error, self._invocation), True
+            result, self._error = _failure(error, self._invocation), error.number
             if self._invocation.may_have_left:
                 # A deadlock has rolled back already, and only its own warnings say how far.
                 await self._check_rollback()
@@ -275,6 +274,17 @@ class _Transaction:
         # A list that is full may have lost the warning.
         self._is_undoable &= _NOT_ROLLED_BACK not in numbers and len(numbers) < self._session.max_warnings
 
+    async def _may_have_lost_a_row(self) -> bool:
+        """A server can forget to warn of a row that it deleted, if that row's trigger then fails."""
+        counts = {name: int(count) for name, count in await self._session.select(_COUNTS)}
+        if "Handler_delete" not in counts:
+            return False
+        if self._session.is_mariadb and "Executed_triggers" not in counts:
+            return False
+        # Only a statement that writes meets a foreign key. If just one ran, it was not a trigger's.
+        writes = sum(count for name, count in counts.items() if name.startswith("Com_"))
+        return not (self._error == _STILL_REFERRED_TO and writes == 1)
+
     async def _roll_back(self, failure: Failure) -> Failure:
         try:
             if self._xid:
@@ -283,8 +293,8 @@ class _Transaction:
                 await self._session.command(f"XA ROLLBACK {self._xid}" if self._xid else "ROLLBACK")
             ).warnings:
                 await self._check_rollback()
-            if self._is_undoable and self._broke_off and await self._session.select(_DELETED):
-                self._is_undoable = not await self._session.select(_CANNOT_ROLL_BACK)
+            if self._is_undoable and self._error is not None:
+                self._is_undoable = not await self._may_have_lost_a_row()
         except StatementError:
             return _in_doubt(failure)
         if not self._is_undoable:
