@@ -196,3 +196,16 @@ async def test_a_201_an_error_description_and_retry_after_are_used(shop, upstrea
 def test_a_mistake_is_named(change, problem):
     with pytest.raises(ValidationError, match=problem):
         TokenEndpointConfig(**provider("https://example.com", **change))
+
+
+async def test_a_redirects_status_alone_does_not_send_a_write_again(shop, upstream):
+    await wecom(shop, action("first"))
+    for name, condition, to, expected in [
+        ("bare", "status() == `302`", "/orders/1", ("unknown", 1)),
+        ("exact", "status() == `302` && header('Location') == '/login'", "/login", ("success", 2)),
+    ]:
+        await shop.credential(name, provider(shop.upstream.url), [name])
+        auth = {"type": "bearer", "credential": name, "expired_when": condition}
+        await shop.register(action(name), name=name, auth=auth)
+        upstream.on(f"/{name}", answer(status=302, headers={"Location": to}), OK)
+        assert ((await shop.invoke(name)).status, len(upstream.at(f"/{name}"))) == expected

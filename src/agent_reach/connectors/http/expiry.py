@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from multidict import CIMultiDict
+
 from agent_reach.connectors.base import Failure, Invocation, Success
 from agent_reach.manifest.expressions import ExpressionError, evaluate, reads_input
 from agent_reach.manifest.interpreter import answer_head
@@ -40,6 +42,8 @@ def judged(
     if expired:
         invocation.token_expired = invocation.facts["token_expired"] = True
         in_doubt = status >= 500 or status == 207 or incomplete or body is None or has_run(body.data)
+        # Many systems answer a finished POST with a redirect, so its status alone proves nothing.
+        in_doubt |= 300 <= status < 400 and says_expired(conditions, (status, CIMultiDict()), Success({}))
         if not (changes and in_doubt):
             details = {"status": status}
             return Failure("not_done", "upstream_auth", _EXPIRED, details=details, stale_credential=True)
