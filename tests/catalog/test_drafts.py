@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from sqlalchemy import select, update
 
@@ -165,3 +166,79 @@ async def test_it_keeps_to_an_operators_role_and_a_credentials_places(shop, upst
     assert taken.status == 403
     assert (await shop.invoke("pay")).ok
     await end(shop, draft)
+
+
+async def test_it_weakens_no_effect_redaction_or_trust_of_a_policy(shop, upstream):
+    def card(field):
+        return action("card", "GET", output_schema={"type": "object", "properties": {field: {}}})
+
+    upstream.on("/card", {"pin": "1234", "code": "1234"})
+    for path in ("/contacts", "/inbox"):
+        upstream.on(path, {"email": f"{path[1:]}@example.com"})
+    await shop.register(action("pay"), action("mail"), card("pin"), action("contacts", "GET"))
+    rules = [
+        {"name": "frozen", "actions": ["pay*"], "effects": ["write"], "then": "deny"},
+        {"name": "strangers", "actions": ["mail"], "unless_known": "params.to", "then": "deny"},
+    ]
+    policy = {"rules": rules, "redact": [{"actions": ["card"], "fields": ["pin"]}]}
+    policy["trusted"] = [{"actions": ["contacts"], "fields": ["email"]}]
+    await shop.admin("PUT", f"tenants/{shop.name}/policy", policy)
+    session = (await shop.request("POST", "/v1/sessions"))[1]["session_id"]
+
+    async def may_mail_what_it_finds():
+        found = await shop.invoke("contacts", session_id=session)
+        return (await shop.invoke("mail", {"to": found.data["email"]}, session_id=session)).ok
+
+    assert await may_mail_what_it_finds()
+    as_read, elsewhere = action("pay", effect="read"), action("contacts", "GET", "/inbox")
+    draft = await start(shop, as_read, action("mail"), card("code"), elsewhere)
+    assert [(await shop.invoke(name)).status for name in ("pay", "card")] == ["rejected"] * 2
+    assert not await may_mail_what_it_finds()
+    await end(shop, draft)
+
+
+async def test_a_check_of_all_tasks_finds_those_of_a_draft_that_has_ended(shop, upstream):
+    upstream.on("/pay", hang_up)
+    upstream.on("/find", answer({}, 404))
+    probe = {"action": "find", "applied": "data.found", "settle_after": 3600}
+    draft = await start(shop, action("pay", reconcile=probe), action("find", "GET"))
+    assert (await shop.invoke("pay")).status == "unknown"
+    assert await shop.admin("POST", "reconcile", tenant=shop.name) == {"queued": 1}
+    await end(shop, draft)
+    assert await shop.admin("POST", "reconcile", tenant=shop.name) == {"queued": 1}
+
+
+async def test_its_workflow_lends_scopes_only_while_it_is_served(shop, upstream):
+    await shop.register(action("pay"))
+    app = await shop.new_app("flow", name="narrow")
+    run = {"name": "flow", "description": "Runs.", "input_schema": {"type": "object"}, "scopes": "own"}
+    run["steps"] = [{"id": "pay", "action": "pay"}]
+    text = json.dumps({"kind": "workflow", "name": "flow", "version": "1.0.0", "actions": [run]})
+    body = {"tenant": shop.name, "apps": ["narrow"], "filename": "flow.json", "text": text}
+    draft = await shop.admin("POST", "drafts", body)
+    assert (await shop.invoke("flow", app=app, wait=20)).ok
+    assert (await shop.invoke("pay", app=app)).error.code == "forbidden"
+    assert any("lend" in each["change"] for each in await shop.admin("GET", "audit", tenant=shop.name))
+    await end(shop, draft)
+    assert (await shop.invoke("flow", app=app)).error.code == "unknown_action"
+
+
+async def test_each_save_of_a_program_gets_a_process_that_ends_with_it(shop):
+    text = """
+import os
+from agent_reach import ActionResult, BaseConnector
+
+class Pid(BaseConnector):
+    name, version, description, input_schema = "pid", "1.0.0", "Gives its pid.", {"type": "object"}
+
+    async def execute(self, ctx, params):
+        return ActionResult.success({"pid": os.getpid(), "save": SAVE})
+"""
+    first, second = ({"filename": "pid.py", "text": text.replace("SAVE", each)} for each in "12")
+    draft = await shop.admin("POST", "drafts", first | {"tenant": shop.name, "apps": ["agent"]})
+    seen = [(await shop.invoke("pid", idempotency_key="1")).data]
+    await shop.admin("PUT", f"drafts/{draft['draft_id']}", second)
+    seen += [(await shop.invoke("pid", idempotency_key=key)).data for key in "12"]
+    assert [each["save"] for each in seen] == [1, 1, 2]
+    await end(shop, draft)
+    await eventually(lambda: not any(psutil.pid_exists(each["pid"]) for each in seen))

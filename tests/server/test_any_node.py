@@ -1,6 +1,7 @@
 """What one node began, another goes on with."""
 
 import asyncio
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -136,3 +137,23 @@ async def test_nodes_stay_ready_and_serve_reads_while_the_database_is_frozen(sho
     assert (await shops[0].invoke("look")).status == "success"
     assert upstream.at("/hurry") == []
     await eventually(lambda: shops[0].admin("GET", "traces", tenant=shops[0].name))
+
+
+async def test_a_draft_is_served_saved_and_ended_through_any_node(shops, nodes, upstream):
+    here, there = shops
+
+    def file(path):
+        manifest = {"kind": "http", "name": "crm", "version": "1.0.0", "base_url": upstream.url}
+        actions = [action("pay", path=path), action("refund", approval=True)]
+        return {"filename": "crm.json", "text": json.dumps(manifest | {"actions": actions})}
+
+    draft = await here.admin("POST", "drafts", file("/first") | {"tenant": here.name, "apps": ["agent"]})
+    await caught_up(here, nodes)
+    await there.invoke("pay", idempotency_key="1")
+    await there.admin("PUT", f"drafts/{draft['draft_id']}", file("/second"))
+    await caught_up(here, nodes)
+    assert [(await here.invoke("pay", idempotency_key=key)).replayed for key in "12"] == [True, False]
+    await here.admin("DELETE", f"drafts/{draft['draft_id']}")
+    await caught_up(here, nodes)
+    assert [(await there.invoke("pay", idempotency_key=key)).replayed for key in "23"] == [True, False]
+    assert [each.path for each in upstream.received] == ["/first", "/second", "/pay"]

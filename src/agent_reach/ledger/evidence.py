@@ -2,13 +2,13 @@
 
 from typing import Any, NotRequired, TypedDict, cast
 
-from sqlalchemy import bindparam, delete, insert, select, tuple_, update
+from sqlalchemy import Select, bindparam, delete, insert, literal_column, select, tuple_, update
 
 from agent_reach.credentials.scrubber import Scrubber
 from agent_reach.observe.trace_rows import PREMASKED
 from agent_reach.protocol.ids import new_id
 from agent_reach.schema.secret_names import MASKED, hide_named, named_in_error
-from agent_reach.store.database import Database, Transaction
+from agent_reach.store.database import Database, Transaction, matching
 from agent_reach.store.sealed import opened_row, sealed_row
 from agent_reach.store.tables import evidence, task
 
@@ -55,6 +55,14 @@ def keep(tx: Transaction, task_id: str, finding: str, detail: dict[str, Any]) ->
 
 def check_never(tx: Transaction, task_id: str, attempt: int) -> None:
     tx.change(update(task).where(task.c.id == task_id, task.c.attempt == attempt).values(check_at=None))
+
+
+def unknown_versions(tenants: list[str] | None) -> Select[str, str]:
+    # The second condition lets the index of states serve.
+    unknown = task.c.state == "UNKNOWN", task.c.state != literal_column("''")
+    return (
+        select(task.c.tenant, task.c.version_id).where(*unknown, *matching(task, tenant=tenants)).distinct()
+    )
 
 
 def check_now(tx: Transaction, actions: list[tuple[str, str]], since: float) -> int:

@@ -67,12 +67,20 @@ class Reconciler:
 
     async def check_all(self, tenants: list[str] | None) -> int:
         """Make every unknown or recent write due for a check, and say how many that is."""
-        actions = [
-            (tenant, action.name)
-            for tenant, version in self._catalog.in_use()
-            for action in version.offered
-            if action.spec.reconcile and (tenants is None or tenant in tenants)
-        ]
+        versions = self._catalog.in_use()
+        versions += [(tenant, draft.version) for (tenant, _), draft in self._catalog.drafts.items()]
+        # An unknown write outlives its draft, and an action that a later version has dropped.
+        for row in await self._database.rows(evidence.unknown_versions(tenants)):
+            versions.append((row["tenant"], await self._catalog.version(row["version_id"])))
+        actions = sorted(
+            {
+                (tenant, action.name)
+                for tenant, version in versions
+                if (tenants is None or tenant in tenants) and not self._catalog.is_disabled(version)
+                for action in version.offered
+                if action.spec.reconcile
+            }
+        )
         return await self._database.transact(lambda tx: evidence.check_now(tx, actions, tx.now - RECENT))
 
     async def _check(self, task: TaskRecord) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from agent_reach.calls.context import Handler, Layer, Run
 from agent_reach.calls.whole_results import WholeResults
 from agent_reach.catalog.catalog import Catalog
-from agent_reach.catalog.versions import Action
+from agent_reach.catalog.versions import DRAFT, Action
 from agent_reach.files.file import Owner, StoredFile
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import Principal
@@ -86,6 +86,9 @@ class SessionTracker:
         policy = self._policies.for_action(caller.tenant, action)
         # A fallback's answer is not this action's. A system may echo a file, whose bytes are not compared.
         if not (policy and policy.trusted and has_session(caller)) or outcome.degraded or call.files:
+            return
+        # The policy trusts what the released action reads, and a draft may read anything.
+        if action.version.number == DRAFT:
             return
         try:
             if outcome.ok and outcome.truncated:
