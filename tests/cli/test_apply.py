@@ -9,6 +9,7 @@ import pytest
 from agent_reach.cli.apply.command import apply
 from agent_reach.cli.output import CommandError
 from tests.support.gateway import action
+from tests.support.upstream import Gate
 
 
 class Folder:
@@ -278,6 +279,13 @@ async def test_prune_deletes_only_what_apply_made_and_the_folder_has_lost(folder
         *(("client", "chat"), ("app", "goes"), ("connector", "erp"), ("connector", "crm")),
         *(("limit", "slow"), ("policy", shop.name)),
     ]
+    shop.upstream.on("/erp.get", gate := Gate())
+    slow = await shop.invoke("erp.get", mode="async")
+    warnings = (await folder.idle(prune=True, dry_run=True))["warnings"]
+    assert any("connector erp cannot be deleted yet" in each and slow.task_id in each for each in warnings)
+    gate.open()
+    await shop.task(slow.task_id, wait=10)
+    assert not (await folder.idle(prune=True, dry_run=True))["warnings"]
     assert deletes(await folder.apply(prune=True)) == planned
     left = (await folder.idle(prune=True))["left"]
     assert {each["name"] for each in left if each["tenant"] == shop.name} == {"redone"}

@@ -1,11 +1,12 @@
 """Deleting connectors, apps and tenants through a real gateway."""
 
 import json
+import time
 import uuid
 from pathlib import Path
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import insert, select, update
 
 from agent_reach.store import tables
 from tests.api.world import new_operator
@@ -75,6 +76,39 @@ async def test_unresolved_work_refuses_every_delete_and_is_named(each_shop):
         each["change"] for each in await shop.admin("GET", "audit", limit=20) if each["tenant"] == shop.name
     }
     assert trail >= {"connector.delete", "app.delete", "tenant.delete"}
+
+
+async def test_a_finished_task_refuses_a_delete_while_it_may_be_sent_checked_or_disputed(shop):
+    await shop.register(PAY)
+    done = await shop.invoke("order.pay")
+    this, app_id = update(tables.task).filter_by(id=done.task_id), shop.app["app_id"]
+    alert = {"id": uuid.uuid4().hex, "tenant": shop.name, "kind": "mismatch", "subject": done.task_id}
+    alert |= {
+        "key": f"{shop.name}/mismatch/{done.task_id}",
+        "message": "Disputed.",
+        "details": "{}",
+        "count": 1,
+    }
+    alert |= dict.fromkeys(("first_at", "last_at", "notified_at"), time.time())
+    consent = dict.fromkeys(("id", "user_key", "app_id", "client", "code_hash", "sealed"), app_id)
+    consent |= dict.fromkeys(("busy_until", "created_at", "used_at", "expires_at"), 2e9)
+    access = {"token_hash": app_id, "consent_id": app_id, "expires_at": 2e9}
+    async with database_of(shop) as database:
+        for change, said in [
+            (this.values(senders="a-lost-node.1"), "may still be sent"),
+            (this.values(senders=None, check_at=2e9), "yet to be checked"),
+            (insert(tables.alert).values(alert), "disputed"),
+        ]:
+            await database.transact(lambda tx, change=change: tx.change(change))
+            for kind in ("connector", "app", "tenant"):
+                assert said in await refused(shop, kind)
+        await shop.admin("POST", f"alerts/{alert['id']}/ack")
+        rows = {tables.oauth_consent: consent, tables.oauth_access: access}
+        changes = [this.values(check_at=None), *(insert(table).values(row) for table, row in rows.items())]
+        await database.transact(lambda tx: list(map(tx.change, changes)))
+        await delete(shop, "app")
+        assert not await database.rows(select(tables.oauth_consent).filter_by(id=app_id))
+        assert not await database.rows(select(tables.oauth_access).filter_by(consent_id=app_id))
 
 
 async def test_whatever_names_a_connector_refuses_its_delete(shop):

@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import chain
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from agent_reach.api.deleting import obstacles
 from agent_reach.api.services import Services
@@ -40,16 +40,8 @@ async def delete_connector(services: Services, access: OperatorScope, tenant: st
         if any(each.manifest.touches_host for each in offer.versions.values()):
             # Its credentials and its callers would pass to whatever took its name.
             access.require_admin(f"{name} runs on the gateway's machine")
-        actions = {each for one in offer.versions.values() for each in one.actions}
-        rows = await services.database.rows(obstacles.versions_at_work(offer.tenants))
-        at_work = [await catalog.version(row["version_id"]) for row in rows]
-        naming = [each.id for each in at_work if obstacles.names_any(each, actions)]
+        actions, naming, drafts = await _users_of(services, offer)
         named = [*obstacles.of_sharing(offer), *obstacles.of_connectors(services, offer, actions)]
-        drafts = [
-            key[1]
-            for key, each in catalog.drafts.items()
-            if key[0] == tenant and obstacles.names_any(each.version, actions)
-        ]
         work = partial(remove, offer, actions, naming, named, drafts)
         return ReleaseChange([], [work], [("connector", tenant, name)], deletes=True)
 
@@ -91,6 +83,46 @@ async def delete_connector(services: Services, access: OperatorScope, tenant: st
         )
 
     await services.release_store.commit(audit.change, audit.actor, decide)
+
+
+async def foreseen(services: Services, tenant: str, kind: str, name: str) -> list[str]:
+    """The obstacles that no change to a folder clears: work in the ledger, schedules and drafts."""
+    schedule, offer = tables.schedule.c, services.catalog.owned.get((tenant, name))
+    depends: ColumnElement[bool]
+    drafts: list[str]
+    if kind == "app":
+        apps = select(tables.app.c.id).filter_by(tenant=tenant, name=name)
+        depends, scheduled, drafts = task.c.app_id.in_(apps), schedule.app_id.in_(apps), []
+    elif offer:
+        _, naming, drafts = await _users_of(services, offer)
+        rows = await services.database.rows(select(versions.c.id).filter_by(tenant=tenant, name=name))
+        ids = [row["id"] for row in rows]
+        depends = task.c.version_id.in_(ids) | obstacles.needs_any(ids + naming)
+        called = {each for one in offer.versions.values() for each in (*one.actions, *one.by_any_name)}
+        scheduled, drafts = schedule.action.in_(called), [name, *drafts]
+    else:
+        return []
+    return await services.database.transact(
+        lambda tx: [
+            *obstacles.in_ledger(tx, depends, tenant),
+            *obstacles.of_schedules(tx, schedule.tenant == tenant, scheduled),
+            *obstacles.of_drafts(tx, tenant, drafts),
+        ]
+    )
+
+
+async def _users_of(services: Services, offer: Offer) -> tuple[set[str], list[str], list[str]]:
+    """Its actions, and of those that name any: the ids of versions at work, and the names of drafts."""
+    catalog = services.catalog
+    actions = {each for one in offer.versions.values() for each in one.actions}
+    rows = await services.database.rows(obstacles.versions_at_work(offer.tenants))
+    at_work = [await catalog.version(row["version_id"]) for row in rows]
+    drafts = [
+        name
+        for (tenant, name), each in catalog.drafts.items()
+        if tenant == offer.owner and obstacles.names_any(each.version, actions)
+    ]
+    return actions, [each.id for each in at_work if obstacles.names_any(each, actions)], drafts
 
 
 async def delete_app(services: Services, app: App) -> None:

@@ -40,6 +40,7 @@ def plan_for(root: Path, new_origin: bool, unsandboxed: bool, prune: bool) -> Ap
         plan_policy(plan, state, folder, name, connectors.unserved)
     if pruner:
         pruner.run()
+        pruner.foresee_refusals()
     _require_no_problems(plan)
     for name in state.tenants:
         if name not in folder.tenants:

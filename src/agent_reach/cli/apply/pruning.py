@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.apply.folder import Folder
@@ -39,6 +40,17 @@ class Pruner:
         plan.left = [each for each in plan.left if not self._goes(each.tenant, each.kind, each.name)]
         for tenant in self._gone:
             plan.changes += self._deletes(tenant)
+
+    def foresee_refusals(self) -> None:
+        """Only as warnings, since the work may end before the delete's turn."""
+        for tenant, gone in self._gone.items():
+            for kind in ("app", "connector"):
+                for name in sorted(gone[kind]):
+                    asked: dict[str, Any] = {"tenant": tenant, kind: name}
+                    self._plan.warnings += [
+                        f"{tenant}: {kind} {name} cannot be deleted yet. {each}"
+                        for each in run("apply.list", **asked)["obstacles"]
+                    ]
 
     def _goes(self, tenant: str, kind: str, name: str) -> bool:
         return name in self._gone.get(tenant, {}).get(kind, ())

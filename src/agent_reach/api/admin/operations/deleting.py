@@ -1,6 +1,6 @@
 """Deleting connectors, apps and tenants, and the list of what `apply --prune` may delete."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from pydantic import Field
 from sqlalchemy import select
@@ -26,6 +26,7 @@ class Made(Body):
 class Applied(TypedDict):
     tenant: str
     made: dict[str, list[str]]
+    obstacles: NotRequired[list[str]]
 
 
 @operation("connector.delete", "DELETE /connectors/{name}", "maintainer")
@@ -63,12 +64,17 @@ async def delete_tenant(services: Services, access: OperatorScope, tenant: InPat
 
 
 @operation("apply.list", "GET /tenants/{tenant}/applied", "viewer")
-async def list_applied(services: Services, access: OperatorScope, tenant: InPath) -> Applied:
-    """What `apply` made."""
+async def list_applied(
+    services: Services, access: OperatorScope, tenant: InPath, app: Filter = None, connector: Filter = None
+) -> Applied:
+    """What `apply` made. With an `app` or a `connector`, also the work that would refuse its delete."""
     made: dict[str, list[str]] = {}
     its = select(applied).filter_by(tenant=access.require(tenant)).order_by(applied.c.kind, applied.c.name)
     for row in await services.database.rows(its):
         made.setdefault(row["kind"], []).append(row["name"])
+    if name := app or connector:
+        found = await removal.foreseen(services, tenant, "app" if app else "connector", name)
+        return {"tenant": tenant, "made": made, "obstacles": found}
     return {"tenant": tenant, "made": made}
 
 
