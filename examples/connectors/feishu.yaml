@@ -56,10 +56,11 @@ actions:
         data: [{message_id: om_1, sender: ou_1, type: text, content: '{"text":"你好"}'}]
         meta: {next: null}
 
-  # Feishu takes its idempotency key, `uuid`, in the body, where a manifest cannot put the task's id. So these
-  # two are plain writes: they are never sent again, and a lost answer leaves them unknown.
+  # Feishu sends at most one message for a `uuid` within an hour, so for that long these two can be repeated.
   - name: feishu.message.send
     description: Send a text message to a group chat.
+    idempotency_param: uuid
+    idempotency_window: 3600
     input_schema:
       type: object
       properties:
@@ -82,7 +83,11 @@ actions:
         request:
           method: POST
           url: /im/v1/messages?receive_id_type=chat_id
-          body: {receive_id: oc_1, msg_type: text, content: '{"text":"Say \"hi\""}'}
+          body:
+            receive_id: oc_1
+            msg_type: text
+            content: '{"text":"Say \"hi\""}'
+            uuid: &task 0123456789abcdef0123456789abcdef
         answer: {code: 0, msg: success, data: {message_id: om_2}}
         data: {message_id: om_2}
       - name: reports a certain no
@@ -97,6 +102,8 @@ actions:
 
   - name: feishu.message.reply
     description: Answer one message with text, quoting it.
+    idempotency_param: uuid
+    idempotency_window: 3600
     input_schema:
       type: object
       properties:
@@ -112,6 +119,9 @@ actions:
     examples:
       - name: replies
         params: {message_id: om_1, text: OK}
-        request: {method: POST, url: /im/v1/messages/om_1/reply, body: {msg_type: text, content: '{"text":"OK"}'}}
+        request:
+          method: POST
+          url: /im/v1/messages/om_1/reply
+          body: {msg_type: text, content: '{"text":"OK"}', uuid: *task}
         answer: {code: 0, data: {message_id: om_3}}
         data: {message_id: om_3}

@@ -65,8 +65,9 @@ actions:
   - name: stripe.refund.create
     description: Refund all or part of a charge. The money has gone back only once the refund's status is succeeded.
     approval: true
-    # Stripe may forget a key after 24 hours. Settle an unknown refund that is older by hand, and do not repeat it.
     idempotency_header: Idempotency-Key
+    # Stripe may forget a key after 24 hours, so a refund that is still unknown by then is not sent again.
+    idempotency_window: 86400
     input_schema:
       type: object
       properties:

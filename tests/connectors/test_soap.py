@@ -339,3 +339,32 @@ async def test_a_next_page(shop, upstream):
     assert first.meta == {"next": {"名称": "a", "ok": False, "email": "e@e"}}
     last = await shop.invoke("echo", first.meta["next"])
     assert (last.data["email"], last.meta) == ("e@e", None)
+
+
+async def test_expired_when_and_unknown_when_read_an_envelope(shop, upstream):
+    def said(content, status=200):
+        return text(f'<e:Envelope xmlns:e="{SOAP_11}"><e:Body>{content}</e:Body></e:Envelope>', status)
+
+    def part(name):
+        return said(f'<Part xmlns="urn:t"><名称>{name}</名称></Part>')
+
+    upstream.on("/token", lambda _: {"token": f"a-token-{len(upstream.at('/token'))}"})
+    login = {"url": f"{upstream.url}/token", "json": {"key": "{secret}"}}
+    provider = {"type": "token_endpoint", "request": login, "secret": "s3cret", "token": "token"}
+    await shop.credential("s", provider, ["s"])
+    auth = {"type": "bearer", "credential": "s", "expired_when": "contains(to_string(@), 'EXPIRED')"}
+    rules = {"response": {"unknown_when": "contains(to_string(@), 'BUSY')"}}
+    await shop.register_file("s.json", manifest(upstream.url, rules, auth=auth))
+    fault = "<e:Fault><faultcode>e:Server</faultcode><faultstring>EXPIRED</faultstring></e:Fault>"
+    for number, (first, status, tokens) in enumerate(
+        [
+            (part("EXPIRED"), "success", [1, 2]),
+            (said(fault, 500), "unknown", [2]),
+            (part("BUSY"), "unknown", [3]),
+        ]
+    ):
+        upstream.on("/soap", first, part("done"))
+        before = len(upstream.at("/soap"))
+        assert (await shop.invoke("echo", {"名称": str(number)})).status == status
+        sent = [each.headers["Authorization"] for each in upstream.at("/soap")[before:]]
+        assert sent == [f"Bearer a-token-{each}" for each in tokens]

@@ -12,6 +12,7 @@ from agent_reach.connectors.http.manifest import HttpManifest
 from agent_reach.credentials.personal import UserOAuthConfig
 from agent_reach.credentials.vault_client import VaultAccess, VaultClient, VaultError
 from agent_reach.net.addresses import OffLimits
+from tests.api.world import new_operator, send
 from tests.net import wire
 from tests.support.browser import browser
 from tests.support.connections import AUTH, customers
@@ -149,3 +150,57 @@ async def test_a_standbys_redirect_is_followed_only_to_a_listed_address(upstream
         active.on("/v1/kv", answer(status=307, headers={"Location": f"{upstream.url}/v1/kv"}))
         with pytest.raises(VaultError, match="307"):
             await ask(other_addresses=[active.url])
+
+
+async def test_a_token_takes_only_a_way_that_its_credential_is_tied_to(shop, upstream, proxy, egress):
+    upstream.on("/token", TOKEN, {"access_token": LOGIN})
+    client = {"type": "oauth2_client_credentials", "token_url": f"{upstream.url}/token", **CLIENT}
+    await shop.credential("crm", client, ["*"])
+    await shop.register(action("find", "GET"), auth=AUTH)
+    assert (await shop.invoke("find")).ok
+    manifest = {"kind": "http", "name": "aaa", "version": "1.0.0", "base_url": upstream.url}
+    manifest["actions"], token = [action("other", "GET")], (await new_operator(shop, "maintainer"))["token"]
+    for keys in ({"auth": AUTH, "egress": egress}, {"egress": egress | {"proxy_credential": "crm"}}):
+        file = {"tenant": shop.name, "filename": "a.json", "text": json.dumps(manifest | keys)}
+        for route in ("connectors", "drafts"):
+            refused = await send(shop, token, "POST", f"{shop.gateway.admin_url}/admin/v1/{route}", json=file)
+            assert refused.status == 403 and "is tied to" in str(refused)
+
+    # It is tied to the proxy alone, and not to this connector's addresses or authority.
+    await shop.credential("proxy", client, ["*"])
+    await shop.register(action("other", "GET", timeout=3), name="aaa", egress=egress)
+    assert (await shop.invoke("other")).ok
+    assert proxy.asked() == [f"GET {upstream.url}/other"]
+
+
+async def test_no_maintainer_sends_a_stored_secret_elsewhere(shop, upstream):
+    url, token = f"{upstream.url}/token", (await new_operator(shop, "maintainer"))["token"]
+
+    async def ask(method, **body):
+        address = f"{shop.gateway.admin_url}/admin/v1/credentials"
+        if method == "POST":
+            body |= {"tenant": shop.name, "name": "crm"}
+        else:
+            address += f"/crm?tenant={shop.name}"
+        return (await send(shop, token, method, address, json=body)).status
+
+    own = {"egress": {"proxy": upstream.url}}
+    first = {"type": "oauth2_refresh_token", "token_url": url, "refresh_token": "the-spent-token", **CLIENT}
+    for provider, status in [
+        (first, 200),
+        (first | own, 403),
+        (first | own | {"refresh_token": "a-new-token"}, 200),
+        (first | own | {"refresh_token": "a-new-token", "timeout": 5}, 200),
+    ]:
+        assert await ask("POST", provider=provider, connectors=["crm"]) == status
+
+    request = {"url": url, "json": {"key": "{secret}"}}
+    exchange = {"type": "token_endpoint", "request": request, "secret": "s3cret", "token": "access_token"}
+    assert await ask("POST", provider=exchange, connectors=["crm"]) == 200
+    for settings, status in [
+        ({"request": request}, 400),
+        (own, 400),
+        ({"token": "a"}, 403),
+        ({"timeout": 5}, 200),
+    ]:
+        assert await ask("PATCH", settings=settings) == status

@@ -4,8 +4,12 @@ import re
 
 import pytest
 import yaml
+from sqlalchemy import update
 
+from agent_reach.store.tables import task
 from tests.support.examples import EXAMPLES
+from tests.support.gateway import action
+from tests.support.tasks import database_of
 from tests.support.upstream import answer, eventually, hang_up
 
 VENDORS = ["feishu", "github", "slack", "stripe", "wecom"]
@@ -120,3 +124,31 @@ async def test_wecom_renews_its_token_and_settles_a_doubtful_group(shop, upstrea
     assert upstream.received[0].query == {"corpid": "WECOM_CORP_ID", "corpsecret": "WECOM_APP_SECRET"}
     tokens = [each.query["access_token"] for each in upstream.at("/cgi-bin/appchat/create")]
     assert tokens == ["a-token-1", "a-token-2"]
+
+
+async def test_a_doubtful_call_is_repeated_only_while_its_system_knows_the_key(shop, upstream):
+    await serve(shop, "feishu")
+    await shop.register(action("pay", idempotency_header="Key"), action("put", effect="idempotent"))
+    upstream.on("/open-apis/auth/v3/tenant_access_token/internal", {"tenant_access_token": "t-token"})
+    send, hello = "/open-apis/im/v1/messages", {"chat_id": "oc_1", "text": "Hello"}
+    for name, path, ages in [
+        ("pay", "/pay", {70_000: True, 20_000: False}),
+        ("put", "/put", {900_000: True}),
+        ("feishu.message.send", send, {3000: True, 600: False}),
+    ]:
+        upstream.on(path, hang_up)
+        first = await shop.invoke(name, hello, idempotency_key=name)
+        for more, is_repeated in ages.items():
+            older = update(task).filter_by(id=first.task_id).values(created_at=task.c.created_at - more)
+            async with database_of(shop) as database:
+                await database.transact(lambda tx, older=older: tx.change(older))
+            before = len(upstream.at(path))
+            reply = await shop.invoke(name, hello, idempotency_key=name)
+            assert (reply.status, reply.error.retryable) == ("unknown", is_repeated), (name, more)
+            assert (len(upstream.at(path)) > before) == is_repeated
+        # Keeps the breaker closed for the next.
+        upstream.on(path, {"code": 0})
+        assert (await shop.invoke(name, hello | {"text": "Another"})).ok
+    assert {each.json["uuid"] for each in upstream.at(send)[:-1]} == {first.task_id}
+    assert (await shop.invoke(name, hello, idempotency_key=name)).error.code == "key_expired"
+    assert (await shop.invoke(name, hello)).error.code == "duplicate_write"

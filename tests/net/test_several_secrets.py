@@ -60,7 +60,6 @@ async def test_a_key_in_the_body_replaces_the_callers_and_leaves_the_rest_as_it_
         (post, params, '{"token":"a&b","price":0.1234567890123456789,"name":"茶"}'),
         (post | {"form": {}}, params, "price=0.1234567890123456789&name=%E8%8C%B6&token=a%26b"),
         (post, {}, '{"token":"a&b"}'),
-        (GET, {"token": "forged"}, ""),
     ]:
         manifest = manifest_of(request, given, url=wire.url, auth=auth)
         await call(manifest, given, secret="a&b")
@@ -69,8 +68,28 @@ async def test_a_key_in_the_body_replaces_the_callers_and_leaves_the_rest_as_it_
         assert shown.headers["X-App"] == "[redacted]" and "forged" not in str(shown)
         assert ("redacted" in str(shown.body)) == bool(sent)
     with pytest.raises(CredentialError, match="the body must be a form"):
-        await call(manifest_of(post | {"multipart": {}}, url=wire.url, auth=auth), params)
-    assert len(wire.received) == 4
+        await call(manifest_of(post | {"raw": "params.name"}, ["name"], url=wire.url, auth=auth), params)
+    assert len(wire.received) == 3
+    for request in (GET, GET | {"method": "DELETE"}, post | {"multipart": {}}):
+        with pytest.raises(InvalidConnector, match="no form, JSON or XML"):
+            manifest_of(request, auth=auth)
+
+
+async def test_the_tasks_id_goes_wherever_its_param_is_put_and_no_caller_chooses_it(wire):
+    keyed, post = {"idempotency_param": "uuid"}, {"method": "POST", "path": "/a"}
+    for request, target, body in [
+        (post, "/a", b'{"uuid":"task-1"}'),
+        (post | {"query": {"id": "params.uuid"}}, "/a?id=task-1", b""),
+        (post | {"json": {"head": {"id": "params.uuid"}}}, "/a", b'{"head":{"id":"task-1"}}'),
+        ({"method": "PUT", "path": "/a/{uuid}"}, "/a/task-1", b""),
+        (GET, "/a?uuid=task-1", b""),
+    ]:
+        for params in ({}, {"uuid": "forged"}):
+            await call(manifest_of(request, url=wire.url, action=keyed), params)
+            assert (wire.received[-1].target, wire.received[-1].body) == (target, body)
+    for request, names in [(post, ["uuid"]), (post | {"omit": ["uuid"]}, [])]:
+        with pytest.raises(InvalidConnector, match="the gateway fills uuid"):
+            manifest_of(request, names, action=keyed)
 
 
 async def test_a_key_in_the_body_follows_no_redirect_to_another_origin(wire, other):

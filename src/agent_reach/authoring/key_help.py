@@ -64,6 +64,11 @@ HELP = {
             "A read changes nothing. An idempotent action is safe to repeat. A write is not. Default: by "
             "kind."
         ),
+        "idempotency_window": (
+            "For how many seconds the system knows an idempotent call's repeat. After nine tenths of that, a "
+            "call in doubt stays unknown and is not sent again. Default: a day with `idempotency_header` or "
+            "`idempotency_param`, and else no limit."
+        ),
         "no_effect": (
             "Statuses with which this system certainly did nothing, such as [503]. A write is retried "
             "after them."
@@ -101,7 +106,10 @@ HELP = {
         "error_when": "An expression over a successful answer that makes it a business error.",
         "error_message": "An expression that gives that error's message.",
         "success_when": "An expression that makes a 207 or a redirect a success.",
-        "unknown_when": "An expression over an error after which a write may be done all the same.",
+        "unknown_when": (
+            "An expression over an error after which a write may be done all the same. It sees the answers "
+            "that `error_when` sees, and for `http` a 4xx too."
+        ),
         "file": "`true`: the answer is a file. Or the paths of base64 fields that become files.",
         "next": "An expression that gives the next page's params or address. Default: the Link header.",
         "total": "An expression that gives the count of all items. Default: the X-Total-Count header.",
@@ -246,6 +254,10 @@ HELP = {
     },
     "HttpAction": {
         "request": "How the params become a request.",
+        "idempotency_param": (
+            "As `idempotency_header`, for a key in the body or the query. It names a param that the gateway "
+            "fills and no caller can, so leave it out of `input_schema`. It is sent or mapped like any other."
+        ),
         "idempotency_header": (
             "A header that carries the task's id, the same on every attempt. Set it only if the system "
             "honours it, because the action becomes idempotent and is retried."

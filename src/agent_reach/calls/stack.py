@@ -24,6 +24,7 @@ from agent_reach.calls.layers.defer import Completions, defer
 from agent_reach.calls.layers.fallback import Fallbacks
 from agent_reach.calls.layers.files import find_files
 from agent_reach.calls.layers.guard import broken_rule, fail_broken, refuse_broken, refuse_unguarded
+from agent_reach.calls.layers.key_window import within_window
 from agent_reach.calls.layers.ledger import ledger
 from agent_reach.calls.layers.limit import Limits
 from agent_reach.calls.layers.pace import Pacer
@@ -168,6 +169,7 @@ class Stacks:
         attempts: Attempt = stacked(
             (broken_rule(action), fail_broken(parts.alerts)),
             (True, retry),
+            (action.effect == "idempotent" and spec.repeatable_for, within_window(spec.repeatable_for or 0)),
             (True, still_enabled(parts.catalog, parts.user_store)),
             # Inside retry, so that it sees every attempt.
             (origin.kind not in QUESTIONS or origin.kind == "lookup", count_failures(parts.breakers)),

@@ -14,7 +14,7 @@ from agent_reach.catalog.lending import Lent
 from agent_reach.catalog.releases.draft import Draft, DraftedOffers
 from agent_reach.catalog.releases.offer import Offer, numbers_in
 from agent_reach.catalog.releases.release import Release
-from agent_reach.catalog.versions import Action, Defaults, Version
+from agent_reach.catalog.versions import DRAFT, Action, Defaults, Version
 from agent_reach.identity.apps import App
 from agent_reach.observe.logs import log
 from agent_reach.protocol.replies import Refusal
@@ -52,7 +52,7 @@ class Catalog:
         self.serial = 0
         # The ids of deleted versions, and the serial of the last delete.
         self._deleted: set[str] = set()
-        self._deleted_at = 0
+        self.deleted_at = 0
         self.served: dict[str, Version] = {}
         self._retired = LRUCache[str, Version](_MAX_RETIRED)
         self._offers: dict[str, list[Offer]] = {}
@@ -192,6 +192,7 @@ class Catalog:
                 version = await asyncio.to_thread(Version.of, row, self.defaults)
             except Exception as error:  # noqa: BLE001 - such as a plug-in that was removed
                 version = Version.without_kind(row, self.defaults, str(error))
+            await self._find_first(version)
             self._retired[version_id] = version
         return version
 
@@ -205,8 +206,19 @@ class Catalog:
         if missing := set(numbers).difference(found):
             wanted = matching(_VERSIONS, tenant=owner, name=name, version=list(missing))
             rows = await self._database.rows(select(_VERSIONS).where(*wanted))
-            found |= await asyncio.to_thread(self._loadable, rows)
+            loaded = await asyncio.to_thread(self._loadable, rows)
+            for version in loaded.values():
+                await self._find_first(version)
+            found |= loaded
         return found
+
+    async def _find_first(self, version: Version) -> None:
+        if version.manifest.keeps_data and version.number != DRAFT:
+            its = select(_VERSIONS.c.id).filter_by(tenant=version.tenant, name=version.name)
+            first = (
+                its.where(~_VERSIONS.c.version.startswith(DRAFT)).order_by(_VERSIONS.c.created_at).limit(1)
+            )
+            version.first_id = next((row["id"] for row in await self._database.rows(first)), version.id)
 
     async def offer_of(self, owner: str, name: str, release: Release) -> Offer:
         return Offer.of(owner, name, release, await self.numbered(owner, name, numbers_in(release)))
@@ -256,7 +268,7 @@ class Catalog:
         since = 0 if keys is None else self.serial
         rows = await database.rows(select(connector).where(connector.c.serial > since))
         # A delete leaves no row to be found by its serial, so all are read.
-        deleted_at = self._deleted_at
+        deleted_at = self.deleted_at
         while deleted_at != (latest := await database.read(tombstones.catalog_serial)):
             keys, since, deleted_at = None, 0, latest
             rows = await database.rows(select(connector))
@@ -275,7 +287,7 @@ class Catalog:
             self._remove(self.owned[key])
         for offer in filter(None, changed.values()):
             self._add(offer)
-        self.serial, self._deleted_at = max(since, deleted_at, *(row["serial"] for row in rows)), deleted_at
+        self.serial, self.deleted_at = max(since, deleted_at, *(row["serial"] for row in rows)), deleted_at
         if drafts or self.drafts:
             self._serve_drafts(drafts)
 

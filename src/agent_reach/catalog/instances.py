@@ -83,7 +83,12 @@ class Instances:
                 self._alerts.note(Alert(kind, tenant, version.name, message, {"version": version.number}))
 
             host = Host(
-                tenant, alert, node_lock=self._node_lock, off_limits=self._off_limits, state=self._state
+                tenant,
+                alert,
+                node_lock=self._node_lock,
+                off_limits=self._off_limits,
+                state=self._state,
+                first_id=version.first_id,
             )
             connector = kind_named(version.manifest.kind).open(version.manifest, host)
             held = self._open[tenant, version.id] = _Open(version.name, connector)

@@ -61,6 +61,8 @@ class Version:
         # Its owner. A call belongs to its caller's tenant, which differs where a connector is shared.
         self.tenant = tenant
         self.author = author
+        # Of its connector's first version, if its programs keep data. Drafts keep theirs apart.
+        self.first_id = DRAFT
         self.manifest = manifest
         # Why this process cannot run it.
         self.problem: str | None = None

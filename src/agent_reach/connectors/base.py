@@ -283,6 +283,8 @@ class Host:
     off_limits: OffLimits = field(kw_only=True)
     # None where no caller's call is made, as at registration.
     state: StateKeeping | None = None
+    # Tells the connector from a deleted one of its name, where its programs keep data.
+    first_id: str = "unregistered"
 
 
 @dataclass(frozen=True, slots=True)

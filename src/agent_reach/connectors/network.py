@@ -27,8 +27,10 @@ class NetworkManifest(Manifest):
     def egress_to(self, endpoint: Endpoint) -> Egress:
         return self.egress
 
-    def egress_for_tokens(self) -> Egress:
-        return self.egress
+    def egress_for_tokens(self, credential: str) -> Egress | None:
+        # A proxy's login is tied to the proxy alone, and could not be fetched through it anyway.
+        is_tied = credential != self.egress.proxy_credential and credential in self.credential_names()
+        return self.egress if is_tied else None
 
     def credential_names(self) -> list[str]:
         return [name for name in (self.egress.client_certificate, self.egress.proxy_credential) if name]

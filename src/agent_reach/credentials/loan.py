@@ -70,7 +70,7 @@ class Loan:
             if source.per_call:
                 value = await self._lease(source, name, scope)
             elif source.asks_for_tokens:
-                value = await self._token(source, scope)
+                value = await self._token(source, name, scope)
             else:
                 value = await source.fetch(scope)
         except NotConnected:
@@ -106,9 +106,9 @@ class Loan:
         """Knows only what the system was given."""
         return scrubber_of((*self._lent, *disguises))
 
-    async def _token(self, source: Provider, scope: str | None) -> str:
+    async def _token(self, source: Provider, name: str, scope: str | None) -> str:
         # What the way out itself needs, such as a proxy's login, cannot be fetched by that way.
-        before = borrower.set(None if borrower.get() else Borrower(self._manifest, self.lend))
+        before = borrower.set(None if borrower.get() else Borrower(self._manifest, name, self.lend))
         try:
             value = await source.fetch(scope)
         finally:

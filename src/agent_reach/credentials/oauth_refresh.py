@@ -7,11 +7,12 @@ from typing import Literal
 
 from agent_reach.credentials.errors import CredentialError, ProviderSilent
 from agent_reach.credentials.oauth import OAuthClient, TokenEndpoint, access_token_in
-from agent_reach.credentials.providers import Provider, ProviderContext, Secret
+from agent_reach.credentials.providers import Provider, ProviderConfig, ProviderContext, Secret
 from agent_reach.credentials.row import TokenSnapshot
 from agent_reach.credentials.token_requests import usable_for
 from agent_reach.credentials.tokens import SharedToken
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.replies import Refusal
 
 # Calls stop waiting at `timeout`, but a later answer may hold the only copy of the next refresh token.
 _LISTEN = 300.0
@@ -26,6 +27,18 @@ class RefreshTokenConfig(OAuthClient):
     def grant(self) -> str:
         named = [str(self.token_url), self.client_id, self.refresh_token]
         return hashlib.sha256(jsonio.dumps(named)).hexdigest()
+
+    def require_same_way(self, before: ProviderConfig) -> None:
+        """It would inherit the live refresh token, which whoever has the spent first one need not know."""
+        if not (isinstance(before, RefreshTokenConfig) and before.grant == self.grant and self.egress):
+            return
+        was = (before.egress.proxy, before.egress.ca) if before.egress else (None, None)
+        if (self.egress.proxy, self.egress.ca) not in (was, (None, None)):
+            raise Refusal(
+                "forbidden",
+                "Another `egress` may send the stored refresh token elsewhere. Ask an admin to set it, or "
+                "give a new refresh_token.",
+            )
 
     def secrets(self) -> list[str]:
         return [*super().secrets(), self.refresh_token]

@@ -149,9 +149,12 @@ class CredentialStore:
         after = {"type": config.type, "connectors": connectors, "scopes": scopes}
 
         def store(tx: Transaction) -> None:
-            if not by_admin and (found := stored.read(tx)) and found[0]["by_admin"]:
-                # Users gave them for the connectors that an admin chose.
-                _remove_grants(tx, tenant, name)
+            if not by_admin and (found := stored.read(tx)):
+                if isinstance(config, RefreshTokenConfig):
+                    config.require_same_way(_CONFIG.validate_python(found[1]))
+                if found[0]["by_admin"]:
+                    # Users gave them for the connectors that an admin chose.
+                    _remove_grants(tx, tenant, name)
             before = stored.replace(tx, config.model_dump(mode="json"), connectors, scopes, by_admin)
             check(tx)
             audit.keep(tx, before, after)
@@ -300,9 +303,8 @@ class CredentialStore:
         if allowed is None and (held := self._credentials.get((tenant, name))):
             allowed = held.connectors
         for manifest in self.served(tenant):
-            uses = manifest.egress_for_tokens() is not None and name in manifest.credential_names()
-            if uses and allowed is not None and allowed.match(manifest.name):
-                return Borrower(manifest, partial(self._lasting, tenant, manifest.name))
+            if allowed is not None and allowed.match(manifest.name) and manifest.egress_for_tokens(name):
+                return Borrower(manifest, name, partial(self._lasting, tenant, manifest.name))
         return None
 
     async def _lasting(self, tenant: str, connector: str, name: str, scope: str | None) -> str:

@@ -45,6 +45,8 @@ class Borrower(NamedTuple):
     """The connector for which a token is asked, and what lends it its proxy's login and its certificate."""
 
     manifest: Manifest
+    # The one that asks.
+    credential: str
     lend: Callable[[str, str | None], Awaitable[str]]
 
 
@@ -125,7 +127,7 @@ async def _way(
 ) -> tuple[Endpoint, Egress, str | None, ssl.SSLContext | None]:
     """The system whose pinned addresses and backups the policy names, the policy, the login and TLS."""
     connector = borrower.get()
-    policy = connector.manifest.egress_for_tokens() if connector and own is None else None
+    policy = connector.manifest.egress_for_tokens(connector.credential) if connector and own is None else None
     if connector is None or policy is None:
         own = own or OwnEgress()
         tls = await shared_context(own.ca) if there.tls else None

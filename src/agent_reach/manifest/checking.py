@@ -93,8 +93,8 @@ class ActionCheck:
     def mapping(self, path: Path, template: Any, *other_roots: str) -> None:
         """Checks what builds a request. Each text in the template is an expression over `params`."""
         if isinstance(template, str):
-            deferred = self._spec.deferred
-            params = Record(deferred.sent(ANYTHING), self.params) if deferred else self.params
+            added = dict.fromkeys(self._spec.added_params, ANYTHING)
+            params = Record(added, self.params) if added else self.params
             self.read(path, template, {"params": params} | dict.fromkeys(other_roots, ANYTHING))
         elif isinstance(template, dict | list):
             for step, child in template.items() if isinstance(template, dict) else enumerate(template):

@@ -273,7 +273,7 @@ class Example(Part):
 
 
 class ActionSpec(Policy):
-    # Which of `success_when`, `unknown_when`, `header` and `status` this kind's answers give a meaning.
+    # Which of `success_when`, `header` and `status` this kind's answers give a meaning.
     head_rules: ClassVar[tuple[str, ...]] = ()
     # Its answers are bytes, which `response.file: true` can keep as they are.
     answers_in_bytes: ClassVar[bool] = False
@@ -291,6 +291,7 @@ class ActionSpec(Policy):
     capability_tags: list[str] = []
     required_scopes: Annotated[list[Scope], Field(min_length=1)] | None = None
     effect: Effect | None = None
+    idempotency_window: float | None = Field(None, ge=1, allow_inf_nan=False)
     no_effect: list[Annotated[int, Field(ge=300, le=599)]] = []
     aliases: dict[str, list[str]] = {}
     bind: dict[str, Annotated[str, expression("caller", "params")]] = {}
@@ -330,7 +331,7 @@ class ActionSpec(Policy):
         used = {
             name for source in rules.values() if isinstance(source, str) for name in head_functions(source)
         }
-        used.update(key for key in ("success_when", "unknown_when") if rules.get(key))
+        used.update(["success_when"] if rules.get("success_when") else [])
         if unusable := used - {*self.head_rules}:
             raise ValueError(f"`{min(unusable)}` means nothing for this kind's answers; remove it")
         return self
@@ -344,6 +345,8 @@ class ActionSpec(Policy):
             raise ValueError("a read is never unknown; remove `settled_by`, or declare `effect`")
         if effect != "read" and self.cache_ttl:
             raise ValueError("only a read can be cached; remove `cache_ttl`, or declare `effect: read`")
+        if self.idempotency_window and effect != "idempotent":
+            raise ValueError("only an idempotent action is repeated; remove `idempotency_window`")
         policy = self.reconcile.on_mismatch if self.reconcile else None
         if policy == "retry" and effect != "idempotent":
             raise ValueError("`on_mismatch: retry` could do a write twice; it needs an idempotent action")
@@ -360,6 +363,16 @@ class ActionSpec(Policy):
     def keyed(self) -> bool:
         """It is idempotent only under one task's id, so an identical new task would do it again."""
         return False
+
+    @property
+    def repeatable_for(self) -> float | None:
+        """For how many seconds an idempotent action's system knows a repeat. None: for ever."""
+        return self.idempotency_window
+
+    @property
+    def added_params(self) -> list[str]:
+        """Those that the gateway fills in as it sends a call."""
+        return list(self.deferred.sent(None)) if self.deferred else []
 
     @property
     def effect_is_hinted(self) -> bool:
@@ -584,8 +597,13 @@ class Manifest(Policy):
         """Those that stay in a connection, a program or a folder between calls. None may be a user's."""
         return self.credential_names()
 
-    def egress_for_tokens(self) -> Egress | None:
-        """The way by which its credentials ask for tokens."""
+    @property
+    def keeps_data(self) -> bool:
+        """Its programs have folders that outlast them."""
+        return False
+
+    def egress_for_tokens(self, credential: str) -> Egress | None:
+        """The way by which that credential asks for tokens. Only one that it is tied to, as all of it."""
         return None
 
     def endpoints(self) -> list[Endpoint]:

@@ -72,7 +72,7 @@ def reply_for(failure: Failure, effect: str, *, uncertain: bool = False) -> Repl
     error = ReplyError(failure.code, failure.message, failure.transient, failure.retry_after, failure.details)
     cause = failure.message if failure.message.endswith((".", "!", "?", "。")) else f"{failure.message}."
     if effect != "read" and (uncertain or failure.certainty == "maybe_done"):
-        error.retryable = effect == "idempotent"
+        error.retryable = effect == "idempotent" and failure.code != "key_expired"
         advice = (
             "Check the task, or repeat the call under the same idempotency key."
             if error.retryable

@@ -267,6 +267,12 @@ ERROR_CODES = {
         "The gateway itself failed.",
         "Find the trace id in its log, and report the fault.",
     ),
+    "key_expired": ErrorCode(
+        ("unknown",),
+        "no",
+        "The call is in doubt, and was not repeated, as its action's `idempotency_window` is over.",
+        "An operator [settles it](reconciliation.md).",
+    ),
     "restored": ErrorCode(
         ("unknown",),
         "no",

@@ -162,6 +162,7 @@ class BaseConnector:
     duplicate_window: float | None
     undone_by: list[str]
     settled_by: str
+    idempotency_window: float | None
     min_interval: float | None
     cache_ttl: float | None
     deferred: dict[str, Any] | None

@@ -14,6 +14,7 @@ from agent_reach.api.services import Services
 from agent_reach.approvals.files import TaskFiles
 from agent_reach.calls.masking import Masker
 from agent_reach.catalog.catalog import Catalog
+from agent_reach.catalog.data_sweeper import DataSweeper
 from agent_reach.catalog.doctor import Doctor
 from agent_reach.catalog.drafts import PRUNE_SAVES_INTERVAL, Drafts, prune_saves
 from agent_reach.catalog.health import Health
@@ -299,6 +300,8 @@ async def running(
         )
         drafts = Drafts(database, revision, catalog, registry, release_store, credential_store, tenants)
         intake.every(1, drafts.end_overdue)
+        if scratch := off_limits.files.scratch:
+            intake.every(1, DataSweeper(database, catalog, scratch.parent).sweep)
         intake.every(PRUNE_SAVES_INTERVAL, partial(prune_saves, database))
         services = Services(
             authenticator=Authenticator(app_store, operators, user_proofs, nonces, cluster_nonces.use),

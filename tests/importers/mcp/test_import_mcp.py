@@ -24,6 +24,7 @@ from tests.support.connections import Person
 from tests.support.gateway import AdminRefused
 from tests.support.node import MCP_PEERS
 from tests.support.services import free_port, missing, program
+from tests.support.upstream import eventually
 
 SECRET = "Zq8vR2mKx71LpT0w"
 URL = "https://tools.example.com/mcp"
@@ -169,12 +170,22 @@ async def test_imported_reference_servers_keep_users_apart_and_hidden_tools_hidd
 
     def kept():
         return [
-            each for each in shop.gateway.home.glob("program-data/*/*/*") if diary["name"] in each.read_text()
+            each
+            for each in shop.gateway.home.glob("program-data/*/*/*/*/*")
+            if diary["name"] in each.read_text()
         ]
 
     assert len(kept()) == 1
     await asyncio.to_thread(shop.gateway.cli, "user", "erase", "ann", "--tenant", shop.name)
     assert kept() == []
+
+    # No request of a delete touches a folder: each node's sweeper does.
+    assert (await bob.invoke("up.create_entities", {"entities": [diary]})).ok
+    assert len(kept()) == 1
+    await shop.admin("DELETE", "connectors/up", tenant=shop.name)
+    await register(shop, keys, version="2.0.0")
+    assert (await bob.invoke("up.read_graph")).data["entities"] == []
+    await eventually(lambda: not kept())
 
 
 def test_dockers_secrets_leave_its_command_line(imported):

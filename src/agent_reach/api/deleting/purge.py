@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, RowMapping, Table, delete, select, tuple_,
 from agent_reach.api.services import Services
 from agent_reach.files import quota
 from agent_reach.files.store import forget
-from agent_reach.net.data_folders import remove_data_of
+from agent_reach.net.data_folders import remove_deleted
 from agent_reach.store import tables, tombstones
 from agent_reach.store.database import Transaction
 from agent_reach.store.revision import EVERYTHING
@@ -93,7 +93,9 @@ class _Purge:
     async def run(self) -> None:
         await self._commit(lambda _: None)
         await self._remove_files()
-        await self._remove_program_data(None)
+        # Each node's sweeper does this too, but here it is sure to be done before the name is free.
+        if scratch := self._services.off_limits.files.scratch:
+            await asyncio.to_thread(remove_deleted, scratch.parent, [self._tenant])
         for table in tables.metadata.tables.values():
             if "tenant" in table.c and table is not tables.audit:
                 await self._empty(table)
@@ -135,10 +137,6 @@ class _Purge:
                     await blobs.delete(row["id"])
             await self._commit(partial(forget, file_ids=ids))
 
-    async def _remove_program_data(self, user_key: str | None) -> None:
-        if scratch := self._services.off_limits.files.scratch:
-            await asyncio.to_thread(remove_data_of, scratch.parent, self._tenant, user_key)
-
     async def _empty(self, table: Table) -> None:
         if table.name not in _LARGE:
             await self._remove_all(table)
@@ -157,8 +155,6 @@ class _Purge:
         its = table.c.tenant == self._tenant
         some = select(*table.primary_key).where(its, *within).limit(BATCH)
         while rows := await self._database.rows(some):
-            for row in rows if table is tables.tenant_user else ():
-                await self._remove_program_data(row["id"])
             await self._commit(partial(self._remove, table, [tuple(row.values()) for row in rows]))
 
     def _remove(self, table: Table, keys: list[tuple[Any, ...]], tx: Transaction) -> None:

@@ -100,7 +100,7 @@ def describe(manifest: HttpManifest, invocation: Invocation) -> Outgoing:
 def _request(
     manifest: HttpManifest, action: HttpAction, invocation: Invocation, headers: CIMultiDict[str]
 ) -> Request:
-    plan, params = action.plan, invocation.params
+    plan, params = action.plan, action.with_key(invocation.params, invocation.idempotency_key)
     for name, text in plan.headers(params):
         headers[name] = text
     if action.idempotency_header and invocation.idempotency_key:

@@ -29,6 +29,7 @@ class Command:
     def __init__(self, manifest: McpManifest, host: Host) -> None:
         self._manifest, self._private = manifest, host.off_limits.files
         self._package, self._keeps_data = package_of(manifest, host), manifest.keeps_data
+        self._first_id = host.first_id
 
     def data_of(self, invocation: Invocation) -> dict[str, str]:
         """The variable that names the caller's folder, which is the same in all their sessions."""
@@ -39,7 +40,8 @@ class Command:
         user_key = owner.user_key if owner else None
         whose = (caller.app_id, None if user_key else caller.user_id) if owner else ()
         home = self._private.scratch.parent
-        return {DATA_VARIABLE: str(data_folder(home, caller.tenant, user_key, self._manifest.name, *whose))}
+        folder = data_folder(home, caller.tenant, self._first_id, user_key, self._manifest.name, *whose)
+        return {DATA_VARIABLE: str(folder)}
 
     async def downloaded(self, *, recheck: bool = False) -> Installed | None:
         """Also marks its package as being in use. Raises `McpError`."""
