@@ -23,7 +23,7 @@ BY_OTHER_MEANS = {
 # No row of these is a tenant's. Totals are hashes, which must outlast it.
 NOBODYS = {
     *("revision", "change_log", "data_key", "secret", "filler", "node", "nonce", "file_folder", "operator"),
-    *("console_pass", "console_form", "tombstone", "total_sum", "total_entry"),
+    *("console_pass", "console_form", "tombstone", "total_sum", "total_entry", "primary_server"),
 }
 OWNED = {name: table for name, table in TABLES.items() if name not in {*NOBODYS, "file_part"}}
 
