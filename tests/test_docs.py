@@ -8,7 +8,7 @@ import tomllib
 import pytest
 from joserfc.jwk import ECKey
 
-from tests.support.docs import BLOCK, ROOT, Reader, anchor
+from tests.support.docs import BLOCK, ROOT, Reader, anchor, is_shown
 from tests.support.services import program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -19,7 +19,7 @@ OTHERS = [*sorted(set(ROOT.glob("*.md")) - set(PAGES)), ROOT / "examples/README.
 def reader(tmp_path_factory):
     """Someone who has done the quickstart. Installing is tested in test_install.py."""
     program("curl")
-    with Reader(tmp_path_factory.mktemp("quickstart"), strict=False) as reader:
+    with Reader(tmp_path_factory.mktemp("quickstart")) as reader:
         assert reader.follow(reader.open("README.md").partition("## Quickstart")[2]) >= 1
         yield reader
 
@@ -177,6 +177,20 @@ def test_the_commands_of_idps_and_oauth(reader, idp):
 
 def test_the_examples_of_monitoring(reader):
     assert reader.follow(reader.open("docs/reference/monitoring.md")) == 2
+
+
+def test_output_counts_as_shown_only_in_whole_lines():
+    printed = 'AT                   ID    STATE\n2026-01-02 03:04:05  a1b2  FAILED\n{"id":"a1","n":2}\n'
+    whole = ["AT  ID  STATE\n…   …   FAILED", '{"id":"…","n":2}', printed]
+    parts = [
+        "ID  STATE",
+        "…  FAILED",
+        '{"id":"…',
+        '{"id":…}',
+        'AT  ID  STATE\n{"id":"a1","n":2}',
+        "AT…FAILED",
+    ]
+    assert [shown for shown in whole + parts if is_shown(shown, printed)] == whole
 
 
 def test_every_kind_of_alert_is_documented():

@@ -59,9 +59,8 @@ def is_shown(shown, printed):
 
 
 class Reader:
-    def __init__(self, folder, strict=True):
+    def __init__(self, folder):
         self.folder = folder
-        self.strict = strict
         self.log = folder.parent / f"{folder.name}-servers.log"
         self.ports = {"8080": free_port(), "8090": free_port()}
         self.groups = []
@@ -103,10 +102,7 @@ class Reader:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(code)
             elif kind == "text":
-                loosely = not self.strict and re.search(
-                    ".*".join(map(re.escape, code.strip().split("…"))), printed, re.S
-                )
-                assert loosely or is_shown(code, printed), f"The page shows:\n{code}\nIt printed:\n{printed}"
+                assert is_shown(code, printed), f"The page shows:\n{code}\nIt printed:\n{printed}"
                 checked += 1
             elif kind == "sh":
                 if re.search("terminal of its own|another terminal", paragraph):

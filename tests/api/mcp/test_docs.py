@@ -21,7 +21,7 @@ async def test_the_python_example_and_the_desktop_entry(shop, tmp_path):
     page = page.replace('"…"', json.dumps(shop.app["api_key"]))
     blocks = {block[1]: block for block in BLOCK.finditer(page)}
 
-    reader = Reader(tmp_path, strict=False)
+    reader = Reader(tmp_path)
     reader.env["KEY"] = shop.app["api_key"]
     assert await asyncio.to_thread(reader.follow, page[: blocks["text"].end()]) == 1
 
