@@ -6,8 +6,8 @@ from dataclasses import replace
 from agent_reach.calls.context import Request, Run
 from agent_reach.calls.present import as_refusal, for_principal, present
 from agent_reach.calls.stack import Parts
-from agent_reach.calls.timers import give_way
 from agent_reach.ledger.task import QUESTIONS
+from agent_reach.net.crowd import give_way
 from agent_reach.protocol.jsonio import Packed
 from agent_reach.protocol.replies import Reply
 
@@ -69,6 +69,8 @@ class Answering:
         if request.trace_instead and run:
             request.trace_instead(run)
         elif run is None or not run.traced:
+            if run and run.in_crowd:
+                await give_way()
             regressed = None
             if reply.status == "rejected" and self._parts.catalog.with_canary:
                 regressed = await self._parts.observer.regression(request, reply)

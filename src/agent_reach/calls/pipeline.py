@@ -11,11 +11,11 @@ from agent_reach.calls.layers.replay import Replay
 from agent_reach.calls.records import key_hash
 from agent_reach.calls.runner import CRASHED
 from agent_reach.calls.stack import Parts, Stacks
-from agent_reach.calls.timers import give_way
 from agent_reach.calls.tracing import refusal_for
 from agent_reach.catalog.catalog import UnknownAction, require_permission
 from agent_reach.catalog.versions import Action
 from agent_reach.ledger.task import QUESTIONS
+from agent_reach.net.crowd import give_way
 from agent_reach.observe.logs import current_tenant, current_trace, hiding, log
 from agent_reach.protocol.effects import reply_for
 from agent_reach.protocol.names import READ_RESULT
@@ -28,6 +28,7 @@ Respond = Callable[[T], Awaitable[None]]
 class Pipeline:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
+        self.runner = parts.runner
         self.stacks = Stacks(parts, self.invoke, lambda run: self._replay.handle(run, True))
         self._replay = Replay(parts.ledger, parts.catalog, parts.watcher, parts.file_store, self.stacks.admit)
         self._answer = Answering(parts).answer
@@ -38,7 +39,7 @@ class Pipeline:
         if request.name == READ_RESULT:
             await respond(await self._read_result(request))
             return
-        if in_crowd := self._parts.runner.is_crowded():
+        if in_crowd := self.runner.is_crowded():
             await give_way()
         token, run = current_trace.set(request.trace_id), None
         whose = current_tenant.set(request.principal.app.tenant)

@@ -5,7 +5,7 @@ A run stays in the asyncio task of its request. If it outlasts its caller, it is
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sized
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import QUESTIONS, TaskRecord
 from agent_reach.ledger.transitions import MAX_RUNS
 from agent_reach.ledger.watcher import Watcher
+from agent_reach.net.crowd import CROWD
 from agent_reach.observe.logs import log
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply
@@ -38,10 +39,6 @@ _RETRY_PAUSE = 0.5
 _ODD_TRIES = 20
 # What interrupted runs may take to record that, as the gateway stops.
 _LAST_WORDS = 1.5
-
-# From this many calls under way, they take each step together: all are admitted, then all are sent.
-# One call's code is more than a CPU's caches hold, and a step's is not. With fewer, a call would only wait.
-CROWD = 4
 
 
 class Runner:
@@ -62,9 +59,11 @@ class Runner:
         self.capacity = Capacity("calls under way")
         # The queues that take no more.
         self.full_lanes: set[str] = set()
+        # Those that the agents' port has open. A burst shows here before any of it is a run.
+        self.requests: Sized = ()
 
     def is_crowded(self) -> bool:
-        return len(self._runs) >= CROWD
+        return len(self.requests) >= CROWD or len(self._runs) >= CROWD
 
     async def enqueue(self, run: Run) -> Reply:
         """Store the task for a worker, a person or a workflow's driver."""

@@ -6,8 +6,7 @@ The loop's own timers took a tenth of a read's time. These become real only once
 import asyncio
 import math
 import time
-import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any
 
 TICK = 0.25
@@ -16,12 +15,6 @@ STALL = 1.0
 # After a stall, the time in which an answer that has been waiting in its socket can be read.
 GRACE = 1.0
 _MOMENT = 0.1
-
-
-@types.coroutine
-def give_way() -> Generator[None, None, None]:
-    """`asyncio.sleep(0)`, less a frame. Under load, every call does it four times."""
-    yield
 
 
 class Timers:

@@ -243,6 +243,8 @@ class Invocation:
     token_expired: bool = False
     # False where that answer leaves it open whether a change was made.
     may_resend: bool = True
+    # It gives way to other calls between its steps, as `net/crowd.py` explains.
+    in_crowd: bool = False
     # For its span: the method, tool or prompt, protocol version and id of what an MCP server was sent.
     mcp_request: tuple[str, str | None, str | None, int] | None = None
 

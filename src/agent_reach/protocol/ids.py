@@ -18,7 +18,7 @@ def new_id() -> str:
 
 def quick_id() -> str:
     """Like `new_id` with no system call, for what nobody gains by guessing."""
-    return f"{time.time_ns() // 1_000_000:012x}{random.getrandbits(80):020x}"
+    return (time.time_ns() // 1_000_000 << 80 | random.getrandbits(80)).to_bytes(16).hex()
 
 
 def trace_id_of(traceparent: str | None) -> str:
@@ -40,7 +40,7 @@ def span_id_of(traceparent: str) -> str:
 def traceparent_for(trace_id: str, parent: str | None = None) -> str:
     """For a new span of the trace. It keeps the flags of a valid `parent` that the format defines."""
     flags = int(parent[53:55], 16) & 3 if parent else 1
-    return f"00-{trace_id}-{random.getrandbits(64) or 1:016x}-0{flags}"
+    return f"00-{trace_id}-{(random.getrandbits(64) or 1).to_bytes(8).hex()}-0{flags}"
 
 
 def valid_tracestate(header: str | None) -> str | None:

@@ -27,6 +27,7 @@ from agent_reach.observe import logs
 from agent_reach.server.first_start import create_database
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
+from agent_reach.server.huge_pages import use_huge_pages_once_busy
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.server.sites import admin_site, agents_site
 from agent_reach.server.slow_clients import SlicedBodies, drop_when_stuck
@@ -162,6 +163,7 @@ async def _serve(
             _Server(agents_site(services), ports.gateway, ports.certificate, settings),
             _Server(admin_site(services), ports.admin, ports.certificate, settings),
         ]
+        services.pipeline.runner.requests = servers[0].server_state.tasks
         # What exists now lives for ever, so the collector need not look at it again and again.
         gc.collect()
         gc.freeze()
@@ -172,6 +174,7 @@ async def _serve(
         async with asyncio.TaskGroup() as group:
             for server in servers:
                 group.create_task(server.run_until(stop))
+            group.create_task(use_huge_pages_once_busy(stop))
             ready()
             await stop.wait()
             slot.serving(False)

@@ -21,6 +21,7 @@ from agent_reach.api.mcp.toolsets import Toolset
 from agent_reach.api.services import Services
 from agent_reach.api.wire import JsonResponse, address_of, headers_of, parse_json, read_body
 from agent_reach.identity.apps import App
+from agent_reach.net.crowd import give_way
 from agent_reach.observe.logs import log
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.ids import trace_id_of
@@ -45,6 +46,8 @@ class McpEndpoint:
         services, headers, app, large = self._services, headers_of(scope), None, None
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
+            if in_crowd := services.pipeline.runner.is_crowded():
+                await give_way()
             check_origin(headers.get("origin"))
             if oauth:
                 bearer = headers.get("authorization", "")
@@ -78,6 +81,8 @@ class McpEndpoint:
         sender = Sender(principal, headers, len(body), stream, message)
         try:
             if plain:
+                if in_crowd:
+                    await give_way()
                 await shortcut.answer(self._toolset, sender, document, stream.answer)
             elif responds:
                 await Response(status_code=202)(scope, receive, stream.send)

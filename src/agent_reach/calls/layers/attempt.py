@@ -7,7 +7,7 @@ from functools import partial
 from agent_reach.calls.call_files import CallFiles
 from agent_reach.calls.context import Attempt, AttemptLayer, FailedAttempt, Run
 from agent_reach.calls.large import as_unread, make_room, read_large
-from agent_reach.calls.timers import Timers, give_way
+from agent_reach.calls.timers import Timers
 from agent_reach.catalog.instances import Instances
 from agent_reach.connectors.base import (
     NO_FILES,
@@ -23,6 +23,7 @@ from agent_reach.credentials.errors import AccountChanged, CredentialError
 from agent_reach.files.file import FileRefused
 from agent_reach.files.store import FileStore
 from agent_reach.ledger.task import AGENT
+from agent_reach.net.crowd import give_way
 from agent_reach.observe.logs import log
 from agent_reach.protocol.ids import span_id_of, traceparent_for
 from agent_reach.protocol.jsonio import LARGE_BYTES, Packed
@@ -50,6 +51,7 @@ def attempt(timers: Timers) -> AttemptLayer:
                 _no_credentials,
                 may_have_left=False,
                 tracestate=request.tracestate,
+                in_crowd=run.in_crowd,
             )
             if request.origin is not AGENT:
                 invocation.is_for_caller = request.origin.is_for_caller

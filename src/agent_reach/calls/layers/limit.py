@@ -8,6 +8,7 @@ from agent_reach.files.file import Owner
 from agent_reach.limits.charges import Charge, Denial, interval_charge
 from agent_reach.limits.limiter import Limiter
 from agent_reach.limits.words import rate_limited
+from agent_reach.net.crowd import give_way
 from agent_reach.protocol.replies import Reply
 from agent_reach.protocol.requests import Caller
 
@@ -77,6 +78,8 @@ class Limits:
             return rate_limited(grant, run.action.name)
         refused = False
         try:
+            if run.in_crowd:
+                await give_way()
             reply = await inner(run)
             refused = reply.status == "rejected"
             return reply

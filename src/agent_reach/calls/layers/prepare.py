@@ -9,6 +9,7 @@ from agent_reach.catalog.versions import Action
 from agent_reach.ledger.task import Call
 from agent_reach.manifest.expressions import ExpressionError, OverBudgetError, evaluate
 from agent_reach.manifest.steps import Steps
+from agent_reach.net.crowd import give_way
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.file_paths import values_at
 from agent_reach.protocol.files import is_reference
@@ -43,6 +44,8 @@ def prepare(inner: Handler) -> Handler:
             await run.compute(require_sendable, action, params)
         else:
             require_sendable(action, params)
+        if run.in_crowd:
+            await give_way()
         return await inner(run)
 
     return handle

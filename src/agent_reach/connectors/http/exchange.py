@@ -42,6 +42,7 @@ from agent_reach.manifest.models import ActionSpec
 from agent_reach.net.addresses import OffLimits, Privacy
 from agent_reach.net.bodies import BodyTooLarge, MakeRoom, read_body
 from agent_reach.net.client import Client, Response
+from agent_reach.net.crowd import give_way
 from agent_reach.net.dns import Lookup, system_lookup
 from agent_reach.net.http_connection import BodyUnavailable
 from agent_reach.net.policy import Endpoint
@@ -292,6 +293,8 @@ class Exchange:
     ) -> Response | Failure:
         assert not isinstance(request.body, Multipart)
         login = await proxy_login(self._policy, invocation) if self._policy.proxy_credential else None
+        if invocation.in_crowd:
+            await give_way()
         try:
             return await self._client.send(
                 invocation,

@@ -1,0 +1,50 @@
+"""Moving a busy process's heap onto huge pages, which Linux does on request from version 6.1.
+
+The objects that one call touches lie on more small pages than a CPU can keep the addresses of, and in a
+virtual machine each miss is dear. The move costs a few megabytes, so an idle gateway is left as it is.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_MADV_COLLAPSE = 25
+_HUGE_KB = 2048
+# A process is busy once it has used this share of a core between two looks.
+_BUSY, _LOOK_EVERY = 0.5, 1.0
+# Private memory that no file backs, its size, and how much of it is in use.
+_ANONYMOUS = re.compile(
+    r"^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?\nSize: +(\d+) kB\n(?:.*\n)*?Rss: +(\d+) kB", re.MULTILINE
+)
+
+
+async def use_huge_pages_once_busy(stop: asyncio.Event) -> None:
+    used = time.process_time()
+    while not stop.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _LOOK_EVERY)
+        before, used = used, time.process_time()
+        if used - before > _BUSY * _LOOK_EVERY:
+            await asyncio.to_thread(_collapse)
+            return
+
+
+def dense_regions(smaps: str) -> Iterator[tuple[int, int]]:
+    """Each one's start and size. A sparse one, such as a thread's stack, would grow to its full size."""
+    for start, end, size, resident in _ANONYMOUS.findall(smaps):
+        if int(size) >= _HUGE_KB and int(resident) >= 0.75 * int(size):
+            yield int(start, 16), int(end, 16) - int(start, 16)
+
+
+def _collapse() -> None:
+    """It changes no content, so a region that has gone, or a kernel that refuses, does no harm."""
+    import ctypes
+
+    with suppress(OSError):
+        if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            madvise = ctypes.CDLL(None).madvise
+            for start, size in dense_regions(Path("/proc/self/smaps").read_text(errors="replace")):
+                madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)
