@@ -12,6 +12,7 @@ from benchmarks import report
 from benchmarks.load import Sample, check_auth, measure
 from benchmarks.paths import GROUPS, CallPath
 from benchmarks.servers import Servers, on_core, prepare, run
+from benchmarks.signed_in import gateway_signed_in
 
 WARM_UP = 2
 
@@ -48,6 +49,7 @@ def _run(stack: ExitStack, options: argparse.Namespace) -> None:
         "gateway": start.gateway,
         "users": start.gateway_with_user,
         "policy": start.gateway_with_policy,
+        "signed-in": partial(gateway_signed_in, start),
         "release": partial(start.gateway, name="release", python=options.release_python),
         "fastmcp": partial(start.fastmcp, python=options.fastmcp_python),
         "proxy": start.proxy,

@@ -63,10 +63,16 @@ WRITE = _invoke(
 )
 # Its server has an idp, and sends a user's token with every call.
 USER_READ = replace(READ, name="Agent-Reach, read with a user's token", server="users")
+MCP_READS = [
+    _tools_call(
+        f"Agent-Reach, read over MCP {era}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME, era
+    )
+    for era in (NEW, OLD)
+]
 # The release's row for each of these.
 RELEASED = {
     path.name: replace(path, name=path.name.replace("Agent-Reach", "The release"), server="release")
-    for path in (READ, WRITE)
+    for path in (READ, WRITE, *MCP_READS)
 }
 
 # By the names that `--only` takes. A group's rows run one after the other in every round.
@@ -78,11 +84,9 @@ GROUPS = {
         replace(READ, name="Agent-Reach, read under ten rules", server="policy"),
         replace(READ, name="Agent-Reach, read with no policy"),
     ],
-    "mcp": [
-        _tools_call(
-            f"Agent-Reach, read over MCP {era}", "gateway", "customer__query", _CUSTOMER, CUSTOMER_NAME, era
-        )
-        for era in (NEW, OLD)
+    "mcp": [path for ours in MCP_READS for path in (ours, RELEASED[ours.name])],
+    "signed-in": [
+        replace(MCP_READS[0], name="Agent-Reach, signed-in user's read over MCP", server="signed-in")
     ],
     "python": [
         _invoke(

@@ -185,33 +185,33 @@ class Servers:
         return replace(server, token=app["api_key"])
 
     def gateway_with_user(self, upstream: Server) -> Server:
-        """Its app requires a user, so that a call which proves none counts as wrong."""
-        port, key = _free_port(), RSAKey.generate_key(2048, {"kid": "bench"})
-        issuer = f"http://127.0.0.1:{port}"
-        endpoints = {
-            name: f"{issuer}/{name}" for name in ("authorization_endpoint", "token_endpoint", "jwks_uri")
-        }
-        published = {"issuer": issuer, **endpoints, "keys": [key.as_dict(private=False)]}
-        self._nginx("idp", f"location / {{ return 200 '{json.dumps(published)}'; }}", public_port=port)
-        server, file = self.gateway(upstream, "users"), self._folder / "idp.yaml"
-        file.write_text(json.dumps({"issuer": issuer, "client_id": "gateway", "audience": "agents"}))
-        server.cli("idp", "set", "company", "--tenant=bench", f"--file={file}", "--unchecked")
-        server.cli("app", "set", "bench", "--tenant=bench", "--idp=company", "--require-user")
+        server = self.gateway(upstream, "users")
+        issuer, key = self.idp_for(server)
         claims = {"iss": issuer, "aud": "agents", "sub": "u-1", "exp": int(time.time()) + 86400}
         claims["scope"] = "agent"
         about = {"email": "u-1@example.com", "email_verified": True, "groups": ["sales", "staff"]}
         token = jwt.encode({"alg": "RS256", "kid": "bench"}, claims | about, key)
         return replace(server, headers=(("X-Reach-User-Token", token),))
 
+    def idp_for(self, server: Server) -> tuple[str, RSAKey]:
+        """Its issuer and key. The app then requires a user, so a call that proves none counts as wrong."""
+        port, key = _free_port(), RSAKey.generate_key(2048, {"kid": "bench"})
+        issuer = f"http://127.0.0.1:{port}"
+        endpoints = {
+            name: f"{issuer}/{name}" for name in ("authorization_endpoint", "token_endpoint", "jwks_uri")
+        }
+        published = {"issuer": issuer, **endpoints, "keys": [key.as_dict(private=False)]}
+        self._nginx(
+            f"idp-{port}", f"location / {{ return 200 '{json.dumps(published)}'; }}", public_port=port
+        )
+        file = self._folder / "idp.yaml"
+        file.write_text(json.dumps({"issuer": issuer, "client_id": "gateway", "audience": "agents"}))
+        server.cli("idp", "set", "company", "--tenant=bench", f"--file={file}", "--unchecked")
+        server.cli("app", "set", "bench", "--tenant=bench", "--idp=company", "--require-user")
+        return issuer, key
+
     def gateway_with_policy(self, upstream: Server) -> Server:
-        """Each rule is judged for every call, and none matches."""
-        server, file = self.gateway(upstream, "policy"), self._folder / "policy.yaml"
-        rules = [
-            {"name": f"rule-{number}", "actions": ["customer.query"], "when": when, "then": "deny"}
-            for number, when in enumerate(_PLAIN_CONDITIONS)
-        ]
-        file.write_text(json.dumps({"rules": rules}))
-        server.cli("policy", "set", str(file), "--tenant=bench")
+        set_ten_rules(server := self.gateway(upstream, "policy"))
         return server
 
     def _nginx(self, name: str, locations: str, pool: str = "", public_port: int = 0) -> Server:
@@ -254,6 +254,17 @@ class Servers:
                     return Server(f"http://127.0.0.1:{port}", process.pid, token)
             time.sleep(0.05)
         raise BenchError(f"{name} did not start:\n{log.read_text()[-2000:]}")
+
+
+def set_ten_rules(server: Server) -> None:
+    """Each rule is judged for every call, and none matches."""
+    assert server.home is not None
+    rules = [
+        {"name": f"rule-{number}", "actions": ["customer.query"], "when": when, "then": "deny"}
+        for number, when in enumerate(_PLAIN_CONDITIONS)
+    ]
+    (file := server.home.with_name("policy.yaml")).write_text(json.dumps({"rules": rules}))
+    server.cli("policy", "set", str(file), "--tenant=bench")
 
 
 def _free_port() -> int:
