@@ -21,8 +21,9 @@ from agent_reach.net.http_connection import MAX_HEADS, HttpConnection, StreamedB
 from agent_reach.net.policy import Egress, Endpoint, hop_of
 from agent_reach.net.pool import IdleConnections
 from agent_reach.net.route import ConnectionInfo, Route, login_refused
-from agent_reach.net.session import MAX_HEADER_BYTES, connection_limit
+from agent_reach.net.session import connection_limit
 from agent_reach.net.sockets import ProxyLoginRefused, proxy_authorization
+from agent_reach.net.whole_answers import Head, WholeBody
 
 # The system's own, and those that its redirects lead to.
 _MAX_ORIGINS = 32
@@ -52,8 +53,8 @@ class Response:
         method: str,
         address: str,
         link: ConnectionInfo,
-        head: RawResponseMessage,
-        content: aiohttp.StreamReader,
+        head: RawResponseMessage | Head,
+        content: aiohttp.StreamReader | WholeBody,
         finish: "partial[None]",
         streaming: HttpConnection | None,
     ) -> None:
@@ -186,9 +187,7 @@ class Client:
         began = time.monotonic()
         finish, streaming = partial(self._finish, place, connection, link, tls, began), None
         try:
-            connection.set_response_params(
-                skip_payload=method == "HEAD", read_until_eof=True, max_field_size=MAX_HEADER_BYTES
-            )
+            connection.expect_answer(method)
             if body is None or isinstance(body, bytes):
                 connection.send(place.request(method, target, headers, body, link, login), sender.leaving)
             else:

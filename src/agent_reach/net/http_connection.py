@@ -13,6 +13,9 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import HttpProcessingError
 
+from agent_reach.net.session import MAX_HEADER_BYTES
+from agent_reach.net.whole_answers import whole_answer
+
 # The kernel takes this much from a quiet connection in one write.
 _AT_ONCE = 8 * 1024
 # Undoes `sockets.discard_on_close`.
@@ -50,6 +53,8 @@ class HttpConnection(ResponseHandler):
     _chunks_sent = 0
     # The last byte of a streamed request has left.
     _ended = False
+    # The method of a request of whose answer nothing has come yet.
+    _awaited: str | None = None
 
     @classmethod
     async def over(cls, made: socket, tls: ssl.SSLContext | None, host: str) -> Self:
@@ -75,6 +80,18 @@ class HttpConnection(ResponseHandler):
     def is_reusable(self) -> bool:
         # `should_close` covers words that came while it was idle: a 408 would pass for the next answer.
         return self._watched is None and self._pump is None and not self.should_close and self.is_connected()
+
+    def expect_answer(self, method: str) -> None:
+        """Call it before each request. aiohttp's parser is made only once an answer needs it."""
+        self._awaited, self._parser = method, None
+        if self._tail or method == "HEAD":
+            self._start_parser()
+
+    def _start_parser(self) -> None:
+        skip_payload, self._awaited = self._awaited == "HEAD", None
+        self.set_response_params(
+            skip_payload=skip_payload, read_until_eof=True, max_field_size=MAX_HEADER_BYTES
+        )
 
     def send(self, request: bytes, leaving: Callable[[], None]) -> None:
         """Calls `leaving` in the step that hands the kernel the first bytes, and in the one for the last.
@@ -160,6 +177,13 @@ class HttpConnection(ResponseHandler):
             self._loop.add_writer(self._watched, self._send_last, last, leaving, True)
 
     def data_received(self, data: bytes) -> None:
+        if self._awaited is not None:
+            if whole := whole_answer(data):
+                # With no parser, any further bytes are kept, and the connection is then not reused.
+                self._awaited = None
+                self.feed_data(whole)  # type: ignore[arg-type]
+                return
+            self._start_parser()
         super().data_received(data)
         # The loop would go on reading and parsing for as long as the peer is faster.
         if len(self._buffer) > MAX_HEADS:

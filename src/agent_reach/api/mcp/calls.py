@@ -118,18 +118,18 @@ def _metadata(sender: Sender, meta: Mapping[str, Any]) -> Metadata:
         for key, value in meta.items()
         if key.startswith(META_PREFIX) and value is not None and key != _TOKEN
     }
-    if unknown := given.keys() - _FROM_META:
+    if given and (unknown := given.keys() - _FROM_META):
         raise _invalid(
             f"_meta takes no {META_PREFIX}{min(unknown)[:80]}. Use one of {', '.join(_FROM_META)}."
         )
-    metadata = _checked(given, "_meta")
+    metadata = _checked(given, "_meta") if given else Metadata()
 
     in_headers = {
         field: unquote(value) for field, name in _FROM_HEADERS.items() if (value := sender.headers.get(name))
     }
     if in_headers and sender.signed:
         raise _invalid("A signature does not cover the session, user and wait headers. Send them in _meta.")
-    from_headers = _checked(in_headers, "A header")
+    from_headers = _checked(in_headers, "A header") if in_headers else None
     for field in in_headers:
         value = getattr(from_headers, field)
         if field not in given:
