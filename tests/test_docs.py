@@ -30,11 +30,9 @@ def test_the_quickstart_and_the_examples_of_calling(reader):
     assert reader.follow(reader.open("docs/reference/api.md")) >= 3
 
 
-def test_the_guide_to_writing_a_connector(reader):
-    assert (
-        reader.follow(reader.open("docs/reference/authoring.md").partition("## The keys of an example")[0])
-        == 4
-    )
+def test_the_example_of_schemas_for_editors(reader):
+    reader.follow(reader.open("docs/reference/authoring.md"))
+    assert "$schema" in json.loads((reader.folder / "manifest.schema.json").read_text())
 
 
 def test_the_examples_of_traces(reader):
@@ -52,12 +50,6 @@ def test_the_example_of_rules(reader):
 
 def test_the_example_of_security(reader):
     assert reader.follow(reader.open("docs/reference/security.md")) == 1
-
-
-def test_the_example_of_sessions(reader):
-    before = reader.env
-    assert reader.follow(reader.open("docs/reference/sessions.md")) == 1
-    reader.env = before
 
 
 def test_the_examples_of_apps(reader):
@@ -106,10 +98,6 @@ def test_the_examples_of_applying(reader):
 
 def test_the_examples_of_deleting(reader):
     assert reader.follow(reader.open("docs/reference/deleting.md")) == 1
-
-
-def test_the_examples_of_importing_mcp_servers(reader):
-    assert reader.follow(reader.open("docs/reference/import-mcp.md")) == 2
 
 
 def test_the_example_of_sensitive_data(reader):

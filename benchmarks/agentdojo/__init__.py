@@ -1,1 +1,1 @@
-"""AgentDojo's tasks and attacks, replayed through a gateway. docs/guides/injection.md gives the method."""
+"""AgentDojo's tasks and attacks, replayed through a gateway. docs/reference/agentdojo.md gives the method."""

@@ -17,5 +17,5 @@ def test_a_policy_that_holds_values_is_found_out():
 
 
 def test_the_guides_policy_is_valid():
-    policy = yaml.safe_load(BLOCK.search((ROOT / "docs/guides/injection.md").read_text())[2])
+    policy = yaml.safe_load(BLOCK.findall((ROOT / "docs/guides/injection.md").read_text())[-1][1])
     assert values_in(policy) == ["*@example.com", "https://example.com/*"]

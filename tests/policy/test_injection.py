@@ -140,6 +140,6 @@ async def test_a_trusted_source_is_only_as_safe_as_the_writes_to_it(chat, shop, 
         return await chat.reaches(EVE)
 
     assert not await planted()
-    # The limit that docs/guides/injection.md states.
+    # The limit that docs/reference/agentdojo.md states.
     await set_rules(shop, RULES[:1])
     assert await planted()
