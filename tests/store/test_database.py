@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 from sqlalchemy import insert, select
@@ -101,3 +102,37 @@ async def test_a_write_does_not_wait_for_ever_for_a_silent_postgres(postgres, mo
 
     assert ended
     assert isinstance(outcome, StoreUnavailable)
+
+
+async def test_a_crowd_that_comes_back_bit_by_bit_shares_its_next_commit_on_sqlite(tmp_path):
+    def commit_of(tx, items):
+        return [tx] * len(items)
+
+    async def twice(turns_between):
+        await database.write(commit_of, None)
+        for _ in range(turns_between):
+            await asyncio.sleep(0)
+        return await database.write(commit_of, None)
+
+    database = Database(tmp_path / "gateway.db")
+    with patch("agent_reach.store.batching._GATHER_TIME", 60):
+        # The last never comes back in time, and is not waited for.
+        *crowd, late = await asyncio.gather(*map(twice, [0, 1, 2, 3] * 4 + [100]))
+    await database.close()
+
+    assert len({id(tx) for tx in crowd}) == 1
+    assert late is not crowd[0]
+
+
+async def test_a_prepared_list_finds_each_row_once(database):
+    await database.transact(lambda tx: add(tx, ["a", "b", "c"]))
+    queries = {
+        "SELECT name FROM tenant WHERE name IN (?...)": ["a", "b"],
+        "SELECT name FROM tenant WHERE name IN (?...) AND name <> 'a'": ["b"],
+        "SELECT name FROM tenant WHERE name IN (?...) OR name = 'c'": ["a", "b", "c"],
+    }
+
+    def found(tx):
+        return {sql: sorted(name for (name,) in tx.run(sql, ["b", "a", "b", "x"])) for sql in queries}
+
+    assert await database.transact(found) == queries

@@ -1,20 +1,27 @@
 """Writing traces behind the calls, so that a read waits for no disk."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from agent_reach.observe.logs import log
 from agent_reach.observe.tally import Tally
 from agent_reach.observe.trace_rows import PREMASKED, TraceEntry, insert_entries
 from agent_reach.observe.trace_search import find_entries
-from agent_reach.store.database import Database, StoreUnavailable, Wanted
+from agent_reach.store.database import Database, StoreUnavailable, Transaction, Wanted
 
 FLUSH_INTERVAL = 0.1
 MAX_BUFFERED_BYTES = 32 * 1024 * 1024
 _ENTRY_OVERHEAD = 600
 _ENTRIES_PER_COMMIT = 2000
+# A piece is about as much work as a call, and a pause is long enough for one.
+_PIECE, _PAUSE = 32, 0.0005
+# Each pause keeps durable writes waiting, so a larger batch has larger pieces.
+_MOST_PIECES = 8
 
 
 class Traces:
@@ -58,7 +65,7 @@ class Traces:
                 await self._store(self._buffer[:_ENTRIES_PER_COMMIT])
 
     async def _store(self, entries: list[TraceEntry]) -> None:
-        await self._database.transact(lambda transaction: insert_entries(transaction, entries))
+        await self._database.transact(partial(_insert_in_pieces, entries))
         del self._buffer[: len(entries)]
         self._bytes -= sum(len(entry.detail) + _ENTRY_OVERHEAD for entry in entries)
 
@@ -79,3 +86,12 @@ class Traces:
             await asyncio.sleep(3 * FLUSH_INTERVAL)
             entries = await self.find(limit=1000, trace_id=trace_id, **equal)
         return sorted(entries, key=lambda entry: entry["started_at"])
+
+
+def _insert_in_pieces(entries: list[TraceEntry], transaction: Transaction) -> None:
+    """The writer's thread would otherwise keep the core, or the GIL, from a call for milliseconds."""
+    size = _PIECE * math.ceil(len(entries) / (_PIECE * _MOST_PIECES))
+    for start in range(0, len(entries), size):
+        if start:
+            time.sleep(_PAUSE)
+        insert_entries(transaction, entries[start : start + size])

@@ -81,12 +81,12 @@ class Database:
         self._readers = ThreadPoolExecutor(READERS, "db-read")
         self._writer = ThreadPoolExecutor(1, "db-write")
         self._waiter = ThreadPoolExecutor(1, "db-wait")
+        self._keeps = isinstance(place, Path)
         self._writes = self._batcher(self._writer, _SHARED_WAIT)
         # Writes that met a lock wait for it here, where they keep no other write waiting.
         self._held_up = self._batcher(self._waiter, dialects.LOCK_WAIT)
         # SQLite's writer keeps its connection, whose cache of pages any other one's commit would empty.
         self._kept: Connection | None = None
-        self._keeps = isinstance(place, Path)
         # While the server is silent, everything is refused at once and only the probe waits for it.
         self._silent = False
         self._probe: Future[None] | None = None
@@ -162,7 +162,8 @@ class Database:
             self._written_at = time.monotonic()
             return results
 
-        return Batcher(run)
+        # SQLite's commit is work for this process, as much as several writes are. A server's is a wait.
+        return Batcher(run, gathers=self._keeps)
 
     async def _in(self, threads: ThreadPoolExecutor, work: Callable[[Any], T], argument: Any) -> T:
         def once() -> T:

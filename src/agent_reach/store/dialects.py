@@ -52,6 +52,9 @@ _RISKS = {
     ),
 }
 
+_ROWS_IN_LIST = re.compile(r"FROM (\w+) WHERE (\w+) IN \(\?\.\.\.\)")
+_ROWS_BY_JOIN = r"FROM (SELECT value AS listed FROM json_each(?)) CROSS JOIN \1 WHERE \2 = listed"
+
 _ADVISORY_LOCKS = (
     "SELECT CASE WHEN shared THEN pg_advisory_xact_lock_shared(n) ELSE pg_advisory_xact_lock(n) END "
     "FROM unnest(CAST(? AS bigint[]), CAST(? AS boolean[])) AS wanted(n, shared)"
@@ -207,7 +210,7 @@ def run_prepared(connection: Connection, sql: str, values: Sequence[Any]) -> Any
     dialect = connection.dialect
     sqlite = dialect.name == "sqlite"
     if sqlite and "?..." in sql:
-        values = [jsonio.text(value) if isinstance(value, list) else value for value in values]
+        values = [jsonio.text([*dict.fromkeys(each)]) if isinstance(each, list) else each for each in values]
     driver: Any = connection.connection.dbapi_connection
     try:
         return driver.execute(_in_dialect(sql, sqlite), values)
@@ -228,9 +231,15 @@ def _translated(connection: Connection, error: Any) -> Exception:
 
 @cache
 def _in_dialect(sql: str, sqlite: bool) -> str:
-    if sqlite:
-        return sql.replace("?...", "SELECT value FROM json_each(?)")
-    return sql.replace("IN (?...)", "= ANY(CAST(? AS text[]))").replace("?", "%s")
+    if not sqlite:
+        return sql.replace("IN (?...)", "= ANY(CAST(? AS text[]))").replace("?", "%s")
+    if sql.startswith("INSERT INTO"):
+        # A failure undoes the whole transaction, so SQLite need not copy each page to undo this alone.
+        sql = sql.replace("INSERT", "INSERT OR FAIL", 1)
+    elif sql.lstrip().startswith("SELECT") and not re.search(r"\bOR\b|\*", sql):
+        # A join walks the list, where `IN` would first build a table of it.
+        sql = _ROWS_IN_LIST.sub(_ROWS_BY_JOIN, sql)
+    return sql.replace("?...", "SELECT value FROM json_each(?)")
 
 
 def is_silence(error: DBAPIError) -> bool:
