@@ -6,7 +6,7 @@ from agent_reach.server.launch import launch
 # Of these, a gateway that has no connector and has had no request needs none.
 LIBRARIES = """
     alembic authlib boto3 grpc httpx jinja2 joserfc lxml mako mcp numpy onnxruntime opentelemetry.sdk
-    prometheus_client psycopg pygments redis rich sqlalchemy.dialects.postgresql
+    prometheus_client psycopg pygments redis rich ruamel sqlalchemy.dialects.postgresql
 """
 OUR_OWN = """
     api.admin.operations api.deleting.purge api.erasing api.oauth.routes authoring.trial connectors.http

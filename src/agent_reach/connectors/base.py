@@ -5,11 +5,10 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from agent_reach.connectors.state.keeping import StateKeeping
 from agent_reach.files.file import StoredFile
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.net.addresses import OffLimits
@@ -17,6 +16,10 @@ from agent_reach.protocol import jsonio
 from agent_reach.protocol.effects import Failure as Failure
 from agent_reach.protocol.effects import failure_for_status as failure_for_status
 from agent_reach.protocol.requests import Caller
+
+# It needs SQLAlchemy, which checking a manifest does not.
+if TYPE_CHECKING:
+    from agent_reach.connectors.state.keeping import StateKeeping
 
 MAX_UPSTREAM_BYTES = 16 * 1024 * 1024
 # The action of an invocation that is not a call.
@@ -284,7 +287,7 @@ class Host:
     node_lock: Path | None = None
     off_limits: OffLimits = field(kw_only=True)
     # None where no caller's call is made, as at registration.
-    state: StateKeeping | None = None
+    state: "StateKeeping | None" = None
     # Tells the connector from a deleted one of its name, where its programs keep data.
     first_id: str = "unregistered"
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml import events as ruamel_events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+from typing import TYPE_CHECKING, Any
 
 from agent_reach.protocol import jsonio
 from agent_reach.protocol.numbers import Number, read_number
+
+# A gateway reads its stored connectors as JSON, and needs the parser only when it is given a file.
+if TYPE_CHECKING:
+    from ruamel.yaml import YAML
 
 MAX_CHARACTERS = 16 * 1024 * 1024
 _MAX_REPEATED = 4 * 1024 * 1024
@@ -114,12 +113,17 @@ def is_json(filename: str) -> bool:
     return filename.lower().endswith(".json")
 
 
-def yaml_reader() -> YAML:
+def yaml_reader() -> "YAML":
+    from ruamel.yaml import YAML
+
     return YAML(typ="safe", pure=True)
 
 
 @contextmanager
 def yaml_errors(text: str, filename: str) -> Iterator[None]:
+    from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.reader import ReaderError
+
     try:
         yield
     except MarkedYAMLError as error:
@@ -202,6 +206,8 @@ def _tree(text: str, filename: str) -> _Node:
 
 
 def _yaml_tree(text: str, filename: str, tree: type["_YamlTree"]) -> _Node:
+    from ruamel.yaml import events as ruamel_events
+
     if len(text) > _LARGE:
         import yaml
 

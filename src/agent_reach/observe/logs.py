@@ -21,8 +21,8 @@ def _as_if_missing(module: str) -> Iterator[None]:
         del sys.modules[module]
 
 
-# structlog imports rich if it can, which takes 5 MB, for a kind of traceback that this log never shows.
-with _as_if_missing("rich"):
+# structlog imports these if it can, which takes 5 MB, for features that this log does not use.
+with _as_if_missing("rich"), _as_if_missing("greenlet"):
     import structlog
     from structlog.typing import EventDict, Processor
 
