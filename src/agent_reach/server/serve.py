@@ -136,6 +136,8 @@ def _worker(settings: Settings, home: Home, ports: _Ports, slot: Slot) -> None:
 
 
 def _work(settings: Settings, home: Home, ports: _Ports, slot: Slot, ready: Callable[[], None]) -> None:
+    # So far there are only modules, and to search them for garbage would be a tenth of the start.
+    gc.freeze()
     folders.remove_abandoned(home.path / SCRATCH)
     try:
         uvloop.run(_serve(settings, home, ports, slot, ready))
