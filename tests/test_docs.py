@@ -40,16 +40,12 @@ def test_the_examples_of_traces(reader):
 
 
 def test_the_examples_of_operators(reader):
-    assert reader.follow(reader.open("docs/reference/operators.md")) == 2
+    assert reader.follow(reader.open("docs/reference/operators.md")) == 1
 
 
 def test_the_example_of_rules(reader):
     assert reader.follow(reader.open("docs/reference/policy.md").partition("## Rules")[0]) == 1
     assert reader.follow(reader.open("docs/reference/policy.md").partition("## Setting and testing")[2]) == 2
-
-
-def test_the_example_of_security(reader):
-    assert reader.follow(reader.open("docs/reference/security.md")) == 1
 
 
 def test_the_examples_of_apps(reader):

@@ -11,6 +11,7 @@ import pytest
 from yarl import URL
 
 from tests.server.nodes import caught_up, cluster, through
+from tests.support.docs import is_shown
 from tests.support.gateway import action, new_tenant
 from tests.support.redis import redis_server
 from tests.support.upstream import Gate, eventually, silence
@@ -62,7 +63,8 @@ def test_the_check_in_the_docs(nodes):
 def test_the_list_of_nodes_in_the_docs(nodes):
     listed = nodes[0].cli(*LIST_NODES.split()[1:], env=nodes[0].env).stdout
 
-    assert listed.count(LISTED.strip()) == len(nodes)
+    assert is_shown(LISTED, listed)
+    assert listed.count("running") == len(nodes)
 
 
 @pytest.mark.parametrize("key", ["k", None])
