@@ -1,12 +1,11 @@
-"""Redaction's misses, false hits and speed. A model wrote the forms and labels; values come from a seed.
+"""Redaction's misses and false hits. A model wrote the forms and labels; values come from a seed.
 
-python benchmarks/redaction.py tuning|held-out|speed|FakeNameGenerator.com_3000.csv
+python benchmarks/redaction.py tuning|held-out|FakeNameGenerator.com_3000.csv
 """
 
 import csv
 import random
 import sys
-import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -19,7 +18,6 @@ from stdnum.cn import ric
 
 from agent_reach.policy.document import Kind
 from agent_reach.policy.redaction import Redactor
-from agent_reach.protocol import jsonio
 
 EACH = 200
 REDACTOR = Redactor(frozenset(get_args(Kind)), frozenset(), ())
@@ -168,30 +166,8 @@ def people(path: Path) -> None:
         print(f"{name:32}{sum(REDACTOR.value(each) != each for each in values):6} of {len(values)} redacted")
 
 
-def speed() -> None:
-    samples = {
-        "English prose": "The parcel left our depot on 3 May, and should reach you within 2 days. " * 30_000,
-        "Chinese prose": "您的包裹已于5月3日发出，预计两天内送达。" * 40_000,
-        "rows with ids and times": [
-            {"id": fill("#" * 12), "at": f"{day('-')}T10:00:00Z", "title": "Printer on fire", "total": 12.5}
-            for _ in range(10_000)
-        ],
-        "a phone number in each line": "".join(
-            f"Ann Lee asked us to ring {mobile()} today.\n" for _ in range(10_000)
-        ),
-        "nothing but spaced digits": fill("# " * 100_000),
-    }
-    REDACTOR.value(mobile())
-    for name, value in samples.items():
-        began = time.process_time()
-        REDACTOR.value(value)
-        print(f"{name:32}{len(jsonio.dumps(value)) / 1e6 / (time.process_time() - began):7.1f} MB/s")
-
-
 if __name__ == "__main__":
     if (what := sys.argv[1]) in SETS:
         accuracy(*SETS[what])
-    elif what == "speed":
-        speed()
     else:
         people(Path(what))

@@ -1,4 +1,4 @@
-"""Tool search's recall on public data, and its speed with 5,000 tools: `python -m benchmarks.search`."""
+"""Tool search's recall on public data: `python -m benchmarks.search`."""
 
 import argparse
 import asyncio
@@ -6,9 +6,7 @@ import json
 import secrets
 import statistics
 import tempfile
-import time
 from contextlib import asynccontextmanager
-from itertools import cycle, islice
 from pathlib import Path
 
 from agent_reach.catalog.catalog import Catalog
@@ -29,7 +27,6 @@ from agent_reach.tools.search.finder import Search
 
 DATA = Path(__file__).parents[2] / "shared/data/search"
 SETS = ("bfcl-live", "metatool", "acebench-zh")
-LARGE = 5000
 
 
 class _NoSiblings:
@@ -112,45 +109,16 @@ async def recall(sets, model):
             print(f"{name:12}{''.join(shares)}", flush=True)
 
 
-async def speed(sets):
-    """The sets' tools, repeated under new names, in 50 connectors. Up to 200 queries of each set."""
-    pool = islice(cycle(tool for tools, _ in sets.values() for tool in tools), LARGE)
-    tools = [tool | {"name": f"{n % 10}.{n}.{tool['name']}"} for n, tool in enumerate(pool)]
-    async with open_library() as library:
-        for start in range(0, LARGE, 100):
-            app = await library.register("large", tools[start : start + 100], f"part{start}")
-        began = time.perf_counter()
-        await library.names(app, "weather")
-        print(f"{LARGE} tools, no model. The first search, which builds the index: ", end="")
-        print(f"{time.perf_counter() - began:.1f} s\n{'ms':26}      median     p95  CPU median     p95")
-        most = App("app", "large", "agent", [f"{digit}.*" for digit in range(9)])
-        for label, caller in (("all", app), ("90%", most)):
-            for name, (_, queries) in sets.items():
-                timings = [await _timed(library, caller, each["query"]) for each in queries[:200]]
-                cuts = [statistics.quantiles(clock, n=20) for clock in zip(*timings, strict=True)]
-                figures = "".join(f"{cut[9]:12.1f}{cut[18]:8.1f}" for cut in cuts)
-                print(f"{name:12} {label} permitted{figures}", flush=True)
-
-
-async def _timed(library, app, query):
-    """Milliseconds by the clock, and of CPU, which a busy machine distorts less."""
-    clock, cpu = time.perf_counter(), time.process_time()
-    await library.names(app, query)
-    return (time.perf_counter() - clock) * 1000, (time.process_time() - cpu) * 1000
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA, help=f"a folder that holds {', '.join(SETS)}")
-    parser.add_argument("--model", help="measure only recall, with this Hugging Face id or folder")
+    parser.add_argument("--model", help="rank with this Hugging Face id or folder")
     options = parser.parse_args()
     try:
         sets = {name: read_set(options.data / name) for name in SETS}
     except OSError as error:
         parser.error(f"{error.filename}: {error.strerror}; give the data's folder with --data")
     asyncio.run(recall(sets, options.model))
-    if not options.model:
-        asyncio.run(speed(sets))
 
 
 if __name__ == "__main__":
