@@ -84,6 +84,18 @@ ROWS = [
         None,
         acts(moved(303), response={"success_when": "status() == `303`"}),
     ),
+    *(
+        Row(
+            "a 2xx, or a 4xx that would be a `business_error`, for which "
+            "[`unknown_when`](#errors-that-leave-doubt) holds",
+            "maybe_done",
+            "upstream_error",
+            acts(
+                answer({"errcode": 4}, status), response={"error_when": "errcode", "unknown_when": "errcode"}
+            ),
+        )
+        for status in (200, 400)
+    ),
     Row(
         "a 2xx for which `error_when` holds",
         "business",
