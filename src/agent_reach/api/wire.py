@@ -50,7 +50,7 @@ async def send_json(scope: Scope, send: Send, content: Any) -> None:
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
-    return {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
+    return {name.decode("latin-1"): value.decode("utf-8", "replace") for name, value in scope["headers"]}
 
 
 def address_of(scope: Scope) -> str:

@@ -11,9 +11,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 _MAX_HEAD_BYTES = 4096
 _MAX_FIELDS = 64
-_HEAD = re.compile(
-    rb"HTTP/1\.1 (20[0-3]) [ -~]*((?:\r\n[-0-9A-Za-z]+: [!-~][ -~]*(?<! ))+)\r\n\r\n"
-).match
+_HEAD = re.compile(rb"HTTP/1\.1 (20[0-3]) [ -~]*((?:\r\n[-0-9A-Za-z]+: [!-~][ -~]*(?<! ))+)\r\n\r\n").match
 # These change how a body is framed or decoded, or what becomes of the connection.
 _UNUSUAL = ("Transfer-Encoding", "Content-Encoding", "Upgrade", "Proxy-Connection", "Sec-WebSocket-Key1")
 _STAYS_OPEN: tuple[list[str], ...] = ([], ["keep-alive"], ["Keep-Alive"])

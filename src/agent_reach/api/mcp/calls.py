@@ -104,12 +104,17 @@ def session_of(sender: Sender, meta: Mapping[str, Any]) -> str | None:
     return metadata.session_id or (user.id if user else metadata.user_id)
 
 
+class _Named(msgspec.Struct):
+    """msgspec works out a struct's type once, and a bare `Label` on every call."""
+
+    name: Label
+
+
 def checked_name(name: str) -> str:
     try:
-        checked: str = msgspec.convert(name, Label)
+        return msgspec.convert({"name": name}, _Named).name
     except msgspec.ValidationError:
         raise Refusal("unknown_action", "No tool has such a name. Use a name from the tool list.") from None
-    return checked
 
 
 def _metadata(sender: Sender, meta: Mapping[str, Any]) -> Metadata:
