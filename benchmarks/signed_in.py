@@ -25,8 +25,15 @@ from agent_reach.store.revision import Revision
 from agent_reach.store.sealed import CONSENT, GRANT
 from agent_reach.store.tables import oauth_access, oauth_consent
 from agent_reach.store.tables.grants import user_grant
-from benchmarks.grants import OAUTH
 from benchmarks.servers import Server, Servers, set_ten_rules
+
+# No token expires during the run, so nothing is asked there.
+OAUTH = {
+    "type": "oauth2_user",
+    "authorize_url": "http://127.0.0.1:1/authorize",
+    "token_url": "http://127.0.0.1:1/token",
+    "client_id": "bench",
+}
 
 
 def gateway_signed_in(start: Servers, upstream: Server) -> Server:
