@@ -10,8 +10,9 @@ Item = TypeVar("Item")
 
 MAX_BATCH = 512
 # How many make a crowd, and for how many turns of the event loop and seconds a batch may wait for it.
+# A call takes about ten turns from one commit to the next: see `net/crowd.py`.
 _CROWD = 8
-_GATHER_TURNS, _GATHER_TIME = 8, 0.015
+_GATHER_TURNS, _GATHER_TIME = 12, 0.015
 
 
 class Batcher(Generic[Item]):
