@@ -65,6 +65,13 @@ def test_what_only_looks_like_one_is_kept():
     assert ALL.value(KEPT) == KEPT
 
 
+def test_a_phone_in_a_numbered_list_is_hidden_and_a_fraction_is_not():
+    for text in ("1.{0}", "Leads:\n 1.{0}\n12.{0}", "联系人：1.{0}；2.{0} 3.{0}"):
+        assert ALL.value(text.format("13812345678")) == text.format("[redacted:phone]")
+    kept = [1.13812345678, "The rate is 1.13812345678", '{"a":1.13812345678}', "1.4111111111111111"]
+    assert ALL.value(kept) == kept
+
+
 def test_what_is_called_an_id_is_hidden_with_a_wrong_check_digit_too():
     given = {"id_card": "110105194912310021", "备注": "身份证号110105194912310021"}
     assert ALL.value(given) == {"id_card": "[redacted:cn_id]", "备注": "身份证号[redacted:cn_id]"}

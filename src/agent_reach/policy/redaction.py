@@ -93,7 +93,11 @@ class Scan:
                 shown[name] = self.hide("field") if hidden else self.value(child, key, cut=cut, texts=texts)
             return shown
         if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-            spans = self.spans(str(value), label)
+            # As text, a fraction could pass for a phone in a numbered list.
+            spelt = str(value)
+            spans = [
+                each for each in self.spans(spelt, label) if each[2] != "phone" or "." not in spelt[: each[0]]
+            ]
             return self.hide(spans[0][2]) if spans else value
         return value
 

@@ -28,6 +28,8 @@ _DATE = re.compile(r"(?:19|20)\d\d([-./])\d\d?\1\d\d?(?!\d)|\d\d?([-./])\d\d?\2(
 # Next to a letter or a decimal point, digits are part of something else, such as a hash or a price.
 _GOES_ON = re.compile(r"(?![xX][0-9]{1,6}\b|ext)[0-9A-Za-z]|\.(?!0\b)[0-9]{1,6}(?![0-9])")
 _WENT_BEFORE = re.compile(r"(?:[0-9A-Za-z]|(?<![0-9])[0-9]{1,6}\.)\Z")
+# The number of a list's item, which starts a line, or follows Chinese text or the item before.
+_ITEM = re.compile(r"(?:^|\\n|[^\x00-\x7f][:;,]?|[0-9]{11}[ ;,])[ \t]*[1-9][0-9]?\.\Z", re.M)
 _LEADS_IN = re.compile(
     r"(?:\\[nrt]|\\u[0-9a-f]{4}|%[0-9a-f]{2}|tel|phone|mobile|wx|vx|card|ssn|iban|\bid)\Z", re.I
 )
@@ -162,6 +164,13 @@ def found_in(text: str, kinds: Collection[str], label: str = "") -> Iterator[Spa
 def _stands_alone(text: str, start: int, end: int) -> bool:
     if _GOES_ON.match(text, end):
         return False
+    # Not for a longer number: many a float has the 16 digits of a card after its point.
+    if (
+        end - start <= 13
+        and text[start - 1 : start + 1] == ".1"
+        and _ITEM.search(text, max(start - 24, 0), start)
+    ):
+        return True
     before = text[max(start - 8, 0) : start]
     return text[start] in "+(" or not _WENT_BEFORE.search(before) or bool(_LEADS_IN.search(before))
 
