@@ -104,6 +104,8 @@ def then(first=(), **keys):
         ({"bind": {"a": "params.payee.vip || 'no'"}}, "bind.a: params.payee has no vip"),
         (then(when="params.payee.vip"), "steps[1].when: params.payee has no vip"),
         (probe("data.status == params.payee.vip"), "params.payee has no vip"),
+        (held("params.payee != caller.user"), "compare caller.user.id"),
+        (held("contains(caller.user.groups, caller.user)"), "compare caller.user.id"),
         (compared("params.amount == '100'"), "a number with a string, which are never equal; write a number"),
         (
             of_kind("params.kind == 'refnd'"),

@@ -119,6 +119,7 @@ class Reading:
                 self._note_futile(futile_comparison(node["value"], *given))
                 if node["value"] in ("eq", "ne"):
                     self._note_stranger(*given)
+                    self._note_whole_user(children)
                 return BOOLEAN, "(…)"
             case "not_expression":
                 return BOOLEAN, "(…)"
@@ -133,7 +134,14 @@ class Reading:
             cause = f"'{found[0]}' is not in the enum that it is compared with{hint(*found)}"
             self.flaws.append(Flaw("likely", f"{cause}; correct it, or add it to the enum"))
 
+    def _note_whole_user(self, sides: list[Node]) -> None:
+        """The other side's type is often undeclared, so the types alone do not show this slip."""
+        if tree_of("caller.user") in sides and tree_of("`null`") not in sides:
+            self._note_futile("caller.user is an object; compare caller.user.id or caller.user.email")
+
     def _call(self, name: str, arguments: list[Node], value: Known, label: str) -> Known:
+        if name == "contains":
+            self._note_whole_user(arguments)
         plain = [self._read(each, value, label, True) for each in arguments if each["type"] != "expref"]
         if not plain:
             return RESULTS.get(name, ANYTHING)
