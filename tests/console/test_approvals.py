@@ -22,7 +22,7 @@ def buttons(page):
 
 
 async def test_a_decision_ends_on_a_page_with_no_other_calls_button(shop, approver):
-    await shop.register(action("refund", approval=True))
+    await shop.register(action("refund", approval={"when": "params.amount > `1`"}))
     small, large = [await shop.invoke("refund", {"amount": n, "to": "\u202eabc"}) for n in (5, 9000)]
     page, other_tab = await approver.open("approvals"), await approver.open("approvals")
     assert buttons(page)[:2] == ["Approve refund for agent", "Reject refund for agent"]
@@ -35,12 +35,13 @@ async def test_a_decision_ends_on_a_page_with_no_other_calls_button(shop, approv
     late = await approver.submit(other_tab, "decide", verdict="reject", reason="Too much.")
     assert (late.path, late.tone, buttons(late)) == (after.path, "bad", [])
     assert "no longer awaits approval" in late.notice
-    assert "Too much." in late.text
+    assert "Too much." in late.text and "Held because params.amount > `1`" in late.text
     await end_of(shop, small)
     assert [each.json["amount"] for each in shop.upstream.received] == [5]
 
     after = await approver.do("approvals", "decide", verdict="reject", reason="Too much.")
     assert after.notice == "Rejected refund for agent. It was not sent."
+    assert "Held because params.amount > `1`" in after.text
     await approver.open("prefer", language="zh")
     decided = (await approver.request("GET", after.path)).text
     assert "操作员 maintainer-" in decided and "理由 Too much." in decided

@@ -78,6 +78,8 @@ class Circumstances(TypedDict):
 
 
 class TaskView(TaskSummary, MaskedTask, Circumstances):
+    # The reasons of the rules that hold or held it.
+    held_because: list[str]
     possible: list[str]
     parent: Parent | None
     steps: list[StepSummary]
@@ -160,6 +162,11 @@ async def _in_full(services: Services, task: TaskRecord) -> TaskView:
         **summary_of(task),
         **await masked_view_of(services, task),
         **await circumstances_of(services, task),
+        "held_because": [
+            each.why if each.name == task.action else f"{each.why} ({each.name})"
+            for each in (*task.call.approved, *task.call.approvals)
+            if each.why
+        ],
         "possible": await _possible(services, task),
         "parent": task.call.origin.parent,
         "steps": [{**summary_of(each), "step": place, "undo": undo > 0} for place, undo, each in steps],
