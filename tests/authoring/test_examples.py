@@ -10,6 +10,7 @@ from agent_reach.authoring.examples import tested as run_examples
 from agent_reach.authoring.trial import ID, Bench
 from agent_reach.connectors.base import UnusableAnswer
 from agent_reach.connectors.kinds import load_manifest
+from agent_reach.manifest.expressions import check_expression
 from tests.support.gateway import action
 
 MANIFEST = """\
@@ -140,6 +141,7 @@ def test_the_commands_exit_codes_and_mistakes(gateway, tmp_path):
         (MANIFEST, ["try", "find", "--params", "{"], 1, "not valid JSON"),
         (MANIFEST + "    bind: {c: caller.user.email}\n", ["try", "find"], 1, "--caller"),
         (MANIFEST.replace("path:", "pth:"), ["try", "find"], 1, "crm.yaml:10: actions[0].request.pth"),
+        (MANIFEST, ["try", "find", "--answer", '{"a": 1}'], 1, "takes a file's name"),
         (MANIFEST, ["test"], 1, "has no examples"),
         (MANIFEST + example % 1, ["test"], 0, "Passed: 1. Failed: 0."),
         (MANIFEST + example % 2, ["test", "--json"], 1, '"at": "crm.yaml:12"'),
@@ -149,6 +151,24 @@ def test_the_commands_exit_codes_and_mistakes(gateway, tmp_path):
     (tmp_path / "data.json").write_text('{"a": 1}')
     tried = run(PYTHON, "try", "hello", "--answer", tmp_path / "data.json", "--json", name="hello.py")
     assert json.loads(tried.stdout)["reply"]["data"] == {"a": 1}
+
+
+async def test_an_expected_url_may_leave_out_the_credential_and_nothing_else():
+    urls = {"/a?b=1": True, "/a?b=1&token=[redacted]": True, "/a": False, "/a?b=1&token=x": False}
+    examples = [{"params": {"b": 1}, "request": {"url": url}} for url in urls]
+    schema = {"type": "object", "properties": {"b": {"type": "integer"}}}
+    auth = {"type": "api_key", "credential": "it", "query": "token"}
+    actions = [action("a", "GET", input_schema=schema, examples=examples)]
+    report = await report_on(
+        {"kind": "http", "base_url": "https://a.example", "auth": auth, "actions": actions}
+    )
+    assert [each["passed"] for each in report["examples"]] == list(urls.values())
+
+
+@pytest.mark.parametrize("written", ["{text}", "{{ params.text }}"])
+def test_a_template_in_a_body_is_told_how_to_name_a_param(written):
+    with pytest.raises(ValueError, match=r"write params\.text"):
+        check_expression(written, ["params"])
 
 
 async def test_examples_are_no_part_of_a_version(shop):

@@ -101,6 +101,7 @@ async def test_through_a_gateway(shop, server):
             (f"clerk:{password}", {"tls": "none", "egress": {"addresses": ["127.0.0.1"]}}, "did not accept"),
             ("clerk:wrong", {}, "did not accept"),
             ("root:", {"url": keys["url"] + "x"}, "no database"),
+            (f"clerk:{password}", {"url": keys["url"] + "x"}, "Check the database's name"),
         ]:
             async with connected(server.port, sql, secret, **tls | changes) as call:
                 assert (await call(ADD))[0] == "not_done" and said in call.failure.message, call.failure

@@ -7,6 +7,7 @@ from urllib.parse import unquote_plus, urlsplit
 from agent_reach.authoring.answers import answer_of
 from agent_reach.authoring.trial import Bench, Trial
 from agent_reach.connectors.base import UnusableAnswer
+from agent_reach.credentials.scrubber import REDACTED
 from agent_reach.manifest.models import Example, ExpectedRequest
 from agent_reach.protocol import jsonio
 
@@ -70,7 +71,7 @@ def _of_request(expected: ExpectedRequest, trial: Trial, base_url: str) -> Itera
             origin = "://".join(urlsplit(forms[0])[:2])
             whole = forms[0].removeprefix(origin)
             forms = [whole.removeprefix(urlsplit(base_url).path.rstrip("/")), whole]
-        if _address(expected.url) not in map(_address, forms):
+        if not any(_is_address(expected.url, form) for form in forms):
             yield from _between("request.url", expected.url, forms[0])
     sent = {name.lower(): value for name, value in request["headers"].items()}
     for name, value in expected.headers.items():
@@ -80,6 +81,12 @@ def _of_request(expected: ExpectedRequest, trial: Trial, base_url: str) -> Itera
             yield from _between(f"request.headers.{name}", value, found)
     if "body" in expected.model_fields_set:
         yield from _between("request.body", expected.body, request["body"])
+
+
+def _is_address(expected: str, sent: str) -> bool:
+    """A credential in the query may be left out, as one in a header may."""
+    wanted, (path, pairs) = _address(expected), _address(sent)
+    return wanted in ((path, pairs), (path, [pair for pair in pairs if pair[1:] != [REDACTED]]))
 
 
 def _address(url: str) -> tuple[str, list[list[str]]]:

@@ -115,6 +115,8 @@ def _bytes_of(file: Path) -> bytes:
     try:
         return file.read_bytes()
     except OSError as error:
+        if str(file).startswith(("{", "[")):
+            raise CommandError("--answer takes a file's name. Save the answer in a file.") from None
         raise CommandError(f"{file}: {error.strerror}. Check the path.") from None
 
 

@@ -1,5 +1,6 @@
 """JMESPath expressions, checked when a connector is registered so that they do not fail on a call."""
 
+import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
@@ -135,6 +136,8 @@ def check_expression(source: str, roots: Collection[str], *, head: bool = False,
         fix = "Numbers go in backticks, and text in 'quotes'"
         if {"and", "or", "not", "in", "="}.intersection(source.lower().split()):
             fix += ". Write && for and, || for or, ! for not, == for =, and contains(LIST, ITEM) for in"
+        elif "params" in roots and (slot := re.search(r"\{ *(?:params\.)?([A-Za-z_]\w*) *\}", source)):
+            fix = f"An expression has no {{…}} to fill in: write params.{slot[1]}"
         raise ValueError(f"not a JMESPath expression ({cause}). {fix}") from None
     for node in nodes:
         if node["type"] == "function_expression" and node["value"] in ("param", "next_link"):

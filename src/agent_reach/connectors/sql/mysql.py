@@ -132,6 +132,13 @@ class MysqlConnector(ServerConnector[MysqlSession]):
         except StatementError as error:
             if error.number == 1049:
                 raise ConnectionRejected("upstream_unreachable", NO_DATABASE) from None
+            if error.number == 1044:
+                # The server does not tell a user without rights to a database whether it exists.
+                message = (
+                    "The login is right, but may not use the connector's database. "
+                    "Check the database's name in `url`, and the user's grants."
+                )
+                raise ConnectionRejected("upstream_auth", message) from None
             if error.number == 3159:
                 message = "The database requires TLS. Remove `tls: none`."
                 raise ConnectionRejected("upstream_unreachable", message) from None
