@@ -16,7 +16,6 @@ from agent_reach.calls.stream import Stream
 from agent_reach.calls.tracing import entry_for_unread, refusal_for
 from agent_reach.identity.apps import App
 from agent_reach.identity.authentication import USER_TOKEN, BadCredential, NotAllowed, Principal
-from agent_reach.net.crowd import give_way
 from agent_reach.protocol.ids import trace_id_of, valid_traceparent, valid_tracestate
 from agent_reach.protocol.jsonio import MEDIUM_BYTES
 from agent_reach.protocol.replies import Refusal, Reply
@@ -33,7 +32,7 @@ class Invoke:
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             if services.pipeline.runner.is_crowded():
-                await give_way()
+                await services.pipeline.runner.arrivals.join()
             principal = await authenticate(services, scope, headers, body, True)
             app = principal.app
             if len(body) > MEDIUM_BYTES:

@@ -23,7 +23,7 @@ from agent_reach.ledger.store import Ledger
 from agent_reach.ledger.task import QUESTIONS, TaskRecord
 from agent_reach.ledger.transitions import MAX_RUNS
 from agent_reach.ledger.watcher import Watcher
-from agent_reach.net.crowd import CROWD
+from agent_reach.net.crowd import CROWD, Gate
 from agent_reach.observe.logs import log
 from agent_reach.protocol.effects import Failure, reply_for
 from agent_reach.protocol.replies import Reply
@@ -61,6 +61,7 @@ class Runner:
         self.full_lanes: set[str] = set()
         # Those that the agents' port has open. A burst shows here before any of it is a run.
         self.requests: Sized = ()
+        self.arrivals = Gate()
 
     def is_crowded(self) -> bool:
         return len(self.requests) >= CROWD or len(self._runs) >= CROWD

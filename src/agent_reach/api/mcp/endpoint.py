@@ -47,7 +47,7 @@ class McpEndpoint:
         try:
             body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
             if in_crowd := services.pipeline.runner.is_crowded():
-                await give_way()
+                await services.pipeline.runner.arrivals.join()
             check_origin(headers.get("origin"))
             if oauth:
                 bearer = headers.get("authorization", "")
