@@ -125,6 +125,8 @@ async def test_an_unexpected_error_of_a_plain_call_is_a_json_rpc_error(era, repo
         {"method": "POST", "headers": headers, "client": None, "raw_path": b"/", "query_string": b""},
     )
     services = SimpleNamespace(authenticator=SimpleNamespace(authenticate=authenticate))
+    services.pipeline = SimpleNamespace(runner=SimpleNamespace(is_crowded=lambda: False))
+    services.traces = SimpleNamespace(export=None)
     await McpEndpoint(services, SimpleNamespace(serve=serve))(scope, receive, send)
     answer = json.loads(sent[-1]["body"].rpartition(b"data:")[2])
     assert (sent[0]["status"], answer["id"], answer["error"]["code"]) == (200, 7, -32603)
