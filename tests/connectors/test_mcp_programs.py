@@ -90,11 +90,18 @@ async def test_an_old_program_that_ignores_an_unknown_method_still_registers(sho
 
 
 @pytest.mark.parametrize(
-    ("program", "problem"), [("no-such-mcp-server", "could not be started"), ("false", "ended before")]
+    ("where", "problem"),
+    [
+        ({"command": ["no-such-mcp-server"]}, "not on the gateway's own PATH"),
+        ({"command": ["no-such-mcp-server"], "env": {"PATH": "/usr/bin"}}, "not on the PATH in the manifest"),
+        ({"command": ["/no/such/mcp-server"]}, "could not be started: No such file"),
+        ({"command": ["false"], "cwd": "/no/such/folder"}, "the folder in `cwd` does not exist"),
+        ({"command": ["false"]}, "ended before"),
+    ],
 )
-async def test_a_program_that_does_not_run_is_explained(shop, program, problem):
+async def test_a_program_that_does_not_run_is_explained(shop, where, problem):
     with pytest.raises(AdminRefused, match=problem):
-        await register(shop, {"command": [program]})
+        await register(shop, where)
 
 
 def test_only_a_command_touches_the_host_and_both_are_checked_by_default():

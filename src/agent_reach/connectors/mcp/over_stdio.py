@@ -41,9 +41,7 @@ class Programs:
         try:
             return _Program(self, await self._command.start(env), wire)
         except OSError as error:
-            cause = (
-                f"The program {(self.manifest.command or [''])[0]} could not be started: {error.strerror}."
-            )
+            cause = _why_not_started(self.manifest, error)
             raise McpError(Failure("not_done", "upstream_unreachable", cause)) from None
 
     def sender(self, address: Any) -> None:
@@ -51,6 +49,23 @@ class Programs:
 
     async def close(self) -> None:
         await self._command.close()
+
+
+def _why_not_started(manifest: McpManifest, error: OSError) -> str:
+    """Agents read this too, so it names the PATH and does not show it."""
+    program = (manifest.command or [""])[0]
+    cause = f"The program {program} could not be started"
+    if isinstance(error, FileNotFoundError):
+        if manifest.cwd and error.filename == manifest.cwd:
+            return f"{cause}: the folder in `cwd` does not exist on the gateway's machine."
+        if "/" not in program:
+            searched = (
+                "the PATH in the manifest's `env`"
+                if "PATH" in manifest.env
+                else "the gateway's own PATH, which is the one that `agent-reach serve` was started with"
+            )
+            return f"{cause}: it is not on {searched}. Install it there, or give its full path in `command`."
+    return f"{cause}: {error.strerror}."
 
 
 class _Program:
