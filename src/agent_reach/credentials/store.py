@@ -263,9 +263,13 @@ class CredentialStore:
         if not changes:
             return []
         actions = ", ".join(changes[:3]) + (f" and {len(changes) - 3} more" if len(changes) > 3 else "")
-        then = "This tenant refuses such calls." if self._strict(tenant) else "It outlives each call."
+        then = (
+            f"This tenant refuses such calls. {_BE_DYNAMIC}"
+            if self._strict(tenant)
+            else "That is allowed, but a short-lived one from Vault would do less harm if it leaked."
+        )
         return [
-            f"Credential {name} is static, and is used for changes by {actions}. {then} {_BE_DYNAMIC}"
+            f"Credential {name} is static, and is used for changes by {actions}. {then}"
             for name in dict.fromkeys(names)
             if not self.obstacle(tenant, connector, name)
             and (self._strict(tenant) or (tenant, name) not in self.personal)
