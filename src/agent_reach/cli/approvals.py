@@ -7,12 +7,13 @@ import typer
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.options import AnyTenant, HeldTask, OfApp, group
-from agent_reach.cli.output import AsJson, emit, table
+from agent_reach.cli.output import AsJson, emit, print_fields
 from agent_reach.cli.paging import Paging, paged, show_page
 
 approval = group("approval", "Calls that await a person's approval.")
 Reason = Annotated[str | None, typer.Option(help="Why. It goes in the audit trail.")]
 Attempt = Annotated[int | None, typer.Option(help="As it was listed. Refused if it was held anew since.")]
+_ALWAYS_SHOWN = ("task_id", "tenant", "app", "action", "attempt", "expires_at", "params")
 _FATES = {
     "read": "changed nothing",
     "unsettled": "is not settled yet",
@@ -33,22 +34,8 @@ def list_approvals(
     as_json: AsJson = False,
 ) -> None:
     """List the calls that await approval, with their params."""
-    shown = table(
-        "task_id",
-        "tenant",
-        "app",
-        "action",
-        "attempt",
-        "awaits",
-        "why",
-        "workflow",
-        "expires_at",
-        "params",
-        "files",
-        empty="Nothing awaits approval.",
-    )
     request = AdminRequest("approval.list", tenant=tenant, app=app, action=action)
-    show_page(request, paging, as_json, lambda rows: shown([_as_row(row) for row in rows]))
+    show_page(request, paging, as_json, _print_held)
 
 
 @approval.command()
@@ -101,14 +88,22 @@ def _print_state(task: dict[str, Any]) -> None:
             print(f"Step {each['step']} ({each['action']}) {_FATES[each['fate']]}.")
 
 
-def _as_row(task: dict[str, Any]) -> dict[str, Any]:
-    files = [f"{each['name']} ({each['size']:,} bytes)" for each in task["files"]]
-    return task | {
-        "awaits": _awaited(task),
-        "why": "; ".join(each["why"] for each in task["approvals"] if each["why"]) or None,
-        "workflow": _workflow_of(task),
-        "files": ", ".join(files) or None,
-    }
+def _print_held(tasks: list[dict[str, Any]]) -> None:
+    """A line for each field: reasons and params must be read whole, and are too long for a table."""
+    if not tasks:
+        print("Nothing awaits approval.")
+    for number, task in enumerate(tasks):
+        if number:
+            print()
+        notes = {
+            "awaits": _awaited(task),
+            "why": "; ".join(each["why"] for each in task["approvals"] if each["why"]),
+            "workflow": _workflow_of(task),
+            "files": ", ".join(f"{each['name']} ({each['size']:,} bytes)" for each in task["files"]),
+        }
+        # A reason quotes the agent's values, which must not pass for a line of the list.
+        lines = {name: text.replace("\n", "\\n") for name, text in notes.items() if text}
+        print_fields({name: task[name] for name in _ALWAYS_SHOWN} | lines)
 
 
 def _awaited(task: dict[str, Any]) -> str:
