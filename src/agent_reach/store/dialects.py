@@ -16,9 +16,9 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from agent_reach.protocol import jsonio
 
-# How long a write waits for someone else's lock before the call is refused.
 # The login is read as SQLAlchemy does, so that a comma in a password is not taken for a list.
 _SEVERAL_SERVERS = re.compile(r"[\w+]+://(?:[^:/]*(?::[^@]*)?@)?+([^/?,]*,[^/?]*)")
+# How long a write waits for someone else's lock before the call is refused.
 LOCK_WAIT = 3
 # A process that says nothing for this long in a transaction loses it, and so its locks. Below the lease,
 # or it could keep healthy processes from renewing theirs.
