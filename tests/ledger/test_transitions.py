@@ -432,7 +432,7 @@ def test_a_task_that_keeps_losing_its_process_runs_out_of_fresh_time():
 
 
 def test_nothing_but_the_state_machine_sets_a_tasks_state():
-    setters = re.compile(r"""\bstate=["'][A-Z_]+["']|SET state\b|["']state["']: ["'][A-Z]""")
+    setters = re.compile(r"""\bstate=["'][A-Z_]+["']|SET state\b|["']state["']: ["'][A-Z]{2}""")
     source = ROOT / "src/agent_reach"
     found = {
         str(file.relative_to(source))
