@@ -431,7 +431,8 @@ def test_a_wrong_setting_is_named(args, cause, monkeypatch):
 
 def test_the_twins_match_each_other_and_the_wire():
     for name in {name for name in {*vars(Client), *vars(SyncClient)} if name[0] != "_"} | {"__init__"}:
-        ours, twins = (inspect.signature(getattr(cls, name)) for cls in (Client, SyncClient))
+        members = (getattr(cls, name) for cls in (Client, SyncClient))
+        ours, twins = (inspect.signature(getattr(each, "fget", each)) for each in members)
         assert ours.parameters == twins.parameters
     assert set(plans.CallMetadata.__annotations__) == set(Metadata.__struct_fields__)
     assert agent_reach.__version__ == importlib.metadata.version("agent-reach-gateway")

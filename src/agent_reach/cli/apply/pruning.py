@@ -49,7 +49,7 @@ class Pruner:
                     asked: dict[str, Any] = {"tenant": tenant, kind: name}
                     self._plan.warnings += [
                         f"{tenant}: {kind} {name} cannot be deleted yet. {each}"
-                        for each in run("apply.list", **asked)["obstacles"]
+                        for each in run("apply.show", **asked)["obstacles"]
                     ]
 
     def _goes(self, tenant: str, kind: str, name: str) -> bool:
@@ -62,7 +62,7 @@ class Pruner:
             name for each in folder.listings if each.tenant == tenant for name in each.names
         }
         listed["policy"] = {tenant} & folder.policies.keys()
-        made = {kind: set(names) for kind, names in run("apply.list", tenant=tenant)["made"].items()}
+        made = {kind: set(names) for kind, names in run("apply.show", tenant=tenant)["made"].items()}
         gone = {kind: made.get(kind, set()) - names for kind, names in listed.items()}
         unsaid = [k for k in made if listed[k] or self._keys[k] not in wanted.model_fields_set]
         if unsaid and not any(made[kind] & listed[kind] for kind in made):

@@ -63,8 +63,8 @@ async def delete_tenant(services: Services, access: OperatorScope, tenant: InPat
     return {"tenant": tenant, "name": tenant, "deleted": True}
 
 
-@operation("apply.list", "GET /tenants/{tenant}/applied", "viewer")
-async def list_applied(
+@operation("apply.show", "GET /tenants/{tenant}/applied", "viewer")
+async def show_applied(
     services: Services, access: OperatorScope, tenant: InPath, app: Filter = None, connector: Filter = None
 ) -> Applied:
     """What `apply` made. With an `app` or a `connector`, also the work that would refuse its delete."""
