@@ -110,7 +110,9 @@ class Trial:
         assert holds, problem
 
     async def audited(self):
-        return await self.world.ours.admin("GET", "audit", limit=20)
+        """But for drafts that earlier tests left, which lapse at any moment."""
+        entries = await self.world.ours.admin("GET", "audit", limit=20)
+        return [each for each in entries if (each["actor"], each["change"]) != ("(gateway)", "draft.end")]
 
 
 def denied(answer):

@@ -64,7 +64,7 @@ async def test_only_its_apps_and_call_get_it_and_it_leaves_no_version(shop, upst
     assert (await shop.invoke("added", app=other)).error.code == "unknown_action"
     assert await shop.admin("GET", "connectors", tenant=shop.name) == listed
     async with new_tenant(shop.gateway, upstream) as partner:
-        await shop.admin("POST", "connectors/crm/share", {"tenant": partner.name})
+        await shop.admin("POST", "connectors/crm/share", {"tenant": partner.name}, tenant=shop.name)
         assert (await partner.invoke("find")).version == "1.0.0"
         with pytest.raises(AdminRefused, match="already has a connector crm"):
             await start(partner, action("find"))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from agent_reach.cli.admin_client import AdminRequest, run
 from agent_reach.cli.apply.folder import Folder
@@ -46,10 +45,11 @@ class Pruner:
         for tenant, gone in self._gone.items():
             for kind in ("app", "connector"):
                 for name in sorted(gone[kind]):
-                    asked: dict[str, Any] = {"tenant": tenant, kind: name}
+                    app, connector = (name, None) if kind == "app" else (None, name)
+                    shown = run("apply.show", tenant=tenant, app=app, connector=connector)
                     self._plan.warnings += [
                         f"{tenant}: {kind} {name} cannot be deleted yet. {each}"
-                        for each in run("apply.show", **asked)["obstacles"]
+                        for each in shown["obstacles"]
                     ]
 
     def _goes(self, tenant: str, kind: str, name: str) -> bool:
