@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import socket
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -94,11 +95,16 @@ async def upstream_server():
     upstream = Upstream()
     runner = web.ServerRunner(web.Server(upstream.handle, access_log=None), shutdown_timeout=0.01)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", free_port(), backlog=1024).start()
+    listener = socket.create_server(("127.0.0.1", free_port()))
+    await web.SockSite(runner, listener, backlog=1024).start()
     upstream.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
     try:
         yield upstream
     finally:
+        # asyncio leaks a connection that it has accepted but not yet set up when its server closes.
+        asyncio.get_running_loop().remove_reader(listener)
+        for _ in range(4):
+            await asyncio.sleep(0)
         await runner.cleanup()
 
 
