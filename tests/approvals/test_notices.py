@@ -16,6 +16,7 @@ from agent_reach.ledger.held import MAX_BACKLOG, NOTICES_PER_MINUTE
 from tests.approvals.people import link, shown
 from tests.support.docs import ROOT
 from tests.support.gateway import AdminRefused, action, new_tenant
+from tests.support.services import free_port
 from tests.support.upstream import answer, eventually, hang_up
 
 GUIDE = (ROOT / "docs/reference/approvals.md").read_text()
@@ -163,7 +164,9 @@ async def test_the_guides_mail_goes_to_the_approvers_but_not_to_who_asked(shop, 
             return "250 Queued"
 
     (manifest, notify), inbox, loop = example("Mail"), Inbox(), asyncio.get_running_loop()
-    async with await loop.create_server(lambda: SMTP(inbox, hostname="localhost"), "127.0.0.1", 0) as server:
+    async with await loop.create_server(
+        lambda: SMTP(inbox, hostname="localhost"), "127.0.0.1", free_port()
+    ) as server:
         here = {"host": "127.0.0.1", "port": server.sockets[0].getsockname()[1], "tls": "none", "auth": None}
         await shop.register_file("mail.json", json.dumps(manifest | here))
         await shop.register(action("pay", approval={"approvers": ["a@x.com", "b@x.com"], "notify": notify}))

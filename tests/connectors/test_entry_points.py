@@ -16,6 +16,7 @@ from agent_reach.kinds import StoredFile, Success
 from agent_reach.manifest.errors import InvalidConnector
 from tests.connectors.http_calls import invocation_of
 from tests.support.gateway import action, new_tenant
+from tests.support.services import free_port
 
 BLOCKS = dict(
     re.findall(
@@ -74,7 +75,7 @@ async def test_the_documented_write_is_sent_only_in_time(timeout):
     )
     exec(re.search(r"```py\n(.*?)```", page.read_text(), re.S)[1], scope)
     invocation = invocation_of(None, timeout=timeout)
-    async with await asyncio.start_server(bell, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(bell, "127.0.0.1", free_port()) as server:
         door = SimpleNamespace(host="127.0.0.1", port=server.sockets[0].getsockname()[1])
         with suppress(TimeoutError):
             await scope["call"](door, invocation)

@@ -16,6 +16,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.gateway import AdminRefused, action, new_tenant
+from tests.support.services import free_port
 from tests.support.upstream import eventually, upstream_server
 
 PDF = b"%PDF-1.7\n" + random.Random(1).randbytes(700_000)
@@ -225,7 +226,7 @@ async def test_a_gzip_stream_without_its_end_is_cut_off_whatever_its_framing_say
             await reader.read()
         writer.close()
 
-    async with await asyncio.start_server(send, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(send, "127.0.0.1", free_port()) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         await shop.register(action("get", "GET", retry={"max": 0}), action("make"), base_url=url)
         for body in (pdf[:400_000], text[:-8], text + text[:15]):

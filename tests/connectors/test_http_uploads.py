@@ -10,6 +10,7 @@ from agent_reach.connectors.base import Success
 from agent_reach.files.file import StoredFile
 from agent_reach.store.database import StoreUnavailable
 from tests.connectors.http_calls import invocation_of, manifest_of, run
+from tests.support.services import free_port
 
 PART, PARTS = b"x" * (256 * 1024), 64
 
@@ -52,7 +53,7 @@ async def system(early=None, reads=True):
         missing.set_result(left)
         writer.close()
 
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(serve, "127.0.0.1", free_port()) as server:
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", missing
         ended.set()
         await missing

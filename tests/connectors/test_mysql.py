@@ -19,6 +19,7 @@ from tests.connectors.last_step import opened
 from tests.connectors.manuals import action, documented, health, register
 from tests.connectors.relay import relay_to
 from tests.support.gateway import AdminRefused
+from tests.support.services import free_port
 from tests.support.traces import request_of
 from tests.support.upstream import eventually
 
@@ -414,7 +415,7 @@ async def test_a_server_gets_no_file_nor_a_login_without_tls(packets, tls, said,
         writer.close()
         heard.set_result(data)
 
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as fake:
+    async with await asyncio.start_server(serve, "127.0.0.1", free_port()) as fake:
         async with connected(fake.sockets[0].getsockname()[1], SimpleNamespace(name="a"), tls=tls) as call:
             assert await call(ADD) == ("not_done", "upstream_unreachable") and said in call.failure.message
         assert b"not for" not in await heard and (b"root" in await heard) == (tls == "none")

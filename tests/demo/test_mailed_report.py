@@ -10,6 +10,7 @@ from aiohttp import web
 from aiosmtpd.smtp import SMTP
 
 from tests.support.gateway import new_tenant
+from tests.support.services import free_port
 from tests.support.upstream import answer, eventually
 
 PDF = b"%PDF-1.7\n" + random.Random(1).randbytes(5_000_000)
@@ -80,7 +81,9 @@ async def mail_server():
 
     inbox = Inbox()
     loop = asyncio.get_running_loop()
-    async with await loop.create_server(lambda: SMTP(inbox, hostname="localhost"), "127.0.0.1", 0) as server:
+    async with await loop.create_server(
+        lambda: SMTP(inbox, hostname="localhost"), "127.0.0.1", free_port()
+    ) as server:
         yield server.sockets[0].getsockname()[1], inbox
 
 
