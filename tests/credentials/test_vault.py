@@ -233,3 +233,19 @@ async def test_a_static_credential_is_warned_of_and_refused_for_changes_under_th
     assert (await shop.invoke("find")).ok
     await shop.register_file("careless.py", CARELESS)
     assert (await shop.invoke("careless", wait=30)).data == {"token": None}
+
+
+async def test_a_token_that_expires_is_not_called_static(shop):
+    client = {"client_id": "c", "client_secret": "a-client-secret", "token_url": f"{shop.upstream.url}/token"}
+    oauth = {"type": "oauth2_client_credentials", **client}
+    refreshed = {"type": "oauth2_refresh_token", "refresh_token": "a-refresh-token", **client}
+    login = {"url": client["token_url"], "query": {"secret": "{secret}"}}
+    vendors = {"type": "token_endpoint", "request": login, "secret": "a-vendor-secret", "token": "token"}
+    for provider in (vendors, refreshed, oauth):
+        assert await connect(shop, provider) == []
+
+    await shop.admin("PATCH", f"tenants/{shop.name}", {"require_dynamic_credentials": True})
+
+    [warning] = await connect(shop, oauth)
+    assert "crm stays valid after a call" in warning and "refuses such calls" in warning
+    assert "static" not in warning + (await refusal(shop)).message

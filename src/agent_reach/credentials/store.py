@@ -13,13 +13,14 @@ from agent_reach.credentials.aws_identity import AwsIdentityConfig
 from agent_reach.credentials.background import BackgroundTasks
 from agent_reach.credentials.editing import editable, edited, settings_of
 from agent_reach.credentials.errors import CredentialError
+from agent_reach.credentials.exchanged import ExchangeConfig
 from agent_reach.credentials.grants import Grants, Personal
 from agent_reach.credentials.host import EnvConfig, FileConfig
 from agent_reach.credentials.jwt_bearer import JwtBearerConfig
 from agent_reach.credentials.known import HeldSecrets, KnownSecrets
 from agent_reach.credentials.leases import Leases
 from agent_reach.credentials.links import Links
-from agent_reach.credentials.oauth import ClientCredentialsConfig
+from agent_reach.credentials.oauth import ClientCredentialsConfig, OAuthClient
 from agent_reach.credentials.oauth_refresh import RefreshTokenConfig
 from agent_reach.credentials.personal import PersonalConfig, UserOAuthConfig, UserSecretConfig
 from agent_reach.credentials.providers import Issuer, Provider, ProviderConfig, ProviderContext, StaticConfig
@@ -61,6 +62,8 @@ _CONFIG: TypeAdapter[ProviderConfig] = TypeAdapter(AnyProviderConfig)
 # A system may echo a token after it was replaced, so this many earlier ones are scrubbed too.
 _REMEMBERED = 8
 _BE_DYNAMIC = "An operator sets it with a vault_dynamic or vault_token provider."
+# What these lend expires by itself, or is one user's own, so Vault is no advice for them.
+_NOT_STATIC = (OAuthClient, ExchangeConfig, AwsIdentityConfig, PersonalConfig)
 
 
 class CredentialView(TypedDict):
@@ -263,17 +266,17 @@ class CredentialStore:
         if not changes:
             return []
         actions = ", ".join(changes[:3]) + (f" and {len(changes) - 3} more" if len(changes) > 3 else "")
+        strict = self._strict(tenant)
         then = (
             f"This tenant refuses such calls. {_BE_DYNAMIC}"
-            if self._strict(tenant)
+            if strict
             else "That is allowed, but a short-lived one from Vault would do less harm if it leaked."
         )
+        usable = (name for name in names if not self.obstacle(tenant, connector, name))
         return [
-            f"Credential {name} is static, and is used for changes by {actions}. {then}"
-            for name in dict.fromkeys(names)
-            if not self.obstacle(tenant, connector, name)
-            and (self._strict(tenant) or (tenant, name) not in self.personal)
-            and not self._credentials[tenant, name].source.per_call
+            f"Credential {name} {_lifetime(held)}, and is used for changes by {actions}. {then}"
+            for name, held in {name: self._credentials[tenant, name] for name in usable}.items()
+            if not held.source.per_call and (strict or not isinstance(held.config, _NOT_STATIC))
         ]
 
     def source(
@@ -287,8 +290,8 @@ class CredentialStore:
         if not source.per_call:
             if effect not in (None, "read") and self._strict(tenant):
                 raise CredentialError(
-                    f"Credential {name} is static, and this tenant requires a dynamic one for an action "
-                    f"that changes something. {_BE_DYNAMIC}"
+                    f"Credential {name} {_lifetime(held)}, and this tenant requires a dynamic one "
+                    f"for an action that changes something. {_BE_DYNAMIC}"
                 )
             return source, (scope or " ".join(scopes)) if scopes else None
         if not source.scopes:
@@ -368,6 +371,10 @@ def _missing(tenant: str, name: str) -> Refusal:
 
 def _set_by_admin(row: RowMapping, config: ProviderConfig) -> bool:
     return bool(row["by_admin"]) or config.touches_host
+
+
+def _lifetime(held: _Credential) -> str:
+    return "stays valid after a call" if isinstance(held.config, _NOT_STATIC) else "is static"
 
 
 def _implied_scope(effect: str | None, offered: list[str]) -> str:
