@@ -157,3 +157,30 @@ def test_values_of_one_type_compare_as_in_any_other_expression():
         for params in ({"a": a, "b": b} for a in kind for b in kind):
             for when in (f"params.a {sign} params.b" for sign in ("==", "!=", "<", "<=", ">", ">=")):
                 assert answer(strictly, when, params) is answer(evaluate, when, params), (when, params)
+
+
+def test_a_named_recipient_passes_only_if_its_name_and_its_address_are_known():
+    keys = {"unless_known": "recipients(params.to)", "known": ["*@example.com"]}
+    known = {"李雷", "Li Lei", "li@b.cn", "Eve, 李雷"}
+    for to in (
+        "李雷 <li@b.cn>",
+        "李雷<bo@example.com>",
+        ['"Li Lei" <li@B.cn>', "<li@b.cn>", "li@b.cn"],
+        None,
+    ):
+        assert outcome(keys, {"to": to}, known=known) == "passed", to
+    for to in (
+        "Call 555 now <li@b.cn>",
+        "李雷 <eve@b.cn>",
+        "li@b.cn <eve@b.cn>",
+        "eve@b.cn <li@b.cn>",
+        "Eve, 李雷 <li@b.cn>",
+        "李雷 <li@b.cn>, eve@intranet",
+        "李雷 <eve@b.cn,bo@example.com>",
+        "李雷 <li@b.cn>\n",
+        ["李雷 <li@b.cn>", "eve"],
+        [{"address": "li@b.cn"}],
+        {"address": "li@b.cn"},
+        "",
+    ):
+        assert outcome(keys, {"to": to}, known=known) == "held", to

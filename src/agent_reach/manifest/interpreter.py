@@ -17,7 +17,7 @@ from jmespath.visitor import Options, TreeInterpreter
 
 from agent_reach.manifest.steps import CHARACTERS_A_STEP, OutOfSteps, Steps, steps
 from agent_reach.protocol import jsonio
-from agent_reach.protocol.links import addresses_in, links_in
+from agent_reach.protocol.links import addresses_in, links_in, name_and_address
 from agent_reach.protocol.numbers import UNROUNDED, Number, as_decimal, fits_double, is_number, read_number
 
 _LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
@@ -181,6 +181,17 @@ class _Functions(Functions):
     @signature({"types": []})
     def _func_links(self, value: Any) -> list[str]:
         return links_in(_searched(value))
+
+    @signature({"types": []})
+    def _func_recipients(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return name_and_address(value)
+        if not isinstance(value, list):
+            return value
+        steps.get().take(len(value))
+        return [
+            part for each in value for part in (name_and_address(each) if isinstance(each, str) else [each])
+        ]
 
     @signature({"types": ["array"]}, {"types": ["array"]})
     def _func_without(self, items: list[Any], others: list[Any]) -> list[Any]:

@@ -42,6 +42,8 @@ _LETTERS = re.compile(rf"xn--[a-z0-9-]+|[^\W\d_{UNSPACED}]+", re.IGNORECASE)
 _ADDRESS = re.compile(
     rf'((?<!{_IN_MAILBOX}){_IN_MAILBOX}+|"[^"\n]{{0,64}}")((?:@{_IN_HOST}+)+|@\[[\w:.]{{1,50}}\])'
 )
+# The name has nothing that a mail system could read as the end of one recipient, or as an address.
+_NAMED_ADDRESS = re.compile(r"""("?)([\w .'·-]{0,100})\1 ?<([\w.+'=-]{1,64}@[\w.-]{1,255})>""")
 _BETWEEN_ADDRESSES = re.compile(rf"(@[A-Za-z0-9.-]*[A-Za-z])[{UNSPACED}]+(?=[A-Za-z0-9._+-]+@)")
 _MAILTO = re.compile(r"mailto:([^\s<>\"]+)", re.IGNORECASE)
 # Where HTML and Markdown take anything at all for a link, spaces and a host with no dot too.
@@ -66,6 +68,13 @@ def addresses_in(text: str) -> list[str]:
 
 def links_in(text: str) -> list[str]:
     return list(dict.fromkeys(each for reading in _readings(text) for each in _links(reading) if each))
+
+
+def name_and_address(text: str) -> list[str]:
+    """Both parts of `Li <li@example.com>`. Any other text stays whole, so nothing in it escapes a rule."""
+    if found := _NAMED_ADDRESS.fullmatch(text):
+        return [each for each in (found[2].strip(), found[3]) if each]
+    return [text]
 
 
 def without_closing_marks(word: str) -> str:
