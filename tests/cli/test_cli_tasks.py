@@ -47,7 +47,9 @@ async def test_an_operator_follows_an_alert_to_a_settled_task(shop, upstream, ru
     upstream.on("/pay", hang_up)
     task_id = (await shop.invoke("pay", idempotency_key="k")).task_id
 
-    _, _, alert_id, _, kind, *_ = (await run(f"alert list --tenant {shop.name}")).splitlines()[1].split()
+    listed = (await run(f"alert list --tenant {shop.name}")).splitlines()
+    assert max(map(len, listed)) <= 120 and listed[-1].endswith("`task resolve`.")
+    _, _, alert_id, _, kind, *_ = listed[1].split()
     assert kind == "unknown_write"
     assert "task resolve" in await run("task reconcile", task_id, exits=1)
     assert alert_id in await run("alert ack", alert_id)
@@ -126,3 +128,13 @@ async def test_dead_callbacks_are_replayed_or_dropped(shop, upstream, run):
 )
 async def test_a_wrong_name_says_where_to_find_the_right_one(run, line, advice):
     assert advice in await run(line, exits=1)
+
+
+async def test_a_new_tenant_is_told_with_its_rules_and_the_next_steps(shop, run):
+    name = f"{shop.name}-new"
+    assert (await run(f"tenant create {name} --reviews 2")).splitlines() == [
+        f"Made the tenant {name}.",
+        "A changed contract is served only after a review by 2 of the other operators.",
+        f"Connect a system to it:  agent-reach connector register FILE --tenant {name}",
+        f"Give an agent a key:     agent-reach app create NAME --tenant {name} --scope ACTION",
+    ]

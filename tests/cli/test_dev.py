@@ -48,13 +48,18 @@ async def test_saves_mistakes_and_calls_are_printed(shop, upstream, tmp_path):
         about.write_text("Finds a customer.")
         await printed("Serving", 3)
         assert "Finds a customer." in str(await shop.request("GET", "/v1/tools"))
+        file.write_text(text + "auth: {type: bearer, credential: missing}\n")
+        await printed("Serving", 4)
+        await shop.invoke("find")
+        await printed("trace   ", 2)
         dev.terminate()
         assert await asyncio.to_thread(dev.wait, 30) == 0
     finally:
         dev.kill()
     said = output.read_text()
     assert f"{upstream.url}/new" in said and "no such customer" in said and "hunter2" not in said
-    assert said.count("agent  find") == 2
+    assert said.count("agent  find") == 3
+    assert said.count("request GET") == 1 and f"Nothing was sent to {upstream.url}/old" in said
     assert (await shop.invoke("find")).error.code == "unknown_action"
 
 

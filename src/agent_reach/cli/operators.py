@@ -12,6 +12,7 @@ from agent_reach.cli.options import AnyTenant, OperatorName, TenantName, group
 from agent_reach.cli.output import AsJson, CommandError, emit, print_fields, table
 from agent_reach.cli.paging import Paging, paged, show_page
 from agent_reach.protocol import jsonio
+from agent_reach.protocol.jsonio import given
 
 tenant = group("tenant", "Tenants, which see nothing of each other.")
 operator = group("operator", "Operators: the people who administer.")
@@ -44,8 +45,8 @@ def create_tenant(
     name: TenantName, reviews: Reviews = None, dynamic: Dynamic = None, as_json: AsJson = False
 ) -> None:
     """Make a tenant."""
-    body = _given(name=name, reviews=reviews, require_dynamic_credentials=dynamic)
-    emit(run("tenant.create", body=body), as_json)
+    body = given(name=name, reviews=reviews, require_dynamic_credentials=dynamic)
+    emit(run("tenant.create", body=body), as_json, _print_new_tenant)
 
 
 @tenant.command("set")
@@ -62,10 +63,10 @@ def set_rules(
     as_json: AsJson = False,
 ) -> None:
     """Change a tenant's rules."""
-    rules = _given(reviews=reviews, require_dynamic_credentials=dynamic)
-    rules |= _given(success_target=success_target, undelivered_target=undelivered_target)
-    rules |= _given(sync_p95_target=sync_p95_target, async_p95_target=async_p95_target)
-    rules |= _given(max_file_bytes=max_file_bytes, file_quota_bytes=file_quota_bytes)
+    rules = given(reviews=reviews, require_dynamic_credentials=dynamic)
+    rules |= given(success_target=success_target, undelivered_target=undelivered_target)
+    rules |= given(sync_p95_target=sync_p95_target, async_p95_target=async_p95_target)
+    rules |= given(max_file_bytes=max_file_bytes, file_quota_bytes=file_quota_bytes)
     if not rules:
         raise CommandError("Say which rule to change. See `tenant set --help`.")
     emit(run("tenant.set", tenant=name, body=rules), as_json)
@@ -183,8 +184,15 @@ def list_audit(
     )
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+def _print_new_tenant(made: dict[str, Any]) -> None:
+    name = made["name"]
+    print(f"Made the tenant {name}.")
+    if reviews := made["reviews"]:
+        print(f"A changed contract is served only after a review by {reviews} of the other operators.")
+    if made["require_dynamic_credentials"]:
+        print("An action that changes something needs a credential that Vault issues for each call.")
+    print(f"Connect a system to it:  agent-reach connector register FILE --tenant {name}")
+    print(f"Give an agent a key:     agent-reach app create NAME --tenant {name} --scope ACTION")
 
 
 def _difference(before: Any, after: Any) -> list[str]:

@@ -1,6 +1,8 @@
 """What commands print: one JSON value with `--json`, and otherwise text for a person."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
@@ -10,6 +12,8 @@ import typer
 from agent_reach.protocol import jsonio
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+
+_INDENT = "    "
 
 
 class CommandError(Exception):
@@ -65,8 +69,13 @@ def emit_diagnosis(report: dict[str, Any], as_json: bool) -> None:
         raise typer.Exit(1)
 
 
-def table(*columns: str, empty: str) -> Callable[[Sequence[dict[str, Any]]], None]:
-    """Ids are never cut or wrapped, so that they can be copied."""
+def table(
+    *columns: str, empty: str, piped_width: int = sys.maxsize
+) -> Callable[[Sequence[dict[str, Any]]], None]:
+    """The columns that do not fit the terminal go beneath each row. Ids are never cut, so they can be copied.
+
+    In a pipe a row stays on one line, for `awk` and `grep`, unless it is longer than `piped_width`.
+    """
 
     def show(rows: Sequence[dict[str, Any]]) -> None:
         from rich.cells import cell_len
@@ -74,14 +83,35 @@ def table(*columns: str, empty: str) -> Callable[[Sequence[dict[str, Any]]], Non
         if not rows:
             print(empty)
             return
+        room = shutil.get_terminal_size().columns if sys.stdout.isatty() else piped_width
         lines = [[column.upper() for column in columns]]
         lines += [[_cell(column, row.get(column)) for column in columns] for row in rows]
         widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
-        for line in lines:
-            padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        while len(widths) > 1 and sum(widths) + 2 * (len(widths) - 1) > room:
+            widths.pop()
+        for number, line in enumerate(lines):
+            padded = (
+                cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=False)
+            )
             print("  ".join(padded).rstrip())
+            if number:
+                fields = [f"{column}: {cell}" for column, cell in zip(columns, line, strict=True)]
+                _print_beneath(fields[len(widths) :], max(room - len(_INDENT), 1))
 
     return show
+
+
+def _print_beneath(fields: list[str], room: int) -> None:
+    from rich.cells import cell_len
+
+    lines: list[str] = []
+    for field in fields:
+        if lines and cell_len(joined := f"{lines[-1]}  {field}") <= room:
+            lines[-1] = joined
+        else:
+            lines += textwrap.wrap(field, room, break_long_words=False, break_on_hyphens=False)
+    for line in lines:
+        print(_INDENT + line)
 
 
 def _cell(name: str, value: Any) -> str:

@@ -152,12 +152,9 @@ def list_alerts(
     """List the open alerts."""
     request = AdminRequest("alert.list", tenant=tenant, kind=kind, acknowledged=acknowledged)
     columns = ("last_at", "id", *(["acknowledged_at"] if acknowledged else []), "tenant", "kind", "count")
-    show_page(
-        request,
-        paging,
-        as_json,
-        table(*columns, "message", empty="No alerts." if acknowledged else "No open alerts."),
-    )
+    empty = "No alerts." if acknowledged else "No open alerts."
+    # A message is several sentences, which are read in a pager or a job's log too.
+    show_page(request, paging, as_json, table(*columns, "message", empty=empty, piped_width=120))
 
 
 @alert.command()

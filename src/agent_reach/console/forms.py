@@ -77,11 +77,6 @@ def _as_typed(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def given(**values: Any) -> dict[str, Any]:
-    """Without what was left empty, so that the API's defaults apply."""
-    return {name: value for name, value in values.items() if value is not None}
-
-
 async def read_form(request: Request, limit: int) -> Form:
     body = await read_body(request.scope, request.receive, headers_of(request.scope), limit)
 

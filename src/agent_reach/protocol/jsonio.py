@@ -143,3 +143,8 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: map_leaves(child, change) for key, child in value.items()}
     return [map_leaves(child, change) for child in value] if isinstance(value, list) else change(value)
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """An object without what was left empty, so that its reader's defaults apply."""
+    return {name: value for name, value in values.items() if value is not None}

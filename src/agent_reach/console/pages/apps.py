@@ -9,7 +9,6 @@ from agent_reach.api.admin.operations import deleting
 from agent_reach.api.admin.operations.apps import AppRules, Grants, NewApp, Revocation, Rotation
 from agent_reach.api.admin.operations.idps import list_idps
 from agent_reach.api.admin.paging import Page, page_of_list
-from agent_reach.console.forms import given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
@@ -17,6 +16,7 @@ from agent_reach.console.snippets import snippets_for
 from agent_reach.identity.app_store import AppWithSecrets
 from agent_reach.identity.apps import AppView
 from agent_reach.protocol import globs
+from agent_reach.protocol.jsonio import given
 
 _GRANTS = ("scopes", "callback_origins")
 _EXPLAINED = {

@@ -14,12 +14,13 @@ from agent_reach.api.admin.operations.credentials import (
     show_credential,
 )
 from agent_reach.console.figures import as_json
-from agent_reach.console.forms import Form, given
+from agent_reach.console.forms import Form
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
 from agent_reach.credentials.editing import ORIGINS
 from agent_reach.credentials.store import CredentialInFull, CredentialView
+from agent_reach.protocol.jsonio import given
 
 # The types that have a form of their own, with its fields. Any other is given as JSON.
 _FIELDS = {

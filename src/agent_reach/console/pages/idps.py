@@ -3,11 +3,11 @@
 from typing import Any
 
 from agent_reach.api.admin.operations import idps as operations
-from agent_reach.console.forms import given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
 from agent_reach.identity.idps import IdpConfig
+from agent_reach.protocol.jsonio import given
 
 _ADDRESS = InputError("Write an https address, with no query.")
 _EXPLAINED = {

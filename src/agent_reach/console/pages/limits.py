@@ -7,11 +7,11 @@ from agent_reach.api.admin.operations.limits import (
     set_limit,
     show_limits,
 )
-from agent_reach.console.forms import given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
 from agent_reach.limits.document import Limit
+from agent_reach.protocol.jsonio import given
 
 _KINDS = ("rate", "daily", "budget", "concurrency")
 _PATTERN = InputError("Use one name or pattern, with no spaces.")

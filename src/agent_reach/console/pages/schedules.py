@@ -14,10 +14,10 @@ from agent_reach.api.admin.operations.schedules import (
     set_schedule,
     show_schedule,
 )
-from agent_reach.console.forms import given
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
+from agent_reach.protocol.jsonio import given
 
 _EXPLAINED = {
     "app": InputError("Name an app of this tenant that is enabled and has not expired.", field="app"),

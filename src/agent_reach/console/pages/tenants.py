@@ -11,11 +11,12 @@ from agent_reach.api.admin.operations.tenants import (
     show_tenant_usage,
 )
 from agent_reach.console.figures import in_percent
-from agent_reach.console.forms import Form, given
+from agent_reach.console.forms import Form
 from agent_reach.console.language import InputError
 from agent_reach.console.page import Context, Done, Link, page
 from agent_reach.console.request import PageRequest, url
 from agent_reach.identity.tenants import TenantRules
+from agent_reach.protocol.jsonio import given
 
 _NUMBERS = (
     "reviews",
