@@ -30,7 +30,7 @@ async def serving():
     config, state = uvicorn.Config(app, interface="asgi3", ws="none", log_config=None), ServerState()
     listener, writers = socket.create_server(("127.0.0.1", 0)), []
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
-    slow_clients.drop_when_stuck(listener)
+    slow_clients.bound_in_kernel(listener)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Protocol(config, state, {}), sock=listener)
 

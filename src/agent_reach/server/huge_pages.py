@@ -12,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 _MADV_COLLAPSE = 25
-_HUGE_KB = 2048
+_HUGE = 2 * 1024 * 1024
+# Calls wait while a page is moved, so they get these seconds after each.
+_PAUSE = 0.005
 # A process is busy once it has used this share of a core between two looks.
 _BUSY, _LOOK_EVERY = 0.5, 1.0
 # Private memory that no file backs, its size, and how much of it is in use.
@@ -35,7 +37,7 @@ async def use_huge_pages_once_busy(stop: asyncio.Event) -> None:
 def dense_regions(smaps: str) -> Iterator[tuple[int, int]]:
     """Each one's start and size. A sparse one, such as a thread's stack, would grow to its full size."""
     for start, end, size, resident in _ANONYMOUS.findall(smaps):
-        if int(size) >= _HUGE_KB and int(resident) >= 0.75 * int(size):
+        if int(size) * 1024 >= _HUGE and int(resident) >= 0.75 * int(size):
             yield int(start, 16), int(end, 16) - int(start, 16)
 
 
@@ -47,4 +49,6 @@ def _collapse() -> None:
         if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
             madvise = ctypes.CDLL(None).madvise
             for start, size in dense_regions(Path("/proc/self/smaps").read_text(errors="replace")):
-                madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)
+                for page in range(start + -start % _HUGE, start + size - _HUGE + 1, _HUGE):
+                    madvise(ctypes.c_void_p(page), ctypes.c_size_t(_HUGE), _MADV_COLLAPSE)
+                    time.sleep(_PAUSE)

@@ -30,7 +30,7 @@ from agent_reach.server.http import Protocol
 from agent_reach.server.huge_pages import use_huge_pages_once_busy
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.server.sites import admin_site, agents_site
-from agent_reach.server.slow_clients import SlicedBodies, drop_when_stuck
+from agent_reach.server.slow_clients import SlicedBodies, bound_in_kernel
 from agent_reach.server.tls import Certificate, load_certificate
 from agent_reach.server.tls_renewal import Renewer, SharedCertificate
 from agent_reach.server.wiring import running
@@ -208,7 +208,7 @@ class _Server(uvicorn.Server):
             timeout_graceful_shutdown=math.ceil(settings.drain_timeout) + 2,
         )
         super().__init__(config)
-        drop_when_stuck(listener)
+        bound_in_kernel(listener)
         self._listener = listener
 
     def capture_signals(self) -> Any:

@@ -1,5 +1,6 @@
 """What clients that read slowly, or not at all, may cost."""
 
+import asyncio
 import socket
 from collections import Counter
 from collections.abc import Awaitable
@@ -15,8 +16,11 @@ PATIENCE = 30
 MAX_HELD_BYTES = 128 * 1024 * 1024
 
 
-def drop_when_stuck(listener: socket.socket) -> None:
-    """The kernel ends such a connection, and so frees its own buffers too. Only Linux has the option."""
+def bound_in_kernel(listener: socket.socket) -> None:
+    """The kernel takes little more than a client reads, and ends a connection that is stuck."""
+    # It would otherwise copy megabytes for each client at once.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * SLICE)
+    # Only Linux has this option.
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, PATIENCE * 1000)
 
@@ -48,6 +52,8 @@ class SlicedBodies:
             for start in range(0, len(body), SLICE):
                 more = start + SLICE < len(body) or message.get("more_body", False)
                 await send({**message, "body": body[start : start + SLICE], "more_body": more})
+                # To a fast reader, `send` never waits.
+                await asyncio.sleep(0)
                 if cycle.disconnected or cycle not in self._sending:
                     return
                 self._sending[cycle] = self._sending.pop(cycle)
