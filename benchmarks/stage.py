@@ -192,12 +192,15 @@ def _watch(scene: Connection, url: str, key: str, pid: int) -> None:
 
     def weigh() -> None:
         nonlocal peak
+        own = gateway.cmdline()
         while True:
             total = 0
             with suppress(psutil.Error):
                 for process in (gateway, *gateway.children(recursive=True)):
                     with suppress(psutil.Error):
-                        total += process.memory_info().rss
+                        # Until it runs its own program, a child shows its parent's memory.
+                        if process is gateway or process.cmdline() != own:
+                            total += process.memory_info().rss
             peak = max(peak, total)
             time.sleep(_MEMORY_PAUSE)
 

@@ -42,9 +42,19 @@ def with_requests(
     shown = []
     for attempt in attempts:
         if "request" not in attempt and (request := request_for(action, basis, attempt.get("span_id"))):
-            attempt = attempt | {"request": request | {"rebuilt": rebuilt}}
+            unsent = {"unsent": True} if rebuilt and _never_left(attempt) else {}
+            attempt = attempt | {"request": request | {"rebuilt": rebuilt} | unsent}
         shown.append(attempt)
     return shown
+
+
+def _never_left(attempt: dict[str, Any]) -> bool:
+    """For one that stored no request, as a failed call does if that may have arrived.
+
+    A statement or a mail that was refused before its commit stores none either, but was answered.
+    """
+    answered = attempt.get("status") or attempt.get("response_ms") is not None
+    return attempt["outcome"] in ("not_done", "business") and not answered
 
 
 def outgoing_for(action: Action, basis: Basis, span_id: str | None = None) -> Outgoing | None:

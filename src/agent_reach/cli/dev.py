@@ -242,7 +242,7 @@ def _lines_of(call: dict[str, Any]) -> list[str]:
         lines.append(error["message"])
         for attempt in call["attempts"][-1:]:
             request, answer = attempt.get("request") or {}, attempt.get("answer") or {}
-            if "method" in request and _never_left(attempt):
+            if "method" in request and request.get("unsent"):
                 lines.append(f"Nothing was sent to {request['address']}")
                 request = {}
             elif "method" in request:
@@ -252,15 +252,6 @@ def _lines_of(call: dict[str, Any]) -> list[str]:
             lines += (f"{name:8}{_shown(part)}" for name, part in parts.items() if part)
         lines.append(f"trace   {call['trace_id']}")
     return lines
-
-
-def _never_left(attempt: dict[str, Any]) -> bool:
-    """A failed call stores its request if that may have arrived, so a rebuilt one is what it would have sent.
-
-    A statement or a mail that was refused before its commit is rebuilt too, but was answered.
-    """
-    answered = attempt.get("status") or attempt.get("response_ms") is not None
-    return attempt["request"]["rebuilt"] and attempt["outcome"] in ("not_done", "business") and not answered
 
 
 def _shown(value: Any) -> str:

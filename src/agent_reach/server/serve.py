@@ -25,9 +25,9 @@ from agent_reach.net import folders, walls
 from agent_reach.net.private_files import SCRATCH
 from agent_reach.observe import logs
 from agent_reach.server.first_start import create_database
+from agent_reach.server.heap import give_large_blocks_back, use_huge_pages_once_busy
 from agent_reach.server.home import Home, HomeUnusable
 from agent_reach.server.http import Protocol
-from agent_reach.server.huge_pages import use_huge_pages_once_busy
 from agent_reach.server.settings import CannotStart, Settings, load_settings
 from agent_reach.server.sites import admin_site, agents_site
 from agent_reach.server.slow_clients import SlicedBodies, bound_in_kernel
@@ -138,6 +138,7 @@ def _worker(settings: Settings, home: Home, ports: _Ports, slot: Slot) -> None:
 def _work(settings: Settings, home: Home, ports: _Ports, slot: Slot, ready: Callable[[], None]) -> None:
     # So far there are only modules, and to search them for garbage would be a tenth of the start.
     gc.freeze()
+    give_large_blocks_back()
     folders.remove_abandoned(home.path / SCRATCH)
     try:
         uvloop.run(_serve(settings, home, ports, slot, ready))

@@ -35,7 +35,7 @@ from agent_reach.files.file import FileRefused
 from agent_reach.net.folders import guarded_folder
 from agent_reach.net.process import ChildProcess, inherited
 from agent_reach.net.walls import Sandbox
-from agent_reach.protocol.jsonio import MEDIUM_BYTES
+from agent_reach.protocol.jsonio import LARGE_BYTES, MEDIUM_BYTES
 
 _LAST_WORDS = 800
 _STDERR_BYTES = 64 * 1024
@@ -70,6 +70,10 @@ class CommandConnector:
         try:
             async with self._turns, AsyncExitStack() as given:
                 code = await self._run(action, invocation, given, stdout, stderr)
+                if (size := len(stdout.data)) > LARGE_BYTES and code in action.exit_codes.success:
+                    invocation.answered()
+                    # Within the turn, as programs can print faster than their output is read.
+                    await invocation.make_room(size, size)
             if isinstance(code, Failure):
                 return code
             return await _outcome_of(action, invocation, code, stdout, stderr)

@@ -1,4 +1,4 @@
-from agent_reach.server.huge_pages import dense_regions
+from agent_reach.server.heap import dense_regions
 
 
 def region(start, size, resident, kind="rw-p 00000000 00:00 0 "):

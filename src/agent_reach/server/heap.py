@@ -1,17 +1,14 @@
-"""Moving a busy process's heap onto huge pages, which Linux does on request from version 6.1.
-
-The objects that one call touches lie on more small pages than a CPU can keep the addresses of, and in a
-virtual machine each miss is dear. The move costs a few megabytes, so an idle gateway is left as it is.
-"""
+"""How the process's memory is laid out. Both steps are Linux's, and do nothing elsewhere."""
 
 import asyncio
+import ctypes
 import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_MADV_COLLAPSE = 25
+_MADV_COLLAPSE, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 25, -1, -3
 _HUGE = 2 * 1024 * 1024
 # Calls wait while a page is moved, so they get these seconds after each.
 _PAUSE = 0.005
@@ -23,7 +20,19 @@ _ANONYMOUS = re.compile(
 )
 
 
+def give_large_blocks_back() -> None:
+    """glibc would keep a freed answer of 16 MiB for the thread that had it, which doubles the peak."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _HUGE)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _HUGE)
+
+
 async def use_huge_pages_once_busy(stop: asyncio.Event) -> None:
+    """The objects that one call touches lie on more small pages than a CPU can keep the addresses of.
+
+    In a virtual machine each miss is dear. The move takes Linux 6.1, and costs a few megabytes, so an idle
+    gateway is left as it is.
+    """
     used = time.process_time()
     while not stop.is_set():
         with suppress(TimeoutError):
@@ -43,8 +52,6 @@ def dense_regions(smaps: str) -> Iterator[tuple[int, int]]:
 
 def _collapse() -> None:
     """It changes no content, so a region that has gone, or a kernel that refuses, does no harm."""
-    import ctypes
-
     with suppress(OSError):
         if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
             madvise = ctypes.CDLL(None).madvise
