@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
+from agent_reach.ledger.restoring import doubt_unfinished_writes
 from agent_reach.store import copying
 from agent_reach.store.database import CommitInDoubt, Database, StoreUnavailable
 from tests.support.gateway import action, new_tenant, readiness
@@ -145,3 +146,18 @@ async def test_an_asynchronous_standby_puts_the_queue_in_doubt(pair, upstream, o
             assert (await shop.invoke("pay", {"n": 3}, app=await shop.new_app("*"))).ok
             assert [each.json["n"] for each in upstream.received] == [0, 1, 3]
         gateway.kill()
+
+
+async def test_doubting_reads_no_whole_ledger(postgres):
+    """Every write waits for it, and on a large ledger it would never end within the limit on statements."""
+
+    def scans(tx):
+        tx.run("SET LOCAL enable_seqscan = off")
+        doubt_unfinished_writes(tx, tx.now)
+        return tx.run("SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'task'").fetchone()
+
+    database = Database(postgres.new_database(migrated=True))
+    try:
+        assert await database.transact(scans) == (0,)
+    finally:
+        await database.close()
