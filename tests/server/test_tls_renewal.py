@@ -132,7 +132,10 @@ def test_files_that_cannot_be_used_leave_the_old_certificate_and_are_reported_on
     shared, announced, causes = SharedCertificate(load_certificate(*files)), [], []
     monkeypatch.setattr("agent_reach.server.tls_renewal.log.error", lambda _, cause: causes.append(cause))
     renewer = Renewer(shared, *files, announced.append)
+    der = ssl.PEM_cert_to_DER_cert(new.cert_chain_pems[0].bytes().decode())
+    p256, sm2 = bytes.fromhex("2a8648ce3d030107"), bytes.fromhex("2a811ccf5501822d")
     for content, cause in (
+        ({"cert": ssl.DER_cert_to_PEM_cert(der.replace(p256, sm2)).encode(), "key": key}, "RSA or ECDSA"),
         ({"cert": chain_of(new)[:-90], "key": key}, "cut short"),
         ({"cert": chain_of(old), "key": key}, "not that of the first certificate"),
         ({"cert": b"", "key": key}, "no readable certificate"),

@@ -86,6 +86,9 @@ def _chain(file: Path) -> "list[x509.Certificate]":
         raise CannotStart(f"{_CERT}: {file} is cut short: write it again")
     try:
         chain = x509.load_pem_x509_certificates(text)
+        chain[0].public_key()
+    except UnsupportedAlgorithm as error:
+        raise CannotStart(f"{_CERT}: {file} cannot be used ({error}): get one for RSA or ECDSA") from None
     except ValueError:
         raise CannotStart(
             f"{_CERT}: {file} holds no readable certificate: give a PEM file, with BEGIN CERTIFICATE in it"

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from agent_reach.observe.logs import log
-from agent_reach.server.settings import CannotStart
 from agent_reach.server.tls import MAX_BUNDLE, Certificate, context_for, load_certificate, read_files
 
 INTERVAL = 0.5
@@ -80,7 +79,7 @@ class Renewer:
         if self._seen != self._loaded:
             try:
                 self._renew()
-            except (CannotStart, OSError) as error:
+            except Exception as error:  # noqa: BLE001 - or one odd file would end all renewing
                 if str(error) != self._problem:
                     log.error("the TLS files cannot be used, so the old certificate stays", cause=str(error))
                 self._problem = str(error)
