@@ -6,6 +6,8 @@ from sqlalchemy import text
 
 from agent_reach.store import overwriting
 from agent_reach.store.database import Database, StoreUnavailable
+from agent_reach.store.dialects import StoreMisconfigured
+from agent_reach.store.migrations import earlier_nodes, migrate
 from tests.connectors import manuals
 from tests.support.gateway import Gateway, action, new_tenant
 from tests.support.pgbouncer import pgbouncer
@@ -72,6 +74,19 @@ async def test_the_limits_hold_and_nothing_is_left_for_other_clients(postgres, m
 
         with psycopg.connect(url) as other:
             assert other.execute(LIMITS).fetchone() == ("0", "0", "0", "local")
+        await database.close()
+
+
+async def test_an_earlier_release_is_seen_under_the_name_that_the_url_gives(postgres, monkeypatch):
+    monkeypatch.setattr(earlier_nodes, "_PATIENCE", 0)
+    monkeypatch.setattr(earlier_nodes, "_QUIET", 600)
+    with pgbouncer(postgres, "session") as pooler:
+        url = pooler.url(postgres.new_database()) + "?application_name=ours"
+        database = Database(url)
+        with psycopg.connect(url, autocommit=True) as earlier:
+            earlier.execute("CREATE TABLE alembic_version AS SELECT '0001' AS version_num")
+            with pytest.raises(StoreMisconfigured, match="an earlier release"):
+                await database.transact(migrate)
         await database.close()
 
 
