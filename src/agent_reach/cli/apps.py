@@ -1,5 +1,7 @@
 """`app`."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,7 +65,7 @@ def create_app(
     as_json: AsJson = False,
 ) -> None:
     """Make an app, and show its secrets, once."""
-    body = {"tenant": tenant, "name": name} | _grants(scopes, origins) | _public_key(public_key)
+    body = {"tenant": tenant, "name": name} | _grants(_one_each(scopes), origins) | _public_key(public_key)
     body |= _rules(require_signature, allow_from, expires_in, expires_at)
     body |= _user_rules(idp, groups, require_user, vouch)
     emit(run("app.create", body=body), as_json, _with_secrets)
@@ -101,7 +103,7 @@ def grant(
     as_json: AsJson = False,
 ) -> None:
     """Give an app more scopes or callback origins."""
-    body = _something_to("grant", _grants(scopes, origins))
+    body = _something_to("grant", _grants(_one_each(scopes), origins))
     emit(run("app.grant", app=name, tenant=tenant, body=body), as_json)
 
 
@@ -179,6 +181,14 @@ def disable(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) ->
 def enable(name: AppName, tenant: AnyTenant = None, as_json: AsJson = False) -> None:
     """Undo `disable`."""
     emit(run("app.enable", app=name, tenant=tenant), as_json)
+
+
+def _one_each(scopes: list[str] | None) -> list[str] | None:
+    for scope in scopes or ():
+        if len(parts := re.split("[,，、]", scope)) > 1:
+            options = " ".join(f"--scope {shlex.quote(part.strip())}" for part in parts if part.strip())
+            raise CommandError(f"A comma does not separate scopes. Give each by itself: {options}")
+    return scopes
 
 
 def _grants(scopes: list[str] | None, origins: list[str] | None) -> dict[str, Any]:

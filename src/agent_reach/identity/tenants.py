@@ -68,7 +68,8 @@ class Tenant:
 
 
 def no_such_tenant(name: str) -> Refusal:
-    return Refusal("not_found", f"There is no tenant {name}. An admin makes it with `tenant create {name}`.")
+    fix = f"Check the name in `tenant list`. An admin makes it with `tenant create {name}`."
+    return Refusal("not_found", f"There is no tenant {name}. {fix}")
 
 
 class Tenants:

@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from agent_reach.manifest.documents import WIDE_COMMA
+
 _WIDTH = 110
 _ONE_LINE = 80
 # Text that neither YAML 1.1 nor 1.2 reads as anything else. The emitter quotes the rest of what needs it.
@@ -23,11 +25,11 @@ def comment(text: str) -> str:
     return "# " + "".join(c if c.isprintable() else " " for c in text).replace("${", "$ {") + "\n"
 
 
-def _events(value: Any, *, top: bool = False) -> Iterator[yaml.Event]:
+def _events(value: Any, *, top: bool = False, in_list: bool = False) -> Iterator[yaml.Event]:
     if isinstance(value, str):
         # These would be written as line breaks, which YAML 1.2 does not take them for.
         style = None if value.isprintable() and "${" not in value else '"'
-        plain = bool(_WORD.match(value))
+        plain = bool(_WORD.match(value)) and not (in_list and WIDE_COMMA.search(value))
         yield yaml.ScalarEvent(None, None, (plain, True), value.replace("${", "$${"), style=style)
     elif isinstance(value, dict):
         yield yaml.MappingStartEvent(None, None, True, flow_style=not top and _room(value, _ONE_LINE) >= 0)
@@ -40,7 +42,7 @@ def _events(value: Any, *, top: bool = False) -> Iterator[yaml.Event]:
         flow = not top and (flat or _room(value, _ONE_LINE) >= 0)
         yield yaml.SequenceStartEvent(None, None, True, flow_style=flow)
         for item in value:
-            yield from _events(item)
+            yield from _events(item, in_list=True)
         yield yaml.SequenceEndEvent()
     else:
         yield yaml.ScalarEvent(None, None, (True, False), "null" if value is None else str(value).lower())

@@ -30,6 +30,10 @@ _TOO_MANY = f"the file has more than {_MAX_VALUES:,} values or {_MAX_BRACKETS:,}
 _JSON_TOKEN = re.compile(rf'{JSON_STRING}|[{{}}\[\]\n]|[^\s"{{}}\[\],:]+')
 # What a web page or a Chinese keyboard puts where YAML needs a space or a colon.
 _LOOKALIKE = re.compile(r"[ -]*+(?:[\w.$-]++:?)?([\xa0\u3000：])")
+WIDE_COMMA = re.compile("[，、]")
+_WIDE_COMMA_BEFORE_KEY = re.compile(r"([，、]) *+[A-Za-z_$-]++: ")
+# Lists in which two items that are read as one would match nothing, with no error.
+_LISTS_OF_NAMES = ("enum", "fields", "groups", "known", "required", "required_scopes", "scopes")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _WORDS = {
     spelling: value
@@ -135,7 +139,8 @@ def yaml_errors(text: str, filename: str) -> Iterator[None]:
         if "'\\t'" in cause:
             fix = "Use spaces, not tabs"
         for number, nearby in list(enumerate(text.split("\n", line)[:line], 1))[-2:]:
-            if found := _LOOKALIKE.match(nearby):
+            in_braces = nearby.partition("{")[2] if number == line else ""
+            if found := _LOOKALIKE.match(nearby) or _WIDE_COMMA_BEFORE_KEY.search(in_braces):
                 fix = f"Line {number} has {_retype(found[1])}"
         raise invalid(f"{filename}:{line}: not valid YAML ({cause}). {fix}") from None
     except ReaderError as error:
@@ -150,7 +155,8 @@ def yaml_errors(text: str, filename: str) -> Iterator[None]:
 
 
 def _retype(character: str) -> str:
-    return f"a {unicodedata.name(character).lower()} (U+{ord(character):04X}); type the plain ASCII one"
+    name = unicodedata.name(character).lower()
+    return f"{'an' if name[0] in 'aeiou' else 'a'} {name} (U+{ord(character):04X}); type the plain ASCII one"
 
 
 def _quick_json(text: str) -> Any:
@@ -182,6 +188,8 @@ class _Node:
     height: int = 0
     # Roughly its length as JSON with every alias written out.
     size: int = 4
+    # The first Chinese comma in an unquoted text, or in such an item of a list in brackets.
+    wide_comma: str = ""
 
     def add(self, key: str | int, line: int, child: "_Node") -> None:
         if key in self.children:
@@ -302,6 +310,8 @@ class _YamlTree:
             quoted = event.tag in ("!", _TAG + "str") or (event.style and event.tag is None)
             value = _text(event.value, line) if quoted else self._unquoted(event.value, line)
             node = _Node(value, line, size=4 + len(event.value))
+            if not quoted and (comma := WIDE_COMMA.search(event.value)):
+                node.wide_comma = comma[0]
         elif depth > jsonio.MAX_DEPTH:
             raise _Flaw(line, _TOO_DEEP)
         elif isinstance(event, self._kinds.MappingStartEvent):
@@ -311,6 +321,9 @@ class _YamlTree:
             for index, item in enumerate(self._items()):
                 node.add(index, item.start_mark.line + 1, self._node(item, depth + 1))
             node.settle(mapping=False)
+            if event.flow_style:
+                commas = (item.wide_comma for _, item in node.children.values())
+                node.wide_comma = next(filter(None, commas), "")
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -350,6 +363,11 @@ class _YamlTree:
         return _plain(text, line)
 
     def _put(self, mapping: _Node, key: str, line: int, child: _Node) -> None:
+        listed = key in _LISTS_OF_NAMES and isinstance(child.value, list)
+        # The choices of an enum may be phrases, if ASCII commas part them.
+        if listed and child.wide_comma and (key != "enum" or len(child.value) == 1):
+            fix = f"{_retype(child.wide_comma)} between items, or put quotes around an item that holds it"
+            raise _Flaw(line, f"the list {key} has {fix}")
         mapping.add(key, line, child)
 
 

@@ -1,11 +1,12 @@
 """JMESPath expressions, checked when a connector is registered so that they do not fail on a call."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
-from jmespath.exceptions import JMESPathError
+from jmespath.exceptions import JMESPathError, LexerError
 from pydantic import AfterValidator
 
 from agent_reach.manifest.interpreter import FUNCTIONS, interpret, parse
@@ -134,7 +135,9 @@ def check_expression(source: str, roots: Collection[str], *, head: bool = False,
     except (JMESPathError, RecursionError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
         fix = "Numbers go in backticks, and text in 'quotes'"
-        if {"and", "or", "not", "in", "="}.intersection(source.lower().split()):
+        if isinstance(error, LexerError) and not error.lexer_value.isascii():
+            fix = _beyond_ascii(source, error.lexer_position) or fix
+        elif {"and", "or", "not", "in", "="}.intersection(source.lower().split()):
             fix += ". Write && for and, || for or, ! for not, == for =, and contains(LIST, ITEM) for in"
         elif "params" in roots and (slot := re.search(r"\{ *(?:params\.)?([A-Za-z_]\w*) *\}", source)):
             fix = f"An expression has no {{…}} to fill in: write params.{slot[1]}"
@@ -158,6 +161,17 @@ def check_expression(source: str, roots: Collection[str], *, head: bool = False,
             f"there is no {name} here; start from {' or '.join(roots)}, or write \"'{name}'\" for text"
         )
     return source
+
+
+def _beyond_ascii(source: str, position: int) -> str | None:
+    """The fix for the character at which the expression stops being readable."""
+    character = source[position : position + 1]
+    if character.isascii():
+        return None
+    if not character.isalnum() or unicodedata.normalize("NFKC", character).isascii():
+        return f"Type the plain ASCII character in place of U+{ord(character):04X}. Text goes in 'quotes'"
+    word = next(each[0] for each in re.finditer(r"\w+", source) if each.end() > position)
+    return f"Put a name that is not ASCII in double quotes, as in \"{word}\", and text in 'single' ones"
 
 
 def _check_page_function(name: str, arguments: list[dict[str, Any]], allowed: bool) -> None:

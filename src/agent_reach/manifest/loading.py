@@ -14,6 +14,7 @@ from agent_reach.manifest.foreign import foreign_format
 from agent_reach.manifest.models import ActionSpec, Manifest
 from agent_reach.manifest.names import nearest
 from agent_reach.schema.compiling import declared_properties
+from agent_reach.schema.spelling import slips
 from agent_reach.schema.usable import schema_problems
 
 Locate = Callable[[Path], str]
@@ -53,6 +54,9 @@ def read_manifest(
         raise _invalid(oversized, locate)
     manifest = validated(model, document, locate)
     check_manifest(manifest, locate)
+    # An MCP server wrote its own schemas, and its user cannot mend them.
+    if kind != "mcp" and (mistyped := list(_slips(manifest))):
+        raise _invalid(mistyped, locate)
     return manifest
 
 
@@ -211,6 +215,12 @@ def _schema_problems(action: ActionSpec) -> Iterator[_Problem]:
             yield (key, *path), cause
     if action.input_schema.get("type", "object") not in ("object", ["object"]):
         yield ("input_schema", "type"), "params are an object; write `type: object` and list its `properties`"
+
+
+def _slips(manifest: Manifest) -> Iterator[_Problem]:
+    for index, action in enumerate(manifest.actions):
+        yield from slips(action.input_schema, ("actions", index, "input_schema"))
+        yield from slips(action.output_schema, ("actions", index, "output_schema"))
 
 
 def _overlong(manifest: Manifest) -> Iterator[_Problem]:
