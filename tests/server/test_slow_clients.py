@@ -1,8 +1,10 @@
 """Clients that do not read, on real sockets."""
 
 import asyncio
+import fcntl
 import socket
 import sys
+import termios
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -29,7 +31,6 @@ async def serving():
     app = slow_clients.SlicedBodies(large)
     config, state = uvicorn.Config(app, interface="asgi3", ws="none", log_config=None), ServerState()
     listener, writers = socket.create_server(("127.0.0.1", 0)), []
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
     slow_clients.bound_in_kernel(listener)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Protocol(config, state, {}), sock=listener)
@@ -77,3 +78,13 @@ async def test_a_client_that_reads_nothing_is_dropped(monkeypatch):
         reader = await ask(b"/own")
         await eventually(lambda: not state.connections)
         assert not await is_whole(reader)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="TIOCOUTQ")
+async def test_the_kernel_takes_little_for_a_client_that_does_not_read():
+    async with serving() as (state, ask):
+        await ask(b"/own")
+        [connection] = state.connections
+        await eventually(lambda: connection.flow.write_paused)
+        waiting = fcntl.ioctl(connection.transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
+        assert int.from_bytes(waiting, sys.byteorder) < 1_000_000
