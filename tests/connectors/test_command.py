@@ -25,6 +25,22 @@ async def offer(shop, *actions, **keys):
     await register(shop, {"kind": "command", "actions": actions, **keys})
 
 
+async def test_a_large_output_keeps_its_turn_until_there_is_room_for_it():
+    """Or outputs would pile up in memory, as fast as programs can print them."""
+    document = {"kind": "command", "max_processes": 1}
+    document["actions"] = [action("print", run=sh("yes | head -c 200000"))]
+    async with opened(document, {}) as (connector, invocation):
+        held = []
+
+        async def make_room(size, whole):
+            held.append((size, connector._turns.locked()))
+            return size
+
+        invocation.make_room = make_room
+        assert (await connector.call(invocation)).size == 200_000
+    assert held == [(200_000, True)]
+
+
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -105,6 +105,7 @@ def then(first=(), **keys):
         (then(when="params.payee.vip"), "steps[1].when: params.payee has no vip"),
         (probe("data.status == params.payee.vip"), "params.payee has no vip"),
         (held("params.payee != caller.user"), "compare caller.user.id"),
+        (held("'params.payee' == '甲'"), "write params.payee with no quotes"),
         (held("contains(caller.user.groups, caller.user)"), "compare caller.user.id"),
         (compared("params.amount == '100'"), "a number with a string, which are never equal; write a number"),
         (

@@ -117,6 +117,7 @@ class Reading:
                 return given[1] if isinstance(given[1], Record) else either([given[1], EMPTY]), "(…)"
             case "comparator":
                 self._note_futile(futile_comparison(node["value"], *given))
+                self._note_quoted_name(children)
                 if node["value"] in ("eq", "ne"):
                     self._note_stranger(*given)
                     self._note_whole_user(children)
@@ -128,6 +129,13 @@ class Reading:
     def _note_futile(self, cause: str | None) -> None:
         if cause and self._guard:
             self.flaws.append(Flaw("certain", cause))
+
+    def _note_quoted_name(self, sides: list[Node]) -> None:
+        if self._guard and all(each["type"] == "literal" for each in sides):
+            for text in (each["value"] for each in sides if isinstance(each["value"], str)):
+                if text.partition(".")[0] in self._outer:
+                    cause = f"it compares two constants; write {text} with no quotes to read its value"
+                    self.flaws.append(Flaw("likely", cause))
 
     def _note_stranger(self, one: Known, other: Known) -> None:
         if self._guard and (found := outside_enum(one, other)):
@@ -142,6 +150,7 @@ class Reading:
     def _call(self, name: str, arguments: list[Node], value: Known, label: str) -> Known:
         if name == "contains":
             self._note_whole_user(arguments)
+            self._note_quoted_name(arguments)
         plain = [self._read(each, value, label, True) for each in arguments if each["type"] != "expref"]
         if not plain:
             return RESULTS.get(name, ANYTHING)
