@@ -1,13 +1,14 @@
-"""A run's turn is held for as long as it takes."""
+"""A run's turn: what it reads, and that it is held for as long as it takes."""
 
 import asyncio
 from functools import partial
+from unittest.mock import AsyncMock
 
 from sqlalchemy import select
 
 from agent_reach.ledger import queues, runs
 from agent_reach.store.tables import workflow_run
-from agent_reach.workflows import driver
+from agent_reach.workflows import driver, steps
 from tests.support.ledger import task_record
 
 
@@ -48,3 +49,14 @@ async def test_a_renewal_holds_when_its_shared_commit_is_made_again(database):
     [row] = await database.rows(select(workflow_run))
     assert row["lease_until"] > job.item["lease_until"]
     await database.transact(partial(runs.finish, run=run))
+
+
+async def test_the_last_try_at_an_undo_is_known_by_its_number_and_not_by_the_clock(monkeypatch):
+    monkeypatch.setattr(steps, "run_for", AsyncMock())
+    monkeypatch.setattr(steps, "_fallback_writes", lambda *_: False)
+    by_time = [("order", undo, task_record()) for undo in (0, 2, 1)]
+    ledger = AsyncMock(**{"steps_of.return_value": by_time})
+
+    found = await steps.Steps.of(ledger, None, None, task_record())
+
+    assert found.undos["order"].undo == 2

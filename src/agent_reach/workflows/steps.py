@@ -82,6 +82,9 @@ class Steps:
     async def of(cls, ledger: Ledger, catalog: Catalog, masker: Masker, workflow: TaskRecord) -> Self:
         steps = cls({}, {})
         for place, undo, task in await ledger.steps_of(workflow):
+            # An earlier try may have changed later, or the database's clock may have gone back.
+            if undo and place in steps.undos and steps.undos[place].undo > undo:
+                continue
             run = await run_for(task, catalog)
             (steps.undos if undo else steps.forward)[place] = StepTask(
                 place, undo, task, run, _fallback_writes(catalog, run), masker
