@@ -67,7 +67,13 @@ def measure(path: CallPath, server: Server, upstream: Server, *, seconds: int, c
 def cpu_seconds(pid: int) -> float:
     """User and system time of a process and all its children, ended ones too."""
     process = psutil.Process(pid)
-    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+    while True:
+        # A child that ends meanwhile has moved its time to its parent, so all are read again.
+        try:
+            return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+        except psutil.NoSuchProcess as gone:
+            if gone.pid == pid:
+                raise
 
 
 def _traces_stored(server: Server) -> int:

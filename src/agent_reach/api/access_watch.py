@@ -10,8 +10,9 @@ from agent_reach.identity.authentication import Principal
 from agent_reach.protocol.requests import User
 
 RECHECK = 0.5
-# Thousands that were answered in one turn of the event loop would hold up every other call.
-_PER_TURN = 32
+# Thousands that were answered in one turn of the event loop would hold up every other call, which
+# takes some twenty turns.
+_PER_TURN = 8
 
 
 @dataclass(slots=True)
