@@ -10,9 +10,8 @@ from agent_reach.identity.authentication import Principal
 from agent_reach.protocol.requests import User
 
 RECHECK = 0.5
-# Thousands that were answered in one turn of the event loop would hold up every other call, which
-# takes some twenty turns.
-_PER_TURN = 8
+# Thousands that were answered as fast as they can be woken would hold up every other call.
+_AT_ONCE, _PAUSE = 16, 0.01
 
 
 @dataclass(slots=True)
@@ -55,5 +54,5 @@ class AccessWatch:
                 due += caller.requests
         for count, recheck in enumerate(due, 1):
             recheck()
-            if count % _PER_TURN == 0:
-                await asyncio.sleep(0)
+            if count % _AT_ONCE == 0:
+                await asyncio.sleep(_PAUSE)
