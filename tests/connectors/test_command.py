@@ -41,6 +41,12 @@ async def test_a_large_output_keeps_its_turn_until_there_is_room_for_it():
     assert held == [(200_000, True)]
 
 
+async def test_a_write_that_prints_much_is_a_success(shop):
+    await offer(shop, action("print", run=sh("yes | head -c 200000"), effect="write"))
+    reply = await shop.invoke("print")
+    assert (reply.status, reply.truncated) == ("success", True)
+
+
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
